@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := -m pip install --quiet --disable-pip-version-check
+
+.PHONY: train test lint stubs bench
+
+train: .venv/.runtime
+	$(BIN)/python examples/train_gpt.py $(ARGS)
+
+test: lint .venv-paddle/.ready
+	$(BIN)/pytest -q -n 2 $(ARGS)
+
+lint: .venv/.tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/python tools/write_stubs.py --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+stubs: .venv/.tools
+	$(BIN)/python tools/write_stubs.py
+
+bench: .venv/.runtime .venv-paddle/.ready
+	$(BIN)/python -m benchmarks.run $(ARGS)
+
+.venv/.runtime: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python $(INSTALL) --constraint constraints.txt --editable .
+	touch $@
+
+.venv/.tools: .venv/.runtime
+	$(BIN)/python $(INSTALL) --constraint constraints.txt --editable '.[test]'
+	touch $@
+
+# Real Paddle is only a reference, so it gets an environment of its own.
+.venv-paddle/.ready:
+	$(PYTHON) -m venv .venv-paddle
+	.venv-paddle/bin/python $(INSTALL) paddlepaddle==3.3.1 setuptools
+	touch $@

@@ -1,0 +1,1 @@
+"""The ground floor: tensors, dtypes, places, and the door that every op call goes through."""

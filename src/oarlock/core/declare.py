@@ -1,0 +1,184 @@
+"""`@op` and `@composite`: one declaration gives the function, the method and the in-place twin.
+
+`tools/write_stubs.py` turns `DECLARED` into stubs, so that editors and mypy see them too.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import torch
+
+from oarlock.core.dispatch import casting, dispatch
+from oarlock.core.dtypes import dtype_label
+from oarlock.core.errors import GENERATED_FILE
+from oarlock.core.methods import OpMethods
+from oarlock.core.op import OPS, Casts, Effect, Op, Precision
+from oarlock.core.tensor import Tensor
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Declared:
+    """A name in `oarlock.ops`, and whether it is also `paddle.<name>` and `Tensor.<name>`."""
+
+    call: Callable[..., Any]
+    function: bool
+    method: bool
+
+
+DECLARED: dict[str, Declared] = {}
+
+
+def op(
+    *,
+    ir_name: str | None = None,
+    legacy: str | tuple[str, ...] = (),
+    precision: Precision = Precision.FOLLOW,
+    casts: Casts = Casts.INPUTS,
+    effect: Effect = Effect.PURE,
+    writes: tuple[str, ...] = (),
+    inplace: bool = False,
+    function: bool = True,
+    method: bool = True,
+    aliases: tuple[str, ...] = (),
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Declares an op from its kernel: a function of PyTorch tensors with Paddle's signature.
+
+    `ir_name` defaults to the kernel's name, and `legacy` holds Paddle's older names. `writes`
+    names the parameters that the kernel changes; such an op is never cast. `inplace` adds the
+    twin `<name>_`. An alias such as `__add__` becomes a method and not a function. A public op
+    also accepts Paddle's `name` argument, which changes no result.
+    """
+
+    def declare(kernel: Callable[..., Any]) -> Callable[..., Any]:
+        declared = Op(
+            name=ir_name or kernel.__name__,
+            kernel=kernel,
+            parameters=tuple(inspect.signature(kernel).parameters),
+            legacy_names=(legacy,) if isinstance(legacy, str) else legacy,
+            precision=Precision.EXEMPT if writes else precision,
+            casts=casts,
+            effect=Effect.MUTATES if writes else effect,
+            writes=writes,
+        )
+        call = _register(declared, kernel.__name__)
+        _publish(call, aliases, function, method)
+        if inplace and effect is Effect.VIEW:
+            _publish(_rebinding_twin(call), (), function, method)
+        elif inplace:
+            _publish(_register(_writing_twin(declared), f"{call.__name__}_"), (), function, method)
+        return call
+
+    return declare
+
+
+def composite(
+    *, function: bool = True, method: bool = True, aliases: tuple[str, ...] = ()
+) -> Callable[[_Function], _Function]:
+    """Publishes a function that is written in ops, and so needs no kernel of its own."""
+
+    def declare(call: _Function) -> _Function:
+        _publish(call, aliases, function, method)
+        return call
+
+    return declare
+
+
+# For ops that users reach through `nn.functional`, an optimizer or a composite.
+internal_op = functools.partial(op, function=False, method=False)
+
+
+def _register(declared: Op, name: str) -> Callable[..., Any]:
+    """Adds the op to the registry and returns its function.
+
+    The function is compiled from text, as a dataclass's `__init__` is, so that Python itself
+    binds keywords and defaults. `Signature.bind` would cost more than a small kernel does.
+    """
+    if declared.name in OPS:
+        raise ValueError(f"the op {declared.name} is declared twice")
+    OPS[declared.name] = declared
+    kernel, parameters = declared.kernel, ", ".join(declared.parameters)
+    scope: dict[str, Any] = {"_dispatch": dispatch, "_op": declared, "__name__": kernel.__module__}
+    source = f"def {name}({parameters}, name): return _dispatch(_op, ({parameters},))"
+    exec(compile(source, GENERATED_FILE, "exec"), scope)
+    call = scope[name]
+    defaults = [each.default for each in inspect.signature(kernel).parameters.values()]
+    call.__defaults__ = (*(each for each in defaults if each is not inspect.Parameter.empty), None)
+    call.__doc__ = kernel.__doc__
+    call.__annotations__ = {
+        key: text.replace("torch.Tensor", "Tensor")
+        for key, text in {**kernel.__annotations__, "name": "str | None"}.items()
+    }
+    return call
+
+
+def _publish(
+    call: Callable[..., Any], aliases: tuple[str, ...], function: bool, method: bool
+) -> None:
+    # The declaring module's other names are not attributes of it, so pickle looks here instead.
+    call.__module__ = "oarlock.ops"
+    for name in (call.__name__, *aliases):
+        if name in DECLARED:
+            raise ValueError(f"the name {name} is declared twice")
+        is_operator = name.startswith("__")
+        DECLARED[name] = Declared(call, function and not is_operator, method or is_operator)
+        if DECLARED[name].method:
+            setattr(OpMethods, name, call)
+
+
+def _writing_twin(functional: Op) -> Op:
+    """The op that stores `functional`'s result in its first input."""
+
+    @functools.wraps(functional.kernel)
+    def kernel(x: torch.Tensor, *rest: Any) -> torch.Tensor:
+        # Backward may need the old value, which is about to be overwritten.
+        if torch.is_grad_enabled() and _any_requires_grad((x, *rest)):
+            rest = tuple(each.clone() if _shares_memory(each, x) else each for each in rest)
+            result = functional.kernel(x.clone(), *rest)
+        else:
+            result = functional.kernel(x, *rest)
+        if result.shape != x.shape or not torch.can_cast(result.dtype, x.dtype):
+            raise ValueError(
+                f"{functional.name}_ cannot store a {dtype_label(result.dtype)} result of shape "
+                f"{list(result.shape)} in a {dtype_label(x.dtype)} tensor of shape {list(x.shape)}"
+            )
+        return x.copy_(result)
+
+    kernel.__doc__ = f"`{functional.kernel.__name__}`, stored in its first argument."
+    return replace(
+        functional,
+        name=f"{functional.name}_",
+        kernel=kernel,
+        legacy_names=(),
+        precision=Precision.EXEMPT,
+        effect=Effect.MUTATES,
+        writes=functional.parameters[:1],
+    )
+
+
+def _any_requires_grad(args: tuple[Any, ...]) -> bool:
+    return any(isinstance(each, torch.Tensor) and each.requires_grad for each in args)
+
+
+def _shares_memory(arg: Any, x: torch.Tensor) -> bool:
+    return isinstance(arg, torch.Tensor) and arg.untyped_storage() is x.untyped_storage()
+
+
+def _rebinding_twin(view: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The in-place form of a view: no memory changes, the tensor just becomes the view."""
+
+    @functools.wraps(view)
+    def twin(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        with casting(None):
+            x._become(view(x, *args, **kwargs))
+        return x
+
+    twin.__name__ = twin.__qualname__ = f"{view.__name__}_"
+    twin.__doc__ = f"`{view.__name__}`, applied to the tensor itself."
+    return twin

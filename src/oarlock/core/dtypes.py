@@ -1,0 +1,109 @@
+"""Element types, and every spelling of them that Paddle accepts."""
+
+from __future__ import annotations
+
+import builtins
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+
+
+class dtype:
+    """An element type such as `paddle.float32`. There is one instance of each."""
+
+    __slots__ = ("_label", "_torch")
+
+    def __init__(self, label: str) -> None:
+        self._label = label
+        self._torch: torch.dtype = getattr(torch, label)
+
+    @property
+    def name(self) -> str:
+        return self._label.upper()
+
+    @property
+    def itemsize(self) -> int:
+        return self._torch.itemsize
+
+    @property
+    def is_floating_point(self) -> builtins.bool:
+        return self._torch.is_floating_point
+
+    def __repr__(self) -> str:
+        return f"paddle.{self._label}"
+
+    def __reduce__(self) -> str:
+        # A bare name makes `copy` and `pickle` return the one instance.
+        return self._label
+
+
+bool = dtype("bool")
+uint8 = dtype("uint8")
+int8 = dtype("int8")
+int16 = dtype("int16")
+int32 = dtype("int32")
+int64 = dtype("int64")
+float16 = dtype("float16")
+bfloat16 = dtype("bfloat16")
+float32 = dtype("float32")
+float64 = dtype("float64")
+complex64 = dtype("complex64")
+complex128 = dtype("complex128")
+
+DTypeLike: TypeAlias = dtype | str | np.dtype[Any] | type | torch.dtype
+
+HALF_TYPES = (torch.float16, torch.bfloat16)
+FROM_TORCH = {each._torch: each for each in list(globals().values()) if isinstance(each, dtype)}
+
+_SPELLINGS: dict[object, dtype] = {
+    **{key: each for each in FROM_TORCH.values() for key in (each, each._label, each._torch)},
+    # NumPy has no bfloat16, so Paddle carries its bits as uint16.
+    "uint16": bfloat16,
+    "half": float16,
+    "float": float32,
+    "double": float64,
+    "int": int32,
+}
+_default = float32
+
+
+def as_dtype(spelling: DTypeLike) -> dtype:
+    """The dtype that a string, a NumPy type or a PyTorch dtype stands for."""
+    key: object = spelling
+    if isinstance(spelling, np.dtype | type):
+        key = np.dtype(spelling).name
+    try:
+        return _SPELLINGS[key]
+    except (KeyError, TypeError):
+        known = ", ".join(each._label for each in FROM_TORCH.values())
+        raise TypeError(f"{spelling!r} is not a supported dtype; use one of {known}") from None
+
+
+def torch_dtype(spelling: DTypeLike | None) -> torch.dtype:
+    """PyTorch's form of a dtype. None means the default floating type."""
+    return (_default if spelling is None else as_dtype(spelling))._torch
+
+
+def dtype_label(element_type: torch.dtype) -> str:
+    """`'float32'` for `torch.float32`, for use in messages."""
+    return str(element_type).removeprefix("torch.")
+
+
+def wide_type(element_type: torch.dtype) -> torch.dtype:
+    """The type that arithmetic on `element_type` accumulates in."""
+    return torch.float32 if element_type in HALF_TYPES else element_type
+
+
+def get_default_dtype() -> str:
+    """The name of the floating type that new tensors and parameters get."""
+    return _default._label
+
+
+def set_default_dtype(d: DTypeLike) -> None:
+    """Sets the floating type that new tensors and parameters get."""
+    global _default
+    chosen = as_dtype(d)
+    if not chosen.is_floating_point:
+        raise TypeError(f"the default dtype must be a floating type, got {chosen}")
+    _default = chosen

@@ -1,0 +1,73 @@
+"""Eager mode: unwrap the operands, run the kernel, wrap the results."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from oarlock.core.dtypes import dtype_label
+from oarlock.core.errors import user_line
+from oarlock.core.op import Effect, Op
+from oarlock.core.tensor import Tensor, wrap
+
+_CONTAINERS = (list, tuple)
+_LONGEST_DESCRIPTION = 60
+
+
+def run_kernel(op: Op, args: Sequence[Any]) -> Any:
+    operands = unwrapped(args)
+    try:
+        result = op.kernel(*operands)
+    except Exception as error:
+        raise _explained(error, op, args) from None
+    # A kernel that hands back its input made no new tensor, so the caller gets its own back.
+    if operands and result is operands[0] and isinstance(args[0], Tensor):
+        return args[0]
+    # PyTorch's views keep `requires_grad` even under `no_grad`.
+    return _wrapped(result, detach=op.effect is Effect.VIEW and not torch.is_grad_enabled())
+
+
+def unwrapped(values: Sequence[Any]) -> list[Any]:
+    """`values` with PyTorch's tensors in place of ours, inside lists and tuples too."""
+    return [
+        value._data
+        if isinstance(value, Tensor)
+        else type(value)(unwrapped(value))
+        if type(value) in _CONTAINERS
+        else value
+        for value in values
+    ]
+
+
+def _wrapped(result: Any, detach: bool) -> Any:
+    if isinstance(result, torch.Tensor):
+        return wrap(result.detach() if detach else result)
+    if isinstance(result, _CONTAINERS):
+        items = [_wrapped(each, detach) for each in result]
+        return items if isinstance(result, list) else tuple(items)
+    return result
+
+
+def _explained(error: Exception, op: Op, args: Sequence[Any]) -> Exception:
+    """A kernel's error as Paddle would class it, with the call that caused it."""
+    named = list(zip(op.parameters, args, strict=True))
+    annotations = op.kernel.__annotations__
+    for name, arg in named:
+        if annotations.get(name) == "torch.Tensor" and not isinstance(arg, Tensor | torch.Tensor):
+            error = TypeError(f"{op.name}: {name} must be a Tensor, got {type(arg).__name__}")
+            break
+    # PyTorch reports bad operands as a plain RuntimeError, and Paddle as a ValueError.
+    if type(error) is RuntimeError and "allocate memory" not in str(error):
+        error = ValueError(f"{op.name}: {error}").with_traceback(error.__traceback__)
+    call = ", ".join(f"{name}={_describe(arg)}" for name, arg in named)
+    error.add_note(f"in {op.name}({call}), called at {user_line()}")
+    return error
+
+
+def _describe(arg: Any) -> str:
+    if isinstance(arg, Tensor):
+        return f"{dtype_label(arg._data.dtype)}{list(arg.shape)}"
+    text = f"[{', '.join(map(_describe, arg))}]" if type(arg) in _CONTAINERS else repr(arg)
+    return text if len(text) <= _LONGEST_DESCRIPTION else text[:_LONGEST_DESCRIPTION] + "..."

@@ -1,0 +1,73 @@
+"""Errors and warnings that point at the user's code rather than ours."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import os
+import sys
+import warnings
+from types import FrameType
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+# Op functions are compiled from text, under this file name.
+GENERATED_FILE = _PACKAGE + "<op>"
+
+
+class OarlockWarning(UserWarning):
+    """The category of every warning that Oarlock gives."""
+
+
+def _user_frame() -> tuple[FrameType, int]:
+    """The innermost frame outside Oarlock, and how far it is above this function's caller."""
+    frame, depth = sys._getframe(1), 0
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, depth = frame.f_back, depth + 1
+    return frame, depth
+
+
+def user_line() -> str:
+    """`file:line` of the call that entered Oarlock."""
+    frame, _ = _user_frame()
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def warn(message: str) -> None:
+    """Warns, and attributes the warning to the user's line."""
+    warnings.warn(message, OarlockWarning, stacklevel=_user_frame()[1] + 1)
+
+
+def checked_number(
+    name: str,
+    value: object,
+    *,
+    at_least: float | None = None,
+    above: float | None = None,
+    below: float | None = None,
+    at_most: float | None = None,
+    infinite: bool = False,
+) -> float:
+    """Returns the argument `name` as a float, or says which bound it breaks. NaN never passes."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, got {value!r}")
+    number = float(value)
+    if math.isnan(number) or (math.isinf(number) and not infinite):
+        raise ValueError(f"{name} must be a finite number, got {value!r}")
+    for bound, holds, words in (
+        (at_least, float.__ge__, "at least"),
+        (above, float.__gt__, "greater than"),
+        (below, float.__lt__, "less than"),
+        (at_most, float.__le__, "at most"),
+    ):
+        if bound is not None and not holds(number, float(bound)):
+            raise ValueError(f"{name} must be {words} {bound}, got {value!r}")
+    return number
+
+
+def checked_integer(name: str, value: object, *, at_least: int) -> int:
+    """Returns the argument `name` as an int, or says why it is not a large enough one."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, got {value!r}")
+    if int(value) < at_least:
+        raise ValueError(f"{name} must be at least {at_least}, got {value!r}")
+    return int(value)

@@ -1,0 +1,68 @@
+"""What the framework knows about an op, and the registry of them all."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+
+class Effect(enum.Enum):
+    """What an op does besides computing, which decides whether it may be moved or dropped."""
+
+    PURE = "makes new memory, or returns its first input itself"
+    RANDOM = "draws from the random generator"
+    VIEW = "may share memory with its first input"
+    MUTATES = "writes to the inputs that `Op.writes` names"
+
+
+class Precision(enum.Enum):
+    """Which of Paddle's mixed-precision lists an op is on."""
+
+    HALF = "white: runs in half"
+    FLOAT32_AT_O1 = "black: runs in float32 at O1, and follows its inputs at O2"
+    FLOAT32 = "extra black: runs in float32 at O1 and O2"
+    FOLLOW = "on no list: follows its inputs"
+    EXEMPT = "never cast"
+
+
+class Casts(enum.Enum):
+    """How the precision policy gives an op the dtype that it chose."""
+
+    INPUTS = "casts every floating input"
+    FIRST = "looks at the first input alone, and narrows no other: the norms"
+    RESULT = "sets the last argument, `out_dtype`; the kernel avoids copying a large input"
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Op:
+    """One op. `kernel` takes `parameters` in order, with PyTorch tensors in place of ours.
+
+    An argument that is a tensor, or a list or tuple holding tensors, is an operand. Any other is
+    an attribute: a plain value that the kernel's result depends on, and nothing else does.
+    """
+
+    name: str
+    kernel: Callable[..., Any]
+    parameters: tuple[str, ...]
+    legacy_names: tuple[str, ...]
+    precision: Precision
+    casts: Casts
+    effect: Effect
+    writes: tuple[str, ...]
+
+    @property
+    def ir_name(self) -> str:
+        return f"pd_op.{self.name}"
+
+    @property
+    def spellings(self) -> frozenset[str]:
+        """Every name that selects this op in a custom white or black list."""
+        return frozenset((self.name, self.ir_name, *self.legacy_names))
+
+    def __repr__(self) -> str:
+        return self.ir_name
+
+
+OPS: dict[str, Op] = {}

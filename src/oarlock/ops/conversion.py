@@ -1,0 +1,158 @@
+"""Making tensors from data, and changing their dtype, device or contents."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from oarlock.core import dtypes
+from oarlock.core.arrays import from_data
+from oarlock.core.declare import composite, internal_op, op
+from oarlock.core.op import Effect, Precision
+from oarlock.core.parameter import Parameter
+from oarlock.core.places import Place, device_label, is_place_name, torch_device
+from oarlock.core.tensor import Tensor, wrap
+from oarlock.core.typing import DTypeLike, PlaceLike
+
+
+@op(precision=Precision.EXEMPT)
+def cast(x: torch.Tensor, dtype: DTypeLike) -> torch.Tensor:
+    """A copy of `x` in `dtype`."""
+    return x.to(dtypes.as_dtype(dtype)._torch, copy=True)
+
+
+@op(ir_name="assign", precision=Precision.EXEMPT)
+def clone(x: torch.Tensor) -> torch.Tensor:
+    """A copy of `x` that gradients flow through."""
+    return x.clone(memory_format=torch.contiguous_format)
+
+
+@op(ir_name="share_data", precision=Precision.EXEMPT, effect=Effect.VIEW, function=False)
+def detach(x: torch.Tensor) -> torch.Tensor:
+    """The same memory, with `stop_gradient=True`."""
+    return x.detach()
+
+
+@internal_op(precision=Precision.EXEMPT)
+def memcpy(x: torch.Tensor, place: str) -> torch.Tensor:
+    return x.to(torch_device(place))
+
+
+@internal_op(writes=("x",))
+def assign_out_(x: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
+    """Stores `source`, broadcast and converted, in `x`. Gradients flow to `source`."""
+    return x.copy_(source)
+
+
+@composite(function=False)
+def astype(x: Tensor, dtype: DTypeLike) -> Tensor:
+    """`x` in `dtype`: `x` itself if it already is."""
+    wanted = dtypes.as_dtype(dtype)
+    return x if x.dtype is wanted else cast(x, wanted)
+
+
+@composite(method=False)
+def to_tensor(
+    data: Any,
+    dtype: DTypeLike | None = None,
+    place: PlaceLike | None = None,
+    stop_gradient: bool = True,
+) -> Tensor:
+    """A new tensor holding a copy of a number, nested list, NumPy array or tensor.
+
+    Arrays keep their dtype, and uint16 means bfloat16. Python floats take the default dtype.
+    """
+    if isinstance(data, Tensor):
+        place = place or data.place
+    if _holds_tensors(data):
+        values = _stacked(data).to(dtype=None if dtype is None else dtypes.torch_dtype(dtype))
+    else:
+        values = from_data(data, dtype)
+    tensor = wrap(values.to(torch_device(place)))
+    if not stop_gradient:
+        tensor.stop_gradient = False
+    return tensor
+
+
+def _holds_tensors(data: Any) -> bool:
+    if isinstance(data, list | tuple):
+        return any(_holds_tensors(each) for each in data if type(each) not in (int, float))
+    return isinstance(data, Tensor | torch.Tensor)
+
+
+def _stacked(data: Any) -> torch.Tensor:
+    if isinstance(data, Tensor):
+        data = data._data
+    if isinstance(data, torch.Tensor):
+        return data.detach().clone(memory_format=torch.contiguous_format)
+    if not _holds_tensors(data):
+        return from_data(data)
+    rows = [_stacked(each).cpu() for each in data]
+    if any(row.shape != rows[0].shape for row in rows):
+        raise ValueError(f"cannot make a tensor from rows of shapes {[[*r.shape] for r in rows]}")
+    return torch.stack(rows)
+
+
+@composite(function=False)
+def set_value(x: Tensor, value: Any) -> None:
+    """Overwrites `x`, unseen by autograd, with values of the same shape.
+
+    Floating values are converted to `x`'s floating type. Any other change of dtype is an error.
+    """
+    source = checked_value(x, value)
+    with torch.no_grad():
+        assign_out_(x, source)
+    if isinstance(x, Parameter):
+        x._keep_precision_of(source._data)
+
+
+def checked_value(x: Tensor, value: Any) -> Tensor:
+    """`value` as a tensor that `x.set_value` accepts, or the error that it would raise."""
+    if isinstance(value, Tensor):
+        source = value
+    else:
+        has_dtype = isinstance(value, np.ndarray | np.generic | torch.Tensor)
+        source = to_tensor(value, None if has_dtype else x.dtype, x.place)
+    if source.shape != x.shape:
+        raise ValueError(
+            f"{x.name} has shape {list(x.shape)}, but the value has shape {list(source.shape)}"
+        )
+    both_floating = source.dtype.is_floating_point and x.dtype.is_floating_point
+    if source.dtype is not x.dtype and not both_floating:
+        raise TypeError(f"{x.name} is {x.dtype}, but the value is {source.dtype}")
+    return source
+
+
+@composite(function=False)
+def to(
+    x: Tensor,
+    *args: Any,
+    device: PlaceLike | None = None,
+    dtype: DTypeLike | None = None,
+    blocking: bool | None = None,
+) -> Tensor:
+    """`x` on a device, in a dtype, or both; a tensor stands for its own. Copies always block."""
+    for arg in args:
+        if isinstance(arg, Tensor):
+            device, dtype = arg.place, arg.dtype
+        elif isinstance(arg, Place | torch.device) or (isinstance(arg, str) and is_place_name(arg)):
+            device = arg
+        elif arg is not None and not isinstance(arg, bool):
+            dtype = arg
+    if device is not None:
+        x = memcpy(x, device_label(torch_device(device)))
+    return x if dtype is None else astype(x, dtype)
+
+
+@composite(function=False)
+def cpu(x: Tensor) -> Tensor:
+    """`x` on the CPU."""
+    return memcpy(x, "cpu")
+
+
+@composite(function=False)
+def cuda(x: Tensor, device_id: int | None = None, blocking: bool = True) -> Tensor:
+    """`x` on a GPU."""
+    return memcpy(x, f"gpu:{device_id or 0}")
