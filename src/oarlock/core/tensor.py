@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import copy
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
@@ -35,6 +36,8 @@ class Tensor(OpMethods):
     _grad_handle: weakref.ref[Tensor] | None = None
     _times_cleared = 0
     _master_grad = False
+    # What `_data` was before `stop_gradient=True` cut it from the graph, in case that is undone.
+    _stopped: torch.Tensor | None = None
 
     persistable = False
 
@@ -84,6 +87,28 @@ class Tensor(OpMethods):
     def name(self, name: str) -> None:
         self._name = name
 
+    @property
+    def data(self) -> Tensor:
+        """The same memory, with `stop_gradient=True`.
+
+        Assigning a tensor of any shape or dtype shares its memory instead, unseen by autograd.
+        """
+        return wrap(self._data.detach())
+
+    @data.setter
+    def data(self, value: Tensor) -> None:
+        if not isinstance(value, Tensor):
+            raise TypeError(f"data must be a Tensor, got {type(value).__name__}")
+        data = value._data
+        if not (self.stop_gradient or data.is_floating_point() or data.is_complex()):
+            raise TypeError(f"{self.name} needs a gradient, so its data cannot be {value.dtype}")
+        if self.is_leaf:
+            self._replace_data(data)
+        elif value.shape == self.shape and value.dtype is self.dtype:
+            self._data.data = data.detach()
+        else:
+            raise ValueError(f"{self.name} is not a leaf, so its shape and dtype cannot change")
+
     def dim(self) -> int:
         return self._data.ndim
 
@@ -117,7 +142,7 @@ class Tensor(OpMethods):
 
     def tolist(self) -> Any:
         """The values as nested lists of Python numbers."""
-        return self._data.tolist()
+        return self._data.to_dense().tolist()
 
     def item(self, *args: int) -> Any:
         """The only element, or the one at a flat or full index, as a Python number."""
@@ -164,7 +189,9 @@ class Tensor(OpMethods):
         data = self._data
         if not data.is_leaf:
             if stop:
-                self._data = data.detach()
+                self._data, self._stopped = data.detach(), data
+        elif not stop and self._stopped is not None and self._stopped.is_set_to(data):
+            self._data, self._stopped = self._stopped, None
         elif data.is_floating_point() or data.is_complex():
             data.requires_grad_(not stop)
 
@@ -194,34 +221,29 @@ class Tensor(OpMethods):
             raise ValueError(f"the gradient of {self.name} must be a Tensor of shape {self.shape}")
         if grad._data.dtype not in allowed:
             raise TypeError(f"{self.name} is {self.dtype}, so its gradient cannot be {grad.dtype}")
-        self._store_gradient(grad._data.detach())
+        self._store_gradient(grad._data.detach().to(self._data.device, copy=True))
 
     def backward(self, grad_tensor: Tensor | None = None, retain_graph: bool = False) -> None:
         """Adds this tensor's gradient to each leaf's `grad`. The seed defaults to ones."""
-        if self.stop_gradient:
-            warn("backward() did nothing: the tensor has stop_gradient=True")
-            return
-        heap.keep_freed_memory()
-        seed = torch.ones_like(self._data) if grad_tensor is None else grad_tensor._data
-        if seed.shape != self._data.shape:
-            raise ValueError(f"grad_tensor has shape {list(seed.shape)}, not {list(self.shape)}")
-        torch.autograd.backward(self._data, seed, retain_graph)
+        run_backward([self], [grad_tensor], retain_graph)
 
     def gradient(self) -> npt.NDArray[Any] | None:
         """`grad` as a NumPy array."""
         return None if self.grad is None else self.grad.numpy()
 
     def clear_gradient(self, set_to_zero: bool = True) -> None:
-        """Sets the gradient, if there is one, to zero or else to None."""
+        """Sets the gradient, if there is one, to zero or else to None. A sparse one is dropped."""
         data = self._data
         grad = data.grad if data.is_leaf or data.retains_grad else None
         self._times_cleared += 1
+        # A dense zero would cost a whole table, and make every later gradient dense.
+        if grad is not None and grad.is_sparse:
+            set_to_zero = False
         self._grad_is_zero = set_to_zero and (grad is not None or self._grad_is_zero)
         if grad is None:
             return
         if set_to_zero and self._held_gradient() is not None:
             grad.detach().zero_()
-            return
         data.grad = None
         if grad.dtype is not data.dtype and not self._master_grad:
             data.grad_dtype = data.dtype
@@ -239,10 +261,33 @@ class Tensor(OpMethods):
             raise RuntimeError("cannot register a hook on a tensor with stop_gradient=True")
 
         def call_hook(grad: torch.Tensor | None) -> torch.Tensor | None:
-            replacement = None if grad is None else hook(wrap(grad))
-            return None if replacement is None else replacement._data
+            if grad is None:
+                return None
+            # The hook may edit its argument, and the engine shares one gradient among tensors.
+            own = wrap(grad.clone())
+            result = hook(own)
+            result = own if result is None else result
+            if not isinstance(result, Tensor) or result.shape != grad.shape:
+                raise TypeError(f"a hook must return None or a Tensor of shape {list(grad.shape)}")
+            return result._data.to(grad.dtype)
 
         return TensorHookRemoveHelper(self._data.register_hook(call_hook))
+
+    def _seed(self, given: Tensor | None) -> torch.Tensor:
+        """The gradient that a backward pass from this tensor starts with."""
+        data = self._data
+        if given is None:
+            return torch.ones_like(data)
+        if not isinstance(given, Tensor):
+            raise TypeError(f"a starting gradient must be a Tensor, got {type(given).__name__}")
+        if given.shape == self.shape:
+            return given._data
+        if given.size == self.size == 1:
+            return given._data.reshape(data.shape)
+        raise ValueError(
+            f"the starting gradient has shape {list(given.shape)}, "
+            f"but its tensor has shape {list(self.shape)}"
+        )
 
     def _gradient(self) -> torch.Tensor | None:
         data = self._data
@@ -285,6 +330,9 @@ class Tensor(OpMethods):
         leaf, grad = self._data, self._data.grad
         leaf.grad = None
         if leaf.is_meta == data.is_meta:
+            if leaf.requires_grad and leaf.shape != data.shape:
+                # Only a change of dtype makes PyTorch forget the shape that a live graph recorded.
+                leaf.data = leaf.new_empty(0, dtype=torch.complex128)
             leaf.data = data.detach()
         else:
             self._data = leaf = data.detach().requires_grad_(leaf.requires_grad)
@@ -296,7 +344,7 @@ class Tensor(OpMethods):
     # Copies
 
     def __getstate__(self) -> dict[str, Any]:
-        transient = ("_grad_handle", "_grad_is_zero")
+        transient = ("_grad_handle", "_grad_is_zero", "_stopped")
         state = {key: value for key, value in vars(self).items() if key not in transient}
         return state | {"_data": self._data.detach().requires_grad_(self._data.requires_grad)}
 
@@ -326,6 +374,39 @@ class TensorHookRemoveHelper:
         if handle is not None:
             handle.remove()
         return handle is not None
+
+
+def run_backward(
+    roots: Sequence[Tensor], seeds: Sequence[Tensor | None], retain_graph: bool
+) -> None:
+    """One backward pass from all of `roots`, into the leaves' gradients."""
+    outputs, gradients = [], []
+    for root, seed in zip(roots, seeds, strict=True):
+        if root.stop_gradient:
+            warn("backward() did nothing for a tensor that has stop_gradient=True")
+        else:
+            outputs.append(root._data)
+            gradients.append(root._seed(seed))
+    if not outputs:
+        return
+    heap.keep_freed_memory()
+    with explained_backward():
+        torch.autograd.backward(outputs, gradients, bool(retain_graph))
+
+
+@contextmanager
+def explained_backward() -> Iterator[None]:
+    """Adds the likely cause, in Oarlock's terms, to an error from PyTorch's engine."""
+    try:
+        yield
+    except RuntimeError as error:
+        if "modified by an inplace operation" in str(error):
+            error.add_note(
+                "A tensor that backward needs was changed after the forward pass used it: by an "
+                "in-place op, an indexed assignment, set_value or an optimizer step. "
+                "Change a clone() of it, or call backward first."
+            )
+        raise
 
 
 def wrap(data: torch.Tensor) -> Tensor:
