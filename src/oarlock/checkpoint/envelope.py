@@ -1,0 +1,103 @@
+"""The checksum around a pickle, in a form that other readers pass over.
+
+A note is a string that the pickle pushes and pops at once. Version 1 of a file is:
+
+    head     PROTO, note "oarlock checkpoint v1 <the body's length: 16 hex digits>"
+    body     note <JSON: {"literal": [...]}, see layouts.py>, the object, STOP
+    trailer  note "oarlock checksum v1 <CRC-32 of the body, then the head: 8 hex digits>"
+
+Each end vouches for the other, so a file with one of them damaged or cut off is not mistaken for
+Paddle's, which has neither. The trailer is a note so that another pickle can follow it in a buffer.
+"""
+
+from __future__ import annotations
+
+import itertools
+import json
+import pickle
+import re
+import struct
+import zlib
+from collections.abc import Callable, Iterable
+from typing import Any, BinaryIO
+
+_VERSION = 1
+_HEAD_TEXT, _TRAILER_TEXT = b"oarlock checkpoint v", b"oarlock checksum v"
+_NOTE_OPENING = struct.Struct("<cI")
+_BLOCK_BYTES = 1 << 20
+_DAMAGED = "it is damaged: its contents do not match its checksum"
+
+
+def write(file: BinaryIO, protocol: int, literal: list[int], opcodes: Iterable[Any]) -> None:
+    """Writes a whole pickle, given the buffers that build its object."""
+    start = file.tell()
+    file.write(_head(protocol, 0))
+    length = checksum = 0
+    manifest = _note(json.dumps({"literal": literal}).encode())
+    for chunk in itertools.chain([manifest], opcodes, [pickle.STOP]):
+        length += file.write(chunk)
+        checksum = zlib.crc32(chunk, checksum)
+    head = _head(protocol, length)
+    file.seek(start)
+    file.write(head)
+    file.seek(start + len(head) + length)
+    file.write(_trailer(zlib.crc32(head, checksum)))
+
+
+def read(file: BinaryIO, unpickle: Callable[[], Any]) -> tuple[Any, list[int]]:
+    """The object and its `literal` list. A file of ours is verified before any of it is built."""
+    start = file.tell()
+    head = file.read(len(_head(0, 0)))
+    text = head[len(pickle.PROTO) + 1 + _NOTE_OPENING.size : -1]
+    if not text.startswith(_HEAD_TEXT):
+        if head[8:10] == b'{"':
+            raise ValueError("it looks like a safetensors file: pass safetensors=True")
+        file.seek(start)
+        return _read_unmarked(file, unpickle), []
+
+    _verify(file, head, text)
+    end = file.tell()
+    file.seek(start + len(head))
+    _, size = _NOTE_OPENING.unpack(file.read(_NOTE_OPENING.size))
+    manifest = json.loads(file.read(size))
+    file.seek(start)
+    stored = unpickle()
+    file.seek(end)
+    return stored, manifest["literal"]
+
+
+def _read_unmarked(file: BinaryIO, unpickle: Callable[[], Any]) -> Any:
+    stored = unpickle()
+    end = file.tell()
+    if _TRAILER_TEXT in file.read(len(_trailer(0))):
+        raise ValueError(_DAMAGED)
+    file.seek(end)
+    return stored
+
+
+def _verify(file: BinaryIO, head: bytes, text: bytes) -> None:
+    fields = re.fullmatch(rb"%d ([0-9a-f]{16})" % _VERSION, text.removeprefix(_HEAD_TEXT))
+    if fields is None:
+        raise ValueError("it is damaged, or a newer version of Oarlock wrote it")
+    remaining, checksum = int(fields[1], 16), 0
+    while block := file.read(min(remaining, _BLOCK_BYTES)):
+        remaining -= len(block)
+        checksum = zlib.crc32(block, checksum)
+    expected = _trailer(zlib.crc32(head, checksum))
+    trailer = file.read(len(expected))
+    if missing := remaining + len(expected) - len(trailer):
+        raise ValueError(f"it is truncated: the last {missing} bytes are missing")
+    if trailer != expected:
+        raise ValueError(_DAMAGED)
+
+
+def _head(protocol: int, length: int) -> bytes:
+    return pickle.PROTO + bytes([protocol]) + _note(b"%s%d %016x" % (_HEAD_TEXT, _VERSION, length))
+
+
+def _trailer(checksum: int) -> bytes:
+    return _note(b"%s%d %08x" % (_TRAILER_TEXT, _VERSION, checksum))
+
+
+def _note(text: bytes) -> bytes:
+    return _NOTE_OPENING.pack(pickle.BINUNICODE, len(text)) + text + pickle.POP

@@ -1,0 +1,175 @@
+"""Paddle's two ways of putting tensors in a pickle.
+
+A state dict, whose values are tensors or tensor-free dicts, holds bare arrays and a table of their
+names. In anything else, a tensor is the pair (name, array). Either way bfloat16 is uint16.
+
+Neither can tell a user's own pair or uint16 array from a tensor. So our files also list those
+arrays as literal, each by its position among all the arrays in the file.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import torch
+
+from oarlock.core.dtypes import as_dtype
+from oarlock.core.places import torch_device
+from oarlock.core.tensor import Tensor, wrap
+
+_PLAIN_CONTAINERS = (dict, OrderedDict, list, tuple)
+_NAME_TABLE = "StructuredToParameterName@@"
+_SPLIT_TABLE = "UnpackBigParamInfor@@"
+# Protocols 2 and 3 count bytes in 32 bits, so a state dict's arrays are cut to this size.
+_LARGEST_SLICE_BYTES = 2**30 - 1
+
+
+def to_stored(obj: Any, protocol: int) -> tuple[Any, list[int]]:
+    """`obj` as a file holds it, with PyTorch tensors for its arrays, and the literal positions."""
+    try:
+        if _is_state_dict(obj):
+            stored = {k: _data(v) if isinstance(v, Tensor) else _paired(v) for k, v in obj.items()}
+            stored[_NAME_TABLE] = {k: v.name for k, v in obj.items() if isinstance(v, Tensor)}
+            if protocol < 4:
+                _split(stored)
+        else:
+            stored = _paired(obj)
+    except RecursionError:
+        raise ValueError("cannot save a container that holds itself") from None
+    literal = [
+        position
+        for position, (array, in_pair) in enumerate(_arrays(stored))
+        if isinstance(array, np.ndarray) and (in_pair or array.dtype == np.uint16)
+    ]
+    return stored, literal
+
+
+def from_stored(stored: Any, literal: list[int], return_numpy: bool, keep_name_table: bool) -> Any:
+    """The object that was saved. Its tensors take over the arrays' memory."""
+    positions = set(literal)
+    kept = {id(array) for at, (array, _) in enumerate(_arrays(stored)) if at in positions}
+    is_state_dict = type(stored) in (dict, OrderedDict) and _NAME_TABLE in stored
+    if type(stored) in (dict, OrderedDict):
+        _join(stored)
+    if is_state_dict:
+        table = stored[_NAME_TABLE] if keep_name_table else stored.pop(_NAME_TABLE)
+        for key, name in table.items():
+            if isinstance(stored.get(key), np.ndarray):
+                kept.discard(id(stored[key]))
+                stored[key] = (name, stored[key])
+    # As in Paddle, bare arrays become tensors only in a file that has no others.
+    bare_too = not is_state_dict and not any(
+        in_pair and id(array) not in kept for array, in_pair in _arrays(stored)
+    )
+
+    def restored(value: Any) -> Any:
+        if _is_pair(value):
+            name, array = value
+        elif bare_too and isinstance(value, np.ndarray):
+            name, array = None, value
+        else:
+            return _rebuilt(value, restored) if type(value) in _PLAIN_CONTAINERS else value
+        if id(array) in kept or not _has_tensor_dtype(array):
+            return value
+        return array if return_numpy else _tensor(array, name)
+
+    return restored(stored)
+
+
+def _is_state_dict(obj: Any) -> bool:
+    return isinstance(obj, dict) and all(
+        isinstance(value, Tensor) or (isinstance(value, dict) and not _holds_tensors(value))
+        for value in obj.values()
+    )
+
+
+def _holds_tensors(value: Any) -> bool:
+    return isinstance(value, Tensor) or any(map(_holds_tensors, _children(value)))
+
+
+def _data(tensor: Tensor) -> torch.Tensor:
+    data = tensor._data.detach()
+    return data.to_dense() if data.is_sparse else data
+
+
+def _paired(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return value.name, _data(value)
+    return _rebuilt(value, _paired) if isinstance(value, _PLAIN_CONTAINERS) else value
+
+
+def _rebuilt(container: Any, convert: Callable[[Any], Any]) -> Any:
+    """A plain container of the same kind, with each value converted. Paddle refuses subclasses."""
+    if isinstance(container, dict):
+        kind = OrderedDict if isinstance(container, OrderedDict) else dict
+        return kind((key, convert(value)) for key, value in container.items())
+    return (list if isinstance(container, list) else tuple)(map(convert, container))
+
+
+def _children(value: Any) -> Any:
+    if isinstance(value, dict):
+        return value.values()
+    return value if isinstance(value, list | tuple) else ()
+
+
+def _is_pair(value: Any) -> bool:
+    return (
+        type(value) is tuple
+        and len(value) == 2
+        and isinstance(value[0], str)
+        and isinstance(value[1], np.ndarray)
+    )
+
+
+def _arrays(stored: Any) -> Iterator[tuple[Any, bool]]:
+    """Each array in the order of the file, and whether it is the second half of a pair."""
+    if _is_pair(stored):
+        yield stored[1], True
+    elif isinstance(stored, np.ndarray | torch.Tensor):
+        yield stored, False
+    else:
+        yield from itertools.chain.from_iterable(map(_arrays, _children(stored)))
+
+
+def _split(stored: dict[Any, Any]) -> None:
+    table = {}
+    for key, data in list(stored.items()):
+        if isinstance(data, torch.Tensor) and data.nbytes > _LARGEST_SLICE_BYTES:
+            slices = stored.pop(key).reshape(-1).split(_LARGEST_SLICE_BYTES // data.itemsize)
+            named = {f"{key}@@.{index}": each for index, each in enumerate(slices)}
+            table[key] = {"OriginShape": tuple(data.shape), "slices": list(named)}
+            stored.update(named)
+    if table:
+        stored[_SPLIT_TABLE] = table
+
+
+def _join(stored: dict[Any, Any]) -> None:
+    for key, entry in stored.pop(_SPLIT_TABLE, {}).items():
+        slices = [stored.pop(name) for name in reversed(entry["slices"])]
+        whole, filled = np.empty(sum(each.size for each in slices), slices[0].dtype), 0
+        # Each slice is freed once it is copied, so the array is never held twice.
+        while slices:
+            start, filled = filled, filled + slices[-1].size
+            whole[start:filled] = slices.pop()
+        stored[key] = whole.reshape(entry["OriginShape"])
+
+
+def _has_tensor_dtype(array: npt.NDArray[Any]) -> bool:
+    try:
+        as_dtype(array.dtype)
+    except TypeError:
+        return False
+    return True
+
+
+def _tensor(array: npt.NDArray[Any], name: str | None) -> Tensor:
+    array = np.require(array, array.dtype.newbyteorder("="), ["C", "ALIGNED", "WRITEABLE"])
+    tensor = wrap(torch.from_numpy(array).view(as_dtype(array.dtype)._torch).to(torch_device()))
+    if name:
+        tensor.name = name
+    return tensor

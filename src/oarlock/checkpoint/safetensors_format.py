@@ -1,0 +1,82 @@
+"""Flat state dicts as safetensors files. They allow no trailer, so metadata has the checksum."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import zlib
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.torch
+import torch
+
+from oarlock.checkpoint.pickling import byte_chunks
+from oarlock.core.arrays import from_data, to_array
+from oarlock.core.dtypes import FROM_TORCH, dtype_label
+from oarlock.core.places import torch_device
+from oarlock.core.tensor import Tensor, wrap
+
+# The value repeats the key, so that damage to either does not pass for a file with no checksum.
+_KEY = "oarlock checksum"
+
+
+def write(state: Any, target: os.PathLike[str] | io.BytesIO) -> None:
+    """Writes a dict from names to tensors or arrays."""
+    if not isinstance(state, dict):
+        raise ValueError(f"a safetensors file holds a dict of tensors, not {type(state).__name__}")
+    tensors, storages = {}, set()
+    for key, value in state.items():
+        if not (isinstance(key, str) and isinstance(value, Tensor | np.ndarray)):
+            raise ValueError(
+                f"a safetensors file holds named tensors, but {key!r} is {type(value).__name__}"
+            )
+        data = value._data.detach() if isinstance(value, Tensor) else from_data(value)
+        data = data.to_dense().resolve_conj().contiguous()
+        # The library refuses tied weights.
+        storage = data.untyped_storage().data_ptr()
+        tensors[key] = data.clone() if storage in storages else data
+        storages.add(storage)
+    metadata = {_KEY: _checksum(tensors)}
+    if isinstance(target, io.BytesIO):
+        target.write(safetensors.torch.save(tensors, metadata))
+    else:
+        safetensors.torch.save_file(tensors, target, metadata)
+
+
+def read(source: str | os.PathLike[str] | io.BytesIO, return_numpy: bool) -> dict[str, Any]:
+    """The tensors by name, verified if the file is ours."""
+    try:
+        if isinstance(source, io.BytesIO):
+            contents = source.read()
+            tensors = safetensors.torch.load(contents)
+            header = contents[8 : 8 + int.from_bytes(contents[:8], "little")]
+            metadata = json.loads(header).get("__metadata__") or {}
+        else:
+            # Tensors on a mapped file would change, or crash, when someone rewrites it.
+            with safetensors.safe_open(source, "pt", backend="pread") as file:
+                tensors, metadata = file.get_tensors(), file.metadata() or {}
+    except safetensors.SafetensorError as error:
+        raise ValueError(f"it is truncated, damaged or not safetensors ({error})") from error
+    is_ours = _KEY in metadata or any(value.startswith(_KEY) for value in metadata.values())
+    if is_ours and metadata.get(_KEY) != _checksum(tensors):
+        raise ValueError("it is damaged: its contents do not match its checksum")
+    for key, data in tensors.items():
+        if data.dtype is torch.uint16:
+            tensors[key] = data.view(torch.bfloat16)
+        elif data.dtype not in FROM_TORCH:
+            raise ValueError(f"{key!r} is {dtype_label(data.dtype)}, which is not supported")
+    convert = to_array if return_numpy else lambda data: wrap(data.to(torch_device()))
+    return {key: convert(tensors.pop(key)) for key in sorted(tensors)}
+
+
+def _checksum(tensors: dict[str, torch.Tensor]) -> str:
+    checksum = 0
+    for key, data in sorted(tensors.items()):
+        description = json.dumps([key, dtype_label(data.dtype), list(data.shape)])
+        checksum = zlib.crc32(description.encode(), checksum)
+        for chunk in byte_chunks(data):
+            checksum = zlib.crc32(chunk.data, checksum)
+    return f"{_KEY} v1 {checksum:08x}"
