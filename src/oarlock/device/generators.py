@@ -1,0 +1,58 @@
+"""Seeding and saving the random generators, which are PyTorch's default ones."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from oarlock.core.errors import checked_integer
+from oarlock.core.places import PlaceLike, device_label, torch_device
+from oarlock.core.tensor import Tensor, wrap
+
+
+def seed(seed: int) -> torch.Generator:
+    """Seeds the generator of every device, and returns the CPU's."""
+    if checked_integer("seed", seed, at_least=0) >= 2**64:
+        raise ValueError(f"seed must be less than 2**64, got {seed}")
+    return torch.manual_seed(seed)
+
+
+def get_rng_state(device: PlaceLike | None = None) -> list[Tensor]:
+    """The state of the CPU's generator, or of each GPU's, as uint8 tensors that `save` can write.
+
+    `device` says which of the two, and defaults to the current device.
+    """
+    return [wrap(generator.get_state()) for generator in _generators(device)]
+
+
+def set_rng_state(state_list: Sequence[Any], device: PlaceLike | None = None) -> None:
+    """Restores what `get_rng_state` returned. A state that is refused changes nothing."""
+    generators = _generators(device)
+    if not isinstance(state_list, list | tuple):
+        raise TypeError(f"state_list must be a list, got {type(state_list).__name__}")
+    if len(state_list) != len(generators):
+        raise ValueError(f"state_list must hold {len(generators)} states, got {len(state_list)}")
+    states = list(map(_checked_state, state_list, generators))
+    for generator, state in zip(generators, states, strict=True):
+        generator.set_state(state)
+
+
+def _generators(device: PlaceLike | None) -> Sequence[torch.Generator]:
+    if torch_device(device).type != "cuda":
+        return [torch.default_generator]
+    torch.cuda.init()
+    return torch.cuda.default_generators
+
+
+def _checked_state(state: Any, generator: torch.Generator) -> torch.Tensor:
+    try:
+        data = torch.from_numpy(np.array(state))
+        torch.Generator(generator.device).set_state(data)
+    except (RuntimeError, TypeError) as error:
+        raise ValueError(
+            f"this is not a state from get_rng_state({device_label(generator.device)!r}): {error}"
+        ) from None
+    return data
