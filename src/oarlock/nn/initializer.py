@@ -1,0 +1,255 @@
+"""Initialisers. Give one to a `ParamAttr`, or call it on a parameter to overwrite its values."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from oarlock import ops
+from oarlock.core import dtypes
+from oarlock.core.dispatch import casting
+from oarlock.core.errors import checked_number
+from oarlock.core.tensor import Tensor
+
+__all__ = [
+    "Assign",
+    "Constant",
+    "KaimingNormal",
+    "KaimingUniform",
+    "Normal",
+    "Orthogonal",
+    "TruncatedNormal",
+    "Uniform",
+    "XavierNormal",
+    "XavierUniform",
+    "calculate_gain",
+    "set_global_initializer",
+]
+
+_CONVOLUTIONS = [f"conv{rank}d{kind}" for rank in (1, 2, 3) for kind in ("", "_transpose")]
+_GAINS = dict.fromkeys(["linear", "sigmoid", *_CONVOLUTIONS], 1.0) | {
+    "tanh": 5 / 3,
+    "relu": math.sqrt(2),
+    "selu": 3 / 4,
+}
+
+
+class Initializer:
+    """The base class. Values for a half parameter are made in float32, and then rounded."""
+
+    def __call__(self, param: Tensor, block: object = None) -> None:
+        if not isinstance(param, Tensor):
+            raise TypeError(f"an initializer needs a Tensor, got {type(param).__name__}")
+        with casting(None):
+            self.forward(param, block)
+
+    def forward(self, param: Tensor, block: object = None) -> None:
+        is_half = param.dtype in (dtypes.float16, dtypes.bfloat16)
+        param.set_value(self._values(list(param.shape), dtypes.float32 if is_half else param.dtype))
+
+    def _values(self, shape: list[int], dtype: dtypes.dtype) -> Tensor:
+        raise NotImplementedError(f"{type(self).__name__} does not define forward")
+
+
+class Constant(Initializer):
+    """Every element is `value`."""
+
+    def __init__(self, value: float = 0.0) -> None:
+        if value is None:
+            raise TypeError("value must be a number, got None")
+        self._value = value
+
+    def _values(self, shape: list[int], dtype: dtypes.dtype) -> Tensor:
+        return ops.full(shape, self._value, dtype)
+
+
+class Assign(Initializer):
+    """A copy of an array, a list or a tensor, with as many elements as the parameter."""
+
+    def __init__(self, value: Any, name: str | None = None) -> None:
+        # Python floats would otherwise be rounded to the default dtype on the way.
+        self._value = list(value) if isinstance(value, list | tuple) else ops.to_tensor(value)
+
+    def _values(self, shape: list[int], dtype: dtypes.dtype) -> Tensor:
+        values = ops.to_tensor(self._value, dtype)
+        if [size for size in values.shape if size != 1] != [size for size in shape if size != 1]:
+            is_flat = values.ndim == 1 and values.size == math.prod(shape)
+            if not is_flat:
+                raise ValueError(
+                    f"cannot assign values of shape {list(values.shape)} to a parameter of "
+                    f"shape {shape}"
+                )
+        return values if values.shape == shape else values.reshape(shape)
+
+
+class _Random(Initializer):
+    def forward(self, param: Tensor, block: object = None) -> None:
+        if not param.dtype.is_floating_point:
+            raise TypeError(f"{type(self).__name__} needs a floating parameter, got {param.dtype}")
+        if param.size:
+            super().forward(param, block)
+
+
+class Normal(_Random):
+    """Normally distributed values."""
+
+    def __init__(self, mean: float = 0.0, std: float = 1.0, name: str | None = None) -> None:
+        self._mean = checked_number("mean", mean)
+        self._std = checked_number("std", std, at_least=0)
+
+    def _values(self, shape: list[int], dtype: dtypes.dtype) -> Tensor:
+        return ops.randn(shape, dtype) * self._std + self._mean
+
+
+class TruncatedNormal(_Random):
+    """Normally distributed values within [a, b]. The bounds are values, not multiples of `std`."""
+
+    def __init__(
+        self,
+        mean: float = 0.0,
+        std: float = 1.0,
+        a: float = -2.0,
+        b: float = 2.0,
+        name: str | None = None,
+    ) -> None:
+        self._mean = checked_number("mean", mean)
+        self._std = checked_number("std", std, above=0)
+        self._a = checked_number("a", a, infinite=True)
+        self._b = checked_number("b", b, above=a, infinite=True)
+
+    def _values(self, shape: list[int], dtype: dtypes.dtype) -> Tensor:
+        uniform = ops.rand(shape, dtype)
+        return ops.truncated_normal_quantile(uniform, self._mean, self._std, self._a, self._b)
+
+
+class Uniform(_Random):
+    """Uniformly distributed values in [low, high)."""
+
+    def __init__(self, low: float = -1.0, high: float = 1.0, name: str | None = None) -> None:
+        self._low = checked_number("low", low)
+        self._high = checked_number("high", high, at_least=low)
+
+    def _values(self, shape: list[int], dtype: dtypes.dtype) -> Tensor:
+        return ops.uniform(shape, dtype, self._low, self._high)
+
+
+class Orthogonal(_Random):
+    """`gain` times a random matrix with orthonormal rows or columns. Later axes are flattened."""
+
+    def __init__(self, gain: float = 1.0, name: str | None = None) -> None:
+        self._gain = checked_number("gain", gain)
+
+    def _values(self, shape: list[int], dtype: dtypes.dtype) -> Tensor:
+        if len(shape) < 2:
+            raise ValueError(f"Orthogonal needs at least two axes, got shape {shape}")
+        matrix = ops.randn([shape[0], math.prod(shape[1:])], dtype)
+        return (ops.orthonormalize(matrix) * self._gain).reshape(shape)
+
+
+class _ScaledByFans(_Random):
+    """Values of mean zero, whose spread depends on the parameter's fan-in and fan-out."""
+
+    _is_uniform = False
+
+    def _std(self, fan_in: float, fan_out: float) -> float:
+        raise NotImplementedError
+
+    def _values(self, shape: list[int], dtype: dtypes.dtype) -> Tensor:
+        if len(shape) <= 1:
+            std = self._std(math.prod(shape), math.prod(shape))
+        elif len(shape) == 2:  # A linear weight is [in, out].
+            std = self._std(shape[0], shape[1])
+        else:  # A convolution's is [out, in, *window].
+            std = self._std(shape[1] * math.prod(shape[2:]), shape[0] * math.prod(shape[2:]))
+        if self._is_uniform:
+            return ops.uniform(shape, dtype, -math.sqrt(3) * std, math.sqrt(3) * std)
+        return ops.randn(shape, dtype) * std
+
+
+class _Xavier(_ScaledByFans):
+    def __init__(
+        self,
+        fan_in: float | None = None,
+        fan_out: float | None = None,
+        gain: float = 1.0,
+        name: str | None = None,
+    ) -> None:
+        self._fan_in = _checked_fan("fan_in", fan_in)
+        self._fan_out = _checked_fan("fan_out", fan_out)
+        self._gain = checked_number("gain", gain, at_least=0)
+
+    def _std(self, fan_in: float, fan_out: float) -> float:
+        return self._gain * math.sqrt(2 / ((self._fan_in or fan_in) + (self._fan_out or fan_out)))
+
+
+class XavierNormal(_Xavier):
+    """Normal values with standard deviation `gain * sqrt(2 / (fan_in + fan_out))`."""
+
+
+class XavierUniform(_Xavier):
+    """Uniform values within `gain * sqrt(6 / (fan_in + fan_out))` of zero."""
+
+    _is_uniform = True
+
+
+class _Kaiming(_ScaledByFans):
+    def __init__(
+        self,
+        fan_in: float | None = None,
+        negative_slope: float = 0.0,
+        nonlinearity: str = "relu",
+        mode: str = "fan_in",
+    ) -> None:
+        if mode not in ("fan_in", "fan_out"):
+            raise ValueError(f"mode must be 'fan_in' or 'fan_out', got {mode!r}")
+        if mode == "fan_out" and fan_in is not None:
+            raise ValueError("fan_in cannot be given when mode is 'fan_out'")
+        self._fan_in = _checked_fan("fan_in", fan_in)
+        self._gain = calculate_gain(nonlinearity, negative_slope)
+        self._mode = mode
+
+    def _std(self, fan_in: float, fan_out: float) -> float:
+        fan = fan_out if self._mode == "fan_out" else self._fan_in or fan_in
+        return self._gain / math.sqrt(fan)
+
+
+class KaimingNormal(_Kaiming):
+    """Normal values with standard deviation `gain / sqrt(fan)`; see `calculate_gain`."""
+
+
+class KaimingUniform(_Kaiming):
+    """Uniform values within `gain * sqrt(3 / fan)` of zero; see `calculate_gain`."""
+
+    _is_uniform = True
+
+
+def _checked_fan(name: str, fan: float | None) -> float | None:
+    return None if fan is None else checked_number(name, fan, above=0)
+
+
+def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
+    """The usual scale for weights before an activation. `param` is `leaky_relu`'s slope."""
+    slope = 0.01 if param is None else checked_number("param", param)
+    gains = _GAINS | {"leaky_relu": math.sqrt(2 / (1 + slope**2))}
+    if nonlinearity not in gains:
+        raise ValueError(f"unknown nonlinearity {nonlinearity!r}; use one of {', '.join(gains)}")
+    return gains[nonlinearity]
+
+
+_for_weights: Initializer | None = None
+_for_biases: Initializer | None = None
+
+
+def set_global_initializer(
+    weight_init: Initializer | None, bias_init: Initializer | None = None
+) -> None:
+    """Replaces the layers' default initialisers, until None is given. A `ParamAttr` still wins."""
+    global _for_weights, _for_biases
+    for initializer in (weight_init, bias_init):
+        if not isinstance(initializer, Initializer | None):
+            raise TypeError(f"expected an initializer or None, got {initializer!r}")
+    _for_weights, _for_biases = weight_init, bias_init
+
+
+def global_initializer(is_bias: bool) -> Initializer | None:
+    return _for_biases if is_bias else _for_weights

@@ -1,0 +1,477 @@
+"""`Layer`: a callable that owns parameters, buffers and other layers."""
+
+from __future__ import annotations
+
+import re
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+from oarlock import ops
+from oarlock.core import names
+from oarlock.core.dtypes import DTypeLike, as_dtype
+from oarlock.core.errors import warn
+from oarlock.core.parameter import Parameter
+from oarlock.core.places import Place, PlaceLike, is_place_name, torch_device
+from oarlock.core.tensor import Tensor
+from oarlock.nn.members import HookKey, HookRemoveHelper, Hooks, Members, add_hook
+from oarlock.nn.parameters import AttrLike, InitializerLike, new_parameter
+from oarlock.ops.conversion import checked_value
+
+# Where each kind of member is kept, in order of precedence: a Parameter is also a Tensor.
+_STORES = ("_parameters", "_sub_layers", "_buffers")
+_WORD_BOUNDARY = re.compile(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])")
+_NAMES_SHOWN = 8
+
+
+class Layer:
+    """The base class of models and their parts. Subclasses define `forward`.
+
+    Assigning a parameter, a layer or a tensor to an attribute registers it. A tensor becomes a
+    buffer that `state_dict` leaves out; `register_buffer` makes one that it keeps.
+    """
+
+    _parameters: Members
+    _sub_layers: Members
+    _buffers: Members
+
+    def __init__(self, name_scope: str | None = None, dtype: DTypeLike = "float32") -> None:
+        vars(self).update({store: Members(self) for store in _STORES})
+        self.training = True
+        self._dtype = dtype
+        self._full_name = names.generate(
+            name_scope or _WORD_BOUNDARY.sub("_", type(self).__name__).lower()
+        )
+        self._non_persistable_buffer_names_set: set[str] = set()
+        self._forward_pre_hooks: Hooks = {}
+        self._forward_post_hooks: Hooks = {}
+        self._state_dict_hooks: Hooks = {}
+
+    def full_name(self) -> str:
+        """A name such as `linear_0`, which the names of the layer's parameters start with."""
+        return self._full_name
+
+    # Calling
+
+    def forward(self, *inputs: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} does not define forward")
+
+    def __call__(self, /, *inputs: Any, **kwargs: Any) -> Any:
+        if self._forward_pre_hooks or self._forward_post_hooks:
+            return self._call_with_hooks(inputs, kwargs)
+        return self.forward(*inputs, **kwargs)
+
+    def _call_with_hooks(self, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        def after(key: HookKey, hook: Callable[..., Any], outputs: Any) -> Any:
+            result = hook(self, inputs, *([kwargs] if key.with_kwargs else []), outputs)
+            return outputs if result is None else result
+
+        try:
+            for key, hook in list(self._forward_pre_hooks.items()):
+                if key.with_kwargs:
+                    inputs, kwargs = hook(self, inputs, kwargs) or (inputs, kwargs)
+                elif (result := hook(self, inputs)) is not None:
+                    inputs = result if isinstance(result, tuple) else (result,)
+            outputs = self.forward(*inputs, **kwargs)
+        except Exception:
+            for key, hook in list(self._forward_post_hooks.items()):
+                if key.always_call:
+                    after(key, hook, None)
+            raise
+        for key, hook in list(self._forward_post_hooks.items()):
+            outputs = after(key, hook, outputs)
+        return outputs
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> HookRemoveHelper:
+        """Calls `hook(layer, inputs)` before `forward`. What it returns replaces the inputs.
+
+        `with_kwargs` makes that `hook(layer, inputs, kwargs)`, which returns both or None.
+        """
+        return add_hook(self._forward_pre_hooks, HookKey(with_kwargs), hook, prepend)
+
+    def register_forward_post_hook(
+        self,
+        hook: Callable[..., Any],
+        *,
+        prepend: bool = False,
+        with_kwargs: bool = False,
+        always_call: bool = False,
+    ) -> HookRemoveHelper:
+        """Calls `hook(layer, inputs, outputs)` after `forward`. It may return new outputs.
+
+        `with_kwargs` passes the keywords before `outputs`. `always_call` also calls the hook,
+        with None for `outputs`, when `forward` raises.
+        """
+        return add_hook(self._forward_post_hooks, HookKey(with_kwargs, always_call), hook, prepend)
+
+    register_forward_hook = register_forward_post_hook
+
+    def train(self, mode: bool = True) -> Self:
+        """Sets `training`, which dropout and batch norm read, here and in every sublayer."""
+        if not isinstance(mode, bool):
+            raise TypeError(f"mode must be True or False, got {mode!r}")
+        for layer in self.sublayers(include_self=True):
+            layer.training = mode
+        return self
+
+    def eval(self) -> Self:
+        """Turns `training` off, here and in every sublayer."""
+        return Layer.train(self, False)
+
+    # Adding and removing members
+
+    def create_parameter(
+        self,
+        shape: Sequence[int],
+        attr: AttrLike = None,
+        dtype: DTypeLike | None = None,
+        is_bias: bool = False,
+        default_initializer: InitializerLike | None = None,
+        device: PlaceLike | None = None,
+    ) -> Any:
+        """A new parameter, or None if `attr` is False. Assign it to an attribute to register it."""
+        return new_parameter(
+            self._full_name, shape, attr, dtype, is_bias, default_initializer, device
+        )
+
+    def add_parameter(self, name: str, parameter: Parameter | None) -> Any:
+        """Registers a parameter under `name`, and returns it."""
+        self._add("_parameters", name, parameter)
+        return parameter
+
+    def add_sublayer(self, name: str, sublayer: Layer | None) -> Any:
+        """Registers a layer under `name`, and returns it."""
+        self._add("_sub_layers", name, sublayer)
+        return sublayer
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistable: bool = True) -> None:
+        """Registers a tensor that is not trained. `state_dict` holds it if it is persistable."""
+        self._add("_buffers", name, tensor)
+        if persistable:
+            self._non_persistable_buffer_names_set.discard(name)
+        else:
+            self._non_persistable_buffer_names_set.add(name)
+
+    def _add(self, store: str, name: str, member: Any) -> None:
+        if not isinstance(name, str):
+            raise TypeError(f"a member's name must be a string, got {name!r}")
+        if not name or ("." in name and store != "_sub_layers"):
+            raise KeyError(f"{name!r} cannot name a member: it is empty or holds a dot")
+        _check_kind(store, name, member)
+        members, holder = getattr(self, store), self._store_holding(name)
+        if holder != store and (holder or vars(self).get(name) is not None):
+            raise KeyError(f"{type(self).__name__} already has an attribute {name!r}")
+        vars(self).pop(name, None)
+        members[name] = member
+
+    def _store_holding(self, name: str) -> str | None:
+        return next((store for store in _STORES if name in vars(self).get(store, ())), None)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        store, holder = _store_for(value), self._store_holding(name)
+        if name in _STORES:
+            getattr(self, name).replace(value)
+        elif not (store or holder) or isinstance(getattr(type(self), name, None), property):
+            object.__setattr__(self, name, value)
+        elif holder and (store is None or _STORES.index(holder) <= _STORES.index(store)):
+            _check_kind(holder, name, value)
+            getattr(self, holder)[name] = value
+        elif store:
+            members = getattr(self, store)
+            if holder or name in vars(self):
+                delattr(self, name)
+            members[name] = value
+            if store == "_buffers":
+                self._non_persistable_buffer_names_set.add(name)
+
+    def __delattr__(self, name: str) -> None:
+        if holder := self._store_holding(name):
+            del getattr(self, holder)[name]
+            self._non_persistable_buffer_names_set.discard(name)
+        else:
+            object.__delattr__(self, name)
+
+    def __getattr__(self, name: str) -> Any:
+        # Members are found before this is reached, unless a subclass calls it itself.
+        if holder := self._store_holding(name):
+            return getattr(self, holder)[name]
+        if name in (*_STORES, "_full_name", "_forward_pre_hooks"):
+            raise AttributeError(f"{type(self).__name__} must call super().__init__() first")
+        # Raises the usual error, or repeats the one that a property raised.
+        return object.__getattribute__(self, name)
+
+    # Walking the tree
+
+    def named_children(self) -> Iterator[tuple[str, Layer]]:
+        """The direct sublayers, a shared one once."""
+        return _distinct(self._sub_layers.items())
+
+    def children(self) -> Iterator[Layer]:
+        return (layer for _, layer in self.named_children())
+
+    def named_sublayers(
+        self,
+        prefix: str = "",
+        include_self: bool = False,
+        layers_set: set[Layer] | None = None,
+        remove_duplicate: bool = True,
+    ) -> Iterator[tuple[str, Layer]]:
+        """Every layer below this one with its dotted path, parents first."""
+        seen = set() if layers_set is None else layers_set
+        if self in seen:
+            return
+        if remove_duplicate:
+            seen.add(self)
+        if include_self:
+            yield prefix, self
+        for name, layer in self._sub_layers.items():
+            if layer is not None:
+                yield from layer.named_sublayers(_path(prefix, name), True, seen, remove_duplicate)
+
+    def sublayers(self, include_self: bool = False) -> list[Layer]:
+        return [layer for _, layer in self.named_sublayers(include_self=include_self)]
+
+    def named_parameters(
+        self, prefix: str = "", include_sublayers: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        """Every parameter, trainable or not, with its dotted path."""
+        return self._named("_parameters", prefix, include_sublayers, remove_duplicate)
+
+    def parameters(self, include_sublayers: bool = True) -> list[Parameter]:
+        return [each for _, each in self.named_parameters(include_sublayers=include_sublayers)]
+
+    def named_buffers(
+        self, prefix: str = "", include_sublayers: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        """Every buffer, persistable or not, with its dotted path."""
+        return self._named("_buffers", prefix, include_sublayers, remove_duplicate)
+
+    def buffers(self, include_sublayers: bool = True) -> list[Tensor]:
+        return [each for _, each in self.named_buffers(include_sublayers=include_sublayers)]
+
+    def _named(self, store: str, prefix: str, deep: bool, once: bool) -> Iterator[tuple[str, Any]]:
+        layers = self.named_sublayers(prefix, True, None, once) if deep else [(prefix, self)]
+        members = (
+            (_path(path, name), member)
+            for path, layer in layers
+            for name, member in getattr(layer, store).items()
+            if member is not None
+        )
+        return _distinct(members) if once else members
+
+    def apply(self, fn: Callable[[Layer], object]) -> Self:
+        """Calls `fn` on every sublayer and then on this layer, children before parents."""
+        for layer in self.children():
+            layer.apply(fn)
+        fn(self)
+        return self
+
+    def clear_gradients(self, set_to_zero: bool = True) -> None:
+        for parameter in self.parameters():
+            parameter.clear_gradient(set_to_zero)
+
+    # State
+
+    def register_state_dict_hook(self, hook: Callable[[Any], Any]) -> HookRemoveHelper:
+        """Calls `hook(state)` when `state_dict` has gathered this layer's entries.
+
+        The hook may edit `state`. It may also return a replacement, which counts only when this
+        is the layer that was asked.
+        """
+        return add_hook(self._state_dict_hooks, HookKey(), hook)
+
+    def state_dict(
+        self,
+        destination: dict[str, Any] | None = None,
+        include_sublayers: bool = True,
+        structured_name_prefix: str = "",
+        use_hook: bool = True,
+        keep_vars: bool = True,
+    ) -> dict[str, Any]:
+        """The live parameters and persistable buffers, by dotted path.
+
+        A shared one appears under each of its paths. `keep_vars=False` detaches them.
+        """
+        state = OrderedDict() if destination is None else destination
+        return self._gather(state, include_sublayers, structured_name_prefix, use_hook, keep_vars)
+
+    def _gather(
+        self, state: dict[str, Any], deep: bool, prefix: str, use_hook: bool, keep_vars: bool
+    ) -> dict[str, Any]:
+        for name, tensor in (*self._parameters.items(), *self._buffers.items()):
+            if tensor is not None and name not in self._non_persistable_buffer_names_set:
+                state[prefix + name] = tensor if keep_vars else tensor.detach()
+        for name, layer in self._sub_layers.items() if deep else ():
+            if layer is not None:
+                layer._gather(state, deep, f"{prefix}{name}.", use_hook, keep_vars)
+        for hook in list(self._state_dict_hooks.values()) if use_hook else ():
+            if (replacement := hook(state)) is not None:
+                state = replacement
+        return state
+
+    def set_state_dict(
+        self, state_dict: Mapping[str, Any], use_structured_name: bool = True
+    ) -> tuple[list[str], list[str]]:
+        """Copies values into the layer, and returns the missing keys and the unexpected ones.
+
+        Keys are dotted paths, or else the tensors' names. Floating values are converted to each
+        tensor's dtype. If any value does not fit, nothing is changed.
+        """
+        if not isinstance(state_dict, Mapping):
+            raise TypeError(f"state_dict must be a dict, got {type(state_dict).__name__}")
+        live = Layer.state_dict(self, use_hook=False)
+        keys = {path: path if use_structured_name else each.name for path, each in live.items()}
+        overwritten = {id(each) for each in live.values()}
+        writes = []
+        for path, tensor in live.items():
+            if keys[path] not in state_dict:
+                continue
+            try:
+                value = checked_value(tensor, state_dict[keys[path]])
+            except (TypeError, ValueError) as error:
+                raise type(error)(f"cannot load {path!r}: {error}") from None
+            # One of our own tensors may be overwritten before its turn comes to be read.
+            writes.append((tensor, value.detach().clone() if id(value) in overwritten else value))
+
+        missing = [path for path, key in keys.items() if key not in state_dict]
+        if missing:
+            more = ", ..." if len(missing) > _NAMES_SHOWN else ""
+            warn(
+                f"the state dict lacks {len(missing)} of {len(live)} entries, which keep their "
+                f"values: {', '.join(missing[:_NAMES_SHOWN])}{more}"
+            )
+        for tensor, value in writes:
+            tensor.set_value(value)
+        expected = set(keys.values())
+        return missing, [key for key in state_dict if key not in expected]
+
+    set_dict = load_dict = set_state_dict
+
+    # Dtype and device
+
+    def to(
+        self,
+        device: Any = None,
+        dtype: DTypeLike | None = None,
+        blocking: bool | None = None,
+        non_blocking: bool | None = None,
+    ) -> Self:
+        """Moves parameters and buffers to `device`, and converts the floating ones to `dtype`.
+
+        Each stays the same object, so an optimizer that holds it still works. Copies always block.
+        """
+        if isinstance(device, Tensor):
+            device, dtype = device.place, dtype or device.dtype
+        elif device is not None and dtype is None and _is_dtype(device):
+            device, dtype = None, device
+        place = None if device is None else Place(torch_device(device))
+        _convert(self.sublayers(include_self=True), place, dtype)
+        return self
+
+    def astype(self, dtype: DTypeLike | None = None) -> Self:
+        """Converts the floating parameters and buffers to `dtype`."""
+        return self.to(dtype=dtype)
+
+    def float(self, excluded_layers: type | Sequence[type] | None = None) -> Self:
+        """Converts to float32, except in layers of the excluded classes."""
+        return self._astype_except("float32", excluded_layers)
+
+    def float16(self, excluded_layers: type | Sequence[type] | None = None) -> Self:
+        """Converts to float16, except in layers of the excluded classes."""
+        return self._astype_except("float16", excluded_layers)
+
+    def bfloat16(self, excluded_layers: type | Sequence[type] | None = None) -> Self:
+        """Converts to bfloat16, except in layers of the excluded classes."""
+        return self._astype_except("bfloat16", excluded_layers)
+
+    def half(self) -> Self:
+        return self.astype("float16")
+
+    def double(self) -> Self:
+        return self.astype("float64")
+
+    def cpu(self) -> Self:
+        return self.to("cpu")
+
+    def cuda(self, device: int | PlaceLike | None = None) -> Self:
+        return self.to(f"gpu:{device or 0}" if isinstance(device, int | None) else device)
+
+    def _astype_except(self, dtype: str, excluded: type | Sequence[type] | None) -> Self:
+        classes = (excluded,) if isinstance(excluded, type) else tuple(excluded or ())
+        layers = [each for each in self.sublayers(True) if not isinstance(each, classes)]
+        _convert(layers, None, dtype)
+        return self
+
+    # Printing and copying
+
+    def extra_repr(self) -> str:
+        """The settings that `repr` shows between the parentheses."""
+        return ""
+
+    def __repr__(self) -> str:
+        lines = self.extra_repr().splitlines()
+        if len(lines) <= 1 and not self._sub_layers:
+            return f"{type(self).__name__}({''.join(lines)})"
+        for name, layer in self._sub_layers.items():
+            lines += f"({name}): {layer!r}".splitlines()
+        return "\n  ".join([f"{type(self).__name__}(", *lines]) + "\n)"
+
+    def __getstate__(self) -> dict[str, Any]:
+        mirrored = set().union(*(getattr(self, store)._mirrored for store in _STORES))
+        return {name: value for name, value in vars(self).items() if name not in mirrored}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, **{store: Members(self) for store in _STORES})
+        for store in _STORES:
+            getattr(self, store).update(state[store])
+
+
+def _store_for(value: object) -> str | None:
+    kinds = zip(_STORES, (Parameter, Layer, Tensor), strict=True)
+    return next((store for store, kind in kinds if isinstance(value, kind)), None)
+
+
+def _check_kind(store: str, name: str, value: object) -> None:
+    if value is not None and _store_for(value) != store:
+        kind = ("Parameter", "Layer", "plain Tensor")[_STORES.index(store)]
+        raise TypeError(f"{name!r} must be a {kind} or None, got {type(value).__name__}")
+
+
+def _path(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix else name
+
+
+def _distinct(members: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    seen = {id(None)}
+    for name, member in members:
+        if id(member) not in seen:
+            seen.add(id(member))
+            yield name, member
+
+
+def _is_dtype(arg: Any) -> bool:
+    if isinstance(arg, str) and is_place_name(arg):
+        return False
+    try:
+        as_dtype(arg)
+    except TypeError:
+        return False
+    return True
+
+
+def _convert(layers: list[Layer], place: Place | None, dtype: DTypeLike | None) -> None:
+    wanted = None if dtype is None else as_dtype(dtype)
+    if wanted is not None and not wanted.is_floating_point:
+        raise TypeError(f"a layer can only be converted to a floating type, got {wanted}")
+    for layer in layers:
+        for _, tensor in _distinct([*layer._parameters.items(), *layer._buffers.items()]):
+            source = tensor.detach() if tensor.is_leaf else tensor
+            moved = ops.to(source, place, wanted if tensor.dtype.is_floating_point else None)
+            if not tensor.is_leaf:
+                tensor._become(moved)
+            elif moved is not source:
+                tensor._replace_data(moved._data)
+        if wanted is not None:
+            layer._dtype = wanted._label

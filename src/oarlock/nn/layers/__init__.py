@@ -1,0 +1,1 @@
+"""The built-in layers, one file per family. `oarlock.nn` exports them."""

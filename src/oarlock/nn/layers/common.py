@@ -1,0 +1,197 @@
+"""Linear, embedding, dropout, padding and reshaping layers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from oarlock import ops
+from oarlock.core.dtypes import DTypeLike, get_default_dtype
+from oarlock.core.errors import checked_integer
+from oarlock.core.places import PlaceLike
+from oarlock.core.tensor import Tensor
+from oarlock.nn import functional as F
+from oarlock.nn.functional.dropping import checked_rate
+from oarlock.nn.initializer import Assign
+from oarlock.nn.layer import Layer
+from oarlock.nn.layers.settings import Configured, required
+from oarlock.nn.parameters import AttrLike
+
+
+class Identity(Layer):
+    """Returns its input. It takes any arguments, so that it can stand in for another class."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+
+    def forward(self, input: Any) -> Any:
+        return input
+
+
+class Linear(Layer):
+    """`input @ weight + bias`, with a weight of shape [in_features, out_features]."""
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        weight_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(dtype=get_default_dtype())
+        self.weight = self.create_parameter([in_features, out_features], required(weight_attr))
+        self.bias = self.create_parameter([out_features], bias_attr, is_bias=True)
+        self.name = name
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.linear(input, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        in_features, out_features = self.weight.shape
+        return f"{in_features=}, {out_features=}, dtype={self.weight.dtype._label}"
+
+
+class Embedding(Layer):
+    """A table whose rows are looked up by id. The id `padding_idx` gives zeros."""
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        *,
+        scale_grad_by_freq: bool = False,
+        sparse: bool = False,
+        _weight: Tensor | None = None,
+        _freeze: bool = False,
+        device: PlaceLike | None = None,
+        dtype: DTypeLike | None = None,
+        weight_attr: AttrLike = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(dtype=dtype or get_default_dtype())
+        self._num_embeddings = checked_integer("num_embeddings", num_embeddings, at_least=1)
+        self._embedding_dim = checked_integer("embedding_dim", embedding_dim, at_least=1)
+        if padding_idx is not None and not -num_embeddings <= padding_idx < num_embeddings:
+            raise ValueError(f"padding_idx {padding_idx} is outside {num_embeddings} embeddings")
+        self._padding_idx = padding_idx
+        self._max_norm = max_norm
+        self._norm_type = norm_type
+        self._scale_grad_by_freq = scale_grad_by_freq
+        self._sparse = sparse
+
+        if _weight is not None and dtype is None:
+            dtype = _weight.dtype
+        self.weight = self.create_parameter(
+            [num_embeddings, embedding_dim], required(weight_attr), dtype, device=device
+        )
+        if _weight is not None:
+            Assign(_weight)(self.weight)
+        elif padding_idx is not None:
+            self.weight.detach()[padding_idx] = 0.0
+        if _freeze:
+            self.weight.trainable = False
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.embedding(
+            x,
+            self.weight,
+            padding_idx=self._padding_idx,
+            max_norm=self._max_norm,
+            norm_type=self._norm_type,
+            sparse=self._sparse,
+            scale_grad_by_freq=self._scale_grad_by_freq,
+        )
+
+    def extra_repr(self) -> str:
+        padding = "" if self._padding_idx is None else f", padding_idx={self._padding_idx}"
+        return f"{self._num_embeddings}, {self._embedding_dim}{padding}, sparse={self._sparse}"
+
+
+class Flatten(Configured):
+    """Merges the axes from `start_axis` to `stop_axis`."""
+
+    def __init__(self, start_axis: int = 1, stop_axis: int = -1) -> None:
+        super().__init__(start_axis=start_axis, stop_axis=stop_axis)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return ops.flatten(input, self.start_axis, self.stop_axis)
+
+
+class Dropout(Configured):
+    """`functional.dropout`, following the layer's `training`."""
+
+    def __init__(
+        self,
+        p: float = 0.5,
+        inplace: bool = False,
+        axis: int | Sequence[int] | None = None,
+        mode: str = "upscale_in_train",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(p=checked_rate(p, mode, inplace), axis=axis, mode=mode, inplace=inplace)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.dropout(input, self.p, self.axis, self.training, self.inplace, self.mode)
+
+
+class Dropout2D(Configured):
+    """Drops whole channels of a batch of images while training."""
+
+    def __init__(self, p: float = 0.5, data_format: str = "NCHW", name: str | None = None) -> None:
+        super().__init__(p=checked_rate(p), data_format=data_format)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.dropout2d(input, self.p, self.training, self.data_format)
+
+
+class Dropout3D(Configured):
+    """Drops whole channels of a batch of volumes while training."""
+
+    def __init__(self, p: float = 0.5, data_format: str = "NCDHW", name: str | None = None) -> None:
+        super().__init__(p=checked_rate(p), data_format=data_format)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.dropout3d(input, self.p, self.training, self.data_format)
+
+
+class _Pad(Configured):
+    def __init__(self, rank: int, padding: Any, mode: str, value: float, data_format: str) -> None:
+        padding = [padding] * 2 * rank if isinstance(padding, int) else padding
+        if len(padding) != 2 * rank:
+            raise ValueError(f"padding must be one integer or {2 * rank}, got {padding!r}")
+        super().__init__(padding=padding, mode=mode, value=value, data_format=data_format)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.pad(x, self.padding, self.mode, self.value, self.data_format, False)
+
+
+class Pad1D(_Pad):
+    """Pads sequences by one amount, or by [left, right]."""
+
+    def __init__(
+        self,
+        padding: int | Sequence[int] | Tensor,
+        mode: str = "constant",
+        value: float = 0.0,
+        data_format: str = "NCL",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(1, padding, mode, value, data_format)
+
+
+class Pad2D(_Pad):
+    """Pads images by one amount, or by [left, right, top, bottom]."""
+
+    def __init__(
+        self,
+        padding: int | Sequence[int] | Tensor,
+        mode: str = "constant",
+        value: float = 0.0,
+        data_format: str = "NCHW",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(2, padding, mode, value, data_format)

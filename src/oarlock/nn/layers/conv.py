@@ -1,0 +1,136 @@
+"""Convolution layers."""
+
+from __future__ import annotations
+
+import math
+from typing import ClassVar
+
+from oarlock.core.dtypes import DTypeLike, get_default_dtype
+from oarlock.core.errors import checked_integer
+from oarlock.core.places import PlaceLike
+from oarlock.core.tensor import Tensor
+from oarlock.nn import functional as F
+from oarlock.nn.functional.pooling import Padding, PerAxis
+from oarlock.nn.initializer import Normal
+from oarlock.nn.layer import Layer
+from oarlock.nn.layers.settings import required
+from oarlock.nn.parameters import AttrLike
+from oarlock.ops.borders import PAD_MODES
+from oarlock.ops.layouts import CHANNELS_FIRST, is_channels_last
+from oarlock.ops.padding_spec import per_axis, spatial_padding
+
+
+class _ConvNd(Layer):
+    """`data_format` defaults to channels first. The weight is [out, in / groups, *kernel_size]."""
+
+    _rank: ClassVar[int]
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: PerAxis,
+        stride: PerAxis = 1,
+        padding: Padding = 0,
+        dilation: PerAxis = 1,
+        groups: int = 1,
+        *,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        device: PlaceLike | None = None,
+        dtype: DTypeLike | None = None,
+        weight_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        data_format: str | None = None,
+    ) -> None:
+        super().__init__(dtype=dtype or get_default_dtype())
+        self._in_channels = checked_integer("in_channels", in_channels, at_least=1)
+        self._out_channels = checked_integer("out_channels", out_channels, at_least=1)
+        self._groups = checked_integer("groups", groups, at_least=1)
+        if in_channels % groups or out_channels % groups:
+            raise ValueError(f"{groups=} must divide both {in_channels=} and {out_channels=}")
+        modes = ("zeros", *PAD_MODES[1:])
+        if padding_mode not in modes:
+            raise ValueError(f"padding_mode must be one of {modes}, got {padding_mode!r}")
+        self._kernel_size = list(per_axis(kernel_size, self._rank, "kernel_size"))
+        self._stride = list(per_axis(stride, self._rank, "stride"))
+        self._dilation = list(per_axis(dilation, self._rank, "dilation"))
+        self._padding = padding
+        self._padding_mode = padding_mode
+        self._data_format = data_format or CHANNELS_FIRST[self._rank]
+        self._channels_last = is_channels_last(self._data_format, self._rank)
+
+        self.weight = self.create_parameter(
+            [out_channels, in_channels // groups, *self._kernel_size],
+            required(weight_attr),
+            dtype,
+            # Paddle counts every input channel here, whatever the groups.
+            default_initializer=Normal(
+                0.0, (2 / in_channels / math.prod(self._kernel_size)) ** 0.5
+            ),
+            device=device,
+        )
+        self.bias = self.create_parameter(
+            [out_channels], bias_attr if bias else False, dtype, is_bias=True, device=device
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        padding = self._padding
+        if self._padding_mode != "zeros":
+            x, padding = self._padded(x), 0
+        return (F.conv1d, F.conv2d, F.conv3d)[self._rank - 1](
+            x,
+            self.weight,
+            self.bias,
+            self._stride,
+            padding,
+            self._dilation,
+            self._groups,
+            self._data_format,
+        )
+
+    def _padded(self, x: Tensor) -> Tensor:
+        sizes = x.shape[1:-1] if self._channels_last else x.shape[2:]
+        pairs = spatial_padding(
+            self._padding,
+            sizes,
+            self._kernel_size,
+            self._stride,
+            self._dilation,
+            self._channels_last,
+        )
+        amounts = [amount for pair in reversed(pairs) for amount in pair]
+        return F.pad(x, amounts, self._padding_mode, data_format=self._data_format)
+
+    def extra_repr(self) -> str:
+        ones = [1] * self._rank
+        usual = {
+            "stride": ones,
+            "padding": 0,
+            "padding_mode": "zeros",
+            "dilation": ones,
+            "groups": 1,
+        }
+        settings = {
+            name: getattr(self, f"_{name}") for name in ("kernel_size", *usual, "data_format")
+        }
+        shown = [f"{name}={value}" for name, value in settings.items() if value != usual.get(name)]
+        return f"{self._in_channels}, {self._out_channels}, {', '.join(shown)}"
+
+
+class Conv1D(_ConvNd):
+    """A convolution over sequences, in 'NCL' (the default) or 'NLC' format."""
+
+    _rank = 1
+
+
+class Conv2D(_ConvNd):
+    """A convolution over images, in 'NCHW' (the default) or 'NHWC' format."""
+
+    _rank = 2
+
+
+class Conv3D(_ConvNd):
+    """A convolution over volumes, in 'NCDHW' (the default) or 'NDHWC' format."""
+
+    _rank = 3

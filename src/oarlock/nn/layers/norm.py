@@ -1,0 +1,308 @@
+"""Normalisation layers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import ClassVar
+
+from oarlock.core import dtypes
+from oarlock.core.dtypes import DTypeLike, get_default_dtype
+from oarlock.core.errors import checked_integer, checked_number
+from oarlock.core.parameter import Parameter
+from oarlock.core.places import PlaceLike
+from oarlock.core.tensor import Tensor
+from oarlock.nn import functional as F
+from oarlock.nn.initializer import Constant
+from oarlock.nn.layer import Layer
+from oarlock.nn.parameters import AttrLike, ParamAttr
+from oarlock.ops.layouts import CHANNELS_FIRST, is_channels_last
+
+
+class _Norm(Layer):
+    # The numbers of axes that the input may have, the usual one last. Empty allows any.
+    _input_ranks: ClassVar[tuple[int, ...]] = ()
+
+    def __init__(self, epsilon: float, dtype: DTypeLike | None = None) -> None:
+        super().__init__(dtype=dtype or get_default_dtype())
+        self._epsilon = checked_number("epsilon", epsilon, at_least=0)
+
+    def _scale_and_shift(
+        self, size: int, scale_attr: AttrLike, shift_attr: AttrLike, device: PlaceLike | None = None
+    ) -> tuple[Parameter | None, Parameter | None]:
+        return (
+            self.create_parameter([size], scale_attr, self._dtype, False, Constant(1.0), device),
+            self.create_parameter([size], shift_attr, self._dtype, True, Constant(0.0), device),
+        )
+
+    def _checked_format(self, data_format: str | None) -> str:
+        data_format = data_format or CHANNELS_FIRST[max(self._input_ranks, default=4) - 2]
+        is_channels_last(data_format)
+        return data_format
+
+    def _check_rank(self, x: Tensor) -> None:
+        if self._input_ranks and isinstance(x, Tensor) and x.ndim not in self._input_ranks:
+            ranks = " or ".join(map(str, self._input_ranks))
+            raise ValueError(f"{type(self).__name__} needs {ranks} axes, got shape {list(x.shape)}")
+
+
+class _BatchNormBase(_Norm):
+    """Normalises each channel over the batch; see `functional.batch_norm`.
+
+    The running statistics are the untrainable parameters `_mean` and `_variance`.
+    """
+
+    def __init__(
+        self,
+        num_features: int,
+        momentum: float = 0.9,
+        epsilon: float = 1e-5,
+        weight_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        data_format: str | None = None,
+        use_global_stats: bool | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(epsilon)
+        self._use_global_stats = use_global_stats
+        self._build(num_features, momentum, weight_attr, bias_attr, data_format)
+
+    def _build(
+        self,
+        size: int,
+        momentum: float,
+        weight_attr: AttrLike,
+        bias_attr: AttrLike,
+        data_format: str | None,
+        statistic_names: Sequence[str | None] = (None, None),
+        average_statistics: bool = True,
+    ) -> None:
+        self._num_features = checked_integer("the number of channels", size, at_least=1)
+        self._momentum = checked_number("momentum", momentum, at_least=0, at_most=1)
+        self._data_format = self._checked_format(data_format)
+        # A running average stops moving in half.
+        if dtypes.as_dtype(self._dtype) in (dtypes.float16, dtypes.bfloat16):
+            self._dtype = "float32"
+        self.weight, self.bias = self._scale_and_shift(size, weight_attr, bias_attr)
+        self._mean, self._variance = (
+            self.create_parameter(
+                [size],
+                ParamAttr(
+                    name, Constant(start), trainable=False, do_model_average=average_statistics
+                ),
+                self._dtype,
+            )
+            for name, start in zip(statistic_names, (0.0, 1.0), strict=True)
+        )
+
+    def forward(self, input: Tensor) -> Tensor:
+        self._check_rank(input)
+        return F.batch_norm(
+            input,
+            self._mean,
+            self._variance,
+            self.weight,
+            self.bias,
+            self.training,
+            self._momentum,
+            self._epsilon,
+            self._data_format,
+            self._use_global_stats,
+        )
+
+    def extra_repr(self) -> str:
+        return (
+            f"num_features={self._num_features}, momentum={self._momentum}, epsilon={self._epsilon}"
+        )
+
+
+class BatchNorm1D(_BatchNormBase):
+    """Batch norm for [N, C] input, or sequences in 'NCL' (the default) or 'NLC' format."""
+
+    _input_ranks = (2, 3)
+
+
+class BatchNorm2D(_BatchNormBase):
+    """Batch norm for images, in 'NCHW' (the default) or 'NHWC' format."""
+
+    _input_ranks = (4,)
+
+
+class BatchNorm3D(_BatchNormBase):
+    """Batch norm for volumes, in 'NCDHW' (the default) or 'NDHWC' format."""
+
+    _input_ranks = (5,)
+
+
+class BatchNorm(_BatchNormBase):
+    """The older batch norm, for any rank, followed by the activation that `act` names.
+
+    `trainable_statistics` keeps it on the batch's statistics in eval mode. `in_place` is a hint
+    about memory, and the input is never overwritten.
+    """
+
+    def __init__(
+        self,
+        num_channels: int,
+        act: str | None = None,
+        is_test: bool = False,
+        momentum: float = 0.9,
+        epsilon: float = 1e-5,
+        param_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        dtype: DTypeLike = "float32",
+        data_layout: str = "NCHW",
+        in_place: bool = False,
+        moving_mean_name: str | None = None,
+        moving_variance_name: str | None = None,
+        do_model_average_for_mean_and_var: bool = True,
+        use_global_stats: bool = False,
+        trainable_statistics: bool = False,
+    ) -> None:
+        _Norm.__init__(self, epsilon, dtype)
+        if act and act not in _ACTIVATIONS:
+            raise ValueError(f"unknown act {act!r}; use one of {', '.join(_ACTIVATIONS)}")
+        self._act = act
+        self.training = not is_test
+        self._use_global_stats = (
+            True if use_global_stats else False if trainable_statistics else None
+        )
+        self._build(
+            num_channels,
+            momentum,
+            param_attr,
+            bias_attr,
+            data_layout,
+            (moving_mean_name, moving_variance_name),
+            do_model_average_for_mean_and_var,
+        )
+
+    def forward(self, input: Tensor) -> Tensor:
+        output = super().forward(input)
+        return getattr(F, self._act)(output) if self._act else output
+
+
+_ACTIVATIONS = (
+    "elu", "gelu", "hardsigmoid", "hardswish", "leaky_relu", "mish", "relu", "relu6", "sigmoid",
+    "silu", "softmax", "softplus", "swish", "tanh",
+)  # fmt: skip
+
+
+class LayerNorm(_Norm):
+    """Normalises over the last axes, which have `normalized_shape`. Weight and bias are flat."""
+
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        epsilon: float = 1e-5,
+        *,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        device: PlaceLike | None = None,
+        dtype: DTypeLike | None = None,
+        weight_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(epsilon, dtype)
+        sizes = normalized_shape if isinstance(normalized_shape, Sequence) else [normalized_shape]
+        self._normalized_shape = [checked_integer("normalized_shape", n, at_least=1) for n in sizes]
+        self.weight, self.bias = self._scale_and_shift(
+            math.prod(self._normalized_shape),
+            weight_attr if elementwise_affine else False,
+            bias_attr if elementwise_affine and bias else False,
+            device,
+        )
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.layer_norm(input, self._normalized_shape, self.weight, self.bias, self._epsilon)
+
+    def extra_repr(self) -> str:
+        return f"normalized_shape={self._normalized_shape}, epsilon={self._epsilon}"
+
+
+class GroupNorm(_Norm):
+    """Normalises each sample over each of `num_groups` groups of channels."""
+
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        epsilon: float = 1e-5,
+        *,
+        affine: bool = True,
+        device: PlaceLike | None = None,
+        dtype: DTypeLike | None = None,
+        weight_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        data_format: str = "NCHW",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(epsilon, dtype)
+        self._num_groups = checked_integer("num_groups", num_groups, at_least=1)
+        self._num_channels = checked_integer("num_channels", num_channels, at_least=1)
+        if num_channels % num_groups:
+            raise ValueError(f"{num_groups=} must divide {num_channels=}")
+        self._data_format = self._checked_format(data_format)
+        self.weight, self.bias = self._scale_and_shift(
+            num_channels, weight_attr if affine else False, bias_attr if affine else False, device
+        )
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.group_norm(
+            input, self._num_groups, self._epsilon, self.weight, self.bias, self._data_format
+        )
+
+    def extra_repr(self) -> str:
+        sizes = f"num_groups={self._num_groups}, num_channels={self._num_channels}"
+        return f"{sizes}, epsilon={self._epsilon}"
+
+
+class _InstanceNormBase(_Norm):
+    """Normalises each channel of each sample. It keeps no statistics, so needs no `momentum`."""
+
+    def __init__(
+        self,
+        num_features: int,
+        epsilon: float = 1e-5,
+        momentum: float = 0.9,
+        weight_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        data_format: str | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(epsilon)
+        self._num_features = checked_integer("num_features", num_features, at_least=1)
+        self._data_format = self._checked_format(data_format)
+        self.scale, self.bias = self._scale_and_shift(num_features, weight_attr, bias_attr)
+
+    def forward(self, input: Tensor) -> Tensor:
+        self._check_rank(input)
+        return F.instance_norm(
+            input,
+            weight=self.scale,
+            bias=self.bias,
+            eps=self._epsilon,
+            data_format=self._data_format,
+        )
+
+    def extra_repr(self) -> str:
+        return f"num_features={self._num_features}, epsilon={self._epsilon}"
+
+
+class InstanceNorm1D(_InstanceNormBase):
+    """Instance norm for sequences, in 'NCL' (the default) or 'NLC' format."""
+
+    _input_ranks = (2, 3)
+
+
+class InstanceNorm2D(_InstanceNormBase):
+    """Instance norm for images, in 'NCHW' (the default) or 'NHWC' format."""
+
+    _input_ranks = (4,)
+
+
+class InstanceNorm3D(_InstanceNormBase):
+    """Instance norm for volumes, in 'NCDHW' (the default) or 'NDHWC' format."""
+
+    _input_ranks = (5,)

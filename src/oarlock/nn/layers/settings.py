@@ -1,0 +1,45 @@
+"""What the built-in layers share in handling their constructors' arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from oarlock.nn.layer import Layer
+from oarlock.nn.parameters import AttrLike
+
+
+class Configured(Layer):
+    """A layer that keeps its settings as attributes, and shows them in its `repr`.
+
+    Unless a subclass defines `forward`, that passes them by name to the class's `function`.
+    """
+
+    _function: ClassVar[Callable[..., Any]]
+
+    def __init_subclass__(cls, function: Callable[..., Any] | None = None, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if function is not None:
+            cls._function = staticmethod(function)
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__()
+        self._setting_names = tuple(settings)
+        for name, value in settings.items():
+            setattr(self, name, value)
+
+    def _settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._setting_names}
+
+    def forward(self, x: Any) -> Any:
+        return type(self)._function(x, **self._settings())
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}={value}" for name, value in self._settings().items())
+
+
+def required(weight_attr: AttrLike) -> AttrLike:
+    """The attribute of a weight that the layer cannot do without."""
+    if weight_attr is False:
+        raise ValueError("weight_attr cannot be False: this layer needs its weight")
+    return weight_attr

@@ -1,0 +1,85 @@
+"""The dictionaries in which a layer keeps its parameters, sublayers, buffers and hooks."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, MutableMapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+
+class Members(dict[str, Any], MutableMapping[str, Any]):
+    """A dict whose entries are also plain attributes of its owner.
+
+    So `self.weight` costs what any attribute does, and stays right when code edits `_parameters`
+    or `_sub_layers` directly. An entry never hides a method or an ordinary attribute.
+    """
+
+    def __init__(self, owner: object) -> None:
+        # A strong reference would leave a dropped model's memory to the cycle collector.
+        self._owner = weakref.ref(owner)
+        self._mirrored: set[str] = set()
+
+    def __setitem__(self, name: str, member: Any) -> None:
+        super().__setitem__(name, member)
+        owner = self._owner()
+        if owner is None or callable(getattr(type(owner), name, None)):
+            return
+        if name in self._mirrored or name not in vars(owner):
+            vars(owner)[name] = member
+            self._mirrored.add(name)
+
+    def __delitem__(self, name: str) -> None:
+        super().__delitem__(name)
+        owner = self._owner()
+        if owner is not None and name in self._mirrored:
+            vars(owner).pop(name, None)
+            self._mirrored.remove(name)
+
+    # Unlike dict's own, these go through the two methods above.
+    clear: Any = MutableMapping.clear
+    pop: Any = MutableMapping.pop
+    popitem: Any = MutableMapping.popitem
+    setdefault: Any = MutableMapping.setdefault
+    update: Any = MutableMapping.update
+
+    def replace(self, members: Any) -> None:
+        """Makes a mapping, or pairs, the whole contents."""
+        members = dict(members)
+        self.clear()
+        self.update(members)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (), None, None, iter(self.items())
+
+
+@dataclass(frozen=True, eq=False)
+class HookKey:
+    """Identifies one registration of a hook, and says how to call it."""
+
+    with_kwargs: bool = False
+    always_call: bool = False
+
+
+Hooks: TypeAlias = dict[HookKey, Callable[..., Any]]
+
+
+class HookRemoveHelper:
+    """What registering a hook on a layer returns."""
+
+    def __init__(self, hooks: Hooks, key: HookKey) -> None:
+        self._hooks, self._key = hooks, key
+
+    def remove(self) -> None:
+        self._hooks.pop(self._key, None)
+
+
+def add_hook(
+    hooks: Hooks, key: HookKey, hook: Callable[..., Any], prepend: bool = False
+) -> HookRemoveHelper:
+    if not callable(hook):
+        raise TypeError(f"a hook must be callable, got {type(hook).__name__}")
+    ordered = {key: hook} | hooks if prepend else hooks | {key: hook}
+    hooks.clear()
+    hooks.update(ordered)
+    return HookRemoveHelper(hooks, key)

@@ -1,0 +1,211 @@
+"""Normalisation. Statistics, weights and sums are float32 or wider; results have `x`'s dtype."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from oarlock.core.declare import internal_op
+from oarlock.core.dtypes import HALF_TYPES, dtype_label, wide_type
+from oarlock.core.op import Casts, Precision
+from oarlock.ops.layouts import is_channels_last
+
+
+@internal_op(
+    ir_name="batch_norm_",
+    legacy="batch_norm",
+    casts=Casts.FIRST,
+    writes=("running_mean", "running_var"),
+)
+def batch_norm(
+    x: torch.Tensor,
+    running_mean: torch.Tensor,
+    running_var: torch.Tensor,
+    weight: torch.Tensor | None = None,
+    bias: torch.Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.9,
+    epsilon: float = 1e-5,
+    data_format: str = "NCHW",
+    use_global_stats: bool | None = None,
+) -> torch.Tensor:
+    """Normalises each channel by the batch's statistics in training, else by the running ones.
+
+    `use_global_stats`, unless None, makes that choice instead. Using the batch's also updates
+    `running = momentum * running + (1 - momentum) * batch`, with the biased variance, unless a
+    result would not be finite. A batch with one value per channel is returned unchanged.
+    """
+    if not 0 <= momentum <= 1:
+        raise ValueError(f"momentum must be within [0, 1], got {momentum}")
+    x, restore = _channels_first(x, data_format)
+    channels = x.shape[1]
+    weight, bias = _affine(x, channels, weight, bias, epsilon)
+    _check_size(channels, running_mean=running_mean, running_var=running_var)
+    # PyTorch saves the statistics for backward, so it gets copies that no later call writes to.
+    running = torch.stack((running_mean.detach(), running_var.detach())).to(weight.dtype)
+    cudnn = torch.backends.cudnn.enabled
+    if not training if use_global_stats is None else use_global_stats:
+        mean, variance = running.unbind()
+        return restore(
+            torch.batch_norm(x, weight, bias, mean, variance, False, 0.0, epsilon, cudnn)
+        )
+
+    count = x.numel() // channels
+    if count <= 1:
+        return restore(x.clone())
+    # With a momentum of one, the kernel leaves the batch's mean and unbiased variance in these.
+    mean, variance = torch.zeros_like(running).unbind()
+    result = torch.batch_norm(x, weight, bias, mean, variance, True, 1.0, epsilon, cudnn)
+    batch = torch.stack((mean, variance * ((count - 1) / count)))
+    updated = batch.lerp_(running, momentum).to(running_var.dtype)
+    new_mean, new_var = torch.where(updated.isfinite().all(), updated, running)
+    running_mean.detach().copy_(new_mean)
+    running_var.detach().copy_(new_var)
+    return restore(result)
+
+
+@internal_op(precision=Precision.FLOAT32_AT_O1, casts=Casts.FIRST)
+def layer_norm(
+    x: torch.Tensor,
+    normalized_shape: int | Sequence[int],
+    weight: torch.Tensor | None = None,
+    bias: torch.Tensor | None = None,
+    epsilon: float = 1e-5,
+) -> torch.Tensor:
+    """Normalises over the last axes, which have `normalized_shape`. Weight and bias may be flat."""
+    shape = (
+        tuple(normalized_shape) if isinstance(normalized_shape, Sequence) else (normalized_shape,)
+    )
+    if x.shape[-len(shape) :] != shape:
+        raise ValueError(f"shape {list(x.shape)} does not end in normalized_shape {list(shape)}")
+    if len(shape) > 1:
+        weight, bias = (None if each is None else each.flatten() for each in (weight, bias))
+        flat = _layer_norm_of_rows(x.flatten(-len(shape)), weight, bias, epsilon)
+        return flat.unflatten(-1, shape)
+    return _layer_norm_of_rows(x, weight, bias, epsilon)
+
+
+def _layer_norm_of_rows(
+    x: torch.Tensor, weight: torch.Tensor | None, bias: torch.Tensor | None, epsilon: float
+) -> torch.Tensor:
+    # A GPU's kernel accumulates in float32, but wants one dtype throughout.
+    uniform = x.is_cuda and all(each is None or each.dtype is x.dtype for each in (weight, bias))
+    weight, bias = _affine(x, x.shape[-1], weight, bias, epsilon, x.dtype if uniform else None)
+    if x.dtype in HALF_TYPES and not uniform:
+        return _HalfLayerNorm.apply(x, weight, bias, epsilon)
+    return torch.layer_norm(x, x.shape[-1:], weight, bias, epsilon)
+
+
+class _HalfLayerNorm(torch.autograd.Function):
+    """Layer norm of half `x` with float32 weights, saving only the half `x`.
+
+    PyTorch's CPU kernel sums the weights' gradients in half, and its GPU kernel refuses the mix.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any, x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor, epsilon: float
+    ) -> torch.Tensor:
+        source = x if x.is_cpu else x.float()
+        result, mean, rstd = torch.native_layer_norm(source, weight.shape, weight, bias, epsilon)
+        ctx.save_for_backward(x, mean, rstd, weight, bias)
+        return result.to(x.dtype)
+
+    @staticmethod
+    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        x, mean, rstd, weight, bias = ctx.saved_tensors
+        grads = torch.ops.aten.native_layer_norm_backward(
+            grad.float(),
+            x.float(),
+            weight.shape,
+            mean,
+            rstd,
+            weight,
+            bias,
+            ctx.needs_input_grad[:3],
+        )
+        return (*grads, None)
+
+
+@internal_op(precision=Precision.FLOAT32_AT_O1, casts=Casts.FIRST)
+def group_norm(
+    x: torch.Tensor,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    weight: torch.Tensor | None = None,
+    bias: torch.Tensor | None = None,
+    data_format: str = "NCHW",
+) -> torch.Tensor:
+    """Normalises each sample over each of `num_groups` groups of channels."""
+    x, restore = _channels_first(x, data_format)
+    if num_groups < 1 or x.shape[1] % num_groups:
+        raise ValueError(f"cannot split {x.shape[1]} channels into {num_groups} equal groups")
+    # Only the CPU's kernel takes float32 weights with half `x`.
+    weight, bias = _affine(x, x.shape[1], weight, bias, epsilon, None if x.is_cpu else x.dtype)
+    return restore(torch.group_norm(x, num_groups, weight, bias, epsilon))
+
+
+@internal_op(casts=Casts.FIRST)
+def instance_norm(
+    x: torch.Tensor,
+    weight: torch.Tensor | None = None,
+    bias: torch.Tensor | None = None,
+    epsilon: float = 1e-5,
+    data_format: str = "NCHW",
+) -> torch.Tensor:
+    """Normalises each channel of each sample."""
+    x, restore = _channels_first(x, data_format)
+    weight, bias = _affine(x, x.shape[1], weight, bias, epsilon)
+    cudnn = torch.backends.cudnn.enabled
+    return restore(torch.instance_norm(x, weight, bias, None, None, True, 0.0, epsilon, cudnn))
+
+
+@internal_op(legacy=("p_norm", "pnorm"), precision=Precision.FLOAT32_AT_O1)
+def normalize(x: torch.Tensor, p: float = 2, axis: int = 1, epsilon: float = 1e-12) -> torch.Tensor:
+    """`x` divided by its `p`-norm along `axis`, or by `epsilon` if that is larger."""
+    norm = torch.linalg.vector_norm(x, p, axis, keepdim=True, dtype=wide_type(x.dtype))
+    return (x / norm.clamp_min(epsilon)).to(x.dtype)
+
+
+def _channels_first(x: torch.Tensor, data_format: str) -> tuple[torch.Tensor, Any]:
+    """`x` with its channels on axis 1, and the function that puts a result's back."""
+    if x.ndim < 2:
+        raise ValueError(f"expected a batch axis and a channel axis, got shape {list(x.shape)}")
+    if is_channels_last(data_format):
+        return x.movedim(-1, 1), lambda result: result.movedim(1, -1)
+    return x, lambda result: result
+
+
+def _affine(
+    x: torch.Tensor,
+    size: int,
+    weight: torch.Tensor | None,
+    bias: torch.Tensor | None,
+    epsilon: float,
+    dtype: torch.dtype | None = None,
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Weight and bias in `dtype`, by default the one that `x` accumulates in.
+
+    Absent ones are filled in: the kernels choose the precision of their statistics by the weight.
+    """
+    if not x.is_floating_point():
+        raise TypeError(f"only floating tensors can be normalised, got {dtype_label(x.dtype)}")
+    if not 0 <= epsilon < math.inf:
+        raise ValueError(f"epsilon must be finite and at least 0, got {epsilon}")
+    _check_size(size, weight=weight, bias=bias)
+    dtype = dtype or wide_type(x.dtype)
+    return (
+        x.new_ones(size, dtype=dtype) if weight is None else weight.to(dtype),
+        x.new_zeros(size, dtype=dtype) if bias is None else bias.to(dtype),
+    )
+
+
+def _check_size(size: int, **tensors: torch.Tensor | None) -> None:
+    for name, tensor in tensors.items():
+        if tensor is not None and tensor.shape != (size,):
+            raise ValueError(
+                f"the input needs a {name} of shape [{size}], got {list(tensor.shape)}"
+            )

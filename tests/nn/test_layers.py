@@ -1,0 +1,254 @@
+"""Each built-in layer against real Paddle: names, outputs, gradients and state."""
+
+import numpy as np
+import pytest
+
+import oarlock as paddle
+from oarlock import nn
+from oarlock.nn import functional as F
+
+ROWS, SEQUENCES, IMAGES, VOLUMES = (5, 4), (3, 4, 7), (2, 4, 7, 4), (2, 4, 3, 5, 4)
+
+
+def exercise(paddle, source, shape):
+    rng = np.random.default_rng(0)
+
+    def random(shape, low=-4, high=4):
+        return paddle.to_tensor(rng.uniform(low, high, list(shape)).astype("float32"))
+
+    layer = eval(source, {"F": paddle.nn.functional, "T": paddle.to_tensor, **vars(paddle.nn)})
+    state = layer.state_dict() if isinstance(layer, paddle.nn.Layer) else {}
+    for each in state.values():
+        each.set_value(random(each.shape, 0.1, 1))
+    x = random(shape)
+    x.stop_gradient = False
+    results = layer(x)
+    output = results[0] if isinstance(results, tuple | list) else results
+    output.backward(random(output.shape, -1, 1))
+    members = {key: [each.name, each.trainable, each, each.grad] for key, each in state.items()}
+    return results, x.grad, members, layer.eval()(x) if state else None
+
+
+LAYERS = {
+    ROWS: """
+        Linear(4, 3); Linear(4, 3, bias_attr=False); Identity(1, a=2)
+        ReLU(); ReLU6(); LeakyReLU(0.2); ELU(0.5); GELU(); GELU(True); Silu(); Swish(); Sigmoid()
+        Tanh(); Hardswish(); Hardsigmoid(); Softplus(2, 3); Mish(); Softmax(); Softmax(0)
+        LogSoftmax(); GLU(); PReLU(); PReLU(4); BatchNorm1D(4); LayerNorm(4); GroupNorm(1, 4)
+        lambda x: F.hardsigmoid(x, 0.2, 0.4); lambda x: F.softmax(x, dtype='float64').cast(x.dtype)
+        F.normalize; lambda x: F.normalize(x, 1, 0)
+        lambda x: F.relu_(x * 2); lambda x: F.silu(x * 2, inplace=True)
+        lambda x: F.pad(x, [1, 0, 2, 3], value=2.0); lambda x: F.pad(x, [1, 2])
+        lambda x: F.pad(x, [1, 0, 2, 3], pad_from_left_axis=False)
+        lambda x: F.dropout(x, 0.25, training=False, mode='downscale_in_infer')
+    """,
+    SEQUENCES: """
+        Conv1D(4, 2, 3, 2, 1); Conv1D(7, 2, 3, padding=2, padding_mode='reflect', data_format='NLC')
+        BatchNorm1D(4, 0.7, 0.1); BatchNorm1D(7, data_format='NLC'); InstanceNorm1D(4)
+        LayerNorm([4, 7], 5e-4); LayerNorm(7, weight_attr=False); LayerNorm(7, bias=False)
+        MaxPool1D(2); MaxPool1D(3, 2, 1, True); MaxPool1D(2, ceil_mode=True); MaxPool1D(3, 1, 2)
+        MaxPool1D(2, 2, 1, ceil_mode=True); MaxPool1D(2, 2, 0, True, True); MaxPool1D(2, 2, 'SAME')
+        AvgPool1D(3, 2, 1); AvgPool1D(3, 2, 1, False); AvgPool1D(3, 3, [2, 1], False, True)
+        AvgPool1D(2, 2, 'SAME', False); AdaptiveAvgPool1D(3); AdaptiveMaxPool1D(3, True)
+        Pad1D([1, 2], 'replicate'); Pad1D(1, data_format='NLC')
+    """,
+    IMAGES: """
+        Conv2D(4, 6, 3, 2, 1, groups=2); Conv2D(4, 2, (3, 2), padding='SAME', bias=False)
+        Conv2D(4, 2, 3, padding=2, dilation=2, padding_mode='circular', data_format='NHWC')
+        Conv2D(4, 2, 3, padding=1, padding_mode='replicate'); Flatten(); Flatten(0, 2)
+        BatchNorm2D(4); BatchNorm2D(4, data_format='NHWC'); BatchNorm2D(4, use_global_stats=True)
+        BatchNorm2D(4, use_global_stats=False); BatchNorm2D(4, weight_attr=False, bias_attr=False)
+        BatchNorm(4, 'relu'); BatchNorm(4, is_test=True); BatchNorm(4, trainable_statistics=True)
+        GroupNorm(2, 4); GroupNorm(2, 4, data_format='NHWC')
+        InstanceNorm2D(4, 0.1); PReLU(4, data_format='NHWC')
+        MaxPool2D(3, 2, 1); MaxPool2D((3, 2), (2, 1), [1, 0], True); MaxPool2D(2, 2, [0, 1, 1, 0])
+        MaxPool2D(3, 2, 'SAME', data_format='NHWC'); MaxPool2D(2, 2, 0, True, True)
+        MaxPool2D(3, 2, [[0, 0], [0, 0], [1, 2], [0, 1]]); MaxPool2D(3, 1, 'VALID')
+        AvgPool2D(2); AvgPool2D(3, 2, 1); AvgPool2D(3, 2, 1, True); AvgPool2D(3, 2, 1, True, False)
+        AvgPool2D(3, 2, 'SAME', data_format='NHWC'); AvgPool2D(3, 2, 1, divisor_override=2)
+        AdaptiveAvgPool2D(1); AdaptiveAvgPool2D((3, None)); AdaptiveAvgPool2D(3, 'NHWC')
+        AdaptiveMaxPool2D((3, 2)); AdaptiveMaxPool2D(3, True)
+        Pad2D([1, 0, 2, 1], 'reflect'); Pad2D([1, 0, 2, 1], value=3.0, data_format='NHWC')
+    """,
+    VOLUMES: """
+        Conv3D(4, 2, 2, padding=1); BatchNorm3D(4); BatchNorm3D(4, data_format='NDHWC')
+        InstanceNorm3D(4); lambda x: F.pad(x, [1, 0, 2, 1, 0, 1], 'circular')
+    """,
+}
+
+
+@pytest.mark.parametrize(
+    ("source", "shape"),
+    [
+        (source.strip(), shape)
+        for shape, sources in LAYERS.items()
+        for source in sources.strip().replace("\n", ";").split(";")
+    ],
+)
+def test_layer_matches_paddle(same_as_paddle, source, shape):
+    same_as_paddle(exercise, source, shape, rtol=1e-4, atol=2e-5)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+@pytest.mark.parametrize(
+    "source",
+    [
+        "MSELoss(r)(x, y)",
+        "MSELoss(r)(x, y[0])",
+        "L1Loss(r)(x, y)",
+        "SmoothL1Loss(r, 2.0)(x, y)",
+        "SmoothL1Loss(r, 2.0, False)(x, y)",
+        "BCELoss(w, r)(Sigmoid()(x), y)",
+        "BCEWithLogitsLoss(w, r)(x, y)",
+        "BCEWithLogitsLoss(None, r, w)(x, y)",
+        "BCEWithLogitsLoss(None, r)(x[0], T([1.0, -100.0, 0.0]))",
+        "KLDivLoss(r)(x, y - 0.3)",
+        "KLDivLoss(r.replace('mean', 'batchmean'), True)(x, y)",
+        "NLLLoss(None, -100, r)(x, T([0, -100, 2, 1]))",
+        "NLLLoss(w, 1, r)(x, T([[0], [1], [2], [2]]))",
+        "NLLLoss(w, 1, r)(x, T([1, 1, 1, 1]))",
+        "NLLLoss(w, -100, r)(x.reshape([2, 3, 2]), T([[0, 1], [2, -100]]))",
+        "CrossEntropyLoss(w, 1, r)(x, T([0, 1, 2, 2]))",
+        "CrossEntropyLoss(reduction=r, label_smoothing=0.1)(x, T([0, 1, 2, 2]))",
+    ],
+)
+def test_loss_matches_paddle(same_as_paddle, rng, source, reduction):
+    def run(paddle, source, r, x, y):
+        T = paddle.to_tensor
+        x = T(x, stop_gradient=False)
+        names = {"T": T, "r": r, "x": x, "y": T(y), "w": T([0.5, 1.0, 3.0])}
+        loss = eval(source, names | vars(paddle.nn))
+        loss.backward()
+        return loss, x.grad
+
+    x, y = rng.uniform(-4, 4, (4, 3)), rng.uniform(0, 1, (4, 3))
+    same_as_paddle(run, source, reduction, x.astype("float32"), y.astype("float32"), rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["relu", "relu6", "leaky_relu", "elu", "hardswish", "hardsigmoid"])
+def test_gradients_at_corners_match_paddle(same_as_paddle, name):
+    def run(paddle, name):
+        x = paddle.to_tensor([-3.0, 0.0, 3.0, 6.0], stop_gradient=False)
+        getattr(paddle.nn.functional, name)(x).backward()
+        return x.grad
+
+    same_as_paddle(run, name)
+
+
+def test_embedding_and_one_hot_match_paddle(same_as_paddle):
+    def run(paddle):
+        layer = paddle.nn.Embedding(4, 2, -1, weight_attr=paddle.nn.initializer.Constant(2.0))
+        ids = paddle.to_tensor([[0, 3], [1, 1]])
+        rows = layer(ids)
+        rows.backward()
+        one_hot = paddle.nn.functional.one_hot
+        return layer.weight, rows, layer.weight.grad, one_hot(ids, 5), one_hot(ids)
+
+    same_as_paddle(run)
+
+
+def test_embedding_takes_a_given_weight_and_can_be_sparse():
+    table = paddle.to_tensor([[1.0], [2.0]], "float64")
+    frozen = nn.Embedding(2, 1, _weight=table, _freeze=True)
+    assert frozen(paddle.to_tensor([1])).tolist() == [[2.0]] and not frozen.weight.trainable
+    sparse = nn.Embedding(2, 1, sparse=True)
+    sparse(paddle.to_tensor([1])).backward()
+    assert sparse.weight.grad._data.is_sparse
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: F.group_norm(x, 2), lambda x: F.normalize(x, epsilon=2.0)]
+)
+def test_gradients_that_paddle_gets_wrong_match_finite_differences(rng, function):
+    point, direction, seed = (paddle.to_tensor(each) for each in rng.normal(size=(3, 2, 4, 3)))
+    change = (function(point + 1e-6 * direction) - function(point - 1e-6 * direction)) / 2e-6
+    point.stop_gradient = False
+    function(point).backward(seed)
+    assert (point.grad * direction).sum().item() == pytest.approx((change * seed).sum().item())
+
+
+def test_pooling_where_paddle_gives_nan_or_drops_the_padding():
+    x = paddle.to_tensor([[[0.0, 1, 2, 3, 4]]])
+    assert F.avg_pool1d(x, 2, 2, 1, ceil_mode=True).tolist() == [[[0, 1.5, 3.5, 0]]]
+    assert F.max_pool1d(x, 2, 2, "SAME", return_mask=True)[1].tolist() == [[[1, 3, 4]]]
+    assert F.max_pool1d(x, 2, 2, 1, True, True)[1].tolist() == [[[0, 2, 4, -1]]]
+
+
+@pytest.mark.parametrize(("mode", "kept"), [("upscale_in_train", 4.0), ("downscale_in_infer", 1.0)])
+def test_dropout_rate_scale_and_gradient(mode, kept):
+    x = paddle.to_tensor(np.ones(20000, "float32"), stop_gradient=False)
+    layer = nn.Dropout(0.75, mode=mode)
+    y = layer(x)
+    y.backward()
+    assert set(y.tolist()) == {0.0, kept} and x.grad.tolist() == y.tolist()
+    assert np.mean(y.numpy() == 0) == pytest.approx(0.75, abs=0.01)
+    assert set(layer.eval()(x).tolist()) == {kept / 4}
+    assert not F.dropout(x, 1.0, mode=mode).numpy().any()
+
+
+@pytest.mark.parametrize(
+    ("drop", "shared"),
+    [
+        (lambda x: F.dropout(x, axis=[1, -1]), (0, 2)),
+        (lambda x: nn.Dropout2D()(x), (2, 3)),
+        (lambda x: nn.Dropout2D(data_format="NHWC")(x), (1, 2)),
+    ],
+)
+def test_dropout_varies_along_the_given_axes_only(drop, shared):
+    y = drop(paddle.ones([6, 6, 6, 6])).numpy()
+    assert tuple(axis for axis in range(4) if not np.ptp(y, axis).any()) == shared
+
+
+def test_dropout_in_place():
+    x = paddle.ones([100])
+    assert F.dropout(x, inplace=True) is x and set(x.tolist()) == {0.0, 2.0}
+
+
+def test_half_losses_do_not_overflow_inside():
+    x = paddle.to_tensor([300.0, 0, 0, 0], "float16")
+    loss = F.mse_loss(x, paddle.zeros([4], "float16"))
+    assert loss.dtype == paddle.float16 and loss.item() == pytest.approx(22500, rel=1e-3)
+    assert F.normalize(paddle.zeros([1, 2], "float16")).tolist() == [[0, 0]]
+
+
+@pytest.mark.parametrize(
+    ("source", "error", "words"),
+    [
+        ("nn.Linear(2, 2, weight_attr=False)", ValueError, "weight_attr"),
+        ("nn.Embedding(3, 2, padding_idx=3)", ValueError, "padding_idx"),
+        ("nn.Conv2D(3, 4, 3, groups=2)", ValueError, "groups"),
+        ("nn.Conv2D(2, 2, 3, padding_mode='wrap')", ValueError, "padding_mode"),
+        ("nn.Conv2D(2, 2, 3, data_format='NCL')", ValueError, "data_format"),
+        ("nn.BatchNorm2D(3)(x)", ValueError, r"shape \[2\]"),
+        ("nn.BatchNorm1D(2)(x)", ValueError, "axes"),
+        ("nn.BatchNorm2D(2, momentum=1.5)", ValueError, "momentum"),
+        ("nn.BatchNorm(2, act='rleu')", ValueError, "rleu"),
+        ("nn.LayerNorm(5)(x)", ValueError, "normalized_shape"),
+        ("nn.LayerNorm(4, -1.0)", ValueError, "epsilon"),
+        ("nn.GroupNorm(3, 4)", ValueError, "divide"),
+        ("F.instance_norm(x, use_input_stats=False)", NotImplementedError, "running"),
+        ("nn.Dropout(1.5)", ValueError, "at most 1"),
+        ("F.dropout(x, 0.5, False)", TypeError, "training"),
+        ("F.dropout(x, axis=4)", ValueError, "axis"),
+        ("F.dropout(x, mode='upscale')", ValueError, "mode"),
+        ("F.max_pool2d(x, 5)", ValueError, "does not fit"),
+        ("F.max_pool2d(x, 2, 0)", ValueError, "stride"),
+        ("F.max_pool1d(x, 2)", ValueError, "shape"),
+        ("F.avg_pool2d(x, 2, padding='VALID', ceil_mode=True)", ValueError, "VALID"),
+        ("F.adaptive_avg_pool2d(x, 0)", ValueError, "output_size"),
+        ("F.pad(x, [1, 1, 1])", ValueError, "cannot pad"),
+        ("F.pad(x, [1, 1], 'reflect')", ValueError, "cannot pad"),
+        ("F.one_hot(T([3]), 3)", ValueError, "out of bounds"),
+        ("F.one_hot(T([-1]), 3)", ValueError, "out of bounds"),
+        ("F.one_hot(T([1.0]), 3)", TypeError, "integers"),
+        ("F.prelu(x, T([1.0, 2.0, 3.0]))", ValueError, "per channel"),
+        ("nn.MSELoss('average')", ValueError, "reduction"),
+        ("F.mse_loss(x[:0], x[:0])", ValueError, "empty"),
+        ("F.l1_loss(x, T([1]))", TypeError, "floating"),
+        ("F.binary_cross_entropy(x * 2, x)", ValueError, "between 0 and 1"),
+        ("F.nll_loss(T([[0.0, 0.0]]), T([2]))", IndexError, "out of bounds"),
+    ],
+)
+def test_bad_input(source, error, words):
+    with pytest.raises(error, match=words):
+        eval(source, {"nn": nn, "F": F, "T": paddle.to_tensor, "x": paddle.ones([3, 2, 4, 4])})
