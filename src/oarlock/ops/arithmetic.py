@@ -1,14 +1,180 @@
-"""Pointwise arithmetic on two operands."""
+"""Pointwise arithmetic on two or more operands."""
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Sequence
+
 import torch
 
-from oarlock.core.declare import op
+from oarlock.core.declare import composite, op
+from oarlock.core.dtypes import HALF_TYPES, dtype_label
+from oarlock.core.op import Precision
+from oarlock.core.tensor import Tensor
 from oarlock.core.typing import Scalar
+from oarlock.ops.arguments import number, storable
+from oarlock.ops.promotion import (
+    as_operand,
+    of_one_dtype,
+    pointwise,
+    promoted,
+    rounded_once,
+    widened,
+)
 
 
-@op(legacy="elementwise_add", inplace=True, aliases=("__add__", "__radd__"))
-def add(x: torch.Tensor, y: torch.Tensor | Scalar) -> torch.Tensor:
+@op(legacy="elementwise_add", inplace=True)
+def add(x: torch.Tensor | Scalar, y: torch.Tensor | Scalar) -> torch.Tensor:
     """`x + y`, with broadcasting."""
-    return x + y
+    return pointwise(torch.add, x, y)
+
+
+@op(legacy="elementwise_sub", inplace=True, aliases=("sub",))
+def subtract(x: torch.Tensor | Scalar, y: torch.Tensor | Scalar) -> torch.Tensor:
+    """`x - y`, with broadcasting."""
+    return pointwise(torch.sub, x, y)
+
+
+@op(legacy="elementwise_mul", inplace=True)
+def multiply(x: torch.Tensor | Scalar, y: torch.Tensor | Scalar) -> torch.Tensor:
+    """`x * y`, with broadcasting."""
+    return pointwise(torch.mul, x, y)
+
+
+@op(legacy="elementwise_div", inplace=True, aliases=("div",))
+def divide(x: torch.Tensor | Scalar, y: torch.Tensor | Scalar) -> torch.Tensor:
+    """`x / y`, with broadcasting. Integers give float32."""
+    return pointwise(torch.div, x, y)
+
+
+@op(legacy="elementwise_floordiv", inplace=True)
+def floor_divide(x: torch.Tensor | Scalar, y: torch.Tensor | Scalar) -> torch.Tensor:
+    """`x / y`, rounded down. It has no gradient."""
+    return rounded_once(torch.floor_divide, x, y).detach()
+
+
+@op(legacy="elementwise_mod", inplace=True, aliases=("mod", "floor_mod"))
+def remainder(x: torch.Tensor | Scalar, y: torch.Tensor | Scalar) -> torch.Tensor:
+    """`x % y`, which has the sign of `y`."""
+    return rounded_once(torch.remainder, x, y)
+
+
+@op(legacy="elementwise_pow", precision=Precision.FLOAT32_AT_O1, inplace=True)
+def pow(x: torch.Tensor | Scalar, y: torch.Tensor | Scalar) -> torch.Tensor:
+    """`x ** y`, with broadcasting."""
+    # PyTorch would round a fractional exponent to half.
+    if isinstance(x, torch.Tensor) and x.dtype in HALF_TYPES and isinstance(y, float) and y % 1:
+        return x.float().pow(y).to(x.dtype)
+    return pointwise(torch.pow, x, y)
+
+
+@op(legacy="elementwise_max")
+def maximum(x: torch.Tensor, y: torch.Tensor | Scalar) -> torch.Tensor:
+    """The larger of each pair, or NaN if either is. A tie shares the gradient."""
+    return torch.maximum(*promoted(x, y))
+
+
+@op(legacy="elementwise_min")
+def minimum(x: torch.Tensor, y: torch.Tensor | Scalar) -> torch.Tensor:
+    """The smaller of each pair, or NaN if either is. A tie shares the gradient."""
+    return torch.minimum(*promoted(x, y))
+
+
+@op()
+def atan2(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    """The angle whose tangent is `x / y`, in the quadrant that their signs give."""
+    return torch.atan2(*promoted(x, y))
+
+
+@op(inplace=True)
+def scale(
+    x: torch.Tensor,
+    scale: float | torch.Tensor = 1.0,
+    bias: float = 0.0,
+    bias_after_scale: bool = True,
+    act: None = None,
+) -> torch.Tensor:
+    """`x * scale + bias`, or else `(x + bias) * scale`, in the dtype of `x`."""
+    if act is not None:
+        raise ValueError(f"act={act!r} is not supported: apply the activation to the result")
+    if not (x.is_floating_point() or x.is_complex()):
+        scale = number(scale)
+        if scale % 1 or bias % 1:
+            raise TypeError(f"a {dtype_label(x.dtype)} tensor needs a whole scale and bias")
+        scale, bias = int(scale), int(bias)
+    elif isinstance(scale, torch.Tensor):
+        scale = scale.reshape(())
+    if bias == 0:
+        return pointwise(torch.mul, x, scale).to(x.dtype)
+    wide = widened(x)
+    return (wide * scale + bias if bias_after_scale else (wide + bias) * scale).to(x.dtype)
+
+
+@composite()
+def increment(x: Tensor, value: float = 1.0, name: str | None = None) -> Tensor:
+    """Adds `value` to the one element of `x`, in place."""
+    if x.size != 1:
+        raise ValueError(f"increment needs one element, got a tensor of shape {list(x.shape)}")
+    return x.scale_(1.0, value)
+
+
+@op(inplace=True, aliases=("clamp",))
+def clip(
+    x: torch.Tensor,
+    min: float | torch.Tensor | None = None,
+    max: float | torch.Tensor | None = None,
+) -> torch.Tensor:
+    """`x` limited to [min, max]. On a bound, the whole gradient goes to `x`."""
+    if min is None and max is None:
+        return x.clone()
+    if isinstance(min, torch.Tensor) or isinstance(max, torch.Tensor):
+        return x.clamp(_bound(min, x), _bound(max, x))
+    if min is not None and max is not None and min > max:
+        raise ValueError(f"min must not exceed max, got {min} and {max}")
+    return x.clamp(*(None if each is None else storable(each, x.dtype) for each in (min, max)))
+
+
+def _bound(bound: float | torch.Tensor | None, x: torch.Tensor) -> torch.Tensor | None:
+    if bound is None:
+        return None
+    if isinstance(bound, torch.Tensor) and bound.numel() == 1:
+        bound = bound.reshape(())
+    dtype = x.dtype if x.is_floating_point() else torch.result_type(x, bound)
+    return as_operand(bound, dtype, x.device).detach()
+
+
+@op(inplace=True)
+def lerp(x: torch.Tensor, y: torch.Tensor, weight: torch.Tensor | float) -> torch.Tensor:
+    """`x + weight * (y - x)`."""
+    x, y = promoted(x, y)
+    if isinstance(weight, torch.Tensor):
+        return torch.lerp(x, y, weight.to(x.dtype))
+    return torch.lerp(x, y, weight)
+
+
+@op()
+def add_n(inputs: torch.Tensor | Sequence[torch.Tensor]) -> torch.Tensor:
+    """The sum of tensors that have one shape."""
+    terms = [inputs] if isinstance(inputs, torch.Tensor) else inputs
+    # Paddle lets half terms join a float32 sum.
+    mixed = {each.dtype for each in terms} - set(HALF_TYPES) == {torch.float32}
+    first, *rest = of_one_dtype([widened(each) for each in terms] if mixed else terms)
+    if any(each.shape != first.shape for each in rest):
+        raise ValueError(f"the tensors must have one shape, got {[[*t.shape] for t in terms]}")
+    total = functools.reduce(torch.add, rest, widened(first))
+    return total.to(first.dtype, copy=not rest)
+
+
+@op()
+def dot(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    """The inner product of two vectors, or of each pair of rows of two matrices."""
+    of_one_dtype((x, y))
+    if x.shape != y.shape or x.ndim not in (1, 2):
+        raise ValueError("x and y must be vectors or matrices of one shape")
+    return (widened(x) * y).sum(-1).to(x.dtype)
+
+
+@op()
+def outer(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    """The product of each element of `x` with each of `y`, as a matrix."""
+    return pointwise(torch.mul, x.reshape(-1, 1), y.reshape(1, -1))

@@ -1,0 +1,100 @@
+"""Ops that copy elements into a new arrangement: joining, repeating and shifting."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from oarlock.core.declare import composite, internal_op, op
+from oarlock.core.tensor import Tensor
+from oarlock.core.typing import Axes, ShapeLike
+from oarlock.ops.arguments import axis_index, integers, spread_sizes, storable
+from oarlock.ops.promotion import of_one_dtype, widened_for_backward
+
+
+@op(method=False, aliases=("cat",))
+def concat(x: Sequence[torch.Tensor], axis: int | torch.Tensor = 0) -> torch.Tensor:
+    """Tensors of one dtype joined along an existing axis."""
+    ndim = max(each.ndim for each in of_one_dtype(x))
+    return torch.cat(tuple(x), axis_index(axis, ndim))
+
+
+@op(method=False)
+def stack(x: Sequence[torch.Tensor], axis: int = 0) -> torch.Tensor:
+    """Tensors of one dtype and shape joined along a new axis."""
+    return torch.stack(tuple(of_one_dtype(x)), axis_index(axis, x[0].ndim + 1))
+
+
+@internal_op(ir_name="tile")
+def tiled(x: torch.Tensor, repeat_times: ShapeLike) -> torch.Tensor:
+    return x.tile(integers(repeat_times))
+
+
+@composite()
+def tile(x: Tensor, repeat_times: ShapeLike, *more: Any, name: str | None = None) -> Tensor:
+    """`x` repeated whole along each axis. The counts line up with the last axes."""
+    return tiled(x, spread_sizes(repeat_times, more))
+
+
+@composite(function=False)
+def repeat(input: Tensor, repeats: ShapeLike, *more: int) -> Tensor:
+    """`tile`, under PyTorch's name."""
+    return tile(input, repeats, *more)
+
+
+@op()
+def repeat_interleave(
+    x: torch.Tensor, repeats: int | torch.Tensor, axis: int | None = None
+) -> torch.Tensor:
+    """Each slice along `axis`, or each element of the flattened tensor, repeated in place."""
+    along = None if axis is None else axis_index(axis, x.ndim)
+    return widened_for_backward(x).repeat_interleave(repeats, along).to(x.dtype)
+
+
+@op()
+def flip(x: torch.Tensor, axis: int | Sequence[int]) -> torch.Tensor:
+    """`x` reversed along each of `axis`."""
+    return x.flip([axis_index(each, x.ndim) for each in integers(axis)])
+
+
+@op()
+def roll(x: torch.Tensor, shifts: ShapeLike, axis: Axes = None) -> torch.Tensor:
+    """`x` rotated along each of `axis`, or as if it were flat."""
+    axes = [] if axis is None else [axis_index(each, x.ndim) for each in integers(axis)]
+    return x.roll(integers(shifts), axes)
+
+
+@op(inplace=True)
+def tril(x: torch.Tensor, diagonal: int = 0) -> torch.Tensor:
+    """Each matrix with zeros above the given diagonal."""
+    return x.tril(diagonal)
+
+
+@op(inplace=True)
+def triu(x: torch.Tensor, diagonal: int = 0) -> torch.Tensor:
+    """Each matrix with zeros below the given diagonal."""
+    return x.triu(diagonal)
+
+
+@op(legacy="diag_v2")
+def diag(x: torch.Tensor, offset: int = 0, padding_value: float = 0) -> torch.Tensor:
+    """A matrix with the vector `x` on a diagonal, or that diagonal of the matrix `x`."""
+    if x.ndim != 1 or padding_value == 0:
+        return x.diag(offset)
+    elsewhere = ~torch.ones_like(x, dtype=torch.bool).diag(offset)
+    return x.diag(offset).masked_fill(elsewhere, storable(padding_value, x.dtype))
+
+
+@internal_op(ir_name="meshgrid")
+def grids(inputs: Sequence[torch.Tensor], indexing: str) -> list[torch.Tensor]:
+    views = torch.meshgrid(*of_one_dtype(inputs), indexing=indexing)
+    return [each.clone(memory_format=torch.contiguous_format) for each in views]
+
+
+@composite(method=False)
+def meshgrid(*args: Any, indexing: str = "ij", name: str | None = None) -> list[Tensor]:
+    """For n vectors, or a list of them, n grids that each repeat one along the other axes."""
+    is_list = len(args) == 1 and isinstance(args[0], list | tuple)
+    return grids(list(args[0] if is_list else args), indexing)

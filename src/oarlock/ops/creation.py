@@ -1,0 +1,278 @@
+"""New tensors of a given shape, and overwriting whole tensors."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from oarlock.core import dtypes
+from oarlock.core.declare import composite, internal_op, op
+from oarlock.core.op import Precision
+from oarlock.core.places import device_label, torch_device
+from oarlock.core.tensor import Tensor
+from oarlock.core.typing import DTypeLike, PlaceLike, Scalar, ShapeLike
+from oarlock.ops.arguments import integers, number, plain, storable
+from oarlock.ops.conversion import assign_out_, clone, to_tensor
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+creating_op = functools.partial(internal_op, precision=Precision.EXEMPT)
+
+
+def resolved(dtype: DTypeLike | None, device: PlaceLike | None) -> tuple[dtypes.dtype, str]:
+    """The last two arguments of an op that creates a tensor, with the defaults filled in."""
+    return dtypes.FROM_TORCH[dtypes.torch_dtype(dtype)], device_label(torch_device(device))
+
+
+def resolved_like(x: Tensor, dtype: DTypeLike | None, device: PlaceLike | None) -> tuple[Any, str]:
+    """`resolved`, with the defaults taken from `x`."""
+    if not isinstance(x, Tensor):
+        raise TypeError(f"x must be a Tensor, got {type(x).__name__}")
+    return resolved(x.dtype if dtype is None else dtype, device or x.place)
+
+
+def options(dtype: DTypeLike, place: str) -> dict[str, Any]:
+    """Those two arguments as PyTorch's keywords."""
+    return {"dtype": dtypes.torch_dtype(dtype), "device": torch_device(place)}
+
+
+def takes_spread_shape(function: _Function) -> _Function:
+    """Lets `function([2, 3])` be written `function(2, 3)`."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if len(args) > 1 and isinstance(args[1], int | np.integer):
+            args = (list(args),)
+        return function(*args, **kwargs)
+
+    return call  # type: ignore[return-value]
+
+
+@creating_op(ir_name="full", legacy="fill_constant")
+def filled(
+    shape: ShapeLike, value: torch.Tensor | Scalar, dtype: DTypeLike, place: str
+) -> torch.Tensor:
+    return _fill(torch.empty(integers(shape), **options(dtype, place)), value)
+
+
+@creating_op(ir_name="full_like", legacy="fill_any_like")
+def filled_like(
+    x: torch.Tensor, value: torch.Tensor | Scalar, dtype: DTypeLike, place: str
+) -> torch.Tensor:
+    return _fill(torch.empty(x.shape, **options(dtype, place)), value)
+
+
+def _fill(x: torch.Tensor, value: torch.Tensor | Scalar) -> torch.Tensor:
+    if isinstance(value, torch.Tensor):
+        return x.copy_(value.detach().reshape(()))
+    return x.fill_(storable(value, x.dtype))
+
+
+@composite(method=False)
+def full(
+    shape: ShapeLike,
+    fill_value: Any,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+    *,
+    device: PlaceLike | None = None,
+) -> Tensor:
+    """A tensor of one value. An int, like a float, gives the default floating type."""
+    value = float(fill_value) if isinstance(fill_value, str) else plain(fill_value)
+    if dtype is None and isinstance(value, bool | complex):
+        dtype = dtypes.bool if isinstance(value, bool) else dtypes.complex128
+    return filled(plain(shape), value, *resolved(dtype, device))
+
+
+@composite(method=False)
+def full_like(
+    x: Tensor,
+    fill_value: Any,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+    *,
+    device: PlaceLike | None = None,
+) -> Tensor:
+    """A tensor of one value, with the shape and by default the dtype and device of `x`."""
+    return filled_like(x, plain(fill_value), *resolved_like(x, dtype, device))
+
+
+def _declare_constant(label: str, value: int, contents: str) -> None:
+    """Declares `<label>`, `<label>_like` and the method `new_<label>`."""
+
+    def of_shape(
+        shape: ShapeLike,
+        dtype: DTypeLike | None = None,
+        name: str | None = None,
+        *,
+        device: PlaceLike | None = None,
+    ) -> Tensor:
+        return filled(plain(shape), value, *resolved(dtype, device))
+
+    def like(
+        x: Tensor,
+        dtype: DTypeLike | None = None,
+        name: str | None = None,
+        *,
+        device: PlaceLike | None = None,
+    ) -> Tensor:
+        return full_like(x, value, dtype, device=device)
+
+    def new(
+        x: Tensor,
+        size: ShapeLike,
+        *sizes: int,
+        dtype: DTypeLike | None = None,
+        device: PlaceLike | None = None,
+    ) -> Tensor:
+        return new_full(x, [size, *sizes] if sizes else size, value, dtype=dtype, device=device)
+
+    for function, name, likeness in (
+        (of_shape, label, ""),
+        (like, f"{label}_like", ", like `x` in shape and by default in dtype and device"),
+        (new, f"new_{label}", ", by default like `x` in dtype and device"),
+    ):
+        function.__name__ = function.__qualname__ = name
+        function.__doc__ = f"A tensor of {contents}{likeness}."
+    composite(method=False)(takes_spread_shape(of_shape))
+    composite(method=False)(like)
+    composite(function=False)(new)
+
+
+_declare_constant("zeros", 0, "zeros")
+_declare_constant("ones", 1, "ones")
+# Zeros keep a run repeatable even if it reads what it never wrote.
+_declare_constant("empty", 0, "unspecified values")
+
+
+@composite(function=False)
+def new_full(
+    x: Tensor,
+    size: ShapeLike,
+    fill_value: Any,
+    *,
+    dtype: DTypeLike | None = None,
+    device: PlaceLike | None = None,
+) -> Tensor:
+    """A tensor of one value, by default like `x` in dtype and device."""
+    return filled(plain(size), plain(fill_value), *resolved_like(x, dtype, device))
+
+
+@creating_op(ir_name="arange", legacy="range")
+def stepped(start: Any, end: Any, step: Any, dtype: DTypeLike, place: str) -> torch.Tensor:
+    start, end, step = number(start), number(end), number(step)
+    if step == 0:
+        raise ValueError("step must not be 0")
+    if (end - start) * step < 0:
+        end = start
+    wanted = dtypes.torch_dtype(dtype)
+    computed = dtypes.wide_type(wanted) if wanted.is_floating_point else None
+    return torch.arange(start, end, step, dtype=computed, device=torch_device(place)).to(wanted)
+
+
+@composite(method=False)
+def arange(
+    start: Any = 0,
+    end: Any = None,
+    step: Any = 1,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+    *,
+    device: PlaceLike | None = None,
+) -> Tensor:
+    """The numbers from `start` up to but not including `end`: int64 if all three are integers."""
+    bounds = [plain(each) for each in ((0, start, step) if end is None else (start, end, step))]
+    if dtype is None and not any(
+        each.dtype.is_floating_point if isinstance(each, Tensor) else isinstance(each, float)
+        for each in bounds
+    ):
+        dtype = dtypes.int64
+    return stepped(*bounds, *resolved(dtype, device))
+
+
+@creating_op(ir_name="linspace")
+def spaced(start: Any, stop: Any, num: Any, dtype: DTypeLike, place: str) -> torch.Tensor:
+    wanted = dtypes.torch_dtype(dtype)
+    computed = dtypes.wide_type(wanted) if wanted.is_floating_point else torch.float64
+    bounds = number(start), number(stop), number(num)
+    return torch.linspace(*bounds, dtype=computed, device=torch_device(place)).to(wanted)
+
+
+@composite(method=False)
+def linspace(
+    start: Any,
+    stop: Any,
+    num: Any,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+    *,
+    device: PlaceLike | None = None,
+) -> Tensor:
+    """`num` evenly spaced numbers from `start` to `stop`, inclusive."""
+    return spaced(plain(start), plain(stop), plain(num), *resolved(dtype, device))
+
+
+@creating_op(ir_name="eye")
+def unit_matrix(rows: Any, columns: Any, dtype: DTypeLike, place: str) -> torch.Tensor:
+    return torch.eye(number(rows), number(columns), **options(dtype, place))
+
+
+@composite(method=False)
+def eye(
+    num_rows: Any,
+    num_columns: Any = None,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+    *,
+    device: PlaceLike | None = None,
+) -> Tensor:
+    """A matrix with ones on its diagonal and zeros elsewhere."""
+    columns = num_rows if num_columns is None else num_columns
+    return unit_matrix(plain(num_rows), plain(columns), *resolved(dtype, device))
+
+
+@op(writes=("x",), function=False)
+def fill_(x: torch.Tensor, value: torch.Tensor | Scalar) -> torch.Tensor:
+    """Sets every element to `value`."""
+    return _fill(x, value)
+
+
+@composite(function=False)
+def zero_(x: Tensor) -> Tensor:
+    """Sets every element to zero."""
+    return fill_(x, 0)
+
+
+@op(writes=("x",), function=False)
+def fill_diagonal_(
+    x: torch.Tensor, value: Scalar, offset: int = 0, wrap: bool = False
+) -> torch.Tensor:
+    """Sets a diagonal to `value`. With `wrap`, the diagonal of a tall matrix starts over."""
+    if offset == 0:
+        return x.fill_diagonal_(storable(value, x.dtype), wrap)
+    if wrap or x.ndim != 2:
+        raise ValueError("an offset needs a matrix and wrap=False")
+    # Paddle's offset moves the elements of the main diagonal along their rows.
+    x[: x.shape[1]].diagonal(offset).fill_(storable(value, x.dtype))
+    return x
+
+
+@composite(function=False)
+def copy_(x: Tensor, other: Tensor, blocking: bool = True) -> Tensor:
+    """Stores `other`, broadcast and converted, in `x`. Copies always block."""
+    return assign_out_(x, other)
+
+
+@composite(method=False)
+def assign(x: Any, output: Tensor | None = None) -> Tensor:
+    """A copy of a tensor, array, list or number: new, or stored in `output` of the same shape."""
+    source = x if isinstance(x, Tensor) else to_tensor([x] if np.isscalar(x) else x)
+    if output is None:
+        return clone(source) if source is x else source
+    if output.shape != source.shape:
+        raise ValueError(f"output has shape {list(output.shape)}, not {list(source.shape)}")
+    return assign_out_(output, source)

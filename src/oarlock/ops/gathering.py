@@ -1,0 +1,210 @@
+"""Reading and writing elements by index tensors. A negative index counts from the end."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from oarlock.core.declare import composite, op
+from oarlock.core.dtypes import dtype_label
+from oarlock.core.op import Precision
+from oarlock.core.tensor import Tensor
+from oarlock.core.typing import Scalar
+from oarlock.ops.arguments import axis_index
+from oarlock.ops.promotion import as_operand, of_one_dtype, widened, widened_for_backward
+
+_REDUCTIONS = {
+    "add": "sum",
+    "mul": "prod",
+    "multiply": "prod",
+    "mean": "mean",
+    "amax": "amax",
+    "amin": "amin",
+}
+
+
+def _checked(index: torch.Tensor) -> torch.Tensor:
+    if index.dtype not in (torch.int32, torch.int64):
+        raise TypeError(f"indices must be int32 or int64, got {dtype_label(index.dtype)}")
+    return index.long()
+
+
+def _from_front(index: torch.Tensor, size: int) -> torch.Tensor:
+    index = _checked(index)
+    return torch.where(index < 0, index + size, index)
+
+
+def _as_vector(index: torch.Tensor) -> torch.Tensor:
+    if index.ndim > 1 and index.shape[1:] != (1,):
+        raise ValueError(f"index must be a vector or a column, got shape {list(index.shape)}")
+    return index.reshape(-1)
+
+
+@contextmanager
+def _index_errors() -> Iterator[None]:
+    """Several of PyTorch's kernels report a bad index as a RuntimeError."""
+    try:
+        yield
+    except RuntimeError as error:
+        if "out of bounds" in str(error) or "out of DATA bounds" in str(error):
+            raise IndexError(str(error)) from None
+        raise
+
+
+@op()
+def index_select(x: torch.Tensor, index: torch.Tensor, axis: int = 0) -> torch.Tensor:
+    """The slices of `x` along `axis` that the vector `index` names."""
+    axis = axis_index(axis, x.ndim)
+    rows = _from_front(_as_vector(index), x.size(axis))
+    with _index_errors():
+        return widened_for_backward(x).index_select(axis, rows).to(x.dtype)
+
+
+@composite()
+def gather(x: Tensor, index: Any, axis: Any = None, name: str | None = None) -> Tensor:
+    """`index_select`, except that a 0-D index drops the axis.
+
+    In PyTorch's order, `gather(x, axis, index)`, it is `take_along_axis` without broadcasting.
+    """
+    if isinstance(index, int) and isinstance(axis, Tensor):
+        return take_along_axis(x, axis, index, broadcast=False)
+    axis = 0 if axis is None else axis
+    slices = index_select(x, index, axis)
+    return slices.squeeze(axis) if index.ndim == 0 else slices
+
+
+def _coordinates(x: torch.Tensor, index: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    if index.ndim == 0 or not 0 < index.shape[-1] <= x.ndim:
+        raise ValueError(f"the last axis of index must hold 1 to {x.ndim} coordinates")
+    # A leading axis keeps PyTorch from reading 0-D coordinates as ints, which would give a view.
+    return _checked(index)[None].unbind(-1)
+
+
+@op()
+def gather_nd(x: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+    """The elements or slices of `x` at the coordinates along the last axis of `index`."""
+    return widened_for_backward(x)[_coordinates(x, index)].squeeze(0).to(x.dtype)
+
+
+@op()
+def scatter_nd_add(x: torch.Tensor, index: torch.Tensor, updates: torch.Tensor) -> torch.Tensor:
+    """`x` with `updates` added at the places that `gather_nd` would read."""
+    of_one_dtype((x, updates))
+    return widened(x).index_put(_coordinates(x, index), widened(updates), True).to(x.dtype)
+
+
+@op(precision=Precision.FLOAT32, inplace=True)
+def scatter(
+    x: torch.Tensor, index: torch.Tensor, updates: torch.Tensor, overwrite: bool = True
+) -> torch.Tensor:
+    """`x` with the rows that `index` names replaced by those of `updates`.
+
+    A row named twice takes the last update, or the sum of them all if `overwrite` is False.
+    """
+    of_one_dtype((x, updates))
+    rows = _from_front(_as_vector(index), len(x))
+    updates = updates[None] if index.ndim == 0 and updates.ndim < x.ndim else updates
+    if len(updates) < len(rows) or updates.shape[1:] != x.shape[1:]:
+        raise ValueError(f"updates must hold {len(rows)} rows of shape {list(x.shape[1:])}")
+    updates = updates[: len(rows)]
+    order = torch.arange(len(rows), device=x.device)
+    with _index_errors():
+        last = order.new_zeros(len(x)).scatter_reduce(0, rows, order, "amax")
+    if overwrite:
+        # Only the last update of a row is added, so the order of the writes cannot matter.
+        is_last = (last[rows] == order).view(-1, *[1] * (x.ndim - 1))
+        updates = updates.masked_fill(~is_last, 0)
+    return widened(x).index_fill(0, rows, 0).index_add(0, rows, widened(updates)).to(x.dtype)
+
+
+@op(inplace=True)
+def index_add(x: torch.Tensor, index: torch.Tensor, axis: int, value: torch.Tensor) -> torch.Tensor:
+    """`x` with the slices of `value` added to those along `axis` that `index` names."""
+    of_one_dtype((x, value))
+    axis = axis_index(axis, x.ndim)
+    rows = _from_front(index, x.size(axis))
+    with _index_errors():
+        return widened(x).index_add(axis, rows, widened(value)).to(x.dtype)
+
+
+@op(inplace=True)
+def index_put(
+    x: torch.Tensor, indices: Sequence[torch.Tensor], value: torch.Tensor, accumulate: bool = False
+) -> torch.Tensor:
+    """`x` with `value` stored in, or added to, `x[indices]`."""
+    of_one_dtype((x, value))
+    return widened(x).index_put(tuple(indices), widened(value), accumulate).to(x.dtype)
+
+
+def _along_axis(
+    arr: torch.Tensor, indices: torch.Tensor, axis: int, broadcast: bool
+) -> torch.Tensor:
+    if indices.ndim != arr.ndim:
+        raise ValueError(f"indices must have {arr.ndim} dimensions like arr, got {indices.ndim}")
+    indices = _from_front(indices, arr.size(axis))
+    if broadcast:
+        return indices.expand(*arr.shape[:axis], -1, *arr.shape[axis + 1 :])
+    return indices
+
+
+@op()
+def take_along_axis(
+    arr: torch.Tensor, indices: torch.Tensor, axis: int, broadcast: bool = True
+) -> torch.Tensor:
+    """For each position in `indices`, the element of `arr` there but at that index on `axis`."""
+    axis = axis_index(axis, arr.ndim)
+    source = widened_for_backward(arr)
+    if broadcast and indices.ndim == arr.ndim:
+        pairs = enumerate(zip(arr.shape, indices.shape, strict=True))
+        source = source.expand([n if own == 1 and at != axis else own for at, (own, n) in pairs])
+    with _index_errors():
+        return source.gather(axis, _along_axis(source, indices, axis, broadcast)).to(arr.dtype)
+
+
+@composite()
+def index_sample(x: Tensor, index: Tensor) -> Tensor:
+    """From each row of the matrix `x`, the elements that the same row of `index` names."""
+    if x.ndim != 2 or index.ndim != 2 or x.shape[0] != index.shape[0]:
+        raise ValueError(
+            f"x and index must be matrices with equally many rows, got shapes {list(x.shape)} "
+            f"and {list(index.shape)}"
+        )
+    return take_along_axis(x, index, 1, broadcast=False)
+
+
+@op(inplace=True)
+def put_along_axis(
+    arr: torch.Tensor,
+    indices: torch.Tensor,
+    values: torch.Tensor | Scalar,
+    axis: int,
+    reduce: str = "assign",
+    include_self: bool = True,
+    broadcast: bool = True,
+) -> torch.Tensor:
+    """`arr` with `values` stored at, or reduced into, the places `take_along_axis` would read."""
+    if reduce != "assign" and reduce not in _REDUCTIONS:
+        raise ValueError(f"reduce must be assign or one of {', '.join(_REDUCTIONS)}: {reduce!r}")
+    axis = axis_index(axis, arr.ndim)
+    indices = _along_axis(arr, indices, axis, broadcast)
+    source = as_operand(values, arr.dtype, arr.device)
+    if broadcast or source.numel() == 1:
+        source = source.expand(indices.shape)
+    elif source.ndim == indices.ndim:
+        source = source[tuple(slice(size) for size in indices.shape)]
+    with _index_errors():
+        if reduce == "assign":
+            return arr.scatter(axis, indices, source)
+        reduced = widened(arr).scatter_reduce(
+            axis, indices, widened(source), _REDUCTIONS[reduce], include_self=include_self
+        )
+    return reduced.to(arr.dtype)
+
+
+@op()
+def masked_select(x: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    """The elements of `x` where `mask` holds, as a vector."""
+    return x.masked_select(mask)

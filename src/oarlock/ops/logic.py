@@ -1,0 +1,128 @@
+"""Comparisons, logical and bitwise functions, and choosing by a mask.
+
+Ops that answer with booleans are never cast: rounding their inputs could only change the answer.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from oarlock.core.declare import composite, internal_op, op
+from oarlock.core.dtypes import dtype_label
+from oarlock.core.op import Precision
+from oarlock.core.tensor import Tensor
+from oarlock.core.typing import Scalar
+from oarlock.ops.arguments import storable
+from oarlock.ops.promotion import of_one_dtype, promoted, widened
+from oarlock.ops.sorting import nonzero
+
+
+def _declare(
+    name: str, function: Callable[..., torch.Tensor], doc: str, *aliases: str
+) -> Callable[..., Any]:
+    def kernel(x: torch.Tensor, y: torch.Tensor | Scalar) -> torch.Tensor:
+        return function(*promoted(x, y))
+
+    kernel.__name__, kernel.__doc__ = name, doc
+    return op(precision=Precision.EXEMPT, inplace=True, aliases=aliases)(kernel)
+
+
+equal = _declare("equal", torch.eq, "`x == y`, element by element.")
+not_equal = _declare("not_equal", torch.ne, "`x != y`, element by element.")
+less_than = _declare("less_than", torch.lt, "`x < y`, element by element.", "less")
+less_equal = _declare("less_equal", torch.le, "`x <= y`, element by element.")
+greater_than = _declare("greater_than", torch.gt, "`x > y`, element by element.")
+greater_equal = _declare("greater_equal", torch.ge, "`x >= y`, element by element.")
+
+logical_and = _declare("logical_and", torch.logical_and, "Where both are nonzero.")
+logical_or = _declare("logical_or", torch.logical_or, "Where either is nonzero.")
+logical_xor = _declare("logical_xor", torch.logical_xor, "Where exactly one is nonzero.")
+
+bitwise_and = _declare("bitwise_and", torch.bitwise_and, "`x & y`.")
+bitwise_or = _declare("bitwise_or", torch.bitwise_or, "`x | y`.")
+bitwise_xor = _declare("bitwise_xor", torch.bitwise_xor, "`x ^ y`.")
+bitwise_left_shift = _declare("bitwise_left_shift", torch.bitwise_left_shift, "`x << y`.")
+bitwise_right_shift = _declare("bitwise_right_shift", torch.bitwise_right_shift, "`x >> y`.")
+
+
+@op(precision=Precision.EXEMPT, inplace=True)
+def logical_not(x: torch.Tensor) -> torch.Tensor:
+    """Where `x` is zero."""
+    return torch.logical_not(x)
+
+
+@op(precision=Precision.EXEMPT, inplace=True, aliases=("__invert__",))
+def bitwise_not(x: torch.Tensor) -> torch.Tensor:
+    """`~x`."""
+    return torch.bitwise_not(x)
+
+
+@op(precision=Precision.EXEMPT)
+def isclose(
+    x: torch.Tensor,
+    y: torch.Tensor,
+    rtol: float = 1e-5,
+    atol: float = 1e-8,
+    equal_nan: bool = False,
+) -> torch.Tensor:
+    """Where `|x - y| <= atol + rtol * |y|`."""
+    of_one_dtype((x, y))
+    return torch.isclose(widened(x), widened(y), rtol, atol, equal_nan)
+
+
+@composite()
+def allclose(
+    x: Tensor,
+    y: Tensor,
+    rtol: float = 1e-5,
+    atol: float = 1e-8,
+    equal_nan: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """Whether `isclose` holds everywhere, as a 0-D tensor."""
+    return isclose(x, y, rtol, atol, equal_nan).all()
+
+
+@op(precision=Precision.EXEMPT)
+def equal_all(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    """Whether the shapes and all the elements are equal, as a 0-D tensor."""
+    if x.shape != y.shape:
+        return x.new_zeros((), dtype=torch.bool)
+    return torch.eq(*promoted(x, y)).all()
+
+
+@internal_op(ir_name="where")
+def choose(
+    condition: torch.Tensor, x: torch.Tensor | Scalar, y: torch.Tensor | Scalar
+) -> torch.Tensor:
+    if condition.dtype is not torch.bool:
+        raise TypeError(f"condition must be bool, got {dtype_label(condition.dtype)}")
+    if not isinstance(x, torch.Tensor) and not isinstance(y, torch.Tensor):
+        return torch.where(condition, x, y)
+    return torch.where(condition, *promoted(x, y))
+
+
+@composite()
+def where(
+    condition: Tensor,
+    x: Tensor | Scalar | None = None,
+    y: Tensor | Scalar | None = None,
+    name: str | None = None,
+) -> Any:
+    """`x` where `condition` holds and `y` elsewhere. With neither, the indices where it holds."""
+    if x is None and y is None:
+        return nonzero(condition, as_tuple=True)
+    if x is None or y is None:
+        raise ValueError("where needs both x and y, or neither")
+    return choose(condition, x, y)
+
+
+@op(inplace=True)
+def masked_fill(x: torch.Tensor, mask: torch.Tensor, value: torch.Tensor | Scalar) -> torch.Tensor:
+    """`x` with `value` wherever `mask` is nonzero. The three broadcast."""
+    if isinstance(value, torch.Tensor):
+        return torch.where(mask.bool(), value.to(x.dtype), x)
+    return x.masked_fill(mask.bool(), storable(value, x.dtype))

@@ -1,0 +1,108 @@
+"""Paddle's type promotion.
+
+Where Paddle promotes at all it agrees with PyTorch: a number or a 0-D tensor widens the other
+operand only if it is of a higher kind. Two tensors with axes promote only if both are floating or
+one is complex.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from oarlock.core.arrays import from_data
+from oarlock.core.dtypes import HALF_TYPES, dtype_label, wide_type
+from oarlock.ops.arguments import storable
+
+_REALS = (float, int)
+
+
+def result_type(x: Any, y: Any) -> torch.dtype:
+    """The dtype of `x + y`, or the TypeError that Paddle raises for the pair."""
+    if isinstance(x, torch.Tensor) and isinstance(y, torch.Tensor) and x.ndim and y.ndim:
+        floating = x.is_floating_point() and y.is_floating_point()
+        if not (x.dtype is y.dtype or floating or x.is_complex() or y.is_complex()):
+            raise TypeError(
+                f"{dtype_label(x.dtype)} and {dtype_label(y.dtype)} tensors do not promote to a "
+                "common dtype: convert one with astype()"
+            )
+    return torch.result_type(x, y)
+
+
+def promoted(x: Any, y: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    """Both operands as tensors of their common dtype."""
+    if isinstance(x, torch.Tensor) and isinstance(y, torch.Tensor) and x.dtype is y.dtype:
+        return x, y
+    x, y, device = _operands(x, y)
+    dtype = result_type(x, y)
+    return as_operand(x, dtype, device), as_operand(y, dtype, device)
+
+
+def pointwise(function: Callable[..., torch.Tensor], x: Any, y: Any) -> torch.Tensor:
+    """`function(x, y)`, for a PyTorch function that keeps a number on its right unrounded."""
+    if isinstance(x, torch.Tensor) and (
+        x.dtype is y.dtype if isinstance(y, torch.Tensor) else type(y) in _REALS
+    ):
+        return function(x, y)
+    return rounded_once(function, x, y)
+
+
+def rounded_once(function: Callable[..., torch.Tensor], x: Any, y: Any) -> torch.Tensor:
+    """`function(x, y)` in the common dtype. A half result is computed in float32."""
+    x, y, device = _operands(x, y)
+    dtype = result_type(x, y)
+    wide = wide_type(dtype)
+    result = function(as_operand(x, wide, device), as_operand(y, wide, device))
+    return result.to(dtype) if dtype in HALF_TYPES else result
+
+
+def as_operand(value: Any, dtype: torch.dtype, device: torch.device | None) -> torch.Tensor:
+    """A tensor converted to `dtype`, or a number as a 0-D tensor of it."""
+    if isinstance(value, torch.Tensor):
+        return value.to(dtype)
+    return torch.full((), storable(value, dtype), dtype=dtype, device=device)
+
+
+def widened(x: torch.Tensor) -> torch.Tensor:
+    """`x` in the dtype that sums over it accumulate in."""
+    return x.float() if x.dtype in HALF_TYPES else x
+
+
+def widened_for_backward(x: torch.Tensor) -> torch.Tensor:
+    """`x` for an op that may read an element many times, and so sums in its backward."""
+    return widened(x) if x.requires_grad and torch.is_grad_enabled() else x
+
+
+def of_one_dtype(tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+    """Checks the inputs of an op that never promotes."""
+    if not isinstance(tensors, list | tuple):
+        raise TypeError(f"expected a list of tensors, got {type(tensors).__name__}")
+    if not tensors:
+        raise ValueError("expected at least one tensor")
+    for each in tensors:
+        if not isinstance(each, torch.Tensor):
+            raise TypeError(f"expected a list of tensors, but it holds {type(each).__name__}")
+        if each.dtype is not tensors[0].dtype:
+            raise TypeError(
+                f"the tensors must have one dtype, got {dtype_label(tensors[0].dtype)} and "
+                f"{dtype_label(each.dtype)}: convert one with astype()"
+            )
+    return tensors
+
+
+def _operands(x: Any, y: Any) -> tuple[Any, Any, torch.device | None]:
+    device = next((each.device for each in (x, y) if isinstance(each, torch.Tensor)), None)
+    return _operand(x, device), _operand(y, device), device
+
+
+def _operand(value: Any, device: torch.device | None) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, np.ndarray):
+        return from_data(value).to(device)
+    if not isinstance(value, torch.Tensor | int | float | complex):
+        raise TypeError(f"an operand must be a Tensor or a number, got {type(value).__name__}")
+    return value

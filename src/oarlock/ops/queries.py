@@ -1,0 +1,110 @@
+"""Questions about a tensor or a dtype, shorthand conversions, and printing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from oarlock.core import dtypes, printing
+from oarlock.core.declare import composite, op
+from oarlock.core.methods import OpMethods
+from oarlock.core.op import Precision
+from oarlock.core.tensor import Tensor
+from oarlock.ops.conversion import astype
+
+
+@op(precision=Precision.EXEMPT, method=False)
+def shape(input: torch.Tensor) -> torch.Tensor:
+    """The shape, as an int64 vector on the CPU."""
+    return torch.tensor(input.shape, dtype=torch.int64, device="cpu")
+
+
+@op(legacy="size", precision=Precision.EXEMPT)
+def numel(x: torch.Tensor) -> torch.Tensor:
+    """The number of elements, as a 0-D tensor."""
+    return x.new_full((), x.numel(), dtype=torch.int64)
+
+
+@op(precision=Precision.EXEMPT)
+def rank(input: torch.Tensor) -> torch.Tensor:
+    """The number of axes, as a 0-D tensor."""
+    return input.new_full((), input.ndim, dtype=torch.int32)
+
+
+@composite(method=False)
+def broadcast_shape(x_shape: Sequence[int], y_shape: Sequence[int]) -> list[int]:
+    """The shape that two shapes broadcast to."""
+    return list(np.broadcast_shapes(tuple(x_shape), tuple(y_shape)))
+
+
+@composite(method=False)
+def is_tensor(x: Any) -> bool:
+    """Whether `x` is a Tensor."""
+    return isinstance(x, Tensor)
+
+
+@composite()
+def is_floating_point(x: Tensor) -> bool:
+    """Whether `x` holds real floating-point numbers."""
+    return x.dtype.is_floating_point
+
+
+@composite()
+def is_complex(x: Tensor) -> bool:
+    """Whether `x` holds complex numbers."""
+    return x.dtype in (dtypes.complex64, dtypes.complex128)
+
+
+@composite()
+def is_integer(x: Tensor) -> bool:
+    """Whether `x` holds integers. Booleans do not count."""
+    return not (is_floating_point(x) or is_complex(x) or x.dtype is dtypes.bool)
+
+
+@composite(function=False)
+def type_as(x: Tensor, other: Tensor) -> Tensor:
+    """`x` in the dtype of `other`."""
+    return astype(x, other.dtype)
+
+
+def _converter(dtype: dtypes.dtype) -> Callable[[Tensor], Tensor]:
+    def convert(x: Tensor) -> Tensor:
+        return astype(x, dtype)
+
+    convert.__doc__ = f"The tensor in `{dtype}`."
+    return convert
+
+
+# These stay out of the stubs, where a method called `float` would hide the type.
+for _name, _dtype in {
+    "bool": dtypes.bool,
+    "int": dtypes.int32,
+    "long": dtypes.int64,
+    "half": dtypes.float16,
+    "bfloat16": dtypes.bfloat16,
+    "float": dtypes.float32,
+    "double": dtypes.float64,
+}.items():
+    setattr(OpMethods, _name, _converter(_dtype))
+
+
+@composite()
+def __repr__(x: Tensor) -> str:
+    return printing.describe(x)
+
+
+@composite(method=False)
+def set_printoptions(
+    precision: int | None = None,
+    threshold: int | None = None,
+    edgeitems: int | None = None,
+    sci_mode: bool | None = None,
+    linewidth: int | None = None,
+) -> None:
+    """Sets how tensors print. One of over `threshold` elements shows `edgeitems` at each end."""
+    printing.configure(
+        sci_mode, precision=precision, threshold=threshold, edgeitems=edgeitems, linewidth=linewidth
+    )

@@ -1,0 +1,197 @@
+"""Reductions and running totals. `axis=None` means every axis, and half inputs sum in float32."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+
+from oarlock.core.declare import composite, op
+from oarlock.core.dtypes import torch_dtype
+from oarlock.core.op import Precision
+from oarlock.core.tensor import Tensor
+from oarlock.core.typing import Axes, DTypeLike
+from oarlock.ops.arguments import axis_index, reduced_axes
+from oarlock.ops.promotion import widened
+
+_BLACK = Precision.FLOAT32_AT_O1
+
+
+def _is_integral(x: torch.Tensor) -> bool:
+    return not (x.is_floating_point() or x.is_complex())
+
+
+def _converted(x: torch.Tensor, dtype: DTypeLike | None) -> torch.Tensor:
+    return x if dtype is None else x.to(torch_dtype(dtype))
+
+
+def _total_type(x: torch.Tensor, dtype: DTypeLike | None) -> torch.dtype:
+    if dtype is not None:
+        return torch_dtype(dtype)
+    return torch.int64 if _is_integral(x) else x.dtype
+
+
+def _summed(x: torch.Tensor, total: torch.dtype) -> torch.Tensor:
+    """`x` as terms of a sum of dtype `total`: floating terms are not rounded to it first."""
+    if total.is_floating_point and x.is_floating_point():
+        return widened(x.to(torch.promote_types(x.dtype, total)))
+    return widened(x.to(total))
+
+
+@op(legacy="reduce_sum", precision=_BLACK)
+def sum(
+    x: torch.Tensor, axis: Axes = None, dtype: DTypeLike | None = None, keepdim: bool = False
+) -> torch.Tensor:
+    """The sum over `axis`. Integers and booleans give int64."""
+    total = _total_type(x, dtype)
+    return _summed(x, total).sum(reduced_axes(axis, x.ndim), keepdim).to(total)
+
+
+@op(legacy="reduce_mean", precision=_BLACK)
+def mean(x: torch.Tensor, axis: Axes = None, keepdim: bool = False) -> torch.Tensor:
+    """The mean over `axis`. That of integers is an integer, rounded towards zero."""
+    if x.is_floating_point() or x.is_complex():
+        return widened(x).mean(reduced_axes(axis, x.ndim), keepdim).to(x.dtype)
+    if x.dtype is torch.bool:
+        raise TypeError("a bool tensor has no mean: convert it with astype('float32')")
+    axes = reduced_axes(axis, x.ndim)
+    count = math.prod(x.shape[each] for each in axes) if x.ndim else 1
+    return x.sum(axes, keepdim).div(count, rounding_mode="trunc").to(x.dtype)
+
+
+@op(legacy="reduce_prod", precision=_BLACK)
+def prod(
+    x: torch.Tensor, axis: Axes = None, keepdim: bool = False, dtype: DTypeLike | None = None
+) -> torch.Tensor:
+    """The product over `axis`."""
+    x = _converted(x, dtype)
+    product = widened(x)
+    for each in sorted(reduced_axes(axis, x.ndim), reverse=True):
+        product = product.prod(each, keepdim)
+    return product.to(x.dtype, copy=x.ndim == 0)
+
+
+@op(legacy=("reduce_max", "reduce_amax"), aliases=("amax",))
+def max(x: torch.Tensor, axis: Axes = None, keepdim: bool = False) -> torch.Tensor:
+    """The largest value over `axis`. Ties share the gradient."""
+    return x.amax(reduced_axes(axis, x.ndim), keepdim)
+
+
+@op(legacy=("reduce_min", "reduce_amin"), aliases=("amin",))
+def min(x: torch.Tensor, axis: Axes = None, keepdim: bool = False) -> torch.Tensor:
+    """The smallest value over `axis`. Ties share the gradient."""
+    return x.amin(reduced_axes(axis, x.ndim), keepdim)
+
+
+@op(legacy="reduce_all", precision=Precision.EXEMPT)
+def all(x: torch.Tensor, axis: Axes = None, keepdim: bool = False) -> torch.Tensor:
+    """Whether every element along `axis` is nonzero."""
+    return x.bool().all(reduced_axes(axis, x.ndim), keepdim)
+
+
+@op(legacy="reduce_any", precision=Precision.EXEMPT)
+def any(x: torch.Tensor, axis: Axes = None, keepdim: bool = False) -> torch.Tensor:
+    """Whether some element along `axis` is nonzero."""
+    return x.bool().any(reduced_axes(axis, x.ndim), keepdim)
+
+
+@composite()
+def count_nonzero(
+    x: Tensor, axis: Axes = None, keepdim: bool = False, name: str | None = None
+) -> Tensor:
+    """The number of nonzero elements along `axis`."""
+    return sum(x.astype("bool"), axis, keepdim=keepdim)
+
+
+@op(precision=_BLACK)
+def var(
+    x: torch.Tensor, axis: Axes = None, unbiased: bool | None = None, keepdim: bool = False
+) -> torch.Tensor:
+    """The variance over `axis`, divided by n - 1 unless `unbiased` is False."""
+    correction = int(unbiased is None or unbiased)
+    axes = reduced_axes(axis, x.ndim)
+    return widened(x).var(axes, correction=correction, keepdim=keepdim).to(x.dtype)
+
+
+@op(precision=_BLACK)
+def std(
+    x: torch.Tensor, axis: Axes = None, unbiased: bool = True, keepdim: bool = False
+) -> torch.Tensor:
+    """The square root of `var`."""
+    axes = reduced_axes(axis, x.ndim)
+    return widened(x).std(axes, correction=int(unbiased), keepdim=keepdim).to(x.dtype)
+
+
+@op()
+def logsumexp(x: torch.Tensor, axis: Axes = None, keepdim: bool = False) -> torch.Tensor:
+    """`log(sum(exp(x)))` over `axis`, without overflow."""
+    result = widened(x).logsumexp(reduced_axes(axis, x.ndim) or [0], keepdim)
+    return result if _is_integral(x) else result.to(x.dtype)
+
+
+@op(ir_name="p_norm", legacy=("pnorm", "frobenius_norm"), precision=_BLACK)
+def norm(
+    x: torch.Tensor, p: float | str | None = None, axis: Axes = None, keepdim: bool = False
+) -> torch.Tensor:
+    """The vector `p`-norm over one axis or all, or the matrix norm over two.
+
+    The default, like `'fro'`, is the root of the sum of squares.
+    """
+    axes = reduced_axes(axis, x.ndim)
+    is_euclidean = p is None or p == "fro"
+    if not is_euclidean and (p == "nuc" or (axis is not None and len(axes) == 2)):
+        result = torch.linalg.matrix_norm(widened(x), p, axes, keepdim)
+    elif is_euclidean or not isinstance(p, str):
+        result = torch.linalg.vector_norm(widened(x), 2 if is_euclidean else p, axes, keepdim)
+    else:
+        raise ValueError(f"p must be a number, 'fro' or 'nuc', got {p!r}")
+    return result if x.is_complex() else result.to(x.dtype)
+
+
+def _along(x: torch.Tensor, axis: int | None) -> tuple[torch.Tensor, int]:
+    return (x.reshape(-1), 0) if axis is None else (x, axis_index(axis, x.ndim))
+
+
+@op(precision=_BLACK, inplace=True)
+def cumsum(
+    x: torch.Tensor, axis: int | None = None, dtype: DTypeLike | None = None
+) -> torch.Tensor:
+    """The running sum along `axis`, or along the flattened tensor."""
+    total = _total_type(x, dtype)
+    return torch.cumsum(*_along(_summed(x, total), axis)).to(total)
+
+
+@op(precision=_BLACK, inplace=True)
+def cumprod(
+    x: torch.Tensor, dim: int | None = None, dtype: DTypeLike | None = None
+) -> torch.Tensor:
+    """The running product along `dim`, or along the flattened tensor."""
+    x = _converted(x, dtype)
+    return torch.cumprod(*_along(widened(x), dim)).to(x.dtype)
+
+
+@op()
+def median(
+    x: torch.Tensor, axis: int | None = None, keepdim: bool = False, mode: str = "avg"
+) -> torch.Tensor | tuple[torch.Tensor, torch.Tensor]:
+    """The middle value. Of two, `'avg'` takes the mean and `'min'` the lower.
+
+    `'min'` with an axis also returns the indices.
+    """
+    if mode not in ("avg", "min"):
+        raise ValueError(f"mode must be 'avg' or 'min', got {mode!r}")
+    if x.numel() == 0:
+        raise ValueError("an empty tensor has no median")
+
+    def lower(values: torch.Tensor) -> torch.Tensor:
+        if axis is None:
+            return values.median().reshape([1] * x.ndim if keepdim else [])
+        return values.median(axis_index(axis, x.ndim), keepdim).values
+
+    if mode == "min":
+        if axis is None:
+            return lower(x)
+        values, indices = x.median(axis_index(axis, x.ndim), keepdim)
+        return values, indices
+    x = x.float() if _is_integral(x) else x
+    return (lower(widened(x)) / 2 - lower(-widened(x)) / 2).to(x.dtype)

@@ -1,0 +1,192 @@
+"""Random tensors. They draw from the generator of their device, which `seed` sets."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from oarlock.core import dtypes
+from oarlock.core.declare import composite, op
+from oarlock.core.op import Effect, Precision
+from oarlock.core.tensor import Tensor
+from oarlock.core.typing import DTypeLike, PlaceLike, ShapeLike
+from oarlock.ops.arguments import integers, number, plain
+from oarlock.ops.conversion import assign_out_
+from oarlock.ops.creation import (
+    creating_op,
+    options,
+    resolved,
+    resolved_like,
+    takes_spread_shape,
+)
+
+_random_op = functools.partial(creating_op, effect=Effect.RANDOM)
+
+
+def _floating(shape: ShapeLike, dtype: DTypeLike, place: str) -> torch.Tensor:
+    values = torch.empty(integers(shape), **options(dtype, place))
+    if not (values.is_floating_point() or values.is_complex()):
+        raise TypeError(f"dtype must be a floating type, got {dtype}")
+    return values
+
+
+@_random_op(ir_name="uniform", legacy="uniform_random")
+def draw_uniform(
+    shape: ShapeLike, min: Any, max: Any, seed: int, dtype: DTypeLike, place: str
+) -> torch.Tensor:
+    values = _floating(shape, dtype, place)
+    generator = torch.Generator(values.device).manual_seed(seed) if seed else None
+    return values.uniform_(number(min), number(max), generator=generator)
+
+
+@_random_op(ir_name="gaussian", legacy="gaussian_random")
+def draw_normal(
+    shape: ShapeLike, mean: float, std: float, dtype: DTypeLike, place: str
+) -> torch.Tensor:
+    return _floating(shape, dtype, place).normal_(mean, std)
+
+
+@_random_op(ir_name="randint")
+def draw_integers(
+    shape: ShapeLike, low: int, high: int, dtype: DTypeLike, place: str
+) -> torch.Tensor:
+    if low >= high:
+        raise ValueError(f"low must be less than high, got {low} and {high}")
+    return torch.randint(low, high, integers(shape), **options(dtype, place))
+
+
+@_random_op(ir_name="randperm")
+def draw_permutation(n: int, dtype: DTypeLike, place: str) -> torch.Tensor:
+    return torch.randperm(n, **options(dtype, place))
+
+
+@composite(method=False)
+def uniform(
+    shape: ShapeLike,
+    dtype: DTypeLike | None = None,
+    min: float = 0.0,
+    max: float = 1.0,
+    seed: int = 0,
+    name: str | None = None,
+    *,
+    device: PlaceLike | None = None,
+) -> Tensor:
+    """Samples spread evenly over [min, max). A nonzero `seed` gives the same ones each time."""
+    return draw_uniform(plain(shape), plain(min), plain(max), seed, *resolved(dtype, device))
+
+
+@composite(method=False)
+@takes_spread_shape
+def rand(
+    shape: ShapeLike,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+    *,
+    device: PlaceLike | None = None,
+) -> Tensor:
+    """Samples spread evenly over [0, 1)."""
+    return uniform(shape, dtype, device=device)
+
+
+@composite(method=False, aliases=("standard_normal",))
+@takes_spread_shape
+def randn(
+    shape: ShapeLike,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+    *,
+    device: PlaceLike | None = None,
+) -> Tensor:
+    """Samples of the standard normal distribution."""
+    return draw_normal(plain(shape), 0.0, 1.0, *resolved(dtype, device))
+
+
+@composite(method=False)
+def rand_like(input: Tensor, name: str | None = None, *, dtype: DTypeLike | None = None) -> Tensor:
+    """`rand` with the shape, device and by default the dtype of `input`."""
+    return draw_uniform(plain(input.shape), 0.0, 1.0, 0, *resolved_like(input, dtype, None))
+
+
+@composite(method=False)
+def randn_like(x: Tensor, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+    """`randn` with the shape, device and by default the dtype of `x`."""
+    return draw_normal(plain(x.shape), 0.0, 1.0, *resolved_like(x, dtype, None))
+
+
+@composite(method=False)
+def normal(
+    mean: float | Tensor = 0.0,
+    std: float | Tensor = 1.0,
+    shape: ShapeLike | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Normal samples. If `mean` or `std` is a tensor, they give the shape, dtype and device."""
+    given = [each for each in (mean, std) if isinstance(each, Tensor)]
+    if not given:
+        if shape is None:
+            raise ValueError("normal needs a shape, or a tensor for mean or std")
+        return draw_normal(plain(shape), float(mean), float(std), *resolved(None, None))
+    sizes = list(torch.broadcast_shapes(*(each.shape for each in given)))
+    if shape is not None and integers(shape) != sizes:
+        raise ValueError(f"shape is {shape}, but mean and std have shape {sizes}")
+    return draw_normal(sizes, 0.0, 1.0, *resolved_like(given[0], None, None)) * std + mean
+
+
+@composite(function=False)
+def uniform_(
+    x: Tensor, min: float = 0.0, max: float = 1.0, seed: int = 0, name: str | None = None
+) -> Tensor:
+    """Fills `x` with samples spread evenly over [min, max)."""
+    return assign_out_(x, uniform(x.shape, x.dtype, min, max, seed, device=x.place))
+
+
+@composite()
+def normal_(x: Tensor, mean: float = 0.0, std: float = 1.0, name: str | None = None) -> Tensor:
+    """Fills `x` with normal samples."""
+    samples = draw_normal(plain(x.shape), float(mean), float(std), *resolved_like(x, None, None))
+    return assign_out_(x, samples)
+
+
+@composite(method=False)
+def randint(
+    low: int = 0,
+    high: int | None = None,
+    shape: Sequence[Any] | Tensor = (1,),
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Integers from [low, high), or from [0, low) if there is no `high`."""
+    bounds = (0, int(low)) if high is None else (int(low), int(high))
+    chosen = dtypes.int64 if dtype is None else dtype
+    return draw_integers(plain(shape), *bounds, *resolved(chosen, None))
+
+
+@composite(method=False)
+def randperm(
+    n: int, dtype: DTypeLike = "int64", name: str | None = None, *, device: PlaceLike | None = None
+) -> Tensor:
+    """The numbers from 0 to `n - 1`, shuffled."""
+    return draw_permutation(int(n), *resolved(dtype, device))
+
+
+@op(precision=Precision.EXEMPT, effect=Effect.RANDOM)
+def bernoulli(x: torch.Tensor, p: float | None = None) -> torch.Tensor:
+    """Ones with the probabilities in `x`, or with probability `p`, and otherwise zeros."""
+    return torch.bernoulli(x.detach()) if p is None else torch.bernoulli(x.detach(), p)
+
+
+@op(precision=Precision.EXEMPT, effect=Effect.RANDOM)
+def multinomial(x: torch.Tensor, num_samples: int = 1, replacement: bool = False) -> torch.Tensor:
+    """Indices drawn from each row of weights in `x`."""
+    weights = x.detach().to(dtypes.wide_type(x.dtype))
+    # PyTorch would go on to draw categories of weight zero.
+    if not (replacement or x.is_meta or num_samples == 1):
+        fewest = int((weights > 0).sum(-1).min())
+        if num_samples > fewest:
+            raise ValueError(
+                f"cannot draw {num_samples} of {fewest} categories without replacement"
+            )
+    return torch.multinomial(weights, num_samples, replacement)

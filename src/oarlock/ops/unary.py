@@ -1,0 +1,102 @@
+"""Pointwise functions of one operand."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from oarlock.core.declare import op
+from oarlock.core.op import Precision
+from oarlock.ops.arguments import storable
+from oarlock.ops.promotion import widened
+
+_BLACK = Precision.FLOAT32_AT_O1
+
+
+def _declare(
+    name: str,
+    doc: str,
+    precision: Precision = Precision.FOLLOW,
+    inplace: bool = True,
+    aliases: tuple[str, ...] = (),
+) -> Callable[..., Any]:
+    """Declares an op that is PyTorch's function of the same name."""
+    function = getattr(torch, name)
+
+    def kernel(x: torch.Tensor) -> torch.Tensor:
+        return function(x)
+
+    kernel.__name__, kernel.__doc__ = name, doc
+    return op(precision=precision, inplace=inplace, aliases=aliases)(kernel)
+
+
+abs = _declare("abs", "The magnitude of each element.", aliases=("__abs__",))
+neg = _declare("neg", "`-x`.", aliases=("__neg__",))
+floor = _declare("floor", "Each element rounded down.")
+ceil = _declare("ceil", "Each element rounded up.")
+trunc = _declare("trunc", "Each element rounded towards zero.")
+frac = _declare("frac", "`x - trunc(x)`.")
+
+square = _declare("square", "`x * x`.", _BLACK)
+sqrt = _declare("sqrt", "The square root of each element.")
+rsqrt = _declare("rsqrt", "`1 / sqrt(x)`.", _BLACK)
+reciprocal = _declare("reciprocal", "`1 / x`.", _BLACK)
+
+exp = _declare("exp", "`e ** x`.", _BLACK)
+expm1 = _declare("expm1", "`exp(x) - 1`, accurate near zero.", _BLACK)
+log = _declare("log", "The natural logarithm of each element.", _BLACK)
+log2 = _declare("log2", "The logarithm to base 2 of each element.", _BLACK)
+log10 = _declare("log10", "The logarithm to base 10 of each element.", _BLACK)
+log1p = _declare("log1p", "`log(1 + x)`, accurate near zero.")
+
+sin = _declare("sin", "The sine of each element.")
+cos = _declare("cos", "The cosine of each element.")
+tan = _declare("tan", "The tangent of each element.", _BLACK)
+asin = _declare("asin", "The inverse of `sin`.", _BLACK)
+acos = _declare("acos", "The inverse of `cos`.", _BLACK)
+atan = _declare("atan", "The inverse of `tan`.")
+sinh = _declare("sinh", "The hyperbolic sine of each element.", _BLACK)
+cosh = _declare("cosh", "The hyperbolic cosine of each element.", _BLACK)
+tanh = _declare("tanh", "The hyperbolic tangent of each element.")
+asinh = _declare("asinh", "The inverse of `sinh`.")
+acosh = _declare("acosh", "The inverse of `cosh`.")
+atanh = _declare("atanh", "The inverse of `tanh`.", _BLACK)
+
+erf = _declare("erf", "The error function of each element.")
+erfinv = _declare("erfinv", "The inverse of `erf`.", _BLACK)
+lgamma = _declare("lgamma", "The logarithm of the magnitude of the gamma function.")
+
+isnan = _declare("isnan", "Which elements are NaN.", Precision.EXEMPT, inplace=False)
+isinf = _declare("isinf", "Which elements are infinite.", Precision.EXEMPT, inplace=False)
+isfinite = _declare("isfinite", "Which are neither NaN nor infinite.", Precision.EXEMPT, False)
+
+
+@op()
+def sign(x: torch.Tensor) -> torch.Tensor:
+    """-1, 0 or 1 for each element. NaN stays NaN."""
+    return x.sign().masked_fill(x.isnan(), torch.nan) if x.is_floating_point() else x.sign()
+
+
+@op(inplace=True)
+def round(x: torch.Tensor, decimals: int = 0) -> torch.Tensor:
+    """Each element rounded to `decimals` places, with halves going to the even neighbour."""
+    if decimals == 0 or (decimals > 0 and not x.is_floating_point()):
+        return x.round()
+    return widened(x).round(decimals=decimals).to(x.dtype)
+
+
+@op(inplace=True)
+def logit(x: torch.Tensor, eps: float | None = None) -> torch.Tensor:
+    """`log(x / (1 - x))`, after clipping `x` to [eps, 1 - eps]."""
+    return torch.logit(widened(x), eps).to(x.dtype) if x.is_floating_point() else x.logit(eps)
+
+
+@op(precision=Precision.EXEMPT, inplace=True)
+def nan_to_num(
+    x: torch.Tensor, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> torch.Tensor:
+    """`x` with NaN and the infinities replaced, the latter by default with the dtype's limits."""
+    given = (None if each is None else storable(each, x.dtype) for each in (nan, posinf, neginf))
+    return x.nan_to_num(*given)

@@ -1,0 +1,237 @@
+"""Ops that rearrange a tensor and share its memory where they can.
+
+They are never cast, since a write through the result has to reach the input.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from oarlock.core import dtypes
+from oarlock.core.declare import composite, op
+from oarlock.core.methods import OpMethods
+from oarlock.core.op import Effect, Precision
+from oarlock.core.tensor import Tensor
+from oarlock.core.typing import Axes, DTypeLike, ShapeLike
+from oarlock.ops.arguments import axis_index, integers, plain, spread_sizes
+
+_view = functools.partial(op, precision=Precision.EXEMPT, effect=Effect.VIEW)
+_internal_view = functools.partial(_view, function=False, method=False)
+
+
+def _resolved_shape(x: torch.Tensor, shape: ShapeLike) -> list[int]:
+    sizes = integers(shape)
+    if 0 not in sizes or x.numel() == 0:
+        return sizes
+    if 0 in sizes[x.ndim :]:
+        raise ValueError(f"a 0 in {sizes} copies that axis of x, which has only {x.ndim}")
+    return [size or x.shape[axis] for axis, size in enumerate(sizes)]
+
+
+@_internal_view(ir_name="reshape", legacy="reshape2")
+def reshaped(x: torch.Tensor, shape: ShapeLike) -> torch.Tensor:
+    return x.reshape(_resolved_shape(x, shape))
+
+
+@composite()
+def reshape(x: Tensor, shape: ShapeLike, *sizes: Any, name: str | None = None) -> Tensor:
+    """`x` in a new shape, in which -1 takes what is left and 0 copies the size of that axis."""
+    return reshaped(x, spread_sizes(shape, sizes))
+
+
+@composite()
+def reshape_(x: Tensor, shape: ShapeLike, *sizes: Any, name: str | None = None) -> Tensor:
+    """`reshape`, applied to the tensor itself."""
+    x._become(reshape(x, shape, *sizes))
+    return x
+
+
+@_internal_view()
+def view_shape(x: torch.Tensor, shape: ShapeLike) -> torch.Tensor:
+    return x.view(_resolved_shape(x, shape))
+
+
+@_internal_view()
+def view_dtype(x: torch.Tensor, dtype: DTypeLike) -> torch.Tensor:
+    wanted = dtypes.torch_dtype(dtype)
+    return x.view_as(x) if wanted is x.dtype else x.view(wanted)
+
+
+@composite()
+def view(x: Tensor, shape_or_dtype: Any, *sizes: Any, name: str | None = None) -> Tensor:
+    """The same memory in another shape, or read as another dtype. It never copies."""
+    if isinstance(shape_or_dtype, str | dtypes.dtype | np.dtype | type):
+        return view_dtype(x, dtypes.as_dtype(shape_or_dtype))
+    return view_shape(x, spread_sizes(shape_or_dtype, sizes))
+
+
+@composite()
+def view_as(x: Tensor, other: Tensor, name: str | None = None) -> Tensor:
+    """The same memory in the shape of `other`."""
+    return view(x, other.shape)
+
+
+@_view(function=False)
+def contiguous(x: torch.Tensor) -> torch.Tensor:
+    """`x` with its elements in row-major order: `x` itself if they already are."""
+    return x.contiguous()
+
+
+@_view(legacy="flatten_contiguous_range", inplace=True)
+def flatten(x: torch.Tensor, start_axis: int = 0, stop_axis: int = -1) -> torch.Tensor:
+    """`x` with the axes from `start_axis` to `stop_axis`, inclusive, merged into one."""
+    start, stop = axis_index(start_axis, x.ndim), axis_index(stop_axis, x.ndim) + 1
+    if start >= stop:
+        raise ValueError(f"start_axis {start_axis} comes after stop_axis {stop_axis}")
+    return x.reshape(*x.shape[:start], math.prod(x.shape[start:stop]), *x.shape[stop:])
+
+
+@_view()
+def unflatten(x: torch.Tensor, axis: int, shape: ShapeLike) -> torch.Tensor:
+    """`x` with `axis` divided into axes of the sizes in `shape`."""
+    return x.unflatten(axis_index(axis, x.ndim), integers(shape))
+
+
+@_view(legacy="squeeze2", inplace=True)
+def squeeze(x: torch.Tensor, axis: Axes = None) -> torch.Tensor:
+    """`x` without its axes of size 1: all of them, or those among `axis`."""
+    axes = set() if axis is None else {axis_index(each, x.ndim) for each in integers(axis)}
+    return x.squeeze(tuple(axes)) if axes else x.squeeze()
+
+
+@_view(legacy="unsqueeze2", inplace=True)
+def unsqueeze(x: torch.Tensor, axis: int | Sequence[int] | torch.Tensor) -> torch.Tensor:
+    """`x` with an axis of size 1 inserted at each of `axis` in turn."""
+    for each in integers(axis):
+        x = x.unsqueeze(axis_index(each, x.ndim + 1))
+    return x
+
+
+@_internal_view(ir_name="transpose", legacy="transpose2")
+def permuted(x: torch.Tensor, perm: Sequence[int]) -> torch.Tensor:
+    return x.permute([axis_index(each, x.ndim) for each in perm])
+
+
+@composite(aliases=("swapaxes",))
+def transpose(x: Tensor, perm: Any, *other: Any, name: str | None = None) -> Tensor:
+    """`x` with its axes in the order `perm`. Given two ints instead, it swaps those axes."""
+    if not isinstance(perm, int):
+        return permuted(x, plain(perm))
+    if len(other) != 1:
+        raise TypeError("transpose takes a list of all the axes, or two axes to swap")
+    order = list(range(x.ndim))
+    if order:
+        first, second = axis_index(perm, x.ndim), axis_index(other[0], x.ndim)
+        order[first], order[second] = second, first
+    return permuted(x, order)
+
+
+@composite()
+def transpose_(x: Tensor, perm: Any, *other: Any, name: str | None = None) -> Tensor:
+    """`transpose`, applied to the tensor itself."""
+    x._become(transpose(x, perm, *other))
+    return x
+
+
+@composite()
+def permute(input: Tensor, dims: Any, *more: int) -> Tensor:
+    """`input` with its axes in the order `dims`."""
+    return permuted(input, [dims, *more] if isinstance(dims, int) else plain(dims))
+
+
+def _reversed_axes(x: Tensor) -> Tensor:
+    """The tensor with its axes in reverse order."""
+    return permuted(x, list(reversed(range(x.ndim))))
+
+
+def _matrix_transpose(x: Tensor) -> Tensor:
+    """The tensor with its last two axes swapped."""
+    return transpose(x, -2, -1)
+
+
+for _name, _getter in {"T": _reversed_axes, "mT": _matrix_transpose}.items():
+    setattr(OpMethods, _name, property(_getter))
+
+
+@composite()
+def t(input: Tensor, name: str | None = None) -> Tensor:
+    """The transpose of a matrix. A vector or a number stays as it is."""
+    if input.ndim > 2:
+        raise ValueError(f"t takes at most 2 dimensions, got {input.ndim}: use transpose")
+    return _reversed_axes(input)
+
+
+@_view()
+def moveaxis(
+    x: torch.Tensor, source: int | Sequence[int], destination: int | Sequence[int]
+) -> torch.Tensor:
+    """`x` with the axes `source` moved to `destination`, and the others kept in order."""
+    return x.movedim(integers(source), integers(destination))
+
+
+@_internal_view(ir_name="expand", legacy="expand_v2")
+def expanded(x: torch.Tensor, shape: ShapeLike) -> torch.Tensor:
+    return x.expand(integers(shape))
+
+
+@composite(aliases=("broadcast_to",))
+def expand(x: Tensor, shape: ShapeLike, *sizes: Any, name: str | None = None) -> Tensor:
+    """`x` broadcast to `shape`, in which -1 keeps a size. Clone it before writing to it."""
+    return expanded(x, spread_sizes(shape, sizes))
+
+
+@composite()
+def expand_as(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """`x` broadcast to the shape of `y`."""
+    return expand(x, y.shape)
+
+
+@_view()
+def diagonal(x: torch.Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> torch.Tensor:
+    """The diagonals over two axes, along a new last axis."""
+    return x.diagonal(offset, axis_index(axis1, x.ndim), axis_index(axis2, x.ndim))
+
+
+@_view(legacy="split_with_num")
+def split(
+    x: torch.Tensor, num_or_sections: int | Sequence[Any], axis: int = 0
+) -> list[torch.Tensor]:
+    """`x` cut into a number of equal pieces, or pieces of given sizes, one of which may be -1."""
+    axis = axis_index(axis, x.ndim)
+    length = x.size(axis)
+    if isinstance(num_or_sections, int | np.integer):
+        count = int(num_or_sections)
+        if count < 1 or length % count:
+            raise ValueError(f"an axis of size {length} has no {count} equal pieces")
+        return list(x.split([length // count] * count, axis))
+    sizes = integers(num_or_sections)
+    if sizes.count(-1) == 1:
+        sizes[sizes.index(-1)] = length - sum(sizes) - 1
+    return list(x.split(sizes, axis))
+
+
+@composite()
+def chunk(x: Tensor, chunks: int, axis: int = 0, name: str | None = None) -> list[Tensor]:
+    """`x` cut into `chunks` equal pieces."""
+    return split(x, chunks, axis)
+
+
+@_view(legacy="unstack")
+def unbind(input: torch.Tensor, axis: int = 0) -> list[torch.Tensor]:
+    """The slices of `input` along `axis`, each without that axis."""
+    return list(input.unbind(axis_index(axis, input.ndim)))
+
+
+@composite()
+def unstack(x: Tensor, axis: int = 0, num: int | None = None) -> list[Tensor]:
+    """`unbind`, checking that there are `num` slices."""
+    slices = unbind(x, axis)
+    if num is not None and num != len(slices):
+        raise ValueError(f"num is {num}, but axis {axis} has size {len(slices)}")
+    return slices
