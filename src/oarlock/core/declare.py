@@ -37,8 +37,10 @@ DECLARED: dict[str, Declared] = {}
 
 def op(
     *,
+    name: str | None = None,
     ir_name: str | None = None,
     legacy: str | tuple[str, ...] = (),
+    listed_with: str | None = None,
     precision: Precision = Precision.FOLLOW,
     casts: Casts = Casts.INPUTS,
     effect: Effect = Effect.PURE,
@@ -50,24 +52,25 @@ def op(
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Declares an op from its kernel: a function of PyTorch tensors with Paddle's signature.
 
-    `ir_name` defaults to the kernel's name, and `legacy` holds Paddle's older names. `writes`
-    names the parameters that the kernel changes; such an op is never cast. `inplace` adds the
-    twin `<name>_`. An alias such as `__add__` becomes a method and not a function. A public op
-    also accepts Paddle's `name` argument, which changes no result.
+    `name` defaults to the kernel's, `ir_name` to `name`, and `legacy` holds Paddle's older names.
+    `writes` names the parameters that the kernel changes, which are never cast. `inplace` adds the
+    twin `<name>_`. An alias such as `__add__` becomes a method and not a function. Every op also
+    accepts Paddle's `name` argument, which changes no result.
     """
 
     def declare(kernel: Callable[..., Any]) -> Callable[..., Any]:
         declared = Op(
-            name=ir_name or kernel.__name__,
+            name=ir_name or name or kernel.__name__,
             kernel=kernel,
             parameters=tuple(inspect.signature(kernel).parameters),
             legacy_names=(legacy,) if isinstance(legacy, str) else legacy,
-            precision=Precision.EXEMPT if writes else precision,
+            listed_with=None if listed_with is None else OPS[listed_with],
+            precision=Precision.EXEMPT if writes and casts is Casts.INPUTS else precision,
             casts=casts,
             effect=Effect.MUTATES if writes else effect,
             writes=writes,
         )
-        call = _register(declared, kernel.__name__)
+        call = _register(declared, name or kernel.__name__)
         _publish(call, aliases, function, method)
         if inplace and effect is Effect.VIEW:
             _publish(_rebinding_twin(call), (), function, method)

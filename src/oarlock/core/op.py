@@ -41,12 +41,14 @@ class Op:
 
     An argument that is a tensor, or a list or tuple holding tensors, is an operand. Any other is
     an attribute: a plain value that the kernel's result depends on, and nothing else does.
+    A custom list that names `listed_with` applies to this op too, unless one names this op itself.
     """
 
     name: str
     kernel: Callable[..., Any]
     parameters: tuple[str, ...]
     legacy_names: tuple[str, ...]
+    listed_with: Op | None
     precision: Precision
     casts: Casts
     effect: Effect

@@ -13,10 +13,6 @@ from oarlock.core.tensor import Tensor, wrap
 class Parameter(Tensor):
     """A leaf tensor with the training options of its `ParamAttr`."""
 
-    # The float32 value behind a half parameter. It may be out of date: an element that no longer
-    # rounds to the parameter's was overwritten since, and the optimizer takes the parameter's.
-    _master: Tensor | None = None
-
     persistable = True
     is_distributed = False
 

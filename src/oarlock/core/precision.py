@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,11 +29,10 @@ class Policy:
 
     def fixed_dtype(self, op: Op) -> torch.dtype | None:
         """The dtype that `op` runs in whatever it is given, or None if it follows its inputs."""
-        # An op's own name outranks a name it shares: `linear` also answers to `matmul`.
-        for names in ({op.name, op.ir_name}, op.spellings):
-            if self.black & names:
+        for listed in filter(None, (op, op.listed_with)):
+            if self.black & listed.spellings:
                 return torch.float32
-            if self.white & names:
+            if self.white & listed.spellings:
                 return self.half
         if op.precision is Precision.HALF:
             return self.half
@@ -60,6 +60,9 @@ class Policy:
             return (*args[:-1], FROM_TORCH[target])
         if op.casts is Casts.FIRST and target is not torch.float32:
             return (_cast(args[0], target), *args[1:])
+        if op.writes:
+            named = zip(op.parameters, args, strict=True)
+            return [arg if name in op.writes else _cast(arg, target) for name, arg in named]
         return [_cast(arg, target) for arg in args]
 
 
@@ -81,6 +84,11 @@ def _cast(arg: Any, target: torch.dtype) -> Any:
     return arg
 
 
-def known_op_names() -> frozenset[str]:
-    """Every name that a custom list may hold."""
+@functools.lru_cache(maxsize=1)
+def _spellings_of(op_count: int) -> frozenset[str]:
     return frozenset().union(*(op.spellings for op in OPS.values()))
+
+
+def known_op_names() -> frozenset[str]:
+    """Every name that a custom list may hold. It is worked out again when ops are added."""
+    return _spellings_of(len(OPS))

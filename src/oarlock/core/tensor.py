@@ -23,6 +23,7 @@ from oarlock.core.errors import warn
 from oarlock.core.methods import OpMethods
 from oarlock.core.places import Place, PlaceLike, torch_device
 from oarlock.core.sizes import ElementCount, Size
+from oarlock.core.torch_private import is_view
 
 
 class Tensor(OpMethods):
@@ -36,6 +37,9 @@ class Tensor(OpMethods):
     _grad_handle: weakref.ref[Tensor] | None = None
     _times_cleared = 0
     _master_grad = False
+    # The float32 value behind a half weight. It may be out of date: an element that no longer
+    # rounds to the weight's was overwritten since, and the optimizer then takes the weight's.
+    _master: Tensor | None = None
     # What `_data` was before `stop_gradient=True` cut it from the graph, in case that is undone.
     _stopped: torch.Tensor | None = None
 
@@ -120,6 +124,10 @@ class Tensor(OpMethods):
     def is_contiguous(self) -> bool:
         return self._data.is_contiguous()
 
+    def is_selected_rows(self) -> bool:
+        """Whether this is a sparse gradient, which holds only some rows."""
+        return self._data.is_sparse
+
     def data_ptr(self) -> int:
         return self._data.data_ptr()
 
@@ -193,7 +201,7 @@ class Tensor(OpMethods):
         elif not stop and self._stopped is not None and self._stopped.is_set_to(data):
             self._data, self._stopped = self._stopped, None
         elif data.is_floating_point() or data.is_complex():
-            data.requires_grad_(not stop)
+            _require_grad(data, not stop)
 
     @property
     def is_leaf(self) -> bool:
@@ -221,6 +229,7 @@ class Tensor(OpMethods):
             raise ValueError(f"the gradient of {self.name} must be a Tensor of shape {self.shape}")
         if grad._data.dtype not in allowed:
             raise TypeError(f"{self.name} is {self.dtype}, so its gradient cannot be {grad.dtype}")
+        self._times_cleared += 1
         self._store_gradient(grad._data.detach().to(self._data.device, copy=True))
 
     def backward(self, grad_tensor: Tensor | None = None, retain_graph: bool = False) -> None:
@@ -335,7 +344,7 @@ class Tensor(OpMethods):
                 leaf.data = leaf.new_empty(0, dtype=torch.complex128)
             leaf.data = data.detach()
         else:
-            self._data = leaf = data.detach().requires_grad_(leaf.requires_grad)
+            self._data = leaf = _require_grad(data.detach(), leaf.requires_grad)
         if leaf.is_floating_point():
             leaf.grad_dtype = dtypes.wide_type(leaf.dtype) if self._master_grad else leaf.dtype
         if grad is not None and grad.shape == leaf.shape:
@@ -350,6 +359,7 @@ class Tensor(OpMethods):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        _require_grad(self._data, self._data.requires_grad)
         if self._master_grad:
             self._data.grad_dtype = dtypes.wide_type(self._data.dtype)
 
@@ -407,6 +417,19 @@ def explained_backward() -> Iterator[None]:
                 "Change a clone() of it, or call backward first."
             )
         raise
+
+
+def _require_grad(leaf: torch.Tensor, required: bool) -> torch.Tensor:
+    leaf.requires_grad_(required)
+    if required and "owns_its_gradient" not in vars(leaf):
+        vars(leaf)["owns_its_gradient"] = leaf.register_hook(_unshared)
+    return leaf
+
+
+def _unshared(grad: torch.Tensor | None) -> torch.Tensor | None:
+    """PyTorch adopts a view as a leaf's gradient, so in `a.view(s) + b.view(s)` two leaves would
+    share one. Accumulating, unscaling or clipping would then change it twice."""
+    return grad.clone() if grad is not None and is_view(grad) else None
 
 
 def wrap(data: torch.Tensor) -> Tensor:

@@ -10,6 +10,10 @@ def version(tensor: torch.Tensor) -> int:
     return tensor._version
 
 
+def is_view(tensor: torch.Tensor) -> bool:
+    return tensor._is_view()
+
+
 def extension_path() -> str:
     """The shared object through which PyTorch's OpenMP runtime can be found."""
     return torch._C.__file__

@@ -1,0 +1,102 @@
+"""Turns a kernel's body into machine code, through a cache on disk."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import hashlib
+import os
+import tempfile
+import threading
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from llvmlite import binding
+
+from oarlock.kernels.native.emitter import ENTRY_POINT, emit
+
+_WORKER = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_DIGEST_BYTES = hashlib.sha256().digest_size
+# LLVM's context is not thread-safe, and a child must not inherit it in the middle of a change.
+_llvm = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_llvm.acquire, after_in_parent=_llvm.release, after_in_child=_llvm.release
+    )
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Loaded code. ctypes releases the GIL while `worker` runs."""
+
+    worker: Callable[[Any], None]
+    engine: binding.ExecutionEngine  # Owns the code's memory.
+
+
+@functools.cache
+def compiled(body: Callable[..., None], *variant: Hashable) -> Kernel:
+    """The kernel that `body(emitter, *variant)` writes."""
+    with _llvm:
+        text = emit(lambda emitter: body(emitter, *variant))
+        key = repr((text, _target(), binding.llvm_version_info)).encode()
+        path = cache_directory() / hashlib.sha256(key).hexdigest()
+        code = _read(path)
+        if code is None:
+            code = _build(text)
+            _write(path, code)
+        engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine())
+        engine.add_object_file(binding.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        return Kernel(_WORKER(engine.get_function_address(ENTRY_POINT)), engine)
+
+
+def cache_directory() -> Path:
+    if chosen := os.environ.get("OARLOCK_CACHE_DIR"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "oarlock")
+
+
+def _target() -> tuple[str, str, str]:
+    features = ""
+    with contextlib.suppress(RuntimeError):  # LLVM cannot ask every operating system.
+        features = binding.get_host_cpu_features().flatten()
+    return binding.get_process_triple(), binding.get_host_cpu_name(), features
+
+
+def _machine() -> binding.TargetMachine:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    triple, cpu, features = _target()
+    target = binding.Target.from_triple(triple)
+    return target.create_target_machine(cpu, features, opt=3, codemodel="jitdefault", jit=True)
+
+
+def _build(text: str) -> bytes:
+    machine, module = _machine(), binding.parse_assembly(text)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(2))
+    passes.getModulePassManager().run(module, passes)
+    return machine.emit_object(module)
+
+
+def _read(path: Path) -> bytes | None:
+    """A cached object file, if it is whole: running a damaged one could give wrong numbers."""
+    try:
+        contents = path.read_bytes()
+    except OSError:
+        return None
+    digest, code = contents[:_DIGEST_BYTES], contents[_DIGEST_BYTES:]
+    return code if digest == hashlib.sha256(code).digest() else None
+
+
+def _write(path: Path, code: bytes) -> None:
+    # The cache only saves time, so a read-only or full disk is not an error.
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+            file.write(hashlib.sha256(code).digest() + code)
+        os.replace(file.name, path)

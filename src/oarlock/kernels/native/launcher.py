@@ -1,0 +1,77 @@
+"""Runs every native kernel, on as many threads as PyTorch uses.
+
+PyTorch's OpenMP threads spin for a while after each op, and threads of our own would compete with
+them for the cores. So a job runs on that same team where it can be found.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import struct
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from oarlock.core.torch_private import extension_path
+from oarlock.kernels import forking
+from oarlock.kernels.native.jit import Kernel
+
+# Below this many elements, waking a second thread takes longer than it saves.
+_SERIAL_ELEMENTS = 1 << 16
+
+
+def words(values: Sequence[int | float]) -> bytes:
+    """Ints and floats as a kernel reads them: eight bytes each."""
+    return struct.pack("".join(["d" if type(each) is float else "q" for each in values]), *values)
+
+
+def launch(
+    kernel: Kernel,
+    arguments: bytes,
+    *,
+    tasks: int,
+    elements: int = 0,
+    writes: Sequence[torch.Tensor] = (),
+) -> None:
+    """Runs tasks 0 to `tasks` - 1, which touch about `elements` elements in all.
+
+    `writes` lists the existing tensors that the kernel changes. Autograd must hear of them, or a
+    write between forward and backward would silently corrupt the gradients.
+    """
+    job = ctypes.create_string_buffer(struct.pack("qq", 0, tasks) + arguments)
+    if writes:
+        torch.autograd.graph.increment_version(writes)
+    threads = min(torch.get_num_threads(), tasks)
+    if threads < 2 or elements < _SERIAL_ELEMENTS or forking.is_forked_child():
+        kernel.worker(job)
+    elif run_on_team := _openmp_team():
+        forking.note_team_started()
+        # The full team, always: a smaller one makes OpenMP end threads and start them again.
+        run_on_team(kernel.worker, job, torch.get_num_threads(), 0)
+    else:
+        _run_on_new_threads(kernel, job, threads)
+
+
+@functools.cache
+def _openmp_team() -> Callable[..., None] | None:
+    try:
+        entry = ctypes.CDLL(extension_path()).GOMP_parallel
+    except (OSError, AttributeError):
+        return None
+    entry.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint)
+    entry.restype = None
+    return entry
+
+
+def _run_on_new_threads(kernel: Kernel, job: Any, count: int) -> None:
+    helpers = [threading.Thread(target=kernel.worker, args=(job,)) for _ in range(count - 1)]
+    for helper in helpers:
+        helper.start()
+    try:
+        kernel.worker(job)
+    finally:
+        for helper in helpers:
+            helper.join()

@@ -1,0 +1,64 @@
+"""Native `l2_norms`. Squares are summed in float64, by chunk and then in the chunks' order."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+from oarlock.kernels.native.emitter import WORD, Emitter, Variable
+from oarlock.kernels.native.jit import compiled
+from oarlock.kernels.native.launcher import launch, words
+from oarlock.kernels.native.tables import Row, Table
+
+
+class _Job(NamedTuple):
+    chunk_sums: int
+    norms: int
+
+
+class _Entry(NamedTuple):
+    data: int
+    position: int
+
+
+def l2_norms(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+    tables: defaultdict[torch.dtype, Table] = defaultdict(lambda: Table("qq"))
+    for position, tensor in enumerate(tensors):
+        tables[tensor.dtype].add(tensor.numel(), (tensor.data_ptr(), position))
+    norms = tensors[0].new_empty(len(tensors), dtype=torch.float32)
+    for dtype, table in tables.items():
+        chunk_sums = norms.new_empty(table.tasks, dtype=torch.float64)
+        arguments = words(_Job(chunk_sums.data_ptr(), norms.data_ptr())) + bytes(table)
+        launch(compiled(_sum_chunk, dtype), arguments, tasks=table.tasks, elements=table.elements)
+        launch(compiled(_finish_tensor), arguments, tasks=len(table))
+    return norms
+
+
+def _sum_chunk(k: Emitter, dtype: torch.dtype) -> None:
+    job = k.record(_Job, k.arguments)
+    row = Row.of_task(k, k.arguments + len(job) * WORD)
+    entry = k.record(_Entry, row.words)
+    total = Variable(k.floats(0).double())
+    for span in k.spans(*row.chunk(k.task)):
+        x = k.load(entry.data, dtype, span).double()
+        total.set(x.multiply_add(x, total.get()))
+    k.set_element(job.chunk_sums, torch.float64, k.task, total.get().across(operator.add))
+
+
+def _finish_tensor(k: Emitter) -> None:
+    job = k.record(_Job, k.arguments)
+    row = Row.at(k, k.arguments + len(job) * WORD, k.task)
+    total = Variable(k.floats(0).double())
+    with k.each(row.first_task, row.end_task) as task:
+        total.set(total.get() + k.element(job.chunk_sums, torch.float64, task))
+    norm = total.get().sqrt()
+    capped = norm.clamp(norm.full_like(0), norm.full_like(torch.finfo(torch.float32).max))
+    position = k.record(_Entry, row.words).position
+    k.set_element(
+        job.norms, torch.float32, position, norm.where(norm.eq(math.inf), capped).single()
+    )

@@ -1,0 +1,93 @@
+"""Matrix products. Half operands accumulate in float32 and round once."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import torch
+
+from oarlock.core.declare import composite, internal_op, op
+from oarlock.core.dtypes import dtype_label
+from oarlock.core.op import Precision
+from oarlock.core.tensor import Tensor
+from oarlock.kernels.widening import product
+
+
+def check_one_dtype(first: torch.Tensor, *others: torch.Tensor | None) -> None:
+    """Products never promote: a mix of dtypes usually means a missing `auto_cast`."""
+    for other in others:
+        if other is not None and other.dtype is not first.dtype:
+            raise ValueError(
+                f"the operands must have one dtype, got {dtype_label(first.dtype)} and "
+                f"{dtype_label(other.dtype)}; cast one, or make this call under amp.auto_cast"
+            )
+
+
+@op(legacy=("matmul_v2", "mul"), precision=Precision.HALF, aliases=("__matmul__",))
+def matmul(
+    x: torch.Tensor, y: torch.Tensor, transpose_x: bool = False, transpose_y: bool = False
+) -> torch.Tensor:
+    """The product over the last two axes, broadcast over the others. Vectors are not transposed."""
+    check_one_dtype(x, y)
+    x = x.mT if transpose_x and x.ndim > 1 else x
+    y = y.mT if transpose_y and y.ndim > 1 else y
+    return product(torch.matmul, x, y)
+
+
+@composite()
+def mm(input: Tensor, mat2: Tensor, name: str | None = None) -> Tensor:
+    """`matmul` without the transposes."""
+    return matmul(input, mat2)
+
+
+@op()
+def bmm(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    """[b, m, k] times [b, k, n], without broadcasting."""
+    check_one_dtype(x, y)
+    return product(torch.bmm, x, y)
+
+
+@op()
+def addmm(
+    input: torch.Tensor, x: torch.Tensor, y: torch.Tensor, beta: float = 1.0, alpha: float = 1.0
+) -> torch.Tensor:
+    """`beta * input + alpha * x @ y`."""
+    check_one_dtype(input, x, y)
+    return product(functools.partial(torch.addmm, beta=beta, alpha=alpha), input, x, y)
+
+
+# Paddle's other modes spell a linear layer as a matmul, so lists that name that select it too.
+@internal_op(legacy="linear_v2", listed_with="matmul", precision=Precision.HALF)
+def linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+    """`x @ weight + bias`, for a weight of shape [in, out]."""
+    check_one_dtype(x, weight, bias)
+    return product(_affine, x, weight, bias)
+
+
+def _affine(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+    if bias is None:
+        return x @ weight
+    if weight.ndim != 2 or bias.ndim != 1:
+        return x @ weight + bias
+    if x.ndim == 2:
+        return torch.addmm(bias, x, weight)
+    return torch.addmm(bias, x.unsqueeze(0).flatten(0, -2), weight).view(
+        *x.shape[:-1], weight.shape[1]
+    )
+
+
+@internal_op(ir_name="einsum", precision=Precision.HALF)
+def einsum_of(operands: Sequence[torch.Tensor], equation: str) -> torch.Tensor:
+    check_one_dtype(*operands)
+    result = product(functools.partial(torch.einsum, equation), *operands)
+    # A lone operand may only be permuted, and that gives a view.
+    return result.clone() if len(operands) == 1 else result
+
+
+@composite(method=False)
+def einsum(equation: str, *operands: Tensor) -> Tensor:
+    """Sums products of the operands over the indices that `equation` leaves out of its result."""
+    if not operands:
+        raise ValueError("einsum needs at least one operand")
+    return einsum_of(operands, equation)

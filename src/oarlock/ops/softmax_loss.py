@@ -1,0 +1,51 @@
+"""The ops behind `cross_entropy`."""
+
+from __future__ import annotations
+
+import torch
+
+from oarlock.core.declare import internal_op
+from oarlock.core.dtypes import HALF_TYPES, as_dtype, wide_type
+from oarlock.core.op import Casts, Precision
+from oarlock.core.typing import DTypeLike
+from oarlock.kernels.softmax_loss import probability_loss, softmax_loss
+
+
+@internal_op(
+    legacy=("softmax_with_cross_entropy", "cross_entropy", "cross_entropy2"),
+    precision=Precision.FLOAT32_AT_O1,
+    casts=Casts.RESULT,
+)
+def cross_entropy_with_softmax(
+    logits: torch.Tensor,
+    label: torch.Tensor,
+    use_softmax: bool,
+    ignore_index: int,
+    smoothing: float,
+    out_dtype: DTypeLike | None = None,
+) -> torch.Tensor:
+    """The loss of each row of the last axis. An integer label lacks that axis; a soft one has it.
+
+    Half logits are not widened for a float32 result, so backward keeps them in 16 bits.
+    """
+    result_type = logits.dtype if out_dtype is None else as_dtype(out_dtype)._torch
+    if result_type in HALF_TYPES:
+        logits = logits.to(result_type)
+    rows, classes = logits.shape[:-1], logits.shape[-1]
+    if len(rows) != 1:
+        logits = logits.reshape(-1, classes)
+        label = label.reshape(-1, classes) if label.is_floating_point() else label.reshape(-1)
+    if not label.is_floating_point():
+        label = label.long()
+    loss = (softmax_loss if use_softmax else probability_loss)(
+        logits, label, ignore_index, smoothing
+    ).to(result_type)
+    return loss if len(rows) == 1 else loss.reshape(rows)
+
+
+@internal_op(precision=Precision.EXEMPT)
+def mean_by_weight(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    """`sum(x) / sum(weight)`, or 0 for no weight at all. The sums may exceed the range of half."""
+    wide = wide_type(x.dtype)
+    total = weight.sum(dtype=wide)
+    return (x.sum(dtype=wide) / total.masked_fill(total == 0, 1)).to(x.dtype)

@@ -1,0 +1,166 @@
+"""The ops of an optimizer step. Each takes all the parameters at once, and never reads a value."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+
+from oarlock.core.declare import internal_op
+from oarlock.core.dtypes import HALF_TYPES, wide_type
+from oarlock.core.op import Precision
+from oarlock.kernels import norms as norm_kernels
+from oarlock.kernels.rules import RULES
+from oarlock.kernels.step import Step, Target
+from oarlock.kernels.update import update, update_rows
+
+
+def _merged(x: torch.Tensor) -> torch.Tensor:
+    """A sparse gradient with each row once. Half rows are widened, as their sum may overflow."""
+    return x.to(wide_type(x.dtype)).coalesce()
+
+
+merge_selected_rows = internal_op(name="merge_selected_rows", precision=Precision.EXEMPT)(_merged)
+
+
+def _stored_elements(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    return [_merged(each).values() if each.is_sparse else each for each in tensors]
+
+
+@internal_op(precision=Precision.EXEMPT)
+def l2_norms(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+    """The norm of each tensor, which is finite exactly if all its elements are."""
+    return norm_kernels.l2_norms(_stored_elements(tensors))
+
+
+@internal_op(precision=Precision.EXEMPT)
+def joint_norm(tensors: Sequence[torch.Tensor], order: float) -> torch.Tensor:
+    """The norm of the tensors' norms, 0-D and at least float32."""
+    tensors = [each.detach() for each in _stored_elements(tensors)]
+    if order == 2:
+        return norm_kernels.l2_norms([norm_kernels.l2_norms(tensors)])[0]
+    norms = [
+        torch.linalg.vector_norm(each, order, dtype=wide_type(each.dtype))
+        for each in tensors
+        if each.numel()
+    ]
+    return torch.linalg.vector_norm(torch.stack(norms), order)
+
+
+@internal_op(precision=Precision.EXEMPT)
+def any_non_finite(vectors: Sequence[torch.Tensor]) -> torch.Tensor:
+    """One bool of shape [1] for all the vectors."""
+    return ~torch.cat(tuple(vectors)).isfinite().all(0, keepdim=True)
+
+
+@internal_op(precision=Precision.EXEMPT)
+def clip_factors(
+    norms: torch.Tensor,
+    limit: float,
+    is_clipped: Sequence[bool],
+    together: bool,
+    passes_nan: bool = False,
+) -> torch.Tensor:
+    """`limit / max(norm, limit)` for each tensor, or 1 where it is not clipped.
+
+    `together` uses the norm of all the clipped tensors. `passes_nan` gives 1 for a NaN norm.
+    """
+    chosen = None if all(is_clipped) else norms.new_tensor(is_clipped, dtype=torch.bool)
+    measured = norms if chosen is None else norms.where(chosen, 0)
+    if together:
+        measured = norm_kernels.l2_norms([measured]).expand(len(norms))
+    leaves_alone = ~(measured > limit) if passes_nan else measured <= limit
+    factors = (limit / measured).masked_fill_(leaves_alone, 1)
+    return factors if chosen is None else factors.where(chosen, 1)
+
+
+def _scaled(x: torch.Tensor, factor: torch.Tensor, widen: bool = False) -> torch.Tensor:
+    """`x` times a one-element factor, which is never rounded to half. `widen` keeps the product."""
+    wide = wide_type(x.dtype)
+    scaled = (_merged(x) if x.is_sparse else x).to(wide) * factor.reshape(()).to(wide)
+    return scaled if widen else scaled.to(x.dtype)
+
+
+scale_gradient = internal_op(name="scale_gradient", precision=Precision.EXEMPT)(_scaled)
+
+
+@internal_op(writes=("x",))
+def scale_gradient_(x: torch.Tensor, factor: torch.Tensor) -> torch.Tensor:
+    """`scale_gradient` in place, unseen by autograd."""
+    with torch.no_grad():
+        if x.is_sparse or x.dtype in HALF_TYPES:
+            return x.copy_(_scaled(x, factor))
+        return x.mul_(factor.reshape(()))
+
+
+@internal_op(precision=Precision.EXEMPT)
+def clamp_gradient(x: torch.Tensor, lowest: float, highest: float) -> torch.Tensor:
+    """`x`, dense or sparse, with its stored elements clamped."""
+    if not x.is_sparse:
+        return x.to(wide_type(x.dtype)).clamp(lowest, highest).to(x.dtype)
+    clamped = _merged(x).clone()
+    clamped.values().clamp_(lowest, highest)
+    return clamped.to(x.dtype)
+
+
+@internal_op(writes=("weights", "grads", "masters", "slots", "counters"))
+def optimizer_step_(
+    rule: str,
+    weights: Sequence[torch.Tensor],
+    grads: Sequence[torch.Tensor],
+    masters: Sequence[torch.Tensor | None],
+    slots: Sequence[Sequence[torch.Tensor]],
+    counters: Sequence[Sequence[torch.Tensor]],
+    settings: Sequence[Sequence[float]],
+    hyper: Sequence[float | torch.Tensor],
+    rate: torch.Tensor,
+    kept_factors: torch.Tensor | None,
+    passing_factors: torch.Tensor | None,
+    skip: torch.Tensor | None,
+    lazy: bool,
+) -> None:
+    """The second pass, as `kernels.step.Step` describes it. Sparse gradients must be merged.
+
+    `lazy` leaves alone the rows that a sparse gradient lacks, instead of giving them zeros.
+    """
+    step = Step(RULES[rule], hyper, rate, kept_factors, passing_factors, skip)
+    columns = (range(len(weights)), weights, grads, masters, slots, counters, settings)
+    targets = list(map(Target._make, zip(*columns, strict=True)))
+    update(step, [each for each in targets if not each.grad.is_sparse])
+    for target in targets:
+        if target.grad.is_sparse:
+            _update_sparse(step, target, lazy)
+
+
+def _update_sparse(step: Step, target: Target, lazy: bool) -> None:
+    rows, values = target.grad.indices()[0], target.grad.values()
+    if lazy:
+        update_rows(step, target._replace(grad=values), rows)
+    else:
+        dense = target.grad.to_dense()
+        update(step, [target._replace(grad=dense)])
+        values.copy_(dense[rows])
+
+
+@internal_op(writes=("scale", "good_steps", "bad_steps"))
+def update_loss_scaling_(
+    scale: torch.Tensor,
+    good_steps: torch.Tensor,
+    bad_steps: torch.Tensor,
+    overflowed: torch.Tensor,
+    periods: tuple[int, int],
+    ratios: tuple[float, float],
+    bounds: tuple[float, float],
+) -> None:
+    """Grows the scale after a run of good steps, and shrinks it after a run of overflows.
+
+    `periods` and `ratios` are (to grow, to shrink). A scale outside `bounds` moves no further out.
+    """
+    good_steps.add_(1).masked_fill_(overflowed, 0)
+    bad_steps.add_(1).mul_(overflowed)
+    grows, shrinks = good_steps >= periods[0], bad_steps >= periods[1]
+    grown = (scale * ratios[0]).minimum(scale.clamp(min=bounds[1]))
+    shrunk = (scale * ratios[1]).maximum(scale.clamp(max=bounds[0]))
+    scale.copy_(grown.where(grows, shrunk.where(shrinks, scale)))
+    good_steps.masked_fill_(grows, 0)
+    bad_steps.masked_fill_(shrinks, 0)

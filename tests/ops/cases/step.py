@@ -1,0 +1,47 @@
+"""The ops of an optimizer step. The tests of optimizers and the scaler go further."""
+
+import torch
+from ops.harness import Case, normal
+
+PAIR = {"x": normal(2, 3), "y": normal(4), "grad": False, "half": False}
+NORMS = {"n": [3.0, 12.0, 4.0], "grad": False, "half": False}
+SPARSE = "paddle.grad(F.embedding(paddle.to_tensor([1, 1]), x, sparse=True), x)[0]"
+STEP = (
+    "'momentum', [x], [x * 2], [None], [[y[:1].expand([2, 3]).clone()]], [[]], "
+    "[(-9.0, 9.0, 1.0, 0.0, 0.0, 1.0, 0.0)], [0.5], y[1], None, None, None, False"
+)
+
+CASES = [
+    Case("ops.l2_norms([x, y])", **PAIR, reference="torch.stack([x.norm(), y.norm()])"),
+    Case("ops.joint_norm([x, y], 1.0)", **PAIR, reference="x.abs().sum() + y.abs().sum()"),
+    Case("ops.any_non_finite([y, y / 0])", **PAIR, reference="torch.tensor([True])"),
+    Case("ops.clip_factors(n, 4.0, [True] * 3, False)", **NORMS, reference="(4 / n).clamp(max=1)"),
+    Case(
+        "ops.clip_factors(n, 1.0, [True, False, True], True)",
+        **NORMS,
+        reference="n.new_tensor([0.2, 1, 0.2])",
+    ),
+    Case("ops.scale_gradient(x, y[:1])", **PAIR, reference="x * y[0]"),
+    Case("ops.scale_gradient_(x, y[:1])", **PAIR, reference="x * y[0]"),
+    Case("ops.clamp_gradient(x, -0.5, 0.25)", **PAIR, reference="x.clamp(-0.5, 0.25)"),
+    Case(
+        f"ops.l2_norms([ops.merge_selected_rows({SPARSE})])",
+        x=normal(2, 4),
+        half=False,
+        reference="torch.tensor([4.0])",
+    ),
+    Case(
+        f"ops.optimizer_step_({STEP}) or x",
+        **PAIR,
+        reference="x - y[1] * (2 * x + 0.5 * y[0])",
+    ),
+    Case(
+        "ops.update_loss_scaling_(s, good, bad, s > 0, (2, 1), (2, 0.5), (1, 64)) or [s, good]",
+        s=[8.0],
+        good=[1],
+        bad=[0],
+        grad=False,
+        half=False,
+        reference=lambda s, good, bad: [s / 2, torch.zeros_like(good)],
+    ),
+]
