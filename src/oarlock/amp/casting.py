@@ -1,0 +1,168 @@
+"""`auto_cast`: turns its arguments into the policy that dispatch applies."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+
+from oarlock.core.dispatch import active_policy, casting
+from oarlock.core.dtypes import HALF_TYPES, DTypeLike, as_dtype, dtype_label
+from oarlock.core.errors import warn
+from oarlock.core.op import OPS, Precision
+from oarlock.core.places import PlaceLike, torch_device
+from oarlock.core.precision import Policy, known_op_names
+
+_P = ParamSpec("_P")
+_Result = TypeVar("_Result")
+
+# The policies to go back to. They are not kept on the context manager, which threads may share.
+_outer_policies: ContextVar[tuple[Policy | None, ...]] = ContextVar("outer_policies", default=())
+
+
+class auto_cast:
+    """Runs ops in half precision, inside a `with` block or a decorated function.
+
+    At every level, products and convolutions run in `dtype`. The rest:
+
+    - `'OD'`: run in float32.
+    - `'O1'`: reductions, exponentials, norms and losses run in float32. Others follow their
+      inputs, and run in float32 if any input is.
+    - `'O2'`: all follow their inputs or, with `use_promote=False`, run in `dtype`.
+
+    The custom lists name more ops for half and for float32, by current or legacy name. An inner
+    block replaces the outer one's settings, and each thread has its own. `'O0'` casts nothing.
+    """
+
+    def __init__(
+        self,
+        enable: bool = True,
+        custom_white_list: Iterable[str] | None = None,
+        custom_black_list: Iterable[str] | None = None,
+        level: str = "O1",
+        dtype: DTypeLike = "float16",
+        use_promote: bool = True,
+    ) -> None:
+        level = checked_level(level, ("O0", "OD", "O1", "O2"))
+        self._policy = None
+        if enable and level != "O0":
+            white, black = _names(custom_white_list), _names(custom_black_list)
+            self._policy = _policy(level, half_type(dtype), bool(use_promote), white, black)
+            if white or black:
+                _warn_of_unknown(white | black)
+
+    def __enter__(self) -> None:
+        _outer_policies.set((*_outer_policies.get(), active_policy.get()))
+        active_policy.set(self._policy)
+
+    def __exit__(self, *exception: object) -> None:
+        *further_out, outer = _outer_policies.get()
+        _outer_policies.set(tuple(further_out))
+        active_policy.set(outer)
+
+    def __call__(self, function: Callable[_P, _Result]) -> Callable[_P, _Result]:
+        @functools.wraps(function)
+        def cast(*args: _P.args, **kwargs: _P.kwargs) -> _Result:
+            with casting(self._policy):
+                return function(*args, **kwargs)
+
+        return cast
+
+
+amp_guard = auto_cast
+
+
+def checked_level(level: Any, allowed: tuple[str, ...]) -> str:
+    if not isinstance(level, str) or level.upper() not in allowed:
+        raise ValueError(f"level must be one of {allowed}, got {level!r}")
+    return level.upper()
+
+
+def half_type(dtype: DTypeLike) -> torch.dtype:
+    try:
+        chosen = as_dtype(dtype.lower() if isinstance(dtype, str) else dtype)._torch
+    except TypeError:
+        chosen = None
+    if chosen is None or chosen not in HALF_TYPES:
+        raise ValueError(f"dtype must be 'float16' or 'bfloat16', got {dtype!r}")
+    return chosen
+
+
+def _names(custom_list: Iterable[str] | None) -> frozenset[str]:
+    names = frozenset(custom_list or ())
+    if isinstance(custom_list, str) or not all(isinstance(each, str) for each in names):
+        raise TypeError(f"a custom list must be a list or set of op names, got {custom_list!r}")
+    return names
+
+
+# A loop enters the same setting at every step, and a policy remembers its decisions.
+@functools.lru_cache(maxsize=64)
+def _policy(
+    level: str, half: torch.dtype, promote: bool, white: frozenset[str], black: frozenset[str]
+) -> Policy:
+    if both := white & black:
+        raise ValueError(f"{sorted(both)} cannot be in both custom lists")
+    for spellings in (op.spellings for op in OPS.values()):
+        if white & spellings and black & spellings:
+            raise ValueError(
+                f"{min(white & spellings)!r} and {min(black & spellings)!r} name the same op, "
+                "so they cannot be in different custom lists"
+            )
+    return Policy(level, half, promote, white, black)
+
+
+def _warn_of_unknown(names: frozenset[str]) -> None:
+    known = known_op_names()
+    for name in sorted(names - known):
+        closest = difflib.get_close_matches(name, known, n=1)
+        hint = f"; did you mean {closest[0]!r}?" if closest else ""
+        warn(f"no op is named {name!r}, so listing it has no effect{hint}")
+
+
+def _default_lists(
+    dtype_of: Callable[[torch.dtype], torch.dtype],
+) -> dict[str, dict[str, set[str]]]:
+    listed = [op for op in OPS.values() if op.precision not in (Precision.FOLLOW, Precision.EXEMPT)]
+    return {
+        dtype_label(half): {
+            level: {
+                name
+                for op in listed
+                if Policy(level, half).fixed_dtype(op) is dtype_of(half)
+                for name in (op.name, *op.legacy_names)
+            }
+            for level in ("OD", "O1", "O2")
+        }
+        for half in HALF_TYPES
+    }
+
+
+def white_list() -> dict[str, dict[str, set[str]]]:
+    """The names of the ops that always run in half, by dtype and level."""
+    return _default_lists(lambda half: half)
+
+
+def black_list() -> dict[str, dict[str, set[str]]]:
+    """The names of the ops that are listed to run in float32, by dtype and level."""
+    lists = _default_lists(lambda half: torch.float32)
+    # At OD float32 is the rule, so it needs no list.
+    return {dtype: by_level | {"OD": set()} for dtype, by_level in lists.items()}
+
+
+def is_float16_supported(device: PlaceLike | None = None) -> bool:
+    """True for every device that exists, the CPU included."""
+    torch_device(device)
+    return True
+
+
+def is_bfloat16_supported(device: PlaceLike | None = None) -> bool:
+    """True for the CPU, and for GPUs on which PyTorch has bfloat16."""
+    chosen = torch_device(device)
+    if chosen.type != "cuda":
+        return True
+    with torch.cuda.device(chosen):
+        return torch.cuda.is_bf16_supported()

@@ -1,0 +1,139 @@
+"""`decorate`: prepares models and optimizers for O2."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from oarlock.amp.casting import checked_level, half_type
+from oarlock.core import dtypes
+from oarlock.core.dtypes import DTypeLike
+from oarlock.core.parameter import Parameter
+from oarlock.core.tensor import Tensor
+from oarlock.nn import Layer, LayerNorm
+from oarlock.nn.layers.norm import _BatchNormBase, _InstanceNormBase
+from oarlock.optimizer import Optimizer
+
+_STAY_IN_FLOAT32: dict[dtypes.dtype, tuple[type[Layer], ...]] = {
+    dtypes.float16: (_BatchNormBase, LayerNorm, _InstanceNormBase),
+    dtypes.bfloat16: (_BatchNormBase,),
+}
+
+
+def decorate(
+    models: Any,
+    optimizers: Any = None,
+    level: str = "O1",
+    dtype: DTypeLike = "float16",
+    master_weight: bool | None = None,
+    save_dtype: DTypeLike | None = None,
+    master_grad: bool = False,
+    excluded_layers: Any = None,
+) -> Any:
+    """At O2, casts the models' weights to `dtype` in place. O1 needs no change to them.
+
+    Batch norms stay in float32, and under float16 so do layer and instance norms. So does a layer
+    in `excluded_layers`, with its sublayers, and the own weights of a class in it.
+
+    Unless `master_weight` is False, each weight's float32 value is kept for the optimizer to
+    update; pass False for inference, to free it. `master_grad` accumulates gradients in float32.
+    `save_dtype` is the dtype of the floating tensors in `state_dict()`.
+
+    Returns `models`, or `(models, optimizers)`, each as it was given: one or a list.
+    """
+    level = checked_level(level, ("O1", "O2"))
+    half = dtypes.FROM_TORCH[half_type(dtype)]
+    layers = _one_or_many(models, "models", "a Layer", lambda each: isinstance(each, Layer))
+    trainers = _one_or_many(
+        optimizers, "optimizers", "an Optimizer", lambda each: isinstance(each, Optimizer)
+    )
+    excluded = _one_or_many(excluded_layers, "excluded_layers", "a Layer or its class", _is_layer)
+    if not layers:
+        raise ValueError("decorate needs at least one model")
+    saved_as = None if save_dtype is None else _floating(save_dtype)
+
+    if level == "O2":
+        keeps_masters = master_weight is not False
+        for tensor in _tensors_to_cast(layers, excluded, half):
+            _narrow(tensor, half, keeps_masters, master_grad)
+        for optimizer in trainers:
+            optimizer._multi_precision = keeps_masters
+    if saved_as is not None:
+        for model in layers:
+            _save_as(model, saved_as)
+    return models if optimizers is None else (models, optimizers)
+
+
+def _one_or_many(value: Any, name: str, kind: str, fits: Callable[[Any], bool]) -> list[Any]:
+    items = [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+    for item in items:
+        if not fits(item):
+            raise TypeError(f"{name} must be {kind}, or a list of them, got {type(item).__name__}")
+    return items
+
+
+def _is_layer(value: Any) -> bool:
+    return issubclass(value if isinstance(value, type) else type(value), Layer)
+
+
+def _floating(save_dtype: DTypeLike) -> dtypes.dtype:
+    try:
+        if (chosen := dtypes.as_dtype(save_dtype)).is_floating_point:
+            return chosen
+    except TypeError:
+        pass
+    raise ValueError(f"save_dtype must be a floating dtype, got {save_dtype!r}")
+
+
+def _own_floats(layer: Layer) -> Iterator[Tensor]:
+    for tensor in (*layer._parameters.values(), *layer._buffers.values()):
+        if tensor is not None and tensor.dtype.is_floating_point:
+            yield tensor
+
+
+def _tensors_to_cast(models: list[Layer], excluded: list[Any], half: dtypes.dtype) -> list[Tensor]:
+    """Each once. One that an excluded layer shares with another layer is excluded."""
+    layers = [layer for model in models for layer in model.sublayers(include_self=True)]
+    classes = (*_STAY_IN_FLOAT32[half], *(each for each in excluded if isinstance(each, type)))
+    protected = [layer for layer in layers if isinstance(layer, classes)]
+    for instance in (each for each in excluded if isinstance(each, Layer)):
+        protected += instance.sublayers(include_self=True)
+    kept = {id(tensor) for layer in protected for tensor in _own_floats(layer)}
+    distinct = {id(tensor): tensor for layer in layers for tensor in _own_floats(layer)}
+    return [tensor for key, tensor in distinct.items() if key not in kept]
+
+
+def _narrow(tensor: Tensor, half: dtypes.dtype, keeps_master: bool, master_grad: bool) -> None:
+    is_trained = isinstance(tensor, Parameter) and tensor.trainable
+    original = tensor.detach()
+    tensor._master_grad = master_grad and isinstance(tensor, Parameter)
+    tensor._replace_data(original.astype(half)._data)
+    if not keeps_master:
+        tensor._master = None
+    elif isinstance(tensor, Parameter) and tensor._master is not None:
+        tensor._keep_precision_of(original._data)
+    elif is_trained and original.dtype.itemsize > half.itemsize:
+        # A copy, as earlier state dicts and views may still share the original's memory.
+        tensor._master = original.cast(dtypes.float32)
+
+
+class _CastOnSave:
+    """A state-dict hook. It is a class so that a decorated model can be pickled."""
+
+    def __init__(self, dtype: dtypes.dtype) -> None:
+        self.dtype = dtype
+
+    def __call__(self, state_dict: dict[str, Tensor]) -> dict[str, Tensor]:
+        for key, tensor in state_dict.items():
+            if tensor.dtype.is_floating_point:
+                state_dict[key] = tensor.detach().cast(self.dtype)
+                state_dict[key].name = tensor.name
+        return state_dict
+
+
+def _save_as(model: Layer, dtype: dtypes.dtype) -> None:
+    for hook in model._state_dict_hooks.values():
+        if isinstance(hook, _CastOnSave):
+            hook.dtype = dtype
+            return
+    model.register_state_dict_hook(_CastOnSave(dtype))

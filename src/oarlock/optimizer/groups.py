@@ -1,0 +1,64 @@
+"""Reads an optimizer's `parameters` argument into groups."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from oarlock.core.errors import warn
+from oarlock.core.tensor import Tensor
+
+Parameters: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
+# Takes an option's name and value, and returns the value in its usable form, or raises.
+Check: TypeAlias = Callable[[str, Any], Any]
+
+
+@dataclass(frozen=True)
+class Group:
+    """Parameters, and the options in which they differ from the optimizer."""
+
+    parameters: list[Tensor]
+    options: dict[str, Any]
+
+
+def read_groups(parameters: Parameters | None, checks: Mapping[str, Check]) -> list[Group]:
+    """The groups, with each parameter once. `checks` has the options that a group may set."""
+    if parameters is None:
+        raise ValueError("the optimizer needs `parameters`, such as model.parameters()")
+    if isinstance(parameters, Tensor | Mapping | set | frozenset):
+        raise TypeError(
+            f"parameters must be a list of tensors or of dicts, got a {type(parameters).__name__}"
+        )
+    items: list[Any] = list(parameters)
+    if any(isinstance(each, Mapping) for each in items):
+        groups = [_read_group(each, checks) for each in items]
+        # As in Paddle, a group's multiplier replaces its parameters' own, even if it gives none.
+        for group in groups:
+            group.options.setdefault("learning_rate", 1.0)
+    else:
+        groups = [_read_group({"params": items}, checks)]
+
+    seen: set[int] = set()
+    for parameter in (each for group in groups for each in group.parameters):
+        if id(parameter) in seen:
+            raise ValueError(f"the parameter {parameter.name} is in more than one group")
+        seen.add(id(parameter))
+    if not seen:
+        raise ValueError("the optimizer was given no parameters")
+    return groups
+
+
+def _read_group(group: Any, checks: Mapping[str, Check]) -> Group:
+    if not isinstance(group, Mapping) or "params" not in group:
+        raise ValueError("each parameter group must be a dict with the key 'params'")
+    members = [group["params"]] if isinstance(group["params"], Tensor) else list(group["params"])
+    for member in members:
+        if not isinstance(member, Tensor):
+            raise TypeError(f"an optimizer trains tensors, got a {type(member).__name__}")
+        if not member.is_leaf:
+            raise ValueError(f"{member.name} is computed from other tensors, so cannot be trained")
+    if unknown := [key for key in group if key not in (*checks, "params", "name")]:
+        warn(f"{unknown} in a parameter group has no effect; a group can set {list(checks)}")
+    options = {key: checks[key](key, value) for key, value in group.items() if key in checks}
+    return Group(list({id(each): each for each in members}.values()), options)

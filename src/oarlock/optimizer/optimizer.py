@@ -1,0 +1,325 @@
+"""What every optimizer shares: groups, the rate, clipping, regularisers and the two-pass step."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+from oarlock import ops
+from oarlock.core import dtypes
+from oarlock.core.dispatch import casting
+from oarlock.core.errors import checked_number
+from oarlock.core.tensor import Tensor
+from oarlock.kernels.rules import RULES, Settings
+from oarlock.nn.clip import ClipGradBase, ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
+from oarlock.optimizer.groups import Check, Group, Parameters, read_groups
+from oarlock.optimizer.lr import LRScheduler
+from oarlock.optimizer.state import State
+from oarlock.optimizer.state_dicts import read_state, write_state
+from oarlock.regularizer import L2Decay, WeightDecayRegularizer
+
+# Exactly these: a subclass may clip differently, so it is called instead.
+_FUSED_CLIPS = (type(None), ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue)
+_UNBOUNDED = (-math.inf, math.inf)
+# A schedule that ends at zero may round to just below it.
+_LOWEST_SCHEDULED_RATE = -1e-12
+
+
+class Batch(NamedTuple):
+    """The parameters of one group that have gradients, and those gradients."""
+
+    group: Group
+    parameters: Sequence[Tensor]
+    grads: Sequence[Tensor]
+
+
+def non_negative(name: str, value: Any) -> float:
+    return checked_number(name, value, at_least=0)
+
+
+def _as_regularizer(name: str, value: Any) -> WeightDecayRegularizer | None:
+    if value is None or isinstance(value, WeightDecayRegularizer):
+        return value
+    return L2Decay(non_negative(name, value))
+
+
+def _as_clip(name: str, value: Any) -> Any:
+    if value is not None and (not callable(value) or isinstance(value, type)):
+        raise TypeError(
+            f"{name} must be a clip such as nn.ClipGradByGlobalNorm(1.0), got {value!r}"
+        )
+    return value
+
+
+class Optimizer:
+    """The base of the optimizers. A step clips, then regularises, then updates.
+
+    `parameters` may be a list of groups: dicts with `params`, and any of `learning_rate` (a
+    multiplier of the optimizer's), `weight_decay`, `grad_clip` and the rule's own options.
+    """
+
+    # The options that a group may override. The optimizer's own value of each is `self._<option>`.
+    _checks: ClassVar[Mapping[str, Check]] = {
+        "learning_rate": non_negative,
+        "weight_decay": _as_regularizer,
+        "grad_clip": _as_clip,
+    }
+    _multi_precision = False
+    _grad_clip: Any
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler,
+        parameters: Parameters | None = None,
+        weight_decay: Any = None,
+        grad_clip: ClipGradBase | None = None,
+        name: str | None = None,
+    ) -> None:
+        if not isinstance(learning_rate, LRScheduler):
+            learning_rate = non_negative("learning_rate", learning_rate)
+        self._learning_rate = learning_rate
+        self._set_options(weight_decay=weight_decay, grad_clip=grad_clip)
+        self._groups = read_groups(parameters, self._checks)
+        self._parameter_list = [each for group in self._groups for each in group.parameters]
+        self._state = State()
+        self._rate_cache: tuple[object, Tensor] | None = None
+
+    # What a subclass defines
+
+    def _rule(self, group: Group) -> str:
+        """The key in `kernels.rules.RULES`."""
+        raise NotImplementedError(f"{type(self).__name__} has no update rule")
+
+    def _hyper(self, group: Group) -> Sequence[float | Tensor]:
+        return ()
+
+    def _is_lazy(self, group: Group) -> bool:
+        """Whether rows that a sparse gradient lacks are left alone."""
+        return False
+
+    def _settings(self, group: Group, parameter: Tensor, bounds: tuple[float, float]) -> Settings:
+        regularizer = getattr(parameter, "regularizer", None) or self._regularizer(group)
+        l1, l2 = (0.0, 0.0) if regularizer is None else regularizer._l1_and_l2()
+        multiplier = group.options.get("learning_rate")
+        if multiplier is None:
+            multiplier = getattr(parameter, "optimize_attr", {}).get("learning_rate", 1.0)
+        return Settings(*bounds, 1.0, l1, l2, multiplier)
+
+    def _regularizer(self, group: Group) -> WeightDecayRegularizer | None:
+        return self._option(group, "weight_decay")
+
+    def _set_options(self, **options: Any) -> None:
+        for name, value in options.items():
+            setattr(self, f"_{name}", self._checks[name](name, value))
+
+    def _option(self, group: Group, name: str) -> Any:
+        return group.options[name] if name in group.options else getattr(self, f"_{name}")
+
+    # The rate
+
+    def get_lr(self) -> float:
+        """The rate that the next step uses."""
+        rate = self._learning_rate
+        return rate() if isinstance(rate, LRScheduler) else rate
+
+    def set_lr(self, value: float) -> None:
+        """Changes a constant rate."""
+        if isinstance(self._learning_rate, LRScheduler):
+            raise RuntimeError("set_lr cannot override a scheduler; use set_lr_scheduler")
+        self._learning_rate = non_negative("learning_rate", value)
+
+    def set_lr_scheduler(self, scheduler: LRScheduler) -> None:
+        if not isinstance(scheduler, LRScheduler):
+            raise TypeError(f"scheduler must be an LRScheduler, got {scheduler!r}")
+        self._learning_rate = scheduler
+
+    def _rate(self, parameters: Sequence[Tensor]) -> Tensor:
+        is_double = any(each.dtype is dtypes.float64 for each in parameters)
+        key = (self.get_lr(), dtypes.float64 if is_double else dtypes.float32, parameters[0].place)
+        if self._rate_cache is None or self._rate_cache[0] != key:
+            rate = checked_number(
+                "the learning rate", float(key[0]), at_least=_LOWEST_SCHEDULED_RATE
+            )
+            self._rate_cache = key, ops.to_tensor(rate, *key[1:])
+        return self._rate_cache[1]
+
+    # The step
+
+    def step(self) -> None:
+        """Updates every trainable parameter that has a gradient."""
+        self._update(self._batches())
+
+    def clear_grad(self, set_to_zero: bool = True) -> None:
+        """Zeroes the gradients. Without `set_to_zero`, unused parameters then stop moving."""
+        for parameter in self._parameter_list:
+            parameter.clear_gradient(set_to_zero)
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        self.clear_grad(not set_to_none)
+
+    def backward(
+        self,
+        loss: Tensor,
+        startup_program: None = None,
+        parameters: Iterable[Tensor | str] | None = None,
+        no_grad_set: Iterable[Tensor | str] | None = None,
+    ) -> list[tuple[Tensor, Tensor]]:
+        """The (parameter, gradient) pairs that an earlier `loss.backward()` left."""
+        if not isinstance(loss, Tensor):
+            raise TypeError(f"loss must be a Tensor, got {type(loss).__name__}")
+        chosen = self._parameter_list if parameters is None else self._find(parameters)
+        left_out = {id(each) for each in self._find(no_grad_set or (), strict=False)}
+        return _with_gradients([each for each in chosen if id(each) not in left_out])
+
+    def apply_gradients(self, params_grads: Iterable[tuple[Tensor, Tensor | None]]) -> list[Any]:
+        """A step with these gradients in place of the parameters' own."""
+        pairs = [(parameter, grad) for parameter, grad in params_grads if grad is not None]
+        self._find([parameter for parameter, _ in pairs])
+        for parameter, grad in pairs:
+            if grad.shape != parameter.shape:
+                raise ValueError(
+                    f"{parameter.name} has shape {list(parameter.shape)}, "
+                    f"but its gradient has shape {list(grad.shape)}"
+                )
+        merged = [(p, ops.merge_selected_rows(g) if g.is_selected_rows() else g) for p, g in pairs]
+        self._update(self._batches(merged))
+        return []
+
+    def minimize(
+        self,
+        loss: Tensor,
+        startup_program: None = None,
+        parameters: Iterable[Tensor | str] | None = None,
+        no_grad_set: Iterable[Tensor | str] | None = None,
+    ) -> tuple[list[Any], list[tuple[Tensor, Tensor]]]:
+        """A step on the chosen parameters. As in Paddle, call `loss.backward()` first."""
+        pairs = self.backward(loss, startup_program, parameters, no_grad_set)
+        return self.apply_gradients(pairs), pairs
+
+    def _find(self, wanted: Iterable[Tensor | str], strict: bool = True) -> list[Tensor]:
+        """This optimizer's parameters, given as themselves or by name."""
+        own: dict[int | str, Tensor] = {id(each): each for each in self._parameter_list}
+        own |= {each.name: each for each in self._parameter_list}
+        found = []
+        for each in wanted:
+            parameter = own.get(each if isinstance(each, str) else id(each))
+            if parameter is not None:
+                found.append(parameter)
+            elif strict:
+                name = each if isinstance(each, str) else each.name
+                raise ValueError(f"{name} is not one of this optimizer's parameters")
+        return found
+
+    def _batches(self, pairs: Sequence[tuple[Tensor, Tensor]] | None = None) -> list[Batch]:
+        given = None if pairs is None else {id(parameter): grad for parameter, grad in pairs}
+        batches = []
+        for group in self._groups:
+            if given is None:
+                members = _with_gradients(group.parameters)
+            else:
+                members = [(p, given[id(p)]) for p in group.parameters if id(p) in given]
+            if members:
+                batches.append(Batch(group, *zip(*members, strict=True)))
+        return batches
+
+    def _can_unscale(self) -> bool:
+        """Whether a scaler may go straight to `_update`, without a pass of its own."""
+        clips = [self._option(group, "grad_clip") for group in self._groups]
+        return getattr(self.step, "__func__", None) is Optimizer.step and all(
+            type(clip) in _FUSED_CLIPS for clip in clips
+        )
+
+    def _update(
+        self,
+        batches: Sequence[Batch],
+        norms: Sequence[Tensor] | None = None,
+        inverse_scale: Tensor | None = None,
+        skip: Tensor | None = None,
+    ) -> None:
+        """Both passes. A scaler, which has made the first, gives each batch's `norms`."""
+        with casting(None):
+            # Everything that can fail comes before the first change to a weight.
+            calls = [
+                self._plan(batch, None if norms is None else norms[index], inverse_scale)
+                for index, batch in enumerate(batches)
+            ]
+            for call in calls:
+                if call["weights"]:
+                    ops.optimizer_step_(**call, skip=skip)
+
+    def _plan(
+        self, batch: Batch, norms: Tensor | None, inverse_scale: Tensor | None
+    ) -> dict[str, Any]:
+        """The arguments of the second pass for one batch."""
+        group, parameters, grads = batch
+        clip, rate = self._option(group, "grad_clip"), self._rate(parameters)
+        if type(clip) not in _FUSED_CLIPS:
+            pairs = [
+                pair for pair in clip([*zip(parameters, grads, strict=True)]) if pair[1] is not None
+            ]
+            parameters, grads, clip = [p for p, _ in pairs], [g for _, g in pairs], None
+
+        kept = passing = None
+        if clip is not None and clip._uses_norms:
+            norms = ops.l2_norms(grads) if norms is None else norms
+            factors = clip._factors(
+                parameters, norms if inverse_scale is None else norms * inverse_scale
+            )
+            kept, passing = (factors, None) if clip._in_place else (None, factors)
+        if inverse_scale is not None:
+            kept = inverse_scale.expand([len(grads)]) if kept is None else kept * inverse_scale
+
+        rule, hyper = self._rule(group), self._hyper(group)
+        states = [self._state.of(each, RULES[rule], hyper) for each in parameters]
+        return {
+            "rule": rule,
+            "weights": parameters,
+            "grads": grads,
+            "masters": [self._master_of(each) for each in parameters],
+            "slots": [state.slots for state in states],
+            "counters": [state.counters for state in states],
+            "settings": [
+                self._settings(group, each, _UNBOUNDED if clip is None else clip._bounds(each))
+                for each in parameters
+            ],
+            "hyper": hyper,
+            "rate": rate,
+            "kept_factors": kept,
+            "passing_factors": passing,
+            "lazy": self._is_lazy(group),
+        }
+
+    def _master_of(self, parameter: Tensor) -> Tensor | None:
+        """The float32 value to update in place of a half parameter, made on first use."""
+        if not (self._multi_precision and parameter.dtype in (dtypes.float16, dtypes.bfloat16)):
+            parameter._master = None
+        elif parameter._master is None:
+            parameter._master = parameter.detach().astype(dtypes.float32)
+        return parameter._master
+
+    # Saving
+
+    def state_dict(self) -> dict[str, Any]:
+        """The live moments and master weights, and the scheduler's state, under Paddle's keys."""
+        return write_state(self)
+
+    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Copies in a state dict. If it does not fit, says why and changes nothing.
+
+        State goes to the parameter of the same name or, if the names differ, in the same position.
+        """
+        read_state(self, state_dict)
+
+    load_state_dict = set_state_dict
+
+
+def _with_gradients(parameters: Iterable[Tensor]) -> list[tuple[Tensor, Tensor]]:
+    pairs = []
+    for parameter in parameters:
+        if not parameter.stop_gradient and (grad := parameter.grad) is not None:
+            if grad.is_selected_rows():
+                grad = ops.merge_selected_rows(grad)
+                parameter._store_gradient(grad._data)
+            pairs.append((parameter, grad))
+    return pairs

@@ -1,0 +1,79 @@
+"""Stochastic gradient descent, plain and with momentum."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from oarlock.core.tensor import Tensor
+from oarlock.kernels.rules import Settings
+from oarlock.nn.clip import ClipGradBase
+from oarlock.optimizer.groups import Check, Group, Parameters
+from oarlock.optimizer.lr import LRScheduler
+from oarlock.optimizer.optimizer import Optimizer, non_negative
+
+
+class SGD(Optimizer):
+    """`weight -= rate * grad`. `multi_precision` keeps a float32 master of each half weight."""
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        parameters: Parameters | None = None,
+        weight_decay: Any = None,
+        grad_clip: ClipGradBase | None = None,
+        multi_precision: bool = False,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip)
+        self._multi_precision = multi_precision
+
+    def _rule(self, group: Group) -> str:
+        return "sgd"
+
+    def _is_lazy(self, group: Group) -> bool:
+        # Without decay, a row with no gradient would not move anyway.
+        decays = [getattr(each, "regularizer", None) for each in group.parameters]
+        return self._regularizer(group) is None and not any(decays)
+
+
+class Momentum(Optimizer):
+    """`velocity = momentum * velocity + grad`, then `weight -= rate * velocity`.
+
+    Nesterov's form steps by `grad + momentum * velocity`. `rescale_grad` multiplies the gradient
+    after clipping. Every step is multi-tensor, so `use_multi_tensor` changes nothing.
+    """
+
+    _checks: ClassVar[Mapping[str, Check]] = {
+        **Optimizer._checks,
+        "momentum": non_negative,
+        "use_nesterov": lambda name, value: bool(value),
+        "rescale_grad": non_negative,
+    }
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        momentum: float = 0.9,
+        parameters: Parameters | None = None,
+        use_nesterov: bool = False,
+        weight_decay: Any = None,
+        grad_clip: ClipGradBase | None = None,
+        multi_precision: bool = False,
+        rescale_grad: float = 1.0,
+        use_multi_tensor: bool = False,
+        name: str | None = None,
+    ) -> None:
+        self._set_options(momentum=momentum, use_nesterov=use_nesterov, rescale_grad=rescale_grad)
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip)
+        self._multi_precision = multi_precision
+
+    def _rule(self, group: Group) -> str:
+        return "nesterov" if self._option(group, "use_nesterov") else "momentum"
+
+    def _hyper(self, group: Group) -> Sequence[float | Tensor]:
+        return (self._option(group, "momentum"),)
+
+    def _settings(self, group: Group, parameter: Tensor, bounds: tuple[float, float]) -> Settings:
+        settings = super()._settings(group, parameter, bounds)
+        return settings._replace(grad_multiplier=self._option(group, "rescale_grad"))
