@@ -62,9 +62,6 @@ def remainder(x: torch.Tensor | Scalar, y: torch.Tensor | Scalar) -> torch.Tenso
 @op(legacy="elementwise_pow", precision=Precision.FLOAT32_AT_O1, inplace=True)
 def pow(x: torch.Tensor | Scalar, y: torch.Tensor | Scalar) -> torch.Tensor:
     """`x ** y`, with broadcasting."""
-    # PyTorch would round a fractional exponent to half.
-    if isinstance(x, torch.Tensor) and x.dtype in HALF_TYPES and isinstance(y, float) and y % 1:
-        return x.float().pow(y).to(x.dtype)
     return pointwise(torch.pow, x, y)
 
 

@@ -1,10 +1,14 @@
-"""Ops that copy elements into a new arrangement: joining, repeating and shifting."""
+"""Ops that copy elements into a new arrangement: joining, cutting, repeating and shifting.
+
+`split` and `expand` copy, as Paddle's do: ported code may write to their results.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from oarlock.core.declare import composite, internal_op, op
@@ -12,6 +16,10 @@ from oarlock.core.tensor import Tensor
 from oarlock.core.typing import Axes, ShapeLike
 from oarlock.ops.arguments import axis_index, integers, spread_sizes, storable
 from oarlock.ops.promotion import of_one_dtype, widened_for_backward
+
+
+def _copy(view: torch.Tensor) -> torch.Tensor:
+    return view.clone(memory_format=torch.contiguous_format)
 
 
 @op(method=False, aliases=("cat",))
@@ -25,6 +33,56 @@ def concat(x: Sequence[torch.Tensor], axis: int | torch.Tensor = 0) -> torch.Ten
 def stack(x: Sequence[torch.Tensor], axis: int = 0) -> torch.Tensor:
     """Tensors of one dtype and shape joined along a new axis."""
     return torch.stack(tuple(of_one_dtype(x)), axis_index(axis, x[0].ndim + 1))
+
+
+@op(legacy="split_with_num")
+def split(
+    x: torch.Tensor, num_or_sections: int | Sequence[Any], axis: int = 0
+) -> list[torch.Tensor]:
+    """`x` cut into a number of equal pieces, or pieces of given sizes, one of which may be -1."""
+    axis = axis_index(axis, x.ndim)
+    length = x.size(axis)
+    if isinstance(num_or_sections, int | np.integer):
+        count = int(num_or_sections)
+        if count < 1 or length % count:
+            raise ValueError(f"an axis of size {length} has no {count} equal pieces")
+        num_or_sections = [length // count] * count
+    sizes = integers(num_or_sections)
+    if sizes.count(-1) == 1:
+        sizes[sizes.index(-1)] = length - sum(sizes) - 1
+    return [_copy(each) for each in x.split(sizes, axis)]
+
+
+@composite()
+def chunk(x: Tensor, chunks: int, axis: int = 0, name: str | None = None) -> list[Tensor]:
+    """`x` cut into `chunks` equal pieces."""
+    return split(x, chunks, axis)
+
+
+@op()
+def unstack(x: torch.Tensor, axis: int = 0, num: int | None = None) -> list[torch.Tensor]:
+    """Copies of the slices of `x` along `axis`, of which there must be `num`."""
+    slices = x.unbind(axis_index(axis, x.ndim))
+    if num is not None and num != len(slices):
+        raise ValueError(f"num is {num}, but axis {axis} has size {len(slices)}")
+    return [_copy(each) for each in slices]
+
+
+@internal_op(ir_name="expand", legacy="expand_v2")
+def expanded(x: torch.Tensor, shape: ShapeLike) -> torch.Tensor:
+    return _copy(x.expand(integers(shape)))
+
+
+@composite(aliases=("broadcast_to",))
+def expand(x: Tensor, shape: ShapeLike, *sizes: Any, name: str | None = None) -> Tensor:
+    """A copy of `x` broadcast to `shape`, in which -1 keeps a size."""
+    return expanded(x, spread_sizes(shape, sizes))
+
+
+@composite()
+def expand_as(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """`x` broadcast to the shape of `y`."""
+    return expand(x, y.shape)
 
 
 @internal_op(ir_name="tile")
@@ -90,7 +148,7 @@ def diag(x: torch.Tensor, offset: int = 0, padding_value: float = 0) -> torch.Te
 @internal_op(ir_name="meshgrid")
 def grids(inputs: Sequence[torch.Tensor], indexing: str) -> list[torch.Tensor]:
     views = torch.meshgrid(*of_one_dtype(inputs), indexing=indexing)
-    return [each.clone(memory_format=torch.contiguous_format) for each in views]
+    return [_copy(each) for each in views]
 
 
 @composite(method=False)

@@ -269,8 +269,11 @@ def copy_(x: Tensor, other: Tensor, blocking: bool = True) -> Tensor:
 
 @composite(method=False)
 def assign(x: Any, output: Tensor | None = None) -> Tensor:
-    """A copy of a tensor, array, list or number: new, or stored in `output` of the same shape."""
-    source = x if isinstance(x, Tensor) else to_tensor([x] if np.isscalar(x) else x)
+    """A copy of a tensor, array, list or number: new, or stored in `output` of the same shape.
+
+    Python's floats become float64, as in Paddle.
+    """
+    source = x if isinstance(x, Tensor) else to_tensor(np.array([x] if np.isscalar(x) else x))
     if output is None:
         return clone(source) if source is x else source
     if output.shape != source.shape:

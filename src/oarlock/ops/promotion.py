@@ -18,6 +18,9 @@ from oarlock.core.dtypes import HALF_TYPES, dtype_label, wide_type
 from oarlock.ops.arguments import storable
 
 _REALS = (float, int)
+_WIDE_FLOATS = (torch.float32, torch.float64)
+_SCALINGS = (torch.mul, torch.div)
+_EXACT_IN_HALF = 256  # bfloat16's 8 significant bits hold every whole number up to here
 
 
 def result_type(x: Any, y: Any) -> torch.dtype:
@@ -42,12 +45,17 @@ def promoted(x: Any, y: Any) -> tuple[torch.Tensor, torch.Tensor]:
 
 
 def pointwise(function: Callable[..., torch.Tensor], x: Any, y: Any) -> torch.Tensor:
-    """`function(x, y)`, for a PyTorch function that keeps a number on its right unrounded."""
-    if isinstance(x, torch.Tensor) and (
-        x.dtype is y.dtype if isinstance(y, torch.Tensor) else type(y) in _REALS
-    ):
-        return function(x, y)
-    return rounded_once(function, x, y)
+    """`rounded_once`, as a single call wherever PyTorch's own result is the same."""
+    if not isinstance(x, torch.Tensor):
+        is_ready = type(x) in _REALS and isinstance(y, torch.Tensor) and y.dtype in _WIDE_FLOATS
+    elif isinstance(y, torch.Tensor):
+        is_ready = x.dtype is y.dtype
+    elif type(y) in _REALS and x.dtype in HALF_TYPES:
+        # The other functions first round the number to half.
+        is_ready = function in _SCALINGS or (abs(y) <= _EXACT_IN_HALF and y % 1 == 0)
+    else:
+        is_ready = type(y) in _REALS and x.dtype is not torch.bool
+    return function(x, y) if is_ready else rounded_once(function, x, y)
 
 
 def rounded_once(function: Callable[..., torch.Tensor], x: Any, y: Any) -> torch.Tensor:

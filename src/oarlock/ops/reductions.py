@@ -43,6 +43,8 @@ def sum(
     x: torch.Tensor, axis: Axes = None, dtype: DTypeLike | None = None, keepdim: bool = False
 ) -> torch.Tensor:
     """The sum over `axis`. Integers and booleans give int64."""
+    if dtype is None and x.dtype is torch.float32:
+        return x.sum(reduced_axes(axis, x.ndim), keepdim)
     total = _total_type(x, dtype)
     return _summed(x, total).sum(reduced_axes(axis, x.ndim), keepdim).to(total)
 
@@ -135,16 +137,18 @@ def norm(
 ) -> torch.Tensor:
     """The vector `p`-norm over one axis or all, or the matrix norm over two.
 
-    The default, like `'fro'`, is the root of the sum of squares.
+    `p` defaults to 2, which over two axes is the spectral norm. `'fro'` is the root of the sum of
+    squares over any axes.
     """
-    axes = reduced_axes(axis, x.ndim)
-    is_euclidean = p is None or p == "fro"
-    if not is_euclidean and (p == "nuc" or (axis is not None and len(axes) == 2)):
-        result = torch.linalg.matrix_norm(widened(x), p, axes, keepdim)
-    elif is_euclidean or not isinstance(p, str):
-        result = torch.linalg.vector_norm(widened(x), 2 if is_euclidean else p, axes, keepdim)
-    else:
+    axes, order = reduced_axes(axis, x.ndim), 2 if p is None else p
+    if isinstance(order, str) and order not in ("fro", "nuc"):
         raise ValueError(f"p must be a number, 'fro' or 'nuc', got {p!r}")
+    if order == "fro":
+        result = torch.linalg.vector_norm(widened(x), 2, axes, keepdim)
+    elif order == "nuc" or (axis is not None and len(axes) == 2):
+        result = torch.linalg.matrix_norm(widened(x), order, axes, keepdim)
+    else:
+        result = torch.linalg.vector_norm(widened(x), order, axes, keepdim)
     return result if x.is_complex() else result.to(x.dtype)
 
 

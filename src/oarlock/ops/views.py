@@ -175,63 +175,13 @@ def moveaxis(
     return x.movedim(integers(source), integers(destination))
 
 
-@_internal_view(ir_name="expand", legacy="expand_v2")
-def expanded(x: torch.Tensor, shape: ShapeLike) -> torch.Tensor:
-    return x.expand(integers(shape))
-
-
-@composite(aliases=("broadcast_to",))
-def expand(x: Tensor, shape: ShapeLike, *sizes: Any, name: str | None = None) -> Tensor:
-    """`x` broadcast to `shape`, in which -1 keeps a size. Clone it before writing to it."""
-    return expanded(x, spread_sizes(shape, sizes))
-
-
-@composite()
-def expand_as(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
-    """`x` broadcast to the shape of `y`."""
-    return expand(x, y.shape)
-
-
 @_view()
 def diagonal(x: torch.Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> torch.Tensor:
     """The diagonals over two axes, along a new last axis."""
     return x.diagonal(offset, axis_index(axis1, x.ndim), axis_index(axis2, x.ndim))
 
 
-@_view(legacy="split_with_num")
-def split(
-    x: torch.Tensor, num_or_sections: int | Sequence[Any], axis: int = 0
-) -> list[torch.Tensor]:
-    """`x` cut into a number of equal pieces, or pieces of given sizes, one of which may be -1."""
-    axis = axis_index(axis, x.ndim)
-    length = x.size(axis)
-    if isinstance(num_or_sections, int | np.integer):
-        count = int(num_or_sections)
-        if count < 1 or length % count:
-            raise ValueError(f"an axis of size {length} has no {count} equal pieces")
-        return list(x.split([length // count] * count, axis))
-    sizes = integers(num_or_sections)
-    if sizes.count(-1) == 1:
-        sizes[sizes.index(-1)] = length - sum(sizes) - 1
-    return list(x.split(sizes, axis))
-
-
-@composite()
-def chunk(x: Tensor, chunks: int, axis: int = 0, name: str | None = None) -> list[Tensor]:
-    """`x` cut into `chunks` equal pieces."""
-    return split(x, chunks, axis)
-
-
-@_view(legacy="unstack")
+@_view()
 def unbind(input: torch.Tensor, axis: int = 0) -> list[torch.Tensor]:
     """The slices of `input` along `axis`, each without that axis."""
     return list(input.unbind(axis_index(axis, input.ndim)))
-
-
-@composite()
-def unstack(x: Tensor, axis: int = 0, num: int | None = None) -> list[Tensor]:
-    """`unbind`, checking that there are `num` slices."""
-    slices = unbind(x, axis)
-    if num is not None and num != len(slices):
-        raise ValueError(f"num is {num}, but axis {axis} has size {len(slices)}")
-    return slices

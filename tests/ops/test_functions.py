@@ -1,0 +1,89 @@
+"""What the table of cases cannot say: refusals, distributions and plain Python results."""
+
+import numpy as np
+import pytest
+
+import oarlock as paddle
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "words"),
+    [
+        ("paddle.concat([x, x.astype('float64')])", TypeError, "one dtype"),
+        ("paddle.stack([])", ValueError, "at least one"),
+        ("paddle.add_n([x, x[0]])", ValueError, "one shape"),
+        ("paddle.where(x, x, x)", TypeError, "must be bool"),
+        ("paddle.arange(0, 3, 0)", ValueError, "step"),
+        ("paddle.rand([2], 'int64')", TypeError, "floating"),
+        ("paddle.randint(3, 3)", ValueError, "less than"),
+        ("paddle.multinomial(paddle.eye(2), 2)", ValueError, "without replacement"),
+        ("paddle.assign(x, x[0])", ValueError, "shape"),
+        ("x.sum(2)", ValueError, "out of range"),
+        ("x.split(2, 1)", ValueError, "equal pieces"),
+        ("x.reshape([1, 6, 0])", ValueError, "copies that axis"),
+        ("x.clip(2, 1)", ValueError, "must not exceed"),
+        ("x.scale(act='relu')", ValueError, "not supported"),
+        ("x.long().scale(1.5)", TypeError, "whole scale"),
+        ("x.long() ** -1", ValueError, "negative"),
+        ("x.bool().mean()", TypeError, "no mean"),
+        ("x.gather(x[0])", TypeError, "int32 or int64"),
+        ("x[0].add_(x)", ValueError, "cannot store"),
+    ],
+)
+def test_bad_input_is_refused(call, error, words):
+    x = paddle.ones([2, 3])
+    with pytest.raises(error, match=words):
+        eval(call, {"paddle": paddle, "x": x})
+    assert x.tolist() == [[1, 1, 1]] * 2
+
+
+@pytest.mark.parametrize(
+    ("call", "mean", "std"),
+    [
+        ("paddle.rand([n])", 0.5, 12**-0.5),
+        ("paddle.uniform([n], min=-1, max=5)", 2, 3**0.5),
+        ("paddle.zeros([n]).uniform_(-1, 5)", 2, 3**0.5),
+        ("paddle.randn([n])", 0, 1),
+        ("paddle.normal(3.0, 2.0, [n])", 3, 2),
+        ("paddle.normal(3.0, paddle.full([n], 2))", 3, 2),
+        ("paddle.zeros([n]).normal_(3, 2)", 3, 2),
+        ("paddle.randint(1, 4, [n])", 2, (2 / 3) ** 0.5),
+        ("paddle.bernoulli(paddle.full([n], 0.2))", 0.2, 0.4),
+        ("paddle.multinomial(paddle.to_tensor([4.0, 1.0]), n, True)", 0.2, 0.4),
+    ],
+)
+def test_distributions(call, mean, std):
+    samples = eval(call, {"paddle": paddle, "n": 20_000}).numpy()
+    np.testing.assert_allclose([samples.mean(), samples.std()], [mean, std], atol=0.03 * std)
+
+
+def test_randperm_is_a_permutation():
+    order = paddle.randperm(50).tolist()
+    assert order != sorted(order) == list(range(50))
+
+
+def test_uniform_with_a_seed_of_its_own():
+    first, again, other = (paddle.uniform([4], seed=seed).tolist() for seed in (7, 7, 8))
+    assert first == again != other
+
+
+def test_new_tensors_take_the_default_dtype():
+    paddle.set_default_dtype("float64")
+    made = [paddle.zeros([1]), paddle.full([1], 1), paddle.eye(1), paddle.randn([1])]
+    assert {each.dtype for each in made} == {paddle.float64}
+
+
+def questions(paddle):
+    tensors = [paddle.ones([1], each) for each in ("bool", "int32", "float32", "complex64")]
+    limits = [paddle.finfo(each) for each in ("float16", paddle.bfloat16, "float64")]
+    return (
+        [[x.is_floating_point(), x.is_integer(), x.is_complex()] for x in tensors],
+        [[of.min, of.max, of.eps, of.tiny, of.bits, of.dtype] for of in limits],
+        [paddle.iinfo("int8").min, paddle.iinfo(paddle.int64).max],
+        [paddle.is_tensor(tensors[0]), paddle.is_tensor(np.ones(1))],
+        paddle.broadcast_shape([2, 1, 3], [4, 1]),
+    )
+
+
+def test_questions_about_types(same_as_paddle):
+    same_as_paddle(questions, atol=0)
