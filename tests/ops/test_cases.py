@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 import torch
-from ops.harness import all_cases
 
 import oarlock
 from oarlock.core.dispatch import active_mode
 from oarlock.core.eager import run_kernel
 from oarlock.core.op import OPS, Effect
+from ops.harness import all_cases
 
 CASES = list(all_cases())
 HALF_TOLERANCE = {"float16": 4e-3, "bfloat16": 3e-2}

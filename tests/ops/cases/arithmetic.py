@@ -1,4 +1,5 @@
 import numpy as np
+
 from ops.harness import Case, integers, normal, uniform
 
 X, ROW, POSITIVE = normal(2, 3), normal(3), uniform(0.5, 2, 2, 3)

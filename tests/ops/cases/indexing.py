@@ -1,4 +1,5 @@
 import numpy as np
+
 from ops.harness import Case, normal
 
 INPUTS = {

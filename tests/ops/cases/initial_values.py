@@ -1,4 +1,5 @@
 import torch
+
 from ops.harness import Case, normal, uniform
 
 

@@ -1,4 +1,5 @@
 import numpy as np
+
 from ops.harness import Case, integers, mask, normal
 
 X = normal(2, 3, 4)

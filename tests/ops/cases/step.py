@@ -1,6 +1,7 @@
 """The ops of an optimizer step. The tests of optimizers and the scaler go further."""
 
 import torch
+
 from ops.harness import Case, normal
 
 PAIR = {"x": normal(2, 3), "y": normal(4), "grad": False, "half": False}

@@ -1,0 +1,1 @@
+"""Speed and memory beside PyTorch and Paddle. `make bench` runs `benchmarks.run`."""

@@ -1,0 +1,67 @@
+"""One framework on one workload, in a process of its own.
+
+    python -m benchmarks.contender FRAMEWORK WORKLOAD DTYPE
+
+For each line of input, which is a number of seconds, it runs steps for about that long and prints
+their median time.
+"""
+
+from __future__ import annotations
+
+import importlib
+import itertools
+import statistics
+import sys
+import time
+from collections.abc import Callable
+
+from benchmarks import paddle_api, workloads
+
+WARM_UP_STEPS = 3
+FEWEST_TIMED_STEPS = 2
+BATCHES = 8
+
+
+def prepared(
+    framework: str, workload: str, dtype: str
+) -> tuple[Callable[[], None], Callable[[], None]]:
+    """What to run before each step, untimed, and the step."""
+    if framework == "torch":
+        from benchmarks import torch_api
+
+        if workload == "step":
+            return torch_api.optimizer_step()
+        training = torch_api.Training(workload)
+    else:
+        paddle = importlib.import_module(framework)
+        if workload == "step":
+            return paddle_api.optimizer_step(paddle, dtype)
+        training = paddle_api.Training(paddle, workload, dtype)
+    batches = [[*map(training.tensor, workloads.batch(workload, seed))] for seed in range(BATCHES)]
+    cycle = itertools.cycle(batches)
+    return lambda: None, lambda: training.step(*next(cycle))
+
+
+def timed(before: Callable[[], None], step: Callable[[], None]) -> float:
+    before()
+    started = time.perf_counter()
+    step()
+    return time.perf_counter() - started
+
+
+def main() -> None:
+    replies, sys.stdout = sys.stdout, sys.stderr
+    functions = prepared(*sys.argv[1:])
+    for _ in range(WARM_UP_STEPS):
+        timed(*functions)
+    print("ready", file=replies, flush=True)
+    for line in sys.stdin:
+        timed(*functions)  # The other contenders have emptied the caches.
+        times: list[float] = []
+        while len(times) < FEWEST_TIMED_STEPS or sum(times) < float(line):
+            times.append(timed(*functions))
+        print(statistics.median(times), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    main()

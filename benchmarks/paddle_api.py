@@ -1,0 +1,147 @@
+"""The workloads in Paddle's API. `paddle` is an argument: Oarlock or the real one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from benchmarks import workloads as w
+
+
+def gpt(paddle: Any, size: w.GptSize = w.GPT) -> Any:
+    nn, width = paddle.nn, size.width
+
+    class Block(nn.Layer):
+        def __init__(self) -> None:
+            super().__init__()
+            self.norm = nn.LayerNorm(width)
+            self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
+            self.feed_forward = nn.Sequential(
+                nn.LayerNorm(width),
+                nn.Linear(width, 4 * width),
+                nn.GELU(),
+                nn.Linear(4 * width, width),
+            )
+
+        def forward(self, x: Any) -> Any:
+            q, k, v = self.qkv(self.norm(x)).reshape([0, 0, 3, size.heads, -1]).unbind(2)
+            attended = nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+            x = x + self.out(attended.flatten(2))
+            return x + self.feed_forward(x)
+
+    class Model(nn.Layer):
+        def __init__(self) -> None:
+            super().__init__()
+            self.tokens = nn.Embedding(size.vocabulary, width)
+            self.positions = nn.Embedding(size.context, width)
+            self.blocks = nn.Sequential(*(Block() for _ in range(size.depth)))
+            self.norm, self.head = nn.LayerNorm(width), nn.Linear(width, size.vocabulary)
+
+        def forward(self, ids: Any) -> Any:
+            x = self.tokens(ids) + self.positions(paddle.arange(ids.shape[1]))
+            return self.head(self.norm(self.blocks(x)))
+
+    return Model()
+
+
+def resnet(paddle: Any, channels: tuple[int, int, int] = w.RESNET_CHANNELS) -> Any:
+    nn = paddle.nn
+
+    def convolution(inputs: int, outputs: int, window: int, stride: int = 1) -> Any:
+        convolve = nn.Conv2D(inputs, outputs, window, stride, window // 2, bias_attr=False)
+        return nn.Sequential(convolve, nn.BatchNorm2D(outputs))
+
+    class Block(nn.Layer):
+        def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+            super().__init__()
+            self.body = nn.Sequential(
+                convolution(inputs, outputs, 3, stride), nn.ReLU(), convolution(outputs, outputs, 3)
+            )
+            self.shortcut = convolution(inputs, outputs, 1, stride) if stride > 1 else nn.Identity()
+
+        def forward(self, x: Any) -> Any:
+            return nn.functional.relu(self.body(x) + self.shortcut(x))
+
+    first, second, third = channels
+    return nn.Sequential(
+        *(convolution(3, first, 3), nn.ReLU()),
+        *(Block(first, first, 1), Block(first, second, 2), Block(second, third, 2)),
+        *(nn.AdaptiveAvgPool2D(1), nn.Flatten(), nn.Linear(third, 10)),
+    )
+
+
+def mlp(paddle: Any) -> Any:
+    nn = paddle.nn
+    return nn.Sequential(nn.Linear(784, 32), nn.ReLU(), nn.Linear(32, 10))
+
+
+def recsys(paddle: Any) -> Any:
+    nn = paddle.nn
+    table = nn.Embedding(w.RECSYS_ROWS, w.RECSYS_WIDTH, sparse=True)
+    hidden = nn.Linear(w.RECSYS_IDS * w.RECSYS_WIDTH, 128)
+    return nn.Sequential(table, nn.Flatten(), hidden, nn.ReLU(), nn.Linear(128, 2))
+
+
+MODELS = {"gpt": gpt, "resnet": resnet, "mlp": mlp, "recsys": recsys}
+
+
+class Training:
+    """One model's training step, at O2 unless `dtype` is float32."""
+
+    def __init__(self, paddle: Any, workload: str, dtype: str) -> None:
+        self.paddle, self.dtype, self.model = paddle, dtype, MODELS[workload](paddle)
+        clip = paddle.nn.ClipGradByGlobalNorm(w.CLIP_NORM)
+        is_sparse = workload == "recsys"
+        self.optimizer = (paddle.optimizer.Adam if is_sparse else paddle.optimizer.AdamW)(
+            w.RATE, parameters=self.model.parameters(), grad_clip=clip, lazy_mode=is_sparse
+        )
+        if dtype != "float32":
+            paddle.amp.decorate(self.model, self.optimizer, "O2", dtype)
+        self.scaler = paddle.amp.GradScaler(True, 1024.0) if dtype == "float16" else None
+
+    def tensor(self, array: Any) -> Any:
+        return self.paddle.to_tensor(array)
+
+    def loss(self, inputs: Any, labels: Any) -> Any:
+        cross_entropy = self.paddle.nn.functional.cross_entropy
+        if self.dtype == "float32":
+            return cross_entropy(self.model(inputs), labels)
+        with self.paddle.amp.auto_cast(level="O2", dtype=self.dtype):
+            return cross_entropy(self.model(inputs), labels)
+
+    def step(self, inputs: Any, labels: Any) -> None:
+        loss = self.loss(inputs, labels)
+        if self.scaler is None:
+            loss.backward()
+            self.optimizer.step()
+        else:
+            self.scaler.scale(loss).backward()
+            self.scaler.step(self.optimizer)
+            self.scaler.update()
+            assert not self.scaler.last_step_skipped, "a skipped step would be too quick"
+        self.optimizer.clear_grad()
+
+
+def optimizer_step(paddle: Any, dtype: str) -> tuple[Callable[[], None], Callable[[], None]]:
+    """The `step` workload: an untimed function that renews the gradients, and the timed one."""
+    weights = [paddle.create_parameter(w.STEP_SHAPE, dtype) for _ in range(w.STEP_TENSORS)]
+    gradient = paddle.to_tensor(w.step_values(1), dtype)
+    for weight in weights:
+        weight.set_value(w.step_values(0))
+        weight.grad = gradient.clone()
+    clip = paddle.nn.ClipGradByGlobalNorm(w.CLIP_NORM)
+    optimizer = paddle.optimizer.AdamW(
+        w.RATE, parameters=weights, grad_clip=clip, multi_precision=True
+    )
+    scaler = paddle.amp.GradScaler(init_loss_scaling=w.STEP_LOSS_SCALE)
+
+    def renew() -> None:
+        for weight in weights:
+            weight.grad.set_value(gradient)
+
+    def step() -> None:
+        scaler.step(optimizer)
+        scaler.update()
+        assert not scaler.last_step_skipped, "a skipped step would be too quick"
+
+    return renew, step

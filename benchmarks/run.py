@@ -1,0 +1,133 @@
+"""Runs the benchmarks, and rewrites the results in docs/performance.md."""
+
+from __future__ import annotations
+
+import argparse
+import platform
+import re
+import statistics
+import subprocess
+import sys
+from collections.abc import Iterator
+from importlib.metadata import version
+from pathlib import Path
+
+from benchmarks.race import CORES, ROOT, Contender, plain_environment, race, ratio
+
+PAGE = ROOT / "docs" / "performance.md"
+RESULTS = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)", re.DOTALL)
+HALVES = ("bfloat16", "float16")
+# For each workload and dtype, the most of PyTorch's float32 time that Oarlock should take.
+TARGETS: dict[str, dict[str, float | None]] = {
+    "gpt": {"float32": 1.05, "bfloat16": 1.2, "float16": 1.2},
+    "resnet": {"float32": 1.05, "bfloat16": 1.2, "float16": 1.2},
+    "mlp": {"float32": 1.0},
+    "recsys": {"float32": None},
+    "step": dict.fromkeys(HALVES, 1 / 1.5),
+}
+SAVED_BYTES_TARGET, IMPORT_TARGET = 0.65, 0.3
+
+
+def verdict(figure: float, target: float | None, unit: str = "") -> str:
+    if target is None:
+        return "none"
+    return f"at most {target:.2f}{unit}: {'met' if figure <= target else '**missed**'}"
+
+
+def milliseconds(times: list[float]) -> str:
+    value = statistics.median(times) * 1000
+    return f"{value:.2f}" if value < 10 else f"{value:.0f}"
+
+
+def speed_rows(workload: str, rounds: int) -> Iterator[str]:
+    # Paddle has no working loss scaler on a CPU, so it has no `step`.
+    peers = ["torch"] if workload == "step" else ["torch", "paddle"]
+    ours = [Contender("oarlock", dtype) for dtype in TARGETS[workload]]
+    theirs = [Contender(peer, is_tuned=tuned) for peer in peers for tuned in (False, True)]
+    times = race(workload, theirs[:2] + ours + theirs[2:], rounds)
+    best = {
+        peer: min((times[each] for each in theirs if each.framework == peer), key=statistics.median)
+        for peer in peers
+    }
+    for contender in ours:
+        share = ratio(times[contender], best["torch"])
+        cells = [
+            workload,
+            contender.dtype,
+            milliseconds(times[contender]),
+            milliseconds(best["torch"]),
+            milliseconds(best["paddle"]) if "paddle" in best else "",
+            f"{share:.2f}",
+            verdict(share, TARGETS[workload][contender.dtype]),
+        ]
+        yield f"| {' | '.join(cells)} |"
+
+
+def output_of(*arguments: str) -> float:
+    command = [sys.executable, *arguments]
+    done = subprocess.run(
+        command, cwd=ROOT, env=plain_environment(), capture_output=True, text=True
+    )
+    if done.returncode:
+        raise RuntimeError(f"{command} failed:\n{done.stderr}")
+    return float(done.stdout)
+
+
+def other_rows(rounds: int) -> Iterator[str]:
+    wide = output_of("-m", "benchmarks.saved_bytes", "float32")
+    for dtype in HALVES:
+        narrow = output_of("-m", "benchmarks.saved_bytes", dtype)
+        figure = (
+            f"{narrow / 2**20:.1f} MiB, {narrow / wide:.2f} of float32's {wide / 2**20:.1f} MiB"
+        )
+        target = verdict(narrow / wide, SAVED_BYTES_TARGET)
+        yield f"| Saved for backward, gpt in {dtype} O2 | {figure} | {target} |"
+    script = "import time, torch; t = time.time(); import oarlock; print(time.time() - t)"
+    extra = statistics.median(output_of("-c", script) for _ in range(rounds))
+    target = verdict(extra, IMPORT_TARGET, " s")
+    yield f"| `import oarlock`, after `import torch` | {extra:.2f} s | {target} |"
+
+
+def machine() -> str:
+    import torch
+
+    from oarlock.kernels import host
+
+    cpu_info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", cpu_info.read_text()) if cpu_info.exists() else None
+    halves = [name for name in HALVES if host.has_half_arithmetic(getattr(torch, name))]
+    return (
+        f"{CORES} cores of {model[1] if model else platform.machine()} "
+        f"({torch.backends.cpu.get_cpu_capability()}, {' and '.join(halves) or 'no half'} "
+        f"arithmetic). PyTorch {version('torch')}, Paddle 3.3.1."
+    )
+
+
+def report(workloads: list[str], rounds: int) -> Iterator[str]:
+    yield from (machine(), "")
+    yield "| Workload | Our dtype | Oarlock, ms | PyTorch, ms | Paddle, ms | Ratio | Target |"
+    yield "|---|---|--:|--:|--:|--:|---|"
+    for workload in workloads or TARGETS:
+        yield from speed_rows(workload, rounds)
+    if not workloads:
+        yield from ("", "| Measure | Figure | Target |", "|---|---|---|")
+        yield from other_rows(rounds)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", help="print only these, and leave the page alone")
+    parser.add_argument("--rounds", type=int, default=11)
+    options = parser.parse_args()
+    if not TARGETS.keys() >= set(options.workloads) or options.rounds < 1:
+        parser.error(f"the workloads are {list(TARGETS)}, and --rounds must be positive")
+    lines = []
+    for line in report(options.workloads, options.rounds):
+        print(line, flush=True)
+        lines.append(f"{line}\n")
+    if not options.workloads:
+        PAGE.write_text(RESULTS.sub(lambda _: "".join(lines), PAGE.read_text()))
+
+
+if __name__ == "__main__":
+    main()

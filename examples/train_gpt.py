@@ -1,0 +1,230 @@
+"""Trains a small byte-level GPT on a text file, in mixed precision."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+import oarlock as paddle
+import oarlock.nn.functional as F
+from oarlock import nn
+
+VOCABULARY, CONTEXT, WIDTH, HEADS, DEPTH = 256, 64, 128, 4, 3
+BATCH, PEAK_RATE, WARMUP_STEPS = 24, 5e-3, 40
+STEPS_PER_CHECKPOINT = 200
+VALIDATION_SHARE, MOST_VALIDATION_WINDOWS = 0.1, 1024
+
+
+class Block(nn.Layer):
+    def __init__(self) -> None:
+        super().__init__()
+        self.attention_norm = nn.LayerNorm(WIDTH)
+        self.query_key_value = nn.Linear(WIDTH, 3 * WIDTH)
+        self.projection = nn.Linear(WIDTH, WIDTH)
+        self.feed_forward = nn.Sequential(
+            nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 4 * WIDTH), nn.GELU(), nn.Linear(4 * WIDTH, WIDTH)
+        )
+
+    def forward(self, x: paddle.Tensor) -> paddle.Tensor:
+        heads = self.query_key_value(self.attention_norm(x)).reshape([0, 0, 3, HEADS, -1])
+        attended = F.scaled_dot_product_attention(*heads.unbind(2), is_causal=True)
+        x = x + self.projection(attended.flatten(2))
+        return x + self.feed_forward(x)
+
+
+class GPT(nn.Layer):
+    def __init__(self) -> None:
+        super().__init__()
+        self.bytes = nn.Embedding(VOCABULARY, WIDTH)
+        self.positions = nn.Embedding(CONTEXT, WIDTH)
+        self.blocks = nn.Sequential(*(Block() for _ in range(DEPTH)))
+        self.norm = nn.LayerNorm(WIDTH)
+        self.head = nn.Linear(WIDTH, VOCABULARY)
+
+    def forward(self, ids: paddle.Tensor) -> paddle.Tensor:
+        x = self.bytes(ids) + self.positions(paddle.arange(ids.shape[1]))
+        return self.head(self.norm(self.blocks(x)))
+
+
+class Trainer:
+    """The model and everything that trains it."""
+
+    def __init__(self, dtype: str, level: str, steps: int) -> None:
+        def rate_multiplier(step: int) -> float:
+            cosine = 0.5 + 0.5 * math.cos(math.pi * min(step / steps, 1))
+            return min((step + 1) / WARMUP_STEPS, 1) * (0.05 + 0.95 * cosine)
+
+        self.step = 0
+        self.model = GPT()
+        self.schedule = paddle.optimizer.lr.LambdaDecay(PEAK_RATE, rate_multiplier)
+        matrices = {each.name for each in self.model.parameters() if each.ndim > 1}
+        self.optimizer = paddle.optimizer.AdamW(
+            self.schedule,
+            beta2=0.99,
+            parameters=self.model.parameters(),
+            weight_decay=0.1,
+            apply_decay_param_fun=lambda name: name in matrices,
+            grad_clip=nn.ClipGradByGlobalNorm(1.0),
+        )
+        is_mixed = dtype != "float32"
+        self.precision = paddle.amp.auto_cast(is_mixed, level=level, dtype=dtype)
+        if is_mixed:
+            paddle.amp.decorate(self.model, self.optimizer, level, dtype)
+        # bfloat16 has float32's range, so only float16 needs its loss scaled.
+        self.scaler = paddle.amp.GradScaler(dtype == "float16", init_loss_scaling=2.0**15)
+
+    def losses(self, windows: np.ndarray) -> paddle.Tensor:
+        """The loss of each byte of `windows` after the first, given those before it."""
+        ids = paddle.to_tensor(windows, "int64")
+        with self.precision:
+            losses = F.cross_entropy(self.model(ids[:, :-1]), ids[:, 1:], reduction="none")
+        return losses.astype("float32")
+
+    def train_step(self, windows: np.ndarray) -> float:
+        loss = self.losses(windows).mean()
+        self.scaler.scale(loss).backward()
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.clear_grad()
+        self.schedule.step()
+        self.step += 1
+        return float(loss)
+
+    def loss_scale(self) -> float:
+        return self.scaler.state_dict()["scale"].item() if self.scaler.is_enable() else 1.0
+
+    @paddle.no_grad()
+    def validation_loss(self, text: np.ndarray) -> float:
+        starts = np.arange(0, len(text) - CONTEXT, CONTEXT)[:MOST_VALIDATION_WINDOWS]
+        batches = np.array_split(starts, math.ceil(len(starts) / BATCH))
+        total = sum(float(self.losses(windows_at(text, each)).sum()) for each in batches)
+        return total / (len(starts) * CONTEXT)
+
+    @paddle.no_grad()
+    def sample(self, prompt: np.ndarray, length: int = 300, temperature: float = 0.7) -> str:
+        ids = prompt.tolist()
+        for _ in range(length):
+            with self.precision:
+                logits = self.model(paddle.to_tensor([ids[-CONTEXT:]]))[0, -1]
+            ids.append(int(paddle.multinomial(F.softmax(logits.astype("float32") / temperature))))
+        # The model can write any byte, and a terminal would obey the control codes.
+        text = bytes(ids).decode(errors="replace")
+        return "".join(each if each.isprintable() or each in "\n\t" else "?" for each in text)
+
+    def save(self, path: Path) -> None:
+        state = {name: part.state_dict() for name, part in self._parts().items()}
+        paddle.save(state | {"step": self.step}, path)
+
+    def restore(self, path: Path) -> None:
+        state = paddle.load(path)
+        if not isinstance(state, dict) or state.keys() != {*self._parts(), "step"}:
+            raise ValueError(f"{path} is not a checkpoint of this example")
+        self.model.set_state_dict(state["model"])
+        self.optimizer.set_state_dict(state["optimizer"])
+        if state["scaler"]:
+            self.scaler.load_state_dict(state["scaler"])
+        self.step = state["step"]
+
+    def _parts(self) -> dict[str, Any]:
+        return {"model": self.model, "optimizer": self.optimizer, "scaler": self.scaler}
+
+
+def read_text(path: Path | None) -> tuple[np.ndarray, np.ndarray]:
+    """The text's bytes, split into a training part and a validation part."""
+    if path is None:
+        from pydoc_data.topics import topics
+
+        # Several topics repeat whole paragraphs of others, which would leak into validation.
+        paragraphs = dict.fromkeys("\n\n".join(topics.values()).split("\n\n"))
+        content = "\n\n".join(paragraphs).encode()
+    else:
+        content = path.read_bytes()
+    shortest = math.ceil((CONTEXT + 1) / VALIDATION_SHARE)
+    if len(content) < shortest:
+        raise ValueError(f"{path} has {len(content)} bytes, and training needs {shortest}")
+    text = np.frombuffer(content, np.uint8)
+    split = len(text) - math.ceil(len(text) * VALIDATION_SHARE)
+    return text[:split], text[split:]
+
+
+def windows_at(text: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    return text[starts[:, None] + np.arange(CONTEXT + 1)]
+
+
+def unigram_entropy(text: np.ndarray) -> float:
+    """The loss of a model that knows only how often each byte occurs."""
+    shares = np.unique(text, return_counts=True)[1] / len(text)
+    return float(-(shares * np.log(shares)).sum())
+
+
+def train(trainer: Trainer, text: np.ndarray, options: argparse.Namespace) -> None:
+    columns = (BarColumn(20), MofNCompleteColumn(), "{task.description}", TimeRemainingColumn())
+    first_step, started = trainer.step, time.perf_counter()
+    with Progress(*columns) as progress:
+        bar = progress.add_task("", total=options.steps, completed=first_step)
+        while trainer.step < options.steps:
+            # Seeded by the step, so a resumed run sees the batches that it would have seen.
+            random = np.random.default_rng([options.seed, trainer.step])
+            starts = random.integers(len(text) - CONTEXT, size=BATCH)
+            loss = trainer.train_step(windows_at(text, starts))
+            speed = (trainer.step - first_step) * BATCH * CONTEXT / (time.perf_counter() - started)
+            status = f"loss {loss:.3f}  {speed:,.0f} tokens/s  loss scale {trainer.loss_scale():g}"
+            progress.update(bar, advance=1, description=status)
+            if trainer.step % STEPS_PER_CHECKPOINT == 0 or trainer.step == options.steps:
+                trainer.save(options.checkpoint)
+
+
+def parse_options(arguments: list[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("text", nargs="?", type=Path, help="default: the Python language reference")
+    add("--dtype", choices=["float16", "bfloat16", "float32"], default="float16")
+    add("--level", choices=["O1", "O2"], default="O2", help="of mixed precision; default: O2")
+    add("--device", help="cpu or gpu; default: a GPU if there is one")
+    add("--steps", type=int, default=600, help="in all, resumed ones included; default: 600")
+    add("--seed", type=int, default=0)
+    add("--checkpoint", type=Path, default=Path("checkpoints/gpt.pdckpt"), help="file to write")
+    add("--resume", action="store_true", help="go on from the checkpoint")
+    options = parser.parse_args(arguments)
+    if options.steps < 1 or options.seed < 0:
+        parser.error("--steps must be positive, and --seed cannot be negative")
+    if options.checkpoint.is_dir():
+        parser.error(f"--checkpoint names a file, but {options.checkpoint} is a directory")
+    return options
+
+
+def main(arguments: list[str] | None = None) -> None:
+    options = parse_options(arguments)
+    try:
+        training_text, validation_text = read_text(options.text)
+        if options.device:
+            paddle.set_device(options.device)
+        paddle.seed(options.seed)
+        trainer = Trainer(options.dtype, options.level, options.steps)
+        if options.resume:
+            trainer.restore(options.checkpoint)
+        options.checkpoint.parent.mkdir(parents=True, exist_ok=True)
+    except (OSError, ValueError) as error:
+        sys.exit(f"error: {error}")
+
+    size = sum(int(each.size) for each in trainer.model.parameters())
+    precision = options.dtype if options.dtype == "float32" else f"{options.dtype} {options.level}"
+    print(f"{size:,} parameters in {precision} on {paddle.get_device()}, from step {trainer.step}")
+    train(trainer, training_text, options)
+    print(
+        f"validation loss {trainer.validation_loss(validation_text):.4f} nats a byte; "
+        f"unigram entropy {unigram_entropy(validation_text):.4f}"
+    )
+    print(f"checkpoint of step {trainer.step} in {options.checkpoint}")
+    print(f"sample:\n{trainer.sample(validation_text[:16])}")
+
+
+if __name__ == "__main__":
+    main()
