@@ -17,8 +17,7 @@ from collections.abc import Callable
 
 from benchmarks import paddle_api, workloads
 
-WARM_UP_STEPS = 3
-FEWEST_TIMED_STEPS = 2
+WARM_UP_STEPS = 5
 BATCHES = 8
 
 
@@ -56,9 +55,8 @@ def main() -> None:
         timed(*functions)
     print("ready", file=replies, flush=True)
     for line in sys.stdin:
-        timed(*functions)  # The other contenders have emptied the caches.
-        times: list[float] = []
-        while len(times) < FEWEST_TIMED_STEPS or sum(times) < float(line):
+        times = [timed(*functions)]
+        while sum(times) < float(line):
             times.append(timed(*functions))
         print(statistics.median(times), file=replies, flush=True)
 

@@ -21,9 +21,9 @@ TUNED = {
     "MKL_DEBUG_CPU_TYPE": "5",
     "OMP_NUM_THREADS": str(CORES),
 }
-SECONDS_PER_TURN = 0.4
-# Intel's OpenMP threads spin for 0.2 s after their last work, on the next contender's cores.
-SECONDS_BETWEEN_TURNS = 0.25
+SECONDS_PER_TURN = 0.25
+# OpenMP threads spin after their last work, on the next contender's cores: Paddle's for 0.2 s.
+SECONDS_TO_SETTLE = {"paddle": 0.25, "torch": 0.02, "oarlock": 0.02}
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,9 @@ def race(workload: str, contenders: list[Contender], rounds: int) -> dict[Conten
         times: dict[Contender, list[float]] = {each: [] for each in contenders}
         for _ in range(rounds):
             for contender, process in processes.items():
-                time.sleep(SECONDS_BETWEEN_TURNS)
                 print(SECONDS_PER_TURN, file=process.stdin, flush=True)
                 times[contender].append(float(process.stdout.readline()))
+                time.sleep(SECONDS_TO_SETTLE[contender.framework])
         return times
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import compileall
 import platform
 import re
 import statistics
@@ -73,7 +74,7 @@ def output_of(*arguments: str) -> float:
     return float(done.stdout)
 
 
-def other_rows(rounds: int) -> Iterator[str]:
+def other_rows() -> Iterator[str]:
     wide = output_of("-m", "benchmarks.saved_bytes", "float32")
     for dtype in HALVES:
         narrow = output_of("-m", "benchmarks.saved_bytes", dtype)
@@ -82,8 +83,10 @@ def other_rows(rounds: int) -> Iterator[str]:
         )
         target = verdict(narrow / wide, SAVED_BYTES_TARGET)
         yield f"| Saved for backward, gpt in {dtype} O2 | {figure} | {target} |"
+    # An installed package has its bytecode, as PyTorch does. An editable one may not.
+    compileall.compile_dir(ROOT / "src", quiet=1)
     script = "import time, torch; t = time.time(); import oarlock; print(time.time() - t)"
-    extra = statistics.median(output_of("-c", script) for _ in range(rounds))
+    extra = statistics.median(output_of("-c", script) for _ in range(5))
     target = verdict(extra, IMPORT_TARGET, " s")
     yield f"| `import oarlock`, after `import torch` | {extra:.2f} s | {target} |"
 
@@ -111,13 +114,13 @@ def report(workloads: list[str], rounds: int) -> Iterator[str]:
         yield from speed_rows(workload, rounds)
     if not workloads:
         yield from ("", "| Measure | Figure | Target |", "|---|---|---|")
-        yield from other_rows(rounds)
+        yield from other_rows()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", help="print only these, and leave the page alone")
-    parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("--rounds", type=int, default=25)
     options = parser.parse_args()
     if not TARGETS.keys() >= set(options.workloads) or options.rounds < 1:
         parser.error(f"the workloads are {list(TARGETS)}, and --rounds must be positive")

@@ -1,8 +1,9 @@
 """Oarlock: mixed-precision training with PaddlePaddle's API. `import oarlock as paddle`."""
 
-from oarlock import amp, autograd, device, nn, optimizer, regularizer, tensor, utils
-from oarlock.autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
-from oarlock.checkpoint import load, save
+import importlib as _importlib
+import typing as _typing
+
+from oarlock import device, tensor
 from oarlock.core.dtypes import (
     bfloat16,
     bool,
@@ -28,10 +29,39 @@ from oarlock.device import (
     is_compiled_with_cuda,
     is_compiled_with_rocm,
     is_compiled_with_xpu,
-    seed,
     set_rng_state,
 )
-from oarlock.nn.parameters import ParamAttr, create_parameter
+from oarlock.device.generators import seed
 from oarlock.tensor import *
 
 __version__ = "0.1.0"
+
+# The rest is imported on first use, which keeps `import oarlock` almost as quick as `import torch`.
+_PACKAGES = ("amp", "autograd", "nn", "optimizer", "regularizer", "utils")
+_HOMES = {
+    name: home
+    for home, names in {
+        "autograd": ("enable_grad", "grad", "is_grad_enabled", "no_grad", "set_grad_enabled"),
+        "checkpoint": ("load", "save"),
+        "nn.parameters": ("ParamAttr", "create_parameter"),
+    }.items()
+    for name in names
+}
+
+if _typing.TYPE_CHECKING:
+    from oarlock import amp, autograd, nn, optimizer, regularizer, utils
+    from oarlock.autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
+    from oarlock.checkpoint import load, save
+    from oarlock.nn.parameters import ParamAttr, create_parameter
+else:
+
+    def __getattr__(name: str) -> object:
+        if name in _PACKAGES:
+            return _importlib.import_module(f"oarlock.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'oarlock' has no attribute {name!r}")
+        globals()[name] = getattr(_importlib.import_module(f"oarlock.{_HOMES[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_PACKAGES, *_HOMES})

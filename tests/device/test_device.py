@@ -50,7 +50,7 @@ def test_the_usual_choice_of_device_works():
     place = paddle.device.set_device("gpu" if paddle.is_compiled_with_cuda() else "cpu")
     tensor = paddle.to_tensor([1.0])
     paddle.device.synchronize()
-    paddle.device.empty_cache()
+    paddle.device.cuda.empty_cache()
     assert (tensor.place, tensor.item(), paddle.device.get_device()) == (place, 1.0, before)
 
 

@@ -41,7 +41,7 @@ def test_without_an_openmp_team_new_threads_give_the_same_bits(two_threads, monk
 def test_a_cpu_without_native_kernels_gives_the_same_result(monkeypatch):
     expected = trained(0)
     monkeypatch.setattr(host, "runs_native_kernels", lambda: False)
-    monkeypatch.setattr(launcher.ctypes, "create_string_buffer", None)
+    monkeypatch.setattr(launcher, "array", None)
     np.testing.assert_allclose(trained(0), expected, atol=1e-5)
 
 

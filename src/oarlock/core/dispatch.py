@@ -5,8 +5,7 @@ Both settings are context variables, so each thread and each asyncio task has it
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeAlias
 
@@ -28,11 +27,16 @@ def dispatch(op: Op, args: Sequence[Any]) -> Any:
     return active_mode.get()(op, args)
 
 
-@contextmanager
-def casting(policy: Policy | None) -> Iterator[None]:
-    """Applies `policy` inside the block. None turns casting off."""
-    token = active_policy.set(policy)
-    try:
-        yield
-    finally:
-        active_policy.reset(token)
+class casting:
+    """Applies `policy` inside a `with` block. None turns casting off."""
+
+    __slots__ = ("_policy", "_token")
+
+    def __init__(self, policy: Policy | None) -> None:
+        self._policy = policy
+
+    def __enter__(self) -> None:
+        self._token = active_policy.set(self._policy)
+
+    def __exit__(self, *exception: object) -> None:
+        active_policy.reset(self._token)

@@ -31,14 +31,15 @@ def run_kernel(op: Op, args: Sequence[Any]) -> Any:
 
 def unwrapped(values: Sequence[Any]) -> list[Any]:
     """`values` with PyTorch's tensors in place of ours, inside lists and tuples too."""
-    return [
-        value._data
-        if isinstance(value, Tensor)
-        else type(value)(unwrapped(value))
-        if type(value) in _CONTAINERS
-        else value
-        for value in values
-    ]
+    result = []
+    for value in values:
+        kind = type(value)
+        if kind is list or kind is tuple:
+            value = kind(unwrapped(value))
+        elif issubclass(kind, Tensor):
+            value = value._data
+        result.append(value)
+    return result
 
 
 def _wrapped(result: Any, detach: bool) -> Any:

@@ -48,20 +48,24 @@ def checked_number(
     infinite: bool = False,
 ) -> float:
     """Returns the argument `name` as a float, or says which bound it breaks. NaN never passes."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+    if type(value) is not float and (
+        isinstance(value, bool) or not isinstance(value, numbers.Real)
+    ):
         raise TypeError(f"{name} must be a number, got {value!r}")
     number = float(value)
-    if math.isnan(number) or (math.isinf(number) and not infinite):
-        raise ValueError(f"{name} must be a finite number, got {value!r}")
-    for bound, holds, words in (
-        (at_least, float.__ge__, "at least"),
-        (above, float.__gt__, "greater than"),
-        (below, float.__lt__, "less than"),
-        (at_most, float.__le__, "at most"),
-    ):
-        if bound is not None and not holds(number, float(bound)):
-            raise ValueError(f"{name} must be {words} {bound}, got {value!r}")
-    return number
+    if not (math.isfinite(number) or (infinite and math.isinf(number))):
+        wanted = "a finite number"
+    elif at_least is not None and number < at_least:
+        wanted = f"at least {at_least}"
+    elif above is not None and number <= above:
+        wanted = f"greater than {above}"
+    elif below is not None and number >= below:
+        wanted = f"less than {below}"
+    elif at_most is not None and number > at_most:
+        wanted = f"at most {at_most}"
+    else:
+        return number
+    raise ValueError(f"{name} must be {wanted}, got {value!r}")
 
 
 def checked_integer(name: str, value: object, *, at_least: int) -> int:

@@ -9,7 +9,6 @@ from __future__ import annotations
 import copy
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
@@ -23,7 +22,7 @@ from oarlock.core.errors import warn
 from oarlock.core.methods import OpMethods
 from oarlock.core.places import Place, PlaceLike, torch_device
 from oarlock.core.sizes import ElementCount, Size
-from oarlock.core.torch_private import is_view
+from oarlock.core.torch_private import accumulate_gradients, is_view
 
 
 class Tensor(OpMethods):
@@ -401,22 +400,22 @@ def run_backward(
         return
     heap.keep_freed_memory()
     with explained_backward():
-        torch.autograd.backward(outputs, gradients, bool(retain_graph))
+        accumulate_gradients(outputs, gradients, bool(retain_graph))
 
 
-@contextmanager
-def explained_backward() -> Iterator[None]:
+class explained_backward:
     """Adds the likely cause, in Oarlock's terms, to an error from PyTorch's engine."""
-    try:
-        yield
-    except RuntimeError as error:
-        if "modified by an inplace operation" in str(error):
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, RuntimeError) and "modified by an inplace operation" in str(error):
             error.add_note(
                 "A tensor that backward needs was changed after the forward pass used it: by an "
                 "in-place op, an indexed assignment, set_value or an optimizer step. "
                 "Change a clone() of it, or call backward first."
             )
-        raise
 
 
 def _require_grad(leaf: torch.Tensor, required: bool) -> torch.Tensor:

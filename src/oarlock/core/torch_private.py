@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import torch
 
 
@@ -12,6 +14,15 @@ def version(tensor: torch.Tensor) -> int:
 
 def is_view(tensor: torch.Tensor) -> bool:
     return tensor._is_view()
+
+
+def accumulate_gradients(
+    outputs: Sequence[torch.Tensor], seeds: Sequence[torch.Tensor], retain_graph: bool
+) -> None:
+    """`torch.autograd.backward`, for seeds that are already checked."""
+    torch.autograd.graph._engine_run_backward(
+        tuple(outputs), tuple(seeds), retain_graph, False, (), True, True
+    )
 
 
 def extension_path() -> str:

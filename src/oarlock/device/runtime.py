@@ -1,10 +1,9 @@
-"""What the machine has, and control of a device's queue and memory."""
+"""What the machine has, and control of a device's queue."""
 
 from __future__ import annotations
 
 import torch
 
-from oarlock.core import heap
 from oarlock.core.places import PlaceLike, torch_device
 
 
@@ -31,9 +30,3 @@ def synchronize(device: PlaceLike | None = None) -> None:
     chosen = torch_device(device)
     if chosen.type == "cuda":
         torch.cuda.synchronize(chosen)
-
-
-def empty_cache() -> None:
-    """Hands back the memory, on the host and on GPUs, that was freed but kept for reuse."""
-    heap.release_freed_memory()
-    torch.cuda.empty_cache()

@@ -73,7 +73,7 @@ class Sgd(Rule):
         return rate * grad, ()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Momentum(Rule):
     nesterov: bool
 
@@ -89,7 +89,7 @@ class Momentum(Rule):
         return rate * (grad + momentum * velocity if self.nesterov else velocity), (velocity,)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Adam(Rule):
     amsgrad: bool
 

@@ -31,6 +31,18 @@ def softmax_loss(
     return plain_softmax_loss(logits, label, ignore_index, smoothing)
 
 
+def mean_softmax_loss(
+    logits: torch.Tensor, label: torch.Tensor, ignore_index: int, smoothing: float
+) -> torch.Tensor:
+    """The mean of `softmax_loss` over all rows, ignored ones too."""
+    # A small model's time goes on calls, and with nothing ignored PyTorch's one call is the same.
+    is_small = logits.is_cpu and logits.numel() < _FEWEST_NATIVE_LOGITS
+    is_simple = logits.dtype is torch.float32 and label.dtype is torch.int64 and not smoothing
+    if is_small and is_simple and ignore_index not in label.tolist():
+        return torch.nn.functional.cross_entropy(logits, label, ignore_index=ignore_index)
+    return softmax_loss(logits, label, ignore_index, smoothing).mean()
+
+
 def plain_softmax_loss(
     logits: torch.Tensor, label: torch.Tensor, ignore_index: int, smoothing: float = 0.0
 ) -> torch.Tensor:

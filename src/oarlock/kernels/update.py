@@ -27,22 +27,18 @@ def update(step: Step, targets: Sequence[Target]) -> None:
 
 
 def _fits_native_kernel(target: Target) -> bool:
-    weight, grad = target.weight, target.grad
-    if not (host.is_plain_buffer(weight) and host.is_plain_buffer(grad)):
-        return False
-    # The kernel trusts these sizes, and state dicts hand the live tensors to users.
+    _, weight, grad, master, slots, counters, _ = target
     size = weight.numel()
-    state = target.slots if target.master is None else (*target.slots, target.master)
-    return (
-        grad.numel() == size
-        and all(_is_float32_buffer(each, size) for each in state)
-        and all(_is_float32_buffer(each, 1) for each in target.counters)
-        and host.runs_native_kernels()
-    )
-
-
-def _is_float32_buffer(x: torch.Tensor, size: int) -> bool:
-    return x.dtype is torch.float32 and x.numel() == size and x.is_cpu and x.is_contiguous()
+    if not (host.is_plain_buffer(weight) and host.is_plain_buffer(grad) and grad.numel() == size):
+        return False
+    # The kernel trusts sizes and types, and state dicts hand the live tensors to users.
+    for tensors, count in ((slots if master is None else (*slots, master), size), (counters, 1)):
+        for x in tensors:
+            if x.dtype is not torch.float32 or x.numel() != count:
+                return False
+            if not (x.is_cpu and x.is_contiguous()):
+                return False
+    return host.runs_native_kernels()
 
 
 @torch.no_grad()

@@ -199,6 +199,7 @@ def cross_entropy_with_softmax(
     use_softmax: bool,
     ignore_index: int,
     smoothing: float,
+    mean: bool,
     out_dtype: DTypeLike | None = None,
     name: str | None = None,
 ) -> Tensor: ...

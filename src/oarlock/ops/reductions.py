@@ -52,6 +52,8 @@ def sum(
 @op(legacy="reduce_mean", precision=_BLACK)
 def mean(x: torch.Tensor, axis: Axes = None, keepdim: bool = False) -> torch.Tensor:
     """The mean over `axis`. That of integers is an integer, rounded towards zero."""
+    if axis is None and not keepdim and x.dtype is torch.float32:
+        return x.mean()
     if x.is_floating_point() or x.is_complex():
         return widened(x).mean(reduced_axes(axis, x.ndim), keepdim).to(x.dtype)
     if x.dtype is torch.bool:

@@ -8,7 +8,7 @@ from oarlock.core.declare import internal_op
 from oarlock.core.dtypes import HALF_TYPES, as_dtype, wide_type
 from oarlock.core.op import Casts, Precision
 from oarlock.core.typing import DTypeLike
-from oarlock.kernels.softmax_loss import probability_loss, softmax_loss
+from oarlock.kernels.softmax_loss import mean_softmax_loss, probability_loss, softmax_loss
 
 
 @internal_op(
@@ -22,9 +22,10 @@ def cross_entropy_with_softmax(
     use_softmax: bool,
     ignore_index: int,
     smoothing: float,
+    mean: bool,
     out_dtype: DTypeLike | None = None,
 ) -> torch.Tensor:
-    """The loss of each row of the last axis. An integer label lacks that axis; a soft one has it.
+    """The loss of each row of the last axis, or their mean. Only a soft label has that axis.
 
     Half logits are not widened for a float32 result, so backward keeps them in 16 bits.
     """
@@ -35,12 +36,15 @@ def cross_entropy_with_softmax(
     if len(rows) != 1:
         logits = logits.reshape(-1, classes)
         label = label.reshape(-1, classes) if label.is_floating_point() else label.reshape(-1)
-    if not label.is_floating_point():
+    if label.dtype is not torch.int64 and not label.is_floating_point():
         label = label.long()
-    loss = (softmax_loss if use_softmax else probability_loss)(
-        logits, label, ignore_index, smoothing
-    ).to(result_type)
-    return loss if len(rows) == 1 else loss.reshape(rows)
+    if mean and use_softmax:
+        loss = mean_softmax_loss(logits, label, ignore_index, smoothing)
+    else:
+        by_row = softmax_loss if use_softmax else probability_loss
+        loss = by_row(logits, label, ignore_index, smoothing)
+        loss = loss.mean() if mean else loss.reshape(rows)
+    return loss if loss.dtype is result_type else loss.to(result_type)
 
 
 @internal_op(precision=Precision.EXEMPT)

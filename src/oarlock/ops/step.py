@@ -9,6 +9,7 @@ import torch
 from oarlock.core.declare import internal_op
 from oarlock.core.dtypes import HALF_TYPES, wide_type
 from oarlock.core.op import Precision
+from oarlock.kernels import clipping
 from oarlock.kernels import norms as norm_kernels
 from oarlock.kernels.rules import RULES
 from oarlock.kernels.step import Step, Target
@@ -65,13 +66,7 @@ def clip_factors(
 
     `together` uses the norm of all the clipped tensors. `passes_nan` gives 1 for a NaN norm.
     """
-    chosen = None if all(is_clipped) else norms.new_tensor(is_clipped, dtype=torch.bool)
-    measured = norms if chosen is None else norms.where(chosen, 0)
-    if together:
-        measured = norm_kernels.l2_norms([measured]).expand(len(norms))
-    leaves_alone = ~(measured > limit) if passes_nan else measured <= limit
-    factors = (limit / measured).masked_fill_(leaves_alone, 1)
-    return factors if chosen is None else factors.where(chosen, 1)
+    return clipping.clip_factors(norms, limit, is_clipped, together, passes_nan)
 
 
 def _scaled(x: torch.Tensor, factor: torch.Tensor, widen: bool = False) -> torch.Tensor:

@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 
 from oarlock.core.errors import checked_number
 from oarlock.core.tensor import Tensor
-from oarlock.kernels.rules import Settings
 from oarlock.nn.clip import ClipGradBase
 from oarlock.optimizer.groups import Check, Group, Parameters
 from oarlock.optimizer.lr import LRScheduler
@@ -133,10 +132,9 @@ class AdamW(Adam):
     def _regularizer(self, group: Group) -> None:
         return None
 
-    def _settings(self, group: Group, parameter: Tensor, bounds: tuple[float, float]) -> Settings:
-        *before, multiplier, _ = super()._settings(group, parameter, bounds)
+    def _rate_and_decay(self, group: Group, parameter: Tensor) -> tuple[float, float]:
+        ratio = 1.0
         if self._lr_ratio is not None:
-            multiplier *= checked_number("lr_ratio", float(self._lr_ratio(parameter)), at_least=0)
+            ratio = checked_number("lr_ratio", float(self._lr_ratio(parameter)), at_least=0)
         decays = self._apply_decay_param_fun is None or self._apply_decay_param_fun(parameter.name)
-        decay = float(self._option(group, "weight_decay")) if decays else 0.0
-        return Settings._make((*before, multiplier, decay))
+        return ratio, float(self._option(group, "weight_decay")) if decays else 0.0

@@ -98,13 +98,12 @@ class Optimizer:
         """Whether rows that a sparse gradient lacks are left alone."""
         return False
 
-    def _settings(self, group: Group, parameter: Tensor, bounds: tuple[float, float]) -> Settings:
-        regularizer = getattr(parameter, "regularizer", None) or self._regularizer(group)
-        l1, l2 = (0.0, 0.0) if regularizer is None else regularizer._l1_and_l2()
-        multiplier = group.options.get("learning_rate")
-        if multiplier is None:
-            multiplier = getattr(parameter, "optimize_attr", {}).get("learning_rate", 1.0)
-        return Settings(*bounds, 1.0, l1, l2, multiplier)
+    def _grad_multiplier(self, group: Group) -> float:
+        return 1.0
+
+    def _rate_and_decay(self, group: Group, parameter: Tensor) -> tuple[float, float]:
+        """A further multiplier of the parameter's rate, and its decoupled decay."""
+        return 1.0, 0.0
 
     def _regularizer(self, group: Group) -> WeightDecayRegularizer | None:
         return self._option(group, "weight_decay")
@@ -135,13 +134,14 @@ class Optimizer:
         self._learning_rate = scheduler
 
     def _rate(self, parameters: Sequence[Tensor]) -> Tensor:
-        is_double = any(each.dtype is dtypes.float64 for each in parameters)
-        key = (self.get_lr(), dtypes.float64 if is_double else dtypes.float32, parameters[0].place)
+        is_double = dtypes.float64 in [each.dtype for each in parameters]
+        key = self.get_lr(), is_double, parameters[0]._data.device
         if self._rate_cache is None or self._rate_cache[0] != key:
             rate = checked_number(
                 "the learning rate", float(key[0]), at_least=_LOWEST_SCHEDULED_RATE
             )
-            self._rate_cache = key, ops.to_tensor(rate, *key[1:])
+            dtype = dtypes.float64 if is_double else dtypes.float32
+            self._rate_cache = key, ops.to_tensor(rate, dtype, parameters[0].place)
         return self._rate_cache[1]
 
     # The step
@@ -279,16 +279,31 @@ class Optimizer:
             "masters": [self._master_of(each) for each in parameters],
             "slots": [state.slots for state in states],
             "counters": [state.counters for state in states],
-            "settings": [
-                self._settings(group, each, _UNBOUNDED if clip is None else clip._bounds(each))
-                for each in parameters
-            ],
+            "settings": self._settings(group, parameters, clip),
             "hyper": hyper,
             "rate": rate,
             "kept_factors": kept,
             "passing_factors": passing,
             "lazy": self._is_lazy(group),
         }
+
+    def _settings(
+        self, group: Group, parameters: Sequence[Tensor], clip: ClipGradBase | None
+    ) -> list[Settings]:
+        shared_regularizer, grad_multiplier = self._regularizer(group), self._grad_multiplier(group)
+        shared_multiplier = group.options.get("learning_rate")
+        settings = []
+        for each in parameters:
+            lowest, highest = _UNBOUNDED if clip is None else clip._bounds(each)
+            regularizer = getattr(each, "regularizer", None) or shared_regularizer
+            l1, l2 = (0.0, 0.0) if regularizer is None else regularizer._l1_and_l2()
+            multiplier, decay = self._rate_and_decay(group, each)
+            if shared_multiplier is None:
+                multiplier *= getattr(each, "optimize_attr", {}).get("learning_rate", 1.0)
+            else:
+                multiplier *= shared_multiplier
+            settings.append(Settings(lowest, highest, grad_multiplier, l1, l2, multiplier, decay))
+        return settings
 
     def _master_of(self, parameter: Tensor) -> Tensor | None:
         """The float32 value to update in place of a half parameter, made on first use."""

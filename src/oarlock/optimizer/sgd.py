@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from oarlock.core.tensor import Tensor
-from oarlock.kernels.rules import Settings
 from oarlock.nn.clip import ClipGradBase
 from oarlock.optimizer.groups import Check, Group, Parameters
 from oarlock.optimizer.lr import LRScheduler
@@ -74,6 +73,5 @@ class Momentum(Optimizer):
     def _hyper(self, group: Group) -> Sequence[float | Tensor]:
         return (self._option(group, "momentum"),)
 
-    def _settings(self, group: Group, parameter: Tensor, bounds: tuple[float, float]) -> Settings:
-        settings = super()._settings(group, parameter, bounds)
-        return settings._replace(grad_multiplier=self._option(group, "rescale_grad"))
+    def _grad_multiplier(self, group: Group) -> float:
+        return self._option(group, "rescale_grad")

@@ -33,6 +33,7 @@ from oarlock.kernels.native.values import (
 
 ENTRY_POINT = "worker"
 WORD = 8
+_PREFETCH_BYTES = 2048
 
 _Value = TypeVar("_Value", Int, Floats)
 _POINTER = ir.PointerType()
@@ -120,6 +121,18 @@ class Emitter:
         else:
             name = f"llvm.masked.store.{suffix(stored.type)}.p0"
             intrinsic(self.builder, name, ir.VoidType(), stored, pointer, I32(1), span.mask)
+
+    def stream(self, array: Int, dtype: torch.dtype, span: Span) -> Floats:
+        """`load`, for a sweep of more memory than the caches hold.
+
+        The hardware's prefetcher stops at each page boundary, so this asks for what lies ahead.
+        Asking for an address past the array's end is harmless.
+        """
+        ahead = self._at(array + (span.start * dtype.itemsize + _PREFETCH_BYTES))
+        for_reading, into_every_cache, is_data = I32(0), I32(3), I32(1)
+        arguments = (ahead, for_reading, into_every_cache, is_data)
+        intrinsic(self.builder, "llvm.prefetch.p0", ir.VoidType(), *arguments)
+        return self.load(array, dtype, span)
 
     def rounded(self, value: Floats, dtype: torch.dtype) -> Floats:
         """What storing `value` as `dtype` and loading it again would give."""

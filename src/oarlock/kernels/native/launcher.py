@@ -6,12 +6,11 @@ them for the cores. So a job runs on that same team where it can be found.
 
 from __future__ import annotations
 
+import array
 import ctypes
 import functools
-import struct
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 
@@ -23,9 +22,9 @@ from oarlock.kernels.native.jit import Kernel
 _SERIAL_ELEMENTS = 1 << 16
 
 
-def words(values: Sequence[int | float]) -> bytes:
-    """Ints and floats as a kernel reads them: eight bytes each."""
-    return struct.pack("".join(["d" if type(each) is float else "q" for each in values]), *values)
+def words(*values: float, layout: str = "q") -> bytes:
+    """Values as a kernel reads them, eight bytes each: int64, or float64 for the layout 'd'."""
+    return array.array(layout, values).tobytes()
 
 
 def launch(
@@ -41,11 +40,13 @@ def launch(
     `writes` lists the existing tensors that the kernel changes. Autograd must hear of them, or a
     write between forward and backward would silently corrupt the gradients.
     """
-    job = ctypes.create_string_buffer(struct.pack("qq", 0, tasks) + arguments)
+    memory = array.array("q", (0, tasks))
+    memory.frombytes(arguments)
+    job = memory.buffer_info()[0]
     if writes:
         torch.autograd.graph.increment_version(writes)
-    threads = min(torch.get_num_threads(), tasks)
-    if threads < 2 or elements < _SERIAL_ELEMENTS or forking.is_forked_child():
+    threads = 1 if elements < _SERIAL_ELEMENTS else min(torch.get_num_threads(), tasks)
+    if threads < 2 or forking.is_forked_child():
         kernel.worker(job)
     elif run_on_team := _openmp_team():
         forking.note_team_started()
@@ -66,7 +67,7 @@ def _openmp_team() -> Callable[..., None] | None:
     return entry
 
 
-def _run_on_new_threads(kernel: Kernel, job: Any, count: int) -> None:
+def _run_on_new_threads(kernel: Kernel, job: int, count: int) -> None:
     helpers = [threading.Thread(target=kernel.worker, args=(job,)) for _ in range(count - 1)]
     for helper in helpers:
         helper.start()

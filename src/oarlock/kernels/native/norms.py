@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import math
 import operator
 from collections import defaultdict
@@ -30,10 +31,10 @@ def l2_norms(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
     tables: defaultdict[torch.dtype, Table] = defaultdict(lambda: Table("qq"))
     for position, tensor in enumerate(tensors):
         tables[tensor.dtype].add(tensor.numel(), (tensor.data_ptr(), position))
-    norms = tensors[0].new_empty(len(tensors), dtype=torch.float32)
+    norms = torch.empty(len(tensors), dtype=torch.float32, device="cpu")
     for dtype, table in tables.items():
-        chunk_sums = norms.new_empty(table.tasks, dtype=torch.float64)
-        arguments = words(_Job(chunk_sums.data_ptr(), norms.data_ptr())) + bytes(table)
+        chunk_sums = array.array("d", bytes(table.tasks * WORD))
+        arguments = words(*_Job(chunk_sums.buffer_info()[0], norms.data_ptr())) + bytes(table)
         launch(compiled(_sum_chunk, dtype), arguments, tasks=table.tasks, elements=table.elements)
         launch(compiled(_finish_tensor), arguments, tasks=len(table))
     return norms
@@ -45,7 +46,7 @@ def _sum_chunk(k: Emitter, dtype: torch.dtype) -> None:
     entry = k.record(_Entry, row.words)
     total = Variable(k.floats(0).double())
     for span in k.spans(*row.chunk(k.task)):
-        x = k.load(entry.data, dtype, span).double()
+        x = k.stream(entry.data, dtype, span).double()
         total.set(x.multiply_add(x, total.get()))
     k.set_element(job.chunk_sums, torch.float64, k.task, total.get().across(operator.add))
 

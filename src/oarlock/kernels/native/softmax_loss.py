@@ -57,7 +57,7 @@ def _run(body: Callable[..., None], logits: torch.Tensor, *arrays: torch.Tensor)
     rows_per_task = max(CHUNK // classes, 1)
     job = _Job(rows, classes, rows_per_task, *(each.data_ptr() for each in (logits, *arrays)))
     tasks = -(-rows // rows_per_task)
-    launch(compiled(body, logits.dtype), words(job), tasks=tasks, elements=logits.numel())
+    launch(compiled(body, logits.dtype), words(*job), tasks=tasks, elements=logits.numel())
 
 
 def _each_row(k: Emitter, job: Any) -> AbstractContextManager[Int]:

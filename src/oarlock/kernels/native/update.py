@@ -64,7 +64,7 @@ def update(step: Step, targets: Sequence[Target]) -> None:
         if rewrites_grad:
             written.append(grad)
 
-    shared = words([float(step.rate), *map(float, step.hyper)])
+    shared = words(step.rate.item(), *map(float, step.hyper), layout="d")
     # All code is built before any runs, so a failure to build leaves no parameter updated.
     sweeps = [
         compiled(_update_chunk, rule, len(step.hyper), _Storage(*storage), rewrites_grad)
@@ -101,12 +101,12 @@ def _update_chunk(
     counters = [k.element(array, _F32) for array in counter_arrays]
 
     for span in k.spans(*row.chunk(k.task)):
-        weight = k.load(entry.weight, storage.weight, span)
+        weight = k.stream(entry.weight, storage.weight, span)
         if storage.has_master:
-            master = k.load(entry.master, _F32, span)
+            master = k.stream(entry.master, _F32, span)
             weight = master.where(k.rounded(master, storage.weight).eq(weight), weight)
-        grad = k.load(entry.grad, storage.grad, span) * entry.kept_factor
-        slots = [k.load(array, _F32, span) for array in slot_arrays]
+        grad = k.stream(entry.grad, storage.grad, span) * entry.kept_factor
+        slots = [k.stream(array, _F32, span) for array in slot_arrays]
 
         weight, new_slots = rule.step(
             weight, grad * entry.passing_factor, rate, slots, counters, hyper, settings

@@ -38,25 +38,26 @@ def cross_entropy(
         input = input.moveaxis(axis, -1)
     if label.ndim == input.ndim:
         label = label.moveaxis(axis, -1) if is_soft else label.squeeze(axis)
-    loss = ops.cross_entropy_with_softmax(input, label, use_softmax, ignore_index, smoothing)
+    if reduction == "mean" and 0 in label.shape:
+        raise ValueError("cross_entropy cannot take the mean of an empty batch")
+    is_plain_mean = reduction == "mean" and weight is None and (is_soft or ignore_index < 0)
+    loss = ops.cross_entropy_with_softmax(
+        input, label, use_softmax, ignore_index, smoothing, is_plain_mean
+    )
+    if is_plain_mean:
+        return loss
 
-    row_weight = None
     if weight is not None:
         if weight.shape != input.shape[-1:]:
             raise ValueError(f"weight has shape {list(weight.shape)} for {input.shape[-1]} classes")
         with casting(None):
-            row_weight = _row_weight(weight, label, ignore_index, smoothing)
-        loss = loss * row_weight
-    elif ignore_index >= 0 and not is_soft:
-        row_weight = label != ignore_index
-
+            weight = _row_weight(weight, label, ignore_index, smoothing)
+        loss = loss * weight
     if reduction == "none":
         return loss.unsqueeze(axis) if keeps_axis else loss
     if reduction == "sum":
         return loss.sum()
-    if 0 in loss.shape:
-        raise ValueError("cross_entropy cannot take the mean of an empty batch")
-    return loss.mean() if row_weight is None else ops.mean_by_weight(loss, row_weight)
+    return ops.mean_by_weight(loss, label != ignore_index if weight is None else weight)
 
 
 def _check_label(

@@ -1,0 +1,42 @@
+"""From gradients' norms to the factors that clip them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import torch
+
+from oarlock.kernels.norms import plain_l2_norms
+
+
+def clip_factors(
+    norms: torch.Tensor, limit: float, is_clipped: Sequence[bool], together: bool, passes_nan: bool
+) -> torch.Tensor:
+    if not norms.is_cpu:
+        return plain_clip_factors(norms, limit, is_clipped, together, passes_nan)
+    # On the host, Python's floats do this in less time than two PyTorch calls take.
+    measured = [
+        norm if clips else 0.0 for norm, clips in zip(norms.tolist(), is_clipped, strict=True)
+    ]
+    if together:
+        # `hypot` lets an infinity hide a NaN.
+        joint = math.nan if math.isnan(sum(measured)) else math.hypot(*measured)
+        measured = [joint if clips else 0.0 for clips in is_clipped]
+    return norms.new_tensor(
+        [
+            limit / norm if norm > limit or not (norm <= limit or passes_nan) else 1.0
+            for norm in measured
+        ]
+    )
+
+
+def plain_clip_factors(
+    norms: torch.Tensor, limit: float, is_clipped: Sequence[bool], together: bool, passes_nan: bool
+) -> torch.Tensor:
+    chosen = norms.new_tensor(is_clipped, dtype=torch.bool)
+    measured = norms.where(chosen, 0)
+    if together:
+        measured = plain_l2_norms([measured]).where(chosen, 0)
+    leaves_alone = ~(measured > limit) if passes_nan else measured <= limit
+    return (limit / measured).masked_fill_(leaves_alone, 1)

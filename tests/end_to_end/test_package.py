@@ -1,0 +1,77 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import oarlock as paddle
+from benchmarks import paddle_api, workloads
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_importing_loads_no_compiler_and_no_paddle():
+    script = (
+        "import sys, oarlock; oarlock.amp; print(*{name.split('.')[0] for name in sys.modules})"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "torch" in loaded and not {"llvmlite", "paddle", "rich"} & set(loaded)
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "",
+        "amp",
+        "autograd",
+        "device",
+        "nn",
+        "nn.functional",
+        "nn.initializer",
+        "nn.utils",
+        "optimizer",
+        "optimizer.lr",
+        "regularizer",
+        "utils",
+    ],
+)
+def test_every_public_name_is_paddles(path, real_paddle):
+    expression = f"paddle.{path}".rstrip(".")
+    module, theirs = eval(expression), real_paddle(f"lambda paddle: dir({expression})")
+    names = getattr(module, "__all__", None) or [each for each in dir(module) if each[0] != "_"]
+    assert all(getattr(module, name) is not None for name in names)
+    if not path:
+        # Paddle has a few tensor functions only as methods, or only at the top. Ours are both.
+        names += [each for each in dir(paddle.Tensor) if each[0] != "_"]
+        theirs += real_paddle("lambda paddle: dir(paddle.to_tensor(1.0))")
+    assert set(names) - set(theirs) - {"core", "kernels", "ops", "checkpoint"} == set()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("workload", ["gpt", "resnet"])
+def test_a_whole_step_runs_on_a_device_that_is_not_the_cpu(workload, dtype):
+    """`meta` tensors hold no values, so a step that read one, or assumed the CPU, would fail."""
+    paddle.set_device("meta")
+    try:
+        training = paddle_api.Training(paddle, workload, dtype)
+        scaler = paddle.amp.GradScaler()
+        scaler.scale(training.loss(*map(training.tensor, workloads.batch(workload, 0)))).backward()
+        scaler.step(training.optimizer)
+        scaler.update()
+    finally:
+        paddle.set_device("cpu")
+    state = training.optimizer.state_dict()
+    assert {str(each.place) for key, each in state.items() if "moment" in key} == {"Place(meta)"}
+
+
+@pytest.mark.parametrize(
+    "page", ["README.md", *(f"docs/{each.name}" for each in ROOT.glob("docs/*.md"))]
+)
+def test_the_manuals_examples_run_and_its_links_lead_somewhere(page, tmp_path, monkeypatch):
+    text, scope = (ROOT / page).read_text(), {}
+    for target in re.findall(r"\]\(([^)#:]+)[)#]", text):
+        assert ((ROOT / page).parent / target).exists()
+    monkeypatch.chdir(tmp_path)
+    for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(block, scope)
