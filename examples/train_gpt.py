@@ -188,7 +188,7 @@ def parse_options(arguments: list[str] | None) -> argparse.Namespace:
     add("--dtype", choices=["float16", "bfloat16", "float32"], default="float16")
     add("--level", choices=["O1", "O2"], default="O2", help="of mixed precision; default: O2")
     add("--device", help="cpu or gpu; default: a GPU if there is one")
-    add("--steps", type=int, default=600, help="in all, resumed ones included; default: 600")
+    add("--steps", type=int, default=400, help="in all, resumed ones included; default: 400")
     add("--seed", type=int, default=0)
     add("--checkpoint", type=Path, default=Path("checkpoints/gpt.pdckpt"), help="file to write")
     add("--resume", action="store_true", help="go on from the checkpoint")
