@@ -10,6 +10,7 @@ from support.real_paddle import INTERPRETER, RealPaddle, plain
 
 # Test processes share the cores, and OpenMP teams that share cores spin against each other.
 torch.set_num_threads(1)
+os.environ["OARLOCK_VERIFY"] = "1"
 
 
 @pytest.fixture(autouse=True)
@@ -18,6 +19,15 @@ def fresh_state():
     with names.guard():
         yield
     oarlock.set_default_dtype("float32")
+
+
+@pytest.fixture
+def graph():
+    """Static mode, with new programs and a new scope."""
+    from support.graphs import building
+
+    with building() as graph:
+        yield graph
 
 
 @pytest.fixture

@@ -37,11 +37,24 @@ from oarlock.tensor import *
 __version__ = "0.1.0"
 
 # The rest is imported on first use, which keeps `import oarlock` almost as quick as `import torch`.
-_PACKAGES = ("amp", "autograd", "nn", "optimizer", "regularizer", "utils")
+_PACKAGES = (
+    "amp",
+    "autograd",
+    "base",
+    "framework",
+    "nn",
+    "optimizer",
+    "pir",
+    "pir_utils",
+    "regularizer",
+    "static",
+    "utils",
+)
 _HOMES = {
     name: home
     for home, names in {
         "autograd": ("enable_grad", "grad", "is_grad_enabled", "no_grad", "set_grad_enabled"),
+        "static.building": ("disable_static", "enable_static", "in_dynamic_mode"),
         "checkpoint": ("load", "save"),
         "nn.parameters": ("ParamAttr", "create_parameter"),
     }.items()
@@ -49,10 +62,23 @@ _HOMES = {
 }
 
 if _typing.TYPE_CHECKING:
-    from oarlock import amp, autograd, nn, optimizer, regularizer, utils
+    from oarlock import (
+        amp,
+        autograd,
+        base,
+        framework,
+        nn,
+        optimizer,
+        pir,
+        pir_utils,
+        regularizer,
+        static,
+        utils,
+    )
     from oarlock.autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
     from oarlock.checkpoint import load, save
     from oarlock.nn.parameters import ParamAttr, create_parameter
+    from oarlock.static.building import disable_static, enable_static, in_dynamic_mode
 else:
 
     def __getattr__(name: str) -> object:

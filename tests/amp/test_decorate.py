@@ -96,7 +96,7 @@ def test_masters_start_from_the_float32_originals(optimizer_comes_later):
     layer, optimizer = one_weight(1.0001, rate=0.0)
     if optimizer_comes_later:
         layer = decorate(nn.Linear(1, 1, nn.initializer.Constant(1.0001), False), level="O2")
-        optimizer = SGD(0.0, layer.parameters(), multi_precision=True)
+        optimizer = SGD(0.0, layer.parameters())
     layer.weight.sum().backward()
     optimizer.step()
     assert float(layer.weight) == 1 and master_of(optimizer, layer.weight) == np.float32(1.0001)

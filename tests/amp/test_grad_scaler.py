@@ -1,4 +1,5 @@
 import warnings
+from contextlib import nullcontext
 from math import inf, nan
 
 import numpy as np
@@ -107,13 +108,64 @@ class TestSeveralOptimizers:
         scaler.update()
         assert (float(a), float(b), scale_of(scaler), scaler.last_step_skipped) == (0, -1, 4, True)
 
-    def test_minimize_unscales_by_the_scale_that_the_loss_got(self):
+    @pytest.mark.parametrize("unscales_first", [False, True])
+    def test_minimize_unscales_once_by_the_scale_that_the_loss_got(self, unscales_first):
         a, b, scaler = parameter([0.0]), parameter([0.0]), GradScaler(incr_every_n_steps=1)
         scaled = scaler.scale((a + b).sum())
         scaled.backward()
-        for weight in (a, b):
-            scaler.minimize(SGD(1.0, [weight]), scaled)
+        optimizers = SGD(1.0, [a]), SGD(1.0, [b])
+        for optimizer in optimizers if unscales_first else ():
+            scaler.unscale_(optimizer)
+        for optimizer in optimizers:
+            scaler.minimize(optimizer, scaled)
         assert float(a) == float(b) == -1
+
+    def test_a_parameter_in_two_of_them_is_refused(self, weight, sgd):
+        scaler = GradScaler()
+        scaler.scale(weight.sum()).backward()
+        scaler.step(sgd)
+        with pytest.raises(RuntimeError, match="already unscaled"):
+            scaler.step(SGD(1.0, [weight]))
+        assert float(weight) == -1
+
+
+@pytest.mark.parametrize("is_cleared", [True, False])
+def test_a_scaled_backward_after_unscale_is_never_applied_as_it_is(is_cleared, weight, sgd):
+    scaler = GradScaler()
+    scaler.scale(weight.sum()).backward()
+    scaler.unscale_(sgd)
+    if is_cleared:
+        sgd.clear_grad()
+    scaler.scale(weight.sum()).backward()
+    with (
+        nullcontext()
+        if is_cleared
+        else pytest.raises(RuntimeError, match="after the last backward")
+    ):
+        scaler.step(sgd)
+    assert float(weight) == -is_cleared
+
+
+def test_a_step_whose_clip_failed_can_be_tried_again(weight):
+    calls, scaler = iter([lambda pairs: 1 / 0, list]), GradScaler()
+    optimizer = SGD(1.0, [weight], grad_clip=lambda pairs: next(calls)(pairs))
+    scaler.scale(weight.sum()).backward()
+    with pytest.raises(ZeroDivisionError):
+        scaler.step(optimizer)
+    scaler.step(optimizer)
+    assert float(weight) == -1
+
+
+def test_minimize_calls_a_subclasss_apply_gradients(weight):
+    class Doubling(SGD):
+        def apply_gradients(self, pairs):
+            return super().apply_gradients([(each, grad * 2) for each, grad in pairs])
+
+    scaler = GradScaler()
+    scaled = scaler.scale(weight.sum())
+    scaled.backward()
+    scaler.minimize(Doubling(1.0, [weight]), scaled)
+    assert float(weight) == -2
 
 
 @pytest.mark.parametrize("kind", [GradScaler, AmpScaler])

@@ -33,6 +33,14 @@ def test_importing_loads_no_compiler_and_no_paddle():
         "optimizer",
         "optimizer.lr",
         "regularizer",
+        "static",
+        "static.amp",
+        "static.nn",
+        "base",
+        "base.core",
+        "framework",
+        "pir",
+        "pir_utils",
         "utils",
     ],
 )
@@ -45,7 +53,10 @@ def test_every_public_name_is_paddles(path, real_paddle):
         # Paddle has a few tensor functions only as methods, or only at the top. Ours are both.
         names += [each for each in dir(paddle.Tensor) if each[0] != "_"]
         theirs += real_paddle("lambda paddle: dir(paddle.to_tensor(1.0))")
-    assert set(names) - set(theirs) - {"core", "kernels", "ops", "checkpoint"} == set()
+    assert (
+        set(names) - set(theirs) - {"core", "ir", "kernels", "ops", "compiler", "checkpoint"}
+        == set()
+    )
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])

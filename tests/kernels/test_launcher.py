@@ -55,7 +55,7 @@ def step():
     optimizer.step()
     optimizer.clear_grad()
     print(round(float(model.bias[0]), 3), flush=True)
-step()
+FIRST
 if os.fork() == 0:
     signal.alarm(60)
     step()
@@ -66,9 +66,19 @@ step()
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_a_forked_child_trains_after_its_parent_did():
-    output = subprocess.check_output([sys.executable, "-c", FORK], text=True, timeout=120)
-    assert output.split() == ["-0.1", "-0.2", "-0.2"]
+@pytest.mark.parametrize(
+    "first, expected",
+    [
+        ("step()", ["-0.1", "-0.2", "-0.2"]),
+        ("model(paddle.ones([900, 600])) + 1", ["-0.1", "-0.1"]),
+    ],
+)
+def test_a_forked_child_trains_after_its_parent_used_threads(first, expected):
+    script = FORK.replace("FIRST", first)
+    assert (
+        subprocess.check_output([sys.executable, "-c", script], text=True, timeout=120).split()
+        == expected
+    )
 
 
 def test_autograd_hears_of_a_native_write():

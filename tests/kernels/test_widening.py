@@ -101,6 +101,14 @@ def test_a_long_sum_accumulates_in_float32(half):
     assert float(ones @ ones.T) == 4096
 
 
+def test_overlapping_windows_sum_their_gradients_in_float32():
+    image = paddle.zeros([1, 1, 47, 47], "bfloat16")
+    image[0, 0, 23, 23] = 1
+    image.stop_gradient = False
+    F.max_pool2d(image, 24, stride=1).sum().backward()
+    assert float(image.grad[0, 0, 23, 23]) == 24 * 24
+
+
 def test_a_result_beyond_float16_overflows_as_on_a_gpu():
     big = paddle.full([1, 2], 300, "float16")
     assert float(big @ big.T) == np.inf

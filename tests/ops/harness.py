@@ -11,7 +11,8 @@ evaluates the same text, unless there is a `reference`: an expression in `torch`
 function, that takes the inputs by name as PyTorch tensors.
 
 `test_cases.py` compares values, dtypes and the gradients of the floating inputs, repeats the call
-in half, and checks the effect and the in-place twin of each op that the call reaches. The options:
+in half, and checks the effect and the in-place twin of each op that the call reaches.
+`test_recorded.py` repeats it as a static graph. The options:
 
     grad=False    compare no gradients; a tuple of names compares only those
     half=False    the call makes no sense in half
@@ -27,6 +28,7 @@ import numpy as np
 import torch
 
 import oarlock
+from oarlock.core.op import OPS
 
 
 def normal(*shape, dtype="float32"):
@@ -121,6 +123,12 @@ def evaluate(paddle, call, arrays, differentiated, dtype=None):
         [(str(each.dtype).split(".")[1], values(each)) for each in outputs],
         [None if each is None else values(each) for each in gradients],
     )
+
+
+def twin_of(op):
+    """The op's generated in-place form, if it has one."""
+    twin = OPS.get(f"{op.name}_")
+    return twin if twin and getattr(twin.kernel, "__wrapped__", None) is op.kernel else None
 
 
 def all_cases():

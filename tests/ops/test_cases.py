@@ -5,10 +5,11 @@ import pytest
 import torch
 
 import oarlock
-from oarlock.core.dispatch import active_mode
+from oarlock.core.dispatch import running_in
 from oarlock.core.eager import run_kernel
+from oarlock.core.mode import Mode
 from oarlock.core.op import OPS, Effect
-from ops.harness import all_cases
+from ops.harness import all_cases, twin_of
 
 CASES = list(all_cases())
 HALF_TOLERANCE = {"float16": 4e-3, "bfloat16": 3e-2}
@@ -82,25 +83,17 @@ def shares_memory(a, b):
     return not (a.is_sparse or b.is_sparse) and a.untyped_storage() is b.untyped_storage()
 
 
-def twin_of(op):
-    twin = OPS.get(f"{op.name}_")
-    return twin if twin and getattr(twin.kernel, "__wrapped__", None) is op.kernel else None
-
-
-class Auditor:
+class Auditor(Mode):
     """A mode that runs each op eagerly, and checks what its declaration promises."""
 
     def __init__(self):
         self.reached = set()
 
     def audit(self, case):
-        token = active_mode.set(self)
-        try:
+        with running_in(self):
             case.run()
-        finally:
-            active_mode.reset(token)
 
-    def __call__(self, op, args):
+    def apply(self, op, args):
         self.reached.add(op.name)
         plain = oarlock.Tensor | oarlock.dtype | int | float | complex | str | slice | None
         assert all(isinstance(each, plain) for each in leaves(args)), f"{op}: an odd attribute"
@@ -145,7 +138,7 @@ class Auditor:
             torch.set_rng_state(state)
             target = oarlock.Tensor(args[0])
             with torch.no_grad():
-                assert self(twin, (target, *args[1:])) is target
+                assert self.apply(twin, (target, *args[1:])) is target
             torch.testing.assert_close(target._data, expected.to(x.dtype), equal_nan=True)
 
 

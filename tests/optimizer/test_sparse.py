@@ -79,3 +79,19 @@ def test_a_scaler_unscales_and_skips_sparse_gradients(unscales_first):
             loss = rows.detach().sum() + parameter([0.0]).sum()
         scaled_step(scaler, optimizer, loss)
     assert floats(table).flatten().tolist() == [0, -2, 0]
+
+
+def test_a_gradient_does_not_follow_the_ids_that_it_came_from():
+    table, ids = parameter(np.zeros([4, 1])), paddle.to_tensor([0, 0])
+    for rows in ([0, 1], [2, 3]):
+        ids.set_value(rows)
+        F.embedding(ids, table, sparse=True).sum().backward()
+    SGD(1.0, [table]).step()
+    assert table.flatten().tolist() == [-1] * 4
+
+
+def test_two_tables_whose_rows_are_added_do_not_share_a_gradient():
+    tables = [parameter(np.zeros([2, 1])) for _ in range(2)]
+    first, second = (F.embedding(paddle.to_tensor([1]), each, sparse=True) for each in tables)
+    scaled_step(paddle.amp.GradScaler(), SGD(1.0, tables), ((first + second) * 2).sum())
+    assert [float(each[1]) for each in tables] == [-2, -2]

@@ -181,6 +181,22 @@ def test_parameters_that_meet_through_views_do_not_share_a_gradient():
     assert a.tolist() == b.tolist() == [-4, -4]
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_an_infinite_weight_stays_infinite(dtype):
+    weight = parameter([-math.inf, 0.0], dtype, grad=[0.0, 1.0])
+    Momentum(1.0, parameters=[weight]).step()
+    assert weight.tolist() == [-math.inf, -1]
+
+
+def test_later_changes_to_a_multiplier_and_the_regulariser_are_honoured():
+    weight = parameter([1.0], grad=[1.0])
+    optimizer = SGD(1.0, [{"params": [weight]}])
+    weight.optimize_attr["learning_rate"] = 0.25
+    optimizer.regularization = paddle.regularizer.L2Decay(1.0)
+    optimizer.step()
+    assert float(weight) == 0.5
+
+
 def test_a_frozen_parameter_stays_still_despite_an_old_gradient():
     frozen, free = parameter([1.0], grad=[1.0]), parameter([1.0], grad=[1.0])
     frozen.stop_gradient = True

@@ -5,14 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from oarlock import ops
 from oarlock.amp.casting import checked_level, half_type
+from oarlock.amp.mixed_optimizer import OptimizerWithMixedPrecision
 from oarlock.core import dtypes
+from oarlock.core.dispatch import active_mode, casting
 from oarlock.core.dtypes import DTypeLike
 from oarlock.core.parameter import Parameter
 from oarlock.core.tensor import Tensor
 from oarlock.nn import Layer, LayerNorm
 from oarlock.nn.layers.norm import _BatchNormBase, _InstanceNormBase
-from oarlock.optimizer import Optimizer
+from oarlock.ops.conversion import host_tensor
+from oarlock.optimizer.state import make_master
 
 _STAY_IN_FLOAT32: dict[dtypes.dtype, tuple[type[Layer], ...]] = {
     dtypes.float16: (_BatchNormBase, LayerNorm, _InstanceNormBase),
@@ -39,13 +43,15 @@ def decorate(
     update; pass False for inference, to free it. `master_grad` accumulates gradients in float32.
     `save_dtype` is the dtype of the floating tensors in `state_dict()`.
 
-    Returns `models`, or `(models, optimizers)`, each as it was given: one or a list.
+    Returns `models`, or `(models, optimizers)`, each as it was given: one or a list. In a static
+    graph an optimizer comes back inside an `OptimizerWithMixedPrecision`.
     """
-    level = checked_level(level, ("O1", "O2"))
+    is_static = active_mode().is_recording
+    level = checked_level(level, ("O0", "OD", "O1", "O2") if is_static else ("O1", "O2"))
     half = dtypes.FROM_TORCH[half_type(dtype)]
     layers = _one_or_many(models, "models", "a Layer", lambda each: isinstance(each, Layer))
     trainers = _one_or_many(
-        optimizers, "optimizers", "an Optimizer", lambda each: isinstance(each, Optimizer)
+        optimizers, "optimizers", "an Optimizer", lambda each: hasattr(each, "_batches")
     )
     excluded = _one_or_many(excluded_layers, "excluded_layers", "a Layer or its class", _is_layer)
     if not layers:
@@ -55,13 +61,19 @@ def decorate(
     if level == "O2":
         keeps_masters = master_weight is not False
         for tensor in _tensors_to_cast(layers, excluded, half):
-            _narrow(tensor, half, keeps_masters, master_grad)
+            with casting(None):
+                narrow(tensor, half, keeps_masters, master_grad)
         for optimizer in trainers:
             optimizer._multi_precision = keeps_masters
     if saved_as is not None:
         for model in layers:
             _save_as(model, saved_as)
-    return models if optimizers is None else (models, optimizers)
+    if optimizers is None:
+        return models
+    if is_static:
+        wrapped = [OptimizerWithMixedPrecision(each) for each in trainers]
+        optimizers = wrapped if isinstance(optimizers, list | tuple) else wrapped[0]
+    return models, optimizers
 
 
 def _one_or_many(value: Any, name: str, kind: str, fits: Callable[[Any], bool]) -> list[Any]:
@@ -103,18 +115,19 @@ def _tensors_to_cast(models: list[Layer], excluded: list[Any], half: dtypes.dtyp
     return [tensor for key, tensor in distinct.items() if key not in kept]
 
 
-def _narrow(tensor: Tensor, half: dtypes.dtype, keeps_master: bool, master_grad: bool) -> None:
-    is_trained = isinstance(tensor, Parameter) and tensor.trainable
-    original = tensor.detach()
-    tensor._master_grad = master_grad and isinstance(tensor, Parameter)
-    tensor._replace_data(original.astype(half)._data)
+def narrow(tensor: Tensor, half: dtypes.dtype, keeps_master: bool, master_grad: bool) -> None:
+    """Casts a weight or a buffer in place."""
+    mode, is_parameter = active_mode(), isinstance(tensor, Parameter)
     if not keeps_master:
         tensor._master = None
-    elif isinstance(tensor, Parameter) and tensor._master is not None:
-        tensor._keep_precision_of(original._data)
-    elif is_trained and original.dtype.itemsize > half.itemsize:
-        # A copy, as earlier state dicts and views may still share the original's memory.
-        tensor._master = original.cast(dtypes.float32)
+    elif is_parameter and not tensor.stop_gradient and tensor.dtype.itemsize > half.itemsize:
+        loaded, master = tensor._master, make_master(tensor)
+        # A master that an optimizer loaded beforehand is finer than a weight that it rounds to.
+        if loaded is not None:
+            master.set_value(ops.where(loaded.astype(half) == tensor.detach(), loaded, master))
+    tensor._master_grad = tensor._master_grad or (master_grad and is_parameter)
+    with mode.setup(tensor):
+        mode.convert(tensor, tensor.detach().astype(half))
 
 
 class _CastOnSave:
@@ -126,7 +139,7 @@ class _CastOnSave:
     def __call__(self, state_dict: dict[str, Tensor]) -> dict[str, Tensor]:
         for key, tensor in state_dict.items():
             if tensor.dtype.is_floating_point:
-                state_dict[key] = tensor.detach().cast(self.dtype)
+                state_dict[key] = host_tensor(tensor, self.dtype)
                 state_dict[key].name = tensor.name
         return state_dict
 

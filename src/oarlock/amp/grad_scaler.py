@@ -3,50 +3,20 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from oarlock import ops
+from oarlock.amp.loss_scale import LossScale, Schedule
+from oarlock.amp.mixed_optimizer import OptimizerWithMixedPrecision
+from oarlock.amp.verdicts import Verdict, Verdicts
 from oarlock.amp.watchdog import Watchdog
 from oarlock.core import dtypes
-from oarlock.core.dispatch import casting
-from oarlock.core.errors import checked_integer, checked_number
+from oarlock.core.dispatch import active_mode, casting
 from oarlock.core.tensor import Tensor
 from oarlock.optimizer import Optimizer
-from oarlock.optimizer.optimizer import Batch
-
-# Below 1, scaling would itself flush gradients. The ceiling keeps 1 / scale well inside float32.
-_BOUNDS = (1.0, 2.0**64)
-_checked_scale = functools.partial(checked_number, at_least=2.0**-100, at_most=2.0**127)
-
-
-@dataclass(frozen=True)
-class _Schedule:
-    """How the scale moves, under the keys of Paddle's state dict."""
-
-    incr_ratio: float
-    decr_ratio: float
-    incr_every_n_steps: int
-    decr_every_n_nan_or_inf: int
-    use_dynamic_loss_scaling: bool
-
-    def __post_init__(self) -> None:
-        checked_number("incr_ratio", self.incr_ratio, above=1)
-        checked_number("decr_ratio", self.decr_ratio, above=0, below=1)
-        checked_integer("incr_every_n_steps", self.incr_every_n_steps, at_least=1)
-        checked_integer("decr_every_n_nan_or_inf", self.decr_every_n_nan_or_inf, at_least=1)
-
-
-@dataclass
-class _Verdict:
-    """One optimizer's progress since the last `update`."""
-
-    optimizer: Any
-    overflowed: Tensor
-    has_stepped: bool = False
+from oarlock.optimizer.batches import Batch, can_fuse, unscaled
 
 
 class AmpScaler:
@@ -63,21 +33,12 @@ class AmpScaler:
         use_dynamic_loss_scaling: bool = True,
     ) -> None:
         self._enable = bool(enable)
-        self._schedule = _Schedule(
-            incr_ratio,
-            decr_ratio,
-            incr_every_n_steps,
-            decr_every_n_nan_or_inf,
-            bool(use_dynamic_loss_scaling),
-        )
-        self.set_init_loss_scaling(init_loss_scaling if enable else 1.0)
-        self._good_steps, self._bad_steps = (ops.zeros([1], dtypes.int32) for _ in range(2))
-        self._verdicts: dict[int, _Verdict] = {}
+        periods = (incr_every_n_steps, decr_every_n_nan_or_inf)
+        schedule = Schedule(incr_ratio, decr_ratio, *periods, bool(use_dynamic_loss_scaling))
+        self._loss_scale = LossScale(init_loss_scaling if enable else 1.0, schedule)
+        self._verdicts = Verdicts()
+        self._watchdog = Watchdog(self._loss_scale)
         self._last_skipped: Tensor | None = None
-        self._watchdog = Watchdog()
-        # The scale of the latest `scale` call, and the optimizers that have since removed it.
-        self._applied_scale: Tensor | None = None
-        self._served: list[Any] = []
 
     @property
     def last_step_skipped(self) -> bool:
@@ -90,109 +51,109 @@ class AmpScaler:
             raise TypeError(f"scale takes one Tensor, got {type(var).__name__}")
         if not self._enable:
             return var
-        self._applied_scale, self._served = self._scale.clone(), []
+        scale = self._loss_scale.tensor.clone()
+        self._verdicts.note_scaling(scale)
         dtype = dtypes.float64 if var.dtype is dtypes.float64 else dtypes.float32
         with casting(None):
-            return var.astype(dtype) * self._applied_scale.to(var.place, dtype)
+            return var.astype(dtype) * scale.to(var.place, dtype)
 
-    def minimize(self, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-        """Unscales, calls `optimizer.minimize` unless a gradient overflowed, and updates."""
+    def minimize(
+        self, optimizer: Any, loss: Tensor, startup_program: Any = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        """Unscales, calls `optimizer.minimize` unless a gradient overflowed, and updates.
+
+        In a static graph it records all that, and the backward pass.
+        """
         if not self._enable:
-            return optimizer.minimize(*args, **kwargs)
-        result: Any = None, None
-        if _takes_fused_step(optimizer):
-            pairs = optimizer.backward(*args, **kwargs)
-            self._fused_step(optimizer, optimizer._batches(pairs))
-            result = [], pairs
-        elif not self._overflowed_before_step(optimizer):
-            result = optimizer.minimize(*args, **kwargs)
-        self._update()
-        return result
+            return optimizer.minimize(loss, startup_program, *args, **kwargs)
+        mode = active_mode()
+        if not mode.is_recording and _overrides(optimizer, "minimize", "apply_gradients", "step"):
+            result = None, None
+            if not self._overflowed_before_step(optimizer):
+                result = optimizer.minimize(loss, startup_program, *args, **kwargs)
+            self._update(only_stepped=True)
+            return result
+        with mode.resuming(loss, startup_program) as recorded:
+            if isinstance(optimizer, OptimizerWithMixedPrecision):
+                optimizer = optimizer._prepared_for(loss)
+            if mode.awaits_scaling(loss, self._verdicts.applied_scale):
+                loss = self.scale(loss)
+            pairs = optimizer.backward(loss, startup_program, *args, **kwargs)
+            self._apply_gradients(optimizer, pairs)
+        return recorded, pairs
 
-    def _fused_step(self, optimizer: Optimizer, batches: list[Batch]) -> None:
-        """Leaves the unscaling and the skipping to the optimizer's own pass over the gradients."""
-        verdict = self._verdict_before_step(optimizer)
+    def _apply_gradients(self, optimizer: Optimizer, pairs: list[tuple[Tensor, Tensor]]) -> None:
+        self._step(optimizer, optimizer._batches(pairs))
+        self._update(only_stepped=True)
+
+    def _step(self, optimizer: Optimizer, batches: list[Batch]) -> None:
+        """Leaves the skipping, and if it can the unscaling, to the optimizer's own pass."""
+        verdict = self._pending(optimizer, "step")
+        if verdict is None and not can_fuse(batches):
+            verdict, batches = self._unscale(optimizer, batches)
         if verdict is not None:
             optimizer._update(batches, skip=verdict.overflowed)
         else:
+            scale = self._scale_in(batches)
             norms, overflowed = self._inspect(batches)
-            optimizer._update(batches, norms, self._inverse_scale(optimizer), overflowed)
-            verdict = self._record(optimizer, batches, norms, overflowed)
+            optimizer._update(batches, norms, _inverse(scale), overflowed)
+            verdict = self._judge(optimizer, batches, scale, norms, overflowed)
         self._finish_step(verdict)
 
     def _overflowed_before_step(self, optimizer: Any) -> bool:
         """Unscales for an optimizer whose step is its own, and so must be skipped from here."""
-        verdict = self._verdict_before_step(optimizer) or self._unscale(optimizer)
+        verdict = (
+            self._pending(optimizer, "step") or self._unscale(optimizer, _batches(optimizer))[0]
+        )
         self._finish_step(verdict)
         return bool(verdict.overflowed)
 
-    def _verdict(self, optimizer: Any) -> _Verdict | None:
-        verdict = self._verdicts.get(id(optimizer))
+    def _pending(self, optimizer: Any, call: str) -> Verdict | None:
         # A constant scale needs no `update`, so stepping again is what starts the next round.
-        if verdict and verdict.has_stepped and not self._schedule.use_dynamic_loss_scaling:
-            self._verdicts = {key: v for key, v in self._verdicts.items() if not v.has_stepped}
-            return None
+        return self._verdicts.pending(optimizer, call, self.is_use_dynamic_loss_scaling())
+
+    def _unscale(self, optimizer: Any, batches: list[Batch]) -> tuple[Verdict, list[Batch]]:
+        scale = self._scale_in(batches)
+        batches = unscaled(batches, _inverse(scale))
+        return self._judge(optimizer, batches, scale, *self._inspect(batches)), batches
+
+    def _scale_in(self, batches: Sequence[Batch]) -> Tensor:
+        carried = self._verdicts.scale_carried_by(_parameters(batches))
+        return self._loss_scale.tensor if carried is None else carried
+
+    def _inspect(self, batches: Sequence[Batch]) -> tuple[list[Tensor], Tensor]:
+        scale, norms = self._loss_scale.tensor, [ops.l2_norms(batch.grads) for batch in batches]
+        return norms, ops.any_non_finite(norms or [scale]).to(scale.place)
+
+    def _judge(
+        self,
+        optimizer: Any,
+        batches: Sequence[Batch],
+        scale: Tensor,
+        norms: list[Tensor],
+        overflowed: Tensor,
+    ) -> Verdict:
+        parameters = _parameters(batches)
+        verdict = self._verdicts.add(optimizer, parameters, overflowed)
+        watch = functools.partial(self._watchdog.observe, id(optimizer), parameters)
+        active_mode().observe(watch, overflowed, scale, *norms)
         return verdict
 
-    def _verdict_before_step(self, optimizer: Any) -> _Verdict | None:
-        verdict = self._verdict(optimizer)
-        if verdict is not None and verdict.has_stepped:
-            raise RuntimeError("step() was already called for this optimizer; call update() first")
-        return verdict
-
-    def _unscale(self, optimizer: Any) -> _Verdict:
-        if not hasattr(optimizer, "_batches"):
-            raise TypeError(f"the scaler needs an Optimizer, got {type(optimizer).__name__}")
-        batches, inverse = optimizer._batches(), self._inverse_scale(optimizer)
-        for batch in batches:
-            for parameter, grad in zip(batch.parameters, batch.grads, strict=True):
-                if grad.dtype.itemsize > 2:
-                    ops.scale_gradient_(grad, inverse)
-                else:
-                    # In half, the small gradients that scaling preserved would flush to zero.
-                    parameter._store_gradient(ops.scale_gradient(grad, inverse, widen=True)._data)
-        batches = optimizer._batches()
-        return self._record(optimizer, batches, *self._inspect(batches))
-
-    def _inspect(self, batches: list[Batch]) -> tuple[list[Tensor], Tensor]:
-        norms = [ops.l2_norms(batch.grads) for batch in batches]
-        return norms, ops.any_non_finite(norms or [self._scale]).to(self._scale.place)
-
-    def _inverse_scale(self, optimizer: Any) -> Tensor:
-        # One optimizer's `minimize` may move the scale while another's gradients carry the old one.
-        applied = None if optimizer in self._served else self._applied_scale
-        with casting(None):
-            return 1 / (self._scale if applied is None else applied)
-
-    def _record(
-        self, optimizer: Any, batches: list[Batch], norms: list[Tensor], overflowed: Tensor
-    ) -> _Verdict:
-        if optimizer not in self._served:
-            self._served.append(optimizer)
-        verdict = self._verdicts[id(optimizer)] = _Verdict(optimizer, overflowed)
-        self._watchdog.observe(optimizer, batches, norms, overflowed, self._can_shrink)
-        return verdict
-
-    def _can_shrink(self) -> bool:
-        return self._schedule.use_dynamic_loss_scaling and float(self._scale) > _BOUNDS[0]
-
-    def _finish_step(self, verdict: _Verdict) -> None:
+    def _finish_step(self, verdict: Verdict) -> None:
         verdict.has_stepped = True
-        self._last_skipped = _any([v.overflowed for v in self._verdicts.values() if v.has_stepped])
+        self._report(self._verdicts.any_stepped_overflowed())
 
-    def _update(self) -> None:
-        verdicts, self._verdicts = self._verdicts, {}
-        schedule = self._schedule
-        if verdicts and schedule.use_dynamic_loss_scaling:
-            ops.update_loss_scaling_(
-                self._scale,
-                self._good_steps,
-                self._bad_steps,
-                _any([each.overflowed for each in verdicts.values()]),
-                (schedule.incr_every_n_steps, schedule.decr_every_n_nan_or_inf),
-                (schedule.incr_ratio, schedule.decr_ratio),
-                _BOUNDS,
-            )
+    def _report(self, skipped: Tensor) -> None:
+        active_mode().observe(functools.partial(setattr, self, "_last_skipped"), skipped)
+
+    def _update(self, only_stepped: bool) -> None:
+        overflowed = self._verdicts.close(only_stepped)
+        if overflowed is not None:
+            self._report(overflowed)
+            self._loss_scale.update(overflowed)
+
+    def _reschedule(self, **changes: Any) -> None:
+        self._loss_scale.schedule = replace(self._loss_scale.schedule, **changes)
 
     # Settings
 
@@ -200,51 +161,45 @@ class AmpScaler:
         return self._enable
 
     def is_use_dynamic_loss_scaling(self) -> bool:
-        return self._enable and self._schedule.use_dynamic_loss_scaling
+        return self._enable and self._loss_scale.schedule.use_dynamic_loss_scaling
 
     def get_init_loss_scaling(self) -> float:
         """The scale that was last set or loaded. `state_dict()['scale']` is the live one."""
-        return self._init_loss_scaling
+        return self._loss_scale.initial
 
     def set_init_loss_scaling(self, new_init_loss_scaling: float) -> None:
         """Sets the live scale too."""
-        self._init_loss_scaling = _checked_scale("init_loss_scaling", new_init_loss_scaling)
-        self._scale = ops.to_tensor([self._init_loss_scaling], dtypes.float32)
+        self._loss_scale.set("init_loss_scaling", new_init_loss_scaling)
 
     def get_incr_ratio(self) -> float:
-        return self._schedule.incr_ratio
+        return self._loss_scale.schedule.incr_ratio
 
     def set_incr_ratio(self, new_incr_ratio: float) -> None:
-        self._schedule = replace(self._schedule, incr_ratio=new_incr_ratio)
+        self._reschedule(incr_ratio=new_incr_ratio)
 
     def get_decr_ratio(self) -> float:
-        return self._schedule.decr_ratio
+        return self._loss_scale.schedule.decr_ratio
 
     def set_decr_ratio(self, new_decr_ratio: float) -> None:
-        self._schedule = replace(self._schedule, decr_ratio=new_decr_ratio)
+        self._reschedule(decr_ratio=new_decr_ratio)
 
     def get_incr_every_n_steps(self) -> int:
-        return self._schedule.incr_every_n_steps
+        return self._loss_scale.schedule.incr_every_n_steps
 
     def set_incr_every_n_steps(self, new_incr_every_n_steps: int) -> None:
-        self._schedule = replace(self._schedule, incr_every_n_steps=new_incr_every_n_steps)
+        self._reschedule(incr_every_n_steps=new_incr_every_n_steps)
 
     def get_decr_every_n_nan_or_inf(self) -> int:
-        return self._schedule.decr_every_n_nan_or_inf
+        return self._loss_scale.schedule.decr_every_n_nan_or_inf
 
     def set_decr_every_n_nan_or_inf(self, new_decr_every_n_nan_or_inf: int) -> None:
-        self._schedule = replace(
-            self._schedule, decr_every_n_nan_or_inf=new_decr_every_n_nan_or_inf
-        )
+        self._reschedule(decr_every_n_nan_or_inf=new_decr_every_n_nan_or_inf)
 
     # Saving
 
     def state_dict(self) -> dict[str, Any]:
         """The scale, its counters and its settings. A disabled scaler's is empty."""
-        if not self._enable:
-            return {}
-        counts = {"incr_count": int(self._good_steps), "decr_count": int(self._bad_steps)}
-        return {"scale": self._scale.numpy(), **asdict(self._schedule), **counts}
+        return self._loss_scale.state_dict() if self._enable else {}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Takes a whole state dict, or raises and changes nothing. A disabled scaler ignores it."""
@@ -252,17 +207,7 @@ class AmpScaler:
             return
         if not state_dict:
             raise RuntimeError("the scaler's state dict is empty: a disabled scaler saved it")
-        settings = [each.name for each in fields(_Schedule)]
-        counters = ("incr_count", "decr_count")
-        if missing := [key for key in ("scale", *settings, *counters) if key not in state_dict]:
-            raise KeyError(f"the scaler's state dict lacks {missing}")
-        schedule = _Schedule(**{key: state_dict[key] for key in settings})
-        counts = [checked_integer(key, state_dict[key], at_least=0) for key in counters]
-        if np.size(scale := np.asarray(state_dict["scale"])) != 1:
-            raise ValueError(f"the scale must be one number, got shape {list(scale.shape)}")
-        self.set_init_loss_scaling(_checked_scale("scale", scale.item()))
-        self._schedule = schedule
-        self._good_steps, self._bad_steps = (ops.to_tensor([n], dtypes.int32) for n in counts)
+        self._loss_scale.load_state_dict(state_dict)
 
 
 class GradScaler(AmpScaler):
@@ -301,28 +246,42 @@ class GradScaler(AmpScaler):
         """Unscales the gradients now, to clip or read them. Half ones become float32."""
         if not self._enable:
             return
-        if (verdict := self._verdict(optimizer)) is not None:
-            earlier = "step" if verdict.has_stepped else "unscale_"
-            raise RuntimeError(f"unscale_() cannot follow {earlier}() until update() is called")
-        self._unscale(optimizer)
+        if self._pending(optimizer, "unscale_") is not None:
+            raise RuntimeError("unscale_() cannot follow unscale_() until update() is called")
+        self._unscale(optimizer, _batches(optimizer))
 
     def step(self, optimizer: Any) -> None:
         """Unscales, if `unscale_` has not, and steps unless one of its gradients overflowed."""
         if not self._enable:
             optimizer.step()
-        elif _takes_fused_step(optimizer):
-            self._fused_step(optimizer, optimizer._batches())
+        elif not _overrides(optimizer, "step"):
+            self._step(optimizer, optimizer._batches())
         elif not self._overflowed_before_step(optimizer):
             optimizer.step()
 
     def update(self) -> None:
         """Moves the scale by the steps since the last call: down if any of them overflowed."""
-        self._update()
+        self._update(only_stepped=False)
 
 
-def _takes_fused_step(optimizer: Any) -> bool:
-    return isinstance(optimizer, Optimizer) and optimizer._can_unscale()
+def _overrides(optimizer: Any, *methods: str) -> bool:
+    """Whether going straight to the optimizer's own pass would bypass somebody's code."""
+    return not isinstance(optimizer, Optimizer) or any(
+        getattr(getattr(optimizer, name), "__func__", None) is not getattr(Optimizer, name)
+        for name in methods
+    )
 
 
-def _any(flags: list[Tensor]) -> Tensor:
-    return functools.reduce(ops.logical_or, flags)
+def _batches(optimizer: Any) -> list[Batch]:
+    if not hasattr(optimizer, "_batches"):
+        raise TypeError(f"the scaler needs an Optimizer, got {type(optimizer).__name__}")
+    return optimizer._batches()
+
+
+def _parameters(batches: Sequence[Batch]) -> list[Tensor]:
+    return [each for batch in batches for each in batch.parameters]
+
+
+def _inverse(scale: Tensor) -> Tensor:
+    with casting(None):
+        return ops.reciprocal(scale)

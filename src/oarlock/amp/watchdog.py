@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from oarlock.amp.loss_scale import LossScale
 from oarlock.core.errors import warn
 from oarlock.core.tensor import Tensor
-from oarlock.optimizer.optimizer import Batch
 
 # One bad batch can overflow at any scale, so a few in a row are allowed at the lowest.
 _SKIPS_BEFORE_WARNING = 5
@@ -27,34 +27,33 @@ class _Run:
 
 
 class Watchdog:
-    def __init__(self) -> None:
+    def __init__(self, loss_scale: LossScale) -> None:
+        self._loss_scale = loss_scale
         self._runs: dict[int, _Run] = {}
 
     def observe(
         self,
-        optimizer: object,
-        batches: Sequence[Batch],
-        norms: Sequence[Tensor],
+        optimizer: int,
+        parameters: Sequence[Tensor],
         overflowed: Tensor,
-        can_shrink: Callable[[], bool],
+        scale: Tensor,
+        *norms: Tensor,
     ) -> None:
         """Notes one verdict, and warns at most once for each run of skips."""
         if overflowed._data.is_meta or not overflowed:
-            self._runs.pop(id(optimizer), None)
+            self._runs.pop(optimizer, None)
             return
-        run = self._runs.setdefault(id(optimizer), _Run())
+        run = self._runs.setdefault(optimizer, _Run())
         if run.has_warned:
             return
-        culprits = [
-            parameter
-            for batch, batch_norms in zip(batches, norms, strict=True)
-            for parameter, norm in zip(batch.parameters, batch_norms.tolist(), strict=True)
-            if not math.isfinite(norm)
-        ]
-        stale = [p for p in culprits if run.times_cleared.get(id(p)) == p._times_cleared]
-        run.times_cleared = {id(each): each._times_cleared for each in culprits}
+        each_norm = [norm for batch in norms for norm in batch.tolist()]
+        pairs = zip(parameters, each_norm, strict=True)
+        culprits = [parameter for parameter, norm in pairs if not math.isfinite(norm)]
+        cleared = [p for p in culprits if p._times_cleared is not None]
+        stale = [p for p in cleared if run.times_cleared.get(id(p)) == p._times_cleared]
+        run.times_cleared = {id(each): each._times_cleared for each in cleared}
         run.skips += 1
-        run.hopeless_skips += not can_shrink()
+        run.hopeless_skips += not self._loss_scale.can_shrink_from(scale)
         run.has_warned = bool(stale) or run.hopeless_skips >= _SKIPS_BEFORE_WARNING
         if stale:
             warn(

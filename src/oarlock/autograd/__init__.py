@@ -1,5 +1,6 @@
 """Automatic differentiation: the grad mode, backward passes, and layers with their own gradient."""
 
+from oarlock.autograd import ir_backward
 from oarlock.autograd.grad_mode import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
 from oarlock.autograd.gradients import backward, grad
 from oarlock.autograd.py_layer import PyLayer, PyLayerContext
@@ -10,6 +11,7 @@ __all__ = [
     "backward",
     "enable_grad",
     "grad",
+    "ir_backward",
     "is_grad_enabled",
     "no_grad",
     "set_grad_enabled",

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch.utils.hooks import RemovableHandle
 
+from oarlock.autograd import ir_backward
+from oarlock.core.dispatch import active_mode
 from oarlock.core.tensor import Tensor, explained_backward, run_backward, wrap
 
 
@@ -40,6 +42,9 @@ def grad(
     """
     if not only_inputs:
         raise NotImplementedError("only_inputs=False is not supported: use backward()")
+    if active_mode().is_recording:
+        arguments = (grad_outputs, retain_graph, create_graph, only_inputs, allow_unused)
+        return ir_backward.grad(outputs, inputs, *arguments, no_grad_vars)
     roots, sources = _distinct("outputs", outputs), _distinct("inputs", inputs)
     given = _one_each("grad_outputs", grad_outputs, roots)
     seeds = {root: root._seed(seed) for root, seed in zip(roots, given, strict=True)}

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from oarlock.core import torch_private
+from oarlock.core.dispatch import active_mode
 from oarlock.core.errors import warn
 from oarlock.core.parameter import Parameter
 from oarlock.core.tensor import Tensor, wrap
@@ -68,6 +69,8 @@ class PyLayer:
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
         """Runs `forward` without history, and records `backward` as its gradient."""
+        if active_mode().is_recording:
+            raise NotImplementedError(f"a static graph cannot hold the PyLayer {cls.__name__}")
         call = _Call(cls, args, kwargs)
         for each in call.arguments:
             inside = _tensors_in(list(each.values())) if isinstance(each, dict) else ()

@@ -93,7 +93,7 @@ def _holds_tensors(value: Any) -> bool:
 
 
 def _data(tensor: Tensor) -> torch.Tensor:
-    data = tensor._data.detach()
+    data = tensor._contents().detach()
     return data.to_dense() if data.is_sparse else data
 
 

@@ -33,7 +33,7 @@ def write(state: Any, target: os.PathLike[str] | io.BytesIO) -> None:
             raise ValueError(
                 f"a safetensors file holds named tensors, but {key!r} is {type(value).__name__}"
             )
-        data = value._data.detach() if isinstance(value, Tensor) else from_data(value)
+        data = value._contents().detach() if isinstance(value, Tensor) else from_data(value)
         data = data.to_dense().resolve_conj().contiguous()
         # The library refuses tied weights.
         storage = data.untyped_storage().data_ptr()

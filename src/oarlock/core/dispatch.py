@@ -1,42 +1,66 @@
 """The one door: public function -> precision policy -> the active mode.
 
-Both settings are context variables, so each thread and each asyncio task has its own.
+The policy is a context variable, so each thread and each asyncio task has its own. So is the mode,
+but outside every `running_in` block it is the process's, which `enable_static` switches.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextvars import ContextVar
-from typing import Any, TypeAlias
+from typing import Any, Generic, TypeVar
 
-from oarlock.core.eager import run_kernel
+from oarlock.core.mode import EAGER, Mode
 from oarlock.core.op import Op
 from oarlock.core.precision import Policy
 
-# A mode gives a call its meaning. Eager runs the kernel; a recorder would note the call instead.
-Mode: TypeAlias = Callable[[Op, Sequence[Any]], Any]
+_Setting = TypeVar("_Setting")
 
-active_mode: ContextVar[Mode] = ContextVar("mode", default=run_kernel)
 active_policy: ContextVar[Policy | None] = ContextVar("policy", default=None)
+_block_mode: ContextVar[Mode] = ContextVar("mode")
+_process_mode = EAGER
 
 
 def dispatch(op: Op, args: Sequence[Any]) -> Any:
     policy = active_policy.get()
     if policy is not None:
         args = policy.cast(op, args)
-    return active_mode.get()(op, args)
+    return _block_mode.get(_process_mode).apply(op, args)
 
 
-class casting:
-    """Applies `policy` inside a `with` block. None turns casting off."""
+def active_mode() -> Mode:
+    return _block_mode.get(_process_mode)
 
-    __slots__ = ("_policy", "_token")
 
-    def __init__(self, policy: Policy | None) -> None:
-        self._policy = policy
+def set_process_mode(mode: Mode) -> Mode:
+    """Returns the mode that it replaced."""
+    global _process_mode
+    replaced, _process_mode = _process_mode, mode
+    return replaced
+
+
+class _Scoped(Generic[_Setting]):
+    """Sets a variable inside a `with` block. A generator would cost more than a small op does."""
+
+    _variable: ContextVar[_Setting]
+
+    def __init__(self, setting: _Setting) -> None:
+        self._setting = setting
 
     def __enter__(self) -> None:
-        self._token = active_policy.set(self._policy)
+        self._token = self._variable.set(self._setting)
 
     def __exit__(self, *exception: object) -> None:
-        active_policy.reset(self._token)
+        self._variable.reset(self._token)
+
+
+class casting(_Scoped[Policy | None]):
+    """Applies a policy inside a `with` block. None turns casting off."""
+
+    _variable = active_policy
+
+
+class running_in(_Scoped[Mode]):
+    """Makes a mode the active one inside a `with` block."""
+
+    _variable = _block_mode

@@ -21,7 +21,7 @@ def run_kernel(op: Op, args: Sequence[Any]) -> Any:
     try:
         result = op.kernel(*operands)
     except Exception as error:
-        raise _explained(error, op, args) from None
+        raise explained(error, op, args) from None
     # A kernel that hands back its input made no new tensor, so the caller gets its own back.
     if operands and result is operands[0] and isinstance(args[0], Tensor):
         return args[0]
@@ -51,7 +51,7 @@ def _wrapped(result: Any, detach: bool) -> Any:
     return result
 
 
-def _explained(error: Exception, op: Op, args: Sequence[Any]) -> Exception:
+def explained(error: Exception, op: Op, args: Sequence[Any]) -> Exception:
     """A kernel's error as Paddle would class it, with the call that caused it."""
     named = list(zip(op.parameters, args, strict=True))
     annotations = op.kernel.__annotations__
@@ -59,11 +59,16 @@ def _explained(error: Exception, op: Op, args: Sequence[Any]) -> Exception:
         if annotations.get(name) == "torch.Tensor" and not isinstance(arg, Tensor | torch.Tensor):
             error = TypeError(f"{op.name}: {name} must be a Tensor, got {type(arg).__name__}")
             break
-    # PyTorch reports bad operands as a plain RuntimeError, and Paddle as a ValueError.
-    if type(error) is RuntimeError and "allocate memory" not in str(error):
-        error = ValueError(f"{op.name}: {error}").with_traceback(error.__traceback__)
+    error = as_paddles_error(error, op.name)
     call = ", ".join(f"{name}={_describe(arg)}" for name, arg in named)
     error.add_note(f"in {op.name}({call}), called at {user_line()}")
+    return error
+
+
+def as_paddles_error(error: Exception, subject: str) -> Exception:
+    """PyTorch reports bad operands as a plain RuntimeError, and Paddle as a ValueError."""
+    if type(error) is RuntimeError and "allocate memory" not in str(error):
+        return ValueError(f"{subject}: {error}").with_traceback(error.__traceback__)
     return error
 
 

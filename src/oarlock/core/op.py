@@ -53,10 +53,11 @@ class Op:
     casts: Casts
     effect: Effect
     writes: tuple[str, ...]
+    dialect: str = "pd_op"
 
     @property
     def ir_name(self) -> str:
-        return f"pd_op.{self.name}"
+        return f"{self.dialect}.{self.name}"
 
     @property
     def spellings(self) -> frozenset[str]:

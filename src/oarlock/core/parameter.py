@@ -16,20 +16,22 @@ class Parameter(Tensor):
     persistable = True
     is_distributed = False
 
-    def __init__(
+    # Set by `nn.clip.set_gradient_clip`.
+    gradient_clip_attr: Any = None
+
+    def __init__(self, value: Tensor, name: str, *, trainable: bool = True, **options: Any) -> None:
+        self._data = value._data.detach()
+        self.name = name
+        self.trainable = trainable
+        self._set_options(**options)
+
+    def _set_options(
         self,
-        value: Tensor,
-        name: str,
-        *,
-        trainable: bool = True,
         learning_rate: float = 1.0,
         regularizer: Any = None,
         need_clip: bool = True,
         do_model_average: bool | None = True,
     ) -> None:
-        self._data = value._data.detach()
-        self.name = name
-        self.trainable = trainable
         self.optimize_attr = {"learning_rate": learning_rate}
         self.regularizer = regularizer
         self.need_clip = need_clip

@@ -50,3 +50,11 @@ class ElementCount(int):
 
     def __reduce__(self) -> tuple[type, tuple[int]]:
         return int, (int(self),)
+
+
+def could_match(first: Sequence[int], second: Sequence[int]) -> bool:
+    """Whether two shapes are equal, or may prove so: -1 is a size that is not known yet."""
+    return first == second or (
+        len(first) == len(second)
+        and all(a == b or -1 in (a, b) for a, b in zip(first, second, strict=True))
+    )

@@ -9,7 +9,7 @@ from __future__ import annotations
 import copy
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import numpy.typing as npt
@@ -49,7 +49,9 @@ class Tensor(OpMethods):
 
     def __init__(self, value: Any = (), place: PlaceLike | None = None) -> None:
         if isinstance(value, Tensor):
-            self._data = value._data.detach().to(torch_device(place or value.place), copy=True)
+            self._data = (
+                value._contents().detach().to(torch_device(place or value.place), copy=True)
+            )
         else:
             dtype = None if isinstance(value, np.ndarray) else torch.float32
             self._data = from_data(value, dtype).to(torch_device(place))
@@ -143,26 +145,32 @@ class Tensor(OpMethods):
 
     # Its values, in Python
 
+    def _contents(self) -> torch.Tensor:
+        """The data to read values from."""
+        return self._data
+
     def numpy(self) -> npt.NDArray[Any]:
         """A copy as a NumPy array. bfloat16 comes as its bits, in uint16."""
-        return to_array(self._data)
+        return to_array(self._contents())
 
     def tolist(self) -> Any:
         """The values as nested lists of Python numbers."""
-        return self._data.to_dense().tolist()
+        return self._contents().to_dense().tolist()
 
     def item(self, *args: int) -> Any:
         """The only element, or the one at a flat or full index, as a Python number."""
+        data = self._contents()
         if args:
-            return (self._data.reshape(-1) if len(args) == 1 else self._data)[args].item()
-        if self._data.numel() != 1:
+            return (data.reshape(-1) if len(args) == 1 else data)[args].item()
+        if data.numel() != 1:
             raise ValueError(f"a tensor of shape {list(self.shape)} is not a single number")
-        return self._data.item()
+        return data.item()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> npt.NDArray[Any]:
         if dtype is None or np.dtype(dtype) == np.uint16:
             return np.asarray(self.numpy(), dtype)
-        return to_array(self._data.to(dtypes.wide_type(self._data.dtype))).astype(dtype, copy=False)
+        data = self._contents()
+        return to_array(data.to(dtypes.wide_type(data.dtype))).astype(dtype, copy=False)
 
     def __bool__(self) -> bool:
         return bool(self.item())
@@ -305,6 +313,11 @@ class Tensor(OpMethods):
             data.grad = torch.zeros_like(data, dtype=data.grad_dtype if data.is_leaf else None)
         return data.grad
 
+    def _gradient_stamp(self) -> GradientStamp:
+        return GradientStamp(
+            self._times_cleared, vars(self._data).get(_GUARD, _GradientGuard).arrivals
+        )
+
     def _held_gradient(self) -> Tensor | None:
         """The Tensor that `grad` last gave out, if the user still has it and it is current."""
         handle = None if self._grad_handle is None else self._grad_handle()
@@ -420,15 +433,32 @@ class explained_backward:
 
 def _require_grad(leaf: torch.Tensor, required: bool) -> torch.Tensor:
     leaf.requires_grad_(required)
-    if required and "owns_its_gradient" not in vars(leaf):
-        vars(leaf)["owns_its_gradient"] = leaf.register_hook(_unshared)
+    if required and _GUARD not in vars(leaf):
+        vars(leaf)[_GUARD] = _GradientGuard()
+        leaf.register_hook(vars(leaf)[_GUARD].receive)
     return leaf
 
 
-def _unshared(grad: torch.Tensor | None) -> torch.Tensor | None:
-    """PyTorch adopts a view as a leaf's gradient, so in `a.view(s) + b.view(s)` two leaves would
-    share one. Accumulating, unscaling or clipping would then change it twice."""
-    return grad.clone() if grad is not None and is_view(grad) else None
+_GUARD = "oarlock_gradient_guard"
+
+
+class _GradientGuard:
+    """Sees each gradient on its way into a leaf."""
+
+    arrivals = 0
+
+    def receive(self, grad: torch.Tensor | None) -> torch.Tensor | None:
+        """PyTorch adopts a view, or a sparse tensor's parts, without a copy. So in `a.view(s) +
+        b.view(s)` two leaves would share one gradient, and unscaling would change it twice."""
+        self.arrivals += 1
+        return grad.clone() if grad is not None and (grad.is_sparse or is_view(grad)) else None
+
+
+class GradientStamp(NamedTuple):
+    """Changes whenever a leaf's gradient is cleared, replaced or added to."""
+
+    times_cleared: int
+    arrivals: int
 
 
 def wrap(data: torch.Tensor) -> Tensor:

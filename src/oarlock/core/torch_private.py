@@ -25,6 +25,24 @@ def accumulate_gradients(
     )
 
 
+def vector_jacobian_product(
+    outputs: Sequence[torch.autograd.graph.GradientEdge],
+    seeds: Sequence[torch.Tensor],
+    inputs: Sequence[torch.Tensor],
+) -> Sequence[torch.Tensor | None]:
+    """`torch.autograd.grad`, for checked seeds. It keeps the graph, and extends it in grad mode."""
+    found = torch.autograd.graph._engine_run_backward(
+        tuple(outputs), tuple(seeds), True, torch.is_grad_enabled(), tuple(inputs), True, False
+    )
+    # PyTorch has a kind of zero that owns no memory.
+    return [None if each is None or each._is_zerotensor() else each for each in found]
+
+
+def sparse_values(tensor: torch.Tensor) -> torch.Tensor:
+    """A sparse tensor's stored elements, whether or not its rows are merged."""
+    return tensor._values()
+
+
 def extension_path() -> str:
     """The shared object through which PyTorch's OpenMP runtime can be found."""
     return torch._C.__file__

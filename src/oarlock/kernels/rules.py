@@ -60,7 +60,8 @@ class Rule(ABC):
     ) -> tuple[Number, Numbers]:
         """The new weight and slots: clamp, regularise, decay, then the rule."""
         grad = grad.clamp(settings.lowest, settings.highest) * settings.grad_multiplier
-        grad = grad + settings.l1 * weight.sign() + settings.l2 * weight
+        # Without the `where`, no decay of an infinite weight, such as a mask, would be NaN.
+        grad = grad + settings.l1 * weight.sign() + (settings.l2 * weight).where(settings.l2 > 0, 0)
         rate = rate * settings.rate_multiplier
         change, slots = self.change(grad, rate, slots, counters, hyper)
         return weight * (1 - rate * settings.decoupled_decay) - change, slots

@@ -114,6 +114,8 @@ class _NativeLoss(torch.autograd.Function):
     def forward(ctx: Any, logits: torch.Tensor, label: torch.Tensor, ignore_index: int) -> Any:
         from oarlock.kernels.native import softmax_loss as native
 
+        if label.shape != logits.shape[:1]:
+            raise ValueError(f"there are {len(logits)} rows of logits, and {len(label)} labels")
         is_ignored = label == ignore_index
         classes = label.masked_fill(is_ignored, 0)
         # The kernel indexes by these, so this check also guards memory.

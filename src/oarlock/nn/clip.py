@@ -7,16 +7,24 @@ to copies, and an optimizer folds it into its own pass over the gradients.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
 
 from oarlock import ops
-from oarlock.core.dispatch import casting
+from oarlock.core.dispatch import active_mode, casting
 from oarlock.core.errors import checked_number
 from oarlock.core.tensor import Tensor
 
-__all__ = ["ClipGradByGlobalNorm", "ClipGradByNorm", "ClipGradByValue"]
+__all__ = [
+    "ClipGradByGlobalNorm",
+    "ClipGradByNorm",
+    "ClipGradByValue",
+    "append_gradient_clip_ops",
+    "set_gradient_clip",
+]
 
 Pairs = list[tuple[Tensor, Tensor]]
+DEFAULT_GROUP = "default_group"
 
 
 def needs_clip(parameter: Tensor) -> bool:
@@ -32,7 +40,11 @@ class ClipGradBase:
 
     def __call__(self, params_grads: Iterable[tuple[Tensor, Tensor | None]]) -> Pairs:
         """The pairs with clipped gradients. Those without a gradient are dropped."""
-        return self._dygraph_clip([(each, grad) for each, grad in params_grads if grad is not None])
+        pairs = [(each, grad) for each, grad in params_grads if grad is not None]
+        if not pairs:
+            return []
+        with active_mode().resuming(pairs[0][1]):
+            return self._dygraph_clip(pairs)
 
     def _dygraph_clip(self, params_grads: Pairs) -> Pairs:
         raise NotImplementedError(f"{type(self).__name__} must define _dygraph_clip")
@@ -59,6 +71,7 @@ class ClipGradByValue(ClipGradBase):
         return [
             (each, ops.clamp_gradient(grad, self.min, self.max) if needs_clip(each) else grad)
             for each, grad in params_grads
+            if grad is not None
         ]
 
     def __str__(self) -> str:
@@ -68,14 +81,18 @@ class ClipGradByValue(ClipGradBase):
 class _ClipByNorms(ClipGradBase):
     _uses_norms = True
 
-    def __init__(self, clip_norm: float) -> None:
+    def __init__(self, clip_norm: float | Tensor) -> None:
+        clip_norm = clip_norm.item() if isinstance(clip_norm, Tensor) else clip_norm
         self.clip_norm = checked_number("clip_norm", clip_norm, at_least=0, infinite=True)
 
     def _dygraph_clip(self, params_grads: Pairs) -> Pairs:
+        params_grads = [pair for pair in params_grads if pair[1] is not None]
         if not params_grads:
             return []
         parameters, grads = zip(*params_grads, strict=True)
-        scale = ops.scale_gradient_ if self._in_place else ops.scale_gradient
+        # A recorded gradient is no parameter's `.grad`, and may be fetched beside the clipped one.
+        in_place = self._in_place and not active_mode().is_recording
+        scale = ops.scale_gradient_ if in_place else ops.scale_gradient
         with casting(None):
             factors = self._factors(parameters, ops.l2_norms(grads)).unbind()
         return [
@@ -97,14 +114,15 @@ class ClipGradByNorm(_ClipByNorms):
 class ClipGradByGlobalNorm(_ClipByNorms):
     """Shrinks all gradients by one factor, in place, to a joint norm of at most `clip_norm`.
 
-    An optimizer clips each parameter group on its own. With `auto_skip_clip`, a NaN norm leaves the
-    gradients as they are, instead of making them all NaN.
+    An optimizer clips each parameter group on its own, unless their clips are given one
+    `group_name`. With `auto_skip_clip`, a NaN norm leaves the gradients as they are, instead of
+    making them all NaN.
     """
 
     _in_place = True
 
     def __init__(
-        self, clip_norm: float, group_name: str = "default_group", auto_skip_clip: bool = False
+        self, clip_norm: float, group_name: str = DEFAULT_GROUP, auto_skip_clip: bool = False
     ) -> None:
         super().__init__(clip_norm)
         self.group_name = group_name
@@ -116,3 +134,51 @@ class ClipGradByGlobalNorm(_ClipByNorms):
 
     def __str__(self) -> str:
         return f"Gradient Clip By GlobalNorm, global_norm={self.clip_norm:f}"
+
+
+def set_gradient_clip(
+    clip: ClipGradBase, param_list: Iterable[Tensor | str] | None = None, program: Any = None
+) -> None:
+    """Paddle's older way: gives parameters a clip, for an optimizer that has no `grad_clip`.
+
+    By default these are all of the program's. Global-norm clips of one `group_name` share one norm.
+    """
+    if not isinstance(clip, ClipGradBase):
+        raise TypeError(f"clip must be a clip such as ClipGradByGlobalNorm(1.0), got {clip!r}")
+    known = active_mode().all_parameters() if program is None else program.all_parameters()
+    if param_list is None and known is None:
+        raise ValueError("outside a static graph, set_gradient_clip needs a param_list")
+    by_name = {each.name: each for each in known or ()}
+    chosen = list(by_name if param_list is None else param_list)
+    if unknown := [each for each in chosen if isinstance(each, str) and each not in by_name]:
+        raise ValueError(f"the program has no parameters named {unknown}")
+    for each in chosen:
+        vars(by_name[each] if isinstance(each, str) else each)["gradient_clip_attr"] = clip
+
+
+def append_gradient_clip_ops(param_grads: Iterable[tuple[Tensor, Tensor | None]]) -> Pairs:
+    """The pairs, each clipped as `set_gradient_clip` asked."""
+    pairs = [(each, grad) for each, grad in param_grads if grad is not None]
+    return clip_together(pairs, [own_clip(each) for each, _ in pairs])
+
+
+def own_clip(parameter: Tensor) -> tuple[Hashable, Any]:
+    """The clip that `set_gradient_clip` gave, after a key for those that it is clipped with."""
+    clip = getattr(parameter, "gradient_clip_attr", None)
+    return clip.group_name if isinstance(clip, ClipGradByGlobalNorm) else id(clip), clip
+
+
+def clip_together(pairs: Pairs, keyed_clips: Sequence[tuple[Hashable, Any]]) -> Pairs:
+    """Makes one call for all the pairs with the same key, and keeps their order."""
+    calls: dict[Hashable, tuple[Any, Pairs]] = {}
+    for pair, (key, clip) in zip(pairs, keyed_clips, strict=True):
+        first, members = calls.setdefault(key, (clip, []))
+        if first is not clip and vars(first) != vars(clip):
+            raise ValueError(f"the clips of the group {key!r} must have equal settings")
+        members.append(pair)
+    clipped = {
+        id(parameter): grad
+        for clip, members in calls.values()
+        for parameter, grad in (members if clip is None else clip(members))
+    }
+    return [(each, clipped[id(each)]) for each, _ in pairs if clipped.get(id(each)) is not None]

@@ -7,9 +7,10 @@ from typing import Any
 
 from oarlock import ops
 from oarlock.core import dtypes
-from oarlock.core.dispatch import casting
+from oarlock.core.dispatch import active_mode, casting
 from oarlock.core.errors import checked_number
 from oarlock.core.tensor import Tensor
+from oarlock.ops.conversion import host_tensor
 
 __all__ = [
     "Assign",
@@ -40,7 +41,7 @@ class Initializer:
     def __call__(self, param: Tensor, block: object = None) -> None:
         if not isinstance(param, Tensor):
             raise TypeError(f"an initializer needs a Tensor, got {type(param).__name__}")
-        with casting(None):
+        with active_mode().setup(param), casting(None):
             self.forward(param, block)
 
     def forward(self, param: Tensor, block: object = None) -> None:
@@ -68,7 +69,7 @@ class Assign(Initializer):
 
     def __init__(self, value: Any, name: str | None = None) -> None:
         # Python floats would otherwise be rounded to the default dtype on the way.
-        self._value = list(value) if isinstance(value, list | tuple) else ops.to_tensor(value)
+        self._value = list(value) if isinstance(value, list | tuple) else host_tensor(value)
 
     def _values(self, shape: list[int], dtype: dtypes.dtype) -> Tensor:
         values = ops.to_tensor(self._value, dtype)

@@ -9,10 +9,12 @@ from typing import Any, Self
 
 from oarlock import ops
 from oarlock.core import names
+from oarlock.core.dispatch import active_mode
 from oarlock.core.dtypes import DTypeLike, as_dtype
 from oarlock.core.errors import warn
 from oarlock.core.parameter import Parameter
 from oarlock.core.places import Place, PlaceLike, is_place_name, torch_device
+from oarlock.core.running_layer import LAYER_CALLS
 from oarlock.core.tensor import Tensor
 from oarlock.nn.members import HookKey, HookRemoveHelper, Hooks, Members, add_hook
 from oarlock.nn.parameters import AttrLike, InitializerLike, new_parameter
@@ -148,6 +150,8 @@ class Layer:
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistable: bool = True) -> None:
         """Registers a tensor that is not trained. `state_dict` holds it if it is persistable."""
+        if isinstance(tensor, Tensor):
+            tensor = active_mode().state(tensor)
         self._add("_buffers", name, tensor)
         if persistable:
             self._non_persistable_buffer_names_set.discard(name)
@@ -333,7 +337,7 @@ class Layer:
             except (TypeError, ValueError) as error:
                 raise type(error)(f"cannot load {path!r}: {error}") from None
             # One of our own tensors may be overwritten before its turn comes to be read.
-            writes.append((tensor, value.detach().clone() if id(value) in overwritten else value))
+            writes.append((tensor, Tensor(value) if id(value) in overwritten else value))
 
         missing = [path for path, key in keys.items() if key not in state_dict]
         if missing:
@@ -428,6 +432,9 @@ class Layer:
             getattr(self, store).update(state[store])
 
 
+LAYER_CALLS.add(Layer.__call__.__code__)
+
+
 def _store_for(value: object) -> str | None:
     kinds = zip(_STORES, (Parameter, Layer, Tensor), strict=True)
     return next((store for store, kind in kinds if isinstance(value, kind)), None)
@@ -465,13 +472,15 @@ def _convert(layers: list[Layer], place: Place | None, dtype: DTypeLike | None) 
     wanted = None if dtype is None else as_dtype(dtype)
     if wanted is not None and not wanted.is_floating_point:
         raise TypeError(f"a layer can only be converted to a floating type, got {wanted}")
+    mode = active_mode()
     for layer in layers:
         for _, tensor in _distinct([*layer._parameters.items(), *layer._buffers.items()]):
-            source = tensor.detach() if tensor.is_leaf else tensor
-            moved = ops.to(source, place, wanted if tensor.dtype.is_floating_point else None)
-            if not tensor.is_leaf:
-                tensor._become(moved)
-            elif moved is not source:
-                tensor._replace_data(moved._data)
+            with mode.setup(tensor):
+                source = tensor.detach() if tensor.is_leaf else tensor
+                moved = ops.to(source, place, wanted if tensor.dtype.is_floating_point else None)
+                if not tensor.is_leaf:
+                    tensor._become(moved)
+                elif moved is not source:
+                    mode.convert(tensor, moved)
         if wanted is not None:
             layer._dtype = wanted._label

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from oarlock import ops
 from oarlock.core import names
-from oarlock.core.dispatch import casting
+from oarlock.core.dispatch import active_mode, casting
 from oarlock.core.dtypes import DTypeLike, get_default_dtype
 from oarlock.core.errors import checked_integer, checked_number
 from oarlock.core.parameter import Parameter
@@ -75,8 +75,9 @@ def new_parameter(
         or default_initializer
         or (Constant(0.0) if is_bias else XavierUniform())
     )
-    with casting(None):
-        parameter = Parameter(
+    mode = active_mode()
+    with mode.setup(), casting(None):
+        parameter = mode.parameter(
             ops.zeros(shape, dtype or get_default_dtype()).to(device=device),
             attr.name or names.generate(f"{owner}.{'b' if is_bias else 'w'}"),
             trainable=attr.trainable,

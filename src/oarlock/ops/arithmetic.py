@@ -10,6 +10,7 @@ import torch
 from oarlock.core.declare import composite, op
 from oarlock.core.dtypes import HALF_TYPES, dtype_label
 from oarlock.core.op import Precision
+from oarlock.core.sizes import could_match
 from oarlock.core.tensor import Tensor
 from oarlock.core.typing import Scalar
 from oarlock.ops.arguments import number, storable
@@ -110,7 +111,7 @@ def scale(
 @composite()
 def increment(x: Tensor, value: float = 1.0, name: str | None = None) -> Tensor:
     """Adds `value` to the one element of `x`, in place."""
-    if x.size != 1:
+    if not could_match(x.shape, [1] * x.ndim):
         raise ValueError(f"increment needs one element, got a tensor of shape {list(x.shape)}")
     return x.scale_(1.0, value)
 

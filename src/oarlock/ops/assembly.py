@@ -16,6 +16,7 @@ from oarlock.core.tensor import Tensor
 from oarlock.core.typing import Axes, ShapeLike
 from oarlock.ops.arguments import axis_index, integers, spread_sizes, storable
 from oarlock.ops.promotion import of_one_dtype, widened_for_backward
+from oarlock.ops.queries import sizes_of
 
 
 def _copy(view: torch.Tensor) -> torch.Tensor:
@@ -82,7 +83,7 @@ def expand(x: Tensor, shape: ShapeLike, *sizes: Any, name: str | None = None) ->
 @composite()
 def expand_as(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """`x` broadcast to the shape of `y`."""
-    return expand(x, y.shape)
+    return expand(x, sizes_of(y))
 
 
 @internal_op(ir_name="tile")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,10 @@ import torch
 from oarlock.core import dtypes
 from oarlock.core.arrays import from_data
 from oarlock.core.declare import composite, internal_op, op
+from oarlock.core.dispatch import active_mode
 from oarlock.core.op import Effect, Precision
-from oarlock.core.parameter import Parameter
 from oarlock.core.places import Place, device_label, is_place_name, torch_device
+from oarlock.core.sizes import could_match
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.core.typing import DTypeLike, PlaceLike
 
@@ -26,7 +28,7 @@ def cast(x: torch.Tensor, dtype: DTypeLike) -> torch.Tensor:
 @op(ir_name="assign", precision=Precision.EXEMPT)
 def clone(x: torch.Tensor) -> torch.Tensor:
     """A copy of `x` that gradients flow through."""
-    return x.clone(memory_format=torch.contiguous_format)
+    return x.clone(memory_format=None if x.is_sparse else torch.contiguous_format)
 
 
 @op(ir_name="share_data", precision=Precision.EXEMPT, effect=Effect.VIEW, function=False)
@@ -64,16 +66,39 @@ def to_tensor(
 
     Arrays keep their dtype, and uint16 means bfloat16. Python floats take the default dtype.
     """
+    mode = active_mode()
+    if mode.is_recording and _holds_tensors(data):
+        tensor = detach(_stacked_by_ops(data).cast(dtype) if dtype else _stacked_by_ops(data))
+    else:
+        tensor = mode.constant(host_tensor(data, dtype, place))
+    if not stop_gradient:
+        tensor.stop_gradient = False
+    return tensor
+
+
+def host_tensor(
+    data: Any, dtype: DTypeLike | None = None, place: PlaceLike | None = None
+) -> Tensor:
+    """`to_tensor` for data that is at hand. The result is an eager tensor in every mode."""
     if isinstance(data, Tensor):
         place = place or data.place
     if _holds_tensors(data):
         values = _stacked(data).to(dtype=None if dtype is None else dtypes.torch_dtype(dtype))
     else:
         values = from_data(data, dtype)
-    tensor = wrap(values.to(torch_device(place)))
-    if not stop_gradient:
-        tensor.stop_gradient = False
-    return tensor
+    return wrap(values.to(torch_device(place)))
+
+
+def _stacked_by_ops(data: Any) -> Tensor:
+    from oarlock.ops.assembly import stack
+
+    if not _holds_tensors(data) or isinstance(data, torch.Tensor):
+        return to_tensor(host_tensor(data).numpy())
+    if isinstance(data, Tensor):
+        return clone(data)
+    rows = [_stacked_by_ops(each) for each in data]
+    common = functools.reduce(torch.promote_types, [each.dtype._torch for each in rows])
+    return stack([astype(each, common) for each in rows])
 
 
 def _holds_tensors(data: Any) -> bool:
@@ -84,7 +109,7 @@ def _holds_tensors(data: Any) -> bool:
 
 def _stacked(data: Any) -> torch.Tensor:
     if isinstance(data, Tensor):
-        data = data._data
+        data = data._contents()
     if isinstance(data, torch.Tensor):
         return data.detach().clone(memory_format=torch.contiguous_format)
     if not _holds_tensors(data):
@@ -101,11 +126,7 @@ def set_value(x: Tensor, value: Any) -> None:
 
     Floating values are converted to `x`'s floating type. Any other change of dtype is an error.
     """
-    source = checked_value(x, value)
-    with torch.no_grad():
-        assign_out_(x, source)
-    if isinstance(x, Parameter):
-        x._keep_precision_of(source._data)
+    active_mode().overwrite(x, checked_value(x, value))
 
 
 def checked_value(x: Tensor, value: Any) -> Tensor:
@@ -114,8 +135,8 @@ def checked_value(x: Tensor, value: Any) -> Tensor:
         source = value
     else:
         has_dtype = isinstance(value, np.ndarray | np.generic | torch.Tensor)
-        source = to_tensor(value, None if has_dtype else x.dtype, x.place)
-    if source.shape != x.shape:
+        source = host_tensor(value, None if has_dtype else x.dtype, x.place)
+    if not could_match(source.shape, x.shape):
         raise ValueError(
             f"{x.name} has shape {list(x.shape)}, but the value has shape {list(source.shape)}"
         )

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from oarlock.core.declare import internal_op
+from oarlock.core.errors import warn
 from oarlock.core.op import Precision
 from oarlock.kernels.widening import product
 from oarlock.ops.padding_spec import per_axis, spatial_padding
@@ -28,6 +29,9 @@ def _convolve(
     check_one_dtype(x, weight)
     rank = weight.ndim - 2
     stride, dilation = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
+    if isinstance(padding, str) and padding.upper() == "SAME" and max(dilation) > 1:
+        warn("as in Paddle, padding='SAME' turns dilation off; to keep it, give padding in cells")
+        dilation = (1,) * rank
     if channels_last:
         x = x.movedim(-1, 1)
     pairs = spatial_padding(padding, x.shape[2:], weight.shape[2:], stride, dilation, channels_last)

@@ -13,6 +13,7 @@ from oarlock.core import dtypes
 from oarlock.core.declare import composite, internal_op, op
 from oarlock.core.op import Precision
 from oarlock.core.places import device_label, torch_device
+from oarlock.core.sizes import could_match
 from oarlock.core.tensor import Tensor
 from oarlock.core.typing import DTypeLike, PlaceLike, Scalar, ShapeLike
 from oarlock.ops.arguments import integers, number, plain, storable
@@ -276,6 +277,6 @@ def assign(x: Any, output: Tensor | None = None) -> Tensor:
     source = x if isinstance(x, Tensor) else to_tensor(np.array([x] if np.isscalar(x) else x))
     if output is None:
         return clone(source) if source is x else source
-    if output.shape != source.shape:
+    if not could_match(output.shape, source.shape):
         raise ValueError(f"output has shape {list(output.shape)}, not {list(source.shape)}")
     return assign_out_(output, source)

@@ -11,6 +11,7 @@ import torch
 from oarlock.core.declare import composite, op
 from oarlock.core.dtypes import dtype_label
 from oarlock.core.op import Precision
+from oarlock.core.sizes import could_match
 from oarlock.core.tensor import Tensor
 from oarlock.core.typing import Scalar
 from oarlock.ops.arguments import axis_index
@@ -167,7 +168,7 @@ def take_along_axis(
 @composite()
 def index_sample(x: Tensor, index: Tensor) -> Tensor:
     """From each row of the matrix `x`, the elements that the same row of `index` names."""
-    if x.ndim != 2 or index.ndim != 2 or x.shape[0] != index.shape[0]:
+    if x.ndim != 2 or index.ndim != 2 or not could_match(x.shape[:1], index.shape[:1]):
         raise ValueError(
             f"x and index must be matrices with equally many rows, got shapes {list(x.shape)} "
             f"and {list(index.shape)}"

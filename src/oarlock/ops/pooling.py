@@ -9,8 +9,9 @@ import torch
 import torch.nn.functional as F
 
 from oarlock.core.declare import internal_op
-from oarlock.core.dtypes import dtype_label, wide_type
+from oarlock.core.dtypes import HALF_TYPES, dtype_label, wide_type
 from oarlock.core.op import Precision
+from oarlock.kernels.widening import widened
 from oarlock.ops.padding_spec import spatial_padding
 
 
@@ -33,9 +34,15 @@ def pool2d(
         result = pool(images, _output_size(images, kernel_size))
     else:
         axes = _axes(images, kernel_size, strides, padding, ceil_mode, channels_last)
-        result = (
-            _maxima(images, axes)[0] if pooling_type == "max" else _means(images, axes, exclusive)
-        )
+
+        def pooled(images: torch.Tensor) -> torch.Tensor:
+            is_max = pooling_type == "max"
+            return _maxima(images, axes)[0] if is_max else _means(images, axes, exclusive)
+
+        # On a CPU, PyTorch would add up the gradients of overlapping windows in half.
+        overlaps = any(axis.window > axis.stride for axis in axes)
+        is_narrow = images.is_cpu and images.dtype in HALF_TYPES and images.requires_grad
+        result = widened(pooled, images) if overlaps and is_narrow else pooled(images)
     return _laid_out_like(x, result, channels_last)
 
 

@@ -11,7 +11,7 @@ from oarlock.core.declare import composite, internal_op, op
 from oarlock.core.dtypes import dtype_label
 from oarlock.core.op import Precision
 from oarlock.core.tensor import Tensor
-from oarlock.kernels.widening import product
+from oarlock.kernels.widening import needs_widening, product, widened
 
 
 def check_one_dtype(first: torch.Tensor, *others: torch.Tensor | None) -> None:
@@ -80,7 +80,11 @@ def _affine(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) ->
 @internal_op(ir_name="einsum", precision=Precision.HALF)
 def einsum_of(operands: Sequence[torch.Tensor], equation: str) -> torch.Tensor:
     check_one_dtype(*operands)
-    result = product(functools.partial(torch.einsum, equation), *operands)
+    kernel = functools.partial(torch.einsum, equation)
+    if len(operands) > 2 and needs_widening(operands[0]):
+        # The products on the way may be beyond the range of half.
+        return widened(kernel, *operands, stays_wide=lambda saved: True)
+    result = product(kernel, *operands)
     # A lone operand may only be permuted, and that gives a view.
     return result.clone() if len(operands) == 1 else result
 

@@ -22,6 +22,12 @@ def shape(input: torch.Tensor) -> torch.Tensor:
     return torch.tensor(input.shape, dtype=torch.int64, device="cpu")
 
 
+@composite(function=False, method=False)
+def sizes_of(x: Tensor) -> list[Any]:
+    """The shape, with a 0-D tensor for each size that is not known until the program runs."""
+    return [shape(x)[axis] if size == -1 else size for axis, size in enumerate(x.shape)]
+
+
 @op(legacy="size", precision=Precision.EXEMPT)
 def numel(x: torch.Tensor) -> torch.Tensor:
     """The number of elements, as a 0-D tensor."""

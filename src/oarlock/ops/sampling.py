@@ -11,6 +11,7 @@ import torch
 from oarlock.core import dtypes
 from oarlock.core.declare import composite, op
 from oarlock.core.op import Effect, Precision
+from oarlock.core.sizes import could_match
 from oarlock.core.tensor import Tensor
 from oarlock.core.typing import DTypeLike, PlaceLike, ShapeLike
 from oarlock.ops.arguments import integers, number, plain
@@ -22,6 +23,7 @@ from oarlock.ops.creation import (
     resolved_like,
     takes_spread_shape,
 )
+from oarlock.ops.queries import sizes_of
 
 _random_op = functools.partial(creating_op, effect=Effect.RANDOM)
 
@@ -107,13 +109,13 @@ def randn(
 @composite(method=False)
 def rand_like(input: Tensor, name: str | None = None, *, dtype: DTypeLike | None = None) -> Tensor:
     """`rand` with the shape, device and by default the dtype of `input`."""
-    return draw_uniform(plain(input.shape), 0.0, 1.0, 0, *resolved_like(input, dtype, None))
+    return draw_uniform(sizes_of(input), 0.0, 1.0, 0, *resolved_like(input, dtype, None))
 
 
 @composite(method=False)
 def randn_like(x: Tensor, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """`randn` with the shape, device and by default the dtype of `x`."""
-    return draw_normal(plain(x.shape), 0.0, 1.0, *resolved_like(x, dtype, None))
+    return draw_normal(sizes_of(x), 0.0, 1.0, *resolved_like(x, dtype, None))
 
 
 @composite(method=False)
@@ -129,9 +131,10 @@ def normal(
         if shape is None:
             raise ValueError("normal needs a shape, or a tensor for mean or std")
         return draw_normal(plain(shape), float(mean), float(std), *resolved(None, None))
-    sizes = list(torch.broadcast_shapes(*(each.shape for each in given)))
-    if shape is not None and integers(shape) != sizes:
-        raise ValueError(f"shape is {shape}, but mean and std have shape {sizes}")
+    like = given[0] if len(given) == 1 else given[0] + given[1]
+    sizes = sizes_of(like)
+    if shape is not None and not could_match(integers(shape), like.shape):
+        raise ValueError(f"shape is {shape}, but mean and std have shape {list(like.shape)}")
     return draw_normal(sizes, 0.0, 1.0, *resolved_like(given[0], None, None)) * std + mean
 
 
@@ -140,13 +143,13 @@ def uniform_(
     x: Tensor, min: float = 0.0, max: float = 1.0, seed: int = 0, name: str | None = None
 ) -> Tensor:
     """Fills `x` with samples spread evenly over [min, max)."""
-    return assign_out_(x, uniform(x.shape, x.dtype, min, max, seed, device=x.place))
+    return assign_out_(x, uniform(sizes_of(x), x.dtype, min, max, seed, device=x.place))
 
 
 @composite()
 def normal_(x: Tensor, mean: float = 0.0, std: float = 1.0, name: str | None = None) -> Tensor:
     """Fills `x` with normal samples."""
-    samples = draw_normal(plain(x.shape), float(mean), float(std), *resolved_like(x, None, None))
+    samples = draw_normal(sizes_of(x), float(mean), float(std), *resolved_like(x, None, None))
     return assign_out_(x, samples)
 
 

@@ -33,6 +33,9 @@ def cross_entropy_with_softmax(
     if result_type in HALF_TYPES:
         logits = logits.to(result_type)
     rows, classes = logits.shape[:-1], logits.shape[-1]
+    # A recorded call could not be checked while its sizes were unknown.
+    if label.shape != (logits.shape if label.is_floating_point() else rows):
+        raise ValueError(f"labels of shape {list(label.shape)} do not fit {list(logits.shape)}")
     if len(rows) != 1:
         logits = logits.reshape(-1, classes)
         label = label.reshape(-1, classes) if label.is_floating_point() else label.reshape(-1)

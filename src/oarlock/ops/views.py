@@ -20,6 +20,7 @@ from oarlock.core.op import Effect, Precision
 from oarlock.core.tensor import Tensor
 from oarlock.core.typing import Axes, DTypeLike, ShapeLike
 from oarlock.ops.arguments import axis_index, integers, plain, spread_sizes
+from oarlock.ops.queries import sizes_of
 
 _view = functools.partial(op, precision=Precision.EXEMPT, effect=Effect.VIEW)
 _internal_view = functools.partial(_view, function=False, method=False)
@@ -74,7 +75,7 @@ def view(x: Tensor, shape_or_dtype: Any, *sizes: Any, name: str | None = None) -
 @composite()
 def view_as(x: Tensor, other: Tensor, name: str | None = None) -> Tensor:
     """The same memory in the shape of `other`."""
-    return view(x, other.shape)
+    return view(x, sizes_of(other))
 
 
 @_view(function=False)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from oarlock.core.errors import warn
@@ -20,6 +20,18 @@ class Group:
 
     parameters: list[Tensor]
     options: dict[str, Any]
+    # As in Paddle, a group's multiplier replaces those that its parameters had, even if it gives
+    # none. These are what they had, so that a later change is still honoured.
+    replaced_multipliers: dict[Tensor, float] = field(default_factory=dict)
+
+    def rate_multiplier(self, parameter: Tensor) -> float:
+        own = _own_multiplier(parameter)
+        is_replaced = self.replaced_multipliers.get(parameter) == own
+        return self.options.get("learning_rate", 1.0) if is_replaced else own
+
+
+def _own_multiplier(parameter: Tensor) -> float:
+    return getattr(parameter, "optimize_attr", {}).get("learning_rate", 1.0)
 
 
 def read_groups(parameters: Parameters | None, checks: Mapping[str, Check]) -> list[Group]:
@@ -33,9 +45,8 @@ def read_groups(parameters: Parameters | None, checks: Mapping[str, Check]) -> l
     items: list[Any] = list(parameters)
     if any(isinstance(each, Mapping) for each in items):
         groups = [_read_group(each, checks) for each in items]
-        # As in Paddle, a group's multiplier replaces its parameters' own, even if it gives none.
         for group in groups:
-            group.options.setdefault("learning_rate", 1.0)
+            group.replaced_multipliers.update({p: _own_multiplier(p) for p in group.parameters})
     else:
         groups = [_read_group({"params": items}, checks)]
 

@@ -2,36 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 from oarlock import ops
 from oarlock.core import dtypes
-from oarlock.core.dispatch import casting
+from oarlock.core.dispatch import active_mode, casting
 from oarlock.core.errors import checked_number
+from oarlock.core.places import Place
+from oarlock.core.sizes import could_match
 from oarlock.core.tensor import Tensor
 from oarlock.kernels.rules import RULES, Settings
-from oarlock.nn.clip import ClipGradBase, ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
+from oarlock.nn.clip import ClipGradBase
+from oarlock.ops.conversion import host_tensor
+from oarlock.optimizer.batches import Batch, can_fuse, clipped
 from oarlock.optimizer.groups import Check, Group, Parameters, read_groups
 from oarlock.optimizer.lr import LRScheduler
-from oarlock.optimizer.state import State
+from oarlock.optimizer.state import State, make_master
 from oarlock.optimizer.state_dicts import read_state, write_state
 from oarlock.regularizer import L2Decay, WeightDecayRegularizer
 
-# Exactly these: a subclass may clip differently, so it is called instead.
-_FUSED_CLIPS = (type(None), ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue)
 _UNBOUNDED = (-math.inf, math.inf)
 # A schedule that ends at zero may round to just below it.
 _LOWEST_SCHEDULED_RATE = -1e-12
-
-
-class Batch(NamedTuple):
-    """The parameters of one group that have gradients, and those gradients."""
-
-    group: Group
-    parameters: Sequence[Tensor]
-    grads: Sequence[Tensor]
 
 
 def non_negative(name: str, value: Any) -> float:
@@ -67,6 +62,7 @@ class Optimizer:
     }
     _multi_precision = False
     _grad_clip: Any
+    _weight_decay: Any
 
     def __init__(
         self,
@@ -80,10 +76,29 @@ class Optimizer:
             learning_rate = non_negative("learning_rate", learning_rate)
         self._learning_rate = learning_rate
         self._set_options(weight_decay=weight_decay, grad_clip=grad_clip)
-        self._groups = read_groups(parameters, self._checks)
-        self._parameter_list = [each for group in self._groups for each in group.parameters]
+        self._groups: list[Group] = []
+        # A static graph lists its own parameters, and is asked for them by `minimize`.
+        if parameters is not None or active_mode().all_parameters() is None:
+            self._take(parameters)
         self._state = State()
         self._rate_cache: tuple[object, Tensor] | None = None
+
+    def _take(self, parameters: Parameters | None) -> None:
+        self._groups = read_groups(parameters, self._checks)
+
+    @property
+    def _parameter_list(self) -> tuple[Tensor, ...]:
+        """Paddle code reads this. It is read-only, as a change to it would have no effect."""
+        return tuple(each for group in self._groups for each in group.parameters)
+
+    @property
+    def regularization(self) -> Any:
+        """The `weight_decay` that the optimizer was given."""
+        return self._weight_decay
+
+    @regularization.setter
+    def regularization(self, value: Any) -> None:
+        self._set_options(weight_decay=value)
 
     # What a subclass defines
 
@@ -135,13 +150,17 @@ class Optimizer:
 
     def _rate(self, parameters: Sequence[Tensor]) -> Tensor:
         is_double = dtypes.float64 in [each.dtype for each in parameters]
-        key = self.get_lr(), is_double, parameters[0]._data.device
+        dtype = dtypes.float64 if is_double else dtypes.float32
+        read = functools.partial(self._present_rate, dtype, parameters[0].place)
+        return active_mode().reading("learning_rate", read)
+
+    def _present_rate(self, dtype: dtypes.dtype, place: Place) -> Tensor:
+        key = self.get_lr(), dtype, place._device
         if self._rate_cache is None or self._rate_cache[0] != key:
             rate = checked_number(
                 "the learning rate", float(key[0]), at_least=_LOWEST_SCHEDULED_RATE
             )
-            dtype = dtypes.float64 if is_double else dtypes.float32
-            self._rate_cache = key, ops.to_tensor(rate, dtype, parameters[0].place)
+            self._rate_cache = key, host_tensor(rate, dtype, place)
         return self._rate_cache[1]
 
     # The step
@@ -152,8 +171,9 @@ class Optimizer:
 
     def clear_grad(self, set_to_zero: bool = True) -> None:
         """Zeroes the gradients. Without `set_to_zero`, unused parameters then stop moving."""
-        for parameter in self._parameter_list:
-            parameter.clear_gradient(set_to_zero)
+        for group in self._groups:
+            for parameter in group.parameters:
+                parameter.clear_gradient(set_to_zero)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         self.clear_grad(not set_to_none)
@@ -161,41 +181,64 @@ class Optimizer:
     def backward(
         self,
         loss: Tensor,
-        startup_program: None = None,
+        startup_program: Any = None,
         parameters: Iterable[Tensor | str] | None = None,
         no_grad_set: Iterable[Tensor | str] | None = None,
     ) -> list[tuple[Tensor, Tensor]]:
-        """The (parameter, gradient) pairs that an earlier `loss.backward()` left."""
+        """The (parameter, gradient) pairs for a step on `loss`.
+
+        In a static graph this records the backward pass. Eagerly, as in Paddle, it only collects
+        what an earlier `loss.backward()` left.
+        """
         if not isinstance(loss, Tensor):
             raise TypeError(f"loss must be a Tensor, got {type(loss).__name__}")
-        chosen = self._parameter_list if parameters is None else self._find(parameters)
-        left_out = {id(each) for each in self._find(no_grad_set or (), strict=False)}
-        return _with_gradients([each for each in chosen if id(each) not in left_out])
+        mode, left_out = active_mode(), list(no_grad_set or ())
+        with mode.resuming(loss, startup_program):
+            if not self._groups:
+                self._take(mode.all_parameters())
+            chosen: Sequence[Tensor] = (
+                self._parameter_list if parameters is None else self._find(parameters)
+            )
+            frozen = {id(each) for each in self._find(left_out, strict=False)}
+            chosen = [each for each in chosen if not each.stop_gradient and id(each) not in frozen]
+            blocked = [each for each in left_out if isinstance(each, Tensor)]
+            return _usable(chosen, mode.gradients(loss, chosen, blocked))
 
     def apply_gradients(self, params_grads: Iterable[tuple[Tensor, Tensor | None]]) -> list[Any]:
         """A step with these gradients in place of the parameters' own."""
+        pairs = self._checked_pairs(params_grads)
+        if not pairs:
+            return []
+        with active_mode().resuming(pairs[0][1]) as recorded:
+            self._update(self._batches(pairs))
+        return recorded
+
+    def _checked_pairs(
+        self, params_grads: Iterable[tuple[Tensor, Tensor | None]]
+    ) -> list[tuple[Tensor, Tensor]]:
         pairs = [(parameter, grad) for parameter, grad in params_grads if grad is not None]
+        if not self._groups:
+            self._take([parameter for parameter, _ in pairs])
         self._find([parameter for parameter, _ in pairs])
         for parameter, grad in pairs:
-            if grad.shape != parameter.shape:
+            if not could_match(grad.shape, parameter.shape):
                 raise ValueError(
                     f"{parameter.name} has shape {list(parameter.shape)}, "
                     f"but its gradient has shape {list(grad.shape)}"
                 )
-        merged = [(p, ops.merge_selected_rows(g) if g.is_selected_rows() else g) for p, g in pairs]
-        self._update(self._batches(merged))
-        return []
+        return pairs
 
     def minimize(
         self,
         loss: Tensor,
-        startup_program: None = None,
+        startup_program: Any = None,
         parameters: Iterable[Tensor | str] | None = None,
         no_grad_set: Iterable[Tensor | str] | None = None,
     ) -> tuple[list[Any], list[tuple[Tensor, Tensor]]]:
-        """A step on the chosen parameters. As in Paddle, call `loss.backward()` first."""
+        """`backward`, then `apply_gradients`. Returns the recorded ops, if any, and the pairs."""
         pairs = self.backward(loss, startup_program, parameters, no_grad_set)
-        return self.apply_gradients(pairs), pairs
+        with active_mode().resuming(loss, startup_program):
+            return self.apply_gradients(pairs), pairs
 
     def _find(self, wanted: Iterable[Tensor | str], strict: bool = True) -> list[Tensor]:
         """This optimizer's parameters, given as themselves or by name."""
@@ -212,23 +255,19 @@ class Optimizer:
         return found
 
     def _batches(self, pairs: Sequence[tuple[Tensor, Tensor]] | None = None) -> list[Batch]:
+        """The given gradients by group, or else the parameters' own."""
         given = None if pairs is None else {id(parameter): grad for parameter, grad in pairs}
         batches = []
         for group in self._groups:
             if given is None:
-                members = _with_gradients(group.parameters)
+                trained = [each for each in group.parameters if not each.stop_gradient]
+                members = _usable(trained, [each.grad for each in trained])
             else:
-                members = [(p, given[id(p)]) for p in group.parameters if id(p) in given]
+                members = [(p, _merged(given[id(p)])) for p in group.parameters if id(p) in given]
             if members:
-                batches.append(Batch(group, *zip(*members, strict=True)))
+                parameters, grads = zip(*members, strict=True)
+                batches.append(Batch(group, parameters, grads, self._option(group, "grad_clip")))
         return batches
-
-    def _can_unscale(self) -> bool:
-        """Whether a scaler may go straight to `_update`, without a pass of its own."""
-        clips = [self._option(group, "grad_clip") for group in self._groups]
-        return getattr(self.step, "__func__", None) is Optimizer.step and all(
-            type(clip) in _FUSED_CLIPS for clip in clips
-        )
 
     def _update(
         self,
@@ -237,30 +276,27 @@ class Optimizer:
         inverse_scale: Tensor | None = None,
         skip: Tensor | None = None,
     ) -> None:
-        """Both passes. A scaler, which has made the first, gives each batch's `norms`."""
+        """Both passes. A scaler, which has made the first, gives each batch's `norms`.
+
+        `inverse_scale` is only for batches that `can_fuse`.
+        """
         with casting(None):
+            if not can_fuse(batches):
+                batches = clipped(batches)
             # Everything that can fail comes before the first change to a weight.
             calls = [
                 self._plan(batch, None if norms is None else norms[index], inverse_scale)
                 for index, batch in enumerate(batches)
             ]
             for call in calls:
-                if call["weights"]:
-                    ops.optimizer_step_(**call, skip=skip)
+                ops.optimizer_step_(**call, skip=skip)
 
     def _plan(
         self, batch: Batch, norms: Tensor | None, inverse_scale: Tensor | None
     ) -> dict[str, Any]:
         """The arguments of the second pass for one batch."""
-        group, parameters, grads = batch
-        clip, rate = self._option(group, "grad_clip"), self._rate(parameters)
-        if type(clip) not in _FUSED_CLIPS:
-            pairs = [
-                pair for pair in clip([*zip(parameters, grads, strict=True)]) if pair[1] is not None
-            ]
-            parameters, grads, clip = [p for p, _ in pairs], [g for _, g in pairs], None
-
-        kept = passing = None
+        group, parameters, grads, clip = batch
+        rate, kept, passing = self._rate(parameters), None, None
         if clip is not None and clip._uses_norms:
             norms = ops.l2_norms(grads) if norms is None else norms
             factors = clip._factors(
@@ -271,12 +307,13 @@ class Optimizer:
             kept = inverse_scale.expand([len(grads)]) if kept is None else kept * inverse_scale
 
         rule, hyper = self._rule(group), self._hyper(group)
+        masters = [self._master_of(each) for each in parameters]
         states = [self._state.of(each, RULES[rule], hyper) for each in parameters]
         return {
             "rule": rule,
             "weights": parameters,
             "grads": grads,
-            "masters": [self._master_of(each) for each in parameters],
+            "masters": masters,
             "slots": [state.slots for state in states],
             "counters": [state.counters for state in states],
             "settings": self._settings(group, parameters, clip),
@@ -291,26 +328,22 @@ class Optimizer:
         self, group: Group, parameters: Sequence[Tensor], clip: ClipGradBase | None
     ) -> list[Settings]:
         shared_regularizer, grad_multiplier = self._regularizer(group), self._grad_multiplier(group)
-        shared_multiplier = group.options.get("learning_rate")
         settings = []
         for each in parameters:
             lowest, highest = _UNBOUNDED if clip is None else clip._bounds(each)
             regularizer = getattr(each, "regularizer", None) or shared_regularizer
             l1, l2 = (0.0, 0.0) if regularizer is None else regularizer._l1_and_l2()
             multiplier, decay = self._rate_and_decay(group, each)
-            if shared_multiplier is None:
-                multiplier *= getattr(each, "optimize_attr", {}).get("learning_rate", 1.0)
-            else:
-                multiplier *= shared_multiplier
+            multiplier *= group.rate_multiplier(each)
             settings.append(Settings(lowest, highest, grad_multiplier, l1, l2, multiplier, decay))
         return settings
 
     def _master_of(self, parameter: Tensor) -> Tensor | None:
-        """The float32 value to update in place of a half parameter, made on first use."""
-        if not (self._multi_precision and parameter.dtype in (dtypes.float16, dtypes.bfloat16)):
+        """The float32 value to update in place of a half parameter: `decorate`'s, or a new one."""
+        if parameter.dtype not in (dtypes.float16, dtypes.bfloat16):
             parameter._master = None
-        elif parameter._master is None:
-            parameter._master = parameter.detach().astype(dtypes.float32)
+        elif parameter._master is None and self._multi_precision:
+            make_master(parameter)
         return parameter._master
 
     # Saving
@@ -329,10 +362,17 @@ class Optimizer:
     load_state_dict = set_state_dict
 
 
-def _with_gradients(parameters: Iterable[Tensor]) -> list[tuple[Tensor, Tensor]]:
+def _merged(grad: Tensor) -> Tensor:
+    return ops.merge_selected_rows(grad) if grad.is_selected_rows() else grad
+
+
+def _usable(
+    parameters: Sequence[Tensor], grads: Sequence[Tensor | None]
+) -> list[tuple[Tensor, Tensor]]:
+    """The pairs that have a gradient. A sparse one is replaced by its merged form."""
     pairs = []
-    for parameter in parameters:
-        if not parameter.stop_gradient and (grad := parameter.grad) is not None:
+    for parameter, grad in zip(parameters, grads, strict=True):
+        if grad is not None:
             if grad.is_selected_rows():
                 grad = ops.merge_selected_rows(grad)
                 parameter._store_gradient(grad._data)

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from oarlock import ops
-from oarlock.core import dtypes
+from oarlock.core import dtypes, names
+from oarlock.core.dispatch import active_mode
 from oarlock.core.tensor import Tensor
 from oarlock.kernels.rules import Rule
 
@@ -43,13 +44,44 @@ class State:
         """The parameter's state, made on first use."""
         state = self._by_id.get(id(parameter))
         if state is None:
-            dtype = state_dtype(parameter)
             if not parameter.dtype.is_floating_point:
                 raise TypeError(f"{parameter.name} is {parameter.dtype}, which cannot be trained")
-            first = rule.advance([1.0] * len(rule.counters), [float(each) for each in hyper])
-            state = self._by_id[id(parameter)] = ParameterState(
-                parameter,
-                [ops.zeros_like(parameter, dtype).contiguous() for _ in rule.slots],
-                [ops.to_tensor([value], dtype, parameter.place) for value in first],
-            )
+            mode, dtype, place = active_mode(), state_dtype(parameter), parameter.place
+            first = first_counters(rule, hyper)
+
+            def filled(slot: str, shape: Sequence[int], value: float) -> Tensor:
+                name = names.generate(f"{key_stem(parameter)}_{slot}")
+                return mode.state(ops.full(shape, value, dtype, device=place), name)
+
+            with mode.setup(parameter):
+                state = self._by_id[id(parameter)] = ParameterState(
+                    parameter,
+                    [filled(slot, parameter.shape, 0.0) for slot in rule.slots],
+                    [
+                        filled(each, [1], value)
+                        for each, value in zip(rule.counters, first, strict=True)
+                    ],
+                )
         return state
+
+
+def first_counters(rule: Rule, hyper: Sequence[float | Tensor]) -> Sequence[float]:
+    return rule.advance([1.0] * len(rule.counters), [float(each) for each in hyper])
+
+
+def key_stem(parameter: Tensor) -> str:
+    """What the names of a parameter's state start with, in Paddle."""
+    return parameter.name if parameter._master is None else _master_name(parameter)
+
+
+def make_master(parameter: Tensor) -> Tensor:
+    """Gives a weight a master, which starts as a float32 copy of it."""
+    mode = active_mode()
+    with mode.setup(parameter):
+        copy = parameter.detach().cast(dtypes.float32)
+        parameter._master = mode.state(copy, _master_name(parameter))
+    return parameter._master
+
+
+def _master_name(parameter: Tensor) -> str:
+    return f"{parameter.name}_fp32_master_0"

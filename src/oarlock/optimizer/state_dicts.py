@@ -11,13 +11,21 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from oarlock import ops
+import numpy as np
+
 from oarlock.core import dtypes
 from oarlock.core.errors import warn
 from oarlock.core.tensor import Tensor
 from oarlock.kernels.rules import RULES, Rule
+from oarlock.ops.conversion import host_tensor
 from oarlock.optimizer.lr import LRScheduler
-from oarlock.optimizer.state import ParameterState, State, state_dtype
+from oarlock.optimizer.state import (
+    ParameterState,
+    first_counters,
+    key_stem,
+    make_master,
+    state_dtype,
+)
 
 if TYPE_CHECKING:
     from oarlock.optimizer.optimizer import Optimizer
@@ -33,16 +41,14 @@ def write_state(optimizer: Optimizer) -> dict[str, Any]:
         rule, hyper = RULES[optimizer._rule(group)], optimizer._hyper(group)
         # Parameters that have had no gradient yet are included, so that positions stay meaningful.
         for parameter in filter(lambda each: _has_state(optimizer, each), group.parameters):
-            state, stem = optimizer._state.of(parameter, rule, hyper), parameter.name
-            if stem in names:
-                raise ValueError(f"two parameters are named {stem}, so their state cannot be saved")
-            names.add(stem)
+            if parameter.name in names:
+                raise ValueError(f"two parameters are named {parameter.name}, so cannot be saved")
+            names.add(parameter.name)
             if (master := optimizer._master_of(parameter)) is not None:
-                master.name = stem = f"{stem}_fp32_master_0"
                 masters[parameter.name] = master
+            state = optimizer._state.of(parameter, rule, hyper)
             for slot, tensor in zip(_names(rule), state.slots + state.counters, strict=True):
-                tensor.name = f"{stem}_{slot}_0"
-                result[tensor.name] = tensor
+                result[f"{key_stem(parameter)}_{slot}_0"] = tensor
     if masters:
         result[_MASTERS] = masters
     if isinstance(optimizer._learning_rate, LRScheduler):
@@ -53,6 +59,8 @@ def write_state(optimizer: Optimizer) -> dict[str, Any]:
 def read_state(optimizer: Optimizer, state_dict: Mapping[str, Any]) -> None:
     if not isinstance(state_dict, Mapping):
         raise TypeError(f"an optimizer's state must be a dict, got {type(state_dict).__name__}")
+    if not optimizer._groups:
+        raise ValueError("the optimizer has no parameters yet: call minimize first")
     rule = RULES[optimizer._rule(optimizer._groups[0])]
     saved = _slots_by_name(state_dict, rule, type(optimizer).__name__)
     saved_masters = state_dict.get(_MASTERS, {})
@@ -78,9 +86,29 @@ def read_state(optimizer: Optimizer, state_dict: Mapping[str, Any]) -> None:
             optimizer._learning_rate.set_state_dict(state_dict[_SCHEDULER])
     elif _SCHEDULER in state_dict:
         warn("the state dict has an LR_Scheduler, but this optimizer's rate is a constant")
-    optimizer._state = State(states or [ParameterState(owner, [], []) for owner, _ in masters])
+    _restore(optimizer, states, masters)
+
+
+def _restore(
+    optimizer: Optimizer, states: list[ParameterState], masters: list[tuple[Tensor, Tensor]]
+) -> None:
+    """Writes into the live state, which a recorded program may refer to."""
     for owner, master in masters:
-        owner._master = master
+        (make_master(owner) if owner._master is None else owner._master).set_value(master)
+    loaded = {id(each.parameter): each.slots + each.counters for each in states}
+    for group in optimizer._groups:
+        rule, hyper = RULES[optimizer._rule(group)], optimizer._hyper(group)
+        for parameter in group.parameters:
+            values: Any = loaded.get(id(parameter))
+            if values is None and (
+                parameter in optimizer._state or (masters and not parameter.stop_gradient)
+            ):
+                values = [np.zeros(parameter.shape)] * len(rule.slots)
+                values += [[each] for each in first_counters(rule, hyper)]
+            if values is not None:
+                state = optimizer._state.of(parameter, rule, hyper)
+                for tensor, value in zip(state.slots + state.counters, values, strict=True):
+                    tensor.set_value(value)
 
 
 def _names(rule: Rule) -> tuple[str, ...]:
@@ -140,10 +168,10 @@ def _state(owner: Tensor, name: str, saved: Mapping[str, Any], rule: Rule) -> Pa
 def _copy(
     value: Any, what: str, owner: Tensor, dtype: dtypes.dtype, shape: list[int] | None = None
 ) -> Tensor:
-    tensor, shape = ops.to_tensor(value, place=owner.place), shape or list(owner.shape)
+    tensor, shape = host_tensor(value, place=owner.place), shape or list(owner.shape)
     if tensor.shape != shape or not tensor.dtype.is_floating_point:
         raise ValueError(
             f"{what} is {tensor.dtype} of shape {list(tensor.shape)}, "
             f"but {owner.name} needs floats of shape {shape}"
         )
-    return tensor.astype(dtype)
+    return host_tensor(tensor, dtype)

@@ -49,7 +49,6 @@ def launch(
     if threads < 2 or forking.is_forked_child():
         kernel.worker(job)
     elif run_on_team := _openmp_team():
-        forking.note_team_started()
         # The full team, always: a smaller one makes OpenMP end threads and start them again.
         run_on_team(kernel.worker, job, torch.get_num_threads(), 0)
     else:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from oarlock import ops
 from oarlock.core.dispatch import casting
 from oarlock.core.errors import checked_number
+from oarlock.core.sizes import could_match
 from oarlock.core.tensor import Tensor
 
 
@@ -77,12 +78,12 @@ def _check_label(
             f"soft_label={soft_label} needs {'floating' if soft_label else 'integer'} labels, "
             f"got {label.dtype}"
         )
-    if is_soft and ignore_index != -100:
+    if is_soft and ignore_index >= 0:
         raise ValueError("ignore_index cannot be used with soft labels")
     axis %= len(shape)
     before, after = shape[:axis], shape[axis + 1 :]
     allowed = [shape] if is_soft else [before + after, [*before, 1, *after]]
-    if label.shape not in allowed:
+    if not any(could_match(label.shape, each) for each in allowed):
         raise ValueError(
             f"for an input of shape {shape} with classes on axis {axis}, the label's shape must be "
             f"{' or '.join(map(str, allowed))}, got {list(label.shape)}"

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from oarlock import ops
 from oarlock.core.errors import checked_integer
+from oarlock.core.sizes import could_match
 from oarlock.core.tensor import Tensor
 from oarlock.ops.layouts import is_channels_last
 
@@ -61,7 +62,7 @@ def normalize(
 ) -> Tensor:
     """`x` divided by its `p`-norm along `axis`, or by `epsilon` if that is larger."""
     result = ops.normalize(x, p, axis, epsilon)
-    if out is not None and out.shape != x.shape:
+    if out is not None and not could_match(out.shape, x.shape):
         raise ValueError(f"out has shape {list(out.shape)}, not {list(x.shape)}")
     return result if out is None else ops.assign_out_(out, result)
 

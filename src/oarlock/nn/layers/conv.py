@@ -91,6 +91,8 @@ class _ConvNd(Layer):
 
     def _padded(self, x: Tensor) -> Tensor:
         sizes = x.shape[1:-1] if self._channels_last else x.shape[2:]
+        if -1 in sizes and isinstance(self._padding, str) and max(self._stride) > 1:
+            raise ValueError(f"padding={self._padding!r} in this mode needs a known image size")
         pairs = spatial_padding(
             self._padding,
             sizes,

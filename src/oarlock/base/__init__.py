@@ -1,0 +1,36 @@
+"""`paddle.base`: older homes of names that Paddle code still uses."""
+
+from oarlock import framework
+from oarlock.base import core
+from oarlock.core.places import CPUPlace, CUDAPlace
+from oarlock.device import is_compiled_with_cuda
+from oarlock.nn.parameters import ParamAttr
+from oarlock.static import (
+    Executor,
+    Program,
+    Scope,
+    default_main_program,
+    default_startup_program,
+    global_scope,
+    program_guard,
+    scope_guard,
+)
+from oarlock.utils import unique_name
+
+__all__ = [
+    "CPUPlace",
+    "CUDAPlace",
+    "Executor",
+    "ParamAttr",
+    "Program",
+    "Scope",
+    "core",
+    "default_main_program",
+    "default_startup_program",
+    "framework",
+    "global_scope",
+    "is_compiled_with_cuda",
+    "program_guard",
+    "scope_guard",
+    "unique_name",
+]

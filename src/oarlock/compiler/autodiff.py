@@ -1,0 +1,194 @@
+"""Reverse-mode differentiation of a recorded program."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from oarlock import ops
+from oarlock.compiler.gradient_rules import BINARY, RULES, Together, shape_of
+from oarlock.compiler.recorder import Recorder
+from oarlock.core import dtypes
+from oarlock.core.dispatch import casting
+from oarlock.core.tensor import Tensor
+from oarlock.ir import Block, Operation, Value, builtin
+from oarlock.ir.operation import Outcome, Slot, instances
+from oarlock.ir.types import Kind
+
+# Which operand, of which op in a chain of tapes; see `builtin.gradient_of`.
+Source = tuple[int, int]
+
+
+def differentiate(
+    recorder: Recorder,
+    outputs: Sequence[Tensor],
+    inputs: Sequence[Tensor],
+    seeds: Sequence[Tensor | None],
+    blocked: Iterable[Tensor] = (),
+) -> list[Value | None]:
+    """Records the gradient of the summed `outputs` for each input, or gives None if it has none.
+
+    Each gradient is a tensor of its own, which the caller may write to.
+    """
+    with recorder.using(), casting(None), torch.enable_grad():
+        roots = [recorder.current(each) for each in outputs]
+        leaves = [recorder.adopt(each) for each in inputs]
+        # As in eager mode, a leaf collects the gradients of all its versions.
+        leaves = [
+            each if each.is_leaf and not each._stops else recorder.current(each) for each in leaves
+        ]
+        for root, seed in zip(roots, seeds, strict=True):
+            if seed is not None and not root._type.admits(seed.shape):
+                raise ValueError(f"a seed has shape {list(seed.shape)}, not {list(root.shape)}")
+        stopped = {
+            version
+            for each in blocked
+            for version in (recorder.adopt(each), recorder.current(each))
+        }
+        sweep = _Sweep(recorder, leaves, stopped)
+        for root, seed in zip(roots, seeds, strict=True):
+            if root in sweep.active:
+                sweep.add(
+                    root,
+                    ops.ones(shape_of(root), root.dtype)
+                    if seed is None
+                    else recorder.current(seed),
+                )
+        sweep.run()
+        return sweep.results(leaves)
+
+
+def sources(op: Operation) -> Iterator[tuple[Source, Value]]:
+    """The values that an op's results depend on. A gradient op's include its forward op's."""
+    chain = [op]
+    while builtin.is_gradient(chain[0].definition):
+        forward = chain[0]._operands[0].get_defining_op()
+        if forward is None:
+            raise NotImplementedError(
+                f"cannot differentiate the gradient taken at {op.location}, in a branch or loop"
+            )
+        chain.insert(0, forward)
+    for depth, link in enumerate(chain):
+        for position, operand in enumerate(link._operands):
+            yield (depth, position), operand
+
+
+class _Sweep:
+    def __init__(self, recorder: Recorder, leaves: list[Value], stopped: set[Value]) -> None:
+        self.recorder = recorder
+        self.gradients: dict[Value, Value] = {}
+        # The values that depend on a leaf, by a path that gradients can follow.
+        self.active = {each for each in leaves if not each._stops} - stopped
+        self.ops = []
+        for op in _visible_ops(recorder.block):
+            flowing = [each for each in op.results() if not each._stops and each not in stopped]
+            if flowing and any(value in self.active for _, value in sources(op)):
+                self.active.update(flowing)
+                self.ops.append(op)
+
+    def add(self, value: Value, term: Any) -> None:
+        """Adds one use's share to a gradient. Adding at once lets the earlier shares be freed."""
+        wide = value._master_grad and value.dtype.itemsize < 4
+        term = term.astype(dtypes.float32 if wide else value.dtype)
+        if term._type.shape.count(-1) > value._type.shape.count(-1):
+            term.set_type(replace(term._type, shape=value._type.shape))
+        earlier = self.gradients.get(value)
+        self.gradients[value] = term if earlier is None else _sum(earlier, term)
+
+    def run(self) -> None:
+        for op in reversed(self.ops):
+            seeds = [self.gradients.get(each) for each in (*op.returned, *op.versions)]
+            if any(each is not None for each in seeds):
+                with self.recorder.using(deriving_from=op):
+                    for value, term in self._terms_of(op, seeds):
+                        self.add(value, term)
+
+    def results(self, leaves: list[Value]) -> list[Value | None]:
+        results: list[Any] = []
+        taken: set[Value] = set()
+        for gradient in map(self.gradients.get, leaves):
+            if gradient is None:
+                results.append(None)
+                continue
+            is_borrowed = gradient._viewed is not None or not gradient._is_computed
+            results.append(
+                gradient.clone() if is_borrowed or gradient._uses or gradient in taken else gradient
+            )
+            taken.add(gradient)
+        return results
+
+    def _terms_of(self, op: Operation, seeds: list[Value | None]) -> Iterator[tuple[Value, Any]]:
+        if op.versions and (op.returned or not op.origin.records_grad):
+            for position, seed in zip(op.written, seeds[len(op.returned) :], strict=True):
+                if seed is not None and op._operands[position] in self.active:
+                    yield op._operands[position], seed
+            seeds = [*seeds[: len(op.returned)], *(None for _ in op.versions)]
+            if all(each is None for each in seeds):
+                return
+        terms = self._by_rule(op, seeds)
+        yield from self._by_tape(op, seeds) if terms is None else terms
+
+    def _by_rule(self, op: Operation, seeds: list[Value | None]) -> list[tuple[Value, Any]] | None:
+        name, values = op.definition.name, [*op._operands, *op.returned]
+        is_real = not any(each.dtype in (dtypes.complex64, dtypes.complex128) for each in values)
+        if name not in RULES or not is_real:
+            return None
+        seed, result = (seeds, op.returned) if op.container else (seeds[0], op.returned[0])
+        gradients = RULES[name](seed, result, *op.arguments())
+        if gradients is None:
+            return None
+        operands = {
+            parameter: [op._operands[slot.position] for slot in instances(argument, Slot)]
+            for parameter, argument in zip(op.definition.parameters, op.template, strict=True)
+        }
+        wanted = [key for key, values in operands.items() if not self.active.isdisjoint(values)]
+        if isinstance(gradients, Together):
+            computed = gradients.compute(wanted)
+        else:
+            computed = [gradients[key]() for key in wanted]
+        pairs = [
+            pair
+            for key, terms in zip(wanted, computed, strict=True)
+            for pair in zip(operands[key], instances(terms, Value), strict=True)
+            if pair[0] in self.active
+        ]
+        if name in BINARY:
+            return [(value, _unbroadcast(term, value, op)) for value, term in pairs]
+        return pairs
+
+    def _by_tape(self, op: Operation, seeds: list[Value | None]) -> list[tuple[Value, Any]]:
+        wanted = {source: value for source, value in sources(op) if value in self.active}
+        is_sparse = op.definition.name == "embedding" and op.attrs()["sparse"]
+        kind = Kind.SELECTED_ROWS if is_sparse else Kind.DENSE
+        types = tuple(replace(each._type, kind=kind, layout=None) for each in wanted.values())
+        gradient = self.recorder.append(
+            builtin.gradient_of(op.definition),
+            [op.taped(), seeds, list(wanted)],
+            Outcome(types, (False,) * len(types), list),
+        )
+        return list(zip(wanted.values(), gradient.returned, strict=True))
+
+
+def _visible_ops(block: Block) -> list[Operation]:
+    return ([] if block.parent_block is None else _visible_ops(block.parent_block)) + block.ops
+
+
+def _unbroadcast(term: Tensor, operand: Value, op: Operation) -> Tensor:
+    if operand._type.is_static:
+        is_whole = term.shape == operand.shape
+    else:
+        # An unknown size may turn out to be 1, and so be stretched by any other operand with axes.
+        is_whole = all(each is operand or each.ndim == 0 for each in op._operands)
+    return term if is_whole else ops.sum_to(term, shape_of(operand))
+
+
+def _sum(first: Value, second: Value) -> Any:
+    # PyTorch adds a sparse tensor to a dense one, but not the reverse.
+    first, second = sorted((first, second), key=Value.is_selected_rows)
+    total: Any = first + second
+    if first.is_selected_rows():
+        total.set_type(first._type)
+    return total

@@ -1,0 +1,202 @@
+"""Turns an optimised program into straight-line Python that calls kernels.
+
+The text holds only names that are made here. Attributes, and so all of the user's text, reach it as
+objects in its globals.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from types import TracebackType
+from typing import Any
+
+import torch
+
+from oarlock.compiler import runtime
+from oarlock.compiler.passes.isolation import is_taped, writes_state
+from oarlock.ir import Block, Operation, Value, builtin
+from oarlock.ir.operation import Slot, instances
+
+_FILE = "<oarlock program>"
+_READ_BY_NAME = (builtin.DATA, builtin.PARAMETER, builtin.STATE)
+
+
+class Code:
+    """`function(store, *inputs)` runs the program, and returns its fetches.
+
+    `inputs` are the contents of the values in `self.inputs`. `store(name, tensor)` puts state in
+    the scope, and returns the scope's tensor.
+    """
+
+    def __init__(self, block: Block) -> None:
+        self.inputs = [op.returned[0] for op in block.ops if op.definition in _READ_BY_NAME]
+        self.inputs += [each for each in block._kwargs.values() if each._uses]
+        self._globals: dict[str, Any] = {"runtime": runtime, "no_grad": torch.no_grad}
+        self._names: dict[Value, str] = {}
+        self._counter = itertools.count()
+        self._lines: list[tuple[str, Operation | None]] = []
+        name = self._function(block, self.inputs, is_differentiated=False)
+        self.text = "\n".join(text for text, _ in self._lines)
+        exec(compile(self.text, _FILE, "exec"), self._globals)
+        self.function: Callable[..., list[torch.Tensor]] = self._globals[name]
+
+    def failing_op(self, traceback: TracebackType | None) -> Operation | None:
+        """The innermost op that was running when an error was raised."""
+        op = None
+        while traceback is not None:
+            if traceback.tb_frame.f_globals is self._globals:
+                op = self._lines[traceback.tb_lineno - 1][1] or op
+            traceback = traceback.tb_next
+        return op
+
+    # Names
+
+    def _fresh(self, prefix: str) -> str:
+        return f"{prefix}{next(self._counter)}"
+
+    def _global(self, value: Any) -> str:
+        name = self._fresh("k")
+        self._globals[name] = value
+        return name
+
+    def _name(self, value: Value) -> str:
+        if value not in self._names:
+            self._names[value] = self._fresh("v")
+        return self._names[value]
+
+    def _expression(self, argument: Any, operands: Sequence[str]) -> str:
+        if isinstance(argument, Slot):
+            return operands[argument.position]
+        if not any(instances(argument, Slot)):
+            return self._global(argument)
+        items = "".join(f"{self._expression(each, operands)}, " for each in argument)
+        return f"[{items}]" if isinstance(argument, list) else f"({items})"
+
+    # Blocks and ops
+
+    def _function(self, block: Block, parameters: Sequence[Value], is_differentiated: bool) -> str:
+        """Writes a block's function, after those of the blocks inside it."""
+        name, ops = self._fresh("block"), block.ops
+        names = [*(["store"] if block.parent_block is None else []), *map(self._name, parameters)]
+        lines: list[tuple[str, Operation | None]] = [(f"def {name}({', '.join(names)}):", None)]
+        if is_differentiated:
+            lines += [(f"    {line}", None) for line in self._cuts(parameters)]
+        last_reader = {operand: op for op in ops for operand in op._operands}
+        for op in ops:
+            if op.definition is builtin.CONSTANT:
+                self._names[op.returned[0]] = self._global(op.arguments()[0].data)
+            if op.definition in (builtin.CONSTANT, *_READ_BY_NAME):
+                continue
+            statements = list(self._statements(op, is_differentiated))
+            finished = [each for each in op._operands if last_reader[each] is op]
+            finished += [each for each in op.results() if not each._uses and each is not op.tape]
+            local = {
+                self._name(each): None
+                for each in finished
+                if not each._is_defined_by(builtin.CONSTANT)
+            }
+            if local and op is not ops[-1]:
+                statements.append(f"del {', '.join(local)}")
+            lines += [(f"    {each}", op) for each in statements]
+        self._lines += lines
+        return name
+
+    def _statements(self, op: Operation, is_differentiated: bool) -> Iterator[str]:
+        operands = [self._name(each) for each in op._operands]
+        returned = [self._name(each) for each in op.returned]
+        if op.definition in (builtin.FETCH, builtin.YIELD):
+            yield f"return [{', '.join(operands)}]"
+            return
+        if is_taped(op):
+            yield from self._taped(op, operands)
+        else:
+            call = self._assignment(op, returned, operands, is_differentiated)
+            yield (
+                f"with no_grad(): {call}"
+                if is_differentiated and not op.origin.records_grad
+                else call
+            )
+            for position, version in zip(op.written, op.versions, strict=True):
+                yield f"{self._name(version)} = {operands[position]}"
+        if op.definition.name == "squeeze" and not op._operands[0]._type.is_static:
+            yield f"runtime.check_rank({returned[0]}, {op.returned[0].ndim})"
+        if is_differentiated:
+            yield from self._cuts([*op.returned, *op.versions])
+
+    def _cuts(self, values: Sequence[Value]) -> Iterator[str]:
+        for each in values:
+            if each._stops and each.dtype.is_floating_point:
+                yield f"{self._name(each)} = {self._name(each)}.detach()"
+
+    def _assignment(
+        self,
+        op: Operation,
+        targets: Sequence[str],
+        operands: Sequence[str],
+        is_differentiated: bool,
+    ) -> str:
+        arguments = [self._expression(each, operands) for each in op.template]
+        if op.definition is builtin.SET_PARAMETER:
+            function, arguments = "store", arguments[::-1]
+        elif op._blocks:
+            blocks = ", ".join(
+                self._function(each, each._args, is_differentiated) for each in op._blocks
+            )
+            is_loop = op.definition is builtin.WHILE
+            function = "runtime.run_while" if is_loop else "runtime.run_if"
+            arguments = [f"({blocks})", *([str(len(op.returned))] if is_loop else []), *arguments]
+        else:
+            kernel = (
+                runtime.pull_back if builtin.is_gradient(op.definition) else op.definition.kernel
+            )
+            function = self._global(op.kernel or kernel)
+        call = f"{function}({', '.join(arguments)})"
+        if op.container is not None:
+            return f"[{', '.join(targets)}] = {call}"
+        return f"{targets[0]} = {call}" if targets else call
+
+    def _taped(self, op: Operation, operands: Sequence[str]) -> Iterator[str]:
+        """Runs the op in a function of the operands whose gradients are wanted, under autograd."""
+        depth, tracked = _tracked(op)
+        inner = [f"x{position}" for position in range(len(operands))]
+        parameters = [inner[position] for position in tracked]
+        parameters += [f"{inner[i]}={name}" for i, name in enumerate(operands) if i not in tracked]
+        targets = [f"y{index}" for index in range(len(op.returned))]
+        yield f"def taped({', '.join(parameters)}):"
+        copied_state = []
+        for position, version in zip(op.written, op.versions, strict=True):
+            is_in_place = writes_state(op, version) and position not in tracked
+            method = "detach" if is_in_place else "clone"
+            yield f"    {inner[position]} = {inner[position]}.{method}()"
+            if writes_state(op, version) and not is_in_place:
+                copied_state.append((operands[position], self._name(version)))
+        yield f"    {self._assignment(op, targets, inner, is_differentiated=True)}"
+        yield f"    return [{', '.join(targets + [inner[position] for position in op.written])}]"
+        inputs = ", ".join(operands[position] for position in tracked)
+        sources = self._global([(depth, position) for position in tracked])
+        earlier = operands[0] if depth else None
+        results = ", ".join(map(self._name, op.results()))
+        yield f"[{results}] = runtime.taping(taped, [{inputs}], {sources}, {earlier}); del taped"
+        for state, version_name in copied_state:
+            yield f"{version_name} = {state}.copy_({version_name})"
+
+
+def _tracked(op: Operation) -> tuple[int, list[int]]:
+    """The op's depth in its chain of tapes, and the operands whose gradients are ever taken."""
+    depth, name = 0, op.definition
+    while builtin.is_gradient(name):
+        depth, name = depth + 1, builtin.op_named(name.ir_name.removesuffix("_grad"))
+    wanted: set[tuple[int, int]] = set()
+    tapes = [op.tape]
+    while tapes:
+        tape = tapes.pop()
+        for use in () if tape is None else tape._uses:
+            reader = use.operation
+            if builtin.is_gradient(reader.definition):
+                wanted.update(reader.template[2])
+                tapes.append(reader.tape)
+            elif reader._blocks:
+                offset = len(reader._operands) - len(reader._blocks[0]._args)
+                tapes += [block._args[use.position - offset] for block in reader._blocks]
+    return depth, sorted(position for at, position in wanted if at == depth)

@@ -1,0 +1,192 @@
+"""Result types. Most come from running the op's kernel on `meta` tensors, which hold no data.
+
+An unknown size is replaced by stand-ins, and a result's size that varies with them is unknown too.
+A kernel that reads data cannot run on `meta`, so it runs on small made-up CPU tensors instead.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from oarlock.compiler.type_rules import RULES
+from oarlock.core.eager import explained
+from oarlock.core.op import Effect, Op
+from oarlock.ir import builtin
+from oarlock.ir.operation import Outcome, filled, instances, split, written_positions
+from oarlock.ir.types import STAND_IN, UNKNOWN, Kind, TensorType
+from oarlock.ir.value import Value
+
+_MOST_CACHED = 20_000
+_MOST_ASSIGNMENTS = 128
+_PROBES, _ENOUGH_PROBES = 64, 12
+# A sparse gradient stays sparse through these.
+_KEEP_SELECTED_ROWS = ("cast", "assign", "merge_selected_rows", "scale_gradient", "clamp_gradient")
+
+_cache: dict[Any, Outcome | None] = {}
+
+
+def infer(op: Op, args: Sequence[Any]) -> Outcome | None:
+    """What `op` returns. None means that it returns its first argument itself."""
+    if op.name in RULES and (outcome := RULES[op.name](*args)) is not None:
+        return outcome
+    template, operands = split(args)
+    described = tuple((each._type, each._type.layout, each._stops) for each in operands)
+    key = (op, repr(template), described, torch.is_grad_enabled())
+    if key in _cache:
+        return _cache[key]
+
+    trials = _Trials(op, template, operands)
+    try:
+        outcome = trials.outcome()
+    except Exception as error:
+        raise explained(error, op, args) from None
+    if outcome and op.name in _KEEP_SELECTED_ROWS and operands[0].is_selected_rows():
+        outcome = outcome._replace(types=(replace(outcome.types[0], kind=Kind.SELECTED_ROWS),))
+    if not trials.read_constants:
+        if len(_cache) >= _MOST_CACHED:
+            _cache.clear()
+        _cache[key] = outcome
+    return outcome
+
+
+class _Trials:
+    def __init__(self, op: Op, template: Sequence[Any], operands: list[Value]) -> None:
+        self.op, self.template, self.operands = op, template, operands
+        self.unknowns = sum(each._type.shape.count(UNKNOWN) for each in operands)
+        self.error: Exception | None = None
+        self.read_constants = False
+
+    def outcome(self) -> Outcome | None:
+        if outcomes := self._on_meta():
+            return _merged(outcomes)
+        meta_error, self.error = self.error, None
+        if outcomes := self._on_cpu():
+            return _merged(outcomes, is_sure=len(outcomes) > 2)
+        raise self.error or meta_error or ValueError("its result's shape cannot be worked out")
+
+    def _on_meta(self) -> list[Outcome | None]:
+        usual = [STAND_IN] * self.unknowns
+        if found := self._try_sizes([usual]):
+            # A size of 1 exposes a result that is cut short, as a slice is.
+            others = [[2 * STAND_IN] * self.unknowns, [1] * self.unknowns]
+            return found + self._try_sizes(others if self.unknowns else [])
+        if not self.unknowns or "meta" in str(self.error).lower():
+            return []
+        # An unknown size must equal some known one. Find sizes that work, then see which are free.
+        candidates = [STAND_IN, *self._known_sizes()]
+        uniform = ([size] * self.unknowns for size in candidates)
+        mixed = map(list, itertools.product(candidates, repeat=self.unknowns))
+        for sizes in itertools.islice(itertools.chain(uniform, mixed), _MOST_ASSIGNMENTS):
+            if self._try_sizes([sizes]):
+                varied = itertools.product(*((2 * size, size) for size in sizes))
+                return self._try_sizes([sizes, *itertools.islice(varied, _MOST_ASSIGNMENTS)])
+        return []
+
+    def _known_sizes(self) -> list[int]:
+        """The sizes that the op mentions, and their products and quotients."""
+        shapes = [each._type.shape for each in self.operands]
+        lists = [each for each in self.template if isinstance(each, list | tuple)]
+        sizes = {size for size in instances([shapes, self.template], int) if size is not True}
+        totals = [
+            torch.Size(n for n in instances(each, int) if n > 0).numel()
+            for each in (*shapes, *lists)
+        ]
+        quotients = {a // b for a in totals for b in totals if a % b == 0}
+        sums = {sum(instances(each, int)) for each in lists}
+        return [
+            size
+            for size in sorted(sizes | quotients | sums | set(totals), reverse=True)
+            if size > 0
+        ]
+
+    def _try_sizes(self, assignments: Sequence[Sequence[int]]) -> list[Outcome | None]:
+        found: list[Outcome | None] = []
+        for sizes in assignments:
+            pairs = zip(self.operands, self._shapes(sizes), strict=True)
+            found += self._run([value._type.prototype(shape) for value, shape in pairs], "meta")
+        return found
+
+    def _shapes(self, sizes: Sequence[int]) -> list[list[int]]:
+        unused = iter(sizes)
+        shapes = (each._type.shape for each in self.operands)
+        return [[next(unused) if size == UNKNOWN else size for size in shape] for shape in shapes]
+
+    def _on_cpu(self) -> list[Outcome | None]:
+        found: list[Outcome | None] = []
+        sizes = itertools.cycle([12, 6, 24, *self._known_sizes()])
+        # Made-up data, and a random op, must not disturb the user's random numbers.
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            for probe in range(_PROBES):
+                shapes = self._shapes([next(sizes)] * self.unknowns)
+                found += self._run(list(self._made_up(shapes, probe)), "cpu")
+                if len(found) >= _ENOUGH_PROBES:
+                    break
+        return found
+
+    def _made_up(self, shapes: list[list[int]], probe: int) -> Iterator[torch.Tensor]:
+        """All zeros, all ones, numbers that rise as bounds do, then small random integers."""
+        for position, (value, shape) in enumerate(zip(self.operands, shapes, strict=True)):
+            if value._is_defined_by(builtin.CONSTANT):
+                self.read_constants = True
+                yield value._maker.arguments()[0].data.cpu().clone()
+            elif probe < 4:
+                fill = (0, 1, position, 2 * position)[probe]
+                yield torch.full(shape, fill).to(value.dtype._torch)
+            else:
+                yield torch.randint(2 + probe % 4, shape).to(value.dtype._torch)
+
+    def _run(self, tensors: list[torch.Tensor], place: str) -> list[Outcome | None]:
+        """The outcome of one trial, or nothing if the kernel refuses it."""
+        op = self.op
+        tensors = [
+            # A copy, since a leaf cannot be written to.
+            tensor if value._stops else tensor.requires_grad_().clone()
+            for tensor, value in zip(tensors, self.operands, strict=True)
+        ]
+        named = zip(op.parameters, filled(self.template, tensors), strict=True)
+        try:
+            result = op.kernel(*(place if name == "place" else each for name, each in named))
+        except Exception as error:
+            self.error = self.error or error
+            return []
+        written = [tensors[each] for each in written_positions(op, self.template)]
+        if result is None or any(result is each for each in written):
+            return [Outcome()]
+        if tensors and result is tensors[0] and op.effect is not Effect.VIEW:
+            return [None]
+        results = list(instances(result, torch.Tensor))
+        return [
+            Outcome(
+                tuple(TensorType.of(each) for each in results),
+                tuple(not (each.requires_grad and torch.is_grad_enabled()) for each in results),
+                None
+                if isinstance(result, torch.Tensor)
+                else list
+                if type(result) is list
+                else tuple,
+                is_view=op.effect is Effect.VIEW,
+            )
+        ]
+
+
+def _merged(outcomes: list[Outcome | None], is_sure: bool = True) -> Outcome | None:
+    """The first outcome, with unknown sizes wherever another of the same ranks differs."""
+    known = [each for each in outcomes if each is not None]
+    if not known:
+        return None
+    first, *others = known
+    types = first.types
+    for other in others:
+        if len(other.types) != len(types):
+            raise ValueError("the number of its results depends on a size that is not known yet")
+        if [len(each.shape) for each in other.types] == [len(each.shape) for each in types]:
+            types = tuple(a.covering(b.shape) for a, b in zip(types, other.types, strict=True))
+    if not is_sure:
+        types = tuple(each.covering([UNKNOWN] * len(each.shape)) for each in types)
+    return first._replace(types=types)

@@ -1,0 +1,59 @@
+"""Runs rules over blocks, and passes over programs."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Sequence
+
+from oarlock.compiler.passes import rules
+from oarlock.compiler.passes.isolation import isolate_writes
+from oarlock.compiler.passes.lifetimes import measure_early
+from oarlock.compiler.passes.reuse import reuse_buffers
+from oarlock.ir import Block, Operation, Program, Value
+from oarlock.ir.verifier import verify
+
+# Gives the values that replace an op's results, or None to keep it.
+Rule = Callable[[Operation], Sequence[Value] | None]
+Pass = Callable[[Block], None]
+
+
+def rewrite(make_rule: Callable[[], Rule], block: Block, backwards: bool = False) -> None:
+    """Offers each op to a rule once, nested blocks first. Each block gets a rule of its own.
+
+    One sweep is enough: going forwards an op's operands are final, and backwards its uses are.
+    """
+    rule = make_rule()
+    for op in reversed(block.ops) if backwards else block.ops:
+        for nested in op._blocks:
+            rewrite(make_rule, nested, backwards)
+        replacements = rule(op)
+        if replacements is not None:
+            for result, replacement in zip(op.returned, replacements, strict=False):
+                result.replace_all_uses_with(replacement)
+            block.remove_op(op)
+
+
+_remove_dead_code = functools.partial(rewrite, lambda: rules.unused_op, backwards=True)
+
+PIPELINE: list[tuple[str, Pass]] = [
+    ("dead code", _remove_dead_code),
+    ("redundant casts", functools.partial(rewrite, lambda: rules.redundant_cast)),
+    ("constant folding", functools.partial(rewrite, lambda: rules.constant_op)),
+    ("common subexpressions", functools.partial(rewrite, rules.RepeatedOp)),
+    ("dead code", _remove_dead_code),
+    ("early shapes", measure_early),
+    ("isolated writes", isolate_writes),
+    ("reused buffers", reuse_buffers),
+]
+
+
+def optimize(program: Program) -> None:
+    """Changes `program` in place. With OARLOCK_VERIFY set, it is verified after each pass."""
+    for name, run in PIPELINE:
+        run(program.global_block())
+        if os.environ.get("OARLOCK_VERIFY"):
+            try:
+                verify(program)
+            except ValueError as error:
+                raise AssertionError(f"after the pass {name!r}: {error}") from None

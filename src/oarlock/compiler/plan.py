@@ -1,0 +1,77 @@
+"""A plan: the code that runs one program for one list of fetches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import torch
+
+from oarlock.compiler.codegen import Code
+from oarlock.compiler.passes import optimize
+from oarlock.compiler.recorder import Recorder
+from oarlock.core.dispatch import casting
+from oarlock.core.eager import as_paddles_error
+from oarlock.core.places import device_label
+from oarlock.ir import Program, Value, builtin
+from oarlock.ir.operation import Literal, Outcome
+from oarlock.ir.verifier import verify
+
+
+class Plan:
+    """It works on a copy, and holds no size and no rate, so it serves until the program is edited.
+
+    The values that the program's observers need are fetched after `fetches`.
+    """
+
+    def __init__(self, program: Program, fetches: Sequence[Value], device: torch.device) -> None:
+        verify(program)
+        self.program = copy = program.clone()
+        recorder = Recorder(copy)
+        with recorder.using(), casting(None):
+            wanted = [recorder.current(each) for each in fetches]
+            wanted += [value for each in copy._observers for value in each.values]
+            recorder.append(builtin.FETCH, [wanted], Outcome())
+        copy._inherited = {}
+        _place_on(copy, device)
+        optimize(copy)
+        self.code = Code(copy.global_block())
+        # Each input; its name in the scope, if it is state; and how that is usually stored.
+        self.inputs = [
+            (each, each._memory.state_name, (each.dtype._torch, each._type.shape, device))
+            for each in self.code.inputs
+        ]
+        versions = [each for op in copy.global_block().ops for each in op.versions]
+        self.written = {each._memory.state_name for each in versions} - {None}
+
+    def run(
+        self, store: Callable[[str, torch.Tensor], torch.Tensor], inputs: Sequence[torch.Tensor]
+    ) -> list[torch.Tensor]:
+        """`inputs` are the contents of `code.inputs`. A result may share memory with anything."""
+        try:
+            with torch.no_grad():
+                return self.code.function(store, *inputs)
+        except Exception as error:
+            op = self.code.failing_op(error.__traceback__)
+            if op is None:
+                raise
+            layer = "" if op.layer is None else f" in the layer {op.layer}"
+            error = as_paddles_error(error, op.name())
+            message = f"{error}\n{op.name()} was recorded at {op.location}{layer}"
+            # In the message where that is safe, as notes are lost to `str` and to many logs.
+            if type(error) in (ValueError, IndexError, TypeError, RuntimeError):
+                error.args = (message,)
+            else:
+                error.add_note(message)
+            raise error from None
+
+
+def _place_on(program: Program, device: torch.device) -> None:
+    """The executor's place is where every tensor is made, whatever was current when recording."""
+    for op in program.global_block().walk():
+        if op.definition is builtin.CONSTANT:
+            op._set_arguments([Literal(op.arguments()[0].data.to(device))])
+        elif "place" in op.definition.parameters and op.definition.name != "memcpy":
+            named = zip(op.definition.parameters, op.arguments(), strict=True)
+            op._set_arguments(
+                [device_label(device) if name == "place" else each for name, each in named]
+            )

@@ -1,0 +1,226 @@
+"""The mode that appends each op call to a program."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from oarlock import ops
+from oarlock.compiler.inference import infer
+from oarlock.core.dispatch import casting, running_in
+from oarlock.core.errors import user_line
+from oarlock.core.mode import Mode
+from oarlock.core.op import Effect, Op
+from oarlock.core.parameter import Parameter
+from oarlock.core.places import device_label, torch_device
+from oarlock.core.running_layer import running_layer_name
+from oarlock.core.tensor import Tensor
+from oarlock.ir import Block, Operation, Program, TensorType, Value, builtin
+from oarlock.ir.operation import (
+    Literal,
+    Origin,
+    Outcome,
+    Role,
+    filled,
+    instances,
+    mapped,
+    split,
+    written_positions,
+)
+from oarlock.ir.types import Kind
+
+
+class Recorder(Mode):
+    """Values are immutable, but the user's tensors are not. So the recorder reads a tensor as its
+    newest version, takes a stale view again, and turns a write to a view into one to the whole."""
+
+    is_recording = True
+
+    def __init__(self, program: Program) -> None:
+        self.block = program.global_block()
+        self.before: Operation | None = None
+        self.role = Role.FORWARD
+        self.in_fp16_guard = False
+        # The op that new ones are derived from. They get its origin, and read the exact versions
+        # that they are given.
+        self.deriving_from: Operation | None = None
+
+    @property
+    def program(self) -> Program:
+        return self.block.program
+
+    @contextmanager
+    def using(self, **settings: Any) -> Iterator[None]:
+        """Records, with some of the attributes above changed, inside the block."""
+        earlier = {name: getattr(self, name) for name in settings}
+        vars(self).update(settings)
+        try:
+            with running_in(self):
+                yield
+        finally:
+            vars(self).update(earlier)
+
+    @contextmanager
+    def within(self, tensor: Tensor, **settings: Any) -> Iterator[None]:
+        """Records into `tensor`'s program, unless the current one has it too."""
+        if not isinstance(tensor, Value):
+            raise TypeError(f"expected a value of a static graph, got {type(tensor).__name__}")
+        is_here = tensor._program is self.program or tensor in self.program._inherited
+        with self.using(
+            block=self.block if is_here else tensor._program.global_block(), **settings
+        ):
+            yield
+
+    def origin(self) -> Origin:
+        if self.deriving_from is None:
+            location, layer = user_line(), running_layer_name()
+        else:
+            location, layer = self.deriving_from.origin[:2]
+        return Origin(location, layer, self.role, torch.is_grad_enabled(), self.in_fp16_guard)
+
+    def append(
+        self, op: Op, args: Sequence[Any], outcome: Outcome, blocks: Sequence[Block] = ()
+    ) -> Operation:
+        """Adds an op whose operands are this program's, and whose result types are known."""
+        return self.block._insert(Operation(op, args, outcome, self.origin(), blocks), self.before)
+
+    def apply(self, op: Op, args: Sequence[Any]) -> Any:
+        if op.name == "memcpy" and args[1] == device_label(torch_device()):
+            return args[0]
+        for name, arg in zip(op.parameters, args, strict=True):
+            if name in op.writes and any(not isinstance(e, Value) for e in instances(arg, Tensor)):
+                raise TypeError(f"{op.name} cannot change an eager tensor from a static graph")
+        current = mapped(args, Tensor, self.current)
+        outcome = infer(op, current)
+        if outcome is None:
+            return args[0]
+        if op.effect is Effect.VIEW:
+            operation = self._append_view(op, current, outcome)
+        elif op.writes:
+            operation = self._append_write(op, current, outcome)
+        else:
+            operation = self.append(op, current, outcome)
+        if operation.container is not None:
+            return operation.container(operation.returned)
+        if operation.returned:
+            return operation.returned[0]
+        return args[0] if op.writes == op.parameters[:1] else None
+
+    def constant(self, tensor: Tensor) -> Value:
+        data = tensor._data.detach()
+        outcome = Outcome((TensorType.of(data),), (True,))
+        return self.append(builtin.CONSTANT, [Literal(data)], outcome).returned[0]
+
+    # Reading
+
+    def adopt(self, tensor: Tensor) -> Value:
+        """The value that stands for `tensor` in this program."""
+        if not isinstance(tensor, Value):
+            if isinstance(tensor, Parameter) or not tensor.stop_gradient:
+                raise TypeError(
+                    f"{tensor.name} is an eager tensor that is trained or needs a gradient, so a "
+                    "static graph cannot use it: make the layer after enable_static()"
+                )
+            return self.constant(Tensor(tensor))
+        own = self.program._own(tensor)
+        if own is None and tensor._state_name is not None:
+            own = self.program._declare_state(tensor, self.origin())
+        if own is None:
+            return self._adopt_foreign(tensor)
+        if own._type.kind is Kind.TAPE:
+            raise TypeError(f"{own._label()} is a tape, which only its gradient op can read")
+        if not self.block._is_inside(own.block):
+            raise ValueError(f"{own._label()} was made in a branch or loop, which must return it")
+        return own
+
+    def _adopt_foreign(self, value: Value) -> Value:
+        raise ValueError(f"{value._label()} belongs to another program than the current one")
+
+    def current(self, tensor: Tensor) -> Value:
+        """The value that reading `tensor` gives now, after all writes to it or its views."""
+        value = self.adopt(tensor)
+        if self.deriving_from is not None:
+            return value
+        whole = self.block._latest(value._memory)
+        if value._viewed is None:
+            return whole
+        return value if value._viewed is whole else self._viewed_again(value, whole)
+
+    def _viewed_again(self, view: Value, whole: Value) -> Value:
+        for step in _steps_to(view):
+            op, source = step._maker, step._maker._operands[0]
+            args = filled(op.template, [whole, *op._operands[1:]])
+            # A view that the user cut from the graph stays cut.
+            is_cut = step._stops and not source._stops
+            stops = whole._stops or is_cut or not op.origin.records_grad
+            types = [each._type for each in op.returned]
+            if whole.dtype is not source.dtype:
+                types = [replace(each, dtype=whole.dtype) for each in types]
+            outcome = Outcome(tuple(types), (stops,) * len(types), op.container, is_view=True)
+            again = Operation(op.definition, args, outcome, op.origin._replace(role=self.role))
+            self.block._insert(again, self.before)
+            whole = again.returned[next(i for i, each in enumerate(op.returned) if each is step)]
+        return whole
+
+    def _append_view(self, op: Op, args: Sequence[Any], outcome: Outcome) -> Operation:
+        """Some views are copies, as a reshape of a transpose is. Strided prototypes tell which."""
+        source = args[0]._data
+        try:
+            views = list(
+                instances(op.kernel(*mapped(args, Value, lambda v: v._data)), torch.Tensor)
+            )
+        except Exception:  # It reads an operand's contents, so it is taken to be a view.
+            views = []
+        is_view = all(each.untyped_storage() is source.untyped_storage() for each in views)
+        operation = self.append(op, args, outcome._replace(is_view=is_view))
+        for result, view in zip(operation.returned, views, strict=False):
+            if result._type.admits(view.shape):
+                result._data = view
+        return operation
+
+    # Writing
+
+    def _append_write(self, op: Op, args: Sequence[Any], outcome: Outcome) -> Operation:
+        template, operands = split(args)
+        positions = written_positions(op, template)
+        views = {each: operands[each] for each in positions if operands[each]._viewed is not None}
+        with casting(None):
+            for position, view in views.items():
+                operands[position] = self.adopt(view.clone())
+            operation = self.append(op, filled(template, operands), outcome)
+            for position, version in zip(positions, operation.versions, strict=True):
+                if position in views:
+                    self._write_through(views[position], version)
+        return operation
+
+    def _write_through(self, view: Value, contents: Value) -> None:
+        whole, steps = self.block._latest(view._memory), _steps_to(view)
+        if any(step._maker.definition.name == "view_dtype" for step in steps):
+            raise NotImplementedError("a static graph cannot write through a view of another dtype")
+        is_cut = any(step._maker.definition.name == "share_data" for step in steps) or (
+            view._stops and not whole._stops
+        )
+        if is_cut and not contents._stops:
+            raise NotImplementedError(
+                "a static graph cannot write values that need a gradient into a detached tensor"
+            )
+        with torch.set_grad_enabled(torch.is_grad_enabled() and not is_cut):
+            if all(step._maker.definition.name == "share_data" for step in steps):
+                ops.assign_out_(whole, contents)
+                return
+            # Taking the same view of each element's index says where the contents go.
+            indices = self._viewed_again(view, self.adopt(ops.element_indices(whole)))
+            ops.put_(whole, indices, contents)
+
+
+def _steps_to(view: Value) -> list[Value]:
+    """The views that lead from the whole tensor to `view`, which is the last."""
+    steps, step = [], view
+    while step._viewed is not None:
+        steps.append(step)
+        step = step._maker._operands[0]
+    return steps[::-1]

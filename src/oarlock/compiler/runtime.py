@@ -1,0 +1,89 @@
+"""What generated code calls, besides kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.autograd.graph import GradientEdge, get_gradient_edge
+
+from oarlock.core.torch_private import sparse_values, vector_jacobian_product
+
+Block = Callable[..., Sequence[Any]]
+
+
+class Tape(NamedTuple):
+    """One kernel call's autograd graph, with all that the kernel saved."""
+
+    inputs: dict[tuple[int, int], torch.Tensor]
+    # Where each result's gradient enters the graph. The results themselves are not held.
+    outputs: Sequence[GradientEdge | None]
+
+
+def taping(
+    call: Block,
+    inputs: Sequence[torch.Tensor],
+    sources: Sequence[tuple[int, int]],
+    earlier: Tape | None,
+) -> list[Any]:
+    """The results of `call(*inputs)`, then its tape. A gradient op's extends its `earlier` one."""
+    # Only inside a block that is itself being taped does the graph go on beyond this call.
+    is_nested = torch.is_grad_enabled()
+    with torch.enable_grad():
+        inputs = [x.view_as(x) if x.requires_grad else x.detach().requires_grad_() for x in inputs]
+        outputs = call(*inputs)
+        edges = [get_gradient_edge(each) if each.requires_grad else None for each in outputs]
+    tracked = dict(zip(sources, inputs, strict=True))
+    tape = Tape(tracked if earlier is None else earlier.inputs | tracked, edges)
+    return [*(outputs if is_nested else [each.detach() for each in outputs]), tape]
+
+
+def pull_back(
+    tape: Tape, seeds: Sequence[torch.Tensor | None], wanted: Sequence[tuple[int, int]]
+) -> list[torch.Tensor]:
+    """The kernel of every gradient op. Its results share memory with nothing."""
+    pairs = [
+        (output, seed)
+        for output, seed in zip(tape.outputs, seeds, strict=True)
+        if seed is not None and output is not None
+    ]
+    inputs = [tape.inputs[source] for source in wanted]
+    outputs, used_seeds = [output for output, _ in pairs], [seed for _, seed in pairs]
+    found = vector_jacobian_product(outputs, used_seeds, inputs) if pairs else [None] * len(inputs)
+    taken = {_memory(seed) for _, seed in pairs}
+    gradients = []
+    for x, gradient in zip(inputs, found, strict=True):
+        if gradient is None:
+            gradient = torch.zeros_like(x)
+        elif _memory(gradient) in taken or (not gradient.is_sparse and 0 in gradient.stride()):
+            gradient = gradient.clone()
+        taken.add(_memory(gradient))
+        gradients.append(gradient)
+    return gradients
+
+
+def _memory(tensor: torch.Tensor) -> int:
+    return (sparse_values(tensor) if tensor.is_sparse else tensor).untyped_storage().data_ptr()
+
+
+def check_rank(tensor: torch.Tensor, recorded: int) -> None:
+    if tensor.ndim != recorded:
+        raise ValueError(
+            f"the result has {tensor.ndim} axes, but the program was built for {recorded}: "
+            "name the axes to remove, and only those that always have size 1"
+        )
+
+
+def run_if(
+    blocks: Sequence[Block], condition: torch.Tensor, inputs: Sequence[Any]
+) -> Sequence[Any]:
+    return blocks[0 if condition else 1](*inputs)
+
+
+def run_while(blocks: Sequence[Block], count: int, inputs: Sequence[Any]) -> Sequence[Any]:
+    condition, body = blocks
+    carried, fixed = inputs[:count], inputs[count:]
+    while condition(*carried, *fixed)[0]:
+        carried = body(*carried, *fixed)
+    return carried

@@ -1,0 +1,108 @@
+"""Result types that are stated, because running the kernel would not find them, or not quickly.
+
+A rule takes the op's arguments. It may return None, to leave the call to the general method.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from oarlock.core import dtypes
+from oarlock.core.op import OPS
+from oarlock.ir.operation import Outcome, instances
+from oarlock.ir.types import UNKNOWN, Kind, TensorType
+from oarlock.ir.value import Value
+from oarlock.ops.arguments import axis_index, integers
+
+Rule = Callable[..., Outcome | None]
+
+
+def _holds_values(shape: Any) -> bool:
+    return any(True for _ in instances(shape, Value))
+
+
+def _sizes(shape: Any) -> list[int | None]:
+    """The sizes in a `shape` argument, with None for those that are values."""
+    if not isinstance(shape, Value):
+        return [None if isinstance(each, Value) else int(each) for each in shape]
+    if not shape._type.is_static:
+        raise ValueError("a tensor that gives a shape must have a known length")
+    return [None] * shape.shape.numel()
+
+
+def _one(
+    sizes: list[Any], dtype: dtypes.dtype, source: Value | None = None, is_view: bool = False
+) -> Outcome:
+    type_ = TensorType(tuple(UNKNOWN if each is None else each for each in sizes), dtype)
+    stops = source is None or source._stops or not torch.is_grad_enabled()
+    return Outcome((type_,), (stops,), is_view=is_view)
+
+
+def _created(name: str) -> Rule:
+    def rule(*args: Any) -> Outcome | None:
+        named = dict(zip(OPS[name].parameters, args, strict=True))
+        reads_data = _holds_values(args)
+        return _one(_sizes(named["shape"]), dtypes.as_dtype(named["dtype"])) if reads_data else None
+
+    return rule
+
+
+def _reshaped(x: Value, shape: Any) -> Outcome | None:
+    if not _holds_values(shape):
+        return None
+    sizes = [x.shape[axis] if size == 0 else size for axis, size in enumerate(_sizes(shape))]
+    return _one(sizes, x.dtype, x, is_view=True)
+
+
+def _expanded(x: Value, shape: Any) -> Outcome | None:
+    if not _holds_values(shape):
+        return None
+    sizes = _sizes(shape)
+    own = [1] * (len(sizes) - x.ndim) + x.shape
+    pairs = zip(sizes, own, strict=True)
+    return _one([old if new == -1 or old > 1 else new for new, old in pairs], x.dtype, x)
+
+
+def _summed_to(x: Value, shape: Any) -> Outcome:
+    return _one(_sizes(shape), x.dtype, x, is_view=True)
+
+
+def _squeezed(x: Value, axis: Any) -> Outcome | None:
+    """An unknown size is taken to be 1 if its axis is named. The run checks that guess."""
+    if x._type.is_static or axis is None or _holds_values(axis) or not integers(axis):
+        return None
+    named = {axis_index(each, x.ndim) for each in integers(axis)}
+    kept = [size for at, size in enumerate(x.shape) if at not in named or size not in (1, UNKNOWN)]
+    return _one(kept, x.dtype, x, is_view=True)
+
+
+def _moved(x: Value, place: str) -> Outcome:
+    return _one(x.shape, x.dtype, x, is_view=True)
+
+
+def _merged_rows(x: Value) -> Outcome:
+    wide = dtypes.FROM_TORCH[dtypes.wide_type(x.dtype._torch)]
+    return Outcome((replace(x._type, dtype=wide, kind=Kind.SELECTED_ROWS),), (True,))
+
+
+def _norms(tensors: list[Value]) -> Outcome:
+    is_double = any(each.dtype is dtypes.float64 for each in tensors)
+    return _one([len(tensors)], dtypes.float64 if is_double else dtypes.float32)
+
+
+RULES: dict[str, Rule] = {
+    **{name: _created(name) for name in ("full", "uniform", "gaussian", "randint")},
+    "reshape": _reshaped,
+    "view_shape": _reshaped,
+    "expand": _expanded,
+    "sum_to": _summed_to,
+    "squeeze": _squeezed,
+    "memcpy": _moved,
+    "merge_selected_rows": _merged_rows,
+    "l2_norms": _norms,
+    "optimizer_step_": lambda *args: Outcome(),
+}

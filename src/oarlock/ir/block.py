@@ -1,0 +1,154 @@
+"""Blocks: sequences of operations."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from oarlock.ir import builtin
+from oarlock.ir.operation import Operation
+from oarlock.ir.types import TensorType
+from oarlock.ir.value import Memory, Value
+
+if TYPE_CHECKING:
+    from oarlock.ir.program import Program
+
+
+class Block:
+    """The ops form a linked list, so that an edit takes the same time in a block of any length."""
+
+    def __init__(self, program: Program, parent_block: Block | None = None) -> None:
+        self.program, self.parent_block = program, parent_block
+        self.parent_op: Operation | None = None
+        self._first: Operation | None = None
+        self._last: Operation | None = None
+        self._args: list[Value] = []
+        self._kwargs: dict[str, Value] = {}
+        # The newest version of each tensor that an op of this block has written.
+        self._versions: dict[Memory, Value] = {}
+
+    def _as_block(self) -> Block:
+        return self
+
+    # Operations
+
+    @property
+    def ops(self) -> list[Operation]:
+        ops, op = [], self._first
+        while op is not None:
+            ops.append(op)
+            op = op._next
+        return ops
+
+    def __iter__(self) -> Iterator[Operation]:
+        return iter(self.ops)
+
+    def __len__(self) -> int:
+        return len(self.ops)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def walk(self) -> Iterator[Operation]:
+        """Its ops and those of the blocks inside them."""
+        for op in self.ops:
+            yield op
+            for block in op._blocks:
+                yield from block.walk()
+
+    def all_parameters(self) -> list[Value]:
+        """The parameters, newest first, as in Paddle."""
+        return [op.returned[0] for op in self.ops if op.definition is builtin.PARAMETER]
+
+    def remove_op(self, op: Operation) -> None:
+        """Removes an op whose results nothing uses."""
+        if op._parent is not self:
+            raise ValueError(f"{op!r} is not in this block")
+        for result in op.results():
+            if result._uses:
+                raise ValueError(f"cannot remove {op!r}: {result.all_used_ops()[0]!r} uses it")
+        for version, position in zip(op.versions, op.written, strict=True):
+            if self._versions.get(version._memory) is version:
+                self._versions[version._memory] = op._operands[position]
+        if op.definition in builtin.NAMED and self.program._named.get(op.returned[0].name) is op:
+            del self.program._named[op.returned[0].name]
+        op._drop_uses()
+        self._unlink(op)
+
+    def _insert(self, op: Operation, before: Operation | None = None) -> Operation:
+        self._link(op, before)
+        for version in op.versions:
+            self._versions[version._memory] = version
+        if op.definition in builtin.NAMED:
+            self.program._named[op.returned[0].name] = op
+        return op
+
+    def _link(self, op: Operation, before: Operation | None) -> None:
+        op._parent, op._next = self, before
+        op._previous = self._last if before is None else before._previous
+        self._join(op._previous, op)
+        self._join(op, before)
+
+    def _unlink(self, op: Operation) -> None:
+        self._join(op._previous, op._next)
+        op._parent = op._previous = op._next = None
+
+    def _join(self, earlier: Operation | None, later: Operation | None) -> None:
+        if earlier is None:
+            self._first = later
+        else:
+            earlier._next = later
+        if later is None:
+            self._last = earlier
+        else:
+            later._previous = earlier
+        self.program._edited()
+
+    def _latest(self, memory: Memory) -> Value:
+        """The version of a tensor that an op at the end of this block would see."""
+        block: Block | None = self
+        while block is not None:
+            if memory in block._versions:
+                return block._versions[memory]
+            block = block.parent_block
+        return memory.first
+
+    def _is_inside(self, other: Block) -> bool:
+        return self is other or (
+            self.parent_block is not None and self.parent_block._is_inside(other)
+        )
+
+    # Arguments
+
+    def args(self) -> list[Value]:
+        return list(self._args)
+
+    def add_arg(self, type_: TensorType) -> Value:
+        self._args.append(self._argument(type_))
+        return self._args[-1]
+
+    def kwargs(self) -> dict[str, Value]:
+        """The keyword arguments. Those of a global block are fed by name."""
+        return dict(self._kwargs)
+
+    def add_kwarg(self, name: str, type_: TensorType) -> Value:
+        if name in self._kwargs:
+            raise ValueError(f"the block already has a keyword argument {name!r}")
+        self._kwargs[name] = self._argument(type_)
+        self._kwargs[name].name = name
+        return self._kwargs[name]
+
+    def erase_kwarg(self, name: str) -> None:
+        """Removes a keyword argument that nothing uses."""
+        if name not in self._kwargs:
+            raise ValueError(f"the block has no keyword argument {name!r}")
+        if users := self._kwargs[name].all_used_ops():
+            raise ValueError(f"cannot erase the keyword argument {name!r}: {users[0]!r} uses it")
+        del self._kwargs[name]
+        self.program._edited()
+
+    def _argument(self, type_: TensorType) -> Value:
+        if not isinstance(type_, TensorType):
+            raise TypeError(f"expected a type, such as value.type(), got {type_!r}")
+        self.program._edited()
+        return Value(type_, self)

@@ -1,0 +1,78 @@
+"""The ops that give a program its structure. They have no kernel: the executor knows each."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from oarlock.core.op import OPS, Casts, Effect, Op, Precision
+
+BUILTINS: dict[str, Op] = {}
+
+
+def _no_kernel(*args: Any) -> None:
+    raise NotImplementedError("only the executor can run this op")
+
+
+def _structural(name: str, parameters: tuple[str, ...], dialect: str = "pd_op") -> Op:
+    return Op(
+        name,
+        _no_kernel,
+        parameters,
+        (),
+        None,
+        Precision.EXEMPT,
+        Casts.INPUTS,
+        Effect.PURE,
+        (),
+        dialect,
+    )
+
+
+def _declare(ir_name: str, *parameters: str) -> Op:
+    dialect, name = ir_name.split(".")
+    BUILTINS[ir_name] = _structural(name, parameters, dialect)
+    return BUILTINS[ir_name]
+
+
+DATA = _declare("pd_op.data", "name")
+CONSTANT = _declare("builtin.constant", "value")
+# These two read the scope; the second reads what is not a parameter, such as a moment.
+PARAMETER = _declare("builtin.parameter", "name")
+STATE = _declare("builtin.state", "name")
+SET_PARAMETER = _declare("builtin.set_parameter", "value", "name")
+FETCH = _declare("pd_op.fetch", "values")
+# A nested block sees nothing outside itself: its arguments are its op's `inputs`.
+IF = _declare("pd_op.if", "condition", "inputs")
+# Its blocks are the condition and the body. The body yields the first inputs for the next round.
+WHILE = _declare("pd_op.while", "inputs")
+YIELD = _declare("cf.yield", "values")
+
+NAMED = (DATA, PARAMETER, STATE, SET_PARAMETER)
+_GRADIENT_PARAMETERS = ("tape", "seeds", "wanted")
+
+
+@functools.cache
+def gradient_of(forward: Op) -> Op:
+    """The op that takes the tape of a `forward` op, and a seed or None for each of its results.
+
+    It gives a gradient for each (depth, operand index) in `wanted`. Depth 0 means the operands of
+    the first op in a chain of tapes, 1 those of its gradient op, and so on.
+    """
+    return _structural(f"{forward.name}_grad", _GRADIENT_PARAMETERS)
+
+
+def is_gradient(op: Op) -> bool:
+    return op.parameters is _GRADIENT_PARAMETERS
+
+
+def op_named(ir_name: str) -> Op:
+    """The op that `Operation.name()` stands for."""
+    stem, depth = ir_name, 0
+    while True:
+        op = BUILTINS.get(stem) or (OPS.get(stem[6:]) if stem.startswith("pd_op.") else None)
+        if op is not None:
+            return functools.reduce(lambda forward, _: gradient_of(forward), range(depth), op)
+        if not stem.endswith("_grad"):
+            raise ValueError(f"there is no op {ir_name!r}")
+        stem, depth = stem.removesuffix("_grad"), depth + 1

@@ -1,0 +1,257 @@
+"""Operations: one call of an op, in a block."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+
+from oarlock.core.op import Effect, Op
+from oarlock.ir import builtin
+from oarlock.ir.types import TAPE, TensorType
+from oarlock.ir.value import ParameterValue, Use, Value
+
+if TYPE_CHECKING:
+    from oarlock.ir.block import Block
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Where an operand goes among an op's attributes."""
+
+    position: int
+
+    def __repr__(self) -> str:
+        return f"%{self.position}"
+
+
+@dataclass(frozen=True, eq=False)
+class Literal:
+    """The contents of a constant."""
+
+    data: torch.Tensor
+
+    def __repr__(self) -> str:
+        return repr(self.data.tolist()) if self.data.numel() <= 8 else "<data>"
+
+
+class Role(enum.Enum):
+    FORWARD = "forward"
+    TRAINING = "training"  # Backward and optimizer ops, which `clone(for_test=True)` leaves out.
+
+
+class Origin(NamedTuple):
+    """The circumstances in which an op was recorded."""
+
+    location: str = "an unknown line"
+    layer: str | None = None
+    role: Role = Role.FORWARD
+    # False under `no_grad`. A gradient then passes through a write as if it had not happened.
+    records_grad: bool = True
+    in_fp16_guard: bool = False
+
+
+class Outcome(NamedTuple):
+    """What a kernel returns, apart from the operands that it wrote."""
+
+    types: tuple[TensorType, ...] = ()
+    stops: tuple[bool, ...] = ()
+    container: type | None = None  # list or tuple, unless it returns one tensor or none.
+    is_view: bool = False
+
+
+def mapped(arguments: Any, kind: type, convert: Callable[[Any], Any]) -> Any:
+    """`arguments` with each instance of `kind` converted, inside lists and tuples too."""
+    if isinstance(arguments, kind):
+        return convert(arguments)
+    if isinstance(arguments, list | tuple):
+        items = [mapped(each, kind, convert) for each in arguments]
+        return items if isinstance(arguments, list) else tuple(items)
+    return arguments
+
+
+def instances(arguments: Any, kind: type) -> Iterator[Any]:
+    if isinstance(arguments, kind):
+        yield arguments
+    elif isinstance(arguments, list | tuple):
+        for each in arguments:
+            yield from instances(each, kind)
+
+
+def split(arguments: Sequence[Any]) -> tuple[tuple[Any, ...], list[Value]]:
+    """A template with a `Slot` for each value, and those values."""
+    operands: list[Value] = []
+
+    def slot(value: Value) -> Slot:
+        operands.append(value)
+        return Slot(len(operands) - 1)
+
+    return mapped(tuple(arguments), Value, slot), operands
+
+
+def filled(template: Any, operands: Sequence[Any]) -> Any:
+    return mapped(template, Slot, lambda slot: operands[slot.position])
+
+
+class Operation:
+    """Its results are what the kernel returns, then a new version of each operand that it writes,
+    then its tape if a gradient op needs one."""
+
+    def __init__(
+        self,
+        definition: Op,
+        arguments: Sequence[Any],
+        outcome: Outcome,
+        origin: Origin,
+        blocks: Sequence[Block] = (),
+    ) -> None:
+        self.definition, self.origin = definition, origin
+        # What to call instead of the definition's kernel, if a pass has found a better way.
+        self.kernel: Callable[..., Any] | None = None
+        self.container, self.is_view = outcome.container, outcome.is_view
+        self._blocks = list(blocks)
+        self._parent: Block | None = None
+        self._previous: Operation | None = None
+        self._next: Operation | None = None
+        self._operands: list[Value] = []
+        self._set_arguments(arguments)
+        for block in blocks:
+            block.parent_op = self
+
+        kind = ParameterValue if definition is builtin.PARAMETER else Value
+        self.returned = [
+            kind(type_, self, stops) for type_, stops in zip(*outcome[:2], strict=True)
+        ]
+        self.versions = [self._version_of(self._operands[each]) for each in self.written]
+        self.tape: Value | None = None
+        if self.is_view:
+            source = self._operands[0]
+            for view in self.returned:
+                view._memory = source._memory
+                view._viewed = source if source._viewed is None else source._viewed
+        if definition in builtin.NAMED:
+            (result,) = self.returned
+            result._name = self.attrs()["name"]
+            result._memory.state_name = None if definition is builtin.DATA else result._name
+
+    def _version_of(self, old: Value) -> Value:
+        # An op that returns something else, as batch norm does, writes unseen by autograd.
+        is_seen = self.origin.records_grad and not self.returned
+        stops = all(each._stops for each in self._operands) if is_seen else old._stops
+        version = Value(old._type, self, stops or not old.dtype.is_floating_point)
+        version._memory = old._memory
+        return version
+
+    # What it is
+
+    def name(self) -> str:
+        return self.definition.ir_name
+
+    @property
+    def location(self) -> str:
+        """The user's file and line that recorded it."""
+        return self.origin.location
+
+    @property
+    def layer(self) -> str | None:
+        """The full name of the innermost layer that was running."""
+        return self.origin.layer
+
+    def arguments(self) -> tuple[Any, ...]:
+        """Operands and attributes, in the order of the op's parameters."""
+        return filled(self.template, self._operands)
+
+    def attrs(self) -> dict[str, Any]:
+        """The arguments that hold no operand, by name."""
+        named = zip(self.definition.parameters, self.template, strict=True)
+        return {name: each for name, each in named if not any(instances(each, Slot))}
+
+    def blocks(self) -> list[Block]:
+        return list(self._blocks)
+
+    def get_parent_block(self) -> Block | None:
+        return self._parent
+
+    def _as_block(self) -> Block:
+        if self._parent is None:
+            raise ValueError(f"{self.name()} from {self.location} was removed from its program")
+        return self._parent
+
+    @property
+    def has_side_effects(self) -> bool:
+        """Whether it must run even if nothing uses its results."""
+        if self.definition in (builtin.SET_PARAMETER, builtin.FETCH, builtin.YIELD):
+            return True
+        is_global = self._as_block().parent_block is None
+        return is_global and any(each._memory.state_name for each in self.versions)
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether equal arguments always give equal results, with no other effect."""
+        is_plain = self.definition.ir_name not in builtin.BUILTINS
+        return is_plain and self.definition.effect in (Effect.PURE, Effect.VIEW)
+
+    # Operands and results
+
+    def operands_source(self) -> list[Value]:
+        return list(self._operands)
+
+    def operand_source(self, index: int) -> Value:
+        return self._operands[index]
+
+    def operands(self) -> list[Use]:
+        return [Use(self, position) for position in range(len(self._operands))]
+
+    def operand(self, index: int) -> Use:
+        return self.operands()[index]
+
+    def num_operands(self) -> int:
+        return len(self._operands)
+
+    def results(self) -> list[Value]:
+        return [*self.returned, *self.versions, *([] if self.tape is None else [self.tape])]
+
+    def result(self, index: int) -> Value:
+        return self.results()[index]
+
+    def num_results(self) -> int:
+        return len(self.results())
+
+    def outcome(self) -> Outcome:
+        types, stops = [each._type for each in self.returned], [e._stops for e in self.returned]
+        return Outcome(tuple(types), tuple(stops), self.container, self.is_view)
+
+    def taped(self) -> Value:
+        """The tape, which the op keeps from now on."""
+        if self.tape is None:
+            self.tape = Value(TAPE, self)
+        return self.tape
+
+    def _set_operand(self, position: int, value: Value) -> None:
+        del self._operands[position]._uses[Use(self, position)]
+        self._operands[position] = value
+        value._uses[Use(self, position)] = None
+        self._as_block().program._edited()
+
+    def _set_arguments(self, arguments: Sequence[Any]) -> None:
+        self._drop_uses()
+        self.template, self._operands = split(arguments)
+        for position, operand in enumerate(self._operands):
+            operand._uses[Use(self, position)] = None
+        self.written = written_positions(self.definition, self.template)
+
+    def _drop_uses(self) -> None:
+        for position, operand in enumerate(self._operands):
+            del operand._uses[Use(self, position)]
+
+    def __repr__(self) -> str:
+        return f"<{self.name()} from {self.location}>"
+
+
+def written_positions(definition: Op, template: Sequence[Any]) -> list[int]:
+    named = zip(definition.parameters, template, strict=True)
+    written = [each for name, each in named if name in definition.writes]
+    return [slot.position for slot in instances(written, Slot)]

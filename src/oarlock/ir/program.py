@@ -1,0 +1,155 @@
+"""Programs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from oarlock.core.tensor import Tensor
+from oarlock.ir import builtin
+from oarlock.ir.block import Block
+from oarlock.ir.copying import Copier
+from oarlock.ir.inference_mode import switch_to_inference
+from oarlock.ir.operation import Operation, Origin, Outcome, Role
+from oarlock.ir.printer import program_text
+from oarlock.ir.value import ParameterValue, Value
+
+
+class Observer(NamedTuple):
+    """Something to call with some values' contents after each run."""
+
+    callback: Callable[..., None]
+    values: list[Value]
+
+
+class Program:
+    """A computation, as one block of operations. State lives in a scope, and is read by name."""
+
+    def __init__(self) -> None:
+        self._block = Block(self)
+        # The op that feeds, reads or stores each name.
+        self._named: dict[str, Operation] = {}
+        # Inputs that the host supplies unless they are fed, such as a learning rate.
+        self._readers: dict[str, Callable[[], Tensor]] = {}
+        self._observers: list[Observer] = []
+        self._startup: Program | None = None
+        self._has_run = False
+        # For a clone: the value that stands here for each value of its ancestors.
+        self._inherited: dict[Value, Value] = {}
+        self._plans: dict[Any, Any] = {}
+
+    def global_block(self) -> Block:
+        return self._block
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [self._block, *(block for op in self._block.walk() for block in op._blocks)]
+
+    @property
+    def num_blocks(self) -> int:
+        return len(self.blocks)
+
+    def num_ops(self) -> int:
+        return len(self._block)
+
+    def all_parameters(self) -> list[Value]:
+        return self._block.all_parameters()
+
+    def list_vars(self) -> list[Value]:
+        """Every result in the global block."""
+        return [result for op in self._block.ops for result in op.results()]
+
+    def clone(self, for_test: bool = False) -> Program:
+        """A copy that shares this program's state, and answers to its values as well as its own.
+
+        With `for_test`, it has no backward or optimizer ops, and dropout and batch norm behave as
+        they do in eval mode.
+        """
+        twin = Program()
+        copier = Copier(skips=lambda op: for_test and op.origin.role is Role.TRAINING)
+        copier.copy_block(self._block, twin._block)
+        copies = copier.copies
+        twin._inherited = copies | {k: copies[v] for k, v in self._inherited.items() if v in copies}
+        twin._readers, twin._startup = dict(self._readers), self._startup
+        twin._observers = [
+            Observer(callback, [copies[each] for each in values])
+            for callback, values in self._observers
+            if all(each in copies for each in values)
+        ]
+        if for_test:
+            twin.set_is_test_attr()
+        return twin
+
+    def set_is_test_attr(self) -> None:
+        """Makes dropout and batch norm behave as they do in eval mode."""
+        for op in self._block.walk():
+            switch_to_inference(op)
+        self._edited()
+
+    def __str__(self) -> str:
+        return program_text(self._block)
+
+    def _edited(self) -> None:
+        self._plans.clear()
+
+    def _own(self, value: Value) -> Value | None:
+        """What stands for `value` in this program: itself, its clone, or state of its name."""
+        if value._program is self:
+            return value
+        if value._state_name is not None and value._state_name in self._named:
+            return self._named[value._state_name].returned[0]
+        return self._inherited.get(value)
+
+    def _find(self, name: str) -> Value:
+        if name in self._named:
+            return self._named[name].returned[0]
+        for value in (*self._block._kwargs.values(), *self.list_vars()):
+            if value._name == name:
+                return value
+        for ancestor, value in self._inherited.items():
+            if ancestor._name == name:
+                return value
+        raise ValueError(f"the program has no value named {name!r}")
+
+    def _declare_state(
+        self, like: Value, origin: Origin, is_parameter: bool | None = None
+    ) -> Value:
+        """Reads state, at the top of the program."""
+        if is_parameter is None:
+            is_parameter = isinstance(like, ParameterValue)
+        definition = builtin.PARAMETER if is_parameter else builtin.STATE
+        op = Operation(definition, [like.name], Outcome((like._type,), (like._stops,)), origin)
+        self._block._insert(op, self._block._first)
+        op.returned[0]._take_settings(like)
+        return op.returned[0]
+
+    def _states(self) -> list[Value]:
+        named = self._named.values()
+        return [op.returned[0] for op in named if op.definition is not builtin.DATA]
+
+    def _trade(self, first: Value, second: Value) -> None:
+        """Swaps two Python objects' roles, and leaves the graph as it was."""
+        other = {first: second, second: first}
+        first.__dict__, second.__dict__ = second.__dict__, first.__dict__
+
+        def swap(values: list[Value]) -> None:
+            values[:] = [other.get(each, each) for each in values]
+
+        for owner in {first._owner, second._owner}:
+            swap(owner.returned if isinstance(owner, Operation) else owner._args)
+        for value in (first, second):
+            for use in value._uses:
+                use.operation._operands[use.position] = value
+        for memory in {first._memory, second._memory}:
+            memory.first = other.get(memory.first, memory.first)
+        # Each view of either, however indirect, remembers which version it was taken from.
+        pending, visited = [first, second], set()
+        while pending:
+            value = pending.pop()
+            if value not in visited:
+                visited.add(value)
+                if value._viewed is not None:
+                    value._viewed = other.get(value._viewed, value._viewed)
+                pending += [
+                    view for op in value.all_used_ops() if op.is_view for view in op.returned
+                ]

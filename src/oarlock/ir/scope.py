@@ -1,0 +1,82 @@
+"""Scopes: where the state that programs share is kept, by name."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy.typing as npt
+import torch
+
+from oarlock.core.arrays import from_data, to_array
+from oarlock.core.places import PlaceLike, torch_device
+
+
+class Scope:
+    def __init__(self) -> None:
+        self._tensors: dict[str, torch.Tensor] = {}
+
+    def find_var(self, name: str) -> Variable | None:
+        """The variable of that name, or None."""
+        return Variable(self, name) if name in self._tensors else None
+
+    def var(self, name: str) -> Variable:
+        """The variable of that name, which `get_tensor().set` creates if need be."""
+        return Variable(self, name)
+
+    def local_var_names(self) -> list[str]:
+        return list(self._tensors)
+
+    def _read(self, name: str) -> torch.Tensor:
+        if name not in self._tensors:
+            raise RuntimeError(
+                f"{name} has no value in this scope yet: run the startup program, or load it"
+            )
+        return self._tensors[name]
+
+    def _write(self, name: str, data: torch.Tensor) -> torch.Tensor:
+        self._tensors[name] = data.detach().clone(memory_format=torch.contiguous_format)
+        return self._tensors[name]
+
+
+class Variable:
+    """A name in a scope. Paddle reaches its contents by `get_tensor()`, which here is itself."""
+
+    def __init__(self, scope: Scope, name: str) -> None:
+        self._scope, self._name = scope, name
+
+    def get_tensor(self) -> Variable:
+        return self
+
+    def set(self, array: Any, place: PlaceLike | None = None) -> None:
+        """Stores a copy of `array`."""
+        self._scope._write(self._name, from_data(array).to(torch_device(place)))
+
+    def shape(self) -> list[int]:
+        return list(self._scope._read(self._name).shape)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> npt.NDArray[Any]:
+        array = to_array(self._scope._read(self._name))
+        return array if dtype is None else array.astype(dtype)
+
+
+_scope = Scope()
+
+
+def global_scope() -> Scope:
+    """The scope that an executor uses unless it is given one."""
+    return _scope
+
+
+@contextmanager
+def scope_guard(scope: Scope) -> Iterator[None]:
+    """Makes `scope` the global one inside the block."""
+    global _scope
+    if not isinstance(scope, Scope):
+        raise TypeError(f"expected a Scope, got {type(scope).__name__}")
+    outer, _scope = _scope, scope
+    try:
+        yield
+    finally:
+        _scope = outer

@@ -1,0 +1,197 @@
+"""Programs as JSON. Reading one only looks ops up by name, and builds plain values.
+
+Values are numbered in the order that they are defined. An attribute that JSON lacks is an object
+with one key, which names its kind.
+"""
+
+from __future__ import annotations
+
+import base64
+import json
+import math
+from typing import Any
+
+import torch
+
+from oarlock.core import dtypes
+from oarlock.ir import builtin
+from oarlock.ir.block import Block
+from oarlock.ir.operation import Literal, Operation, Origin, Outcome, Role, mapped
+from oarlock.ir.program import Program
+from oarlock.ir.types import UNKNOWN, Kind, TensorType
+from oarlock.ir.value import Value
+from oarlock.ir.verifier import verify
+
+FORMAT, VERSION = "oarlock program", 1
+_CONTAINERS: dict[str | None, type | None] = {None: None, "list": list, "tuple": tuple}
+
+
+def to_json(program: Program) -> str:
+    verify(program)
+    document = {
+        "format": FORMAT,
+        "version": VERSION,
+        "block": _Writer().block(program.global_block()),
+    }
+    return json.dumps(document, allow_nan=False)
+
+
+def from_json(text: str | bytes, label: str) -> Program:
+    """The program, verified. Anything wrong with the text is a ValueError that names `label`."""
+    try:
+        document = json.loads(text)
+        if isinstance(document, dict) and "base_code" in document:
+            raise ValueError(
+                "real Paddle wrote it, and its programs are in another format. Build the model "
+                "again and load the weights, saved as a state dict with paddle.save"
+            )
+        if not isinstance(document, dict) or document.get("format") != FORMAT:
+            raise ValueError("it is not an Oarlock program")
+        if document["version"] != VERSION:
+            raise ValueError(
+                f"it has version {document['version']!r}, and this release reads {VERSION}"
+            )
+        program = Program()
+        _Reader().block(document["block"], program.global_block())
+        verify(program)
+    except ValueError as error:
+        raise ValueError(f"cannot load {label}: {error}") from None
+    except (LookupError, TypeError, AttributeError, RuntimeError, OverflowError) as error:
+        raise ValueError(f"cannot load {label}: it is damaged ({error!r})") from None
+    return program
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self._numbers: dict[Value, int] = {}
+
+    def block(self, block: Block) -> dict[str, Any]:
+        return {
+            "args": [self._define(each) for each in block._args],
+            "kwargs": {name: self._define(each) for name, each in block._kwargs.items()},
+            "ops": [self._operation(op) for op in block.ops],
+        }
+
+    def _operation(self, op: Operation) -> dict[str, Any]:
+        named = zip(op.definition.parameters, op.arguments(), strict=True)
+        return {
+            "op": op.name(),
+            "arguments": {name: self._attribute(each) for name, each in named},
+            "blocks": [self.block(each) for each in op._blocks],
+            "returns": [len(op.returned), op.container and op.container.__name__, op.is_view],
+            "results": [self._define(each) for each in op.results()],
+            "origin": op.origin._replace(role=op.origin.role.value),  # type: ignore[arg-type]
+        }
+
+    def _define(self, value: Value) -> dict[str, Any]:
+        self._numbers[value] = len(self._numbers)
+        type_ = value._type
+        described = {"shape": type_.shape, "dtype": type_.dtype._label, "kind": type_.kind.value}
+        return described | {
+            "layout": type_.layout,
+            "stop_gradient": value._stops,
+            "name": value._name,
+        }
+
+    def _attribute(self, value: Any) -> Any:
+        match value:
+            case Value():
+                return {"value": self._numbers[value]}
+            case float() if not math.isfinite(value):
+                return {"float": repr(float(value))}
+            case None | bool() | int() | float() | str():
+                return value
+            case list():
+                return [self._attribute(each) for each in value]
+            case tuple():
+                return {"tuple": self._attribute(list(value))}
+            case complex():
+                return {"complex": self._attribute([value.real, value.imag])}
+            case slice():
+                return {"slice": self._attribute([value.start, value.stop, value.step])}
+            case Literal():
+                raw = value.data.cpu().contiguous().view(-1).view(torch.uint8).numpy().tobytes()
+                label = dtypes.dtype_label(value.data.dtype)
+                return {"tensor": [label, list(value.data.shape), base64.b64encode(raw).decode()]}
+        if hasattr(value, "tolist") and not isinstance(value, type):  # NumPy's numbers and arrays.
+            return self._attribute(value.tolist())
+        return {"dtype": dtypes.as_dtype(value)._label}
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self._values: list[Value] = []
+
+    def block(self, described: dict[str, Any], block: Block) -> Block:
+        for each in described["args"]:
+            self._define(block.add_arg(_type(each)), each)
+        for name, each in described["kwargs"].items():
+            self._define(block.add_kwarg(name, _type(each)), each)
+        for each in described["ops"]:
+            self._operation(each, block)
+        return block
+
+    def _operation(self, described: dict[str, Any], block: Block) -> None:
+        definition, given = builtin.op_named(described["op"]), described["arguments"]
+        if list(given) != list(definition.parameters):
+            raise ValueError(f"{definition} takes {list(definition.parameters)}, not {list(given)}")
+        arguments = [self._attribute(each) for each in given.values()]
+        blocks = [self.block(each, Block(block.program, block)) for each in described["blocks"]]
+        (count, container, is_view), results = described["returns"], described["results"]
+        types = tuple(_type(each) for each in results[:count])
+        outcome = Outcome(types, (True,) * count, _CONTAINERS[container], bool(is_view))
+        location, layer, role, *flags = described["origin"]
+        origin = Origin(str(location), layer and str(layer), Role(role), *map(bool, flags))
+        op = block._insert(Operation(definition, arguments, outcome, origin, blocks))
+        if len(results) > op.num_results():
+            op.taped()
+        for value, each in zip(op.results(), results, strict=True):
+            self._define(value, each)
+
+    def _define(self, value: Value, described: dict[str, Any]) -> None:
+        value._stops = bool(described["stop_gradient"])
+        if value._name is None and described["name"] is not None:
+            value._name = str(described["name"])
+        self._values.append(value)
+
+    def _attribute(self, value: Any) -> Any:
+        return mapped(value, dict, self._tagged)
+
+    def _tagged(self, tagged: dict[str, Any]) -> Any:
+        ((kind, content),) = tagged.items()
+        match kind:
+            case "value" if content >= 0:
+                return self._values[content]
+            case "float":
+                return float(content)
+            case "tuple":
+                return tuple(self._attribute(content))
+            case "complex":
+                return complex(*self._attribute(content))
+            case "slice":
+                return slice(*self._attribute(content))
+            case "dtype":
+                return dtypes.as_dtype(content)
+            case "tensor":
+                label, shape, encoded = content
+                raw, dtype = (
+                    bytearray(base64.b64decode(encoded, validate=True)),
+                    dtypes.as_dtype(label)._torch,
+                )
+                flat = (
+                    torch.frombuffer(raw, dtype=dtype).clone()
+                    if raw
+                    else torch.empty(0, dtype=dtype)
+                )
+                return Literal(flat.view(shape))
+        raise ValueError(f"an attribute cannot be {kind!r}: {content!r:.40}")
+
+
+def _type(described: dict[str, Any]) -> TensorType:
+    shape, layout = tuple(described["shape"]), described["layout"]
+    if not all(type(size) is int and size >= UNKNOWN for size in shape):
+        raise ValueError(f"{list(shape)} is not a shape")
+    if layout is not None and sorted(layout) != list(range(len(shape))):
+        raise ValueError(f"{layout} is not an order of {len(shape)} axes")
+    dtype, kind = dtypes.as_dtype(described["dtype"]), Kind(described["kind"])
+    return TensorType(shape, dtype, kind, None if layout is None else tuple(layout))

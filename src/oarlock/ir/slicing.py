@@ -1,0 +1,29 @@
+"""Finds the part of a program that some values depend on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from oarlock.ir.operation import Operation
+from oarlock.ir.value import Value
+
+
+def ops_behind(
+    values: Sequence[Value], stop_at: Callable[[Value], bool] = lambda value: False
+) -> list[Operation]:
+    """The ops that compute `values`, each after those that it needs. It looks no further back than
+    a value that `stop_at` chooses."""
+    ordered: dict[Operation, None] = {}
+    pending = [(value.get_defining_op(), False) for value in values if not stop_at(value)]
+    while pending:
+        op, is_ready = pending.pop()
+        if op is None or op in ordered:
+            continue
+        if is_ready:
+            ordered[op] = None
+        else:
+            pending.append((op, True))
+            pending += [
+                (each.get_defining_op(), False) for each in op._operands if not stop_at(each)
+            ]
+    return list(ordered)

@@ -1,0 +1,319 @@
+"""Values: the tensors of a program, which have a type but no contents."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
+
+import torch
+
+from oarlock.core import dtypes, names
+from oarlock.core.dispatch import active_mode
+from oarlock.core.parameter import Parameter
+from oarlock.core.places import Place, torch_device
+from oarlock.core.sizes import Size
+from oarlock.core.tensor import Tensor
+from oarlock.ir import builtin
+from oarlock.ir.scope import global_scope
+from oarlock.ir.types import Kind, TensorType
+
+if TYPE_CHECKING:
+    from oarlock.ir.block import Block
+    from oarlock.ir.operation import Operation
+    from oarlock.ir.program import Program
+
+# What a user sets on a parameter, and its copies in other programs should have too.
+_SETTINGS = (
+    "optimize_attr",
+    "regularizer",
+    "need_clip",
+    "do_model_average",
+    "gradient_clip_attr",
+    "_master",
+    "_master_grad",
+)
+
+
+@dataclass(eq=False)
+class Memory:
+    """What a tensor's versions and views have in common. That of state has its name."""
+
+    first: Value
+    state_name: str | None = None
+
+
+class Use(NamedTuple):
+    """One operand of one op."""
+
+    operation: Operation
+    position: int
+
+    def owner(self) -> Operation:
+        return self.operation
+
+    def source(self) -> Value:
+        return self.operation._operands[self.position]
+
+    def set_source(self, value: Value) -> None:
+        self.operation._set_operand(self.position, value)
+
+
+class Value(Tensor):
+    """An op's result or a block's argument. It has Tensor's methods, and they record ops."""
+
+    # A recorded gradient is made afresh by each run, so it is never stale.
+    _times_cleared: Any = None
+
+    def __init__(self, type_: TensorType, owner: Operation | Block, stops: bool = True) -> None:
+        self._type, self._owner, self._stops = type_, owner, stops
+        self._uses: dict[Use, None] = {}
+        self._memory = Memory(self)
+        # For a view: the version of the whole tensor that it was taken from.
+        self._viewed: Value | None = None
+
+    @functools.cached_property
+    def _data(self) -> torch.Tensor:  # type: ignore[override]
+        """A `meta` tensor. It answers questions of dtype and rank, and refuses to be read."""
+        return self._type.prototype()
+
+    # Its type
+
+    def type(self) -> TensorType:
+        return self._type
+
+    def set_type(self, type_: TensorType) -> None:
+        self._type = type_
+        vars(self).pop("_data", None)
+        self._program._edited()
+
+    @property
+    def shape(self) -> Size:
+        return Size(self._type.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self._type.shape)
+
+    @property
+    def size(self) -> Any:
+        """The number of elements: an int if it is known now, else a value that counts them."""
+        return super().size if self._type.is_static else self.numel()
+
+    @property
+    def dtype(self) -> dtypes.dtype:
+        return self._type.dtype
+
+    @property
+    def place(self) -> Place:
+        """The executor chooses where a program runs. Until then, it is the current place."""
+        return Place(torch_device())
+
+    def is_dense_tensor_type(self) -> bool:
+        return self._type.kind is Kind.DENSE
+
+    def is_selected_row_type(self) -> bool:
+        return self._type.kind is Kind.SELECTED_ROWS
+
+    is_selected_rows = is_selected_row_type
+
+    def __len__(self) -> int:
+        if self._type.shape[:1] == (-1,):
+            raise TypeError("the first size is not known until the program runs; use paddle.shape")
+        return super().__len__()
+
+    # Its place in the graph
+
+    def get_defining_op(self) -> Operation | None:
+        """The op whose result this is. A block's argument has none."""
+        from oarlock.ir.block import Block
+
+        return None if isinstance(self._owner, Block) else self._owner
+
+    @property
+    def block(self) -> Block:
+        return self._owner._as_block()
+
+    @property
+    def _program(self) -> Program:
+        return self.block.program
+
+    def is_same(self, other: Value) -> bool:
+        return self is other
+
+    def use_empty(self) -> bool:
+        return not self._uses
+
+    def has_one_use(self) -> bool:
+        return len(self._uses) == 1
+
+    def first_use(self) -> Use:
+        if not self._uses:
+            raise ValueError(f"{self!r} is not used")
+        return next(iter(self._uses))
+
+    def all_used_ops(self) -> list[Operation]:
+        """The op of each use."""
+        return [use.operation for use in self._uses]
+
+    def replace_all_uses_with(self, value: Value) -> None:
+        """Makes every op that reads this value read `value`, except `value`'s own."""
+        if not isinstance(value, Value) or value._program is not self._program:
+            raise ValueError(f"{self!r} can only be replaced by a value of the same program")
+        for use in list(self._uses):
+            if use.operation is not value._owner:
+                use.set_source(value)
+
+    @property
+    def _maker(self) -> Operation:
+        """The defining op, of a value that is known to have one."""
+        op = self.get_defining_op()
+        assert op is not None
+        return op
+
+    @property
+    def _is_computed(self) -> bool:
+        """Whether it is more than an input: an argument, a feed or state."""
+        return self.get_defining_op() is not None and not self._is_defined_by(*builtin.NAMED)
+
+    def _is_defined_by(self, *definitions: Any) -> bool:
+        return getattr(self._owner, "definition", None) in definitions
+
+    @property
+    def _state_name(self) -> str | None:
+        return self._memory.state_name if self._viewed is None else None
+
+    @property
+    def persistable(self) -> bool:  # type: ignore[override]
+        """Whether this is state, which a scope keeps from run to run."""
+        return self._state_name is not None
+
+    @property
+    def has_name(self) -> bool:
+        return self._name is not None
+
+    @property
+    def name(self) -> str:
+        """The name to feed or fetch it by. An unnamed value is given one when it is asked."""
+        if self._name is None:
+            self.name = names.generate("tmp")
+        return str(self._name)
+
+    @name.setter
+    def name(self, name: str) -> None:
+        if name != self._name and self._is_defined_by(*builtin.NAMED):
+            raise ValueError(f"{self._name} is fed or stored by that name, so cannot be renamed")
+        self._name = name
+        self._program._edited()
+
+    def _label(self) -> str:
+        """Enough to recognise it by in a message."""
+        op = self.get_defining_op()
+        if self._name is not None or op is None:
+            return repr(self._name or "a block's argument")
+        return f"the result of {op.name()} from {op.location}"
+
+    def __repr__(self) -> str:
+        op = self.get_defining_op()
+        origin = "argument" if op is None else f"define_op_name={op.name()}"
+        name = "" if self._name is None else f"name={self._name!r}, "
+        return f"Value({name}{origin}, dtype={self._type}, stop_gradient={self.stop_gradient})"
+
+    # Gradients
+
+    @property
+    def stop_gradient(self) -> bool:
+        return (self.block._latest(self._memory) if self._memory.first is self else self)._stops
+
+    @stop_gradient.setter
+    def stop_gradient(self, stop: bool) -> None:
+        can_flow = self._data.is_floating_point() or self._data.is_complex()
+        self._stops = bool(stop) or not can_flow
+        if self._memory.first is self:
+            self.block._latest(self._memory)._stops = self._stops
+        self._program._edited()
+
+    @property
+    def is_leaf(self) -> bool:
+        return self._stops or not self._is_computed
+
+    def _needs_eager(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise RuntimeError(
+            "a static graph has no backward(), .grad or hooks: "
+            "use optimizer.minimize, static.gradients or static.append_backward"
+        )
+
+    backward = register_hook = _gradient = _needs_eager
+
+    def clear_gradient(self, set_to_zero: bool = True) -> None:
+        """Nothing to do: each run computes its gradients afresh."""
+
+    clear_grad = clear_gradient
+
+    def _store_gradient(self, grad: torch.Tensor) -> None:
+        """Nothing to do: a recorded gradient is a value of its own."""
+
+    # Contents
+
+    def _contents(self) -> torch.Tensor:
+        """State is read from the global scope. Other values have nothing to read."""
+        if self._state_name is not None:
+            return global_scope()._read(self._state_name)
+        if self._is_defined_by(builtin.CONSTANT) and self.block._latest(self._memory) is self:
+            return self._maker.arguments()[0].data
+        raise TypeError(
+            f"{self._label()} has no contents until its program runs: fetch it with an Executor, "
+            "or branch on it with static.nn.cond"
+        )
+
+    def __bool__(self) -> bool:
+        # Even for state: the answer would be frozen into the program.
+        raise TypeError(f"cannot branch on {self._label()} while recording: use static.nn.cond")
+
+    def __index__(self) -> int:
+        raise TypeError(f"{self._label()} is not a Python integer: it has no contents yet")
+
+    def __format__(self, spec: str) -> str:
+        return format(repr(self), spec)
+
+    @property
+    def data(self) -> Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, value: Tensor) -> None:
+        self.set_value(value)
+
+    def _become(self, other: Tensor) -> None:
+        """The two objects trade places in the graph, so this one now stands for `other`."""
+        if other is self:
+            return
+        if self._state_name is not None or not isinstance(other, Value):
+            raise ValueError(f"{self._label()} is state, whose shape cannot change in a program")
+        self._program._trade(self, other)
+
+    def _take_settings(self, other: Tensor) -> None:
+        vars(self).update({key: vars(other)[key] for key in _SETTINGS if key in vars(other)})
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """New state that starts as this does. Any other value is immutable, and so is shared."""
+        if self._state_name is None:
+            return self
+        mode, name = active_mode(), self.name + names.generate("_deepcopy")
+        with mode.setup(self):
+            make: Any = mode.parameter if isinstance(self, Parameter) else mode.state
+            twin = make(self.detach(), name)
+        twin._take_settings(self)
+        twin._stops, twin._master = self._stops, None
+        return twin
+
+    def __reduce_ex__(self, protocol: Any) -> NoReturn:
+        raise TypeError("a value cannot be pickled: save its program with static.save")
+
+
+class ParameterValue(Value, Parameter):  # type: ignore[override]
+    """The result of a `builtin.parameter`."""
+
+    def __init__(self, type_: TensorType, owner: Operation | Block, stops: bool = True) -> None:
+        super().__init__(type_, owner, stops)
+        self._set_options()

@@ -1,0 +1,75 @@
+"""Checks that a program is well formed."""
+
+from __future__ import annotations
+
+from oarlock.ir import builtin
+from oarlock.ir.block import Block
+from oarlock.ir.operation import Operation
+from oarlock.ir.program import Program
+from oarlock.ir.types import Kind, TensorType
+from oarlock.ir.value import Use, Value
+
+
+def verify(program: Program) -> None:
+    """Raises a ValueError that names the first faulty op and the line that recorded it."""
+    _verify_block(program.global_block())
+
+
+def _verify_block(block: Block) -> None:
+    defined = {*block._args, *block._kwargs.values()}
+    for op in block.ops:
+        if problem := _problem(op, block, defined):
+            raise ValueError(f"{op.name()}, recorded at {op.location}, {problem}")
+        for nested in op._blocks:
+            _verify_block(nested)
+        defined.update(op.results())
+
+
+def _problem(op: Operation, block: Block, defined: set[Value]) -> str | None:
+    for position, operand in enumerate(op._operands):
+        if operand not in defined:
+            return f"uses {operand._type} as operand {position} before its block defines it"
+        if Use(op, position) not in operand._uses:
+            return f"is missing from the uses of its operand {position}"
+    for result in op.results():
+        if any(
+            use.operation._parent is not block or use.source() is not result for use in result._uses
+        ):
+            return "has a result that lists a use which does not exist"
+    if op.definition in builtin.NAMED and block.parent_block is not None:
+        return "belongs in the global block"
+    if (op.definition is builtin.YIELD) != (op is block._last and block.parent_block is not None):
+        return "is misplaced: a nested block, and no other, ends with a yield"
+    if not _fit([op._operands[each]._type for each in op.written], op.versions):
+        return "changes the type of a tensor that it writes"
+    if builtin.is_gradient(op.definition):
+        tape, _, wanted = op.arguments()
+        if not isinstance(tape, Value) or tape._type.kind is not Kind.TAPE:
+            return "needs a tape"
+        if len(wanted) != len(op.returned):
+            return "needs a result for each wanted gradient"
+    return _control_flow_problem(op)
+
+
+def _control_flow_problem(op: Operation) -> str | None:
+    is_control_flow = op.definition in (builtin.IF, builtin.WHILE)
+    if len(op._blocks) != 2 * is_control_flow or not all(each._last for each in op._blocks):
+        return f"needs {2 * is_control_flow} blocks, none of them empty"
+    if not is_control_flow:
+        return None
+    inputs = [each._type for each in op.arguments()[-1]]
+    if not all(_fit(inputs, block._args) for block in op._blocks):
+        return "has a block whose arguments are not its inputs"
+    yields = [[each._type for each in block.ops[-1]._operands] for block in op._blocks]
+    if op.definition is builtin.WHILE:
+        if len(yields.pop(0)) != 1:
+            return "needs one condition"
+        yields.append(inputs[: len(op.returned)])
+    return None if all(_fit(each, op.returned) for each in yields) else "yields the wrong types"
+
+
+def _fit(types: list[TensorType], values: list[Value]) -> bool:
+    return len(types) == len(values) and all(
+        type_.dtype is value.dtype and type_.admits(value._type.shape)
+        for type_, value in zip(types, values, strict=True)
+    )

@@ -1,0 +1,64 @@
+"""Ops that only recorded graphs need: pieces of gradients, and writes through views."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+
+from oarlock.core.declare import internal_op
+from oarlock.core.op import Effect, Precision
+from oarlock.core.typing import ShapeLike
+from oarlock.kernels.widening import needs_widening
+from oarlock.ops.arguments import integers
+
+
+@internal_op(precision=Precision.EXEMPT, effect=Effect.VIEW)
+def sum_to(x: torch.Tensor, shape: ShapeLike) -> torch.Tensor:
+    """Undoes broadcasting from `shape`."""
+    return x.sum_to_size(integers(shape))
+
+
+@internal_op(precision=Precision.EXEMPT)
+def relu_backward(grad: torch.Tensor, out: torch.Tensor) -> torch.Tensor:
+    return torch.ops.aten.threshold_backward.default(grad, out, 0)
+
+
+@internal_op(precision=Precision.EXEMPT)
+def gelu_backward(grad: torch.Tensor, x: torch.Tensor, approximate: str) -> torch.Tensor:
+    return torch.ops.aten.gelu_backward.default(grad, x, approximate=approximate)
+
+
+@internal_op(precision=Precision.EXEMPT)
+def linear_backward(
+    grad: torch.Tensor, x: torch.Tensor, weight: torch.Tensor, wanted: Sequence[str]
+) -> list[torch.Tensor]:
+    """The gradients of 'x', 'weight' and 'bias' that `wanted` names, in its order.
+
+    They are one op so that a half gradient is widened once.
+    """
+    compute = torch.float32 if needs_widening(grad) else grad.dtype
+    rows = (grad if grad.ndim == 2 else grad.reshape(-1, weight.shape[1])).to(compute)
+    gradients = []
+    for name in wanted:
+        if name == "x":
+            gradient = rows.mm(weight.to(compute).t()).view(x.shape)
+        elif name == "weight":
+            gradient = x.reshape(len(rows), len(weight)).to(compute).t().mm(rows)
+        else:
+            gradient = rows.sum(0)
+        gradients.append(gradient if compute is grad.dtype else gradient.to(grad.dtype))
+    return gradients
+
+
+@internal_op(precision=Precision.EXEMPT)
+def element_indices(x: torch.Tensor) -> torch.Tensor:
+    """Each element's index in row-major order, laid out in memory as `x` is."""
+    indices = torch.arange(x.numel(), device=x.device).view(x.shape)
+    return torch.empty_like(x, dtype=torch.int64).copy_(indices)
+
+
+@internal_op(writes=("x",))
+def put_(x: torch.Tensor, indices: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    """Stores `values` at distinct row-major `indices`."""
+    return x.put_(indices, values)

@@ -1,0 +1,193 @@
+"""Saving and loading programs with their state."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from oarlock import checkpoint
+from oarlock.checkpoint.atomic import replacing
+from oarlock.compiler.recorder import Recorder
+from oarlock.core.errors import warn
+from oarlock.core.parameter import Parameter
+from oarlock.ir import Operation, Program, Value, builtin, serial
+from oarlock.ir.copying import Copier
+from oarlock.ir.operation import Outcome
+from oarlock.ir.scope import global_scope
+from oarlock.ir.slicing import ops_behind
+from oarlock.ops.conversion import checked_value, host_tensor
+from oarlock.static.executor import Executor
+from oarlock.static.mode import overwrite_in_scope
+
+Prefix = str | os.PathLike[str]
+
+
+def save(program: Program, model_path: Prefix, protocol: int = 4) -> None:
+    """Writes the parameters to `<model_path>.pdparams`, other state to `.pdopt`, and the program to
+    `.json`. State is read from the global scope."""
+    prefix, text = _checked_prefix(model_path), serial.to_json(_checked_program(program))
+    for each in program._states():
+        each._contents()  # Before any file is replaced.
+    for suffix, wants_parameters in ((".pdparams", True), (".pdopt", False)):
+        chosen = [
+            each for each in program._states() if isinstance(each, Parameter) is wants_parameters
+        ]
+        checkpoint.save({each.name: each for each in chosen}, prefix + suffix, protocol)
+    _write_program(text, prefix)
+
+
+def load(
+    program: Program,
+    model_path: Prefix,
+    executor: Executor | None = None,
+    var_list: Sequence[Value] | None = None,
+) -> None:
+    """Puts what `save` wrote into the global scope: all of `program`'s state, or `var_list`.
+
+    If anything is missing or does not fit, nothing changes.
+    """
+    state = load_program_state(model_path)
+    wanted = _checked_program(program)._states() if var_list is None else list(var_list)
+    if missing := [each.name for each in wanted if each.name not in state]:
+        raise ValueError(
+            f"the files at {os.fspath(model_path)} lack {missing}; to load less, pass var_list"
+        )
+    _fill_scope(wanted, state)
+
+
+def load_program_state(
+    model_path: Prefix, var_list: Sequence[Value] | None = None
+) -> dict[str, Any]:
+    """What `save` wrote, as arrays by name."""
+    prefix = _checked_prefix(model_path)
+    for suffix in (".pdparams", ".pdopt", ".json"):
+        prefix = prefix.removesuffix(suffix)
+    state = _read_state(prefix + ".pdparams")
+    if os.path.exists(prefix + ".pdopt"):
+        state |= _read_state(prefix + ".pdopt")
+    return state if var_list is None else {each.name: state[each.name] for each in var_list}
+
+
+def set_program_state(program: Program, state_dict: Mapping[str, Any]) -> None:
+    """Puts arrays into the global scope, for those names that are `program`'s state."""
+    wanted = [each for each in _checked_program(program)._states() if each.name in state_dict]
+    if unused := sorted(state_dict.keys() - {each.name for each in wanted}):
+        warn(f"the program has no state named {unused}")
+    _fill_scope(wanted, state_dict)
+
+
+def save_inference_model(
+    path_prefix: Prefix,
+    feed_vars: Value | Sequence[Value],
+    fetch_vars: Value | Sequence[Value],
+    executor: Executor | None = None,
+    program: Program | None = None,
+) -> None:
+    """Writes what computes `fetch_vars` from `feed_vars`, in eval mode, to `<path_prefix>.json`,
+    and its state to `.pdiparams`. `program` defaults to the one that the fetches belong to."""
+    prefix = _checked_prefix(path_prefix)
+    feeds, fetches = (
+        [each] if isinstance(each, Value) else list(each) for each in (feed_vars, fetch_vars)
+    )
+    if not fetches or not all(isinstance(each, Value) for each in (*feeds, *fetches)):
+        raise TypeError("feed_vars and fetch_vars must be values, with at least one to fetch")
+    source = fetches[0]._program if program is None else _checked_program(program)
+    pruned = _pruned(source, feeds, fetches)
+    text = serial.to_json(pruned)
+    checkpoint.save({each.name: each for each in pruned._states()}, prefix + ".pdiparams")
+    _write_program(text, prefix)
+
+
+def load_inference_model(path_prefix: Prefix, executor: Executor | None = None) -> list[Any]:
+    """[program, the names to feed, the values to fetch]. Its state goes into the global scope."""
+    prefix = _checked_prefix(path_prefix)
+    path = Path(prefix + ".json")
+    if not path.is_file():
+        if os.path.exists(prefix + ".pdmodel"):
+            raise ValueError(
+                f"cannot load {prefix}.pdmodel: real Paddle wrote it, in another format"
+            )
+        raise ValueError(f"cannot load {path}: there is no such file")
+    program = serial.from_json(path.read_bytes(), str(path))
+    block = program.global_block()
+    last = block._last
+    if last is None or last.definition is not builtin.FETCH:
+        raise ValueError(f"cannot load {path}: static.save wrote it, so it names nothing to fetch")
+    state = _read_state(prefix + ".pdiparams")
+    if missing := [each.name for each in program._states() if each.name not in state]:
+        raise ValueError(f"{prefix}.pdiparams lacks {missing}, so it is not this program's")
+    _fill_scope(program._states(), state, replaces=True)
+    block.remove_op(last)
+    names = [op.returned[0].name for op in block.ops if op.definition is builtin.DATA]
+    return [program, names, last.operands_source()]
+
+
+def _pruned(source: Program, feeds: list[Value], fetches: list[Value]) -> Program:
+    test = source.clone(for_test=True)
+    recorder = Recorder(test)
+    with recorder.using():
+        wanted = [recorder.current(each) for each in fetches]
+        inputs = {recorder.adopt(each): each.name for each in feeds}
+    pruned, copier = Program(), Copier()
+    block = pruned.global_block()
+    for value, name in inputs.items():
+        feed = Operation(builtin.DATA, [name], Outcome((value._type,), (True,)), recorder.origin())
+        copier.copies[value] = block._insert(feed).returned[0]
+    needed = set(ops_behind(wanted, stop_at=inputs.__contains__))
+    for op in filter(needed.__contains__, test.global_block().ops):
+        if op.definition is builtin.DATA or not all(each in copier.copies for each in op._operands):
+            name = op.attrs().get("name", "a keyword argument")
+            raise ValueError(f"the fetches depend on {name!r}, which is not in feed_vars")
+        fed = {each: copier.copies[each] for each in op.returned if each in inputs}
+        copier.copy_op(op, block)
+        copier.copies |= fed
+    block._insert(
+        Operation(
+            builtin.FETCH, [[copier.copies[each] for each in wanted]], Outcome(), recorder.origin()
+        )
+    )
+    return pruned
+
+
+def _fill_scope(wanted: Sequence[Value], state: Mapping[str, Any], replaces: bool = False) -> None:
+    """With `replaces`, what the scope holds under these names has no bearing on the result."""
+    scope = global_scope()
+    values = [checked_value(each, host_tensor(state[each.name])) for each in wanted]
+    for value, contents in zip(wanted, values, strict=True):
+        stored = scope._tensors.get(value.name)
+        fits = (
+            stored is not None
+            and stored.dtype is value.dtype._torch
+            and stored.shape == value.shape
+        )
+        if fits and not replaces:
+            overwrite_in_scope(value, contents)
+        else:
+            scope._write(value.name, contents._data.to(value.dtype._torch))
+
+
+def _read_state(path: str) -> dict[str, Any]:
+    state = checkpoint.load(path, return_numpy=True)
+    if not isinstance(state, dict):
+        raise ValueError(f"cannot load {path}: it does not hold tensors by name")
+    return state
+
+
+def _write_program(text: str, prefix: str) -> None:
+    with replacing(prefix + ".json") as path:
+        Path(path).write_text(text, encoding="utf-8")
+
+
+def _checked_prefix(prefix: Prefix) -> str:
+    text = os.fspath(prefix)
+    if not os.path.basename(text):
+        raise ValueError(f"{text!r} must end in the files' common name, such as 'folder/model'")
+    return text
+
+
+def _checked_program(program: Program) -> Program:
+    if not isinstance(program, Program):
+        raise TypeError(f"expected a Program, got {type(program).__name__}")
+    return program

@@ -1,0 +1,191 @@
+"""Every case of the table again, as a static graph, against its eager run."""
+
+import numpy as np
+import pytest
+
+import oarlock as paddle
+from oarlock import static
+from oarlock.compiler.gradient_rules import RULES
+from oarlock.compiler.recorder import Recorder
+from oarlock.core.dispatch import running_in
+from oarlock.core.mode import Mode
+from oarlock.core.op import OPS
+from oarlock.ir import serial
+from ops.harness import Case, all_cases, normal, twin_of
+from support.graphs import building
+
+# Ties, zeros and boundaries, where two correct gradients can differ.
+EDGES = np.float32([[-1, 0, 1], [0, 2, 2]])
+EDGE_CALLS = [
+    *(
+        f"paddle.{name}(x)"
+        for name in ("abs", "sqrt", "square", "log", "reciprocal", "tanh", "max")
+    ),
+    *(f"F.{name}(x)" for name in ("relu", "gelu", "leaky_relu", "relu6", "hardswish", "sigmoid")),
+    *(
+        f"paddle.{name}(x, x.flip(1))"
+        for name in ("maximum", "minimum", "divide", "multiply", "pow")
+    ),
+    "paddle.clip(x, 0, 2)",
+    "paddle.where(x > 0, x, x * x)",
+    "paddle.prod(x, 1)",
+]
+CASES = [
+    *(case for _, case in all_cases()),
+    *(Case(call, x=EDGES) for call in EDGE_CALLS),
+    Case("x.unbind(1)[1] * x.split(3, 1)[2]", x=normal(2, 3)),
+    Case(
+        "paddle.matmul(x, y, True, False) + paddle.matmul(y, x, True, False)",
+        x=normal(3, 2),
+        y=normal(3, 2),
+    ),
+    Case("paddle.matmul(x, y, False, True)", x=normal(2, 3, 4), y=normal(2, 5, 4)),
+    Case("x * y + y / x - y", x=normal(), y=normal(2, 3)),
+]
+
+
+def each_case(cases):
+    return pytest.mark.parametrize("case", cases, ids=str)
+
+
+def outputs_and_gradients(case, inputs, shapes, order):
+    """The same code runs in both modes. It also gives the outputs' shapes, which the seeds need."""
+    scope = {"paddle": paddle, "np": np, "ops": paddle.ops, "F": paddle.nn.functional}
+    result = eval(case.call, scope | inputs)
+    results = outputs = list(result) if isinstance(result, list | tuple) else [result]
+    leaves = [inputs[name] for name in case.differentiated]
+    for level in range(order):
+        shapes.setdefault(level, [each.shape for each in outputs if each is not None])
+        terms = []
+        for index, (output, shape) in enumerate(
+            zip(filter(paddle.is_tensor, outputs), shapes[level], strict=True)
+        ):
+            if not output.stop_gradient and output.dtype.is_floating_point:
+                seed = np.random.default_rng(index).integers(-8, 9, shape) / 8
+                terms.append((output * paddle.to_tensor(seed, output.dtype)).sum())
+        if not (terms and leaves):
+            break
+        # A gradient that is absent in one mode may be zeros in the other.
+        found = paddle.grad(terms, leaves, create_graph=True, allow_unused=True)
+        outputs = [
+            paddle.zeros_like(x) if g is None else g for x, g in zip(leaves, found, strict=True)
+        ]
+        results = results + outputs
+    return results
+
+
+def converted(case, dtype):
+    return {
+        name: paddle.to_tensor(array, dtype if array.dtype == np.float32 else None)
+        for name, array in case.inputs.items()
+    }
+
+
+def compare(case, dtype=None, order=1, unknown_batch=False, through_json=False, tolerance=1e-6):
+    inputs, shapes = converted(case, dtype), {}
+    feed = {name: each.numpy() for name, each in inputs.items()}
+    for name in case.differentiated:
+        inputs[name].stop_gradient = False
+    paddle.seed(1)
+    expected = outputs_and_gradients(case, inputs, shapes, order)
+
+    with building() as graph:
+        values = {}
+        for name, array in feed.items():
+            shape = (
+                [-1, *array.shape[1:]]
+                if unknown_batch and name == "x" and array.ndim
+                else array.shape
+            )
+            values[name] = graph.input(array, name, shape, name not in case.differentiated)
+        recorded = outputs_and_gradients(case, values, shapes, order)
+        program, fetches = graph.main, [each.name for each in recorded]
+        if through_json:
+            program = serial.from_json(serial.to_json(program), "the text")
+            assert str(program) == str(serial.from_json(serial.to_json(program), "the text"))
+        paddle.seed(1)
+        results = static.Executor().run(program, graph.feed, fetches, return_numpy=False)
+
+    for index, wanted in enumerate(expected):
+        # A constant derivative ends eagerly, and is recorded as zeros.
+        ours, value = results[index], recorded[index]
+        assert ours.dtype == value.dtype == wanted.dtype
+        assert ours.shape == wanted.shape and value.type().admits(wanted.shape)
+        wide = np.complex128 if wanted.is_complex() else np.float64
+        ours, wanted = np.asarray(ours, wide), np.asarray(wanted, wide)
+        scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
+        np.testing.assert_allclose(
+            ours, wanted, tolerance, tolerance * scale, err_msg=f"result {index}"
+        )
+    assert not any(np.any(each.numpy()) for each in results[len(expected) :])
+    return graph
+
+
+def ops_reached(case):
+    class Spy(Mode):
+        def apply(self, op, args):
+            reached.add(op.name)
+            return Mode.apply(op, args)
+
+    reached = set()
+    with running_in(Spy()):
+        scope = {"paddle": paddle, "np": np, "ops": paddle.ops, "F": paddle.nn.functional}
+        inputs = converted(case, None)
+        for name in case.differentiated:
+            inputs[name].stop_gradient = False
+        eval(case.call, scope | inputs)
+    return reached
+
+
+@each_case(CASES)
+def test_values_and_gradients_equal_the_eager_ones(case):
+    compare(case, through_json=True)
+
+
+# A squeeze's rank may depend on that size; `tests/static` has its own test.
+@each_case([each for each in CASES if "x.squeeze()" not in each.call])
+def test_with_a_first_size_that_is_not_known(case):
+    compare(case, unknown_batch=True)
+
+
+@each_case([each for each in CASES if each.half and each.differentiated])
+def test_in_half(case):
+    compare(case, "float16", tolerance=2e-3)
+
+
+# PyTorch's CPU attention has no second derivative, in either mode.
+@each_case([each for each in CASES if each.differentiated and "attention" not in each.call])
+def test_to_second_order(case):
+    compare(case, order=2, tolerance=1e-5)
+
+
+@each_case(
+    [
+        each
+        for each in CASES
+        if not each.random and any(twin_of(OPS[name]) for name in ops_reached(each))
+    ]
+)
+def test_in_place_twins(case, monkeypatch):
+    def through_twins(apply):
+        def apply_twin(mode, op, args):
+            result, x = apply(mode, op, args), args[0]
+            # Gradient rules name exact versions, so they cannot work in place.
+            if getattr(mode, "deriving_from", None) or not (twin_of(op) and paddle.is_tensor(x)):
+                return result
+            if (x.shape, x.dtype) == (result.shape, result.dtype):
+                return apply(mode, twin_of(op), (x.clone(), *args[1:]))
+            return result
+
+        return apply_twin
+
+    run_kernel = Mode.apply
+    monkeypatch.setattr(Mode, "apply", through_twins(lambda mode, *call: run_kernel(*call)))
+    monkeypatch.setattr(Recorder, "apply", through_twins(Recorder.apply))
+    compare(case)
+
+
+def test_the_cases_reach_every_op_and_so_every_rule():
+    reached = set().union(*map(ops_reached, CASES))
+    twins = {twin.name for name in reached if (twin := twin_of(OPS[name]))}
+    assert reached | twins == OPS.keys() >= RULES.keys()
