@@ -2,6 +2,8 @@
 
     python -m benchmarks.contender FRAMEWORK WORKLOAD DTYPE
 
+FRAMEWORK is oarlock, static (Oarlock's static graph), torch or paddle.
+
 For each line of input, which is a number of seconds, it runs steps for about that long and prints
 their median time.
 """
@@ -31,6 +33,8 @@ def prepared(
         if workload == "step":
             return torch_api.optimizer_step()
         training = torch_api.Training(workload)
+    elif framework == "static":
+        training = paddle_api.StaticTraining(importlib.import_module("oarlock"), workload, dtype)
     else:
         paddle = importlib.import_module(framework)
         if workload == "step":

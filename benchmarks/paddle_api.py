@@ -122,6 +122,32 @@ class Training:
         self.optimizer.clear_grad()
 
 
+class StaticTraining:
+    """The same step as a static graph. It takes NumPy arrays, and fetches the loss."""
+
+    def __init__(self, paddle: Any, workload: str, dtype: str) -> None:
+        paddle.enable_static()
+        training = Training(paddle, workload, dtype)
+        inputs = [
+            paddle.static.data(name, [-1, *array.shape[1:]], array.dtype)
+            for name, array in zip(("inputs", "labels"), w.batch(workload, 0), strict=True)
+        ]
+        self.loss, self.scaler = training.loss(*inputs), training.scaler
+        if self.scaler is None:
+            training.optimizer.minimize(self.loss)
+        else:
+            self.scaler.minimize(training.optimizer, self.scaler.scale(self.loss))
+        self.executor = paddle.static.Executor()
+        self.executor.run(paddle.static.default_startup_program())
+
+    def tensor(self, array: Any) -> Any:
+        return array
+
+    def step(self, inputs: Any, labels: Any) -> None:
+        self.executor.run(feed={"inputs": inputs, "labels": labels}, fetch_list=[self.loss])
+        assert not (self.scaler and self.scaler.last_step_skipped), "a skipped step is too quick"
+
+
 def optimizer_step(paddle: Any, dtype: str) -> tuple[Callable[[], None], Callable[[], None]]:
     """The `step` workload: an untimed function that renews the gradients, and the timed one."""
     weights = [paddle.create_parameter(w.STEP_SHAPE, dtype) for _ in range(w.STEP_TENSORS)]

@@ -23,7 +23,7 @@ TUNED = {
 }
 SECONDS_PER_TURN = 0.25
 # OpenMP threads spin after their last work, on the next contender's cores: Paddle's for 0.2 s.
-SECONDS_TO_SETTLE = {"paddle": 0.25, "torch": 0.02, "oarlock": 0.02}
+SECONDS_TO_SETTLE = {"paddle": 0.25, "torch": 0.02, "oarlock": 0.02, "static": 0.02}
 
 
 @dataclass(frozen=True)

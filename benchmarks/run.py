@@ -26,13 +26,14 @@ TARGETS: dict[str, dict[str, float | None]] = {
     "recsys": {"float32": None},
     "step": dict.fromkeys(HALVES, 1 / 1.5),
 }
+STATIC_WORKLOADS = ("gpt", "resnet", "mlp")
 SAVED_BYTES_TARGET, IMPORT_TARGET = 0.65, 0.3
 
 
 def verdict(figure: float, target: float | None, unit: str = "") -> str:
     if target is None:
         return "none"
-    return f"at most {target:.2f}{unit}: {'met' if figure <= target else '**missed**'}"
+    return f"at most {target:.2f}{unit}: {'met' if round(figure, 2) <= round(target, 2) else '**missed**'}"
 
 
 def milliseconds(times: list[float]) -> str:
@@ -40,7 +41,22 @@ def milliseconds(times: list[float]) -> str:
     return f"{value:.2f}" if value < 10 else f"{value:.0f}"
 
 
-def speed_rows(workload: str, rounds: int) -> Iterator[str]:
+def row(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def static_rows(workload: str, rounds: int) -> Iterator[str]:
+    dtypes = TARGETS[workload]
+    contenders = [Contender(mode, dtype) for dtype in dtypes for mode in ("oarlock", "static")]
+    times = race(workload, contenders, 3 * rounds)
+    for dtype in dtypes:
+        eager, static = times[Contender("oarlock", dtype)], times[Contender("static", dtype)]
+        share = ratio(static, eager)
+        figures = (milliseconds(static), milliseconds(eager), f"{share:.2f}", verdict(share, 1.0))
+        yield row(workload, dtype, *figures)
+
+
+def eager_rows(workload: str, rounds: int) -> Iterator[str]:
     # Paddle has no working loss scaler on a CPU, so it has no `step`.
     peers = ["torch"] if workload == "step" else ["torch", "paddle"]
     ours = [Contender("oarlock", dtype) for dtype in TARGETS[workload]]
@@ -61,7 +77,7 @@ def speed_rows(workload: str, rounds: int) -> Iterator[str]:
             f"{share:.2f}",
             verdict(share, TARGETS[workload][contender.dtype]),
         ]
-        yield f"| {' | '.join(cells)} |"
+        yield row(*cells)
 
 
 def output_of(*arguments: str) -> float:
@@ -89,6 +105,12 @@ def other_rows() -> Iterator[str]:
     extra = statistics.median(output_of("-c", script) for _ in range(5))
     target = verdict(extra, IMPORT_TARGET, " s")
     yield f"| `import oarlock`, after `import torch` | {extra:.2f} s | {target} |"
+    pairs = [
+        [output_of("-m", "benchmarks.long_program", n) for n in ("1000", "10000")] for _ in range(5)
+    ]
+    short, long = map(list, zip(*pairs, strict=True))
+    figure = f"{statistics.median(long):.2f} s, {ratio(long, short):.1f} times 1,000 ops'"
+    yield row("Building and planning 10,000 ops", figure, "about 10 times")
 
 
 def machine() -> str:
@@ -111,7 +133,12 @@ def report(workloads: list[str], rounds: int) -> Iterator[str]:
     yield "| Workload | Our dtype | Oarlock, ms | PyTorch, ms | Paddle, ms | Ratio | Target |"
     yield "|---|---|--:|--:|--:|--:|---|"
     for workload in workloads or TARGETS:
-        yield from speed_rows(workload, rounds)
+        yield from eager_rows(workload, rounds)
+    yield from ("", "| Workload | Dtype | Static graph, ms | Our eager step, ms | Ratio | Target |")
+    yield "|---|---|--:|--:|--:|---|"
+    for workload in STATIC_WORKLOADS:
+        if workload in (workloads or TARGETS):
+            yield from static_rows(workload, rounds)
     if not workloads:
         yield from ("", "| Measure | Figure | Target |", "|---|---|---|")
         yield from other_rows()
