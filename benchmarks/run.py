@@ -33,7 +33,8 @@ SAVED_BYTES_TARGET, IMPORT_TARGET = 0.65, 0.3
 def verdict(figure: float, target: float | None, unit: str = "") -> str:
     if target is None:
         return "none"
-    return f"at most {target:.2f}{unit}: {'met' if round(figure, 2) <= round(target, 2) else '**missed**'}"
+    is_met = round(figure, 2) <= target
+    return f"at most {target:.2f}{unit}: {'met' if is_met else '**missed**'}"
 
 
 def milliseconds(times: list[float]) -> str:
