@@ -10,7 +10,6 @@ __all__ = [
     "CUDAPlace",
     "Program",
     "get_default_dtype",
-    "in_dygraph_mode",
     "in_dynamic_mode",
     "in_dynamic_or_pir_mode",
     "in_pir_mode",
@@ -18,6 +17,7 @@ __all__ = [
     "use_pir_api",
 ]
 
+# Paddle has this name in `base.framework` alone.
 in_dygraph_mode = in_dynamic_mode
 
 

@@ -28,6 +28,8 @@ WRITES = [
     "{}.tanh_()",
 ]
 BRANCHES = [
+    "{} = cond({}.sum() > 0, lambda: {}, lambda: {}.T)",
+    "_, {} = while_loop(lambda i, v: i < 2, lambda i, v: [i + 1, v.add_({} * {})], [0, a])",
     "{} = cond({}.sum() > 0, lambda: {} * 2, lambda: {}.sin())",
     "cond({1}.sum() > 0, lambda: ({2}.scale_(0.5), None)[1]); {0} = {3} + 0",
     "_, {} = while_loop(lambda i, v: i < 2, lambda i, v: [i + 1, v * {} + {}.mean()], [0, {} + 0])",

@@ -42,7 +42,7 @@ def test_uses_follow_edits_and_so_does_the_next_run(graph):
     block = graph.main.global_block()
     with pytest.raises(ValueError, match=r"pd_op\.multiply .* uses it"):
         block.remove_op(adding)
-    doubled.replace_all_uses_with(y)
+    adding.replace_all_uses_with([y])
     block.remove_op(adding)
     assert x.use_empty() and "pd_op.add" not in graph.op_names() and graph.lists(result) == [[100]]
 

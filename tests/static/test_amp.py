@@ -219,6 +219,14 @@ class TestStaticDecorate:
         assert [each.item() for each in fetched] == [np.float32(1.0001), 4, 4]
         assert graph.executor.run(test, graph.feed, [out])[0].dtype == np.float16
 
+    def test_writes_in_place_still_reach_their_tensors(self, graph):
+        hidden = nn.Linear(2, 2, Constant(1.0))(graph.input([[1.0, 1.0]]))
+        row = hidden[0]
+        hidden.scale_(2.0)
+        row[:1].add_(paddle.ones([1]))
+        static.amp.decorate(SGD(0.0), init_loss_scaling=2.0).minimize(hidden.sum())
+        assert graph.start().lists(hidden, row) == [[[5, 4]], [5, 4]]
+
     def test_a_black_variable_name_keeps_its_op_in_float32(self, graph):
         _, loss = self.network(graph)
         lists = static.amp.CustomOpLists(custom_black_varnames=["x"])

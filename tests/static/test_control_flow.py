@@ -94,6 +94,22 @@ def test_only_the_chosen_branch_runs_and_writes(graph):
     )
 
 
+def test_a_variable_that_is_changed_in_place_is_the_tensor_that_was_given(graph):
+    count, x = static.create_global_var([1], 0, "float32"), graph.input([1.0], stop_gradient=False)
+    total, limit = x * 1, count + 2
+
+    def body(i, seen):
+        paddle.increment(i)
+        paddle.assign(total * 2 + count, total)
+        return i, seen
+
+    _, seen = while_loop(lambda i, seen: i < limit, body, [count, total])
+    (grad,) = static.gradients(seen, x)
+    graph.start()
+    assert graph.lists(count, total, seen, grad) == [[2], [8], [8], [4]]
+    assert graph.lists(count, seen) == [[4], [14]]
+
+
 def test_a_loop_may_grow_a_tensor(graph):
     x = graph.input([1.0], stop_gradient=False)
     (grown,) = while_loop(lambda v: v.sum() < 5, lambda v: paddle.concat([v, v[-1:] * 2]), [x])
@@ -158,6 +174,12 @@ def test_a_step_inside_a_branch_happens_only_there(graph):
             NotImplementedError,
             "condition",
         ),
+        (
+            lambda x: while_loop(lambda v: v < 1, lambda v: v.add_(1) * 2, [x]),
+            NotImplementedError,
+            "clone",
+        ),
+        (lambda x: cond(x > 0, lambda: x.reshape_([]), lambda: x[0]), NotImplementedError, "outer"),
         (lambda x: case([]), TypeError, "pairs"),
         (lambda x: switch_case(x, [lambda: x]), TypeError, "integer"),
     ],

@@ -79,6 +79,10 @@ class TestErrors:
             trainee.executor.run(trainee.main, feed)
         assert float(trainee.layer.weight) == 1
 
+    def test_numbers_that_do_not_fit_the_dtype(self, graph):
+        with pytest.raises(ValueError, match="do not fit in int8"):
+            graph.run(static.data("x", [1], "int8"), x=[300])
+
     def test_an_extra_feed_warns(self, trainee):
         with pytest.warns(OarlockWarning, match="'typo'"):
             trainee.start().run(typo=np.ones(1))
@@ -150,6 +154,12 @@ class TestSettingState:
         assert trainee.start().run(trainee.loss) + trainee.run(trainee.loss) == [5, 4]
         trainee.layer.weight.set_value([[9]])
         assert trainee.run(trainee.loss) == [9] and len(trainee.main._plans) == 1
+
+    def test_a_layer_that_is_added_after_startup_ran_takes_an_initial_value(self, trainee):
+        trainee.start()
+        later = nn.Linear(1, 1)
+        later.bias.set_value([3])
+        assert trainee.start().lists(later.bias) == [[3]]
 
     def test_initialisers_buffers_and_copies_in_a_constructor_run_once(self, graph):
         class Averaging(nn.Layer):

@@ -6,6 +6,7 @@ import pytest
 
 import oarlock as paddle
 from oarlock import nn, static
+from oarlock.core.errors import OarlockWarning
 from support.graphs import building
 
 VERSION_1 = Path(__file__).with_name("version_1")
@@ -93,6 +94,17 @@ def test_an_inference_model_is_pruned_in_eval_mode_and_needs_no_source(saved):
     assert not any("moment" in name for name in paddle.load(f"{prefix}.pdiparams"))
 
 
+def test_replacing_another_models_weights_warns(saved):
+    with static.scope_guard(static.Scope()):
+        for _ in range(2):
+            program = static.load_inference_model(saved[0])[0]
+        static.set_program_state(
+            program, {k: v.numpy() + 1 for k, v in program.state_dict().items()}
+        )
+        with pytest.warns(OarlockWarning, match="scope_guard"):
+            static.load_inference_model(saved[0])
+
+
 def test_an_intermediate_value_can_be_the_feed(graph, tmp_path):
     hidden = graph.input([1.0]).exp()
     static.save_inference_model(tmp_path / "model", hidden, hidden * 2, graph.executor)
@@ -135,14 +147,14 @@ def first_op(document, name):
             "cannot be 'eval'",
         ),
         (lambda d: first_op(d, "pd_op.linear")["arguments"].pop("bias"), "takes"),
-        (lambda d: first_op(d, "pd_op.if")["returns"].__setitem__(0, 0), "damaged|yields"),
+        (lambda d: first_op(d, "pd_op.if")["results"].clear(), "damaged|results"),
     ],
 )
 def test_a_damaged_program_is_an_error_that_names_the_file(saved, damage, words):
     path = Path(f"{saved[0]}.json")
     damage(document := json.loads(path.read_text()))
     path.write_text(json.dumps(document))
-    with pytest.raises(ValueError, match=rf"model\.json: .*{words}"):
+    with pytest.raises(ValueError, match=rf"model\.json: .*({words})"):
         infer(saved[0])
 
 

@@ -26,6 +26,22 @@ def test_stopped_unused_and_blocked_inputs_give_none(graph):
     assert graph.lists(grads[0]) == [[60]]
 
 
+@pytest.mark.parametrize("create_graph, expected", [(False, 3), (True, 9)])
+def test_paddle_grad_keeps_its_eager_meaning(graph, create_graph, expected):
+    x = graph.input([1.0], stop_gradient=False)
+    (slope,) = paddle.grad(x**3, x, create_graph=create_graph)
+    assert graph.lists(*static.gradients(slope * x, x)) == [[expected]]
+
+
+def test_a_clone_for_test_keeps_a_gradient_but_not_a_step_written_by_hand(graph):
+    w = weight(1.0)
+    (slope,) = static.gradients(w * w, w)
+    with paddle.no_grad():
+        paddle.assign(w - slope, w)
+    test = graph.main.clone(for_test=True)
+    assert graph.start().executor.run(test, None, [slope, w]) == [2, 1] and graph.run(w) == [-1]
+
+
 def test_append_backward_pairs_every_trainable_parameter(graph):
     used, unused, left_out, _ = weight(3.0), weight(1.0), weight(2.0), weight(1.0, trainable=False)
     pairs = static.append_backward((used * used * left_out).sum(), no_grad_set={left_out.name})

@@ -44,7 +44,8 @@ def grad(
         raise NotImplementedError("only_inputs=False is not supported: use backward()")
     if active_mode().is_recording:
         arguments = (grad_outputs, retain_graph, create_graph, only_inputs, allow_unused)
-        return ir_backward.grad(outputs, inputs, *arguments, no_grad_vars)
+        recorded = ir_backward.grad(outputs, inputs, *arguments, no_grad_vars)
+        return [each if each is None or create_graph else each.detach() for each in recorded]
     roots, sources = _distinct("outputs", outputs), _distinct("inputs", inputs)
     given = _one_each("grad_outputs", grad_outputs, roots)
     seeds = {root: root._seed(seed) for root, seed in zip(roots, given, strict=True)}

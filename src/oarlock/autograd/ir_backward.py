@@ -10,6 +10,7 @@ from oarlock.compiler.recorder import Recorder
 from oarlock.core.dispatch import active_mode
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Value
+from oarlock.ir.operation import Role
 
 __all__ = ["grad"]
 
@@ -37,7 +38,8 @@ def grad(
         raise ValueError(f"there are {len(roots)} outputs and {len(seeds)} grad_outputs")
     mode = active_mode()
     recorder = mode if isinstance(mode, Recorder) else Recorder(roots[0]._program)
-    with recorder.within(roots[0]):
+    role = Role.GRADIENT if recorder.role is Role.FORWARD else recorder.role
+    with recorder.within(roots[0], role=role):
         return differentiate(recorder, roots, leaves, seeds, _values("no_grad_vars", no_grad_vars))
 
 

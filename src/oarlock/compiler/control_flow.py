@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -41,38 +42,88 @@ def record_while(
     condition: Callable[..., Tensor],
     body: Callable[..., Sequence[Tensor]],
     initial: Sequence[Tensor],
-) -> list[Value]:
-    """Records a loop. If the body changes a size, or writes to a tensor from outside, the loop
-    must carry that too, so the two functions are then recorded again."""
-    count = len(initial)
-    carried = [recorder.current(each) for each in initial]
-    types, written = [each._type for each in carried], list[Memory]()
+) -> list[Tensor]:
+    """Records a loop, and returns its variables.
+
+    What the loop must carry shows only once the body is recorded: a size that changes, a tensor
+    from outside that is written, a variable that is changed in place. It is then recorded again.
+    """
+    loop = _Loop(recorder, initial)
     while True:
         with _Nested(recorder) as nested:
-            test, step = (_loop_block(nested, types, written) for _ in range(2))
-            tested = nested.record(test, lambda: [condition(*test._args[:count])])  # noqa: B023
-            if (
-                any(test._latest(each._memory) is not each for each in test._args)
-                or nested.written() != written
-            ):
+            test, step = (_loop_block(nested, loop.types, loop.written) for _ in range(2))
+            tested = nested.record(
+                test, functools.partial(loop.call, lambda *v: [condition(*v)], test)
+            )
+            if nested.written() != loop.written or any(_is_written(each) for each in test._args):
                 raise NotImplementedError("a loop's condition cannot change a tensor in place")
-            stepped = nested.record(step, lambda: body(*step._args[:count]))  # noqa: B023
-            stepped += [step._latest(memory) for memory in written]
-            needed = [
-                _covering(a, b._type, "the loop and its body")
-                for a, b in zip(types, stepped, strict=True)
-            ]
-            if needed == types and nested.written() == written:
-                inputs = carried + nested.close([tested, stepped])
+            returned = nested.record(step, functools.partial(loop.call, body, step))
+            stepped = loop.next_round(step, returned, nested.written())
+            if stepped is not None:
+                inputs = loop.inputs() + nested.close([tested, stepped])
                 break
-            added = [recorder.block._latest(each) for each in nested.written()[len(written) :]]
-            written, carried = nested.written(), carried + added
-            types = needed + [each._type for each in added]
             nested.discard()
     is_constant = all(each._stops for each in inputs)
-    stops = [is_constant or (a._stops and b._stops) for a, b in zip(carried, stepped, strict=True)]
-    op = recorder.append(builtin.WHILE, [inputs], _outcome(types, stops), nested.blocks)
-    return _write_back(recorder, op.returned, written)
+    stops = [is_constant or (a._stops and b._stops) for a, b in zip(inputs, stepped, strict=False)]
+    op = recorder.append(builtin.WHILE, [inputs], _outcome(loop.types, stops), nested.blocks)
+    return loop.variables(_write_back(recorder, op.returned, loop.written))
+
+
+class _Loop:
+    """What a loop is so far known to carry: some of its variables, then the tensors it writes.
+
+    A variable that the body hands on as it is stays the tensor that the loop was given, as it would
+    in Python. It is not carried, and a write to it is a write to that tensor.
+    """
+
+    def __init__(self, recorder: Recorder, initial: Sequence[Tensor]) -> None:
+        self.recorder, self.initial = recorder, [recorder.adopt(each) for each in initial]
+        self.carried = list(range(len(initial)))
+        self.written: list[Memory] = []
+        self.types = [each._type for each in self.inputs()]
+
+    def inputs(self) -> list[Value]:
+        variables = [self.recorder.current(self.initial[index]) for index in self.carried]
+        return variables + [self.recorder.block._latest(memory) for memory in self.written]
+
+    def variables(self, carried: Sequence[Tensor]) -> list[Tensor]:
+        replaced = dict(zip(self.carried, carried, strict=False))
+        return [replaced.get(index, each) for index, each in enumerate(self.initial)]
+
+    def call(self, function: Callable[..., Sequence[Tensor]], block: Block) -> Sequence[Tensor]:
+        return function(*self.variables(block._args))
+
+    def next_round(
+        self, step: Block, returned: list[Value], written: list[Memory]
+    ) -> list[Value] | None:
+        """What the body yields, or None if the loop has more to carry than was known."""
+        arguments = dict(zip(self.carried, step._args, strict=False))
+        touched = [
+            index
+            for index, argument in arguments.items()
+            if _is_written(argument)
+            or self.initial[index]._memory in written
+            or returned[index]._memory in written
+        ]
+        if any(returned[index] is not step._latest(arguments[index]._memory) for index in touched):
+            raise NotImplementedError(
+                "a loop variable that shares memory with a tensor changed in place must be "
+                "returned as it is; otherwise change, or return, a clone() of it"
+            )
+        if touched or written != self.written:
+            self.carried = [index for index in self.carried if index not in touched]
+            self.written = written
+            self.types = [each._type for each in self.inputs()]
+            return None
+        stepped = [returned[index] for index in self.carried] + [*map(step._latest, written)]
+        pairs = zip(self.types, stepped, strict=True)
+        needed = [_covering(old, new._type, "the loop and its body") for old, new in pairs]
+        is_settled, self.types = needed == self.types, needed
+        return stepped if is_settled else None
+
+
+def _is_written(argument: Value) -> bool:
+    return argument.block._latest(argument._memory) is not argument
 
 
 def _loop_block(nested: _Nested, types: list[TensorType], written: list[Memory]) -> Block:

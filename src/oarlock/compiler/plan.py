@@ -40,6 +40,8 @@ class Plan:
             (each, each._memory.state_name, (each.dtype._torch, each._type.shape, device))
             for each in self.code.inputs
         ]
+        stores = [op for op in copy.global_block().ops if op.definition is builtin.SET_PARAMETER]
+        self.initialised = {op.returned[0].name for op in stores}
         versions = [each for op in copy.global_block().ops for each in op.versions]
         self.written = {each._memory.state_name for each in versions} - {None}
 

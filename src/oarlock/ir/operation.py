@@ -40,6 +40,7 @@ class Literal:
 
 class Role(enum.Enum):
     FORWARD = "forward"
+    GRADIENT = "gradient"  # Asked for by the user, and perhaps part of the model.
     TRAINING = "training"  # Backward and optimizer ops, which `clone(for_test=True)` leaves out.
 
 
@@ -219,6 +220,13 @@ class Operation:
 
     def num_results(self) -> int:
         return len(self.results())
+
+    def replace_all_uses_with(self, values: Sequence[Value]) -> None:
+        """Replaces each result by the value in its position."""
+        if len(values) != self.num_results():
+            raise ValueError(f"{self!r} has {self.num_results()} results, not {len(values)}")
+        for result, value in zip(self.results(), values, strict=True):
+            result.replace_all_uses_with(value)
 
     def outcome(self) -> Outcome:
         types, stops = [each._type for each in self.returned], [e._stops for e in self.returned]

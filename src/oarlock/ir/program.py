@@ -33,7 +33,8 @@ class Program:
         self._readers: dict[str, Callable[[], Tensor]] = {}
         self._observers: list[Observer] = []
         self._startup: Program | None = None
-        self._has_run = False
+        # The state that this program had initialisers for when it last ran.
+        self._initialised: set[str] = set()
         # For a clone: the value that stands here for each value of its ancestors.
         self._inherited: dict[Value, Value] = {}
         self._plans: dict[Any, Any] = {}
@@ -59,6 +60,10 @@ class Program:
         """Every result in the global block."""
         return [result for op in self._block.ops for result in op.results()]
 
+    def state_dict(self) -> dict[str, Tensor]:
+        """A copy of the program's state in the global scope, by name."""
+        return {each.name: Tensor(each) for each in self._states()}
+
     def clone(self, for_test: bool = False) -> Program:
         """A copy that shares this program's state, and answers to its values as well as its own.
 
@@ -66,7 +71,7 @@ class Program:
         they do in eval mode.
         """
         twin = Program()
-        copier = Copier(skips=lambda op: for_test and op.origin.role is Role.TRAINING)
+        copier = Copier(skips=(self._training_ops() if for_test else set()).__contains__)
         copier.copy_block(self._block, twin._block)
         copies = copier.copies
         twin._inherited = copies | {k: copies[v] for k, v in self._inherited.items() if v in copies}
@@ -79,6 +84,18 @@ class Program:
         if for_test:
             twin.set_is_test_attr()
         return twin
+
+    def _training_ops(self) -> set[Operation]:
+        """An optimizer's ops, and any write to state of what comes from a gradient."""
+        training = {op for op in self._block.walk() if op.origin.role is Role.TRAINING}
+        from_gradient: set[Value] = set()
+        for op in self._block.ops:
+            if op.origin.role is Role.GRADIENT or not from_gradient.isdisjoint(op._operands):
+                if op.has_side_effects and not op.returned:
+                    training.add(op)
+                else:
+                    from_gradient.update(op.results())
+        return training
 
     def set_is_test_attr(self) -> None:
         """Makes dropout and batch norm behave as they do in eval mode."""

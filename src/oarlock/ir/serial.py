@@ -139,12 +139,14 @@ class _Reader:
         blocks = [self.block(each, Block(block.program, block)) for each in described["blocks"]]
         (count, container, is_view), results = described["returns"], described["results"]
         types = tuple(_type(each) for each in results[:count])
-        outcome = Outcome(types, (True,) * count, _CONTAINERS[container], bool(is_view))
+        outcome = Outcome(types, (True,) * len(types), _CONTAINERS[container], bool(is_view))
         location, layer, role, *flags = described["origin"]
         origin = Origin(str(location), layer and str(layer), Role(role), *map(bool, flags))
         op = block._insert(Operation(definition, arguments, outcome, origin, blocks))
         if len(results) > op.num_results():
             op.taped()
+        if len(results) != op.num_results() or len(types) != count:
+            raise ValueError(f"{definition} cannot have {len(results)} results")
         for value, each in zip(op.results(), results, strict=True):
             self._define(value, each)
 

@@ -184,9 +184,15 @@ class Value(Tensor):
         return self._memory.state_name if self._viewed is None else None
 
     @property
-    def persistable(self) -> bool:  # type: ignore[override]
+    def persistable(self) -> bool:
         """Whether this is state, which a scope keeps from run to run."""
         return self._state_name is not None
+
+    @persistable.setter
+    def persistable(self, persistable: bool) -> None:
+        """Paddle code sets this so as to fetch a value, and here any value can be fetched."""
+        if self.persistable and not persistable:
+            raise ValueError(f"{self.name} is state, so it always lasts from run to run")
 
     @property
     def has_name(self) -> bool:
@@ -290,6 +296,8 @@ class Value(Tensor):
             return
         if self._state_name is not None or not isinstance(other, Value):
             raise ValueError(f"{self._label()} is state, whose shape cannot change in a program")
+        if other.block is not self.block:
+            raise NotImplementedError("a branch or loop cannot reshape an outer tensor in place")
         self._program._trade(self, other)
 
     def _take_settings(self, other: Tensor) -> None:
@@ -311,7 +319,7 @@ class Value(Tensor):
         raise TypeError("a value cannot be pickled: save its program with static.save")
 
 
-class ParameterValue(Value, Parameter):  # type: ignore[override]
+class ParameterValue(Value, Parameter):
     """The result of a `builtin.parameter`."""
 
     def __init__(self, type_: TensorType, owner: Operation | Block, stops: bool = True) -> None:

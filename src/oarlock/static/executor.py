@@ -70,7 +70,7 @@ class Executor:
         if plan.written:
             heap.keep_freed_memory()
         results = plan.run(scope._write, inputs)
-        program._has_run = True
+        program._initialised |= plan.initialised
 
         observed = iter(results[len(fetches) :])
         with running_in(EAGER), casting(None):
@@ -164,7 +164,10 @@ def _as_tensor(name: str, given: Any, dtype: dtypes.dtype) -> torch.Tensor:
         data = from_data(np.asarray(given) if hasattr(given, "__array__") else given)
         # Python's numbers have no dtype of their own, so take any that keeps their kind.
         is_untyped = not hasattr(given, "__array__") and torch.can_cast(data.dtype, dtype._torch)
-        return from_data(given, dtype) if is_untyped else data
+        typed = from_data(given, dtype) if is_untyped else data
+        if not typed.is_floating_point() and not torch.equal(typed.to(data.dtype), data):
+            raise ValueError(f"its numbers do not fit in {dtype._label}")
+        return typed
     except (TypeError, ValueError) as error:
         raise type(error)(f"the feed {name!r}: {error}") from None
 

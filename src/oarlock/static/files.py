@@ -12,6 +12,7 @@ from oarlock.checkpoint.atomic import replacing
 from oarlock.compiler.recorder import Recorder
 from oarlock.core.errors import warn
 from oarlock.core.parameter import Parameter
+from oarlock.core.tensor import Tensor
 from oarlock.ir import Operation, Program, Value, builtin, serial
 from oarlock.ir.copying import Copier
 from oarlock.ir.operation import Outcome
@@ -118,7 +119,7 @@ def load_inference_model(path_prefix: Prefix, executor: Executor | None = None) 
     state = _read_state(prefix + ".pdiparams")
     if missing := [each.name for each in program._states() if each.name not in state]:
         raise ValueError(f"{prefix}.pdiparams lacks {missing}, so it is not this program's")
-    _fill_scope(program._states(), state, replaces=True)
+    _share_scope(program._states(), state, prefix)
     block.remove_op(last)
     names = [op.returned[0].name for op in block.ops if op.definition is builtin.DATA]
     return [program, names, last.operands_source()]
@@ -151,21 +152,36 @@ def _pruned(source: Program, feeds: list[Value], fetches: list[Value]) -> Progra
     return pruned
 
 
-def _fill_scope(wanted: Sequence[Value], state: Mapping[str, Any], replaces: bool = False) -> None:
-    """With `replaces`, what the scope holds under these names has no bearing on the result."""
+def _checked_contents(wanted: Sequence[Value], state: Mapping[str, Any]) -> dict[Value, Tensor]:
+    return {each: checked_value(each, host_tensor(state[each.name])) for each in wanted}
+
+
+def _fill_scope(wanted: Sequence[Value], state: Mapping[str, Any]) -> None:
     scope = global_scope()
-    values = [checked_value(each, host_tensor(state[each.name])) for each in wanted]
-    for value, contents in zip(wanted, values, strict=True):
+    for value, contents in _checked_contents(wanted, state).items():
         stored = scope._tensors.get(value.name)
-        fits = (
-            stored is not None
-            and stored.dtype is value.dtype._torch
-            and stored.shape == value.shape
-        )
-        if fits and not replaces:
+        if stored is not None and (stored.dtype, stored.shape) == (
+            value.dtype._torch,
+            value._type.shape,
+        ):
             overwrite_in_scope(value, contents)
         else:
             scope._write(value.name, contents._data.to(value.dtype._torch))
+
+
+def _share_scope(wanted: Sequence[Value], state: Mapping[str, Any], prefix: str) -> None:
+    """Adds a loaded model's state to a scope in which other programs may have theirs."""
+    scope, replaced = global_scope(), []
+    for value, contents in _checked_contents(wanted, state).items():
+        data, stored = contents._data.to(value.dtype._torch), scope._tensors.get(value.name)
+        if stored is None or not stored.to(data).equal(data):
+            replaced += [] if stored is None else [value.name]
+            scope._write(value.name, data)
+    if replaced:
+        warn(
+            f"loading {prefix} replaced {len(replaced)} stored tensors, such as {replaced[0]}; "
+            "to keep models apart, load each under a static.scope_guard"
+        )
 
 
 def _read_state(path: str) -> dict[str, Any]:

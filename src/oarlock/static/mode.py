@@ -155,7 +155,7 @@ class StaticMode(Recorder):
                 ops.assign_out_(tensor, values)
             return None
         with self.setup(tensor):
-            if self.startup._has_run:
+            if tensor.name in self.startup._initialised and global_scope().find_var(tensor.name):
                 return overwrite_in_scope(tensor, Tensor(values))
             self.overwrite(tensor, values)
             if tensor._master is not None and values.dtype.itemsize > 2:

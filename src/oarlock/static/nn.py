@@ -29,14 +29,15 @@ def cond(
     """What `true_fn()` returns if the one-element `pred` holds, else what `false_fn()` does.
 
     Recorded, the two must return the same nest of lists, tuples and dicts, whose tensors agree in
-    dtype and rank. Only the chosen one runs, with its writes to other tensors.
+    dtype and rank. Only the chosen one runs, with its writes to other tensors. The results are
+    always new tensors, since a graph cannot know beforehand whose memory they would share.
     """
     branches = [
         _checked_function((lambda: None) if each is None else each) for each in (true_fn, false_fn)
     ]
     mode = active_mode()
     if not isinstance(mode, Recorder) or not isinstance(pred, Tensor):
-        return branches[0 if pred else 1]()
+        return _copied(branches[0 if pred else 1]())
     nests: list[Any] = []
 
     def leaves_of(branch: Branch) -> list[Tensor]:
@@ -80,7 +81,10 @@ def while_loop(
     if not isinstance(mode, Recorder):
         while cond(*variables):
             variables = stepped(variables)
-        return variables
+        return [
+            new if new is old else _copied(new)
+            for new, old in zip(variables, loop_vars, strict=True)
+        ]
     results = record_while(
         mode,
         lambda *values: _condition(cond(*_refilled(variables, iter(values)))),
@@ -143,6 +147,18 @@ def _condition(pred: Any) -> Tensor:
     return pred.astype(dtypes.bool)
 
 
+def _copied(nest: Any) -> Any:
+    if isinstance(nest, Mapping):
+        return {key: _copied(each) for key, each in nest.items()}
+    if isinstance(nest, list | tuple):
+        return _like(nest, [_copied(each) for each in nest])
+    return nest.clone() if isinstance(nest, Tensor) else nest
+
+
+def _like(sequence: Any, items: list[Any]) -> Any:
+    return type(sequence)(*items) if hasattr(sequence, "_fields") else type(sequence)(items)
+
+
 def _outline(nest: Any) -> Any:
     """The nest with a placeholder for each tensor or number."""
     if isinstance(nest, Mapping):
@@ -167,6 +183,5 @@ def _refilled(nest: Any, tensors: Iterator[Tensor]) -> Any:
         filled = {key: _refilled(nest[key], tensors) for key in sorted(nest, key=repr)}
         return {key: filled[key] for key in nest}
     if isinstance(nest, list | tuple):
-        items = [_refilled(each, tensors) for each in nest]
-        return type(nest)(*items) if hasattr(nest, "_fields") else type(nest)(items)
+        return _like(nest, [_refilled(each, tensors) for each in nest])
     return next(tensors) if isinstance(nest, Tensor | int | float) else nest

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, field
 
 import torch
@@ -10,8 +11,10 @@ from oarlock.compiler.inference import infer
 from oarlock.compiler.recorder import Recorder
 from oarlock.core import dtypes
 from oarlock.core.dispatch import casting
+from oarlock.core.errors import warn
 from oarlock.core.op import Casts, Effect, Precision
 from oarlock.core.precision import Policy
+from oarlock.core.tensor import Tensor
 from oarlock.ir import Block, Operation, Program, Value, builtin
 from oarlock.ir.operation import mapped
 
@@ -32,6 +35,8 @@ class Recasting:
         ops = list(self.program.global_block().walk())
         if any(builtin.is_gradient(op.definition) for op in ops):
             raise ValueError("the program already has gradient ops: record it under amp.auto_cast")
+        if self.only_guarded and not any(op.origin.in_fp16_guard for op in ops):
+            warn("only ops inside static.amp.fp16_guard are to be cast, and the program has none")
         self._recorded_as = {each: each.dtype for op in ops for each in op._operands}
 
     def _applies_to(self, op: Operation) -> bool:
@@ -85,8 +90,14 @@ class Recasting:
         definition = op.definition
         follows_input = definition.effect is Effect.VIEW or definition.name in ("cast", "assign")
         is_cast = definition.precision is not Precision.EXEMPT and self._applies_to(op)
+        written = [op._operands[each] for each in op.written]
         if is_cast:
             arguments = self.policy.cast(definition, op.arguments())
+        elif narrowed := [each for each in written if each.dtype is not self._recorded_as[each]]:
+            # A cast of the tensor would take the write, so the other operands go to its dtype.
+            arguments = mapped(op.arguments(), Value, functools.partial(_cast_like, narrowed[0]))
+            for version, old in zip(op.versions, written, strict=True):
+                version.set_type(old._type)
         elif follows_input and definition.name != "view_dtype":
             arguments = op.arguments()
         else:
@@ -98,3 +109,7 @@ class Recasting:
         for result, type_ in zip(op.returned, outcome.types if outcome else (), strict=False):
             result.set_type(type_)
         self.program._edited()
+
+
+def _cast_like(model: Value, value: Value) -> Tensor:
+    return value.astype(model.dtype) if value.dtype.is_floating_point else value
