@@ -1,0 +1,1 @@
+"""`paddle.incubate`: what Paddle has not yet moved into its main packages."""
