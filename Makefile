@@ -2,10 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: train test lint stubs bench
+.PHONY: train finetune test lint stubs bench
 
 train: .venv/.runtime
 	$(BIN)/python examples/train_gpt.py $(ARGS)
+
+finetune: .venv/.examples
+	$(BIN)/python examples/finetune_gpt2.py $(ARGS)
 
 test: lint .venv-paddle/.ready
 	$(BIN)/pytest -q -n 2 $(ARGS)
@@ -26,6 +29,10 @@ bench: .venv/.runtime .venv-paddle/.ready
 .venv/.runtime: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python $(INSTALL) --constraint constraints.txt --editable .
+	touch $@
+
+.venv/.examples: .venv/.runtime
+	$(BIN)/python $(INSTALL) --constraint constraints.txt --editable '.[examples]'
 	touch $@
 
 .venv/.tools: .venv/.runtime
