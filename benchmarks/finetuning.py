@@ -1,0 +1,62 @@
+"""Prints the peak memory, loss and speed of examples/finetune_gpt2.py in each storage format.
+
+    python -m benchmarks.finetuning [arguments for the example, such as --steps 100]
+
+Each format gets a fresh process, so none inherits another's heap.
+"""
+
+from __future__ import annotations
+
+import argparse
+import re
+import subprocess
+import sys
+
+from benchmarks.race import ROOT, plain_environment
+from benchmarks.run import row
+
+FORMAT_OPTIONS = ("--dtype", "--moment-dtype", "--master-weights")
+FORMATS = [
+    ("float32", "float32", None),
+    ("bfloat16", "float32", "float32"),
+    ("bfloat16", "float16", "float32"),
+    ("bfloat16", "int8", "residual"),
+    ("bfloat16", "int8", "stochastic"),
+    ("bfloat16", "int4", "stochastic"),
+]
+# Each column, and where the example prints it.
+FIGURES = {
+    "Peak memory, MiB": r"peak resident memory (\S+) MiB",
+    "Validation loss before": r"validation loss before (\S+)",
+    "Validation loss after": r"validation loss after (\S+)",
+    "Seconds a step": r"(\S+) seconds a step",
+}
+
+
+def figures(arguments: list[str]) -> list[str]:
+    command = [sys.executable, str(ROOT / "examples" / "finetune_gpt2.py"), *arguments]
+    done = subprocess.run(command, env=plain_environment(), capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{' '.join(command)} failed:\n{done.stderr}")
+    return [re.search(pattern, done.stdout)[1] for pattern in FIGURES.values()]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    for option in FORMAT_OPTIONS:
+        parser.add_argument(option, help=argparse.SUPPRESS)
+    chosen, shared = parser.parse_known_args()
+    if any(vars(chosen).values()):
+        parser.error(f"each row sets {', '.join(FORMAT_OPTIONS)} itself")
+    print(row("Weights", "Moments", "Masters", *FIGURES))
+    print(f"|---|---|---|{'--:|' * len(FIGURES)}")
+    for values in FORMATS:
+        pairs = zip(FORMAT_OPTIONS, values, strict=True)
+        own = [f"{option}={value}" for option, value in pairs if value]
+        print(row(*(value or "none" for value in values), *figures(own + shared)), flush=True)
+
+
+if __name__ == "__main__":
+    main()
