@@ -26,6 +26,8 @@ def test_importing_loads_no_compiler_and_no_paddle():
         "amp",
         "autograd",
         "device",
+        "incubate",
+        "incubate.optimizer",
         "nn",
         "nn.functional",
         "nn.initializer",

@@ -21,9 +21,11 @@ from oarlock.static.files import (
     save_inference_model,
     set_program_state,
 )
+from oarlock.static.moving_average import ExponentialMovingAverage
 
 __all__ = [
     "Executor",
+    "ExponentialMovingAverage",
     "Program",
     "Scope",
     "amp",
