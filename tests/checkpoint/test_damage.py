@@ -1,5 +1,6 @@
 """A failed save loses nothing, and a damaged file never loads."""
 
+import contextlib
 import errno
 import io
 import os
@@ -7,6 +8,7 @@ import signal
 import stat
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -86,16 +88,46 @@ def test_a_full_disk_leaves_the_old_file(old_file, monkeypatch):
 
 
 @posix_only
-def test_a_kill_leaves_the_old_file(old_file):
-    script = """
-import os, signal, sys, oarlock
-class Fatal:
-    def __reduce__(self):
-        os.kill(os.getpid(), signal.SIGKILL)
-oarlock.save([oarlock.to_tensor([1.0] * 100_000), Fatal()], sys.argv[1])
-"""
-    assert subprocess.run([sys.executable, "-c", script, old_file]).returncode == -signal.SIGKILL
+@pytest.mark.parametrize("options", FORMATS)
+def test_running_out_of_room_in_mid_write_leaves_the_old_file(old_file, options):
+    import resource
+
+    state, limits = {"w": paddle.ones([2**20])}, resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, limits[1]))
+    try:
+        with pytest.raises(OSError) as caught:
+            paddle.save(state, old_file, **options)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert caught.value.errno == errno.EFBIG
     assert paddle.load(old_file) == {"step": 1}
+    assert list(old_file.parent.iterdir()) == [old_file]
+
+
+@posix_only
+@pytest.mark.parametrize("safetensors", [False, True])
+def test_a_kill_leaves_the_old_file(old_file, safetensors):
+    # The disk never confirms the write, so the save is under way however late the kill comes.
+    script = f"""
+import os, signal, sys, oarlock
+os.fsync = lambda descriptor: signal.pause()
+oarlock.save(dict(w=oarlock.ones([2**23])), sys.argv[1], safetensors={safetensors})
+"""
+
+    def has_written():
+        with contextlib.suppress(FileNotFoundError):
+            return any(each.stat().st_size > 2**20 for each in old_file.parent.iterdir())
+
+    with subprocess.Popen([sys.executable, "-c", script, old_file]) as child:
+        try:
+            while child.poll() is None and not has_written():
+                time.sleep(0.002)
+        finally:
+            child.kill()
+    assert child.returncode == -signal.SIGKILL
+    assert paddle.load(old_file) == {"step": 1}
+    paddle.save({"step": 2}, old_file)
+    assert paddle.load(old_file) == {"step": 2}
 
 
 @posix_only

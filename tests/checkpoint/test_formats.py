@@ -4,6 +4,7 @@ import argparse
 import collections
 import io
 import pickle
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import pytest
 import safetensors.numpy
 
 import oarlock as paddle
-from oarlock.checkpoint import layouts, pickling
+from oarlock.checkpoint import layouts, pickling, unpickling
 from support.real_paddle import plain
 
 KINDS = ["state dict", "optimizer", "nested", "tensor", "arrays"]
@@ -76,6 +77,33 @@ def test_both_frameworks_read_both_files(real_paddle, same_as_paddle, tmp_path, 
     np.testing.assert_equal(*(real_paddle(describe_file, path, {}) for path in (ours, theirs)))
 
 
+def train_and_save(paddle, source, target):
+    """Two steps of AdamW, from the files at `source` if given, saved at `target`."""
+    with paddle.utils.unique_name.guard():
+        model = paddle.nn.Linear(3, 2)
+        schedule = paddle.optimizer.lr.ExponentialDecay(0.1, 0.5)
+        optimizer = paddle.optimizer.AdamW(schedule, parameters=model.parameters())
+        if source:
+            model.set_state_dict(paddle.load(f"{source}.pdparams"))
+            optimizer.set_state_dict(paddle.load(f"{source}.pdopt"))
+        for _ in range(2):
+            model(paddle.to_tensor([[1.0, -2.0, 0.5]])).sin().sum().backward()
+            optimizer.step()
+            optimizer.clear_grad()
+            schedule.step()
+    paddle.save(model.state_dict(), f"{target}.pdparams")
+    paddle.save(optimizer.state_dict(), f"{target}.pdopt")
+    return dict(model.state_dict())
+
+
+def test_either_framework_resumes_the_others_training(real_paddle, same_as_paddle, tmp_path):
+    ours, theirs, later = (str(tmp_path / name) for name in ("ours", "theirs", "later"))
+    train_and_save(paddle, None, ours)
+    real_paddle(train_and_save, None, theirs)
+    for source in (ours, theirs):
+        same_as_paddle(train_and_save, source, later)
+
+
 def test_both_frameworks_read_both_safetensors_files(real_paddle, tmp_path):
     def save_flat(paddle, path):
         values = paddle.to_tensor([[1.5, -2.0, 3.0]])
@@ -115,7 +143,8 @@ def test_a_version_1_file_still_loads():
 
 @pytest.mark.parametrize("protocol", [2, 3])
 def test_large_arrays_are_split_as_paddle_expects(monkeypatch, same_as_paddle, tmp_path, protocol):
-    monkeypatch.setattr(layouts, "_LARGEST_SLICE_BYTES", 21)
+    monkeypatch.setattr(layouts, "_LARGEST_WHOLE_BYTES", 21)
+    monkeypatch.setattr(layouts, "_SLICE_BYTES", 21)
     values, path = np.arange(12, dtype="float32").reshape(3, 4), tmp_path / "split"
     paddle.save({"w": paddle.to_tensor(values)}, path, protocol)
     assert pickle.loads(path.read_bytes())["w@@.2"].tolist() == [10, 11]
@@ -131,6 +160,41 @@ def test_any_layout_in_memory_is_streamed_in_order(monkeypatch, rng, protocol):
     arrays = [np.asfortranarray(values), values[::-2], values.astype(">f4"), values * 1j]
     loaded = round_trip([tensor.T, tensor[:, 1], *arrays], protocol)
     np.testing.assert_equal(plain(loaded), [values.T, values[:, 1], *arrays])
+
+
+@pytest.mark.parametrize("options", [{"protocol": 2}, {"protocol": 4}, {"safetensors": True}])
+def test_the_order_of_a_state_dict_is_kept(monkeypatch, tmp_path, options):
+    monkeypatch.setattr(layouts, "_LARGEST_WHOLE_BYTES", 21)
+    state = {"w": paddle.ones([9]), "b": paddle.ones([1], "float64"), "n": paddle.ones([2])}
+    paddle.save(state, tmp_path / "state", **options)
+    assert list(paddle.load(tmp_path / "state", safetensors="safetensors" in options)) == [*state]
+
+
+def test_protocol_2_bytes_are_decoded_across_blocks(monkeypatch, rng):
+    monkeypatch.setattr(unpickling, "_BLOCK_BYTES", 7)
+    values = ["é", b"\xe9", "é", "latin1", b"latin1", bytes(range(256)), {"w": rng.normal(size=99)}]
+    loaded = paddle.load(io.BytesIO(pickle.dumps(values, 2)), return_numpy=True)
+    np.testing.assert_equal(loaded, values)
+
+
+@pytest.mark.parametrize("protocol", [2, 3, 4])
+def test_no_second_copy_of_a_tensor_is_held(monkeypatch, rng, tmp_path, protocol):
+    monkeypatch.setattr(pickling, "_CHUNK_BYTES", 2**16)
+    monkeypatch.setattr(unpickling, "_BLOCK_BYTES", 2**16)
+    values, ours, theirs = rng.normal(size=2**20), tmp_path / "ours", tmp_path / "theirs"
+    theirs.write_bytes(pickle.dumps({"w": values}, protocol))
+    state = {"w": paddle.to_tensor(values)}
+
+    def peak(function, *args):
+        tracemalloc.start()
+        try:
+            function(*args)
+            return tracemalloc.get_traced_memory()[1] / values.nbytes
+        finally:
+            tracemalloc.stop()
+
+    assert peak(paddle.save, state, ours, protocol) < 0.25
+    assert all(1 <= peak(paddle.load, path) < 1.25 for path in (ours, theirs))
 
 
 def test_loaded_tensors_can_be_written_to():
@@ -177,21 +241,23 @@ def test_a_buffer_holds_one_object_after_another(real_paddle):
     assert real_paddle(load_two, buffer.getvalue()) == [[1, 2], {"step": 3}]
 
 
-def test_other_classes_load_only_when_allowed():
+@pytest.mark.parametrize("protocol", [2, 4])
+def test_other_classes_load_only_when_allowed(protocol):
     obj = {"args": argparse.Namespace(rate=0.1)}
     with pytest.raises(ValueError, match=r"allowed_classes=\['argparse.Namespace'\]"):
-        round_trip(obj)
+        round_trip(obj, protocol)
     for allowed in (argparse.Namespace, "argparse.Namespace"):
-        assert round_trip(obj, allowed_classes=[allowed]) == obj
+        assert round_trip(obj, protocol, allowed_classes=[allowed]) == obj
 
 
-def test_a_refused_file_runs_nothing(tmp_path):
+@pytest.mark.parametrize("protocol", [2, 4])
+def test_a_refused_file_runs_nothing(tmp_path, protocol):
     class Opens:
         def __reduce__(self):
             return open, (str(tmp_path / "made"), "w")
 
     with pytest.raises(ValueError, match=r"io\.open"):
-        paddle.load(io.BytesIO(pickle.dumps(np.array([Opens()]))))
+        paddle.load(io.BytesIO(pickle.dumps(np.array([Opens()]), protocol)))
     assert not (tmp_path / "made").exists()
 
 

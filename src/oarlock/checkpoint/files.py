@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from oarlock.checkpoint import envelope, layouts, pickling, safetensors_format
 from oarlock.checkpoint.atomic import replacing
-from oarlock.checkpoint.unpickling import PlainUnpickler, names_of
+from oarlock.checkpoint.unpickling import load_plain, names_of
 
 Location: TypeAlias = str | os.PathLike[str] | io.BytesIO
 
@@ -69,7 +69,7 @@ def load(
         if safetensors:
             return safetensors_format.read(path, return_numpy)
         with _opened(path, "rb") as file:
-            stored, literal = envelope.read(file, PlainUnpickler(file, allowed).checked_load)
+            stored, literal = envelope.read(file, lambda: load_plain(file, allowed))
         return layouts.from_stored(stored, literal, return_numpy, keep_name_table)
     except ValueError as error:
         raise ValueError(f"cannot load {label}: {error}") from error.__cause__

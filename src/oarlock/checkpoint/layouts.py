@@ -25,8 +25,10 @@ from oarlock.core.tensor import Tensor, wrap
 _PLAIN_CONTAINERS = (dict, OrderedDict, list, tuple)
 _NAME_TABLE = "StructuredToParameterName@@"
 _SPLIT_TABLE = "UnpackBigParamInfor@@"
-# Protocols 2 and 3 count bytes in 32 bits, so a state dict's arrays are cut to this size.
-_LARGEST_SLICE_BYTES = 2**30 - 1
+# Protocols 2 and 3 count bytes in 32 bits, so a state dict's larger arrays are cut into slices.
+_LARGEST_WHOLE_BYTES = 2**30 - 1
+# Joining holds one slice beside the whole array, so ours are smaller than Paddle's.
+_SLICE_BYTES = 2**26
 
 
 def to_stored(obj: Any, protocol: int) -> tuple[Any, list[int]]:
@@ -54,7 +56,7 @@ def from_stored(stored: Any, literal: list[int], return_numpy: bool, keep_name_t
     positions = set(literal)
     kept = {id(array) for at, (array, _) in enumerate(_arrays(stored)) if at in positions}
     is_state_dict = type(stored) in (dict, OrderedDict) and _NAME_TABLE in stored
-    if type(stored) in (dict, OrderedDict):
+    if type(stored) in (dict, OrderedDict) and _SPLIT_TABLE in stored:
         _join(stored)
     if is_state_dict:
         table = stored[_NAME_TABLE] if keep_name_table else stored.pop(_NAME_TABLE)
@@ -139,8 +141,8 @@ def _arrays(stored: Any) -> Iterator[tuple[Any, bool]]:
 def _split(stored: dict[Any, Any]) -> None:
     table = {}
     for key, data in list(stored.items()):
-        if isinstance(data, torch.Tensor) and data.nbytes > _LARGEST_SLICE_BYTES:
-            slices = stored.pop(key).reshape(-1).split(_LARGEST_SLICE_BYTES // data.itemsize)
+        if isinstance(data, torch.Tensor) and data.nbytes > _LARGEST_WHOLE_BYTES:
+            slices = stored.pop(key).reshape(-1).split(_SLICE_BYTES // data.itemsize)
             named = {f"{key}@@.{index}": each for index, each in enumerate(slices)}
             table[key] = {"OriginShape": tuple(data.shape), "slices": list(named)}
             stored.update(named)
@@ -149,7 +151,7 @@ def _split(stored: dict[Any, Any]) -> None:
 
 
 def _join(stored: dict[Any, Any]) -> None:
-    for key, entry in stored.pop(_SPLIT_TABLE, {}).items():
+    for key, entry in stored.pop(_SPLIT_TABLE).items():
         slices = [stored.pop(name) for name in reversed(entry["slices"])]
         whole, filled = np.empty(sum(each.size for each in slices), slices[0].dtype), 0
         # Each slice is freed once it is copied, so the array is never held twice.
@@ -157,6 +159,9 @@ def _join(stored: dict[Any, Any]) -> None:
             start, filled = filled, filled + slices[-1].size
             whole[start:filled] = slices.pop()
         stored[key] = whole.reshape(entry["OriginShape"])
+    # Optimizer state may be matched by position, and only the name table still has the order.
+    for key in stored.get(_NAME_TABLE, {}):
+        stored[key] = stored.pop(key)
 
 
 def _has_tensor_dtype(array: npt.NDArray[Any]) -> bool:

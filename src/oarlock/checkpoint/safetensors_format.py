@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import json
 import os
+import re
 import zlib
 from typing import Any
 
@@ -21,6 +22,8 @@ from oarlock.core.tensor import Tensor, wrap
 
 # The value repeats the key, so that damage to either does not pass for a file with no checksum.
 _KEY = "oarlock checksum"
+# The format sorts its tensors, but optimizer state may be matched by position.
+_ORDER = "oarlock order"
 
 
 def write(state: Any, target: os.PathLike[str] | io.BytesIO) -> None:
@@ -39,15 +42,22 @@ def write(state: Any, target: os.PathLike[str] | io.BytesIO) -> None:
         storage = data.untyped_storage().data_ptr()
         tensors[key] = data.clone() if storage in storages else data
         storages.add(storage)
-    metadata = {_KEY: _checksum(tensors)}
+    order = json.dumps(list(tensors))
+    metadata = {_KEY: _checksum(tensors, order), _ORDER: order}
     if isinstance(target, io.BytesIO):
         target.write(safetensors.torch.save(tensors, metadata))
-    else:
+        return
+    try:
         safetensors.torch.save_file(tensors, target, metadata)
+    except safetensors.SafetensorError as error:
+        # A full disk is an OSError in the other format too.
+        if code := re.search(r"os error (\d+)", str(error)):
+            raise OSError(int(code[1]), os.strerror(int(code[1]))) from error
+        raise
 
 
 def read(source: str | os.PathLike[str] | io.BytesIO, return_numpy: bool) -> dict[str, Any]:
-    """The tensors by name, verified if the file is ours."""
+    """The tensors by name, verified and in their saved order if the file is ours."""
     try:
         if isinstance(source, io.BytesIO):
             contents = source.read()
@@ -61,19 +71,21 @@ def read(source: str | os.PathLike[str] | io.BytesIO, return_numpy: bool) -> dic
     except safetensors.SafetensorError as error:
         raise ValueError(f"it is truncated, damaged or not safetensors ({error})") from error
     is_ours = _KEY in metadata or any(value.startswith(_KEY) for value in metadata.values())
-    if is_ours and metadata.get(_KEY) != _checksum(tensors):
+    order = metadata.get(_ORDER, "") if is_ours else ""
+    if is_ours and metadata.get(_KEY) != _checksum(tensors, order):
         raise ValueError("it is damaged: its contents do not match its checksum")
     for key, data in tensors.items():
         if data.dtype is torch.uint16:
             tensors[key] = data.view(torch.bfloat16)
         elif data.dtype not in FROM_TORCH:
             raise ValueError(f"{key!r} is {dtype_label(data.dtype)}, which is not supported")
+    keys = json.loads(order) if order else sorted(tensors)
     convert = to_array if return_numpy else lambda data: wrap(data.to(torch_device()))
-    return {key: convert(tensors.pop(key)) for key in sorted(tensors)}
+    return {key: convert(tensors.pop(key)) for key in keys}
 
 
-def _checksum(tensors: dict[str, torch.Tensor]) -> str:
-    checksum = 0
+def _checksum(tensors: dict[str, torch.Tensor], order: str) -> str:
+    checksum = zlib.crc32(order.encode())
     for key, data in sorted(tensors.items()):
         description = json.dumps([key, dtype_label(data.dtype), list(data.shape)])
         checksum = zlib.crc32(description.encode(), checksum)
