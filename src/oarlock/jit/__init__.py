@@ -1,0 +1,1 @@
+"""`paddle.jit`: captures eager code as a program."""
