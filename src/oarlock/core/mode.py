@@ -31,6 +31,10 @@ class Mode:
         """
         return nullcontext([])
 
+    def callee(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """What to call in place of a user's function, such as a layer's `forward` or a hook."""
+        return function
+
     # Data from the host
 
     def constant(self, tensor: Tensor) -> Tensor:

@@ -61,20 +61,22 @@ class Layer:
     def __call__(self, /, *inputs: Any, **kwargs: Any) -> Any:
         if self._forward_pre_hooks or self._forward_post_hooks:
             return self._call_with_hooks(inputs, kwargs)
-        return self.forward(*inputs, **kwargs)
+        return active_mode().callee(self.forward)(*inputs, **kwargs)
 
     def _call_with_hooks(self, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        callee = active_mode().callee
+
         def after(key: HookKey, hook: Callable[..., Any], outputs: Any) -> Any:
-            result = hook(self, inputs, *([kwargs] if key.with_kwargs else []), outputs)
+            result = callee(hook)(self, inputs, *([kwargs] if key.with_kwargs else []), outputs)
             return outputs if result is None else result
 
         try:
             for key, hook in list(self._forward_pre_hooks.items()):
                 if key.with_kwargs:
-                    inputs, kwargs = hook(self, inputs, kwargs) or (inputs, kwargs)
-                elif (result := hook(self, inputs)) is not None:
+                    inputs, kwargs = callee(hook)(self, inputs, kwargs) or (inputs, kwargs)
+                elif (result := callee(hook)(self, inputs)) is not None:
                     inputs = result if isinstance(result, tuple) else (result,)
-            outputs = self.forward(*inputs, **kwargs)
+            outputs = callee(self.forward)(*inputs, **kwargs)
         except Exception:
             for key, hook in list(self._forward_post_hooks.items()):
                 if key.always_call:
