@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,12 +19,20 @@ from oarlock.ir.value import Memory
 
 
 def record_if(
-    recorder: Recorder, condition: Tensor, branches: Sequence[Callable[[], Sequence[Tensor]]]
+    recorder: Recorder,
+    condition: Tensor,
+    branches: Sequence[Callable[[], Iterable[Tensor]]],
+    copies: bool = True,
 ) -> list[Value]:
-    """Records both branches, which return equally many tensors."""
+    """Records both branches, which return equally many tensors.
+
+    A branch may return a generator, which is read in its block once both have been called. If the
+    results are not `copies`, they keep the gradients of what was returned even under `no_grad`.
+    """
     condition = recorder.current(condition)
     with _Nested(recorder) as nested:
-        results = [nested.record(nested.new_block(), branch) for branch in branches]
+        returned = [nested.call(nested.new_block(), branch) for branch in branches]
+        results = [nested.read(*pair) for pair in zip(nested.blocks, returned, strict=True)]
         written = nested.written()
         yields = [
             [*each, *(block._latest(memory) for memory in written)]
@@ -33,7 +41,8 @@ def record_if(
         types = [_covering(a._type, b._type, "the branches") for a, b in zip(*yields, strict=True)]
         stops = [a._stops and b._stops for a, b in zip(*yields, strict=True)]
         inputs = nested.close(yields)
-    op = recorder.append(builtin.IF, [condition, inputs], _outcome(types, stops), nested.blocks)
+    with torch.set_grad_enabled(torch.is_grad_enabled() or not copies):
+        op = recorder.append(builtin.IF, [condition, inputs], _outcome(types, stops), nested.blocks)
     return _write_back(recorder, op.returned, written)
 
 
@@ -42,8 +51,9 @@ def record_while(
     condition: Callable[..., Tensor],
     body: Callable[..., Sequence[Tensor]],
     initial: Sequence[Tensor],
+    copies: bool = True,
 ) -> list[Tensor]:
-    """Records a loop, and returns its variables.
+    """Records a loop, and returns its variables. `copies` is as for `record_if`.
 
     What the loop must carry shows only once the body is recorded: a size that changes, a tensor
     from outside that is written, a variable that is changed in place. It is then recorded again.
@@ -65,7 +75,8 @@ def record_while(
             nested.discard()
     is_constant = all(each._stops for each in inputs)
     stops = [is_constant or (a._stops and b._stops) for a, b in zip(inputs, stepped, strict=False)]
-    op = recorder.append(builtin.WHILE, [inputs], _outcome(loop.types, stops), nested.blocks)
+    with torch.set_grad_enabled(torch.is_grad_enabled() or not copies):
+        op = recorder.append(builtin.WHILE, [inputs], _outcome(loop.types, stops), nested.blocks)
     return loop.variables(_write_back(recorder, op.returned, loop.written))
 
 
@@ -160,9 +171,16 @@ class _Nested:
         self.blocks.append(Block(self.recorder.program, self.recorder.block))
         return self.blocks[-1]
 
-    def record(self, block: Block, function: Callable[[], Sequence[Tensor]]) -> list[Value]:
+    def call(self, block: Block, function: Callable[[], Iterable[Tensor]]) -> Iterable[Tensor]:
         with self.recorder.using(block=block):
-            return [self.recorder.current(each) for each in function()]
+            return function()
+
+    def read(self, block: Block, tensors: Iterable[Tensor]) -> list[Value]:
+        with self.recorder.using(block=block):
+            return [self.recorder.current(each) for each in tensors]
+
+    def record(self, block: Block, function: Callable[[], Iterable[Tensor]]) -> list[Value]:
+        return self.read(block, self.call(block, function))
 
     def written(self) -> list[Memory]:
         """The tensors from outside that the blocks write to."""

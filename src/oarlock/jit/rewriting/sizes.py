@@ -1,0 +1,85 @@
+"""Lengths, ranges and indices that are not known until the program runs."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from oarlock import ops
+from oarlock.core.sizes import Size
+from oarlock.core.tensor import Tensor
+from oarlock.jit.errors import NotCapturable
+from oarlock.jit.rewriting.symbolic import Number, Opaque, is_recorded
+
+
+def shape_of(thing: Any) -> Any:
+    """`thing.shape`, with a `Number` for each size that would be given as -1."""
+    shape = thing.shape
+    if not is_recorded(thing) or -1 not in shape:
+        return shape
+    sizes: list[Any] = [Number(e) if isinstance(e, Tensor) else e for e in ops.sizes_of(thing)]
+    return Size(sizes)
+
+
+def length_of(thing: Any) -> Any:
+    return shape_of(thing)[0] if is_recorded(thing) and thing.ndim else len(thing)
+
+
+def as_index(index: Any) -> Any:
+    """An index or a shape, with a tensor for each integer `Number`."""
+    if type(index) in (tuple, list, Size):
+        return type(index)(map(as_index, index))
+    if type(index) is slice:
+        return slice(*as_index((index.start, index.stop, index.step)))
+    if isinstance(index, Number) and index._kind is int:
+        return index._tensor
+    return index._refuse() if isinstance(index, Opaque) else index
+
+
+class Indexer:
+    """Indexes a recorded tensor."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor = tensor
+
+    def __getitem__(self, index: Any) -> Tensor:
+        return self._tensor[as_index(index)]
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if isinstance(value, Number):
+            value = value._tensor
+        self._tensor[as_index(index)] = value
+
+
+class Range(Opaque):
+    """A `range` that only a `for` statement can use."""
+
+    def __init__(self, *bounds: Any) -> None:
+        given = [_bound(each) for each in bounds]
+        self._start, self._stop, self._step = (0, *given, 1) if len(given) == 1 else (*given, 1)[:3]
+        if isinstance(self._step, Number):
+            raise NotCapturable("the step of a range cannot depend on a tensor: use `while`")
+
+    def _reaches(self, item: Any) -> Any:
+        return item < self._stop if self._step > 0 else item > self._stop
+
+    def _reason(self) -> str:
+        return "a range that depends on a tensor can only be looped over by a `for` statement"
+
+
+def range_of(*bounds: Any) -> Any:
+    is_open = [isinstance(each, Tensor | Number) for each in bounds]
+    # Python checks the count, the other bounds, and that the step is not zero.
+    known = range(*(1 if open_ else each for each, open_ in zip(bounds, is_open, strict=True)))
+    return Range(*bounds) if any(is_open) else known
+
+
+def _bound(bound: Any) -> Any:
+    if isinstance(bound, Number):
+        operator.index(bound._kind(1))
+        return bound if bound._kind is int else Number._of(bound._tensor, int)
+    if not isinstance(bound, Tensor):
+        return operator.index(bound)
+    if bound.dtype.is_floating_point:
+        raise TypeError(f"a {bound.dtype} tensor of shape {list(bound.shape)} is not an index")
+    return Number._of(bound, int)

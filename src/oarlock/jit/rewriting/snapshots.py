@@ -1,0 +1,163 @@
+"""Notices changes to Python objects, which a program could not repeat.
+
+It compares everything that the code can reach, before and after. So it does not matter whether a
+change was made by an assignment, a method, a library or compiled code.
+"""
+
+from __future__ import annotations
+
+import gc
+import itertools
+import operator
+import sys
+import zlib
+from collections import OrderedDict
+from collections.abc import Collection, Iterable, Iterator
+from types import (
+    CellType,
+    CodeType,
+    FrameType,
+    FunctionType,
+    GeneratorType,
+    ModuleType,
+    TracebackType,
+)
+from typing import Any
+
+import numpy as np
+import torch
+
+from oarlock.core.mode import Mode
+from oarlock.core.sizes import Size
+from oarlock.core.tensor import Tensor
+from oarlock.ir import Value
+from oarlock.jit.rewriting.source import codes_in, is_installed, is_library
+from oarlock.jit.rewriting.symbolic import Symbolic
+
+_ATOMS = frozenset((bool, int, float, complex, str, bytes, type(None), CodeType, range))
+_CLOSED = (Tensor, torch.Tensor, np.ndarray, Mode, FrameType, TracebackType)
+# What Python keeps for itself in modules and classes.
+_BOOKKEEPING = frozenset(("__warningregistry__", "__builtins__", "__slotnames__"))
+# The objects of these modules are caches, or are changed by recording itself.
+_MACHINERY = (*(f"oarlock.{each}" for each in ("core", "ir", "compiler", "static", "jit")), "_abc")
+
+
+class Snapshot:
+    def __init__(self, roots: Iterable[tuple[str, Any]], exempt: Collection[CellType] = ()) -> None:
+        """`roots` are objects, each with the words for it in a message."""
+        self._states: dict[int, tuple[str, Any, list[Any], Any]] = {}
+        seen: set[int] = set()
+        for name, root in roots:
+            for each in reachable(root, seen):
+                self.add(name, each)
+                if type(each) is FunctionType and not is_library(each.__code__.co_filename):
+                    self.add("a global variable", each.__globals__)
+        for cell in exempt:
+            self._states.pop(id(cell), None)
+
+    def add(self, name: str, thing: Any) -> None:
+        """Watches `thing` itself, but not the insides of what it holds."""
+        if id(thing) not in self._states:
+            self._states[id(thing)] = (name, thing, _held(thing), _fingerprint(thing))
+
+    def __contains__(self, thing: Any) -> bool:
+        return id(thing) in self._states
+
+    def undo_changes(self) -> str | None:
+        """Puts back the containers and variables that changed, and names the first change."""
+        changed = [
+            (name, thing, held)
+            for name, thing, held, fingerprint in self._states.values()
+            if not _are_identical(held, _held(thing)) or fingerprint != _fingerprint(thing)
+        ]
+        for _, thing, held in changed:
+            _restore(thing, held)
+        return changed[0][0] if changed else None
+
+
+def reachable(root: Any, seen: set[int] | None = None) -> Iterator[Any]:
+    """The objects that code could reach from `root`, short of those whose ids are in `seen`."""
+    seen, pending = set() if seen is None else seen, [root]
+    while pending:
+        thing = pending.pop()
+        if type(thing) not in _ATOMS and id(thing) not in seen:
+            seen.add(id(thing))
+            yield thing
+            pending += _held(thing)
+            if type(thing) is FunctionType and not is_library(thing.__code__.co_filename):
+                names = {name for code in codes_in(thing.__code__) for name in code.co_names}
+                pending += map(thing.__globals__.get, names)
+
+
+def _held(thing: Any) -> list[Any]:
+    kind = type(thing)
+    if kind in (list, tuple, set, Size):
+        return list(thing)
+    if issubclass(kind, dict):
+        pairs: Any = (OrderedDict if issubclass(kind, OrderedDict) else dict).items(thing)
+        if dict.__contains__(thing, "__builtins__"):
+            pairs = [pair for pair in pairs if pair[0] not in _BOOKKEEPING]
+        return list(itertools.chain.from_iterable(pairs))
+    if issubclass(kind, Symbolic):
+        return thing._tensors()
+    if issubclass(kind, _CLOSED) or str(kind.__module__).startswith(_MACHINERY):
+        return []
+    if kind is FunctionType:
+        return [thing.__closure__, thing.__defaults__, thing.__kwdefaults__, vars(thing)]
+    if issubclass(kind, ModuleType):
+        return [vars(thing)] if _is_users(thing) else []
+    if issubclass(kind, type):
+        if not _is_users(sys.modules.get(thing.__module__)):
+            return []
+        members = [each for name, each in vars(thing).items() if name not in _BOOKKEEPING]
+        return [*thing.__bases__, *members]
+    # Asking for the dict makes it, and so must come before asking what the object refers to.
+    attributes = [object.__getattribute__(thing, "__dict__")] if kind.__dictoffset__ else []
+    return attributes + gc.get_referents(thing)
+
+
+def _is_users(module: Any) -> bool:
+    """A module that is not in `sys.modules` was loaded by hand, and `__main__` may have no file."""
+    if module is None or module.__name__ == "__main__":
+        return True
+    filename = vars(module).get("__file__")
+    return bool(filename) and not is_library(filename) and not is_installed(filename)
+
+
+def _fingerprint(thing: Any) -> Any:
+    """The state that is not held in other objects."""
+    kind = type(thing)
+    if issubclass(kind, (dict, list, tuple, set)):
+        return None
+    if issubclass(kind, Tensor):
+        return thing._stops if issubclass(kind, Value) else thing.stop_gradient
+    if issubclass(kind, (np.ndarray, bytearray)):
+        return zlib.crc32(np.asarray(thing).tobytes())
+    if kind is GeneratorType:
+        return thing.gi_frame and thing.gi_frame.f_lasti
+    if kind is itertools.count:
+        return repr(thing)
+    is_builtin_iterator = kind.__module__ == "builtins" and hasattr(kind, "__next__")
+    return operator.length_hint(thing) if is_builtin_iterator else None
+
+
+def _are_identical(first: list[Any], second: list[Any]) -> bool:
+    return len(first) == len(second) and all(map(operator.is_, first, second))
+
+
+def _restore(thing: Any, held: list[Any]) -> None:
+    kind = type(thing)
+    if issubclass(kind, dict):
+        base: Any = OrderedDict if issubclass(kind, OrderedDict) else dict
+        items = dict(zip(held[::2], held[1::2], strict=True))
+        for key in [key for key in thing if key not in items and key not in _BOOKKEEPING]:
+            base.__delitem__(thing, key)
+        for key, value in items.items():
+            base.__setitem__(thing, key, value)
+    elif kind is list:
+        thing[:] = held
+    elif kind is set:
+        thing.clear()
+        thing.update(held)
+    elif kind is CellType and held:
+        thing.cell_contents = held[0]

@@ -1,0 +1,234 @@
+"""Stand-ins for Python values that depend on which way the program goes.
+
+None of them is a tensor. Each does what gives exactly Python's result, and refuses the rest.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import torch
+
+from oarlock import ops
+from oarlock.core import dtypes
+from oarlock.core.dispatch import active_mode, casting
+from oarlock.core.sizes import ElementCount, could_match
+from oarlock.core.tensor import Tensor
+from oarlock.jit.errors import NotCapturable
+
+# Stands where a value is never looked at, as a function's result is on a path that did not return.
+ABSENT: Any = object()
+
+NUMBER_TYPES: dict[type, dtypes.dtype] = {
+    bool: dtypes.bool,
+    int: dtypes.int64,
+    float: dtypes.float64,
+}
+KINDS = (*NUMBER_TYPES, Tensor)
+
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod")
+_BITWISE = ("and", "or", "xor")
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+_OTHER_OPERATORS = ("pow", "matmul", "lshift", "rshift", "divmod")
+_OTHER_METHODS = (
+    *("bool", "int", "float", "complex", "index", "round", "trunc", "floor", "ceil", "abs"),
+    *("neg", "pos", "invert", "hash", "str", "repr", "format", "array", "reduce_ex"),
+    *("call", "len", "iter", "contains", "getitem", "setitem", "getattr"),
+)
+
+
+class Opaque:
+    """Refuses to be used."""
+
+    # NumPy's scalars then leave an operation to our reflected methods.
+    __array_ufunc__ = None
+
+    def _reason(self) -> str:
+        raise NotImplementedError
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NotCapturable(self._reason())
+
+    def _operate(self, name: str, other: Any, is_reflected: bool) -> Any:
+        self._refuse()
+
+
+def _operator_method(name: str, is_reflected: bool) -> Callable[[Opaque, Any], Any]:
+    return lambda self, other: self._operate(name, other, is_reflected)
+
+
+for _name in _OTHER_METHODS:
+    setattr(Opaque, f"__{_name}__", Opaque._refuse)
+for _name in (*_ARITHMETIC, *_BITWISE, *_COMPARISONS, *_OTHER_OPERATORS):
+    setattr(Opaque, f"__{_name}__", _operator_method(_name, is_reflected=False))
+    if _name not in _COMPARISONS:
+        setattr(Opaque, f"__r{_name}__", _operator_method(_name, is_reflected=True))
+
+
+class Unusable(Opaque):
+    """In a variable whose values on two paths cannot be joined. Only to use it is an error."""
+
+    def __init__(self, reason: str) -> None:
+        self._why = reason
+
+    def _reason(self) -> str:
+        return self._why
+
+
+class Symbolic(Opaque):
+    """A value that a rewritten function may return, and that is known once the program has run."""
+
+    def _tensors(self) -> list[Tensor]:
+        """What to fetch."""
+        raise NotImplementedError
+
+    def _resolved(self, fetched: Iterator[Tensor]) -> Any:
+        """What the original function gives. It takes as many tensors as `_tensors` lists."""
+        raise NotImplementedError
+
+
+class Number(Symbolic):
+    """A bool, int or float, held in a 0-D tensor that nothing else can write to."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor = tensor
+        self._kind = next(kind for kind, dtype in NUMBER_TYPES.items() if dtype is tensor.dtype)
+
+    @classmethod
+    def _of(cls, tensor: Tensor, kind: type) -> Number:
+        if not could_match(tensor.shape, [1] * tensor.ndim):
+            raise ValueError(f"a tensor of shape {list(tensor.shape)} is not a single number")
+        copy = tensor.cast(NUMBER_TYPES[kind])
+        return cls(copy.reshape([]) if copy.ndim else copy)
+
+    def _tensors(self) -> list[Tensor]:
+        return [self._tensor]
+
+    def _resolved(self, fetched: Iterator[Tensor]) -> Any:
+        return next(fetched).item()
+
+    def _reason(self) -> str:
+        return (
+            f"this Python {self._kind.__name__} depends on a tensor, so it can only be tested, "
+            "compared, used in arithmetic, or be a tensor's index or size: make it a tensor"
+        )
+
+    def __neg__(self) -> Any:
+        return operator.mul(self, -1)
+
+    def _operate(self, name: str, other: Any, is_reflected: bool) -> Any:
+        if isinstance(other, Opaque) and not isinstance(other, Number):
+            return NotImplemented
+        if name in _OTHER_OPERATORS:
+            self._refuse()
+        apply = _operator(name, is_reflected)
+        if isinstance(other, Tensor):
+            return self._with_tensor(name, apply, other)
+        if (kind := kind_of(other)) is None:
+            self._refuse()
+        divisor = self if is_reflected else other
+        if name in ("truediv", "floordiv", "mod") and (isinstance(divisor, Number) or not divisor):
+            raise NotCapturable("a program cannot raise ZeroDivisionError: divide a tensor instead")
+        kinds = (self._kind, kind, type(apply(self._kind(1), kind(1))))
+        dtype = NUMBER_TYPES[max(kinds, key=KINDS.index)]
+        with casting(None):
+            return Number(apply(tensor_of(self, dtype), tensor_of(other, dtype)))
+
+    def _with_tensor(self, name: str, apply: Callable[[Any, Any], Any], other: Tensor) -> Tensor:
+        """A Python number takes the tensor's dtype, and is not rounded to half for arithmetic."""
+        if name in _ARITHMETIC:
+            dtype = apply(self._kind(1), other).dtype
+            wide = dtypes.FROM_TORCH[dtypes.wide_type(dtype._torch)]
+            with casting(None):
+                return apply(tensor_of(self, wide), other.astype(dtype).astype(wide)).astype(dtype)
+        common = dtypes.FROM_TORCH[torch.result_type(other._data, self._kind(1))]
+        if name in _COMPARISONS and not common.is_floating_point and not other.is_complex():
+            common, other = dtypes.int64, other.astype(dtypes.int64)
+        return apply(tensor_of(self, common), other)
+
+
+class Either(Symbolic):
+    """A value whose kind depends on the path, as a sum that starts at 0 is an int or a tensor.
+
+    `which` is the position in `KINDS` of the option that holds. An operator is applied to each.
+    """
+
+    def __init__(self, which: Any, options: dict[type, Any]) -> None:
+        self._which, self._options = which, options
+
+    def _tensors(self) -> list[Tensor]:
+        parts = [self._which, *self._options.values()]
+        held = [each._tensor if isinstance(each, Number) else each for each in parts]
+        return [each for each in held if isinstance(each, Tensor)]
+
+    def _resolved(self, fetched: Iterator[Tensor]) -> Any:
+        def resolved(part: Any) -> Any:
+            if isinstance(part, Number):
+                return part._resolved(fetched)
+            return next(fetched) if isinstance(part, Tensor) else part
+
+        which = resolved(self._which)
+        return {kind: resolved(each) for kind, each in self._options.items()}[KINDS[which]]
+
+    def _reason(self) -> str:
+        kinds = " or ".join(kind.__name__ for kind in KINDS if kind in self._options)
+        return (
+            f"a tensor condition decides whether this is {kinds}, so only operators apply to it: "
+            "give it one type on every path, as by starting a sum from paddle.zeros"
+        )
+
+    def __neg__(self) -> Any:
+        return self._mapped(operator.neg)
+
+    def _operate(self, name: str, other: Any, is_reflected: bool) -> Any:
+        apply = _operator(name, is_reflected)
+        return self._mapped(lambda option: apply(option, other))
+
+    def _mapped(self, function: Callable[[Any], Any]) -> Any:
+        from oarlock.jit.rewriting.frames import NO_FRAME
+
+        *others, (_, last) = self._options.items()
+        result = functools.partial(function, last)
+        for kind, option in others:
+            holds = self._which == KINDS.index(kind)
+            chosen = functools.partial(function, option)
+            result = functools.partial(NO_FRAME.choose, holds, chosen, result)
+        return result()
+
+
+def _operator(name: str, is_reflected: bool) -> Callable[[Any, Any], Any]:
+    function = divmod if name == "divmod" else getattr(operator, f"__{name}__")
+    return (lambda own, other: function(other, own)) if is_reflected else function
+
+
+def kind_of(value: Any) -> type | None:
+    """Which of `KINDS` a value is, or stands for."""
+    if isinstance(value, Number):
+        return value._kind
+    if isinstance(value, Tensor):
+        return Tensor
+    if type(value) in NUMBER_TYPES:
+        return type(value)
+    return int if type(value) is ElementCount else None
+
+
+def tensor_of(number: Any, dtype: dtypes.dtype) -> Tensor:
+    if isinstance(number, Number):
+        return number._tensor.astype(dtype)
+    return ops.to_tensor(number, dtype)
+
+
+def is_recorded(value: Any) -> bool:
+    return isinstance(value, Tensor) and active_mode().is_recording
+
+
+def truth(value: Any) -> Any:
+    """`bool(value)`, or the `Number` that stands for it."""
+    if isinstance(value, Either):
+        return value._mapped(truth)
+    if isinstance(value, Number):
+        return value if value._kind is bool else value != 0
+    return Number._of(value, bool) if is_recorded(value) else bool(value)
