@@ -27,6 +27,8 @@ def test_importing_loads_no_compiler_and_no_paddle():
         "autograd",
         "device",
         "incubate",
+        "incubate.nn",
+        "incubate.nn.functional",
         "incubate.optimizer",
         "nn",
         "nn.functional",

@@ -36,8 +36,9 @@ def decorate(
 ) -> Any:
     """At O2, casts the models' weights to `dtype` in place. O1 needs no change to them.
 
-    Batch norms stay in float32, and under float16 so do layer and instance norms. So does a layer
-    in `excluded_layers`, with its sublayers, and the own weights of a class in it.
+    Batch norms stay in float32, and under float16 so do layer and instance norms, and the norms
+    inside fused attention and feed-forward. So does a layer in `excluded_layers`, with its
+    sublayers, and the own weights of a class in it.
 
     Unless `master_weight` is False, each weight's float32 value is kept for the optimizer to
     update; pass False for inference, to free it. `master_grad` accumulates gradients in float32.
@@ -111,6 +112,10 @@ def _tensors_to_cast(models: list[Layer], excluded: list[Any], half: dtypes.dtyp
     for instance in (each for each in excluded if isinstance(each, Layer)):
         protected += instance.sublayers(include_self=True)
     kept = {id(tensor) for layer in protected for tensor in _own_floats(layer)}
+    if half is dtypes.float16:
+        # A fused layer holds its norm's weights among its others, and names them.
+        for layer in layers:
+            kept.update(id(getattr(layer, name)) for name in getattr(layer, "_NORM_WEIGHTS", ()))
     distinct = {id(tensor): tensor for layer in layers for tensor in _own_floats(layer)}
     return [tensor for key, tensor in distinct.items() if key not in kept]
 

@@ -45,6 +45,7 @@ def op(
     casts: Casts = Casts.INPUTS,
     effect: Effect = Effect.PURE,
     writes: tuple[str, ...] = (),
+    never_narrowed: tuple[str, ...] = (),
     inplace: bool = False,
     function: bool = True,
     method: bool = True,
@@ -69,6 +70,7 @@ def op(
             casts=casts,
             effect=Effect.MUTATES if writes else effect,
             writes=writes,
+            never_narrowed=never_narrowed,
         )
         call = _register(declared, name or kernel.__name__)
         _publish(call, aliases, function, method)

@@ -42,6 +42,7 @@ class Op:
     An argument that is a tensor, or a list or tuple holding tensors, is an operand. Any other is
     an attribute: a plain value that the kernel's result depends on, and nothing else does.
     A custom list that names `listed_with` applies to this op too, unless one names this op itself.
+    The precision policy never casts the parameters in `never_narrowed` to half.
     """
 
     name: str
@@ -54,6 +55,7 @@ class Op:
     effect: Effect
     writes: tuple[str, ...]
     dialect: str = "pd_op"
+    never_narrowed: tuple[str, ...] = ()
 
     @property
     def ir_name(self) -> str:

@@ -60,9 +60,9 @@ class Policy:
             return (*args[:-1], FROM_TORCH[target])
         if op.casts is Casts.FIRST and target is not torch.float32:
             return (_cast(args[0], target), *args[1:])
-        if op.writes:
+        if spared := op.writes if target is torch.float32 else op.writes + op.never_narrowed:
             named = zip(op.parameters, args, strict=True)
-            return [arg if name in op.writes else _cast(arg, target) for name, arg in named]
+            return [arg if name in spared else _cast(arg, target) for name, arg in named]
         return [_cast(arg, target) for arg in args]
 
 

@@ -1,6 +1,6 @@
 """`paddle.incubate`: what Paddle has not yet moved into its main packages."""
 
-from oarlock.incubate import optimizer
+from oarlock.incubate import nn, optimizer
 from oarlock.incubate.optimizer import ModelAverage
 
-__all__ = ["ModelAverage", "optimizer"]
+__all__ = ["ModelAverage", "nn", "optimizer"]

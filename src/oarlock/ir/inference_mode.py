@@ -15,5 +15,5 @@ def switch_to_inference(op: Operation) -> None:
     elif op.name() == "pd_op.flash_attn_with_dropout":
         op.definition = OPS["flash_attn"]
         op._set_arguments(list((named | {"dropout": 0.0}).values()))
-    elif op.name() == "pd_op.batch_norm_":
+    elif "training" in named:
         op._set_arguments(list((named | {"training": False}).values()))

@@ -374,6 +374,99 @@ def full_like(
     *,
     device: PlaceLike | None = None,
 ) -> Tensor: ...
+def fused_attention(
+    x: Tensor,
+    ln_scale: Tensor | None,
+    ln_bias: Tensor | None,
+    qkv_weight: Tensor,
+    qkv_bias: Tensor | None,
+    linear_weight: Tensor,
+    linear_bias: Tensor | None,
+    attn_mask: Tensor | None,
+    cache_kv: Tensor | None,
+    num_heads: int,
+    pre_layer_norm: bool,
+    epsilon: float,
+    add_residual: bool,
+    attn_dropout_rate: float,
+    dropout_rate: float,
+    upscale: bool,
+    training: bool,
+    name: str | None = None,
+) -> list[Tensor]: ...
+def fused_bias_dropout_residual_layer_norm(
+    x: Tensor,
+    residual: Tensor,
+    bias: Tensor | None,
+    ln_scale: Tensor | None,
+    ln_bias: Tensor | None,
+    epsilon: float,
+    dropout_rate: float,
+    upscale: bool,
+    training: bool,
+    name: str | None = None,
+) -> Tensor: ...
+def fused_dropout_add(
+    x: Tensor, y: Tensor, p: float, upscale: bool, training: bool, name: str | None = None
+) -> Tensor: ...
+def fused_feedforward(
+    x: Tensor,
+    ln_scale: Tensor | None,
+    ln_bias: Tensor | None,
+    linear1_weight: Tensor,
+    linear1_bias: Tensor | None,
+    linear2_weight: Tensor,
+    linear2_bias: Tensor | None,
+    activation: str,
+    pre_layer_norm: bool,
+    epsilon: float,
+    add_residual: bool,
+    dropout1_rate: float,
+    dropout2_rate: float,
+    upscale: bool,
+    training: bool,
+    name: str | None = None,
+) -> Tensor: ...
+def fused_gemm_epilogue(
+    x: Tensor,
+    y: Tensor,
+    bias: Tensor | None,
+    trans_x: bool,
+    trans_y: bool,
+    activation: str,
+    name: str | None = None,
+) -> Tensor: ...
+def fused_layer_norm(
+    x: Tensor,
+    norm_weight: Tensor | None,
+    norm_bias: Tensor | None,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    residual_alpha: float,
+    epsilon: float,
+    begin_norm_axis: int,
+    name: str | None = None,
+) -> list[Tensor]: ...
+def fused_rms_norm(
+    x: Tensor,
+    norm_weight: Tensor,
+    norm_bias: Tensor | None,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    epsilon: float,
+    begin_norm_axis: int,
+    name: str | None = None,
+) -> list[Tensor]: ...
+def fused_rotary_position_embedding(
+    tensors: Sequence[Tensor],
+    sin: Tensor | None,
+    cos: Tensor | None,
+    position_ids: Tensor | None,
+    pairs_are_adjacent: bool,
+    time_major: bool,
+    base: float,
+    name: str | None = None,
+) -> list[Tensor]: ...
 def gather(x: Tensor, index: Any, axis: Any = None, name: str | None = None) -> Tensor: ...
 def gather_nd(x: Tensor, index: Tensor, name: str | None = None) -> Tensor: ...
 def gelu(x: Tensor, approximate: bool | str = False, name: str | None = None) -> Tensor: ...
@@ -916,6 +1009,7 @@ def sum(
 ) -> Tensor: ...
 def sum_to(x: Tensor, shape: ShapeLike, name: str | None = None) -> Tensor: ...
 def swapaxes(x: Tensor, perm: Any, *other: Any, name: str | None = None) -> Tensor: ...
+def swiglu(x: Tensor, y: Tensor | None = None, name: str | None = None) -> Tensor: ...
 def swish(x: Tensor, name: str | None = None) -> Tensor: ...
 def t(input: Tensor, name: str | None = None) -> Tensor: ...
 def take_along_axis(

@@ -47,9 +47,11 @@ class Recasting:
     def weights_to_narrow(self) -> list[Value]:
         """The trainable float32 parameters that no op needs in float32."""
 
-        def needs_float32(op: Operation) -> bool:
+        def needs_float32(op: Operation, weight: Value) -> bool:
+            named = dict(zip(op.definition.parameters, op.arguments(), strict=True))
             is_norm, is_listed = (
-                op.definition.casts is Casts.FIRST,
+                op.definition.casts is Casts.FIRST
+                or any(named[name] is weight for name in op.definition.never_narrowed),
                 self.policy.fixed_dtype(op.definition) is torch.float32,
             )
             return is_norm or is_listed or bool(op.versions) or not self._applies_to(op)
@@ -59,7 +61,7 @@ class Recasting:
             for each in self.program.all_parameters()
             if each.dtype is dtypes.float32
             and not each.stop_gradient
-            and not any(map(needs_float32, each.all_used_ops()))
+            and not any(needs_float32(op, each) for op in each.all_used_ops())
         ]
 
     def run(self) -> None:

@@ -1,0 +1,101 @@
+"""Norms that first add a bias and a residual."""
+
+from __future__ import annotations
+
+from oarlock import ops
+from oarlock.core.errors import checked_number
+from oarlock.core.tensor import Tensor
+from oarlock.incubate.nn import arguments
+
+
+def fused_bias_dropout_residual_layer_norm(
+    x: Tensor,
+    residual: Tensor,
+    bias: Tensor | None = None,
+    ln_scale: Tensor | None = None,
+    ln_bias: Tensor | None = None,
+    dropout_rate: float = 0.5,
+    ln_epsilon: float = 1e-5,
+    training: bool = True,
+    mode: str = "upscale_in_train",
+    name: str | None = None,
+) -> Tensor:
+    """`layer_norm(residual + dropout(x + bias))`, over the last axis."""
+    return ops.fused_bias_dropout_residual_layer_norm(
+        x,
+        residual,
+        bias,
+        ln_scale,
+        ln_bias,
+        arguments.epsilon("ln_epsilon", ln_epsilon),
+        arguments.rate("dropout_rate", dropout_rate),
+        arguments.upscales(mode),
+        bool(training),
+    )
+
+
+def fused_rms_norm(
+    x: Tensor,
+    norm_weight: Tensor,
+    norm_bias: Tensor | None,
+    epsilon: float,
+    begin_norm_axis: int = 1,
+    bias: Tensor | None = None,
+    residual: Tensor | None = None,
+    quant_scale: float = -1,
+    quant_round_type: int = 0,
+    quant_max_bound: float = 0,
+    quant_min_bound: float = 0,
+) -> tuple[Tensor, Tensor | None]:
+    """The RMS norm of `x + bias + residual`, over the axes from `begin_norm_axis` on.
+
+    Returns the norm, and that sum, or None without a residual. Weights and biases are flat.
+    """
+    _refuse_quantisation(quant_scale, quant_round_type, quant_max_bound, quant_min_bound)
+    epsilon = arguments.epsilon("epsilon", epsilon)
+    result, *total = ops.fused_rms_norm(
+        x, norm_weight, norm_bias, bias, residual, epsilon, begin_norm_axis
+    )
+    return result, total[0] if total else None
+
+
+def fused_layer_norm(
+    x: Tensor,
+    norm_weight: Tensor | None,
+    norm_bias: Tensor | None,
+    epsilon: float,
+    residual_alpha: float = 1.0,
+    begin_norm_axis: int = 1,
+    bias: Tensor | None = None,
+    residual: Tensor | None = None,
+    quant_scale: float = -1,
+    quant_round_type: int = 0,
+    quant_max_bound: float = 0,
+    quant_min_bound: float = 0,
+) -> tuple[Tensor, Tensor | None, Tensor | None, Tensor | None]:
+    """The layer norm of `x + bias + residual_alpha * residual`, from `begin_norm_axis` on.
+
+    Returns the norm; that sum, or None without a residual; and each row's mean and
+    `1 / sqrt(variance + epsilon)`, which have no gradient. With neither `norm_weight` nor
+    `norm_bias` nothing is normalised, as in Paddle: the first result is the sum itself.
+    """
+    _refuse_quantisation(quant_scale, quant_round_type, quant_max_bound, quant_min_bound)
+    alpha = checked_number("residual_alpha", residual_alpha)
+    epsilon = arguments.epsilon("epsilon", epsilon)
+    if norm_weight is None and norm_bias is None:
+        added = x.clone() if bias is None else x + bias.reshape(x.shape[begin_norm_axis:])
+        return added if residual is None else added + alpha * residual, None, None, None
+    result, mean, inverse_deviation, *total = ops.fused_layer_norm(
+        x, norm_weight, norm_bias, bias, residual, alpha, epsilon, begin_norm_axis
+    )
+    return result, total[0] if total else None, mean, inverse_deviation
+
+
+def _refuse_quantisation(scale: float, round_type: int, max_bound: float, min_bound: float) -> None:
+    arguments.refuse(
+        "quantisation",
+        quant_scale=(scale, -1),
+        quant_round_type=(round_type, 0),
+        quant_max_bound=(max_bound, 0),
+        quant_min_bound=(min_bound, 0),
+    )

@@ -1,0 +1,51 @@
+"""Dropout as a mask of bytes to multiply by, and a factor that the next product takes in."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+_LEVELS = 1 << 16
+
+
+class Dropout(NamedTuple):
+    rate: float
+    factor: float
+
+    @classmethod
+    def of(cls, rate: float, training: bool, upscale: bool) -> Dropout:
+        if not training:
+            return cls(0.0, 1.0 if upscale else 1 - rate)
+        return cls(rate, 1 / (1 - rate) if upscale and rate < 1 else 1.0)
+
+    def draw(self, shape: Sequence[int], device: torch.device) -> torch.Tensor | None:
+        """Ones for the elements that are kept, or None if all are.
+
+        A CPU's generator is serial and slow, so each 64 bits of it decide four elements.
+        """
+        if not self.rate:
+            return None
+        count, dropped_levels = math.prod(shape), round(self.rate * _LEVELS)
+        if dropped_levels == _LEVELS:
+            return torch.zeros(shape, dtype=torch.uint8, device=device)
+        words = torch.empty((count + 3) // 4, dtype=torch.int64, device=device)
+        levels = words.random_(-(1 << 63), None).view(torch.int16)[:count].view(shape)
+        # PyTorch's CPU kernels are vectorised for these types, and not for bool.
+        return levels.ge_(dropped_levels - _LEVELS // 2).to(torch.uint8)
+
+    def apply(
+        self, x: torch.Tensor, kept: torch.Tensor | None, onto: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        """`onto + dropout(x)`. That is `x` itself if there is nothing to do."""
+        if onto is None:
+            x = x if kept is None else x * kept
+            return x if self.factor == 1 else x * self.factor
+        if kept is None:
+            return torch.add(onto, x, alpha=self.factor)
+        return torch.addcmul(onto, x, kept, value=self.factor)
+
+
+NO_DROPOUT = Dropout(0.0, 1.0)

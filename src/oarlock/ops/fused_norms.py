@@ -1,0 +1,108 @@
+"""Norms that first add a bias and a residual. Results have `x`'s dtype; statistics are wide."""
+
+from __future__ import annotations
+
+import torch
+
+from oarlock.core.declare import internal_op
+from oarlock.core.dtypes import wide_type
+from oarlock.core.op import Effect
+from oarlock.kernels.fused import node
+from oarlock.kernels.fused.dropout import Dropout
+from oarlock.kernels.fused.norms import LayerNorm, RmsNorm
+from oarlock.ops.arguments import axis_index
+from oarlock.ops.fused_checks import check_floating, check_rows, check_shapes
+from oarlock.ops.products import check_one_dtype
+
+
+@internal_op(effect=Effect.RANDOM)
+def fused_bias_dropout_residual_layer_norm(
+    x: torch.Tensor,
+    residual: torch.Tensor,
+    bias: torch.Tensor | None,
+    ln_scale: torch.Tensor | None,
+    ln_bias: torch.Tensor | None,
+    epsilon: float,
+    dropout_rate: float,
+    upscale: bool,
+    training: bool,
+) -> torch.Tensor:
+    """`layer_norm(residual + dropout(x + bias))`, over the last axis."""
+    rows = _checked_rows(x, -1, bias, residual, ln_scale=ln_scale, ln_bias=ln_bias)
+    dropout = Dropout.of(dropout_rate, training, upscale)
+    kept, residual = dropout.draw(rows.shape, x.device), residual.reshape(rows.shape)
+    total = dropout.apply(_biased(rows, bias), kept, residual).to(x.dtype)
+    return node.run(LayerNorm(epsilon, x.dtype), total, ln_scale, ln_bias)[0].view(x.shape)
+
+
+@internal_op(ir_name="fused_bias_residual_layernorm")
+def fused_layer_norm(
+    x: torch.Tensor,
+    norm_weight: torch.Tensor | None,
+    norm_bias: torch.Tensor | None,
+    bias: torch.Tensor | None,
+    residual: torch.Tensor | None,
+    residual_alpha: float,
+    epsilon: float,
+    begin_norm_axis: int,
+) -> list[torch.Tensor]:
+    """The norm of `x + bias + residual_alpha * residual`, each row's mean and inverse deviation,
+    and then that sum if there is a residual."""
+    rows = _checked_rows(
+        x, begin_norm_axis, bias, residual, norm_weight=norm_weight, norm_bias=norm_bias
+    )
+    total = _summed(rows, bias, residual, residual_alpha)
+    result, mean, rstd = node.run(LayerNorm(epsilon, x.dtype), total, norm_weight, norm_bias)
+    sums = [] if residual is None else [total.view(x.shape)]
+    return [result.view(x.shape), mean.flatten(), rstd.flatten(), *sums]
+
+
+@internal_op(legacy="fused_rms_norm_quant")
+def fused_rms_norm(
+    x: torch.Tensor,
+    norm_weight: torch.Tensor,
+    norm_bias: torch.Tensor | None,
+    bias: torch.Tensor | None,
+    residual: torch.Tensor | None,
+    epsilon: float,
+    begin_norm_axis: int,
+) -> list[torch.Tensor]:
+    """The RMS norm of `x + bias + residual`, and then that sum if there is a residual."""
+    rows = _checked_rows(
+        x, begin_norm_axis, bias, residual, norm_weight=norm_weight, norm_bias=norm_bias
+    )
+    total = _summed(rows, bias, residual, 1.0)
+    (result,) = node.run(RmsNorm(epsilon), total, norm_weight, norm_bias)
+    return [result.view(x.shape), *([] if residual is None else [total.view(x.shape)])]
+
+
+def _checked_rows(
+    x: torch.Tensor,
+    first_axis: int,
+    bias: torch.Tensor | None,
+    residual: torch.Tensor | None,
+    **affine: torch.Tensor | None,
+) -> torch.Tensor:
+    """`x` as a matrix, with the axes from `first_axis` on as its columns."""
+    check_rows(x)
+    check_floating(x=x, bias=bias, **affine)
+    check_one_dtype(x, residual)
+    check_shapes(x.shape, residual=residual)
+    axis = axis_index(first_axis, x.ndim)
+    rows = x.reshape(x.shape[:axis].numel(), x.shape[axis:].numel())
+    check_shapes(rows.shape[1:], bias=bias, **affine)
+    return rows
+
+
+def _biased(rows: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+    # Wide, so that the whole sum is rounded once.
+    return rows if bias is None else rows + bias.to(wide_type(rows.dtype))
+
+
+def _summed(
+    rows: torch.Tensor, bias: torch.Tensor | None, residual: torch.Tensor | None, alpha: float
+) -> torch.Tensor:
+    total = _biased(rows, bias)
+    if residual is not None:
+        total = torch.add(total, residual.reshape(rows.shape), alpha=alpha)
+    return total.to(rows.dtype)

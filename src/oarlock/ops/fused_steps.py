@@ -1,0 +1,66 @@
+"""The small fused ops: a product with its epilogue, dropout with a sum, and SwiGLU."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+
+from oarlock.core.declare import internal_op
+from oarlock.core.op import Effect, Precision
+from oarlock.kernels.fused import node
+from oarlock.kernels.fused.activations import Swiglu
+from oarlock.kernels.fused.dropout import Dropout
+from oarlock.kernels.widening import product
+from oarlock.ops.fused_checks import check_floating, check_rows, check_shapes
+from oarlock.ops.products import check_one_dtype
+
+EPILOGUES: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
+    "none": lambda x: x,
+    "relu": torch.relu_,
+    "gelu": F.gelu,
+}
+
+
+@internal_op(precision=Precision.HALF)
+def fused_gemm_epilogue(
+    x: torch.Tensor,
+    y: torch.Tensor,
+    bias: torch.Tensor | None,
+    trans_x: bool,
+    trans_y: bool,
+    activation: str,
+) -> torch.Tensor:
+    """`activation(x @ y + bias)`, for a matrix `y`."""
+    check_floating(x=x)
+    check_one_dtype(x, y, bias)
+    if y.ndim != 2:
+        raise ValueError(f"the weight must be a matrix, got shape {list(y.shape)}")
+    x, y = x.mT if trans_x and x.ndim > 1 else x, y if trans_y else y.T
+    check_shapes(y.shape[:1], bias=bias)
+    return EPILOGUES[activation](product(F.linear, x, y, bias))
+
+
+@internal_op(effect=Effect.RANDOM)
+def fused_dropout_add(
+    x: torch.Tensor, y: torch.Tensor, p: float, upscale: bool, training: bool
+) -> torch.Tensor:
+    """`dropout(x) + y`."""
+    check_floating(x=x, y=y)
+    dropout = Dropout.of(p, training, upscale)
+    return dropout.apply(x, dropout.draw(x.shape, x.device), y)
+
+
+@internal_op()
+def swiglu(x: torch.Tensor, y: torch.Tensor | None = None) -> torch.Tensor:
+    """`silu(x) * y`. Without `y`, the two are the halves of `x`'s last axis."""
+    check_floating(x=x)
+    if y is None:
+        check_rows(x)
+        if x.shape[-1] % 2:
+            raise ValueError(f"without y, the last axis of x must be even, got {list(x.shape)}")
+        x, y = x.unflatten(-1, (2, x.shape[-1] // 2)).unbind(-2)
+    check_one_dtype(x, y)
+    check_shapes(x.shape, y=y)
+    return node.run(Swiglu(), x, y)[0]
