@@ -8,7 +8,9 @@ import torch.nn.functional as F
 
 def residual_block(x, branch, scale, shift, before, epsilon, add_residual, drop):
     def norm(rows):
-        return F.layer_norm(rows, x.shape[-1:], scale, shift, epsilon)
+        variance, mean = torch.var_mean(rows, -1, correction=0, keepdim=True)
+        rows = (rows - mean) / (variance + epsilon).sqrt()
+        return rows * (1 if scale is None else scale) + (0 if shift is None else shift)
 
     total = drop(branch(norm(x) if before else x)) + (x if add_residual else 0)
     return total if before else norm(total)

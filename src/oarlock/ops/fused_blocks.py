@@ -58,9 +58,8 @@ def fused_attention(
 
     dropout, kept = Dropout.of(attn_dropout_rate, training, upscale), None
     sizes = Sizes(batch, length, num_heads, head_size)
-    is_tiled = x.is_cpu and bool(
-        dropout.rate or (attn_mask is not None and attn_mask.requires_grad)
-    )
+    is_added = attn_mask is not None and attn_mask.is_floating_point()
+    is_tiled = x.is_cpu and (dropout.rate > 0 or (is_added and torch.is_grad_enabled()))
     if is_tiled:
         core: Core = TiledAttention(sizes, dropout)
         kept = dropout.draw(scores, x.device)

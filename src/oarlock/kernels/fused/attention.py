@@ -97,9 +97,11 @@ class FlashAttention:
 
 @dataclass(frozen=True)
 class TiledAttention:
-    """For a CPU, whose flash attention has no dropout and gives the mask no gradient.
+    """Works wide, on a few heads at a time, and saves neither the weights nor its result.
 
-    It works wide, on a few heads at a time, and saves neither the weights nor its result.
+    It is for what a CPU's flash attention cannot do: dropout, and gradients under an added mask.
+    That gives the mask none, and a row that is masked throughout by -1e9 gets one many times too
+    large, because the row's log-sum-exp rounds to -1e9.
     """
 
     sizes: Sizes
@@ -112,15 +114,14 @@ class TiledAttention:
         operands, longer = self.sizes.operands(qkv.to(wide_type(stored)), cache)
         query, key, value = _heads_first(*operands)
         bias, sees_a_key = self._bias(mask, key)
-        hidden = query.new_empty(self.sizes.as_rows)
-        (context,) = _heads_first(hidden.view(self.sizes))
+        context = query.new_empty(self.sizes)
         for tile in self._tiles(key):
             weights = self._weights(query, key, bias, tile)
             weights = weights if kept is None else weights * kept[tile]
-            context[tile] = torch.bmm(weights, value[tile])
+            context.transpose(1, 2)[tile] = torch.bmm(weights, value[tile])
         if mask is not None:
-            context *= sees_a_key
-        return (hidden.to(projected.dtype), *longer), [qkv]
+            context *= sees_a_key.transpose(1, 2)
+        return (context.view(self.sizes.as_rows).to(projected.dtype), *longer), [qkv]
 
     def backward(
         self, grad: torch.Tensor, inputs: Tensors, saved: Tensors, wanted: Sequence[bool]

@@ -40,12 +40,10 @@ class Dropout(NamedTuple):
         self, x: torch.Tensor, kept: torch.Tensor | None, onto: torch.Tensor | None = None
     ) -> torch.Tensor:
         """`onto + dropout(x)`. That is `x` itself if there is nothing to do."""
-        if onto is None:
-            x = x if kept is None else x * kept
-            return x if self.factor == 1 else x * self.factor
-        if kept is None:
+        x = x if kept is None else x * kept
+        if onto is not None:
             return torch.add(onto, x, alpha=self.factor)
-        return torch.addcmul(onto, x, kept, value=self.factor)
+        return x if self.factor == 1 else x * self.factor
 
 
 NO_DROPOUT = Dropout(0.0, 1.0)

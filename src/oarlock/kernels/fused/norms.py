@@ -22,9 +22,10 @@ class LayerNorm:
         self, x: torch.Tensor, scale: torch.Tensor | None, shift: torch.Tensor | None
     ) -> tuple[Tensors, Tensors]:
         wide = wide_type(x.dtype)
+        scale = x.new_ones(x.shape[1], dtype=wide) if scale is None else cast(scale, wide)
         # Given a wide scale, the CPU's kernel widens as it reads. Its own backward sums in half.
-        is_direct = x.is_cpu and scale is not None and not torch.is_grad_enabled()
-        x, scale, shift = x if is_direct else cast(x, wide), cast(scale, wide), cast(shift, wide)
+        is_direct = x.is_cpu and not torch.is_grad_enabled()
+        x, shift = x if is_direct else cast(x, wide), cast(shift, wide)
         result, *statistics = torch.native_layer_norm(x, x.shape[1:], scale, shift, self.epsilon)
         return (cast(result, self.dtype), *statistics), statistics
 
