@@ -23,7 +23,7 @@ lint: .venv/.tools
 stubs: .venv/.tools
 	$(BIN)/python tools/write_stubs.py
 
-bench: .venv/.runtime .venv-paddle/.ready
+bench: .venv/.bench .venv-paddle/.ready
 	$(BIN)/python -m benchmarks.run $(ARGS)
 
 .venv/.runtime: pyproject.toml constraints.txt
@@ -33,6 +33,10 @@ bench: .venv/.runtime .venv-paddle/.ready
 
 .venv/.examples: .venv/.runtime
 	$(BIN)/python $(INSTALL) --constraint constraints.txt --editable '.[examples]'
+	touch $@
+
+.venv/.bench: .venv/.runtime
+	$(BIN)/python $(INSTALL) --constraint constraints.txt --editable '.[bench]'
 	touch $@
 
 .venv/.tools: .venv/.runtime

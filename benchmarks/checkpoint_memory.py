@@ -16,6 +16,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from benchmarks.pages import publish
 from benchmarks.race import PADDLE_PYTHON, ROOT, plain_environment
 
 SIZE, TARGET = 2**30, 1.5
@@ -91,5 +92,4 @@ if __name__ == "__main__":
         *words, count, size = sys.argv[1:]
         print(measure(*words, int(count), int(size)))
     else:
-        for row in rows():
-            print(row, flush=True)
+        publish("checkpoints.md", "memory", rows())

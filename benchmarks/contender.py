@@ -2,7 +2,8 @@
 
     python -m benchmarks.contender FRAMEWORK WORKLOAD DTYPE
 
-FRAMEWORK is oarlock, static (Oarlock's static graph), torch or paddle.
+FRAMEWORK is oarlock, static (Oarlock's static graph), torch, compile (`torch.compile`), paddle,
+bitsandbytes or torchao. For Oarlock's `step`, DTYPE may go on with `,MOMENTS,MASTERS`.
 
 For each line of input, which is a number of seconds, it runs steps for about that long and prints
 their median time.
@@ -27,18 +28,19 @@ def prepared(
     framework: str, workload: str, dtype: str
 ) -> tuple[Callable[[], None], Callable[[], None]]:
     """What to run before each step, untimed, and the step."""
-    if framework == "torch":
+    if framework in ("torch", "compile", "bitsandbytes", "torchao"):
         from benchmarks import torch_api
 
         if workload == "step":
-            return torch_api.optimizer_step()
-        training = torch_api.Training(workload)
+            is_plain = framework == "torch"
+            return torch_api.optimizer_step() if is_plain else torch_api.step_in_8_bits(framework)
+        training = torch_api.Training(workload, is_compiled=framework == "compile")
     elif framework == "static":
         training = paddle_api.StaticTraining(importlib.import_module("oarlock"), workload, dtype)
     else:
         paddle = importlib.import_module(framework)
         if workload == "step":
-            return paddle_api.optimizer_step(paddle, dtype)
+            return paddle_api.optimizer_step(paddle, *dtype.split(","))
         training = paddle_api.Training(paddle, workload, dtype)
     batches = [[*map(training.tensor, workloads.batch(workload, seed))] for seed in range(BATCHES)]
     cycle = itertools.cycle(batches)

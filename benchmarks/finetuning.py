@@ -2,7 +2,8 @@
 
     python -m benchmarks.finetuning [arguments for the example, such as --steps 100]
 
-Each format gets a fresh process, so none inherits another's heap.
+Each format gets a fresh process, so none inherits another's heap. Without arguments, it also
+rewrites the table in the manual.
 """
 
 from __future__ import annotations
@@ -11,9 +12,10 @@ import argparse
 import re
 import subprocess
 import sys
+from collections.abc import Iterator
 
+from benchmarks.pages import printed, publish, row
 from benchmarks.race import ROOT, plain_environment
-from benchmarks.run import row
 
 FORMAT_OPTIONS = ("--dtype", "--moment-dtype", "--master-weights")
 FORMATS = [
@@ -41,6 +43,15 @@ def figures(arguments: list[str]) -> list[str]:
     return [re.search(pattern, done.stdout)[1] for pattern in FIGURES.values()]
 
 
+def rows(shared: list[str]) -> Iterator[str]:
+    yield row("Weights", "Moments", "Masters", *FIGURES)
+    yield f"|---|---|---|{'--:|' * len(FIGURES)}"
+    for values in FORMATS:
+        pairs = zip(FORMAT_OPTIONS, values, strict=True)
+        own = [f"{option}={value}" for option, value in pairs if value]
+        yield row(*(value or "none" for value in values), *figures(own + shared))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -50,12 +61,10 @@ def main() -> None:
     chosen, shared = parser.parse_known_args()
     if any(vars(chosen).values()):
         parser.error(f"each row sets {', '.join(FORMAT_OPTIONS)} itself")
-    print(row("Weights", "Moments", "Masters", *FIGURES))
-    print(f"|---|---|---|{'--:|' * len(FIGURES)}")
-    for values in FORMATS:
-        pairs = zip(FORMAT_OPTIONS, values, strict=True)
-        own = [f"{option}={value}" for option, value in pairs if value]
-        print(row(*(value or "none" for value in values), *figures(own + shared)), flush=True)
+    if shared:
+        printed(rows(shared))
+    else:
+        publish("optimizer-memory.md", "finetuning", rows([]))
 
 
 if __name__ == "__main__":

@@ -148,7 +148,9 @@ class StaticTraining:
         assert not (self.scaler and self.scaler.last_step_skipped), "a skipped step is too quick"
 
 
-def optimizer_step(paddle: Any, dtype: str) -> tuple[Callable[[], None], Callable[[], None]]:
+def optimizer_step(
+    paddle: Any, dtype: str, moments: str = "float32", masters: str = "float32"
+) -> tuple[Callable[[], None], Callable[[], None]]:
     """The `step` workload: an untimed function that renews the gradients, and the timed one."""
     weights = [paddle.create_parameter(w.STEP_SHAPE, dtype) for _ in range(w.STEP_TENSORS)]
     gradient = paddle.to_tensor(w.step_values(1), dtype)
@@ -157,7 +159,7 @@ def optimizer_step(paddle: Any, dtype: str) -> tuple[Callable[[], None], Callabl
         weight.grad = gradient.clone()
     clip = paddle.nn.ClipGradByGlobalNorm(w.CLIP_NORM)
     optimizer = paddle.optimizer.AdamW(
-        w.RATE, parameters=weights, grad_clip=clip, multi_precision=True
+        w.RATE, parameters=weights, grad_clip=clip, moment_dtype=moments, master_weights=masters
     )
     scaler = paddle.amp.GradScaler(init_loss_scaling=w.STEP_LOSS_SCALE)
 

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +24,7 @@ TUNED = {
 }
 SECONDS_PER_TURN = 0.25
 # OpenMP threads spin after their last work, on the next contender's cores: Paddle's for 0.2 s.
-SECONDS_TO_SETTLE = {"paddle": 0.25, "torch": 0.02, "oarlock": 0.02, "static": 0.02}
+SECONDS_TO_SETTLE = defaultdict(lambda: 0.02, paddle=0.25)
 
 
 @dataclass(frozen=True)

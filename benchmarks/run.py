@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import compileall
+import itertools
 import platform
 import re
 import statistics
@@ -13,19 +14,23 @@ from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 
+from benchmarks.pages import outcome, printed, publish, row
 from benchmarks.race import CORES, ROOT, Contender, plain_environment, race, ratio
 
-PAGE = ROOT / "docs" / "performance.md"
-RESULTS = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)", re.DOTALL)
+MASTERS = ("float32", "residual", "stochastic")
 HALVES = ("bfloat16", "float16")
 # For each workload and dtype, the most of PyTorch's float32 time that Oarlock should take.
 TARGETS: dict[str, dict[str, float | None]] = {
     "gpt": {"float32": 1.05, "bfloat16": 1.2, "float16": 1.2},
     "resnet": {"float32": 1.05, "bfloat16": 1.2, "float16": 1.2},
     "mlp": {"float32": 1.0},
-    "recsys": {"float32": None},
+    "recsys": {"float32": 1 / 1.5},
     "step": dict.fromkeys(HALVES, 1 / 1.5),
 }
+STATE_FORMATS = [*itertools.product(("float32", "float16", "bfloat16", "int8", "int4"), MASTERS)][
+    1:
+]
+STEP_PEERS, INT8_GAIN = ("torch", "bitsandbytes", "torchao"), 15
 STATIC_WORKLOADS = ("gpt", "resnet", "mlp")
 SAVED_BYTES_TARGET, IMPORT_TARGET = 0.65, 0.3
 
@@ -33,17 +38,12 @@ SAVED_BYTES_TARGET, IMPORT_TARGET = 0.65, 0.3
 def verdict(figure: float, target: float | None, unit: str = "") -> str:
     if target is None:
         return "none"
-    is_met = round(figure, 2) <= target
-    return f"at most {target:.2f}{unit}: {'met' if is_met else '**missed**'}"
+    return f"at most {target:.2f}{unit}: {outcome(round(figure, 2) <= target)}"
 
 
 def milliseconds(times: list[float]) -> str:
     value = statistics.median(times) * 1000
     return f"{value:.2f}" if value < 10 else f"{value:.0f}"
-
-
-def row(*cells: str) -> str:
-    return f"| {' | '.join(cells)} |"
 
 
 def static_rows(workload: str, rounds: int) -> Iterator[str]:
@@ -57,16 +57,33 @@ def static_rows(workload: str, rounds: int) -> Iterator[str]:
         yield row(workload, dtype, *figures)
 
 
+def fastest(times: dict[Contender, list[float]], *frameworks: str) -> list[float]:
+    found = (each for contender, each in times.items() if contender.framework in frameworks)
+    return min(found, key=statistics.median)
+
+
+def format_rows(rounds: int) -> Iterator[str]:
+    ours = [Contender("oarlock", ",".join(("bfloat16", *each))) for each in STATE_FORMATS]
+    peers = [Contender(each, is_tuned=tuned) for each in STEP_PEERS for tuned in (False, True)]
+    times = race("step", peers[:2] + ours + peers[2:], rounds)
+    yield row("Moments", "Masters", "ms", *(f"Times as fast as {x}" for x in STEP_PEERS), "Targets")
+    yield "|---|---|--:|--:|--:|--:|---|"
+    for contender, formats in zip(ours, STATE_FORMATS, strict=True):
+        gains = [ratio(fastest(times, each), times[contender]) for each in STEP_PEERS]
+        is_met = gains[0] > 1 and (formats[0] != "int8" or min(gains[1:]) >= INT8_GAIN)
+        figures = (milliseconds(times[contender]), *(f"{each:.1f}" for each in gains))
+        yield row(*formats, *figures, outcome(is_met))
+
+
 def eager_rows(workload: str, rounds: int) -> Iterator[str]:
     # Paddle has no working loss scaler on a CPU, so it has no `step`.
     peers = ["torch"] if workload == "step" else ["torch", "paddle"]
+    peers += ["compile"] if workload == "recsys" else []
     ours = [Contender("oarlock", dtype) for dtype in TARGETS[workload]]
     theirs = [Contender(peer, is_tuned=tuned) for peer in peers for tuned in (False, True)]
     times = race(workload, theirs[:2] + ours + theirs[2:], rounds)
-    best = {
-        peer: min((times[each] for each in theirs if each.framework == peer), key=statistics.median)
-        for peer in peers
-    }
+    best = {peer: fastest(times, peer) for peer in peers}
+    best["torch"] = fastest(times, "torch", "compile")
     for contender in ours:
         share = ratio(times[contender], best["torch"])
         cells = [
@@ -149,15 +166,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", help="print only these, and leave the page alone")
     parser.add_argument("--rounds", type=int, default=25)
+    parser.add_argument("--formats", action="store_true", help="time the state formats instead")
     options = parser.parse_args()
     if not TARGETS.keys() >= set(options.workloads) or options.rounds < 1:
         parser.error(f"the workloads are {list(TARGETS)}, and --rounds must be positive")
-    lines = []
-    for line in report(options.workloads, options.rounds):
-        print(line, flush=True)
-        lines.append(f"{line}\n")
-    if not options.workloads:
-        PAGE.write_text(RESULTS.sub(lambda _: "".join(lines), PAGE.read_text()))
+    if options.formats:
+        publish("optimizer-memory.md", "speed", format_rows(options.rounds))
+    elif options.workloads:
+        printed(report(options.workloads, options.rounds))
+    else:
+        publish("performance.md", "results", report([], options.rounds))
 
 
 if __name__ == "__main__":

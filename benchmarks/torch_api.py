@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -81,8 +82,9 @@ def recsys() -> nn.Module:
 
 
 class Training:
-    def __init__(self, workload: str) -> None:
+    def __init__(self, workload: str, is_compiled: bool = False) -> None:
         self.model = {"gpt": Gpt, "resnet": resnet, "mlp": mlp, "recsys": recsys}[workload]()
+        self.forward = torch.compile(self.model) if is_compiled else self.model
         self.dense = list(self.model.parameters())
         self.table = self.dense.pop(0) if workload == "recsys" else None
         if self.table is None:
@@ -95,7 +97,7 @@ class Training:
         return torch.from_numpy(array)
 
     def step(self, inputs: torch.Tensor, labels: torch.Tensor) -> None:
-        F.cross_entropy(self.model(inputs), labels.flatten()).backward()
+        F.cross_entropy(self.forward(inputs), labels.flatten()).backward()
         if self.table is None:
             nn.utils.clip_grad_norm_(self.dense, w.CLIP_NORM, foreach=True)
         else:
@@ -113,12 +115,22 @@ class Training:
             grad.mul_(factor)
 
 
+def _step_weights() -> list[nn.Parameter]:
+    weights = [nn.Parameter(torch.from_numpy(w.step_values(0))) for _ in range(w.STEP_TENSORS)]
+    for weight in weights:
+        weight.grad = torch.from_numpy(w.step_values(1))
+    return weights
+
+
+def step_in_8_bits(package: str) -> tuple[Callable[[], None], Callable[[], None]]:
+    """A peer's 8-bit AdamW. It is spared the unscaling, checking and clipping that we do."""
+    optimizer = importlib.import_module(f"{package}.optim").AdamW8bit(_step_weights(), w.RATE)
+    return lambda: None, optimizer.step
+
+
 def optimizer_step() -> tuple[Callable[[], None], Callable[[], None]]:
     """The `step` workload: an untimed function that renews the gradients, and the timed one."""
-    weights = [nn.Parameter(torch.from_numpy(w.step_values(0))) for _ in range(w.STEP_TENSORS)]
-    gradient = torch.from_numpy(w.step_values(1))
-    for weight in weights:
-        weight.grad = gradient.clone()
+    weights, gradient = _step_weights(), torch.from_numpy(w.step_values(1))
     optimizer = torch.optim.AdamW(weights, w.RATE, fused=True)
     scaler = torch.amp.GradScaler("cpu", init_scale=w.STEP_LOSS_SCALE)
     scaler.scale(torch.ones(()))  # It makes its scale on first use.

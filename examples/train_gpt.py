@@ -54,16 +54,24 @@ class GPT(nn.Layer):
 
 
 class Trainer:
-    """The model and everything that trains it."""
+    """The model and everything that trains it. `formats` are the optimizer's storage options."""
 
-    def __init__(self, dtype: str, level: str, steps: int) -> None:
+    def __init__(
+        self,
+        dtype: str,
+        level: str,
+        steps: int,
+        peak_rate: float = PEAK_RATE,
+        master_weight: bool | None = None,
+        **formats: str | None,
+    ) -> None:
         def rate_multiplier(step: int) -> float:
             cosine = 0.5 + 0.5 * math.cos(math.pi * min(step / steps, 1))
             return min((step + 1) / WARMUP_STEPS, 1) * (0.05 + 0.95 * cosine)
 
         self.step = 0
         self.model = GPT()
-        self.schedule = paddle.optimizer.lr.LambdaDecay(PEAK_RATE, rate_multiplier)
+        self.schedule = paddle.optimizer.lr.LambdaDecay(peak_rate, rate_multiplier)
         matrices = {each.name for each in self.model.parameters() if each.ndim > 1}
         self.optimizer = paddle.optimizer.AdamW(
             self.schedule,
@@ -72,11 +80,12 @@ class Trainer:
             weight_decay=0.1,
             apply_decay_param_fun=lambda name: name in matrices,
             grad_clip=nn.ClipGradByGlobalNorm(1.0),
+            **formats,
         )
         is_mixed = dtype != "float32"
         self.precision = paddle.amp.auto_cast(is_mixed, level=level, dtype=dtype)
         if is_mixed:
-            paddle.amp.decorate(self.model, self.optimizer, level, dtype)
+            paddle.amp.decorate(self.model, self.optimizer, level, dtype, master_weight)
         # bfloat16 has float32's range, so only float16 needs its loss scaled.
         self.scaler = paddle.amp.GradScaler(dtype == "float16", init_loss_scaling=2.0**15)
 
@@ -158,6 +167,12 @@ def windows_at(text: np.ndarray, starts: np.ndarray) -> np.ndarray:
     return text[starts[:, None] + np.arange(CONTEXT + 1)]
 
 
+def batch_of(text: np.ndarray, seed: int, step: int) -> np.ndarray:
+    """Seeded by the step, so a resumed run sees the batches that it would have seen."""
+    starts = np.random.default_rng([seed, step]).integers(len(text) - CONTEXT, size=BATCH)
+    return windows_at(text, starts)
+
+
 def unigram_entropy(text: np.ndarray) -> float:
     """The loss of a model that knows only how often each byte occurs."""
     shares = np.unique(text, return_counts=True)[1] / len(text)
@@ -170,10 +185,7 @@ def train(trainer: Trainer, text: np.ndarray, options: argparse.Namespace) -> No
     with Progress(*columns) as progress:
         bar = progress.add_task("", total=options.steps, completed=first_step)
         while trainer.step < options.steps:
-            # Seeded by the step, so a resumed run sees the batches that it would have seen.
-            random = np.random.default_rng([options.seed, trainer.step])
-            starts = random.integers(len(text) - CONTEXT, size=BATCH)
-            loss = trainer.train_step(windows_at(text, starts))
+            loss = trainer.train_step(batch_of(text, options.seed, trainer.step))
             speed = (trainer.step - first_step) * BATCH * CONTEXT / (time.perf_counter() - started)
             status = f"loss {loss:.3f}  {speed:,.0f} tokens/s  loss scale {trainer.loss_scale():g}"
             progress.update(bar, advance=1, description=status)
@@ -187,6 +199,8 @@ def parse_options(arguments: list[str] | None) -> argparse.Namespace:
     add("text", nargs="?", type=Path, help="default: the Python language reference")
     add("--dtype", choices=["float16", "bfloat16", "float32"], default="float16")
     add("--level", choices=["O1", "O2"], default="O2", help="of mixed precision; default: O2")
+    add("--moment-dtype", choices=["float32", "float16", "bfloat16", "int8", "int4"])
+    add("--master-weights", choices=["float32", "residual", "stochastic"])
     add("--device", help="cpu or gpu; default: a GPU if there is one")
     add("--steps", type=int, default=400, help="in all, resumed ones included; default: 400")
     add("--seed", type=int, default=0)
@@ -207,7 +221,8 @@ def main(arguments: list[str] | None = None) -> None:
         if options.device:
             paddle.set_device(options.device)
         paddle.seed(options.seed)
-        trainer = Trainer(options.dtype, options.level, options.steps)
+        formats = {"moment_dtype": options.moment_dtype, "master_weights": options.master_weights}
+        trainer = Trainer(options.dtype, options.level, options.steps, **formats)
         if options.resume:
             trainer.restore(options.checkpoint)
         options.checkpoint.parent.mkdir(parents=True, exist_ok=True)

@@ -76,3 +76,9 @@ def same_as_paddle(real_paddle):
         compare(ours, theirs, {"rtol": rtol, "atol": atol}, "result")
 
     return check
+
+
+@pytest.fixture
+def plain_kernels(monkeypatch):
+    """The path of other devices, which also spares compiling a kernel for each pairing."""
+    monkeypatch.setattr("oarlock.kernels.host.runs_native_kernels", lambda: False)

@@ -10,7 +10,13 @@ from oarlock.kernels.rules import RULES, Settings
 from oarlock.kernels.step import Step, Target
 from oarlock.kernels.update import plain_update, update
 
-HYPER = {"sgd": (), "momentum": (0.9,), "nesterov": (0.9,)}
+HYPER = {
+    "sgd": (),
+    "momentum": (0.9,),
+    "nesterov": (0.9,),
+    "adagrad": (1e-3,),
+    "adadelta": (0.9, 1e-3),
+}
 SETTINGS = Settings(-0.7, 0.9, 1.5, l1=0.01, l2=0.02, rate_multiplier=0.5, decoupled_decay=0.1)
 SIZES = [1, 0, 15, 16, 17, 2 * CHUNK + 3]
 F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
@@ -31,6 +37,7 @@ def target(rule, size, weight=F32, grad=F32, has_master=False, position=0, setti
         [torch.rand(size) for _ in rule.slots],
         [torch.tensor([0.5]) for _ in rule.counters],
         settings,
+        ("float32", "float32" if has_master else "none"),
     )
 
 
@@ -91,7 +98,10 @@ def test_a_skipped_step_changes_no_bit(apply):
 @pytest.mark.parametrize("apply", [lambda s, t: native.update(s, [t]), plain_update])
 def test_an_overwritten_weight_outranks_its_master(apply):
     weight, master = torch.tensor([1.0, 7.0], dtype=F16), torch.tensor([1.0001, 1.0001])
-    apply(step_of("sgd"), Target(0, weight, torch.zeros(2), master, [], [], Settings()))
+    apply(
+        step_of("sgd"),
+        Target(0, weight, torch.zeros(2), master, [], [], Settings(), ("float32", "float32")),
+    )
     assert master.tolist() == [torch.tensor(1.0001).item(), 7.0]
 
 

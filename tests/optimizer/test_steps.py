@@ -58,6 +58,18 @@ def five_steps(paddle, source, dtype):
         "{'params': ps[2:], 'weight_decay': 0.5}])",
         "Momentum(0.1, parameters=[{'params': ps[:2], 'momentum': 0.5, 'weight_decay': 0.2},"
         "{'params': ps[3:], 'grad_clip': ClipGradByNorm(1.0)}])",
+        "Adagrad(0.1, parameters=ps)",
+        "Adagrad(0.1, 1e-2, ps, 0.1, ClipGradByGlobalNorm(1.0), initial_accumulator_value=0.5)",
+        "Adadelta(0.5, parameters=ps)",
+        "Adadelta(0.5, 1e-2, 0.7, ps, weight_decay=0.1)",
+        "RMSProp(0.1, parameters=ps)",
+        "RMSProp(0.1, 0.7, 1e-2, 0.5, True, ps, weight_decay=0.1)",
+        "RMSProp(0.1, parameters=[{'params': ps[:2], 'rho': 0.5, 'momentum': 0.3}])",
+        "Adamax(0.1, parameters=ps)",
+        "Adamax(0.1, 0.5, 0.7, 0.1, ps, weight_decay=0.1)",
+        "Lamb(0.1, parameters=ps, grad_clip=ClipGradByGlobalNorm(1.0))",
+        "Lamb(0.1, 0.3, 0.5, 0.7, 1e-2, ps, None, lambda p: p.need_clip is False)",
+        "Lamb(0.1, 0.0, parameters=ps, always_adapt=True)",
     ],
 )
 def test_weights_gradients_and_state_keys_match_paddle(same_as_paddle, source):

@@ -6,3 +6,9 @@ def bytes_left_by(function):
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as recording:
         result = function()
     return result, sum(event.self_cpu_memory_usage for event in recording.events())
+
+
+def largest_allocation_in(function):
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as recording:
+        function()
+    return max(event.self_cpu_memory_usage for event in recording.events())

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from oarlock import ops
 from oarlock.amp.casting import checked_level, half_type
 from oarlock.amp.mixed_optimizer import OptimizerWithMixedPrecision
 from oarlock.core import dtypes
@@ -16,7 +15,7 @@ from oarlock.core.tensor import Tensor
 from oarlock.nn import Layer, LayerNorm
 from oarlock.nn.layers.norm import _BatchNormBase, _InstanceNormBase
 from oarlock.ops.conversion import host_tensor
-from oarlock.optimizer.state import make_master
+from oarlock.optimizer.masters import set_master
 
 _STAY_IN_FLOAT32: dict[dtypes.dtype, tuple[type[Layer], ...]] = {
     dtypes.float16: (_BatchNormBase, LayerNorm, _InstanceNormBase),
@@ -41,7 +40,8 @@ def decorate(
     sublayers, and the own weights of a class in it.
 
     Unless `master_weight` is False, each weight's float32 value is kept for the optimizer to
-    update; pass False for inference, to free it. `master_grad` accumulates gradients in float32.
+    update, in its `master_weights` format; pass False for inference, to free it. `master_grad`
+    accumulates gradients in float32.
     `save_dtype` is the dtype of the floating tensors in `state_dict()`.
 
     Returns `models`, or `(models, optimizers)`, each as it was given: one or a list. In a static
@@ -61,9 +61,13 @@ def decorate(
 
     if level == "O2":
         keeps_masters = master_weight is not False
+        formats = [(each._positions, master_format(each, keeps_masters)) for each in trainers]
+        default = "float32" if keeps_masters else "none"
         for tensor in _tensors_to_cast(layers, excluded, half):
+            # A static graph's optimizer may not have been given its parameters yet.
+            chosen = (format_ for own, format_ in formats if not own or tensor in own)
             with casting(None):
-                narrow(tensor, half, keeps_masters, master_grad)
+                narrow(tensor, half, next(chosen, default), master_grad)
         for optimizer in trainers:
             optimizer._multi_precision = keeps_masters
     if saved_as is not None:
@@ -120,16 +124,22 @@ def _tensors_to_cast(models: list[Layer], excluded: list[Any], half: dtypes.dtyp
     return [tensor for key, tensor in distinct.items() if key not in kept]
 
 
-def narrow(tensor: Tensor, half: dtypes.dtype, keeps_master: bool, master_grad: bool) -> None:
-    """Casts a weight or a buffer in place."""
+def master_format(optimizer: Any, keeps_masters: bool) -> str:
+    chosen = optimizer._storage.master_weights
+    if not keeps_masters and chosen in ("float32", "residual"):
+        raise ValueError(
+            f"master_weight=False contradicts the optimizer's master_weights={chosen!r}"
+        )
+    return chosen or ("float32" if keeps_masters else "none")
+
+
+def narrow(tensor: Tensor, half: dtypes.dtype, masters: str, master_grad: bool) -> None:
+    """Casts a weight or a buffer in place. `masters` is the format of a weight's master."""
     mode, is_parameter = active_mode(), isinstance(tensor, Parameter)
-    if not keeps_master:
+    if is_parameter and not tensor.stop_gradient and tensor.dtype.itemsize > half.itemsize:
+        set_master(tensor, half, masters)
+    elif masters == "none":
         tensor._master = None
-    elif is_parameter and not tensor.stop_gradient and tensor.dtype.itemsize > half.itemsize:
-        loaded, master = tensor._master, make_master(tensor)
-        # A master that an optimizer loaded beforehand is finer than a weight that it rounds to.
-        if loaded is not None:
-            master.set_value(ops.where(loaded.astype(half) == tensor.detach(), loaded, master))
     tensor._master_grad = tensor._master_grad or (master_grad and is_parameter)
     with mode.setup(tensor):
         mode.convert(tensor, tensor.detach().astype(half))

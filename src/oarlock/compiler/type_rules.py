@@ -89,6 +89,14 @@ def _merged_rows(x: Value) -> Outcome:
     return Outcome((replace(x._type, dtype=wide, kind=Kind.SELECTED_ROWS),), (True,))
 
 
+def _stored_rows(x: Value) -> Outcome:
+    return _one([None, *x.shape[1:]], x.dtype)
+
+
+def _densified(x: Value) -> Outcome | None:
+    return _one(x.shape, x.dtype) if x.is_selected_rows() else None
+
+
 def _norms(tensors: list[Value]) -> Outcome:
     is_double = any(each.dtype is dtypes.float64 for each in tensors)
     return _one([len(tensors)], dtypes.float64 if is_double else dtypes.float32)
@@ -103,6 +111,8 @@ RULES: dict[str, Rule] = {
     "squeeze": _squeezed,
     "memcpy": _moved,
     "merge_selected_rows": _merged_rows,
+    "get_tensor_from_selected_rows": _stored_rows,
+    "to_dense": _densified,
     "l2_norms": _norms,
     "optimizer_step_": lambda *args: Outcome(),
 }

@@ -517,6 +517,7 @@ class OpMethods:
         dtype: DTypeLike | None = None,
         blocking: bool | None = None,
     ) -> Tensor: ...
+    def to_dense(self, name: str | None = None) -> Tensor: ...
     def topk(
         self,
         k: int | Tensor,

@@ -15,6 +15,7 @@ import torch
 from oarlock.core.eager import run_kernel
 from oarlock.core.op import Op
 from oarlock.core.parameter import Parameter
+from oarlock.core.storage_scale import with_scale_of
 from oarlock.core.tensor import Tensor
 
 
@@ -68,7 +69,7 @@ class Mode:
     def overwrite(self, tensor: Tensor, values: Tensor) -> None:
         """Gives `tensor` new values of its shape, unseen by autograd."""
         with torch.no_grad():
-            tensor._data.copy_(values._data)
+            with_scale_of(values._data, tensor._data.copy_(values._data))
         if isinstance(tensor, Parameter):
             tensor._keep_precision_of(values._data)
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from oarlock.core.dtypes import HALF_TYPES
+from oarlock.core.errors import warn
+from oarlock.core.half_bits import residual_of
 from oarlock.core.tensor import Tensor, wrap
 
 
@@ -18,6 +21,10 @@ class Parameter(Tensor):
 
     # Set by `nn.clip.set_gradient_clip`.
     gradient_clip_attr: Any = None
+    # Generated names depend on the order in which layers were built. These are the names that the
+    # loaded values, and the loaded optimizer state, were saved under.
+    _values_saved_as: str | None = None
+    _state_saved_as: str | None = None
 
     def __init__(self, value: Tensor, name: str, *, trainable: bool = True, **options: Any) -> None:
         self._data = value._data.detach()
@@ -53,8 +60,12 @@ class Parameter(Tensor):
         """
         if self._master is not None and loaded.dtype not in HALF_TYPES:
             master = self._master._data
-            loaded = loaded.detach().to(master)
-            master.copy_(torch.where(loaded == self._data.detach(), master, loaded))
+            loaded = loaded.detach().to(master.device, torch.float32)
+            is_exact = loaded == self._data.detach()
+            if master.dtype is torch.int8 and self._data.dtype in HALF_TYPES:
+                master.copy_(master.where(is_exact, residual_of(loaded, self._data.dtype)))
+            elif master.dtype is torch.float32:
+                master.copy_(master.where(is_exact, loaded))
 
     def _replace_data(self, data: torch.Tensor) -> None:
         super()._replace_data(data)
@@ -65,3 +76,18 @@ class Parameter(Tensor):
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
+
+
+def note_saved_names(loads: Sequence[tuple[Tensor, Tensor]]) -> None:
+    """Has each parameter remember the name of the tensor that is loaded into it."""
+    pairs = [(each, value._name) for each, value in loads if isinstance(each, Parameter)]
+    given_to = {each._state_saved_as: each for each, _ in pairs if each._state_saved_as}
+    if crossed := [
+        each.name for each, name in pairs if name and given_to.get(name, each) is not each
+    ]:
+        warn(
+            f"{crossed[0]} was saved under a name whose optimizer state went to another parameter, "
+            "as the layers were built in another order: load the optimizer's state again now"
+        )
+    for parameter, name in pairs:
+        parameter._values_saved_as = name

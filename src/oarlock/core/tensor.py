@@ -18,10 +18,12 @@ from torch.utils.hooks import RemovableHandle
 
 from oarlock.core import dtypes, heap, names
 from oarlock.core.arrays import from_data, to_array
+from oarlock.core.contents import DenseTensor, SelectedRows
 from oarlock.core.errors import warn
 from oarlock.core.methods import OpMethods
 from oarlock.core.places import Place, PlaceLike, torch_device
 from oarlock.core.sizes import ElementCount, Size
+from oarlock.core.storage_scale import attach_scale, attached_scale, with_scale_of
 from oarlock.core.torch_private import accumulate_gradients, is_view
 
 
@@ -36,8 +38,8 @@ class Tensor(OpMethods):
     _grad_handle: weakref.ref[Tensor] | None = None
     _times_cleared = 0
     _master_grad = False
-    # The float32 value behind a half weight. It may be out of date: an element that no longer
-    # rounds to the weight's was overwritten since, and the optimizer then takes the weight's.
+    # What stands behind a half weight: its float32 value, or an int8 residual. Either may be out
+    # of date, which `kernels.master_formats` allows for.
     _master: Tensor | None = None
     # What `_data` was before `stop_gradient=True` cut it from the graph, in case that is undone.
     _stopped: torch.Tensor | None = None
@@ -49,9 +51,8 @@ class Tensor(OpMethods):
 
     def __init__(self, value: Any = (), place: PlaceLike | None = None) -> None:
         if isinstance(value, Tensor):
-            self._data = (
-                value._contents().detach().to(torch_device(place or value.place), copy=True)
-            )
+            source, device = value._contents().detach(), torch_device(place or value.place)
+            self._data = with_scale_of(source, source.to(device, copy=True))
         else:
             dtype = None if isinstance(value, np.ndarray) else torch.float32
             self._data = from_data(value, dtype).to(torch_device(place))
@@ -128,6 +129,23 @@ class Tensor(OpMethods):
     def is_selected_rows(self) -> bool:
         """Whether this is a sparse gradient, which holds only some rows."""
         return self._data.is_sparse
+
+    def is_dense(self) -> bool:
+        return not self.is_selected_rows()
+
+    def get_selected_rows(self) -> SelectedRows:
+        return SelectedRows(self)
+
+    def rows(self) -> list[int]:
+        """The rows that a sparse gradient holds."""
+        return SelectedRows(self).rows()
+
+    def get_tensor(self) -> DenseTensor:
+        """A handle on the memory, through which its scale is reached."""
+        return SelectedRows(self).get_tensor() if self.is_selected_rows() else DenseTensor(self)
+
+    def value(self) -> Self:
+        return self
 
     def data_ptr(self) -> int:
         return self._data.data_ptr()
@@ -335,6 +353,12 @@ class Tensor(OpMethods):
             data.retain_grad()
         data.grad = grad
 
+    def _widen_gradients(self) -> None:
+        """Has a half leaf accumulate its gradient in float32 from now on."""
+        if not self._master_grad and self._data.dtype in dtypes.HALF_TYPES and self.is_leaf:
+            self._master_grad = True
+            self._replace_data(self._data)
+
     # Changing what the handle refers to
 
     def _become(self, other: Tensor) -> None:
@@ -367,10 +391,14 @@ class Tensor(OpMethods):
     def __getstate__(self) -> dict[str, Any]:
         transient = ("_grad_handle", "_grad_is_zero", "_stopped")
         state = {key: value for key, value in vars(self).items() if key not in transient}
+        if (scale := attached_scale(self._data)) is not None:
+            state["_storage_scale"] = scale
         return state | {"_data": self._data.detach().requires_grad_(self._data.requires_grad)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        if "_storage_scale" in state:
+            attach_scale(self._data, vars(self).pop("_storage_scale"))
         _require_grad(self._data, self._data.requires_grad)
         if self._master_grad:
             self._data.grad_dtype = dtypes.wide_type(self._data.dtype)

@@ -43,6 +43,11 @@ def sparse_values(tensor: torch.Tensor) -> torch.Tensor:
     return tensor._values()
 
 
+def sparse_rows(tensor: torch.Tensor) -> torch.Tensor:
+    """The row that each of `sparse_values` belongs to."""
+    return tensor._indices()[0]
+
+
 def extension_path() -> str:
     """The shared object through which PyTorch's OpenMP runtime can be found."""
     return torch._C.__file__

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
-import numpy.typing as npt
 import torch
 
-from oarlock.core.arrays import from_data, to_array
-from oarlock.core.places import PlaceLike, torch_device
+from oarlock.core.contents import DenseTensor
+from oarlock.core.storage_scale import SCALE_SUFFIX
 
 
 class Scope:
@@ -40,25 +38,21 @@ class Scope:
         return self._tensors[name]
 
 
-class Variable:
+class Variable(DenseTensor):
     """A name in a scope. Paddle reaches its contents by `get_tensor()`, which here is itself."""
 
     def __init__(self, scope: Scope, name: str) -> None:
         self._scope, self._name = scope, name
 
-    def get_tensor(self) -> Variable:
-        return self
+    def _read(self) -> torch.Tensor:
+        return self._scope._read(self._name)
 
-    def set(self, array: Any, place: PlaceLike | None = None) -> None:
-        """Stores a copy of `array`."""
-        self._scope._write(self._name, from_data(array).to(torch_device(place)))
+    def _write(self, data: torch.Tensor) -> None:
+        self._scope._write(self._name, data)
 
-    def shape(self) -> list[int]:
-        return list(self._scope._read(self._name).shape)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> npt.NDArray[Any]:
-        array = to_array(self._scope._read(self._name))
-        return array if dtype is None else array.astype(dtype)
+    def _scale(self) -> torch.Tensor | None:
+        """A program's moment has its scale beside it, as state of its own."""
+        return self._scope._tensors.get(self._name + SCALE_SUFFIX, super()._scale())
 
 
 _scope = Scope()

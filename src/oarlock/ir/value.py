@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 import torch
 
 from oarlock.core import dtypes, names
+from oarlock.core.contents import DenseTensor
 from oarlock.core.dispatch import active_mode
 from oarlock.core.parameter import Parameter
 from oarlock.core.places import Place, torch_device
@@ -259,6 +260,9 @@ class Value(Tensor):
     def _store_gradient(self, grad: torch.Tensor) -> None:
         """Nothing to do: a recorded gradient is a value of its own."""
 
+    def _widen_gradients(self) -> None:
+        self._master_grad = self._master_grad or self.is_leaf
+
     # Contents
 
     def _contents(self) -> torch.Tensor:
@@ -271,6 +275,12 @@ class Value(Tensor):
             f"{self._label()} has no contents until its program runs: fetch it with an Executor, "
             "or branch on it with static.nn.cond"
         )
+
+    def get_tensor(self) -> DenseTensor:
+        """State's variable in the global scope."""
+        if self._state_name is None:
+            raise TypeError(f"{self._label()} is not state, so no scope holds it")
+        return global_scope().var(self._state_name)
 
     def __bool__(self) -> bool:
         # Even for state: the answer would be frozen into the program.

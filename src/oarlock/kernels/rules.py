@@ -9,9 +9,10 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
-Number: TypeAlias = Any
+from oarlock.core.half_bits import Number
+
 Numbers: TypeAlias = Sequence[Number]
 
 
@@ -25,13 +26,39 @@ class Settings(NamedTuple):
     l2: float = 0.0
     rate_multiplier: float = 1.0
     decoupled_decay: float = 0.0
+    uses_trust_ratio: float = 0.0
+
+
+# The leading settings for which `conditioned` changes nothing.
+UNCONDITIONED = Settings()[:5]
+
+
+def conditioned(grad: Number, weight: Number, settings: Settings) -> Number:
+    """The gradient that a rule sees: clamped, multiplied and regularised."""
+    grad = grad.clamp(settings.lowest, settings.highest) * settings.grad_multiplier
+    # Without the `where`, no decay of an infinite weight, such as a mask, would be NaN.
+    return grad + settings.l1 * weight.sign() + (settings.l2 * weight).where(settings.l2 > 0, 0)
+
+
+def trust_ratio(norms: Numbers, settings: Settings) -> Number:
+    """LAMB's multiplier of the rate, which makes a step's length a share of the weight's."""
+    weight_norm, direction_norm = norms
+    ratio = (weight_norm / direction_norm).where(direction_norm > 0, 1.0)
+    return ratio.where(weight_norm * settings.uses_trust_ratio > 0, 1.0)
 
 
 class Rule(ABC):
     """`slots` hold a value for each element, and `counters` one for the whole parameter."""
 
+    has_trust_ratio = False
+
     @property
     def slots(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def squares(self) -> tuple[int, ...]:
+        """The positions of the slots that are second moments, for the narrow formats."""
         return ()
 
     @property
@@ -58,13 +85,22 @@ class Rule(ABC):
         hyper: Numbers,
         settings: Settings,
     ) -> tuple[Number, Numbers]:
-        """The new weight and slots: clamp, regularise, decay, then the rule."""
-        grad = grad.clamp(settings.lowest, settings.highest) * settings.grad_multiplier
-        # Without the `where`, no decay of an infinite weight, such as a mask, would be NaN.
-        grad = grad + settings.l1 * weight.sign() + (settings.l2 * weight).where(settings.l2 > 0, 0)
+        """The new weight and slots, for a gradient that is `conditioned`."""
         rate = rate * settings.rate_multiplier
         change, slots = self.change(grad, rate, slots, counters, hyper)
         return weight * (1 - rate * settings.decoupled_decay) - change, slots
+
+    def direction(
+        self,
+        weight: Number,
+        grad: Number,
+        slots: Numbers,
+        counters: Numbers,
+        hyper: Numbers,
+        settings: Settings,
+    ) -> Number:
+        """What `step` would subtract from the weight at a rate of 1."""
+        return self.change(grad, 1.0, slots, counters, hyper)[0] + settings.decoupled_decay * weight
 
 
 class Sgd(Rule):
@@ -77,10 +113,7 @@ class Sgd(Rule):
 @dataclass(frozen=True, eq=False)
 class Momentum(Rule):
     nesterov: bool
-
-    @property
-    def slots(self) -> tuple[str, ...]:
-        return ("velocity",)
+    slots = ("velocity",)
 
     def change(
         self, grad: Number, rate: Number, slots: Numbers, counters: Numbers, hyper: Numbers
@@ -92,11 +125,16 @@ class Momentum(Rule):
 
 @dataclass(frozen=True, eq=False)
 class Adam(Rule):
-    amsgrad: bool
+    amsgrad: bool = False
+    has_trust_ratio: bool = False
 
     @property
     def slots(self) -> tuple[str, ...]:
         return ("moment1", "moment2", "moment2_max") if self.amsgrad else ("moment1", "moment2")
+
+    @property
+    def squares(self) -> tuple[int, ...]:
+        return (1, 2) if self.amsgrad else (1,)
 
     @property
     def counters(self) -> tuple[str, ...]:
@@ -121,10 +159,74 @@ class Adam(Rule):
         return counters[0] * hyper[0], counters[1] * hyper[1]
 
 
+class Adamax(Rule):
+    slots = ("moment", "inf_norm")
+    counters = ("beta1_pow_acc",)
+
+    def change(
+        self, grad: Number, rate: Number, slots: Numbers, counters: Numbers, hyper: Numbers
+    ) -> tuple[Number, Numbers]:
+        beta1, beta2, epsilon = hyper
+        moment = beta1 * slots[0] + (1 - beta1) * grad
+        peak = grad.abs().maximum(beta2 * slots[1] + epsilon)
+        return rate / (1 - counters[0]) * moment / peak, (moment, peak)
+
+    def advance(self, counters: Numbers, hyper: Numbers) -> Numbers:
+        return (counters[0] * hyper[0],)
+
+
+class Adagrad(Rule):
+    slots = ("moment",)
+
+    def change(
+        self, grad: Number, rate: Number, slots: Numbers, counters: Numbers, hyper: Numbers
+    ) -> tuple[Number, Numbers]:
+        (epsilon,) = hyper
+        total = slots[0] + grad * grad
+        return rate * grad / (total.sqrt() + epsilon), (total,)
+
+
+class Adadelta(Rule):
+    slots = ("_avg_squared_grad", "_avg_squared_update")
+
+    def change(
+        self, grad: Number, rate: Number, slots: Numbers, counters: Numbers, hyper: Numbers
+    ) -> tuple[Number, Numbers]:
+        rho, epsilon = hyper
+        mean_square = rho * slots[0] + (1 - rho) * grad * grad
+        update = (slots[1] + epsilon).sqrt() / (mean_square + epsilon).sqrt() * grad
+        return rate * update, (mean_square, rho * slots[1] + (1 - rho) * update * update)
+
+
+@dataclass(frozen=True, eq=False)
+class RmsProp(Rule):
+    centered: bool
+    slots = ("momentum", "mean_square", "mean_grad")
+
+    def change(
+        self, grad: Number, rate: Number, slots: Numbers, counters: Numbers, hyper: Numbers
+    ) -> tuple[Number, Numbers]:
+        rho, epsilon, momentum = hyper
+        variance = mean_square = rho * slots[1] + (1 - rho) * grad * grad
+        mean = slots[2]
+        if self.centered:
+            mean = rho * mean + (1 - rho) * grad
+            # For a steady gradient, rounding can make the difference negative.
+            variance = (mean_square - mean * mean).clamp(min=0.0)
+        change = momentum * slots[0] + rate * grad / (variance + epsilon).sqrt()
+        return change, (change, mean_square, mean)
+
+
 RULES: dict[str, Rule] = {
     "sgd": Sgd(),
     "momentum": Momentum(nesterov=False),
     "nesterov": Momentum(nesterov=True),
-    "adam": Adam(amsgrad=False),
+    "adam": Adam(),
     "amsgrad": Adam(amsgrad=True),
+    "lamb": Adam(has_trust_ratio=True),
+    "adamax": Adamax(),
+    "adagrad": Adagrad(),
+    "adadelta": Adadelta(),
+    "rmsprop": RmsProp(centered=False),
+    "centered_rmsprop": RmsProp(centered=True),
 }

@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
 from oarlock.core.dtypes import wide_type
 from oarlock.kernels import host
-from oarlock.kernels.rules import Settings
+from oarlock.kernels.master_formats import MASTER_FORMATS
+from oarlock.kernels.moment_formats import MOMENT_FORMATS, Stored, slot_arrays
+from oarlock.kernels.noise import NO_NOISE, next_seed
+from oarlock.kernels.norms import plain_l2_norms
+from oarlock.kernels.rules import Settings, conditioned, trust_ratio
+from oarlock.kernels.slots import decoded, encoded, noise_for
 from oarlock.kernels.step import Step, Target
 
 
 def update(step: Step, targets: Sequence[Target]) -> None:
-    """Applies `step` to dense targets, in place and unseen by autograd."""
+    """Applies `step` in place, unseen by autograd."""
     native = []
     for target in targets:
-        if _fits_native_kernel(target):
+        if _fits_native_kernel(step, target):
             native.append(target)
         else:
             plain_update(step, target)
@@ -26,68 +33,97 @@ def update(step: Step, targets: Sequence[Target]) -> None:
         tuned.update(step, native)
 
 
-def _fits_native_kernel(target: Target) -> bool:
-    _, weight, grad, master, slots, counters, _ = target
-    size = weight.numel()
-    if not (host.is_plain_buffer(weight) and host.is_plain_buffer(grad) and grad.numel() == size):
+def _fits_native_kernel(step: Step, target: Target) -> bool:
+    """The kernel trusts sizes and types, and state dicts hand the live tensors to users."""
+    _, weight, grad, master, slots, counters, _, (moments, masters), scales, seed, rows = target
+    shape = weight.shape
+    if not (host.is_plain_buffer(weight) and host.is_plain_buffer(grad)):
         return False
-    # The kernel trusts sizes and types, and state dicts hand the live tensors to users.
-    for tensors, count in ((slots if master is None else (*slots, master), size), (counters, 1)):
+    if grad.shape != (shape if rows is None else (len(rows), *shape[1:])):
+        return False
+    expected: list[tuple[Any, Any]] = [(counters, ((1,), torch.float32))]
+    if slots:
+        arrays = slot_arrays(moments, shape, step.lazy and len(shape) == 2)
+        expected += zip((slots, scales), arrays, strict=False)
+    if master is not None:
+        expected.append(([master], (shape, MASTER_FORMATS[masters].dtype)))
+    if seed is not None:
+        expected.append(([seed], ((1,), torch.int32)))
+    for tensors, (sizes, dtype) in expected:
         for x in tensors:
-            if x.dtype is not torch.float32 or x.numel() != count:
-                return False
-            if not (x.is_cpu and x.is_contiguous()):
+            if x.dtype is not dtype or x.shape != sizes or not (x.is_cpu and x.is_contiguous()):
                 return False
     return host.runs_native_kernels()
 
 
 @torch.no_grad()
 def plain_update(step: Step, target: Target) -> None:
-    wide = wide_type(target.weight.dtype)
+    if target.rows is None:
+        _update_whole(step, target, None)
+    elif step.lazy:
+        _update_rows(step, target, target.rows)
+    else:
+        dense = target.grad.new_zeros(target.weight.shape).index_copy_(0, target.rows, target.grad)
+        _update_whole(step, target._replace(grad=dense), None)
+        target.grad.copy_(dense[target.rows])
+
+
+def _update_rows(step: Step, target: Target, rows: torch.Tensor) -> None:
+    def row_wise(of: Target) -> list[torch.Tensor]:
+        return [of.weight, *of.slots, *of.scales] + ([] if of.master is None else [of.master])
+
+    visited = target._replace(
+        weight=target.weight[rows],
+        master=None if target.master is None else target.master[rows],
+        slots=[each[rows] for each in target.slots],
+        scales=[each[rows] for each in target.scales],
+    )
+    _update_whole(step, visited, rows)
+    for whole, part in zip(row_wise(target), row_wise(visited), strict=True):
+        whole.index_copy_(0, rows, part)
+
+
+def _update_whole(step: Step, target: Target, rows: torch.Tensor | None) -> None:
+    rule, half, wide = step.rule, target.weight.dtype, wide_type(target.weight.dtype)
+    moments, masters = MOMENT_FORMATS[target.formats[0]], MASTER_FORMATS[target.formats[1]]
 
     def number(value: float | torch.Tensor) -> torch.Tensor:
         if isinstance(value, torch.Tensor):
             return value.reshape(()).to(target.weight.device, wide)
         return target.weight.new_full((), value, dtype=wide)
 
-    def store(into: torch.Tensor, value: torch.Tensor) -> None:
-        into.copy_(value if step.skip is None else torch.where(step.skip.reshape(()), into, value))
-
-    weight, grad = target.weight.to(wide), target.grad.to(wide)
-    if target.master is not None:
-        weight = target.master.where(target.master.to(target.weight.dtype) == weight, weight)
+    grad = target.grad.to(wide)
+    writes: list[tuple[Any, Any]] = []
     if step.kept_factors is not None:
         grad = grad * number(step.kept_factors[target.position])
-        store(target.grad, grad)
+        writes.append((target.grad, grad))
     if step.passing_factors is not None:
         grad = grad * number(step.passing_factors[target.position])
 
-    hyper = [number(each) for each in step.hyper]
-    counters = [number(each) for each in target.counters]
-    settings = Settings._make(map(number, target.settings))
-    weight, slots = step.rule.step(
-        weight, grad, number(step.rate), target.slots, counters, hyper, settings
-    )
-    counters = list(step.rule.advance(counters, hyper))
-    for into, value in zip((*target.slots, *target.counters), (*slots, *counters), strict=True):
-        store(into, value)
-    store(target.weight, weight)
-    if target.master is not None:
-        store(target.master, weight)
+    hyper, counters = [*map(number, step.hyper)], [*map(number, target.counters)]
+    settings, rate = Settings._make(map(number, target.settings)), number(step.rate)
+    master: Any = target.master
+    if masters.dtype is torch.int8:
+        master = master.int()
+    weight = masters.decode(target.weight.to(wide), master, half)
+    stored = list(itertools.starmap(Stored, itertools.zip_longest(target.slots, target.scales)))
+    slots = [each.to(wide) for each in decoded(moments, rule, stored, weight.shape)]
+    grad = conditioned(grad, weight, settings)
+    if rule.has_trust_ratio:
+        direction = rule.direction(weight, grad, slots, counters, hyper, settings)
+        rate = rate * trust_ratio(plain_l2_norms([weight, direction]).unbind(), settings)
+    weight, new_slots = rule.step(weight, grad, rate, slots, counters, hyper, settings)
 
-
-@torch.no_grad()
-def update_rows(step: Step, target: Target, rows: torch.Tensor) -> None:
-    """Applies `step` to the distinct `rows` alone. `target.grad` holds just those rows."""
-
-    def row_wise(of: Target) -> list[torch.Tensor]:
-        return [of.weight, *of.slots] + ([] if of.master is None else [of.master])
-
-    visited = target._replace(
-        weight=target.weight.index_select(0, rows),
-        master=None if target.master is None else target.master.index_select(0, rows),
-        slots=[slot.index_select(0, rows) for slot in target.slots],
-    )
-    update(step, [visited])
-    for whole, part in zip(row_wise(target), row_wise(visited), strict=True):
-        whole.index_copy_(0, rows, part)
+    noise = NO_NOISE
+    if target.seed is not None:
+        noise = noise_for(weight, target.seed, rows)
+        writes.append((target.seed, next_seed(target.seed)))
+    writes += zip((target.weight, target.master), masters.encode(weight, half, noise), strict=True)
+    writes += zip(target.counters, rule.advance(counters, hyper), strict=True)
+    if stored:
+        renewed = encoded(moments, rule, new_slots, noise, stored[0].values.shape)
+        writes += zip(itertools.chain(*stored), itertools.chain(*renewed), strict=True)
+    for into, value in writes:
+        if into is not None:
+            value = value.to(into.dtype)
+            into.copy_(value if step.skip is None else into.where(step.skip.reshape(()), value))

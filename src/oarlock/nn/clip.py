@@ -20,6 +20,8 @@ __all__ = [
     "ClipGradByNorm",
     "ClipGradByValue",
     "append_gradient_clip_ops",
+    "get_tensor_from_selected_rows",
+    "merge_selected_rows",
     "set_gradient_clip",
 ]
 
@@ -134,6 +136,22 @@ class ClipGradByGlobalNorm(_ClipByNorms):
 
     def __str__(self) -> str:
         return f"Gradient Clip By GlobalNorm, global_norm={self.clip_norm:f}"
+
+
+def merge_selected_rows(x: Tensor, name: str | None = None) -> Tensor:
+    """A sparse gradient with each row once, in order. Half rows are summed into float32."""
+    return ops.merge_selected_rows(_checked_sparse(x))
+
+
+def get_tensor_from_selected_rows(x: Tensor, name: str | None = None) -> Tensor:
+    """The rows that a sparse gradient holds, as a dense matrix."""
+    return ops.get_tensor_from_selected_rows(_checked_sparse(x))
+
+
+def _checked_sparse(x: Tensor) -> Tensor:
+    if not (isinstance(x, Tensor) and x.is_selected_rows()):
+        raise TypeError("x must be a sparse gradient, such as Embedding(sparse=True) gives")
+    return x
 
 
 def set_gradient_clip(

@@ -12,7 +12,7 @@ from oarlock.core import names
 from oarlock.core.dispatch import active_mode
 from oarlock.core.dtypes import DTypeLike, as_dtype
 from oarlock.core.errors import warn
-from oarlock.core.parameter import Parameter
+from oarlock.core.parameter import Parameter, note_saved_names
 from oarlock.core.places import Place, PlaceLike, is_place_name, torch_device
 from oarlock.core.running_layer import LAYER_CALLS
 from oarlock.core.tensor import Tensor
@@ -348,6 +348,7 @@ class Layer:
                 f"the state dict lacks {len(missing)} of {len(live)} entries, which keep their "
                 f"values: {', '.join(missing[:_NAMES_SHOWN])}{more}"
             )
+        note_saved_names(writes)
         for tensor, value in writes:
             tensor.set_value(value)
         expected = set(keys.values())

@@ -15,6 +15,7 @@ from oarlock.core.dispatch import active_mode
 from oarlock.core.op import Effect, Precision
 from oarlock.core.places import Place, device_label, is_place_name, torch_device
 from oarlock.core.sizes import could_match
+from oarlock.core.storage_scale import with_scale_of
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.core.typing import DTypeLike, PlaceLike
 
@@ -28,7 +29,7 @@ def cast(x: torch.Tensor, dtype: DTypeLike) -> torch.Tensor:
 @op(ir_name="assign", precision=Precision.EXEMPT)
 def clone(x: torch.Tensor) -> torch.Tensor:
     """A copy of `x` that gradients flow through."""
-    return x.clone(memory_format=None if x.is_sparse else torch.contiguous_format)
+    return with_scale_of(x, x.clone(memory_format=None if x.is_sparse else torch.contiguous_format))
 
 
 @op(ir_name="share_data", precision=Precision.EXEMPT, effect=Effect.VIEW, function=False)
@@ -39,13 +40,13 @@ def detach(x: torch.Tensor) -> torch.Tensor:
 
 @internal_op(precision=Precision.EXEMPT)
 def memcpy(x: torch.Tensor, place: str) -> torch.Tensor:
-    return x.to(torch_device(place))
+    return with_scale_of(x, x.to(torch_device(place)))
 
 
 @internal_op(writes=("x",))
 def assign_out_(x: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
     """Stores `source`, broadcast and converted, in `x`. Gradients flow to `source`."""
-    return x.copy_(source)
+    return with_scale_of(source, x.copy_(source))
 
 
 @composite(function=False)
@@ -86,7 +87,8 @@ def host_tensor(
         values = _stacked(data).to(dtype=None if dtype is None else dtypes.torch_dtype(dtype))
     else:
         values = from_data(data, dtype)
-    return wrap(values.to(torch_device(place)))
+    values = values.to(torch_device(place))
+    return wrap(with_scale_of(data._contents(), values) if isinstance(data, Tensor) else values)
 
 
 def _stacked_by_ops(data: Any) -> Tensor:

@@ -26,11 +26,10 @@ def embedding(
     result_type = weight.dtype if out_dtype is None else as_dtype(out_dtype)._torch
     table, ids = weight, x
     needs_gradient = weight.requires_grad and torch.is_grad_enabled()
-    if weight.dtype in HALF_TYPES and weight.is_cpu and needs_gradient:
+    if weight.dtype in HALF_TYPES and weight.is_cpu and needs_gradient and not sparse:
         # PyTorch would sum a repeated id's gradients in half. Widening the distinct rows avoids it.
         distinct, ids = x.unique(return_inverse=True)
-        table = torch.nn.functional.embedding(distinct, weight, sparse=sparse).float()
-        sparse = False
+        table = torch.nn.functional.embedding(distinct, weight).float()
     rows = torch.nn.functional.embedding(
         ids, table, scale_grad_by_freq=scale_grad_by_freq, sparse=sparse
     ).to(result_type)

@@ -6,14 +6,17 @@ from collections.abc import Sequence
 
 import torch
 
-from oarlock.core.declare import internal_op
-from oarlock.core.dtypes import HALF_TYPES, wide_type
+from oarlock.core import half_bits
+from oarlock.core.declare import internal_op, op
+from oarlock.core.dtypes import HALF_TYPES, torch_dtype, wide_type
 from oarlock.core.op import Precision
+from oarlock.core.torch_private import sparse_values
+from oarlock.core.typing import DTypeLike
 from oarlock.kernels import clipping
 from oarlock.kernels import norms as norm_kernels
 from oarlock.kernels.rules import RULES
 from oarlock.kernels.step import Step, Target
-from oarlock.kernels.update import update, update_rows
+from oarlock.kernels.update import update
 
 
 def _merged(x: torch.Tensor) -> torch.Tensor:
@@ -22,6 +25,17 @@ def _merged(x: torch.Tensor) -> torch.Tensor:
 
 
 merge_selected_rows = internal_op(name="merge_selected_rows", precision=Precision.EXEMPT)(_merged)
+
+
+@internal_op(precision=Precision.EXEMPT)
+def get_tensor_from_selected_rows(x: torch.Tensor) -> torch.Tensor:
+    return sparse_values(x).clone()
+
+
+@op(precision=Precision.EXEMPT, function=False)
+def to_dense(x: torch.Tensor) -> torch.Tensor:
+    """A sparse gradient as a whole table, with zeros for the rows that it lacks."""
+    return _merged(x).to_dense().to(x.dtype) if x.is_sparse else x
 
 
 def _stored_elements(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
@@ -98,7 +112,19 @@ def clamp_gradient(x: torch.Tensor, lowest: float, highest: float) -> torch.Tens
     return clamped.to(x.dtype)
 
 
-@internal_op(writes=("weights", "grads", "masters", "slots", "counters"))
+@internal_op(precision=Precision.EXEMPT)
+def weight_residual(fine: torch.Tensor, half: DTypeLike) -> torch.Tensor:
+    """The eight bits that best make up for rounding `fine` to `half`."""
+    return half_bits.residual_of(fine, torch_dtype(half))
+
+
+@internal_op(precision=Precision.EXEMPT)
+def refined_weight(weight: torch.Tensor, residual: torch.Tensor) -> torch.Tensor:
+    """A half weight with its residual, as a float32 master that rounds to that weight."""
+    return half_bits.refined(weight.detach().float(), residual.int().clamp(min=-127), weight.dtype)
+
+
+@internal_op(writes=("weights", "grads", "masters", "slots", "counters", "scales", "seeds"))
 def optimizer_step_(
     rule: str,
     weights: Sequence[torch.Tensor],
@@ -107,6 +133,9 @@ def optimizer_step_(
     slots: Sequence[Sequence[torch.Tensor]],
     counters: Sequence[Sequence[torch.Tensor]],
     settings: Sequence[Sequence[float]],
+    formats: Sequence[Sequence[str]],
+    scales: Sequence[Sequence[torch.Tensor]],
+    seeds: Sequence[torch.Tensor | None],
     hyper: Sequence[float | torch.Tensor],
     rate: torch.Tensor,
     kept_factors: torch.Tensor | None,
@@ -114,27 +143,12 @@ def optimizer_step_(
     skip: torch.Tensor | None,
     lazy: bool,
 ) -> None:
-    """The second pass, as `kernels.step.Step` describes it. Sparse gradients must be merged.
-
-    `lazy` leaves alone the rows that a sparse gradient lacks, instead of giving them zeros.
-    """
-    step = Step(RULES[rule], hyper, rate, kept_factors, passing_factors, skip)
-    columns = (range(len(weights)), weights, grads, masters, slots, counters, settings)
-    targets = list(map(Target._make, zip(*columns, strict=True)))
-    update(step, [each for each in targets if not each.grad.is_sparse])
-    for target in targets:
-        if target.grad.is_sparse:
-            _update_sparse(step, target, lazy)
-
-
-def _update_sparse(step: Step, target: Target, lazy: bool) -> None:
-    rows, values = target.grad.indices()[0], target.grad.values()
-    if lazy:
-        update_rows(step, target._replace(grad=values), rows)
-    else:
-        dense = target.grad.to_dense()
-        update(step, [target._replace(grad=dense)])
-        values.copy_(dense[rows])
+    """The second pass, as `kernels.step` describes it. Sparse gradients must be merged."""
+    rows = [each.indices()[0] if each.is_sparse else None for each in grads]
+    grads = [each.values() if each.is_sparse else each for each in grads]
+    columns = (weights, grads, masters, slots, counters, settings, formats, scales, seeds, rows)
+    targets = list(map(Target._make, zip(range(len(weights)), *columns, strict=True)))
+    update(Step(RULES[rule], hyper, rate, kept_factors, passing_factors, skip, lazy), targets)
 
 
 @internal_op(writes=("scale", "good_steps", "bad_steps"))

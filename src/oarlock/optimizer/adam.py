@@ -1,49 +1,51 @@
-"""Adam (Kingma and Ba, 2015) and AdamW (Loshchilov and Hutter, 2019)."""
+"""Adam and Adamax (Kingma and Ba, 2015), AdamW (Loshchilov and Hutter, 2019) and LAMB (You and
+others, 2020)."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from oarlock.core.errors import checked_number
 from oarlock.core.tensor import Tensor
 from oarlock.nn.clip import ClipGradBase
-from oarlock.optimizer.groups import Check, Group, Parameters
+from oarlock.optimizer.checks import (
+    Check,
+    as_beta,
+    as_epsilon,
+    as_function,
+    non_negative,
+    number_or_tensor,
+    switch,
+)
+from oarlock.optimizer.groups import Group, Parameters
 from oarlock.optimizer.lr import LRScheduler
 from oarlock.optimizer.optimizer import Optimizer
-
-# Beyond these, float32 arithmetic sees an epsilon of 0 or a beta of 1, and divides 0 by 0.
-_SMALLEST_EPSILON = 1e-37
-_BETA_LIMIT = 0.99999997
+from oarlock.optimizer.storage import Storage, checked_moments
 
 
-def _number_or_tensor(**bounds: Any) -> Check:
-    """A tensor is checked by its present value, and read again at each step."""
-
-    def check(name: str, value: Any) -> float | Tensor:
-        if not isinstance(value, Tensor):
-            return checked_number(name, value, **bounds)
-        checked_number(name, value.item(), **bounds)
-        return value
-
-    return check
+class _TwoMoments(Optimizer):
+    _checks: ClassVar[Mapping[str, Check]] = {
+        **Optimizer._checks,
+        "beta1": as_beta,
+        "beta2": as_beta,
+        "epsilon": as_epsilon,
+    }
+    _hyper_names = ("beta1", "beta2", "epsilon")
 
 
-class Adam(Optimizer):
+class Adam(_TwoMoments):
     """`weight -= rate * m / (sqrt(v) + epsilon)`, with bias-corrected moments m and v.
 
     `weight_decay` is added to the gradient. `lazy_mode` leaves alone the rows that a sparse
-    gradient lacks. `multi_precision` keeps a float32 master of each half weight; the moments are
-    float32 either way. Every step is multi-tensor, so `use_multi_tensor` changes nothing.
+    gradient lacks. `multi_precision` keeps a float32 master of each half weight. Every step is
+    multi-tensor, so `use_multi_tensor` changes nothing.
+
+    `moment_dtype` is `'float32'` by default, or `'float16'`, `'bfloat16'`, `'int8'` or `'int4'`.
     """
 
-    _checks: ClassVar[Mapping[str, Check]] = {
-        **Optimizer._checks,
-        "beta1": _number_or_tensor(at_least=0, below=_BETA_LIMIT),
-        "beta2": _number_or_tensor(at_least=0, below=_BETA_LIMIT),
-        "epsilon": _number_or_tensor(at_least=_SMALLEST_EPSILON),
-        "lazy_mode": lambda name, value: bool(value),
-    }
+    _checks: ClassVar[Mapping[str, Check]] = {**_TwoMoments._checks, "lazy_mode": switch}
 
     def __init__(
         self,
@@ -59,17 +61,20 @@ class Adam(Optimizer):
         use_multi_tensor: bool = False,
         amsgrad: bool = False,
         name: str | None = None,
+        *,
+        moment_dtype: str | None = None,
+        master_weights: str | None = None,
     ) -> None:
         self._set_options(beta1=beta1, beta2=beta2, epsilon=epsilon, lazy_mode=lazy_mode)
-        super().__init__(learning_rate, parameters, weight_decay, grad_clip)
+        self._storage = replace(self._storage, moment_dtype=checked_moments(moment_dtype))
+        super().__init__(
+            learning_rate, parameters, weight_decay, grad_clip, master_weights=master_weights
+        )
         self._multi_precision = multi_precision
         self._amsgrad = amsgrad
 
     def _rule(self, group: Group) -> str:
         return "amsgrad" if self._amsgrad else "adam"
-
-    def _hyper(self, group: Group) -> Sequence[float | Tensor]:
-        return [self._option(group, name) for name in ("beta1", "beta2", "epsilon")]
 
     def _is_lazy(self, group: Group) -> bool:
         return self._option(group, "lazy_mode")
@@ -80,11 +85,14 @@ class AdamW(Adam):
 
     `apply_decay_param_fun(parameter.name)` says whether a parameter decays, and
     `lr_ratio(parameter)` multiplies its rate. A parameter's own regulariser applies as well.
+
+    Without `moment_dtype`, `use_lowprecision_moment` gives a half parameter moments of its own
+    dtype, and `xpu_adamw_moment_dtype=fp16` in the environment gives the rest float16 ones.
     """
 
     _checks: ClassVar[Mapping[str, Check]] = {
         **Adam._checks,
-        "weight_decay": _number_or_tensor(at_least=0),
+        "weight_decay": number_or_tensor(at_least=0),
     }
 
     def __init__(
@@ -103,17 +111,15 @@ class AdamW(Adam):
         multi_precision: bool = False,
         amsgrad: bool = False,
         name: str | None = None,
+        *,
+        moment_dtype: str | None = None,
+        master_weights: str | None = None,
     ) -> None:
-        if use_lowprecision_moment:
-            raise NotImplementedError(
-                "use_lowprecision_moment is not supported: moments are float32"
-            )
-        for label, function in (
-            ("lr_ratio", lr_ratio),
-            ("apply_decay_param_fun", apply_decay_param_fun),
-        ):
-            if function is not None and not callable(function):
-                raise TypeError(f"{label} must be a function, got {function!r}")
+        if use_lowprecision_moment and moment_dtype is not None:
+            raise ValueError("give moment_dtype or use_lowprecision_moment, not both")
+        self._storage = Storage(None, None, bool(use_lowprecision_moment), reads_environment=True)
+        self._lr_ratio = as_function("lr_ratio", lr_ratio)
+        self._apply_decay_param_fun = as_function("apply_decay_param_fun", apply_decay_param_fun)
         super().__init__(
             learning_rate,
             beta1,
@@ -125,9 +131,9 @@ class AdamW(Adam):
             lazy_mode,
             multi_precision,
             amsgrad=amsgrad,
+            moment_dtype=moment_dtype,
+            master_weights=master_weights,
         )
-        self._lr_ratio = lr_ratio
-        self._apply_decay_param_fun = apply_decay_param_fun
 
     def _regularizer(self, group: Group) -> None:
         return None
@@ -138,3 +144,79 @@ class AdamW(Adam):
             ratio = checked_number("lr_ratio", float(self._lr_ratio(parameter)), at_least=0)
         decays = self._apply_decay_param_fun is None or self._apply_decay_param_fun(parameter.name)
         return ratio, float(self._option(group, "weight_decay")) if decays else 0.0
+
+
+class Adamax(_TwoMoments):
+    """`peak = max(abs(grad), beta2 * peak + epsilon)`, then `weight -= rate * m / peak`, with the
+    bias-corrected mean gradient m."""
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        beta1: float | Tensor = 0.9,
+        beta2: float | Tensor = 0.999,
+        epsilon: float | Tensor = 1e-8,
+        parameters: Parameters | None = None,
+        weight_decay: Any = None,
+        grad_clip: ClipGradBase | None = None,
+        name: str | None = None,
+        *,
+        master_weights: str | None = None,
+    ) -> None:
+        self._set_options(beta1=beta1, beta2=beta2, epsilon=epsilon)
+        super().__init__(
+            learning_rate, parameters, weight_decay, grad_clip, master_weights=master_weights
+        )
+
+    def _rule(self, group: Group) -> str:
+        return "adamax"
+
+
+class Lamb(_TwoMoments):
+    """AdamW's step, resized for each parameter to `rate` times the parameter's norm.
+
+    A parameter that has no decay, as when `exclude_from_weight_decay_fn(parameter)` is true, is
+    resized only with `always_adapt`.
+    """
+
+    _checks: ClassVar[Mapping[str, Check]] = {
+        **_TwoMoments._checks,
+        "lamb_weight_decay": non_negative,
+        "exclude_from_weight_decay_fn": as_function,
+    }
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        lamb_weight_decay: float = 0.01,
+        beta1: float | Tensor = 0.9,
+        beta2: float | Tensor = 0.999,
+        epsilon: float | Tensor = 1e-6,
+        parameters: Parameters | None = None,
+        grad_clip: ClipGradBase | None = None,
+        exclude_from_weight_decay_fn: Callable[[Tensor], bool] | None = None,
+        multi_precision: bool = False,
+        always_adapt: bool = False,
+        name: str | None = None,
+        *,
+        master_weights: str | None = None,
+    ) -> None:
+        self._set_options(beta1=beta1, beta2=beta2, epsilon=epsilon)
+        self._set_options(
+            lamb_weight_decay=lamb_weight_decay,
+            exclude_from_weight_decay_fn=exclude_from_weight_decay_fn,
+        )
+        super().__init__(learning_rate, parameters, None, grad_clip, master_weights=master_weights)
+        self._multi_precision = multi_precision
+        self.always_adapt = always_adapt
+
+    def _rule(self, group: Group) -> str:
+        return "lamb"
+
+    def _rate_and_decay(self, group: Group, parameter: Tensor) -> tuple[float, float]:
+        excludes = self._option(group, "exclude_from_weight_decay_fn")
+        is_excluded = excludes is not None and excludes(parameter)
+        return 1.0, 0.0 if is_excluded else self._option(group, "lamb_weight_decay")
+
+    def _trusts(self, decay: float) -> bool:
+        return decay > 0 or self.always_adapt

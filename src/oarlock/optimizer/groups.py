@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from oarlock.core.errors import warn
 from oarlock.core.tensor import Tensor
+from oarlock.optimizer.checks import Check
 
 Parameters: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
-# Takes an option's name and value, and returns the value in its usable form, or raises.
-Check: TypeAlias = Callable[[str, Any], Any]
 
 
 @dataclass(frozen=True)

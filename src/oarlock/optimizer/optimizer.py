@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from oarlock import ops
@@ -14,37 +15,24 @@ from oarlock.core.errors import checked_number
 from oarlock.core.places import Place
 from oarlock.core.sizes import could_match
 from oarlock.core.tensor import Tensor
+from oarlock.kernels.noise import first_seed
 from oarlock.kernels.rules import RULES, Settings
 from oarlock.nn.clip import ClipGradBase
 from oarlock.ops.conversion import host_tensor
 from oarlock.optimizer.batches import Batch, can_fuse, clipped
-from oarlock.optimizer.groups import Check, Group, Parameters, read_groups
+from oarlock.optimizer.checks import Check, as_clip, as_regularizer, non_negative
+from oarlock.optimizer.groups import Group, Parameters, read_groups
 from oarlock.optimizer.lr import LRScheduler
-from oarlock.optimizer.state import State, make_master
-from oarlock.optimizer.state_dicts import read_state, write_state
-from oarlock.regularizer import L2Decay, WeightDecayRegularizer
+from oarlock.optimizer.masters import HALVES, set_master
+from oarlock.optimizer.memory import MemoryReport, memory_report
+from oarlock.optimizer.state import Blueprint, ParameterState, State
+from oarlock.optimizer.state_dicts import load_state, write_state
+from oarlock.optimizer.storage import Storage, checked_masters
+from oarlock.regularizer import WeightDecayRegularizer
 
 _UNBOUNDED = (-math.inf, math.inf)
 # A schedule that ends at zero may round to just below it.
 _LOWEST_SCHEDULED_RATE = -1e-12
-
-
-def non_negative(name: str, value: Any) -> float:
-    return checked_number(name, value, at_least=0)
-
-
-def _as_regularizer(name: str, value: Any) -> WeightDecayRegularizer | None:
-    if value is None or isinstance(value, WeightDecayRegularizer):
-        return value
-    return L2Decay(non_negative(name, value))
-
-
-def _as_clip(name: str, value: Any) -> Any:
-    if value is not None and (not callable(value) or isinstance(value, type)):
-        raise TypeError(
-            f"{name} must be a clip such as nn.ClipGradByGlobalNorm(1.0), got {value!r}"
-        )
-    return value
 
 
 class Optimizer:
@@ -52,15 +40,21 @@ class Optimizer:
 
     `parameters` may be a list of groups: dicts with `params`, and any of `learning_rate` (a
     multiplier of the optimizer's), `weight_decay`, `grad_clip` and the rule's own options.
+
+    `master_weights` says what stands behind each half weight: a `'float32'` copy, an 8-bit
+    `'residual'`, or nothing but `'stochastic'` rounding. By default it is a float32 copy if
+    `decorate` or `multi_precision` asks for one.
     """
 
     # The options that a group may override. The optimizer's own value of each is `self._<option>`.
     _checks: ClassVar[Mapping[str, Check]] = {
         "learning_rate": non_negative,
-        "weight_decay": _as_regularizer,
-        "grad_clip": _as_clip,
+        "weight_decay": as_regularizer,
+        "grad_clip": as_clip,
     }
+    _hyper_names: ClassVar[tuple[str, ...]] = ()
     _multi_precision = False
+    _storage = Storage()
     _grad_clip: Any
     _weight_decay: Any
 
@@ -71,12 +65,16 @@ class Optimizer:
         weight_decay: Any = None,
         grad_clip: ClipGradBase | None = None,
         name: str | None = None,
+        *,
+        master_weights: str | None = None,
     ) -> None:
+        self._storage = replace(self._storage, master_weights=checked_masters(master_weights))
         if not isinstance(learning_rate, LRScheduler):
             learning_rate = non_negative("learning_rate", learning_rate)
         self._learning_rate = learning_rate
         self._set_options(weight_decay=weight_decay, grad_clip=grad_clip)
         self._groups: list[Group] = []
+        self._positions: dict[Tensor, int] = {}
         # A static graph lists its own parameters, and is asked for them by `minimize`.
         if parameters is not None or active_mode().all_parameters() is None:
             self._take(parameters)
@@ -84,7 +82,15 @@ class Optimizer:
         self._rate_cache: tuple[object, Tensor] | None = None
 
     def _take(self, parameters: Parameters | None) -> None:
-        self._groups = read_groups(parameters, self._checks)
+        groups = read_groups(parameters, self._checks)
+        for group in groups:
+            self._storage.moments_for(None, self._is_lazy(group))  # To refuse early.
+        self._groups = groups
+        self._positions = {each: index for index, each in enumerate(self._parameter_list)}
+        # Float32 masters that are not wanted would add to the first step's peak.
+        for each in self._parameter_list:
+            if self._storage.master_weights and each.dtype in HALVES and each._master is not None:
+                self._settle_master(each)
 
     @property
     def _parameter_list(self) -> tuple[Tensor, ...]:
@@ -106,8 +112,8 @@ class Optimizer:
         """The key in `kernels.rules.RULES`."""
         raise NotImplementedError(f"{type(self).__name__} has no update rule")
 
-    def _hyper(self, group: Group) -> Sequence[float | Tensor]:
-        return ()
+    def _first_slot_value(self, group: Group) -> float:
+        return 0.0
 
     def _is_lazy(self, group: Group) -> bool:
         """Whether rows that a sparse gradient lacks are left alone."""
@@ -122,6 +128,18 @@ class Optimizer:
 
     def _regularizer(self, group: Group) -> WeightDecayRegularizer | None:
         return self._option(group, "weight_decay")
+
+    def _trusts(self, decay: float) -> bool:
+        """Whether a parameter with this decay has its rate set by a trust ratio."""
+        return False
+
+    def _hyper(self, group: Group) -> Sequence[float | Tensor]:
+        return [self._option(group, name) for name in self._hyper_names]
+
+    def _only_gradients_move(self, group: Group) -> bool:
+        """Whether no regulariser would move a row that has no gradient."""
+        decays = [getattr(each, "regularizer", None) for each in group.parameters]
+        return self._regularizer(group) is None and not any(decays)
 
     def _set_options(self, **options: Any) -> None:
         for name, value in options.items():
@@ -306,18 +324,20 @@ class Optimizer:
         if inverse_scale is not None:
             kept = inverse_scale.expand([len(grads)]) if kept is None else kept * inverse_scale
 
-        rule, hyper = self._rule(group), self._hyper(group)
-        masters = [self._master_of(each) for each in parameters]
-        states = [self._state.of(each, RULES[rule], hyper) for each in parameters]
+        masters = [self._settle_master(each) for each in parameters]
+        states = [self._state_of(group, each) for each in parameters]
         return {
-            "rule": rule,
+            "rule": self._rule(group),
             "weights": parameters,
             "grads": grads,
-            "masters": masters,
+            "masters": [each._master for each in parameters],
             "slots": [state.slots for state in states],
             "counters": [state.counters for state in states],
             "settings": self._settings(group, parameters, clip),
-            "hyper": hyper,
+            "formats": [(x.blueprint.moments, y) for x, y in zip(states, masters, strict=True)],
+            "scales": [state.scales for state in states],
+            "seeds": [state.seed for state in states],
+            "hyper": self._hyper(group),
             "rate": rate,
             "kept_factors": kept,
             "passing_factors": passing,
@@ -335,16 +355,44 @@ class Optimizer:
             l1, l2 = (0.0, 0.0) if regularizer is None else regularizer._l1_and_l2()
             multiplier, decay = self._rate_and_decay(group, each)
             multiplier *= group.rate_multiplier(each)
-            settings.append(Settings(lowest, highest, grad_multiplier, l1, l2, multiplier, decay))
+            conditioning, trusts = (lowest, highest, grad_multiplier, l1, l2), self._trusts(decay)
+            settings.append(Settings(*conditioning, multiplier, decay, float(trusts)))
         return settings
 
-    def _master_of(self, parameter: Tensor) -> Tensor | None:
-        """The float32 value to update in place of a half parameter: `decorate`'s, or a new one."""
-        if parameter.dtype not in (dtypes.float16, dtypes.bfloat16):
+    # State
+
+    def _settle_master(self, parameter: Tensor, makes_one: bool = False) -> str:
+        """Brings a parameter's master into the format that its step uses, and names that."""
+        if parameter.dtype not in HALVES:
             parameter._master = None
-        elif parameter._master is None and self._multi_precision:
-            make_master(parameter)
-        return parameter._master
+            return "none"
+        has_one = makes_one or self._multi_precision or parameter._master is not None
+        format_ = self._storage.master_weights or ("float32" if has_one else "none")
+        set_master(parameter, parameter.dtype, format_)
+        return format_
+
+    def _state_of(self, group: Group, parameter: Tensor) -> ParameterState:
+        """The parameter's state, made on first use."""
+        found = self._state.find(parameter)
+        return found or self._state.make(parameter, self._blueprint(group, parameter))
+
+    def _blueprint(self, group: Group, parameter: Tensor) -> Blueprint:
+        rule, is_lazy = RULES[self._rule(group)], self._is_lazy(group)
+        moments = self._storage.moments_for(parameter, is_lazy)
+        hyper = [float(each) for each in self._hyper(group)]
+        return Blueprint(
+            self._rule(group),
+            moments,
+            is_lazy and parameter.ndim == 2,
+            self._first_slot_value(group),
+            rule.advance([1.0] * len(rule.counters), hyper),
+            first_seed(self._positions[parameter]) if self._storage.needs_seed(moments) else None,
+        )
+
+    def memory_report(self) -> MemoryReport:
+        """The bytes held now for weights, gradients, masters and moments: a dict that prints as a
+        table. Cleared gradients hold none, so ask between `step` and `clear_grad`."""
+        return memory_report(self._parameter_list, self._state)
 
     # Saving
 
@@ -355,9 +403,10 @@ class Optimizer:
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Copies in a state dict. If it does not fit, says why and changes nothing.
 
-        State goes to the parameter of the same name or, if the names differ, in the same position.
+        State goes to the parameter whose loaded values were saved under its name, or else to the
+        one of that name, or else by position. It is converted to this optimizer's formats.
         """
-        read_state(self, state_dict)
+        load_state(self, state_dict)
 
     load_state_dict = set_state_dict
 

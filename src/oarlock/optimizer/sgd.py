@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from oarlock.core.tensor import Tensor
 from oarlock.nn.clip import ClipGradBase
-from oarlock.optimizer.groups import Check, Group, Parameters
+from oarlock.optimizer.checks import Check, non_negative, switch
+from oarlock.optimizer.groups import Group, Parameters
 from oarlock.optimizer.lr import LRScheduler
-from oarlock.optimizer.optimizer import Optimizer, non_negative
+from oarlock.optimizer.optimizer import Optimizer
+from oarlock.optimizer.storage import Storage, checked_moments
 
 
 class SGD(Optimizer):
@@ -23,17 +24,19 @@ class SGD(Optimizer):
         grad_clip: ClipGradBase | None = None,
         multi_precision: bool = False,
         name: str | None = None,
+        *,
+        master_weights: str | None = None,
     ) -> None:
-        super().__init__(learning_rate, parameters, weight_decay, grad_clip)
+        super().__init__(
+            learning_rate, parameters, weight_decay, grad_clip, master_weights=master_weights
+        )
         self._multi_precision = multi_precision
 
     def _rule(self, group: Group) -> str:
         return "sgd"
 
     def _is_lazy(self, group: Group) -> bool:
-        # Without decay, a row with no gradient would not move anyway.
-        decays = [getattr(each, "regularizer", None) for each in group.parameters]
-        return self._regularizer(group) is None and not any(decays)
+        return self._only_gradients_move(group)
 
 
 class Momentum(Optimizer):
@@ -41,14 +44,16 @@ class Momentum(Optimizer):
 
     Nesterov's form steps by `grad + momentum * velocity`. `rescale_grad` multiplies the gradient
     after clipping. Every step is multi-tensor, so `use_multi_tensor` changes nothing.
+    `moment_dtype` is as for `Adam`.
     """
 
     _checks: ClassVar[Mapping[str, Check]] = {
         **Optimizer._checks,
         "momentum": non_negative,
-        "use_nesterov": lambda name, value: bool(value),
+        "use_nesterov": switch,
         "rescale_grad": non_negative,
     }
+    _hyper_names = ("momentum",)
 
     def __init__(
         self,
@@ -62,16 +67,19 @@ class Momentum(Optimizer):
         rescale_grad: float = 1.0,
         use_multi_tensor: bool = False,
         name: str | None = None,
+        *,
+        moment_dtype: str | None = None,
+        master_weights: str | None = None,
     ) -> None:
+        self._storage = Storage(checked_moments(moment_dtype))
         self._set_options(momentum=momentum, use_nesterov=use_nesterov, rescale_grad=rescale_grad)
-        super().__init__(learning_rate, parameters, weight_decay, grad_clip)
+        super().__init__(
+            learning_rate, parameters, weight_decay, grad_clip, master_weights=master_weights
+        )
         self._multi_precision = multi_precision
 
     def _rule(self, group: Group) -> str:
         return "nesterov" if self._option(group, "use_nesterov") else "momentum"
-
-    def _hyper(self, group: Group) -> Sequence[float | Tensor]:
-        return (self._option(group, "momentum"),)
 
     def _grad_multiplier(self, group: Group) -> float:
         return self._option(group, "rescale_grad")

@@ -2,86 +2,119 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+
+import torch
 
 from oarlock import ops
 from oarlock.core import dtypes, names
 from oarlock.core.dispatch import active_mode
+from oarlock.core.storage_scale import SCALE_SUFFIX, UNSCALED, attach_scale
 from oarlock.core.tensor import Tensor
-from oarlock.kernels.rules import Rule
+from oarlock.kernels.moment_formats import Array, slot_arrays
+from oarlock.kernels.rules import RULES, Rule
+from oarlock.optimizer.masters import format_of, master_name
+
+BLOCK_SCALES_SUFFIX, SEED = ".BLOCK_SCALES", "rounding_seed"
+
+
+class Blueprint(NamedTuple):
+    """What a parameter's state is made of, and the numbers that it starts from."""
+
+    rule_name: str
+    moments: str
+    by_rows: bool
+    first_slot_value: float
+    first_counters: Sequence[float]
+    first_seed: int | None
+
+    @property
+    def rule(self) -> Rule:
+        return RULES[self.rule_name]
+
+    def arrays(self, parameter: Tensor) -> Sequence[Array]:
+        """What holds each slot: its values, then any scales."""
+        arrays = slot_arrays(self.moments, tuple(parameter.shape), self.by_rows)
+        if self.moments == "float32":
+            return [arrays[0]._replace(dtype=arithmetic_type(parameter))]
+        return arrays
 
 
 class ParameterState(NamedTuple):
     """In the order of the rule's `slots` and `counters`."""
 
     parameter: Tensor
+    blueprint: Blueprint
     slots: list[Tensor]
+    scales: list[Tensor]
     counters: list[Tensor]
+    seed: Tensor | None
+
+    def tensors(self) -> list[Tensor]:
+        return self.slots + self.scales + self.counters + ([] if self.seed is None else [self.seed])
 
 
-def state_dtype(parameter: Tensor) -> dtypes.dtype:
-    """Half parameters get float32 state: epsilon and small second moments are zero in half."""
-    return dtypes.float64 if parameter.dtype is dtypes.float64 else dtypes.float32
+def arithmetic_type(parameter: Tensor) -> torch.dtype:
+    return torch.float64 if parameter.dtype is dtypes.float64 else torch.float32
 
 
 class State:
     """State by parameter. Names and `==` cannot tell parameters apart, so identity does."""
 
     def __init__(self, states: Sequence[ParameterState] = ()) -> None:
-        self._by_id = {id(each.parameter): each for each in states}
+        self._by_id: dict[int, ParameterState] = {}
+        for each in states:
+            self._add(each)
 
     def __bool__(self) -> bool:
         return bool(self._by_id)
 
-    def __contains__(self, parameter: Tensor) -> bool:
-        return id(parameter) in self._by_id
+    def __iter__(self) -> Iterator[ParameterState]:
+        return iter(self._by_id.values())
 
     def __reduce__(self) -> tuple[type, tuple[list[ParameterState]]]:
-        return State, (list(self._by_id.values()),)
+        return State, (list(self),)
 
-    def of(self, parameter: Tensor, rule: Rule, hyper: Sequence[float | Tensor]) -> ParameterState:
-        """The parameter's state, made on first use."""
-        state = self._by_id.get(id(parameter))
-        if state is None:
-            if not parameter.dtype.is_floating_point:
-                raise TypeError(f"{parameter.name} is {parameter.dtype}, which cannot be trained")
-            mode, dtype, place = active_mode(), state_dtype(parameter), parameter.place
-            first = first_counters(rule, hyper)
+    def find(self, parameter: Tensor) -> ParameterState | None:
+        return self._by_id.get(id(parameter))
 
-            def filled(slot: str, shape: Sequence[int], value: float) -> Tensor:
-                name = names.generate(f"{key_stem(parameter)}_{slot}")
-                return mode.state(ops.full(shape, value, dtype, device=place), name)
+    def make(self, parameter: Tensor, blueprint: Blueprint) -> ParameterState:
+        if not parameter.dtype.is_floating_point:
+            raise TypeError(f"{parameter.name} is {parameter.dtype}, which cannot be trained")
+        mode, rule, stem = active_mode(), blueprint.rule, key_stem(parameter)
+        values, *scaling = blueprint.arrays(parameter)
+        is_whole = blueprint.moments == "float16"
+        suffix, first_scale = (SCALE_SUFFIX, UNSCALED) if is_whole else (BLOCK_SCALES_SUFFIX, 0)
 
-            with mode.setup(parameter):
-                state = self._by_id[id(parameter)] = ParameterState(
-                    parameter,
-                    [filled(slot, parameter.shape, 0.0) for slot in rule.slots],
-                    [
-                        filled(each, [1], value)
-                        for each, value in zip(rule.counters, first, strict=True)
-                    ],
-                )
+        def filled(name: str, array: Array, value: float) -> Tensor:
+            contents = ops.full(list(array.shape), value, array.dtype, device=parameter.place)
+            return mode.state(contents, name)
+
+        def named(part: str) -> str:
+            return names.generate(f"{stem}_{part}")
+
+        with mode.setup(parameter):
+            slots = [filled(named(each), values, blueprint.first_slot_value) for each in rule.slots]
+            scales = [filled(x.name + suffix, each, first_scale) for x in slots for each in scaling]
+            counters = [
+                filled(named(each), Array((1,), arithmetic_type(parameter)), value)
+                for each, value in zip(rule.counters, blueprint.first_counters, strict=True)
+            ]
+            seed = None
+            if blueprint.first_seed is not None:
+                seed = filled(named(SEED), Array((1,), torch.int32), blueprint.first_seed)
+        return self._add(ParameterState(parameter, blueprint, slots, scales, counters, seed))
+
+    def _add(self, state: ParameterState) -> ParameterState:
+        if state.blueprint.moments == "float16":
+            for slot, scale in zip(state.slots, state.scales, strict=True):
+                attach_scale(slot._data, scale._data)
+        self._by_id[id(state.parameter)] = state
         return state
-
-
-def first_counters(rule: Rule, hyper: Sequence[float | Tensor]) -> Sequence[float]:
-    return rule.advance([1.0] * len(rule.counters), [float(each) for each in hyper])
 
 
 def key_stem(parameter: Tensor) -> str:
     """What the names of a parameter's state start with, in Paddle."""
-    return parameter.name if parameter._master is None else _master_name(parameter)
-
-
-def make_master(parameter: Tensor) -> Tensor:
-    """Gives a weight a master, which starts as a float32 copy of it."""
-    mode = active_mode()
-    with mode.setup(parameter):
-        copy = parameter.detach().cast(dtypes.float32)
-        parameter._master = mode.state(copy, _master_name(parameter))
-    return parameter._master
-
-
-def _master_name(parameter: Tensor) -> str:
-    return f"{parameter.name}_fp32_master_0"
+    has_float32_master = parameter._master is not None and format_of(parameter._master) == "float32"
+    return master_name(parameter, "float32") if has_float32_master else parameter.name

@@ -25,6 +25,7 @@ from oarlock.ir.operation import Outcome, Role
 from oarlock.ir.program import Observer
 from oarlock.ir.scope import global_scope
 from oarlock.ir.slicing import ops_behind
+from oarlock.optimizer.masters import encoded_master, format_of
 
 
 class StaticMode(Recorder):
@@ -159,7 +160,8 @@ class StaticMode(Recorder):
                 return overwrite_in_scope(tensor, Tensor(values))
             self.overwrite(tensor, values)
             if tensor._master is not None and values.dtype.itemsize > 2:
-                self.overwrite(tensor._master, values)
+                master = encoded_master(values, tensor.dtype, format_of(tensor._master))
+                self.overwrite(tensor._master, master)
         # A scope that `static.load` filled may never see the startup program.
         stored = global_scope()._tensors.get(tensor.name)
         if stored is not None and stored.shape == tensor.shape and not isinstance(values, Value):

@@ -9,7 +9,8 @@ NORMS = {"n": [3.0, 12.0, 4.0], "grad": False, "half": False}
 SPARSE = "paddle.grad(F.embedding(paddle.to_tensor([1, 1]), x, sparse=True), x)[0]"
 STEP = (
     "'momentum', [x], [x * 2], [None], [[y[:1].expand([2, 3]).clone()]], [[]], "
-    "[(-9.0, 9.0, 1.0, 0.0, 0.0, 1.0, 0.0)], [0.5], y[1], None, None, None, False"
+    "[(-9.0, 9.0, 1.0, 0.0, 0.0, 1.0, 0.0, 0.0)], [('float32', 'none')], [[]], [None], "
+    "[0.5], y[1], None, None, None, False"
 )
 
 CASES = [
@@ -30,6 +31,28 @@ CASES = [
         x=normal(2, 4),
         half=False,
         reference="torch.tensor([4.0])",
+    ),
+    Case(
+        f"ops.get_tensor_from_selected_rows({SPARSE})",
+        x=normal(2, 4),
+        half=False,
+        reference="torch.ones(2, 4)",
+    ),
+    Case(
+        f"{SPARSE}.to_dense()",
+        x=normal(2, 4),
+        half=False,
+        reference="torch.tensor([[0.0], [2.0]]).expand(2, 4)",
+    ),
+    Case(
+        "ops.weight_residual(n + 2**-10, 'bfloat16')",
+        **NORMS,
+        reference="torch.tensor([16, 4, 8], dtype=torch.int8)",
+    ),
+    Case(
+        "ops.refined_weight(n.cast('bfloat16'), n.cast('int8'))",
+        **NORMS,
+        reference="n + n * n.new_tensor([2**-14, 2**-12, 2**-13])",
     ),
     Case(
         f"ops.optimizer_step_({STEP}) or x",

@@ -17,23 +17,27 @@ import torch
 from llvmlite import ir
 
 from oarlock.kernels.native.formats import FORMATS
-from oarlock.kernels.native.values import (
+from oarlock.kernels.native.llvm import (
     F32,
+    I8,
+    I16,
     I32,
     I64,
-    LANES,
-    Floats,
-    Int,
     constant,
     intrinsic,
+    lanes_of,
+    shuffled,
     splat,
     suffix,
-    vector,
 )
+from oarlock.kernels.native.values import Floats, Int, Ints
 
+# One AVX-512 register. LLVM splits it into two for AVX2 and four for NEON, so sums are taken in
+# the same order on every host.
+LANES = 16
 ENTRY_POINT = "worker"
 WORD = 8
-_PREFETCH_BYTES = 2048
+_PREFETCH_BYTES, _CACHE_LINE_BYTES = 2048, 64
 
 _Value = TypeVar("_Value", Int, Floats)
 _POINTER = ir.PointerType()
@@ -41,7 +45,7 @@ _POINTER = ir.PointerType()
 
 @dataclass(frozen=True)
 class Span:
-    """`LANES` consecutive elements from `start`. With a mask, only some of them exist."""
+    """One vector of consecutive elements from `start`. With a mask, only some of them exist."""
 
     start: Int
     mask: ir.Value | None = None
@@ -65,7 +69,12 @@ class Variable(Generic[_Value]):
 
 
 class Emitter:
-    """What a kernel's body is written with. `task` is the index of the task to do."""
+    """What a kernel's body is written with. `task` is the index of the task to do.
+
+    A body may set `lanes`, before it makes a vector.
+    """
+
+    lanes = LANES
 
     def __init__(self, builder: ir.IRBuilder, task: Int, arguments: Int) -> None:
         self.builder, self.task, self.arguments = builder, task, arguments
@@ -74,7 +83,12 @@ class Emitter:
         return Int(self.builder, I64(number))
 
     def floats(self, number: float) -> Floats:
-        return Floats(self.builder, constant(F32, number))
+        return Floats(self.builder, constant(ir.VectorType(F32, self.lanes), number))
+
+    def indices(self, start: Int) -> Ints:
+        """`start` and the integers after it, as int32."""
+        first = splat(self.builder, self.builder.trunc(start.value, I32), self.lanes)
+        return Ints(self.builder, self.builder.add(first, first.type(list(range(self.lanes)))))
 
     # Memory
 
@@ -92,52 +106,99 @@ class Emitter:
         read = {int: self.word, float: self.number}
         return layout(*(read[kind](address, index) for index, kind in enumerate(kinds)))
 
-    def element(self, array: Int, dtype: torch.dtype, index: Int | int = 0) -> Floats:
-        """One element of an array, in every lane."""
-        format_ = FORMATS[dtype]
-        stored = self.builder.load(self._at(array + index * dtype.itemsize), typ=format_.stored)
-        return Floats(self.builder, format_.decode(self.builder, splat(self.builder, stored)))
+    def set_word(self, address: Int, index: Int | int, value: Int) -> None:
+        self.builder.store(value.value, self._at(address + index * WORD))
 
-    def set_element(self, array: Int, dtype: torch.dtype, index: Int | int, value: Floats) -> None:
+    def element(self, array: Int, dtype: torch.dtype, index: Int | int = 0) -> Any:
+        """One element of an array, in every lane: `Floats`, or `Ints` for an integer dtype."""
+        pointer = self._at(array + index * dtype.itemsize)
+        stored = self.builder.load(pointer, typ=FORMATS[dtype].stored)
+        return self._decoded(splat(self.builder, stored, self.lanes), dtype)
+
+    def set_element(
+        self, array: Int, dtype: torch.dtype, index: Int | int, value: Any, is_exact: bool = False
+    ) -> None:
         """Stores the first lane."""
-        stored = FORMATS[dtype].encode(self.builder, value.value)
+        stored = self._encoded(shuffled(self.builder, value.value, [0]), dtype, is_exact)
         first = self.builder.extract_element(stored, I32(0))
         self.builder.store(first, self._at(array + index * dtype.itemsize))
 
-    def load(self, array: Int, dtype: torch.dtype, span: Span, missing: float = 0) -> Floats:
-        builder, format_ = self.builder, FORMATS[dtype]
-        type_, pointer = vector(format_.stored), self._at(array + span.start * dtype.itemsize)
-        if span.mask is None:
-            return Floats(builder, format_.decode(builder, builder.load(pointer, "", 1, type_)))
-        name = f"llvm.masked.load.{suffix(type_)}.p0"
-        stored = intrinsic(builder, name, type_, pointer, I32(1), span.mask, type_(None))
-        return Floats(builder, format_.decode(builder, stored)).where(span.mask, missing)
+    def load(self, array: Int, dtype: torch.dtype, span: Span, missing: float = 0) -> Any:
+        type_ = ir.VectorType(FORMATS[dtype].stored, self.lanes)
+        stored = self._read(array + span.start * dtype.itemsize, type_, span.mask)
+        loaded = self._decoded(stored, dtype)
+        return loaded if span.mask is None else loaded.where(span.mask, missing)
 
-    def store(self, array: Int, dtype: torch.dtype, span: Span, value: Floats) -> None:
-        stored = FORMATS[dtype].encode(self.builder, value.value)
-        pointer = self._at(array + span.start * dtype.itemsize)
-        if span.mask is None:
-            self.builder.store(stored, pointer, align=1)
-        else:
-            name = f"llvm.masked.store.{suffix(stored.type)}.p0"
-            intrinsic(self.builder, name, ir.VoidType(), stored, pointer, I32(1), span.mask)
+    def store(
+        self, array: Int, dtype: torch.dtype, span: Span, value: Any, is_exact: bool = False
+    ) -> None:
+        """`is_exact` promises that `value` needs no rounding."""
+        stored = self._encoded(value.value, dtype, is_exact)
+        self._write(array + span.start * dtype.itemsize, stored, span.mask)
 
-    def stream(self, array: Int, dtype: torch.dtype, span: Span) -> Floats:
+    def load_nibbles(self, array: Int, span: Span) -> Ints:
+        """Numbers below 16, from two to a byte with the first in its lower half."""
+        builder, type_ = self.builder, ir.VectorType(I8, self.lanes // 2)
+        pairs = self._read(array + span.start // 2, type_, self._byte_mask(span))
+        pairs = builder.zext(pairs, lanes_of(pairs, I16))
+        spread = builder.or_(pairs, builder.shl(pairs, constant(pairs.type, 4)))
+        nibbles = builder.and_(spread, constant(pairs.type, 0x0F0F))
+        return self._decoded(builder.bitcast(nibbles, ir.VectorType(I8, self.lanes)), torch.uint8)
+
+    def store_nibbles(self, array: Int, span: Span, value: Ints) -> None:
+        builder = self.builder
+        nibbles = builder.trunc(value.value, lanes_of(value.value, I8))
+        spread = builder.bitcast(nibbles, ir.VectorType(I16, self.lanes // 2))
+        pairs = builder.or_(spread, builder.lshr(spread, constant(spread.type, 4)))
+        stored = builder.trunc(pairs, lanes_of(pairs, I8))
+        self._write(array + span.start // 2, stored, self._byte_mask(span))
+
+    def stream(self, array: Int, dtype: torch.dtype, span: Span) -> Any:
         """`load`, for a sweep of more memory than the caches hold.
 
         The hardware's prefetcher stops at each page boundary, so this asks for what lies ahead.
-        Asking for an address past the array's end is harmless.
         """
-        ahead = self._at(array + (span.start * dtype.itemsize + _PREFETCH_BYTES))
-        for_reading, into_every_cache, is_data = I32(0), I32(3), I32(1)
-        arguments = (ahead, for_reading, into_every_cache, is_data)
-        intrinsic(self.builder, "llvm.prefetch.p0", ir.VoidType(), *arguments)
+        ahead = array + (span.start * dtype.itemsize + _PREFETCH_BYTES)
+        self.prefetch(ahead, self.lanes * dtype.itemsize)
         return self.load(array, dtype, span)
 
-    def rounded(self, value: Floats, dtype: torch.dtype) -> Floats:
-        """What storing `value` as `dtype` and loading it again would give."""
-        builder, format_ = self.builder, FORMATS[dtype]
-        return Floats(builder, format_.decode(builder, format_.encode(builder, value.value)))
+    def prefetch(self, address: Int, size: int) -> None:
+        """Asks for `size` bytes to be cached. An address outside every array is harmless."""
+        for_reading, into_every_cache, is_data = I32(0), I32(3), I32(1)
+        for offset in range(0, size, _CACHE_LINE_BYTES):
+            arguments = (self._at(address + offset), for_reading, into_every_cache, is_data)
+            intrinsic(self.builder, "llvm.prefetch.p0", ir.VoidType(), *arguments)
+
+    def scratch(self, size: int) -> Int:
+        """The address of `size` bytes on this thread's stack."""
+        with self.builder.goto_entry_block():
+            memory = self.builder.alloca(I8, size)
+        memory.align = _CACHE_LINE_BYTES
+        return Int(self.builder, self.builder.ptrtoint(memory, I64))
+
+    def _encoded(self, value: ir.Value, dtype: torch.dtype, is_exact: bool) -> ir.Value:
+        format_ = FORMATS[dtype]
+        return ((is_exact and format_.truncate) or format_.encode)(self.builder, value)
+
+    def _decoded(self, stored: ir.Value, dtype: torch.dtype) -> Any:
+        kind = Floats if dtype.is_floating_point else Ints
+        return kind(self.builder, FORMATS[dtype].decode(self.builder, stored))
+
+    def _read(self, address: Int, type_: ir.VectorType, mask: ir.Value | None) -> ir.Value:
+        if mask is None:
+            return self.builder.load(self._at(address), "", 1, type_)
+        name = f"llvm.masked.load.{suffix(type_)}.p0"
+        return intrinsic(self.builder, name, type_, self._at(address), I32(1), mask, type_(None))
+
+    def _write(self, address: Int, stored: ir.Value, mask: ir.Value | None) -> None:
+        if mask is None:
+            self.builder.store(stored, self._at(address), align=1)
+        else:
+            name = f"llvm.masked.store.{suffix(stored.type)}.p0"
+            intrinsic(self.builder, name, ir.VoidType(), stored, self._at(address), I32(1), mask)
+
+    def _byte_mask(self, span: Span) -> ir.Value | None:
+        return span.mask and shuffled(self.builder, span.mask, range(0, self.lanes, 2))
 
     def _at(self, address: Int) -> ir.Value:
         return self.builder.inttoptr(address.value, _POINTER)
@@ -169,13 +230,21 @@ class Emitter:
 
     def spans(self, start: Int, stop: Int) -> Iterator[Span]:
         """Covers a range. The `for` body is emitted twice: for whole vectors, and for the rest."""
-        whole = start + (stop - start) // LANES * LANES
-        with self.each(start, whole, LANES) as index:
+        whole = start + (stop - start) // self.lanes * self.lanes
+        with self.each(start, whole, self.lanes) as index:
             yield Span(index)
         with self.when(whole < stop):
-            lanes = ir.Constant(vector(I64), list(range(LANES)))
-            left = splat(self.builder, (stop - whole).value)
-            yield Span(whole, self.builder.icmp_signed("<", lanes, left))
+            yield Span(whole, self.indices(whole - stop) < 0)
+
+    def bisect(self, count: Int, is_before: Callable[[Int], ir.Value]) -> Int:
+        """How many of `count` sorted items are before a point."""
+        low, high = Variable(self.integer(0)), Variable(count)
+        with self.loop(lambda: low.get() < high.get()):
+            middle = (low.get() + high.get()) // 2
+            goes_up = is_before(middle)
+            low.set((middle + 1).where(goes_up, low.get()))
+            high.set(high.get().where(goes_up, middle))
+        return low.get()
 
 
 def emit(body: Callable[[Emitter], None]) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from llvmlite import ir
 
-from oarlock.kernels.native.values import F16, F32, F64, I16, I32, constant, vector
+from oarlock.kernels.native.llvm import F16, F32, F64, I8, I16, I32, constant, lanes_of
 
 _Conversion = Callable[[ir.IRBuilder, ir.Value], ir.Value]
 
@@ -18,37 +18,55 @@ class Format:
     stored: ir.Type
     decode: _Conversion
     encode: _Conversion
+    # For a number that the dtype holds exactly, if that is quicker.
+    truncate: _Conversion | None = None
 
 
 def _unchanged(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
     return value
 
 
+def _resized(instruction: str, element: ir.Type) -> _Conversion:
+    return lambda builder, value: getattr(builder, instruction)(value, lanes_of(value, element))
+
+
 def _decode_float16(builder: ir.IRBuilder, bits: ir.Value) -> ir.Value:
-    return builder.fpext(builder.bitcast(bits, vector(F16)), vector(F32))
+    return builder.fpext(builder.bitcast(bits, lanes_of(bits, F16)), lanes_of(bits, F32))
 
 
 def _encode_float16(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
-    return builder.bitcast(builder.fptrunc(value, vector(F16)), vector(I16))
+    return builder.bitcast(builder.fptrunc(value, lanes_of(value, F16)), lanes_of(value, I16))
 
 
 def _decode_bfloat16(builder: ir.IRBuilder, bits: ir.Value) -> ir.Value:
-    widened = builder.shl(builder.zext(bits, vector(I32)), constant(I32, 16))
-    return builder.bitcast(widened, vector(F32))
+    ints = lanes_of(bits, I32)
+    widened = builder.shl(builder.zext(bits, ints), constant(ints, 16))
+    return builder.bitcast(widened, lanes_of(bits, F32))
 
 
 def _encode_bfloat16(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
     """Rounds to nearest, ties to even. The carry would turn some NaNs into zero or infinity."""
-    bits, sixteen = builder.bitcast(value, vector(I32)), constant(I32, 16)
-    is_odd = builder.and_(builder.lshr(bits, sixteen), constant(I32, 1))
-    rounded = builder.lshr(builder.add(bits, builder.add(is_odd, constant(I32, 0x7FFF))), sixteen)
+    ints = lanes_of(value, I32)
+    bits, sixteen = builder.bitcast(value, ints), constant(ints, 16)
+    is_odd = builder.and_(builder.lshr(bits, sixteen), constant(ints, 1))
+    rounded = builder.lshr(builder.add(bits, builder.add(is_odd, constant(ints, 0x7FFF))), sixteen)
     is_nan = builder.fcmp_unordered("uno", value, value)
-    return builder.trunc(builder.select(is_nan, constant(I32, 0x7FC0), rounded), vector(I16))
+    chosen = builder.select(is_nan, constant(ints, 0x7FC0), rounded)
+    return builder.trunc(chosen, lanes_of(value, I16))
+
+
+def _truncate_bfloat16(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
+    ints = lanes_of(value, I32)
+    upper = builder.lshr(builder.bitcast(value, ints), constant(ints, 16))
+    return builder.trunc(upper, lanes_of(value, I16))
 
 
 FORMATS = {
     torch.float64: Format(F64, _unchanged, _unchanged),
     torch.float32: Format(F32, _unchanged, _unchanged),
     torch.float16: Format(I16, _decode_float16, _encode_float16),
-    torch.bfloat16: Format(I16, _decode_bfloat16, _encode_bfloat16),
+    torch.bfloat16: Format(I16, _decode_bfloat16, _encode_bfloat16, _truncate_bfloat16),
+    torch.int32: Format(I32, _unchanged, _unchanged),
+    torch.int8: Format(I8, _resized("sext", I32), _resized("trunc", I8)),
+    torch.uint8: Format(I8, _resized("zext", I32), _resized("trunc", I8)),
 }

@@ -19,6 +19,8 @@ from llvmlite import binding
 from oarlock.kernels.native.emitter import ENTRY_POINT, emit
 
 _WORKER = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+# In the large model, each use of a constant would first load its 64-bit address.
+_CODE_MODEL = ("pic", "small")
 _DIGEST_BYTES = hashlib.sha256().digest_size
 # LLVM's context is not thread-safe, and a child must not inherit it in the middle of a change.
 _llvm = threading.Lock()
@@ -41,13 +43,14 @@ def compiled(body: Callable[..., None], *variant: Hashable) -> Kernel:
     """The kernel that `body(emitter, *variant)` writes."""
     with _llvm:
         text = emit(lambda emitter: body(emitter, *variant))
-        key = repr((text, _target(), binding.llvm_version_info)).encode()
+        key = repr((text, _target(), _CODE_MODEL, binding.llvm_version_info)).encode()
         path = cache_directory() / hashlib.sha256(key).hexdigest()
         code = _read(path)
         if code is None:
             code = _build(text)
             _write(path, code)
-        engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine())
+        # llvmlite's memory manager puts code and constants side by side, as the small model needs.
+        engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine(), use_lmm=True)
         engine.add_object_file(binding.ObjectFileRef.from_data(code))
         engine.finalize_object()
         return Kernel(_WORKER(engine.get_function_address(ENTRY_POINT)), engine)
@@ -71,7 +74,7 @@ def _machine() -> binding.TargetMachine:
     binding.initialize_native_asmprinter()
     triple, cpu, features = _target()
     target = binding.Target.from_triple(triple)
-    return target.create_target_machine(cpu, features, opt=3, codemodel="jitdefault", jit=True)
+    return target.create_target_machine(cpu, features, 3, *_CODE_MODEL, jit=True)
 
 
 def _build(text: str) -> bytes:

@@ -9,7 +9,7 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from oarlock.kernels.native.emitter import WORD, Emitter, Variable
+from oarlock.kernels.native.emitter import WORD, Emitter
 from oarlock.kernels.native.values import Int
 
 # Long enough for the hardware's prefetcher, short enough to share a tensor between threads.
@@ -52,18 +52,13 @@ class Row:
 
     @classmethod
     def of_task(cls, k: Emitter, table: Int) -> Row:
-        """The last row that starts at or before this task, by bisection."""
-        low, high = Variable(k.integer(0)), Variable(k.word(table))
-        with k.loop(lambda: low.get() + 1 < high.get()):
-            middle = (low.get() + high.get()) // 2
-            has_started = cls.at(k, table, middle).first_task <= k.task
-            low.set(middle.where(has_started, low.get()))
-            high.set(high.get().where(has_started, middle))
-        return cls.at(k, table, low.get())
+        """The last row that starts at or before this task."""
+        started = k.bisect(k.word(table), lambda at: cls.at(k, table, at).first_task <= k.task)
+        return cls.at(k, table, started - 1)
 
     @property
     def end_task(self) -> Int:
-        return self.first_task + (self.size + (CHUNK - 1)) // CHUNK
+        return self.first_task + self.size.ceil_divide(CHUNK)
 
     def chunk(self, task: Int) -> tuple[Int, Int]:
         """The range of elements that `task` covers."""

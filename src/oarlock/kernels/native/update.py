@@ -1,129 +1,197 @@
-"""Native `update`: a kernel is generated for each pairing of a rule with storage formats."""
+"""Native `update`: a kernel is generated for each pairing of a rule with storage formats.
+
+A trust ratio, or one scale for a whole moment, depends on the step's own results. A survey finds
+those first, by doing the same arithmetic and storing none of it.
+"""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
+import array
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 
-from oarlock.kernels.native.emitter import WORD, Emitter
+from oarlock.kernels.moment_formats import Blocks, ScaledHalf
+from oarlock.kernels.native.emitter import WORD, Emitter, Span, Variable
 from oarlock.kernels.native.jit import compiled
 from oarlock.kernels.native.launcher import launch, words
-from oarlock.kernels.native.tables import Row, Table
-from oarlock.kernels.native.values import Floats, Int
-from oarlock.kernels.rules import Rule, Settings
+from oarlock.kernels.native.tables import Table
+from oarlock.kernels.native.update_job import Job, Variant, Walk, row_layout
+from oarlock.kernels.native.update_memory import Arrays, walk
+from oarlock.kernels.native.values import Floats
+from oarlock.kernels.noise import NO_NOISE, Noise, next_seed
+from oarlock.kernels.rules import UNCONDITIONED, conditioned, trust_ratio
 from oarlock.kernels.step import Step, Target
 
-_F32 = torch.float32
-
-
-class _Storage(NamedTuple):
-    weight: torch.dtype
-    grad: torch.dtype
-    has_master: bool
-
-
-class _Entry(NamedTuple):
-    """The start of a table row. Its settings follow, then its slots' and counters' addresses."""
-
-    weight: int
-    grad: int
-    master: int
-    kept_factor: float
-    passing_factor: float
+_F32, _F64 = torch.float32, torch.float64
 
 
 def update(step: Step, targets: Sequence[Target]) -> None:
     # These tensors are in host memory, so reading them waits for nothing.
     if step.skip is not None and step.skip.item():
         return
-    rule, rewrites_grad = step.rule, step.kept_factors is not None
     kept = None if step.kept_factors is None else step.kept_factors.tolist()
     passing = None if step.passing_factors is None else step.passing_factors.tolist()
-    layout = "qqqdd" + "d" * len(Settings._fields) + "q" * len(rule.slots + rule.counters)
-
-    tables: defaultdict[tuple[torch.dtype, torch.dtype, bool], Table]
-    tables = defaultdict(lambda: Table(layout))
+    targets = [_with_rows_listed(each) for each in targets] if step.lazy else targets
+    tables: dict[tuple[Any, ...], Table] = {}
     written = []
-    for position, weight, grad, master, slots, counters, settings in targets:
+    for (
+        position,
+        weight,
+        grad,
+        master,
+        slots,
+        counters,
+        settings,
+        formats,
+        scales,
+        seed,
+        rows,
+    ) in targets:
+        state = (*counters, *slots, *scales)
+        way = Walk.DENSE if rows is None else Walk.ROWS if step.lazy else Walk.SPREAD
+        key = (weight.dtype, grad.dtype, *formats, tuple(settings[:5]) != UNCONDITIONED, way)
+        if key not in tables:
+            tables[key] = Table(row_layout(len(state)))
         row = (
             weight.data_ptr(),
             grad.data_ptr(),
             0 if master is None else master.data_ptr(),
+            0 if seed is None else seed.data_ptr(),
+            *((0, 0, 0) if rows is None else (rows.data_ptr(), len(rows), weight.shape[1])),
             1.0 if kept is None else kept[position],
             1.0 if passing is None else passing[position],
             *settings,
-            *[each.data_ptr() for each in (*slots, *counters)],
+            *[each.data_ptr() for each in state],
         )
-        tables[weight.dtype, grad.dtype, master is not None].add(weight.numel(), row)
-        written += [weight, *slots, *counters]
-        if master is not None:
-            written.append(master)
-        if rewrites_grad:
-            written.append(grad)
+        tables[key].add((grad if way is Walk.ROWS else weight).numel(), row)
+        written += [weight, *state] if kept is None else [weight, grad, *state]
+        written += [each for each in (master, seed) if each is not None]
 
     shared = words(step.rate.item(), *map(float, step.hyper), layout="d")
+    variants = [Variant(step.rule, len(step.hyper), kept is not None, *key) for key in tables]
     # All code is built before any runs, so a failure to build leaves no parameter updated.
-    sweeps = [
-        compiled(_update_chunk, rule, len(step.hyper), _Storage(*storage), rewrites_grad)
-        for storage in tables
-    ]
-    advance = compiled(_advance_counters, rule, len(step.hyper)) if rule.counters else None
-    for sweep, table in zip(sweeps, tables.values(), strict=True):
-        arguments = shared + bytes(table)
-        launch(sweep, arguments, tasks=table.tasks, elements=table.elements, writes=written)
-        if advance is not None:
-            launch(advance, arguments, tasks=len(table))
+    plans = [[(compiled(body, each), body) for body in _stages(each)] for each in variants]
+    torch.autograd.graph.increment_version(written)
+    for variant, plan, table in zip(variants, plans, tables.values(), strict=True):
+        findings = array.array("d", bytes((table.tasks + 1) * variant.finding_count * WORD))
+        arguments = words(findings.buffer_info()[0]) + shared + bytes(table)
+        for kernel, body in plan:
+            if body in (_survey_chunk, _update_chunk):
+                launch(kernel, arguments, tasks=table.tasks, elements=table.elements)
+            else:
+                launch(kernel, arguments, tasks=len(table))
 
 
-def _shared(k: Emitter, hyper_count: int) -> tuple[Floats, list[Floats], Int]:
-    """The rate, the hyperparameters and the table's address."""
-    rate, *hyper = (k.number(k.arguments, index) for index in range(1 + hyper_count))
-    return rate, hyper, k.arguments + (1 + hyper_count) * WORD
+def _with_rows_listed(target: Target) -> Target:
+    """A lazy step's blocks stay within rows, so it takes even a dense gradient row by row."""
+    if target.rows is None and target.scales and target.weight.ndim == 2:
+        return target._replace(rows=torch.arange(len(target.weight), device="cpu"))
+    return target
 
 
-def _state_addresses(k: Emitter, rule: Rule, row: Row) -> tuple[list[Int], list[Int]]:
-    first = len(_Entry._fields) + len(Settings._fields)
-    state = [k.word(row.words, first + index) for index in range(len(rule.slots + rule.counters))]
-    return state[: len(rule.slots)], state[len(rule.slots) :]
+def _stages(variant: Variant) -> list[Callable[[Emitter, Variant], None]]:
+    survey = [_survey_chunk, _gather_findings] if variant.finding_count else []
+    advance = [_advance_tensor] if variant.rule.counters or variant.needs_noise else []
+    return [*survey, _update_chunk, *advance]
 
 
-def _update_chunk(
-    k: Emitter, rule: Rule, hyper_count: int, storage: _Storage, rewrites_grad: bool
-) -> None:
-    rate, hyper, table = _shared(k, hyper_count)
-    row = Row.of_task(k, table)
-    entry = k.record(_Entry, row.words)
-    settings = k.record(Settings, row.words + len(entry) * WORD)
-    slot_arrays, counter_arrays = _state_addresses(k, rule, row)
-    counters = [k.element(array, _F32) for array in counter_arrays]
-
-    for span in k.spans(*row.chunk(k.task)):
-        weight = k.stream(entry.weight, storage.weight, span)
-        if storage.has_master:
-            master = k.stream(entry.master, _F32, span)
-            weight = master.where(k.rounded(master, storage.weight).eq(weight), weight)
-        grad = k.stream(entry.grad, storage.grad, span) * entry.kept_factor
-        slots = [k.stream(array, _F32, span) for array in slot_arrays]
-
-        weight, new_slots = rule.step(
-            weight, grad * entry.passing_factor, rate, slots, counters, hyper, settings
-        )
-
-        if rewrites_grad:
-            k.store(entry.grad, storage.grad, span, grad)
-        for array, slot in zip(slot_arrays, new_slots, strict=True):
-            k.store(array, _F32, span, slot)
-        if storage.has_master:
-            k.store(entry.master, _F32, span, weight)
-        k.store(entry.weight, storage.weight, span, weight)
+def _gradients(arrays: Arrays, span: Span) -> tuple[Floats, Floats]:
+    """The gradient to keep, and the one that the rule sees."""
+    job = arrays.job
+    kept = arrays.load_grad(span) * job.entry.kept_factor
+    grad = kept * job.entry.passing_factor
+    if job.variant.is_conditioned:
+        grad = conditioned(grad, arrays.load_weight(span), job.settings)
+    return kept, grad
 
 
-def _advance_counters(k: Emitter, rule: Rule, hyper_count: int) -> None:
-    _, hyper, table = _shared(k, hyper_count)
-    _, arrays = _state_addresses(k, rule, Row.at(k, table, k.task))
-    advanced = rule.advance([k.element(array, _F32) for array in arrays], hyper)
-    for array, counter in zip(arrays, advanced, strict=True):
-        k.set_element(array, _F32, 0, counter)
+def _masked(x: Floats, span: Span) -> Floats:
+    return x if span.mask is None else x.where(span.mask, 0)
+
+
+def _update_chunk(k: Emitter, variant: Variant) -> None:
+    if isinstance(variant.moments, Blocks):
+        k.lanes = variant.moments.size
+    job, rule = Job.read(k, variant), variant.rule
+    counters = [k.element(each, _F32) for each in job.counters]
+    seed = k.element(job.entry.seed, torch.int32) if variant.needs_noise else None
+    rate, findings = job.rate, _findings(k, job)
+    if rule.has_trust_ratio:
+        rate = rate * trust_ratio(findings, job.settings)
+
+    for arrays, span in walk(k, job, variant.rewrites_grad):
+        weight, slots = arrays.load_weight(span), arrays.load_slots(span)
+        kept_grad, grad = _gradients(arrays, span)
+        weight, slots = rule.step(weight, grad, rate, slots, counters, job.hyper, job.settings)
+
+        noise = NO_NOISE if seed is None else Noise.of(seed, k.indices(arrays.origin + span.start))
+        slots = [_masked(each, span) for each in slots]
+        arrays.store_slots(span, variant.moments.encode(rule, slots, noise, findings))
+        arrays.store_weight(span, *variant.masters.encode(weight, variant.weight, noise))
+        if variant.rewrites_grad:
+            k.store(arrays.grad, variant.grad, span, kept_grad)
+
+
+def _advance_tensor(k: Emitter, variant: Variant) -> None:
+    job = Job.read(k, variant, is_task_a_tensor=True)
+    advanced = variant.rule.advance([k.element(each, _F32) for each in job.counters], job.hyper)
+    for address, counter in zip(job.counters, advanced, strict=True):
+        k.set_element(address, _F32, 0, counter)
+    if variant.needs_noise:
+        seed = k.element(job.entry.seed, torch.int32)
+        k.set_element(job.entry.seed, torch.int32, 0, next_seed(seed))
+    if isinstance(variant.moments, ScaledHalf):
+        for address, peak in zip(job.scales, _findings(k, job), strict=True):
+            k.set_element(address, _F32, 0, variant.moments.scale_for(peak))
+
+
+# The survey. Its findings are the norms of the weight and the direction, or each slot's peak.
+
+
+def _survey_chunk(k: Emitter, variant: Variant) -> None:
+    job, combine = Job.read(k, variant), _combiner(variant)
+    counters = [k.element(each, _F32) for each in job.counters]
+    zero = k.floats(0).double() if variant.rule.has_trust_ratio else k.floats(0)
+    totals = [Variable(zero) for _ in range(variant.finding_count)]
+    for arrays, span in walk(k, job, rewrites_grad=False):
+        for total, term in zip(totals, _survey_terms(arrays, span, counters), strict=True):
+            total.set(combine(total.get(), _masked(term, span)))
+    for index, total in enumerate(totals):
+        finding = total.get().across(combine)
+        finding = finding if variant.rule.has_trust_ratio else finding.double()
+        k.set_element(job.findings_of(k.task), _F64, index, finding)
+
+
+def _survey_terms(arrays: Arrays, span: Span, counters: Sequence[Floats]) -> list[Floats]:
+    job, rule, slots = arrays.job, arrays.job.variant.rule, arrays.load_slots(span)
+    _, grad = _gradients(arrays, span)
+    if rule.has_trust_ratio:
+        weight = arrays.load_weight(span)
+        direction = rule.direction(weight, grad, slots, counters, job.hyper, job.settings)
+        return [each.double() * each.double() for each in (weight, direction)]
+    sizes = [each.abs() for each in rule.change(grad, 1.0, slots, counters, job.hyper)[1]]
+    return [each.where(each < math.inf, 0) for each in sizes]
+
+
+def _gather_findings(k: Emitter, variant: Variant) -> None:
+    """Combines a tensor's chunks, in order, and leaves the result in the first one's place."""
+    job, combine = Job.read(k, variant, is_task_a_tensor=True), _combiner(variant)
+    first = job.findings_of(job.row.first_task)
+    with k.each(job.row.first_task + 1, job.row.end_task) as task:
+        for index in range(variant.finding_count):
+            both = (k.element(each, _F64, index) for each in (first, job.findings_of(task)))
+            k.set_element(first, _F64, index, combine(*both))
+
+
+def _combiner(variant: Variant) -> Callable[[Floats, Floats], Floats]:
+    return operator.add if variant.rule.has_trust_ratio else Floats.maximum
+
+
+def _findings(k: Emitter, job: Job) -> list[Floats]:
+    first = job.findings_of(job.row.first_task)
+    found = [k.element(first, _F64, index) for index in range(job.variant.finding_count)]
+    return [(each.sqrt() if job.variant.rule.has_trust_ratio else each).single() for each in found]

@@ -1,53 +1,35 @@
 """Python objects that stand for run-time values, and emit LLVM instructions as they are used.
 
-`Floats` names its methods as `torch.Tensor` does, so one formula serves a kernel and its twin.
+`Floats` and `Ints` name their methods as `torch.Tensor` does, so one formula serves a kernel and
+its twin.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
+import torch
 from llvmlite import ir
 
-# One AVX-512 register. LLVM splits it into two for AVX2 and four for NEON, so sums are taken in
-# the same order on every host.
-LANES = 16
-
-I16, I32, I64 = ir.IntType(16), ir.IntType(32), ir.IntType(64)
-F16, F32, F64 = ir.HalfType(), ir.FloatType(), ir.DoubleType()
-
-
-def vector(element: ir.Type) -> ir.VectorType:
-    return ir.VectorType(element, LANES)
-
-
-def constant(element: ir.Type, value: float) -> ir.Constant:
-    return ir.Constant(vector(element), [value] * LANES)
-
-
-def splat(builder: ir.IRBuilder, scalar: ir.Value) -> ir.Value:
-    undefined = ir.Constant(vector(scalar.type), ir.Undefined)
-    first = builder.insert_element(undefined, scalar, I32(0))
-    return builder.shuffle_vector(first, undefined, constant(I32, 0))
-
-
-def intrinsic(builder: ir.IRBuilder, name: str, result: ir.Type, *args: ir.Value) -> ir.Value:
-    function = builder.module.globals.get(name)
-    if function is None:
-        signature = ir.FunctionType(result, [each.type for each in args])
-        function = ir.Function(builder.module, signature, name)
-    return builder.call(function, args)
-
-
-def suffix(type_: ir.VectorType) -> str:
-    """How an intrinsic's name spells a vector type."""
-    return f"v{type_.count}{type_.element.intrinsic_name}"
+from oarlock.kernels.native.formats import FORMATS
+from oarlock.kernels.native.llvm import (
+    F32,
+    F64,
+    I32,
+    I64,
+    constant,
+    intrinsic,
+    lanes_of,
+    shuffled,
+    splat,
+    suffix,
+)
 
 
 def _arithmetic(instruction: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
-    def method(self: Int | Floats, other: Any) -> Any:
+    def method(self: Int | _Vector, other: Any) -> Any:
         operands = (self.value, self.coerce(other))
         emit = getattr(self.builder, instruction)
         return type(self)(self.builder, emit(*(operands[::-1] if reflected else operands)))
@@ -81,17 +63,64 @@ class Int:
     def minimum(self, other: Int | int) -> Int:
         return self.where(self < other, other)
 
+    def maximum(self, other: Int | int) -> Int:
+        return self.where(self.builder.not_(self < other), other)
 
-class Floats:
-    """`LANES` floats, in float32 unless widened. Comparing gives a mask, false where NaN."""
+    def ceil_divide(self, other: Int | int) -> Int:
+        return (self + other - 1) // other
 
+
+class _Vector:
     def __init__(self, builder: ir.IRBuilder, value: ir.Value) -> None:
         self.builder, self.value = builder, value
 
-    def coerce(self, other: Floats | float) -> ir.Value:
-        return (
-            other.value if isinstance(other, Floats) else constant(self.value.type.element, other)
-        )
+    def coerce(self, other: Self | float) -> ir.Value:
+        return other.value if isinstance(other, _Vector) else constant(self.value.type, other)
+
+    def full_like(self, number: float) -> Self:
+        return type(self)(self.builder, self.coerce(number))
+
+    def where(self, mask: ir.Value, other: Self | float) -> Self:
+        return type(self)(self.builder, self.builder.select(mask, self.value, self.coerce(other)))
+
+    def _call(self, name: str, *others: Self | float) -> Self:
+        type_, args = self.value.type, map(self.coerce, others)
+        result = intrinsic(self.builder, f"llvm.{name}.{suffix(type_)}", type_, self.value, *args)
+        return type(self)(self.builder, result)
+
+
+class Ints(_Vector):
+    """A vector of int32, whose arithmetic wraps around. Comparing gives a mask."""
+
+    __add__, __sub__, __mul__ = map(_arithmetic, ("add", "sub", "mul"))
+    __and__, __or__, __xor__ = map(_arithmetic, ("and_", "or_", "xor"))
+    __lshift__, __rshift__ = map(_arithmetic, ("shl", "ashr"))
+
+    def __lt__(self, other: Ints | int) -> ir.Value:
+        return self.builder.icmp_signed("<", self.value, self.coerce(other))
+
+    def __gt__(self, other: Ints | int) -> ir.Value:
+        return self.builder.icmp_signed(">", self.value, self.coerce(other))
+
+    def clamp(self, min: int | None = None, max: int | None = None) -> Ints:
+        raised = self if min is None else self._call("smax", min)
+        return raised if max is None else raised._call("smin", max)
+
+    def amax(self, dim: int, keepdim: bool) -> Ints:
+        """The largest lane, in every lane."""
+        name = f"llvm.vector.reduce.smax.{suffix(self.value.type)}"
+        largest = intrinsic(self.builder, name, I32, self.value)
+        return Ints(self.builder, splat(self.builder, largest, self.value.type.count))
+
+    def view(self, dtype: torch.dtype) -> Floats:
+        return Floats(self.builder, self.builder.bitcast(self.value, lanes_of(self.value, F32)))
+
+    def float(self) -> Floats:
+        return Floats(self.builder, self.builder.sitofp(self.value, lanes_of(self.value, F32)))
+
+
+class Floats(_Vector):
+    """A vector of floats, in float32 unless widened. Comparing gives a mask, false where NaN."""
 
     __add__ = __radd__ = _arithmetic("fadd")
     __mul__ = __rmul__ = _arithmetic("fmul")
@@ -107,18 +136,27 @@ class Floats:
     def eq(self, other: Floats | float) -> ir.Value:
         return self.builder.fcmp_ordered("==", self.value, self.coerce(other))
 
-    def full_like(self, number: float) -> Floats:
-        return Floats(self.builder, self.coerce(number))
-
-    def where(self, mask: ir.Value, other: Floats | float) -> Floats:
-        return Floats(self.builder, self.builder.select(mask, self.value, self.coerce(other)))
-
     def maximum(self, other: Floats) -> Floats:
         """The larger of the two. A NaN in `self` stays; one in `other` is passed over."""
         return other.where(self < other, self)
 
-    def clamp(self, lowest: Floats, highest: Floats) -> Floats:
-        return highest.where(self > highest, self.maximum(lowest))
+    def clamp(self, min: Floats | float, max: Floats | float | None = None) -> Floats:
+        raised = self.maximum(Floats(self.builder, self.coerce(min)))
+        return raised if max is None else raised.where(self.builder.not_(self > max), max)
+
+    def abs(self) -> Floats:
+        return self._call("fabs")
+
+    def copysign(self, other: Floats) -> Floats:
+        return self._call("copysign", other)
+
+    def view(self, dtype: torch.dtype) -> Ints:
+        return Ints(self.builder, self.builder.bitcast(self.value, lanes_of(self.value, I32)))
+
+    def to(self, dtype: torch.dtype) -> Floats:
+        """What storing this as `dtype` and loading it again would give."""
+        builder, format_ = self.builder, FORMATS[dtype]
+        return Floats(builder, format_.decode(builder, format_.encode(builder, self.value)))
 
     def sign(self) -> Floats:
         return self.full_like(1).where(self > 0, self.full_like(-1).where(self < 0, 0))
@@ -130,17 +168,17 @@ class Floats:
         return self._call("fmuladd", factor, addend)
 
     def double(self) -> Floats:
-        return Floats(self.builder, self.builder.fpext(self.value, vector(F64)))
+        return Floats(self.builder, self.builder.fpext(self.value, lanes_of(self.value, F64)))
 
     def single(self) -> Floats:
-        return Floats(self.builder, self.builder.fptrunc(self.value, vector(F32)))
+        return Floats(self.builder, self.builder.fptrunc(self.value, lanes_of(self.value, F32)))
 
     def across(self, combine: Callable[[Floats, Floats], Floats]) -> Floats:
         """Combines all lanes, pairwise, and leaves the result in each."""
-        total, distance = self, LANES // 2
+        lanes = range(self.value.type.count)
+        total, distance = self, len(lanes) // 2
         while distance:
-            partners = ir.Constant(vector(I32), [lane ^ distance for lane in range(LANES)])
-            swapped = self.builder.shuffle_vector(total.value, total.value, partners)
+            swapped = shuffled(self.builder, total.value, [lane ^ distance for lane in lanes])
             total, distance = combine(total, Floats(self.builder, swapped)), distance // 2
         return total
 
@@ -149,7 +187,6 @@ class Floats:
 
         Writes x as n ln 2 + r, sums the Taylor series of e^r, and adds n to the exponent.
         """
-        builder = self.builder
         # Adding 1.5 * 2^23 rounds to an integer, and leaves that integer in the low bits.
         shifted = self.multiply_add(1 / math.log(2), _ROUNDER)
         n = shifted - _ROUNDER
@@ -157,14 +194,8 @@ class Floats:
         series = self.full_like(1 / math.factorial(7))
         for power in reversed(range(7)):
             series = series.multiply_add(r, 1 / math.factorial(power))
-        exponent = builder.add(builder.bitcast(shifted.value, vector(I32)), constant(I32, 127))
-        two_to_n = builder.bitcast(builder.shl(exponent, constant(I32, 23)), vector(F32))
-        return self.full_like(0).where(self < -87, series * Floats(builder, two_to_n))
-
-    def _call(self, name: str, *others: Floats | float) -> Floats:
-        type_, args = self.value.type, map(self.coerce, others)
-        result = intrinsic(self.builder, f"llvm.{name}.{suffix(type_)}", type_, self.value, *args)
-        return Floats(self.builder, result)
+        two_to_n = ((shifted.view(torch.int32) + 127) << 23).view(torch.float32)
+        return self.full_like(0).where(self < -87, series * two_to_n)
 
 
 _ROUNDER = 1.5 * 2**23

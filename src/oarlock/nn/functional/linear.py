@@ -22,7 +22,7 @@ def embedding(
     """The rows of `weight` at the ids `x`. The output is zero at `padding_idx`.
 
     `max_norm` first shrinks those rows of `weight` in place. With `sparse`, the gradient holds
-    only the rows that were read.
+    only the rows that were read. A half table's is float32, as repeated rows could overflow half.
     """
     if weight.ndim != 2:
         raise ValueError(f"an embedding table must be 2-D, got shape {list(weight.shape)}")
@@ -35,4 +35,6 @@ def embedding(
         padding_idx %= rows
     if max_norm is not None:
         ops.embedding_renorm_(weight, x, max_norm, norm_type)
+    if sparse and weight.dtype.itemsize == 2:
+        weight._widen_gradients()
     return ops.embedding(x, weight, padding_idx, sparse, scale_grad_by_freq)

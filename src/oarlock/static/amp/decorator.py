@@ -10,16 +10,18 @@ from oarlock.amp import AmpScaler, auto_cast
 from oarlock.amp import black_list as default_black_list
 from oarlock.amp import white_list as default_white_list
 from oarlock.amp.casting import checked_level, half_type
-from oarlock.amp.decoration import narrow
+from oarlock.amp.decoration import master_format, narrow
 from oarlock.amp.mixed_optimizer import OptimizerWithMixedPrecision
 from oarlock.core import dtypes
-from oarlock.core.dispatch import casting
+from oarlock.core.dispatch import casting, running_in
 from oarlock.core.dtypes import DTypeLike
+from oarlock.core.mode import EAGER
 from oarlock.core.precision import known_op_names
-from oarlock.core.tensor import Tensor
+from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import Program, Value
 from oarlock.ir.scope import Scope, global_scope
 from oarlock.optimizer import Optimizer
+from oarlock.optimizer.masters import encoded_master, format_of
 from oarlock.static.amp.recasting import Recasting
 from oarlock.static.mode import STATIC, retype
 
@@ -118,13 +120,13 @@ def decorate(
     wrapper._recasting = lambda program: Recasting(
         program, policy, is_guarded, frozenset(lists.black_varnames)
     )
-    wrapper._master_options = master_weight is not False, master_grad
+    wrapper._master_options = master_format(optimizer, master_weight is not False), master_grad
     return wrapper
 
 
 class _RecastingOptimizer(OptimizerWithMixedPrecision):
     _recasting: Callable[[Program], Recasting]
-    _master_options: tuple[bool, bool]
+    _master_options: tuple[str, bool]
 
     def __init__(self, optimizer: Optimizer, scaler: AmpScaler | None) -> None:
         super().__init__(optimizer, scaler)
@@ -133,7 +135,7 @@ class _RecastingOptimizer(OptimizerWithMixedPrecision):
     def _prepared_for(self, loss: Tensor) -> Optimizer:
         recasting = self._recasting(STATIC.program)
         if recasting.policy.level == "O2":
-            self._optimizer._multi_precision = self._master_options[0]
+            self._optimizer._multi_precision = self._master_options[0] != "none"
             weights = recasting.weights_to_narrow()
             with casting(None):
                 for weight in weights:
@@ -156,7 +158,10 @@ class _RecastingOptimizer(OptimizerWithMixedPrecision):
             stored = scope._read(weight.name)
             if stored.dtype is not weight.dtype._torch:
                 if weight._master is not None:
-                    scope._write(weight._master.name, stored.float())
+                    with running_in(EAGER):
+                        format_ = format_of(weight._master)
+                        master = encoded_master(wrap(stored), weight.dtype, format_)
+                    scope._write(weight._master.name, master._data)
                 scope._write(weight.name, stored.to(weight.dtype._torch))
         if use_fp16_test and test_program is not None:
             recasting = self._recasting(test_program)

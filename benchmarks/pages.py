@@ -1,0 +1,34 @@
+"""Writes results into the manual."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from benchmarks.race import ROOT
+
+
+def row(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def outcome(is_met: bool) -> str:
+    return "met" if is_met else "**missed**"
+
+
+def printed(lines: Iterable[str]) -> str:
+    text = ""
+    for line in lines:
+        print(line, flush=True)
+        text += f"{line}\n"
+    return text
+
+
+def publish(page: str, section: str, lines: Iterable[str]) -> None:
+    """Prints the lines, and puts them between the page's markers for that section."""
+    text, path = printed(lines), ROOT / "docs" / page
+    between = rf"(?<=<!-- {section} -->\n).*(?=<!-- end of {section} -->)"
+    updated, count = re.subn(between, lambda _: text, path.read_text(), flags=re.DOTALL)
+    if not count:
+        raise ValueError(f"{path} has no place marked for {section}")
+    path.write_text(updated)

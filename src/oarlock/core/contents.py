@@ -1,0 +1,87 @@
+"""Paddle's lower-level handles on what a tensor holds."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy.typing as npt
+import torch
+
+from oarlock.core.arrays import from_data, to_array
+from oarlock.core.errors import checked_number
+from oarlock.core.places import PlaceLike, torch_device
+from oarlock.core.storage_scale import UNSCALED, attached_scale, scale_cell
+from oarlock.core.torch_private import sparse_rows, sparse_values
+
+if TYPE_CHECKING:
+    from oarlock.core.tensor import Tensor
+
+
+class DenseTensor:
+    """What `get_tensor()` gives."""
+
+    def __init__(self, owner: Tensor) -> None:
+        self._owner = owner
+
+    def get_tensor(self) -> Self:
+        return self
+
+    def shape(self) -> list[int]:
+        return list(self._read().shape)
+
+    def set(self, array: Any, place: PlaceLike | None = None) -> None:
+        """Holds a copy of `array` from now on."""
+        self._write(from_data(array).to(torch_device(place)))
+
+    def get_xpu_scale_value(self) -> float:
+        """The factor by which the stored numbers were multiplied, or -1.0 if they were not."""
+        scale = self._scale()
+        return UNSCALED if scale is None else scale.item()
+
+    def set_xpu_scale_value(self, value: float) -> None:
+        """Changes that factor, and none of the stored numbers."""
+        number, scale = checked_scale("a scale", value), self._scale()
+        (scale_cell(self._read()) if scale is None else scale).fill_(number)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> npt.NDArray[Any]:
+        array = to_array(self._read())
+        return array if dtype is None else array.astype(dtype)
+
+    def _read(self) -> torch.Tensor:
+        return self._owner._data
+
+    def _write(self, data: torch.Tensor) -> None:
+        own = self._read()
+        if (own.shape, own.dtype, own.device) == (data.shape, data.dtype, data.device):
+            own.detach().copy_(data)
+        else:
+            self._owner._replace_data(data)
+
+    def _scale(self) -> torch.Tensor | None:
+        return attached_scale(self._read())
+
+
+def checked_scale(name: str, value: object) -> float:
+    limits = torch.finfo(torch.float32)
+    scale = checked_number(name, value, at_least=limits.min, at_most=limits.max)
+    return checked_number(name, scale, at_least=limits.tiny) if scale > 0 else scale
+
+
+class SelectedRows:
+    """What `get_selected_rows()` gives: some rows of a table. A row that repeats is their sum."""
+
+    def __init__(self, owner: Tensor) -> None:
+        if not owner.is_selected_rows():
+            raise TypeError(f"{owner.name} is dense, so it has no selected rows")
+        self._data = owner._contents()
+
+    def height(self) -> int:
+        return self._data.shape[0]
+
+    def rows(self) -> list[int]:
+        return sparse_rows(self._data).tolist()
+
+    def get_tensor(self) -> DenseTensor:
+        from oarlock.core.tensor import wrap
+
+        return DenseTensor(wrap(sparse_values(self._data)))

@@ -1,0 +1,47 @@
+"""Gives half weights the kind of master that their optimizer wants."""
+
+from __future__ import annotations
+
+from oarlock import ops
+from oarlock.core import dtypes
+from oarlock.core.dispatch import active_mode
+from oarlock.core.tensor import Tensor
+from oarlock.kernels.master_formats import MASTER_FORMATS
+
+HALVES = (dtypes.float16, dtypes.bfloat16)
+_NAMES = {"float32": "fp32_master_0", "residual": "residual_0"}
+
+
+def format_of(master: Tensor) -> str:
+    return "residual" if master.dtype is dtypes.int8 else "float32"
+
+
+def master_name(parameter: Tensor, format_: str) -> str:
+    return f"{parameter.name}_{_NAMES[format_]}"
+
+
+def encoded_master(fine: Tensor, half: dtypes.dtype, format_: str) -> Tensor:
+    """The master that keeps what rounding `fine` to `half` loses."""
+    return ops.weight_residual(fine, half) if format_ == "residual" else fine.cast(dtypes.float32)
+
+
+def set_master(parameter: Tensor, half: dtypes.dtype, format_: str) -> None:
+    """Gives a weight, half or about to be, a master in `format_` with the finest value known."""
+    mode, old = active_mode(), parameter._master
+    if MASTER_FORMATS[format_].dtype is None:
+        parameter._master = None
+    elif old is None or format_of(old) != format_ or parameter.dtype is not half:
+        with mode.setup(parameter):
+            master = encoded_master(_finest(parameter.detach(), old, half), half, format_)
+            if old is not None and format_of(old) == format_ == "residual":
+                master = ops.where(parameter.detach().astype(half) == parameter, old, master)
+            parameter._master = mode.state(master, master_name(parameter, format_))
+
+
+def _finest(weight: Tensor, master: Tensor | None, half: dtypes.dtype) -> Tensor:
+    """The weight, refined wherever its master still stands for it."""
+    if master is None:
+        return weight
+    if format_of(master) == "residual":
+        master = ops.refined_weight(weight.astype(half), master)
+    return ops.where(master.astype(half) == weight, master, weight.astype(dtypes.float32))

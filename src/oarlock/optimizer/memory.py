@@ -1,0 +1,50 @@
+"""Counts the bytes that training keeps for an optimizer's parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+import torch
+
+from oarlock.core.tensor import Tensor
+from oarlock.core.torch_private import sparse_rows, sparse_values
+from oarlock.optimizer.state import State
+
+_KINDS = ("weights", "gradients", "masters", "moments", "total")
+
+
+class MemoryReport(dict[str, float]):
+    """Bytes by kind, their `total`, the number of `parameters` and `bytes_per_parameter`."""
+
+    def __str__(self) -> str:
+        count = max(self["parameters"], 1)
+        return "\n".join(
+            f"{kind:<10}{self[kind]:>16,} bytes{self[kind] / count:>8.3f} a parameter"
+            for kind in _KINDS
+        )
+
+
+def memory_report(parameters: Sequence[Tensor], state: State) -> MemoryReport:
+    counted: set[torch.UntypedStorage] = set()
+
+    def size(tensors: Iterable[torch.Tensor | None]) -> int:
+        parts = [
+            part
+            for each in tensors
+            if each is not None
+            for part in ((sparse_rows(each), sparse_values(each)) if each.is_sparse else (each,))
+        ]
+        storages = {each.untyped_storage() for each in parts} - counted
+        counted.update(storages)
+        return sum(each.nbytes() for each in storages)
+
+    report = MemoryReport(
+        weights=size(each._data for each in parameters),
+        gradients=size(each._data.grad for each in parameters),
+        masters=size(each._master._data for each in parameters if each._master is not None),
+        moments=size(tensor._data for each in state for tensor in each.tensors()),
+    )
+    report["total"] = sum(report.values())
+    report["parameters"] = sum(each._data.numel() for each in parameters)
+    report["bytes_per_parameter"] = report["total"] / max(report["parameters"], 1)
+    return report

@@ -1,0 +1,167 @@
+"""Puts saved state into an optimizer, in whatever formats that optimizer uses."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from oarlock import ops
+from oarlock.core.dispatch import running_in
+from oarlock.core.errors import warn
+from oarlock.core.mode import EAGER
+from oarlock.core.parameter import Parameter
+from oarlock.core.tensor import Tensor, wrap
+from oarlock.ir import Value
+from oarlock.kernels.moment_formats import MOMENT_FORMATS, Blocks, Stored
+from oarlock.kernels.noise import NO_NOISE
+from oarlock.kernels.rules import RULES
+from oarlock.kernels.slots import decoded, encoded, noise_for
+from oarlock.optimizer.lr import LRScheduler
+from oarlock.optimizer.masters import HALVES, encoded_master, format_of
+from oarlock.optimizer.state import ParameterState
+from oarlock.optimizer.state_dicts.reading import Checked, checked, taken_apart
+from oarlock.optimizer.state_dicts.writing import SCHEDULER, has_state
+
+if TYPE_CHECKING:
+    from oarlock.optimizer.optimizer import Optimizer
+
+
+def load_state(optimizer: Optimizer, state_dict: Mapping[str, Any]) -> None:
+    if not isinstance(state_dict, Mapping):
+        raise TypeError(f"an optimizer's state must be a dict, got {type(state_dict).__name__}")
+    if not optimizer._groups:
+        raise ValueError("the optimizer has no parameters yet: call minimize first")
+    rule = RULES[optimizer._rule(optimizer._groups[0])]
+    saved = taken_apart(state_dict, rule, type(optimizer).__name__)
+    if rule.slots and not saved:
+        if optimizer._state:
+            raise ValueError("the state dict has no moments to replace the optimizer's with")
+        warn("the state dict has no moments, so the optimizer starts afresh")
+    owners = _owners(optimizer, list(saved), needs_all=bool(rule.slots))
+    loaded = {id(owners[name]): checked(each, owners[name], rule) for name, each in saved.items()}
+    members = [(group, each) for group in optimizer._groups for each in group.parameters]
+    for group, parameter in members:
+        optimizer._blueprint(group, parameter)  # It may refuse, and must before any change.
+    _unalias(optimizer, loaded)
+
+    # Nothing has changed so far, and the scheduler checks its own state before taking it.
+    if isinstance(optimizer._learning_rate, LRScheduler):
+        if SCHEDULER not in state_dict:
+            warn("the state dict has no LR_Scheduler, so the schedule stays where it is")
+        else:
+            optimizer._learning_rate.set_state_dict(state_dict[SCHEDULER])
+    elif SCHEDULER in state_dict:
+        warn("the state dict has an LR_Scheduler, but this optimizer's rate is a constant")
+
+    for group, parameter in members:
+        values = loaded.get(id(parameter))
+        if values is not None and values.master is not None:
+            _restore_master(optimizer, parameter, wrap(values.master))
+        if values is not None or optimizer._state.find(parameter) is not None:
+            _restore(optimizer._state_of(group, parameter), values)
+    for name, owner in owners.items():
+        if isinstance(owner, Parameter):
+            owner._state_saved_as = name
+
+
+def _owners(optimizer: Optimizer, names: Sequence[str], needs_all: bool) -> dict[str, Tensor]:
+    """The parameter that each saved name stands for: the one whose values were saved under that
+    name, or else the one that has it now, or else the one in that position."""
+    parameters = optimizer._parameter_list
+    expected = [each for each in parameters if has_state(optimizer, each)]
+    as_saved = {getattr(each, "_values_saved_as", None): each for each in parameters}
+    for by_name in (as_saved, {each.name: each for each in parameters}):
+        if all(name in by_name for name in names):
+            owners = {name: by_name[name] for name in names}
+            found = set(map(id, owners.values()))
+            fresh = [each.name for each in expected if id(each) not in found]
+            if names and fresh and needs_all:
+                warn(f"the state dict has nothing for {fresh}, which start afresh")
+            return owners
+    for candidates in (expected, parameters):
+        if len(names) == len(candidates):
+            return dict(zip(names, candidates, strict=True))
+    raise ValueError(
+        f"the state dict is for {len(names)} parameters, this optimizer trains {len(expected)}, "
+        f"and none of them is named {next(name for name in names if name not in by_name)}"
+    )
+
+
+def _unalias(optimizer: Optimizer, loaded: Mapping[int, Checked]) -> None:
+    """Copies what is another parameter's live state, as it may be overwritten before it is read."""
+    holders = {
+        tensor._data.untyped_storage(): id(state.parameter)
+        for state in optimizer._state
+        for tensor in (*state.tensors(), state.parameter._master)
+        if tensor is not None
+    }
+    for owner, values in loaded.items():
+
+        def own(data: Any, owner: int = owner) -> Any:
+            is_safe = data is None or holders.get(data.untyped_storage(), owner) == owner
+            return data if is_safe else data.clone()
+
+        values.slots = [Stored(*map(own, each)) for each in values.slots]
+        values.counters = list(map(own, values.counters))
+        values.seed, values.master = own(values.seed), own(values.master)
+
+
+def _restore_master(optimizer: Optimizer, parameter: Tensor, saved: Tensor) -> None:
+    """The weight that goes with `saved` may be loaded later, and be made half later still."""
+    wanted = optimizer._storage.master_weights or "float32"
+    if wanted == "stochastic":
+        return
+    is_half = parameter.dtype in HALVES
+    needs_weight = not is_half or (format_of(saved), wanted) == ("residual", "float32")
+    if needs_weight and not isinstance(parameter, Value):
+        # `decorate`, or the next step, converts it.
+        kept = saved._data if format_of(saved) == "residual" else saved._data.float()
+        parameter._master = wrap(kept.to(parameter._data.device, copy=True))
+    elif is_half:
+        optimizer._settle_master(parameter, makes_one=True)
+        with running_in(EAGER):
+            if format_of(saved) == "residual" != wanted:
+                saved = ops.refined_weight(Tensor(parameter), saved.to(parameter.place))
+            elif format_of(saved) != wanted:
+                saved = encoded_master(saved, parameter.dtype, wanted)
+        assert parameter._master is not None
+        parameter._master.set_value(saved)
+
+
+def _restore(state: ParameterState, saved: Checked | None) -> None:
+    """Writes into the live state, which a recorded program may refer to."""
+    blueprint, shape = state.blueprint, tuple(state.parameter.shape)
+    seed = torch.tensor([blueprint.first_seed or 0], dtype=torch.int32, device="cpu")
+    if saved is None:
+        first = torch.full(shape, blueprint.first_slot_value, dtype=torch.float64, device="cpu")
+        counters = torch.tensor(blueprint.first_counters, dtype=torch.float64, device="cpu")
+        slots = [Stored(first, torch.ones(1, device="cpu"))] * len(state.slots)
+        saved = Checked("float32", slots, list(counters[:, None]), None, None)
+    seed = seed if saved.seed is None else saved.seed
+    stored = _converted(state, saved, seed) if state.slots else []
+    values = [each.values for each in stored] + [each.scale for each in stored if state.scales]
+    values += [*saved.counters, seed]
+    for tensor, value in zip(state.tensors(), values, strict=False):
+        tensor.set_value(wrap(value.reshape(tensor.shape)))
+
+
+def _converted(state: ParameterState, saved: Checked, seed: torch.Tensor) -> Sequence[Stored]:
+    blueprint, first = state.blueprint, saved.slots[0].values
+    source, target = MOMENT_FORMATS[saved.moments], MOMENT_FORMATS[blueprint.moments]
+    array = blueprint.arrays(state.parameter)[0]
+    if isinstance(source, Blocks):
+        is_same = source is target and first.shape == array.shape
+    else:
+        source = MOMENT_FORMATS["float16"]  # It reads any floats, scaled or not.
+        is_same = all(
+            values.dtype is array.dtype and (target is source or scale <= 0)
+            for values, scale in saved.slots
+        )
+    if is_same:
+        return saved.slots
+    on_one_device = [Stored(values, scale.to(values.device)) for values, scale in saved.slots]
+    slots = decoded(source, blueprint.rule, on_one_device, state.parameter.shape)
+    noise = noise_for(slots[0], seed.to(first.device)) if target.needs_noise else NO_NOISE
+    return encoded(target, blueprint.rule, slots, noise, array.shape)

@@ -1,0 +1,166 @@
+"""Takes a state dict apart by parameter, and checks each part against its owner."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from oarlock.core.contents import checked_scale
+from oarlock.core.dtypes import dtype_label
+from oarlock.core.storage_scale import SCALE_SUFFIX, UNSCALED, LiveScale
+from oarlock.core.tensor import Tensor
+from oarlock.kernels.moment_formats import MOMENT_FORMATS, Array, Blocks, Stored, slot_arrays
+from oarlock.kernels.rules import Rule
+from oarlock.ops.conversion import host_tensor
+from oarlock.optimizer.state import BLOCK_SCALES_SUFFIX, SEED
+from oarlock.optimizer.state_dicts.writing import (
+    FORMATS,
+    FORMATS_VERSION,
+    MASTER_TABLES,
+    SCHEDULER,
+)
+
+_NAME_TABLE = "StructuredToParameterName@@"
+_SUFFIXES = "|".join(map(re.escape, (SCALE_SUFFIX, BLOCK_SCALES_SUFFIX)))
+
+
+@dataclass
+class Saved:
+    """One parameter's share of a state dict. `parts` are keyed by slot, with any suffix."""
+
+    name: str = ""
+    parts: dict[str, Any] = field(default_factory=dict)
+    master: Any = None
+    master_format: str = "float32"
+    # What Oarlock recorded, if it saved narrow state.
+    moments: str | None = None
+    shape: Sequence[int] | None = None
+
+
+@dataclass
+class Checked:
+    """The same, as tensors that fit the parameter."""
+
+    moments: str
+    slots: list[Stored]
+    counters: list[torch.Tensor]
+    seed: torch.Tensor | None
+    master: torch.Tensor | None
+
+
+def taken_apart(state_dict: Mapping[str, Any], rule: Rule, owner: str) -> dict[str, Saved]:
+    """By saved name, in the order that the names first appear."""
+    parts = "|".join((*rule.slots, *rule.counters, SEED))
+    pattern = re.compile(rf"(.+?)(?:_fp32_master_\d+)?_({parts})_\d+({_SUFFIXES})?")
+    saved: defaultdict[str, Saved] = defaultdict(Saved)
+    for key, value in state_dict.items():
+        if key not in (*MASTER_TABLES.values(), FORMATS, SCHEDULER, _NAME_TABLE):
+            if (match := pattern.fullmatch(str(key))) is None:
+                raise ValueError(f"the key {key!r} is not part of {owner}'s state")
+            saved[match[1]].parts[match[2] + (match[3] or "")] = value
+    for format_, table in MASTER_TABLES.items():
+        for name, master in _table(state_dict, table).items():
+            if rule.slots and name not in saved:
+                raise ValueError(f"the state dict has master weights but no moments for {name}")
+            saved[name].master, saved[name].master_format = master, format_
+    for name, described in _described_moments(state_dict).items():
+        if name in saved:
+            saved[name].moments, saved[name].shape = described["dtype"], described["shape"]
+    for name, each in saved.items():
+        each.name = name
+    return dict(saved)
+
+
+def _table(within: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    table = within.get(key, {})
+    if not isinstance(table, Mapping):
+        raise ValueError(f"the state dict's {key!r} must be a dict, not {type(table).__name__}")
+    return table
+
+
+def _described_moments(state_dict: Mapping[str, Any]) -> Mapping[str, Any]:
+    formats = _table(state_dict, FORMATS)
+    if formats and formats.get("version") != FORMATS_VERSION:
+        raise ValueError(
+            f"the state is in format version {formats.get('version')!r}, and this release of "
+            f"Oarlock reads version {FORMATS_VERSION}"
+        )
+    moments = _table(formats, "moments")
+    for name in moments:
+        described = _table(moments, name)
+        is_known = described.get("dtype") in list(MOMENT_FORMATS)
+        if not (is_known and isinstance(described.get("shape"), list | tuple)):
+            raise ValueError(f"the format of {name}'s moments is not understood: {described}")
+    return moments
+
+
+def checked(saved: Saved, owner: Tensor, rule: Rule) -> Checked:
+    """Raises ValueError if anything is missing, or does not fit `owner`."""
+    shape, parts = tuple(owner.shape), saved.parts
+    if missing := [each for each in rule.slots + rule.counters if each not in parts]:
+        raise ValueError(f"the state dict lacks {missing} for {saved.name}")
+    if saved.shape is not None and tuple(saved.shape) != shape:
+        raise ValueError(
+            f"{saved.name} had shape {list(saved.shape)}, but {owner.name} has {list(shape)}"
+        )
+
+    def fitted(
+        value: Any, what: str, sizes: Sequence[int], dtype: torch.dtype | None = None
+    ) -> Any:
+        if value is None:
+            raise ValueError(f"the state dict lacks {what} for {saved.name}")
+        data = _data(value)
+        fits = data.is_floating_point() if dtype is None else data.dtype is dtype
+        if tuple(data.shape) != tuple(sizes) or not fits:
+            raise ValueError(
+                f"{what} of {saved.name} is {dtype_label(data.dtype)} of shape {list(data.shape)}, "
+                f"but {owner.name} needs {'floats' if dtype is None else dtype_label(dtype)} of "
+                f"shape {list(sizes)}"
+            )
+        return data
+
+    moments, slots = saved.moments or "float32", []
+    for slot in rule.slots:
+        if isinstance(MOMENT_FORMATS[moments], Blocks):
+            codes, scales = _block_arrays(moments, shape, _data(parts[rule.slots[0]]))
+            key = slot + BLOCK_SCALES_SUFFIX
+            stored = Stored(fitted(parts[slot], slot, *codes), fitted(parts.get(key), key, *scales))
+        else:
+            stored = Stored(fitted(parts[slot], slot, shape), _whole_scale(saved, slot))
+        slots.append(stored)
+    master_type = torch.int8 if saved.master_format == "residual" else None
+    needs_seed = SEED in parts or saved.moments is not None
+    return Checked(
+        moments,
+        slots,
+        [fitted(parts[each], each, [1]) for each in rule.counters],
+        fitted(parts.get(SEED), SEED, [1], torch.int32) if needs_seed else None,
+        None if saved.master is None else fitted(saved.master, "the master", shape, master_type),
+    )
+
+
+def _data(value: Any) -> torch.Tensor:
+    return (value if isinstance(value, Tensor) else host_tensor(value))._contents().detach()
+
+
+def _block_arrays(moments: str, shape: tuple[int, ...], codes: torch.Tensor) -> Sequence[Array]:
+    by_rows = len(shape) == 2 and codes.shape[:1] == shape[:1]
+    return slot_arrays(moments, shape, by_rows)
+
+
+def _whole_scale(saved: Saved, slot: str) -> torch.Tensor:
+    key = slot + SCALE_SUFFIX
+    if key not in saved.parts and saved.moments == "float16":
+        raise ValueError(f"{slot} of {saved.name} was saved scaled, but its {key} is missing")
+    scale = saved.parts.get(key, UNSCALED)
+    if isinstance(scale, LiveScale):
+        scale = scale.present()
+    elif hasattr(scale, "item"):
+        scale = scale.item()
+    scale = checked_scale(f"{key} of {saved.name}", scale)
+    return torch.tensor([scale], dtype=torch.float32, device="cpu")

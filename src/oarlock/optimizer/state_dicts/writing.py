@@ -1,0 +1,83 @@
+"""Makes a state dict.
+
+A key is `<parameter>[_fp32_master_<n>]_<slot>_<n>`. Paddle counts each n across the process; we
+write 0, which a new Paddle process expects, and read any.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+from oarlock.core.parameter import Parameter
+from oarlock.core.storage_scale import SCALE_SUFFIX, UNSCALED, LiveScale
+from oarlock.core.tensor import Tensor
+from oarlock.optimizer.lr import LRScheduler
+from oarlock.optimizer.masters import format_of
+from oarlock.optimizer.state import BLOCK_SCALES_SUFFIX, SEED, ParameterState, key_stem
+
+if TYPE_CHECKING:
+    from oarlock.optimizer.optimizer import Optimizer
+
+SCHEDULER = "LR_Scheduler"
+MASTER_TABLES = {"float32": "master_weights", "residual": "master_residuals"}
+# Present only if some state is narrow: {"version": 1, "moments": {name: {"dtype", "shape"}}}.
+FORMATS, FORMATS_VERSION = "oarlock_formats", 1
+
+
+def write_state(optimizer: Optimizer) -> dict[str, Any]:
+    # Parameters that have had no gradient yet are included, so that positions stay meaningful.
+    members = [
+        (group, each)
+        for group in (optimizer._groups if optimizer._state else ())
+        for each in group.parameters
+        if has_state(optimizer, each)
+    ]
+    _check_names_differ([each for _, each in members])
+    result: dict[str, Any] = {}
+    tables: dict[str, Any] = {}
+    for group, parameter in members:
+        optimizer._settle_master(parameter)
+        state, master = optimizer._state_of(group, parameter), parameter._master
+        result |= _entries(state)
+        if master is not None:
+            tables.setdefault(MASTER_TABLES[format_of(master)], {})[parameter.name] = master
+        if state.seed is not None:
+            formats = tables.setdefault(FORMATS, {"version": FORMATS_VERSION, "moments": {}})
+            described = {"dtype": state.blueprint.moments, "shape": list(parameter.shape)}
+            formats["moments"][parameter.name] = described
+        if isinstance(parameter, Parameter):
+            # This dict outdates whatever file the parameter was loaded from.
+            parameter._values_saved_as = parameter._state_saved_as = None
+    if isinstance(optimizer._learning_rate, LRScheduler):
+        tables[SCHEDULER] = optimizer._learning_rate.state_dict()
+    return result | tables
+
+
+def has_state(optimizer: Optimizer, parameter: Tensor) -> bool:
+    return not parameter.stop_gradient or optimizer._state.find(parameter) is not None
+
+
+def _check_names_differ(parameters: list[Tensor]) -> None:
+    seen = set()
+    for each in parameters:
+        if each.name in seen:
+            raise ValueError(f"two parameters are named {each.name}, so cannot be saved")
+        seen.add(each.name)
+
+
+def _entries(state: ParameterState) -> dict[str, Any]:
+    rule, stem = state.blueprint.rule, key_stem(state.parameter)
+    keys = [f"{stem}_{each}_0" for each in rule.slots + rule.counters]
+    entries: dict[str, Any] = dict(zip(keys, state.slots + state.counters, strict=True))
+    if state.blueprint.moments == "float16":
+        # As in Paddle, the counters have a scale too.
+        entries |= {key + SCALE_SUFFIX: UNSCALED for key in keys}
+        for key, scale in zip(keys, state.scales, strict=False):
+            entries[key + SCALE_SUFFIX] = LiveScale(functools.partial(float, scale))
+    else:
+        for key, scales in zip(keys, state.scales, strict=False):
+            entries[key + BLOCK_SCALES_SUFFIX] = scales
+    if state.seed is not None:
+        entries[f"{stem}_{SEED}_0"] = state.seed
+    return entries
