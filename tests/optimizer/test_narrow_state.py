@@ -327,3 +327,12 @@ def test_signatures_are_paddles_with_the_formats_as_keywords(kind, real_paddle):
         kind.__name__,
     )
     assert [[x.name, repr(x.default)] for x in ours if x.kind is not x.KEYWORD_ONLY] == theirs
+
+
+@pytest.mark.parametrize("moments", NARROW)
+def test_a_gradient_whose_square_overflows_throws_no_weight_away(moments):
+    weight = parameter(np.zeros(SIZE), grad=np.full(SIZE, 1e25))
+    optimizer = stepped(Adam(1.0, parameters=[weight], moment_dtype=moments), 1)
+    weight.grad = paddle.ones_like(weight)
+    stepped(optimizer, 5)
+    assert abs(floats(weight)).max() < 1e-6

@@ -94,7 +94,7 @@ def test_blocks_load_whether_or_not_they_follow_rows(lazy):
 
 
 @pytest.mark.parametrize("source, target", list(itertools.product(MASTERS, repeat=2)))
-@pytest.mark.parametrize("order", ["wod", "owd", "dwo", "dow"])
+@pytest.mark.parametrize("order", ["wod", "owd", "dwo", "dow", "odw", "wdo"])
 def test_masters_load_into_another_format_in_any_order(source, target, order):
     weight, saved = trained(masters=source, kind=Momentum)
     state, finest = through_a_file(saved.state_dict()), floats(weight)
@@ -112,7 +112,7 @@ def test_masters_load_into_another_format_in_any_order(source, target, order):
     model.weight.grad = paddle.zeros_like(model.weight)
     loaded.step()
     np.testing.assert_allclose(floats(model.weight), floats(weight), atol=2**-7)
-    if target != "stochastic" and (source != "stochastic" or order[0] != "d"):
+    if target != "stochastic" and (source != "stochastic" or order.index("w") < order.index("d")):
         wide = SGD(0.0, [model.weight], master_weights="float32")
         wide.step()
         np.testing.assert_allclose(master_of(wide, model.weight), finest, atol=2**-13)
@@ -169,13 +169,12 @@ def test_a_missing_scale_is_an_error_only_if_we_saved_one():
 
 
 @pytest.mark.parametrize("kept", [through_a_file, copy.deepcopy, lambda state: state])
-def test_an_old_state_dicts_scales_keep_up_with_its_live_moments(kept):
+def test_an_old_state_dicts_moments_stay_with_their_scales(kept):
     _, optimizer = trained("float16")
-    state = optimizer.state_dict()
+    state, moments = optimizer.state_dict(), bits(optimizer)[:4]
     optimizer.step()
-    _, loaded = trained("float16", steps=0)
-    loaded.set_state_dict(kept(state))
-    assert bits(loaded) == bits(optimizer)
+    optimizer.set_state_dict(kept(state))
+    assert bits(optimizer)[:4] == moments
 
 
 @pytest.mark.parametrize("moments", ["float16", "int4"])
@@ -316,3 +315,64 @@ def test_rounding_noise_resumes(kind):
     saved.step()
     loaded.step()
     np.testing.assert_array_equal(twin.numpy(), weight.numpy())
+
+
+def test_a_copy_of_a_layer_does_not_draw_its_state_away():
+    model, optimizer = built_in("ab")
+    model.b.set_state_dict(model.a.state_dict())
+    optimizer.set_state_dict(saved_pair()[1])
+    assert velocities(model, optimizer) == [1, 2]
+
+
+def test_another_models_state_is_reported():
+    (weights, _), (model, optimizer) = saved_pair(), built_in("ab")
+    model.set_state_dict(weights)
+    with pytest.warns(OarlockWarning, match="another model's"):
+        optimizer.set_state_dict({f"other_{n}_velocity_0": np.ones([1, 1]) for n in range(2)})
+
+
+def test_an_average_finds_its_layers_too():
+    def with_average(order):
+        model = built_in(order)[0]
+        return model, paddle.static.ExponentialMovingAverage(parameters=model.parameters())
+
+    (model, average), (twin, loaded) = with_average("ab"), with_average("ba")
+    average.update()
+    twin.set_state_dict(through_a_file(model.state_dict()))
+    loaded.set_state_dict(through_a_file(average.state_dict()))
+    with loaded.apply():
+        np.testing.assert_allclose(twin.a.weight, model.a.weight, rtol=1e-4)
+
+
+def test_masters_are_saved_before_the_first_step():
+    def decorated():
+        model = nn.Linear(4, 4)
+        return paddle.amp.decorate(model, Adam(parameters=model.parameters()), "O2")
+
+    (model, saved), (twin, loaded) = decorated(), decorated()
+    twin.set_state_dict(model.state_dict())
+    loaded.set_state_dict(through_a_file(saved.state_dict()))
+    np.testing.assert_array_equal(master_of(loaded, twin.weight), master_of(saved, model.weight))
+
+
+def test_an_optimizer_with_a_step_of_its_own_resumes_its_schedule():
+    def built():
+        schedule = paddle.optimizer.lr.StepDecay(1.0, 1)
+        return type("Own", (paddle.optimizer.Optimizer,), {})(schedule, [parameter([0.0])])
+
+    saved, loaded = built(), built()
+    saved._learning_rate.step()
+    loaded.set_state_dict(saved.state_dict())
+    assert loaded.get_lr() == pytest.approx(0.1)
+
+
+def test_a_program_refuses_scaled_moments_that_it_would_misread(tmp_path):
+    def built(graph, moments):
+        with paddle.utils.unique_name.guard():
+            Adam(moment_dtype=moments).minimize(nn.Linear(2, 2).weight.sum())
+        return graph.start().main
+
+    with building() as graph:
+        paddle.static.save(built(graph, "float16"), tmp_path / "run")
+    with building() as graph, pytest.raises(ValueError, match="another moment_dtype"):
+        paddle.static.load(built(graph, "float32"), tmp_path / "run")

@@ -46,7 +46,7 @@ def test_resuming_under_other_names_equals_never_stopping(kind, dtype, tmp_path)
 
 def test_keys_with_master_weights():
     model, optimizer = build(Momentum, "float16")
-    assert list(optimizer.state_dict()) == ["LR_Scheduler"]
+    assert list(optimizer.state_dict()) == ["master_weights", "LR_Scheduler"]
     train(model, optimizer, 1)
     state = optimizer.state_dict()
     assert state["linear_0.w_0_fp32_master_0_velocity_0"].dtype == paddle.float32
@@ -82,7 +82,8 @@ def test_names_outrank_positions():
     a, b = parameter([0.0], grad=[1.0]), parameter([0.0], grad=[2.0])
     first, second = Momentum(parameters=[a, b]), Momentum(parameters=[b, a])
     first.step()
-    second.set_state_dict(first.state_dict())
+    with pytest.warns(OarlockWarning, match="another order"):
+        second.set_state_dict(first.state_dict())
     assert float(second.state_dict()[f"{b.name}_velocity_0"]) == 2
 
 

@@ -333,7 +333,8 @@ def test_names_come_before_positions(make):
     a, b = weight(1.0), weight(2.0)
     saved, loaded = make([a, b]), make([b, a])
     update(saved)
-    loaded.set_state_dict(saved.state_dict())
+    with pytest.warns(UserWarning, match="another order"):
+        loaded.set_state_dict(saved.state_dict())
     assert (applied(loaded, a), applied(loaded, b)) == ([1.0], [2.0])
 
 

@@ -20,7 +20,6 @@ import torch
 
 from oarlock.core.dtypes import as_dtype
 from oarlock.core.places import torch_device
-from oarlock.core.storage_scale import LiveScale
 from oarlock.core.tensor import Tensor, wrap
 
 _PLAIN_CONTAINERS = (dict, OrderedDict, list, tuple)
@@ -103,8 +102,6 @@ def _data(tensor: Tensor) -> torch.Tensor:
 def _paired(value: Any) -> Any:
     if isinstance(value, Tensor):
         return value.name, _data(value)
-    if isinstance(value, LiveScale):
-        return value.present()
     return _rebuilt(value, _paired) if isinstance(value, _PLAIN_CONTAINERS) else value
 
 

@@ -80,7 +80,12 @@ class Parameter(Tensor):
 
 def note_saved_names(loads: Sequence[tuple[Tensor, Tensor]]) -> None:
     """Has each parameter remember the name of the tensor that is loaded into it."""
-    pairs = [(each, value._name) for each, value in loads if isinstance(each, Parameter)]
+    # Another live parameter's name says nothing about any file.
+    pairs = [
+        (each, None if isinstance(value, Parameter) else value._name)
+        for each, value in loads
+        if isinstance(each, Parameter)
+    ]
     given_to = {each._state_saved_as: each for each, _ in pairs if each._state_saved_as}
     if crossed := [
         each.name for each, name in pairs if name and given_to.get(name, each) is not each

@@ -7,8 +7,6 @@ renews without the host having to wait.
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
-from typing import Self
 
 import torch
 
@@ -38,18 +36,3 @@ def with_scale_of(source: torch.Tensor, copy: torch.Tensor) -> torch.Tensor:
     if (scale := attached_scale(source)) is not None:
         scale_cell(copy).copy_(scale)
     return copy
-
-
-class LiveScale(float):
-    """A scale in a state dict. The moment beside it is live, so what is copied, saved or loaded
-    must be the scale that it has by then."""
-
-    present: Callable[[], float]
-
-    def __new__(cls, present: Callable[[], float]) -> Self:
-        scale = super().__new__(cls, present())
-        scale.present = present
-        return scale
-
-    def __reduce__(self) -> tuple[type, tuple[float]]:
-        return float, (self.present(),)

@@ -167,7 +167,11 @@ class Blocks(MomentFormat):
 
     def encode(self, rule: Rule, slots: Numbers, noise: Noise, peaks: Numbers) -> Sequence[Stored]:
         squares = {at: self.second.encode(slots[at], noise.for_slot(at)) for at in rule.squares}
-        unit = _rough_root(self.second.decode(squares[rule.squares[0]])) if squares else 1.0
+        unit = 1.0
+        if squares:
+            # A second moment that overflowed stops its element, but is finite again once stored.
+            root = _rough_root(self.second.decode(squares[rule.squares[0]]))
+            unit = root.where(slots[rule.squares[0]] < math.inf, math.inf)
         return [
             squares[at] if at in squares else self.first.encode(slot / unit, noise.for_slot(at))
             for at, slot in enumerate(slots)

@@ -30,11 +30,10 @@ def set_master(parameter: Tensor, half: dtypes.dtype, format_: str) -> None:
     mode, old = active_mode(), parameter._master
     if MASTER_FORMATS[format_].dtype is None:
         parameter._master = None
-    elif old is None or format_of(old) != format_ or parameter.dtype is not half:
+    # A master behind a weight that is not half yet was loaded, and its weight may be loaded later.
+    elif old is None or (format_of(old) != format_ and parameter.dtype is half):
         with mode.setup(parameter):
             master = encoded_master(_finest(parameter.detach(), old, half), half, format_)
-            if old is not None and format_of(old) == format_ == "residual":
-                master = ops.where(parameter.detach().astype(half) == parameter, old, master)
             parameter._master = mode.state(master, master_name(parameter, format_))
 
 
@@ -43,5 +42,5 @@ def _finest(weight: Tensor, master: Tensor | None, half: dtypes.dtype) -> Tensor
     if master is None:
         return weight
     if format_of(master) == "residual":
-        master = ops.refined_weight(weight.astype(half), master)
+        master = ops.refined_weight(weight, master)
     return ops.where(master.astype(half) == weight, master, weight.astype(dtypes.float32))

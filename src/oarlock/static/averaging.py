@@ -15,6 +15,7 @@ from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import Value
 from oarlock.ir.scope import global_scope
 from oarlock.ops.conversion import checked_value, host_tensor
+from oarlock.optimizer.state_dicts.matching import forget_saved_names, owners_of
 from oarlock.static.executor import Executor
 from oarlock.static.mode import overwrite_in_scope
 
@@ -113,6 +114,10 @@ class WeightAverage:
 
     def state_dict(self) -> dict[str, Any]:
         """The live counters, and for each slot a dict of the live tensors by parameter name."""
+        forget_saved_names(self._averaged)
+        return self._live_state()
+
+    def _live_state(self) -> dict[str, Any]:
         labels = [each.name for each in self._averaged]
         if repeated := [name for name in labels if labels.count(name) > 1]:
             raise ValueError(f"two parameters are named {repeated[0]}, so cannot be saved")
@@ -124,18 +129,18 @@ class WeightAverage:
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Copies in a state dict. If it does not fit, says why and changes nothing.
 
-        State goes to the parameter of the same name or, if the names differ, in the same position.
+        State finds its parameters as an optimizer's does.
         """
         if not isinstance(state_dict, Mapping):
             raise TypeError(f"an average's state must be a dict, got {type(state_dict).__name__}")
-        own = self.state_dict()
+        own = self._live_state()
         if state_dict.keys() != own.keys():
             raise ValueError(
                 f"{type(self).__name__}'s state has the keys {list(own)}, not {list(state_dict)}"
             )
         pairs = [(tensor, state_dict[name]) for name, tensor in self._shared.items()]
         for slot in self._slot_names:
-            pairs += _matched(slot, own[slot], state_dict[slot])
+            pairs += _matched(slot, own[slot], state_dict[slot], self._averaged)
         checked = [(tensor, checked_value(tensor, host_tensor(value))) for tensor, value in pairs]
         for tensor, value in checked:
             tensor.set_value(value)
@@ -169,14 +174,15 @@ def _zeros(owner: Tensor, name: str, shape: Sequence[int], dtype: dtypes.dtype) 
         return mode.state(ops.zeros(shape, dtype, device=owner.place), names.generate(name))
 
 
-def _matched(slot: str, own: dict[str, Tensor], saved: Any) -> Iterable[tuple[Tensor, Any]]:
+def _matched(
+    slot: str, own: dict[str, Tensor], saved: Any, parameters: Sequence[Tensor]
+) -> Iterable[tuple[Tensor, Any]]:
     if not isinstance(saved, Mapping):
         raise TypeError(f"{slot} must be a dict by parameter name, got {type(saved).__name__}")
     if len(saved) != len(own):
         raise ValueError(f"{slot} is for {len(saved)} parameters, but {len(own)} are averaged")
-    return zip(
-        own.values(), map(saved.get, own if own.keys() == saved.keys() else saved), strict=True
-    )
+    owners = owners_of(list(saved), parameters, parameters)
+    return [(own[owner.name], saved[name]) for name, owner in owners.items()]
 
 
 # Between runs, a static graph's state is in the global scope.

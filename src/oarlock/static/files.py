@@ -12,6 +12,7 @@ from oarlock.checkpoint.atomic import replacing
 from oarlock.compiler.recorder import Recorder
 from oarlock.core.errors import warn
 from oarlock.core.parameter import Parameter
+from oarlock.core.storage_scale import SCALE_SUFFIX
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Operation, Program, Value, builtin, serial
 from oarlock.ir.copying import Copier
@@ -19,6 +20,7 @@ from oarlock.ir.operation import Outcome
 from oarlock.ir.scope import global_scope
 from oarlock.ir.slicing import ops_behind
 from oarlock.ops.conversion import checked_value, host_tensor
+from oarlock.optimizer.state import BLOCK_SCALES_SUFFIX
 from oarlock.static.executor import Executor
 from oarlock.static.mode import overwrite_in_scope
 
@@ -153,6 +155,13 @@ def _pruned(source: Program, feeds: list[Value], fetches: list[Value]) -> Progra
 
 
 def _checked_contents(wanted: Sequence[Value], state: Mapping[str, Any]) -> dict[Value, Tensor]:
+    names = {each.name for each in wanted}
+    for key in (name + suffix for name in names for suffix in (SCALE_SUFFIX, BLOCK_SCALES_SUFFIX)):
+        if key in state and key not in names:
+            raise ValueError(
+                f"the saved state has {key}, and the program has no use for it: its optimizer has "
+                "another moment_dtype. The optimizer's own set_state_dict converts between formats"
+            )
     return {each: checked_value(each, host_tensor(state[each.name])) for each in wanted}
 
 

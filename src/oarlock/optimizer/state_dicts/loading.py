@@ -16,11 +16,12 @@ from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import Value
 from oarlock.kernels.moment_formats import MOMENT_FORMATS, Blocks, Stored
 from oarlock.kernels.noise import NO_NOISE
-from oarlock.kernels.rules import RULES
+from oarlock.kernels.rules import RULES, Rule
 from oarlock.kernels.slots import decoded, encoded, noise_for
 from oarlock.optimizer.lr import LRScheduler
 from oarlock.optimizer.masters import HALVES, encoded_master, format_of
 from oarlock.optimizer.state import ParameterState
+from oarlock.optimizer.state_dicts.matching import owners_of
 from oarlock.optimizer.state_dicts.reading import Checked, checked, taken_apart
 from oarlock.optimizer.state_dicts.writing import SCHEDULER, has_state
 
@@ -33,17 +34,25 @@ def load_state(optimizer: Optimizer, state_dict: Mapping[str, Any]) -> None:
         raise TypeError(f"an optimizer's state must be a dict, got {type(state_dict).__name__}")
     if not optimizer._groups:
         raise ValueError("the optimizer has no parameters yet: call minimize first")
-    rule = RULES[optimizer._rule(optimizer._groups[0])]
+    rule = _rule_of(optimizer)
     saved = taken_apart(state_dict, rule, type(optimizer).__name__)
-    if rule.slots and not saved:
+    has_moments = any(each.parts for each in saved.values())
+    if rule.slots and not has_moments:
         if optimizer._state:
             raise ValueError("the state dict has no moments to replace the optimizer's with")
-        warn("the state dict has no moments, so the optimizer starts afresh")
-    owners = _owners(optimizer, list(saved), needs_all=bool(rule.slots))
+        if not saved:
+            warn("the state dict has no moments, so the optimizer starts afresh")
+    expected = [each for each in optimizer._parameter_list if has_state(optimizer, each)]
+    owners = owners_of(list(saved), optimizer._parameter_list, expected)
     loaded = {id(owners[name]): checked(each, owners[name], rule) for name, each in saved.items()}
+    if (fresh := [x.name for x in expected if id(x) not in loaded]) and has_moments and rule.slots:
+        warn(f"the state dict has nothing for {fresh}, which start afresh")
     members = [(group, each) for group in optimizer._groups for each in group.parameters]
-    for group, parameter in members:
-        optimizer._blueprint(group, parameter)  # It may refuse, and must before any change.
+    for group, parameter in members if has_moments else ():
+        # These may refuse, and must before any change.
+        optimizer._blueprint(group, parameter)
+        if id(parameter) in loaded and _needs_weight(optimizer, loaded[id(parameter)].master):
+            parameter._contents()
     _unalias(optimizer, loaded)
 
     # Nothing has changed so far, and the scheduler checks its own state before taking it.
@@ -59,6 +68,7 @@ def load_state(optimizer: Optimizer, state_dict: Mapping[str, Any]) -> None:
         values = loaded.get(id(parameter))
         if values is not None and values.master is not None:
             _restore_master(optimizer, parameter, wrap(values.master))
+        values = values if has_moments else None
         if values is not None or optimizer._state.find(parameter) is not None:
             _restore(optimizer._state_of(group, parameter), values)
     for name, owner in owners.items():
@@ -66,27 +76,17 @@ def load_state(optimizer: Optimizer, state_dict: Mapping[str, Any]) -> None:
             owner._state_saved_as = name
 
 
-def _owners(optimizer: Optimizer, names: Sequence[str], needs_all: bool) -> dict[str, Tensor]:
-    """The parameter that each saved name stands for: the one whose values were saved under that
-    name, or else the one that has it now, or else the one in that position."""
-    parameters = optimizer._parameter_list
-    expected = [each for each in parameters if has_state(optimizer, each)]
-    as_saved = {getattr(each, "_values_saved_as", None): each for each in parameters}
-    for by_name in (as_saved, {each.name: each for each in parameters}):
-        if all(name in by_name for name in names):
-            owners = {name: by_name[name] for name in names}
-            found = set(map(id, owners.values()))
-            fresh = [each.name for each in expected if id(each) not in found]
-            if names and fresh and needs_all:
-                warn(f"the state dict has nothing for {fresh}, which start afresh")
-            return owners
-    for candidates in (expected, parameters):
-        if len(names) == len(candidates):
-            return dict(zip(names, candidates, strict=True))
-    raise ValueError(
-        f"the state dict is for {len(names)} parameters, this optimizer trains {len(expected)}, "
-        f"and none of them is named {next(name for name in names if name not in by_name)}"
-    )
+def _rule_of(optimizer: Optimizer) -> Rule:
+    try:
+        return RULES[optimizer._rule(optimizer._groups[0])]
+    except NotImplementedError:  # A subclass with a step of its own, whose state we do not hold.
+        return RULES["sgd"]
+
+
+def _needs_weight(optimizer: Optimizer, master: torch.Tensor | None) -> bool:
+    """Whether converting a saved master takes the weight that goes with it."""
+    is_residual = master is not None and master.dtype is torch.int8
+    return is_residual and optimizer._storage.master_weights in (None, "float32")
 
 
 def _unalias(optimizer: Optimizer, loaded: Mapping[int, Checked]) -> None:
@@ -114,9 +114,9 @@ def _restore_master(optimizer: Optimizer, parameter: Tensor, saved: Tensor) -> N
     if wanted == "stochastic":
         return
     is_half = parameter.dtype in HALVES
-    needs_weight = not is_half or (format_of(saved), wanted) == ("residual", "float32")
+    needs_weight = not is_half or _needs_weight(optimizer, saved._data)
     if needs_weight and not isinstance(parameter, Value):
-        # `decorate`, or the next step, converts it.
+        # The next step converts it.
         kept = saved._data if format_of(saved) == "residual" else saved._data.float()
         parameter._master = wrap(kept.to(parameter._data.device, copy=True))
     elif is_half:
@@ -141,9 +141,13 @@ def _restore(state: ParameterState, saved: Checked | None) -> None:
         saved = Checked("float32", slots, list(counters[:, None]), None, None)
     seed = seed if saved.seed is None else saved.seed
     stored = _converted(state, saved, seed) if state.slots else []
-    values = [each.values for each in stored] + [each.scale for each in stored if state.scales]
-    values += [*saved.counters, seed]
-    for tensor, value in zip(state.tensors(), values, strict=False):
+    writes = [
+        *zip(state.slots, (each.values for each in stored), strict=True),
+        *zip(state.scales, (each.scale for each in stored if state.scales), strict=True),
+        *zip(state.counters, saved.counters, strict=True),
+        *([] if state.seed is None else [(state.seed, seed)]),
+    ]
+    for tensor, value in writes:
         tensor.set_value(wrap(value.reshape(tensor.shape)))
 
 

@@ -12,10 +12,10 @@ import torch
 
 from oarlock.core.contents import checked_scale
 from oarlock.core.dtypes import dtype_label
-from oarlock.core.storage_scale import SCALE_SUFFIX, UNSCALED, LiveScale
+from oarlock.core.storage_scale import SCALE_SUFFIX, UNSCALED
 from oarlock.core.tensor import Tensor
 from oarlock.kernels.moment_formats import MOMENT_FORMATS, Array, Blocks, Stored, slot_arrays
-from oarlock.kernels.rules import Rule
+from oarlock.kernels.rules import RULES, Rule
 from oarlock.ops.conversion import host_tensor
 from oarlock.optimizer.state import BLOCK_SCALES_SUFFIX, SEED
 from oarlock.optimizer.state_dicts.writing import (
@@ -63,9 +63,10 @@ def taken_apart(state_dict: Mapping[str, Any], rule: Rule, owner: str) -> dict[s
             if (match := pattern.fullmatch(str(key))) is None:
                 raise ValueError(f"the key {key!r} is not part of {owner}'s state")
             saved[match[1]].parts[match[2] + (match[3] or "")] = value
+    has_moments = bool(rule.slots and saved)
     for format_, table in MASTER_TABLES.items():
         for name, master in _table(state_dict, table).items():
-            if rule.slots and name not in saved:
+            if has_moments and name not in saved:
                 raise ValueError(f"the state dict has master weights but no moments for {name}")
             saved[name].master, saved[name].master_format = master, format_
     for name, described in _described_moments(state_dict).items():
@@ -102,6 +103,8 @@ def _described_moments(state_dict: Mapping[str, Any]) -> Mapping[str, Any]:
 def checked(saved: Saved, owner: Tensor, rule: Rule) -> Checked:
     """Raises ValueError if anything is missing, or does not fit `owner`."""
     shape, parts = tuple(owner.shape), saved.parts
+    if not parts:
+        rule = RULES["sgd"]  # Saved before the first step, so there is only a master.
     if missing := [each for each in rule.slots + rule.counters if each not in parts]:
         raise ValueError(f"the state dict lacks {missing} for {saved.name}")
     if saved.shape is not None and tuple(saved.shape) != shape:
@@ -158,9 +161,7 @@ def _whole_scale(saved: Saved, slot: str) -> torch.Tensor:
     if key not in saved.parts and saved.moments == "float16":
         raise ValueError(f"{slot} of {saved.name} was saved scaled, but its {key} is missing")
     scale = saved.parts.get(key, UNSCALED)
-    if isinstance(scale, LiveScale):
-        scale = scale.present()
-    elif hasattr(scale, "item"):
+    if hasattr(scale, "item"):
         scale = scale.item()
     scale = checked_scale(f"{key} of {saved.name}", scale)
     return torch.tensor([scale], dtype=torch.float32, device="cpu")

@@ -6,15 +6,14 @@ write 0, which a new Paddle process expects, and read any.
 
 from __future__ import annotations
 
-import functools
 from typing import TYPE_CHECKING, Any
 
-from oarlock.core.parameter import Parameter
-from oarlock.core.storage_scale import SCALE_SUFFIX, UNSCALED, LiveScale
+from oarlock.core.storage_scale import SCALE_SUFFIX, UNSCALED
 from oarlock.core.tensor import Tensor
 from oarlock.optimizer.lr import LRScheduler
 from oarlock.optimizer.masters import format_of
 from oarlock.optimizer.state import BLOCK_SCALES_SUFFIX, SEED, ParameterState, key_stem
+from oarlock.optimizer.state_dicts.matching import forget_saved_names
 
 if TYPE_CHECKING:
     from oarlock.optimizer.optimizer import Optimizer
@@ -29,26 +28,26 @@ def write_state(optimizer: Optimizer) -> dict[str, Any]:
     # Parameters that have had no gradient yet are included, so that positions stay meaningful.
     members = [
         (group, each)
-        for group in (optimizer._groups if optimizer._state else ())
+        for group in optimizer._groups
         for each in group.parameters
-        if has_state(optimizer, each)
+        if (has_state(optimizer, each) if optimizer._state else each._master is not None)
     ]
     _check_names_differ([each for _, each in members])
     result: dict[str, Any] = {}
     tables: dict[str, Any] = {}
     for group, parameter in members:
         optimizer._settle_master(parameter)
-        state, master = optimizer._state_of(group, parameter), parameter._master
-        result |= _entries(state)
-        if master is not None:
+        if (master := parameter._master) is not None:
             tables.setdefault(MASTER_TABLES[format_of(master)], {})[parameter.name] = master
+        if not optimizer._state:
+            continue
+        state = optimizer._state_of(group, parameter)
+        result |= _entries(state)
         if state.seed is not None:
             formats = tables.setdefault(FORMATS, {"version": FORMATS_VERSION, "moments": {}})
             described = {"dtype": state.blueprint.moments, "shape": list(parameter.shape)}
             formats["moments"][parameter.name] = described
-        if isinstance(parameter, Parameter):
-            # This dict outdates whatever file the parameter was loaded from.
-            parameter._values_saved_as = parameter._state_saved_as = None
+    forget_saved_names(optimizer._parameter_list)
     if isinstance(optimizer._learning_rate, LRScheduler):
         tables[SCHEDULER] = optimizer._learning_rate.state_dict()
     return result | tables
@@ -73,8 +72,11 @@ def _entries(state: ParameterState) -> dict[str, Any]:
     if state.blueprint.moments == "float16":
         # As in Paddle, the counters have a scale too.
         entries |= {key + SCALE_SUFFIX: UNSCALED for key in keys}
-        for key, scale in zip(keys, state.scales, strict=False):
-            entries[key + SCALE_SUFFIX] = LiveScale(functools.partial(float, scale))
+        for key, slot, scale in zip(keys, state.slots, state.scales, strict=False):
+            # A live moment would go on changing, and leave this number behind.
+            entries[key], entries[key + SCALE_SUFFIX] = Tensor(slot), float(scale)
+            entries[key].name = slot.name
+            entries[key].get_tensor().set_xpu_scale_value(float(scale))
     else:
         for key, scales in zip(keys, state.scales, strict=False):
             entries[key + BLOCK_SCALES_SUFFIX] = scales
