@@ -44,6 +44,7 @@ from oarlock.ops import (
     smooth_l1_loss,
     softmax,
     softplus,
+    swiglu,
     swish,
     tanh,
 )
@@ -99,6 +100,7 @@ __all__ = [
     "smooth_l1_loss",
     "softmax",
     "softplus",
+    "swiglu",
     "swish",
     "tanh",
 ]
