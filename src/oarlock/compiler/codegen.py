@@ -15,6 +15,7 @@ import torch
 
 from oarlock.compiler import runtime
 from oarlock.compiler.passes.isolation import is_taped, writes_state
+from oarlock.compiler.recomputing import run_recomputed
 from oarlock.ir import Block, Operation, Value, builtin
 from oarlock.ir.operation import Slot, instances
 
@@ -139,6 +140,10 @@ class Code:
         arguments = [self._expression(each, operands) for each in op.template]
         if op.definition is builtin.SET_PARAMETER:
             function, arguments = "store", arguments[::-1]
+        elif op.definition is builtin.RECOMPUTE:
+            (block,) = op._blocks
+            function = self._global(run_recomputed)
+            arguments = [self._function(block, block._args, is_differentiated), *arguments]
         elif op._blocks:
             blocks = ", ".join(
                 self._function(each, each._args, is_differentiated) for each in op._blocks

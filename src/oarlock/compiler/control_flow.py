@@ -1,4 +1,4 @@
-"""Records branches and loops as ops with nested blocks."""
+"""Records branches, loops and recomputed regions as ops with nested blocks."""
 
 from __future__ import annotations
 
@@ -13,8 +13,9 @@ from oarlock import ops
 from oarlock.compiler.recorder import Recorder
 from oarlock.core.dispatch import casting
 from oarlock.core.tensor import Tensor
-from oarlock.ir import Block, TensorType, Value, builtin
-from oarlock.ir.operation import Outcome
+from oarlock.ir import Block, Operation, TensorType, Value, builtin
+from oarlock.ir.operation import Outcome, filled
+from oarlock.ir.types import Kind
 from oarlock.ir.value import Memory
 
 
@@ -78,6 +79,108 @@ def record_while(
     with torch.set_grad_enabled(torch.is_grad_enabled() or not copies):
         op = recorder.append(builtin.WHILE, [inputs], _outcome(loop.types, stops), nested.blocks)
     return loop.variables(_write_back(recorder, op.returned, loop.written))
+
+
+def record_recomputed(recorder: Recorder, function: Callable[[], Sequence[Tensor]]) -> list[Tensor]:
+    """Records a region whose gradient runs it again.
+
+    The results share memory with each other, and with tensors outside, as `function`'s did.
+    """
+    with _Nested(recorder) as nested:
+        block = nested.new_block()
+        returned = list(nested.call(block, function))
+        _hoist_sparse_lookups(recorder, block)
+        exits = _Exits(recorder, block)
+        getters = [
+            exits.getter(value) if tensor in exits else None
+            for tensor, value in zip(returned, nested.read(block, returned), strict=True)
+        ]
+        written = nested.written()
+        yields = [*exits.values, *map(block._latest, written)]
+        outer = nested.close([yields])
+        if any(each._type.kind is Kind.TAPE for each in outer):
+            raise NotImplementedError("recompute cannot take the gradient of an op outside it")
+    outcome = _outcome([each._type for each in yields], [each._stops for each in yields])
+    inputs = _one_input_a_use(block, outer)
+    op = recorder.append(builtin.RECOMPUTE, [inputs], outcome, nested.blocks)
+    exits.values = dict(zip(exits.values, _write_back(recorder, op.returned, written), strict=True))
+    return [each if get is None else get() for each, get in zip(returned, getters, strict=True)]
+
+
+def _hoist_sparse_lookups(recorder: Recorder, block: Block) -> None:
+    """Moves them in front of the block, since the gradient of a block's input is typed as dense."""
+    hoisted: list[Operation] = []
+    needed: set[Value] = set()
+    for op in reversed(block.ops):
+        is_sparse = op.definition.name == "embedding" and op.attrs()["sparse"]
+        if (is_sparse and not op.returned[0]._stops) or not needed.isdisjoint(op.results()):
+            if not (op.is_repeatable or op.definition is builtin.CONSTANT):
+                raise NotImplementedError(
+                    f"a sparse embedding depends on {op!r}: look it up outside recompute"
+                )
+            hoisted.append(op)
+            needed.update(op._operands)
+    for op in reversed(hoisted):
+        block._unlink(op)
+        recorder.block._link(op, recorder.before)
+
+
+class _Exits:
+    """How a block's values are reached after it. A view is taken again there, of what it viewed."""
+
+    def __init__(self, recorder: Recorder, block: Block) -> None:
+        self.recorder, self.block = recorder, block
+        # What the block must yield, and the op's result for each once there is an op.
+        self.values: dict[Value, Any] = {}
+
+    def __contains__(self, tensor: Tensor) -> bool:
+        """Whether the user's `tensor` was made in the block."""
+        return isinstance(tensor, Value) and tensor.block is self.block
+
+    def getter(self, value: Value) -> Callable[[], Value]:
+        if value.block is not self.block:
+            return lambda: value
+        if value._viewed is not None:
+            operands = [self.getter(each) for each in value._maker._operands]
+            return lambda: self._view_again(value, [get() for get in operands])
+        if value._memory.first not in self and value is self.block._latest(value._memory):
+            return lambda: self.recorder.block._latest(value._memory)
+        self.values[value] = None
+        return lambda: self.values[value]
+
+    def _view_again(self, view: Value, operands: list[Value]) -> Value:
+        op = view._maker
+        again = Operation(op.definition, filled(op.template, operands), op.outcome(), op.origin)
+        self.recorder.block._insert(again, self.recorder.before)
+        return next(
+            new for new, old in zip(again.returned, op.returned, strict=True) if old is view
+        )
+
+
+def _one_input_a_use(block: Block, outer: list[Value]) -> list[Tensor]:
+    """Gives a closed block an argument for each use that gets a gradient, the last use first.
+
+    A tensor's gradients are then summed outside the block, in the order and the precision that
+    they would be without it. The other uses read it detached, so they add no gradient of zeros.
+    """
+    sources = dict(zip(block._args, outer, strict=True))
+    reached: set[Value] = set()
+    with casting(None):
+        inputs: list[Tensor] = [each if each._stops else ops.detach(each) for each in outer]
+    for each in sources:
+        each._stops = True
+    for op in reversed(block.ops):
+        if op.definition is not builtin.YIELD and reached.isdisjoint(op.results()):
+            continue
+        for use in op.operands():
+            value = sources.get(use.source(), use.source())
+            if not value._stops or value._type.kind is Kind.TAPE:
+                reached.add(value)
+            if not value._stops and use.source() in sources:
+                use.set_source(block.add_arg(value._type))
+                use.source()._stops = False
+                inputs.append(value)
+    return inputs
 
 
 class _Loop:

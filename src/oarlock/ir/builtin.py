@@ -46,6 +46,8 @@ FETCH = _declare("pd_op.fetch", "values")
 IF = _declare("pd_op.if", "condition", "inputs")
 # Its blocks are the condition and the body. The body yields the first inputs for the next round.
 WHILE = _declare("pd_op.while", "inputs")
+# Its one block is run again for its gradient, so its tape holds only the inputs.
+RECOMPUTE = _declare("pd_op.recompute", "inputs")
 YIELD = _declare("cf.yield", "values")
 
 NAMED = (DATA, PARAMETER, STATE, SET_PARAMETER)

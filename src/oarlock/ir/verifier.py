@@ -9,6 +9,8 @@ from oarlock.ir.program import Program
 from oarlock.ir.types import Kind, TensorType
 from oarlock.ir.value import Use, Value
 
+_BLOCK_COUNTS = {builtin.IF: 2, builtin.WHILE: 2, builtin.RECOMPUTE: 1}
+
 
 def verify(program: Program) -> None:
     """Raises a ValueError that names the first faulty op and the line that recorded it."""
@@ -52,10 +54,10 @@ def _problem(op: Operation, block: Block, defined: set[Value]) -> str | None:
 
 
 def _control_flow_problem(op: Operation) -> str | None:
-    is_control_flow = op.definition in (builtin.IF, builtin.WHILE)
-    if len(op._blocks) != 2 * is_control_flow or not all(each._last for each in op._blocks):
-        return f"needs {2 * is_control_flow} blocks, none of them empty"
-    if not is_control_flow:
+    count = _BLOCK_COUNTS.get(op.definition, 0)
+    if len(op._blocks) != count or not all(each._last for each in op._blocks):
+        return f"needs {count} blocks, none of them empty"
+    if not count:
         return None
     inputs = [each._type for each in op.arguments()[-1]]
     if not all(_fit(inputs, block._args) for block in op._blocks):

@@ -1,0 +1,5 @@
+"""`paddle.distributed`."""
+
+from oarlock.distributed import fleet
+
+__all__ = ["fleet"]
