@@ -2,8 +2,8 @@
 
     python -m benchmarks.contender FRAMEWORK WORKLOAD DTYPE
 
-FRAMEWORK is oarlock, static (Oarlock's static graph), torch, compile (`torch.compile`), paddle,
-bitsandbytes or torchao. For Oarlock's `step`, DTYPE may go on with `,MOMENTS,MASTERS`.
+FRAMEWORK is oarlock, static or captured (Oarlock's other modes), torch, compile (`torch.compile`),
+paddle, bitsandbytes or torchao. For Oarlock's `step`, DTYPE may go on with `,MOMENTS,MASTERS`.
 
 For each line of input, which is a number of seconds, it runs steps for about that long and prints
 their median time.
@@ -37,6 +37,8 @@ def prepared(
         training = torch_api.Training(workload, is_compiled=framework == "compile")
     elif framework == "static":
         training = paddle_api.StaticTraining(importlib.import_module("oarlock"), workload, dtype)
+    elif framework == "captured":
+        training = paddle_api.Training(importlib.import_module("oarlock"), workload, dtype, "step")
     else:
         paddle = importlib.import_module(framework)
         if workload == "step":

@@ -86,9 +86,12 @@ MODELS = {"gpt": gpt, "resnet": resnet, "mlp": mlp, "recsys": recsys}
 
 
 class Training:
-    """One model's training step, at O2 unless `dtype` is float32."""
+    """One model's training step, at O2 unless `dtype` is float32.
 
-    def __init__(self, paddle: Any, workload: str, dtype: str) -> None:
+    `captures` is the part to give to `to_static`: 'model', 'step' or None.
+    """
+
+    def __init__(self, paddle: Any, workload: str, dtype: str, captures: str | None = None) -> None:
         self.paddle, self.dtype, self.model = paddle, dtype, MODELS[workload](paddle)
         clip = paddle.nn.ClipGradByGlobalNorm(w.CLIP_NORM)
         is_sparse = workload == "recsys"
@@ -98,6 +101,10 @@ class Training:
         if dtype != "float32":
             paddle.amp.decorate(self.model, self.optimizer, "O2", dtype)
         self.scaler = paddle.amp.GradScaler(True, 1024.0) if dtype == "float16" else None
+        if captures == "model":
+            paddle.jit.to_static(self.model, full_graph=True)
+        elif captures == "step":
+            self._step = paddle.jit.to_static(self._step, full_graph=True)
 
     def tensor(self, array: Any) -> Any:
         return self.paddle.to_tensor(array)
@@ -110,6 +117,10 @@ class Training:
             return cross_entropy(self.model(inputs), labels)
 
     def step(self, inputs: Any, labels: Any) -> None:
+        self._step(inputs, labels)
+        assert not (self.scaler and self.scaler.last_step_skipped), "a skipped step is too quick"
+
+    def _step(self, inputs: Any, labels: Any) -> None:
         loss = self.loss(inputs, labels)
         if self.scaler is None:
             loss.backward()
@@ -118,7 +129,6 @@ class Training:
             self.scaler.scale(loss).backward()
             self.scaler.step(self.optimizer)
             self.scaler.update()
-            assert not self.scaler.last_step_skipped, "a skipped step would be too quick"
         self.optimizer.clear_grad()
 
 
@@ -149,7 +159,11 @@ class StaticTraining:
 
 
 def optimizer_step(
-    paddle: Any, dtype: str, moments: str = "float32", masters: str = "float32"
+    paddle: Any,
+    dtype: str,
+    moments: str = "float32",
+    masters: str = "float32",
+    captures: bool = False,
 ) -> tuple[Callable[[], None], Callable[[], None]]:
     """The `step` workload: an untimed function that renews the gradients, and the timed one."""
     weights = [paddle.create_parameter(w.STEP_SHAPE, dtype) for _ in range(w.STEP_TENSORS)]
@@ -167,9 +181,14 @@ def optimizer_step(
         for weight in weights:
             weight.grad.set_value(gradient)
 
-    def step() -> None:
+    def update() -> None:
         scaler.step(optimizer)
         scaler.update()
+
+    chosen = paddle.jit.to_static(update, full_graph=True) if captures else update
+
+    def step() -> None:
+        chosen()
         assert not scaler.last_step_skipped, "a skipped step would be too quick"
 
     return renew, step

@@ -46,15 +46,16 @@ def milliseconds(times: list[float]) -> str:
     return f"{value:.2f}" if value < 10 else f"{value:.0f}"
 
 
-def static_rows(workload: str, rounds: int) -> Iterator[str]:
-    dtypes = TARGETS[workload]
-    contenders = [Contender(mode, dtype) for dtype in dtypes for mode in ("oarlock", "static")]
-    times = race(workload, contenders, 3 * rounds)
+def graph_rows(workload: str, rounds: int) -> Iterator[str]:
+    dtypes, modes = TARGETS[workload], ("oarlock", "static", "captured")
+    times = race(
+        workload, [Contender(mode, dtype) for dtype in dtypes for mode in modes], 2 * rounds
+    )
     for dtype in dtypes:
-        eager, static = times[Contender("oarlock", dtype)], times[Contender("static", dtype)]
+        eager, static, captured = (times[Contender(mode, dtype)] for mode in modes)
         share = ratio(static, eager)
-        figures = (milliseconds(static), milliseconds(eager), f"{share:.2f}", verdict(share, 1.0))
-        yield row(workload, dtype, *figures)
+        figures = (f"{share:.2f}", verdict(share, 1.0), f"{ratio(captured, eager):.2f}")
+        yield row(workload, dtype, milliseconds(eager), *figures)
 
 
 def fastest(times: dict[Contender, list[float]], *frameworks: str) -> list[float]:
@@ -152,11 +153,11 @@ def report(workloads: list[str], rounds: int) -> Iterator[str]:
     yield "|---|---|--:|--:|--:|--:|---|"
     for workload in workloads or TARGETS:
         yield from eager_rows(workload, rounds)
-    yield from ("", "| Workload | Dtype | Static graph, ms | Our eager step, ms | Ratio | Target |")
-    yield "|---|---|--:|--:|--:|---|"
+    yield from ("", "| Workload | Dtype | Eager, ms | Static graph | Target | Captured step |")
+    yield "|---|---|--:|--:|---|--:|"
     for workload in STATIC_WORKLOADS:
         if workload in (workloads or TARGETS):
-            yield from static_rows(workload, rounds)
+            yield from graph_rows(workload, rounds)
     if not workloads:
         yield from ("", "| Measure | Figure | Target |", "|---|---|---|")
         yield from other_rows()

@@ -34,6 +34,7 @@ def test_importing_loads_no_compiler_and_no_paddle():
         "incubate.nn",
         "incubate.nn.functional",
         "incubate.optimizer",
+        "jit",
         "nn",
         "nn.functional",
         "nn.initializer",

@@ -47,6 +47,7 @@ def decorate(
     Returns `models`, or `(models, optimizers)`, each as it was given: one or a list. In a static
     graph an optimizer comes back inside an `OptimizerWithMixedPrecision`.
     """
+    active_mode().frozen("decorating a model")
     is_static = active_mode().is_recording
     level = checked_level(level, ("O0", "OD", "O1", "O2") if is_static else ("O1", "O2"))
     half = dtypes.FROM_TORCH[half_type(dtype)]

@@ -22,6 +22,9 @@ from oarlock.optimizer.batches import Batch, can_fuse, unscaled
 class AmpScaler:
     """Paddle's older scaler: `scale`, `backward`, `minimize`. See `GradScaler`."""
 
+    # For `jit`, which records again when any other attribute changes.
+    _CACHES = ("_own_verdicts", "_watchdog", "_last_skipped")
+
     def __init__(
         self,
         enable: bool = True,
@@ -36,13 +39,18 @@ class AmpScaler:
         periods = (incr_every_n_steps, decr_every_n_nan_or_inf)
         schedule = Schedule(incr_ratio, decr_ratio, *periods, bool(use_dynamic_loss_scaling))
         self._loss_scale = LossScale(init_loss_scaling if enable else 1.0, schedule)
-        self._verdicts = Verdicts()
+        self._own_verdicts = Verdicts()
         self._watchdog = Watchdog(self._loss_scale)
         self._last_skipped: Tensor | None = None
 
     @property
+    def _verdicts(self) -> Verdicts:
+        return active_mode().working_copy(self._own_verdicts)
+
+    @property
     def last_step_skipped(self) -> bool:
         """Whether the latest step overflowed, for any of the optimizers that took part."""
+        active_mode().frozen("reading last_step_skipped")
         return self._last_skipped is not None and bool(self._last_skipped)
 
     def scale(self, var: Tensor) -> Tensor:
@@ -67,7 +75,7 @@ class AmpScaler:
         if not self._enable:
             return optimizer.minimize(loss, startup_program, *args, **kwargs)
         mode = active_mode()
-        if not mode.is_recording and _overrides(optimizer, "minimize", "apply_gradients", "step"):
+        if mode.keeps_gradients and _overrides(optimizer, "minimize", "apply_gradients", "step"):
             result = None, None
             if not self._overflowed_before_step(optimizer):
                 result = optimizer.minimize(loss, startup_program, *args, **kwargs)
@@ -118,8 +126,7 @@ class AmpScaler:
         return self._judge(optimizer, batches, scale, *self._inspect(batches)), batches
 
     def _scale_in(self, batches: Sequence[Batch]) -> Tensor:
-        carried = self._verdicts.scale_carried_by(_parameters(batches))
-        return self._loss_scale.tensor if carried is None else carried
+        return self._verdicts.scale_carried_by(_parameters(batches), self._loss_scale.tensor)
 
     def _inspect(self, batches: Sequence[Batch]) -> tuple[list[Tensor], Tensor]:
         scale, norms = self._loss_scale.tensor, [ops.l2_norms(batch.grads) for batch in batches]

@@ -48,6 +48,8 @@ class LossScale:
     that it will serve is chosen.
     """
 
+    _CACHES = ("_tensors", "_first_values", "initial")
+
     def __init__(self, initial: float, schedule: Schedule) -> None:
         self.schedule = schedule
         self._first_values: list[float] = [1.0, 0, 0]
@@ -59,6 +61,7 @@ class LossScale:
         return self._state()[0]
 
     def set(self, name: str, scale: float, *counts: int) -> None:
+        active_mode().frozen("setting the loss scale")
         self.initial = checked_number(name, scale, at_least=2.0**-100, at_most=2.0**127)
         values = [self.initial, *counts]
         self._first_values[: len(values)] = values
@@ -79,6 +82,7 @@ class LossScale:
             )
 
     def state_dict(self) -> dict[str, Any]:
+        active_mode().frozen("reading the loss scale")
         scale, *counts = [each.item() for each in self._tensors] or self._first_values
         state = {"scale": np.array([scale], np.float32), **asdict(self.schedule)}
         return state | dict(zip(_COUNTS, counts, strict=True))

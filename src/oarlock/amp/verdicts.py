@@ -35,7 +35,10 @@ class Verdicts:
     def note_scaling(self, scale: Tensor) -> None:
         self.applied_scale, self._served = scale, set()
 
-    def scale_carried_by(self, parameters: Sequence[Tensor]) -> Tensor | None:
+    def note_served(self, parameter_ids: Iterable[int]) -> None:
+        self._served.update(parameter_ids)
+
+    def scale_carried_by(self, parameters: Sequence[Tensor], present: Tensor) -> Tensor:
         """One optimizer's `minimize` may move the scale while other gradients carry the old one."""
         for verdict in self._open.values():
             done = {id(each) for each, stamp in verdict.stamps if each._gradient_stamp() == stamp}
@@ -44,10 +47,11 @@ class Verdicts:
                     f"the gradient of {twice[0]} was already unscaled for another optimizer: "
                     "give each parameter to one"
                 )
-        return self.applied_scale if self._served.isdisjoint(map(id, parameters)) else None
+        is_fresh = self._served.isdisjoint(map(id, parameters))
+        return self.applied_scale if is_fresh and self.applied_scale is not None else present
 
     def add(self, optimizer: Any, parameters: Sequence[Tensor], overflowed: Tensor) -> Verdict:
-        self._served.update(map(id, parameters))
+        self.note_served(map(id, parameters))
         stamps = [(each, each._gradient_stamp()) for each in parameters]
         self._open[id(optimizer)] = Verdict(optimizer, overflowed, stamps, self.applied_scale)
         return self._open[id(optimizer)]

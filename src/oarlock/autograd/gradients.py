@@ -45,6 +45,8 @@ def grad(
     if active_mode().is_recording:
         arguments = (grad_outputs, retain_graph, create_graph, only_inputs, allow_unused)
         recorded = ir_backward.grad(outputs, inputs, *arguments, no_grad_vars)
+        if active_mode().keeps_gradients and not allow_unused and any(x is None for x in recorded):
+            raise ValueError("an input gets no gradient; pass allow_unused=True to get None for it")
         return [each if each is None or create_graph else each.detach() for each in recorded]
     roots, sources = _distinct("outputs", outputs), _distinct("inputs", inputs)
     given = _one_each("grad_outputs", grad_outputs, roots)

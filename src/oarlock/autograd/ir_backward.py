@@ -49,7 +49,9 @@ def _listed(given: Any) -> list[Any]:
 
 def _values(name: str, given: Any) -> list[Value]:
     values = _listed(given)
+    # A capture adopts eager tensors.
+    kind = Value if active_mode().intercept is None else Tensor
     for each in values:
-        if not isinstance(each, Value):
+        if not isinstance(each, kind):
             raise TypeError(f"{name} must be values of a static graph, got {type(each).__name__}")
     return values

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from oarlock.checkpoint import envelope, layouts, pickling, safetensors_format
 from oarlock.checkpoint.atomic import replacing
 from oarlock.checkpoint.unpickling import load_plain, names_of
+from oarlock.core.dispatch import active_mode
 
 Location: TypeAlias = str | os.PathLike[str] | io.BytesIO
 
@@ -76,6 +77,7 @@ def load(
 
 
 def _check_location(path: Location) -> None:
+    active_mode().frozen("using a file")
     if not isinstance(path, str | os.PathLike | io.BytesIO):
         raise TypeError(f"path must be a file name or a BytesIO, got {type(path).__name__}")
 

@@ -96,7 +96,7 @@ class _Sweep:
         if term._type.shape.count(-1) > value._type.shape.count(-1):
             term.set_type(replace(term._type, shape=value._type.shape))
         earlier = self.gradients.get(value)
-        self.gradients[value] = term if earlier is None else _sum(earlier, term)
+        self.gradients[value] = term if earlier is None else sum_of_gradients(earlier, term)
 
     def run(self) -> None:
         for op in reversed(self.ops):
@@ -185,7 +185,7 @@ def _unbroadcast(term: Tensor, operand: Value, op: Operation) -> Tensor:
     return term if is_whole else ops.sum_to(term, shape_of(operand))
 
 
-def _sum(first: Value, second: Value) -> Any:
+def sum_of_gradients(first: Value, second: Value) -> Any:
     # PyTorch adds a sparse tensor to a dense one, but not the reverse.
     first, second = sorted((first, second), key=Value.is_selected_rows)
     total: Any = first + second

@@ -16,6 +16,7 @@ import torch
 from oarlock.compiler import runtime
 from oarlock.compiler.passes.isolation import is_taped, writes_state
 from oarlock.compiler.recomputing import run_recomputed
+from oarlock.core.eager import as_paddles_error
 from oarlock.ir import Block, Operation, Value, builtin
 from oarlock.ir.operation import Slot, instances
 
@@ -24,13 +25,14 @@ _READ_BY_NAME = (builtin.DATA, builtin.PARAMETER, builtin.STATE)
 
 
 class Code:
-    """`function(store, *inputs)` runs the program, and returns its fetches.
+    """Runs a program.
 
-    `inputs` are the contents of the values in `self.inputs`. `store(name, tensor)` puts state in
-    the scope, and returns the scope's tensor.
+    An input among `optional` is a seed, and may be None, which means a zero that nothing needs to
+    compute with. A gradient that depends on no other seed is then None too, as in eager mode.
     """
 
-    def __init__(self, block: Block) -> None:
+    def __init__(self, block: Block, optional: Sequence[Value] = ()) -> None:
+        self._optional = set(optional)
         self.inputs = [op.returned[0] for op in block.ops if op.definition in _READ_BY_NAME]
         self.inputs += [each for each in block._kwargs.values() if each._uses]
         self._globals: dict[str, Any] = {"runtime": runtime, "no_grad": torch.no_grad}
@@ -40,9 +42,29 @@ class Code:
         name = self._function(block, self.inputs, is_differentiated=False)
         self.text = "\n".join(text for text, _ in self._lines)
         exec(compile(self.text, _FILE, "exec"), self._globals)
-        self.function: Callable[..., list[torch.Tensor]] = self._globals[name]
+        self._run: Callable[..., list[Any]] = self._globals[name]
 
-    def failing_op(self, traceback: TracebackType | None) -> Operation | None:
+    def run(self, inputs: list[Any], store: Callable[..., Any] | None = None) -> list[Any]:
+        """Returns the fetches, given the contents of `self.inputs`. It empties that list, so that
+        each is freed after its last use. `store(name, tensor)` puts state in the scope."""
+        try:
+            with torch.no_grad():
+                return self._run(store, inputs)
+        except Exception as error:
+            op = self._failing_op(error.__traceback__)
+            if op is None:
+                raise
+            layer = "" if op.layer is None else f" in the layer {op.layer}"
+            error = as_paddles_error(error, op.name())
+            message = f"{error}\n{op.name()} was recorded at {op.location}{layer}"
+            # In the message where that is safe, as notes are lost to `str` and to many logs.
+            if type(error) in (ValueError, IndexError, TypeError, RuntimeError):
+                error.args = (message,)
+            else:
+                error.add_note(message)
+            raise error from None
+
+    def _failing_op(self, traceback: TracebackType | None) -> Operation | None:
         """The innermost op that was running when an error was raised."""
         op = None
         while traceback is not None:
@@ -79,8 +101,11 @@ class Code:
     def _function(self, block: Block, parameters: Sequence[Value], is_differentiated: bool) -> str:
         """Writes a block's function, after those of the blocks inside it."""
         name, ops = self._fresh("block"), block.ops
-        names = [*(["store"] if block.parent_block is None else []), *map(self._name, parameters)]
-        lines: list[tuple[str, Operation | None]] = [(f"def {name}({', '.join(names)}):", None)]
+        names = ", ".join(map(self._name, parameters))
+        head = [f"def {name}({names}):"]
+        if block.parent_block is None:
+            head = [f"def {name}(store, inputs):", f"    [{names}] = inputs; inputs.clear()"]
+        lines: list[tuple[str, Operation | None]] = [(each, None) for each in head]
         if is_differentiated:
             lines += [(f"    {line}", None) for line in self._cuts(parameters)]
         last_reader = {operand: op for op in ops for operand in op._operands}
@@ -109,7 +134,9 @@ class Code:
         if op.definition in (builtin.FETCH, builtin.YIELD):
             yield f"return [{', '.join(operands)}]"
             return
-        if is_taped(op):
+        if not self._optional.isdisjoint(op._operands):
+            yield from self._unless_absent(op, returned, operands)
+        elif is_taped(op):
             yield from self._taped(op, operands)
         else:
             call = self._assignment(op, returned, operands, is_differentiated)
@@ -124,6 +151,29 @@ class Code:
             yield f"runtime.check_rank({returned[0]}, {op.returned[0].ndim})"
         if is_differentiated:
             yield from self._cuts([*op.returned, *op.versions])
+
+    def _unless_absent(
+        self, op: Operation, returned: Sequence[str], operands: Sequence[str]
+    ) -> Iterator[str]:
+        """Every op of a backward pass is linear in the operands that depend on seeds."""
+        self._optional.update(op.returned)
+        seeds = {at: each for at, each in enumerate(op._operands) if each in self._optional}
+        absent = [f"{operands[at]} is None" for at in seeds]
+        yield f"if {' and '.join(absent)}: {' = '.join(returned)} = None"
+        if len(seeds) > 1 and op.definition.name == "add":
+            for missing, other in zip(absent, reversed(operands), strict=True):
+                # Later ops may overwrite the sum. An op with its own kernel owns operand 0.
+                is_free = op.kernel is not None and other == operands[0]
+                yield f"elif {missing}: {returned[0]} = {other}{'' if is_free else '.clone()'}"
+        elif len(seeds) > 1 and not builtin.is_gradient(op.definition):
+            present = f"[{', '.join(operands[at] for at in seeds)}]"
+            operands = [
+                f"runtime.or_zeros({name}, {self._global(seeds[at]._type.shape)}, {present})"
+                if at in seeds
+                else name
+                for at, name in enumerate(operands)
+            ]
+        yield f"else: {self._assignment(op, returned, operands, is_differentiated=False)}"
 
     def _cuts(self, values: Sequence[Value]) -> Iterator[str]:
         for each in values:
@@ -163,7 +213,7 @@ class Code:
 
     def _taped(self, op: Operation, operands: Sequence[str]) -> Iterator[str]:
         """Runs the op in a function of the operands whose gradients are wanted, under autograd."""
-        depth, tracked = _tracked(op)
+        depth, tracked = op.tracked or tracked_operands(op)
         inner = [f"x{position}" for position in range(len(operands))]
         parameters = [inner[position] for position in tracked]
         parameters += [f"{inner[i]}={name}" for i, name in enumerate(operands) if i not in tracked]
@@ -187,7 +237,7 @@ class Code:
             yield f"{version_name} = {state}.copy_({version_name})"
 
 
-def _tracked(op: Operation) -> tuple[int, list[int]]:
+def tracked_operands(op: Operation) -> tuple[int, list[int]]:
     """The op's depth in its chain of tapes, and the operands whose gradients are ever taken."""
     depth, name = 0, op.definition
     while builtin.is_gradient(name):

@@ -15,6 +15,7 @@ from oarlock.core.dispatch import casting
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Block, Operation, TensorType, Value, builtin
 from oarlock.ir.operation import Outcome, filled
+from oarlock.ir.slicing import ops_behind
 from oarlock.ir.types import Kind
 from oarlock.ir.value import Memory
 
@@ -74,8 +75,7 @@ def record_while(
                 inputs = loop.inputs() + nested.close([tested, stepped])
                 break
             nested.discard()
-    is_constant = all(each._stops for each in inputs)
-    stops = [is_constant or (a._stops and b._stops) for a, b in zip(inputs, stepped, strict=False)]
+    stops = _stops_after_any_rounds(step, inputs)
     with torch.set_grad_enabled(torch.is_grad_enabled() or not copies):
         op = recorder.append(builtin.WHILE, [inputs], _outcome(loop.types, stops), nested.blocks)
     return loop.variables(_write_back(recorder, op.returned, loop.written))
@@ -183,6 +183,21 @@ def _one_input_a_use(block: Block, outer: list[Value]) -> list[Tensor]:
     return inputs
 
 
+def _stops_after_any_rounds(body: Block, inputs: Sequence[Value]) -> list[bool]:
+    """The body was recorded as if every variable needed a gradient. This finds those that do."""
+    feeding = []
+    for value in body.ops[-1]._operands:
+        behind = ops_behind([value], stop_at=lambda each: each._stops)
+        feeding.append(
+            {x for x in (value, *(x for op in behind for x in op._operands)) if not x._stops}
+        )
+    flowing = {each for each, given in zip(body._args, inputs, strict=True) if not given._stops}
+    carried = list(zip(body._args, feeding, strict=False))
+    while more := {each for each, sources in carried if sources & flowing} - flowing:
+        flowing |= more
+    return [each not in flowing for each, _ in carried]
+
+
 class _Loop:
     """What a loop is so far known to carry: some of its variables, then the tensors it writes.
 
@@ -240,11 +255,15 @@ def _is_written(argument: Value) -> bool:
     return argument.block._latest(argument._memory) is not argument
 
 
+def _can_flow(type_: TensorType) -> bool:
+    return type_.dtype.is_floating_point or type_.dtype._torch.is_complex
+
+
 def _loop_block(nested: _Nested, types: list[TensorType], written: list[Memory]) -> Block:
     block = nested.new_block()
     for type_ in types:
         # A variable that needs no gradient at first may need one after a round.
-        block.add_arg(type_).stop_gradient = False
+        block.add_arg(type_)._stops = not _can_flow(type_)
     for memory, argument in zip(written, block._args[len(types) - len(written) :], strict=True):
         argument._memory = memory
         block._versions[memory] = argument

@@ -160,16 +160,21 @@ def _transposed(g: Tensor, out: Tensor, x: Tensor, perm: list[int]) -> Gradients
 
 
 def _zeros_for_unused(seeds: list[Tensor | None], outs: list[Tensor]) -> list[Tensor]:
+    """Only for known shapes, as a seed may also turn out to be missing when the program runs."""
     return [ops.zeros_like(out) if g is None else g for g, out in zip(seeds, outs, strict=True)]
 
 
 @_rule("unbind")
 def _unbound(seeds: list[Any], outs: list[Tensor], x: Tensor, axis: int) -> Gradients:
+    if -1 in x.shape:
+        return None
     return {"input": lambda: ops.stack(_zeros_for_unused(seeds, outs), axis_index(axis, x.ndim))}
 
 
 @_rule("split")
 def _split(seeds: list[Any], outs: list[Tensor], x: Tensor, sections: Any, axis: Any) -> Gradients:
+    if -1 in x.shape:
+        return None
     return {"x": lambda: ops.concat(_zeros_for_unused(seeds, outs), axis)}
 
 

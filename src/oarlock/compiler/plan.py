@@ -10,7 +10,6 @@ from oarlock.compiler.codegen import Code
 from oarlock.compiler.passes import optimize
 from oarlock.compiler.recorder import Recorder
 from oarlock.core.dispatch import casting
-from oarlock.core.eager import as_paddles_error
 from oarlock.core.places import device_label
 from oarlock.ir import Program, Value, builtin
 from oarlock.ir.operation import Literal, Outcome
@@ -49,22 +48,7 @@ class Plan:
         self, store: Callable[[str, torch.Tensor], torch.Tensor], inputs: Sequence[torch.Tensor]
     ) -> list[torch.Tensor]:
         """`inputs` are the contents of `code.inputs`. A result may share memory with anything."""
-        try:
-            with torch.no_grad():
-                return self.code.function(store, *inputs)
-        except Exception as error:
-            op = self.code.failing_op(error.__traceback__)
-            if op is None:
-                raise
-            layer = "" if op.layer is None else f" in the layer {op.layer}"
-            error = as_paddles_error(error, op.name())
-            message = f"{error}\n{op.name()} was recorded at {op.location}{layer}"
-            # In the message where that is safe, as notes are lost to `str` and to many logs.
-            if type(error) in (ValueError, IndexError, TypeError, RuntimeError):
-                error.args = (message,)
-            else:
-                error.add_note(message)
-            raise error from None
+        return self.code.run(list(inputs), store)
 
 
 def _place_on(program: Program, device: torch.device) -> None:

@@ -39,6 +39,7 @@ class Recorder(Mode):
     newest version, takes a stale view again, and turns a write to a view into one to the whole."""
 
     is_recording = True
+    keeps_gradients = False
 
     def __init__(self, program: Program) -> None:
         self.block = program.global_block()
@@ -151,7 +152,7 @@ class Recorder(Mode):
         return value if value._viewed is whole else self._viewed_again(value, whole)
 
     def _viewed_again(self, view: Value, whole: Value) -> Value:
-        for step in _steps_to(view):
+        for step in steps_to(view):
             op, source = step._maker, step._maker._operands[0]
             args = filled(op.template, [whole, *op._operands[1:]])
             # A view that the user cut from the graph stays cut.
@@ -198,7 +199,7 @@ class Recorder(Mode):
         return operation
 
     def _write_through(self, view: Value, contents: Value) -> None:
-        whole, steps = self.block._latest(view._memory), _steps_to(view)
+        whole, steps = self.block._latest(view._memory), steps_to(view)
         if any(step._maker.definition.name == "view_dtype" for step in steps):
             raise NotImplementedError("a static graph cannot write through a view of another dtype")
         is_cut = any(step._maker.definition.name == "share_data" for step in steps) or (
@@ -217,7 +218,7 @@ class Recorder(Mode):
             ops.put_(whole, indices, contents)
 
 
-def _steps_to(view: Value) -> list[Value]:
+def steps_to(view: Value) -> list[Value]:
     """The views that lead from the whole tensor to `view`, which is the last."""
     steps, step = [], view
     while step._viewed is not None:

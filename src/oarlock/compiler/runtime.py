@@ -40,9 +40,15 @@ def taping(
 
 
 def pull_back(
-    tape: Tape, seeds: Sequence[torch.Tensor | None], wanted: Sequence[tuple[int, int]]
-) -> list[torch.Tensor]:
-    """The kernel of every gradient op. Its results share memory with nothing."""
+    tape: Tape,
+    seeds: Sequence[torch.Tensor | None],
+    wanted: Sequence[tuple[int, int]],
+    fills: bool = True,
+) -> list[Any]:
+    """The kernel of every gradient op. Its results share memory with nothing.
+
+    An operand that the seeds do not reach gets zeros if `fills`, and else None.
+    """
     pairs = [
         (output, seed)
         for output, seed in zip(tape.outputs, seeds, strict=True)
@@ -52,8 +58,11 @@ def pull_back(
     outputs, used_seeds = [output for output, _ in pairs], [seed for _, seed in pairs]
     found = vector_jacobian_product(outputs, used_seeds, inputs) if pairs else [None] * len(inputs)
     taken = {_memory(seed) for _, seed in pairs}
-    gradients = []
+    gradients: list[Any] = []
     for x, gradient in zip(inputs, found, strict=True):
+        if gradient is None and not fills:
+            gradients.append(None)
+            continue
         if gradient is None:
             gradient = torch.zeros_like(x)
         elif _memory(gradient) in taken or (not gradient.is_sparse and 0 in gradient.stride()):
@@ -65,6 +74,12 @@ def pull_back(
 
 def _memory(tensor: torch.Tensor) -> int:
     return (sparse_values(tensor) if tensor.is_sparse else tensor).untyped_storage().data_ptr()
+
+
+def or_zeros(
+    seed: torch.Tensor | None, shape: Sequence[int], others: Sequence[Any]
+) -> torch.Tensor:
+    return next(x for x in others if x is not None).new_zeros(shape) if seed is None else seed
 
 
 def check_rank(tensor: torch.Tensor, recorded: int) -> None:

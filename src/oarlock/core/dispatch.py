@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
 
+from oarlock.core.interception import block_mode
 from oarlock.core.mode import EAGER, Mode
 from oarlock.core.op import Op
 from oarlock.core.precision import Policy
@@ -17,7 +18,6 @@ from oarlock.core.precision import Policy
 _Setting = TypeVar("_Setting")
 
 active_policy: ContextVar[Policy | None] = ContextVar("policy", default=None)
-_block_mode: ContextVar[Mode] = ContextVar("mode")
 _process_mode = EAGER
 
 
@@ -25,11 +25,11 @@ def dispatch(op: Op, args: Sequence[Any]) -> Any:
     policy = active_policy.get()
     if policy is not None:
         args = policy.cast(op, args)
-    return _block_mode.get(_process_mode).apply(op, args)
+    return block_mode.get(_process_mode).apply(op, args)
 
 
 def active_mode() -> Mode:
-    return _block_mode.get(_process_mode)
+    return block_mode.get(_process_mode)
 
 
 def set_process_mode(mode: Mode) -> Mode:
@@ -63,4 +63,4 @@ class casting(_Scoped[Policy | None]):
 class running_in(_Scoped[Mode]):
     """Makes a mode the active one inside a `with` block."""
 
-    _variable = _block_mode
+    _variable = block_mode

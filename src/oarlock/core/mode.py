@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -18,10 +18,16 @@ from oarlock.core.parameter import Parameter
 from oarlock.core.storage_scale import with_scale_of
 from oarlock.core.tensor import Tensor
 
+_Kept = TypeVar("_Kept")
+
 
 class Mode:
     # Whether ops run later, so that no tensor has a value yet.
     is_recording = False
+    # Whether a parameter has a `.grad`, which lasts until it is cleared.
+    keeps_gradients = True
+    # See `interception`.
+    intercept: Callable[..., Any] | None = None
 
     apply: Callable[[Op, Sequence[Any]], Any] = staticmethod(run_kernel)
 
@@ -49,6 +55,13 @@ class Mode:
     def observe(self, callback: Callable[..., None], *tensors: Tensor) -> None:
         """Calls `callback(*tensors)` once they have values, each time the computation runs."""
         callback(*tensors)
+
+    def frozen(self, what: str) -> None:
+        """Announces Python work, such as "reading the rate", that a recording would not repeat."""
+
+    def working_copy(self, bookkeeping: _Kept) -> _Kept:
+        """What to use in place of a Python object that remembers tensors between calls."""
+        return bookkeeping
 
     # State, which lasts from one run to the next
 

@@ -20,6 +20,7 @@ from oarlock.core import dtypes, heap, names
 from oarlock.core.arrays import from_data, to_array
 from oarlock.core.contents import DenseTensor, SelectedRows
 from oarlock.core.errors import warn
+from oarlock.core.interception import intercepted
 from oarlock.core.methods import OpMethods
 from oarlock.core.places import Place, PlaceLike, torch_device
 from oarlock.core.sizes import ElementCount, Size
@@ -49,6 +50,7 @@ class Tensor(OpMethods):
     # Makes `array + tensor` call our reflected operator instead of looping over the array.
     __array_priority__ = 100
 
+    @intercepted("construct")
     def __init__(self, value: Any = (), place: PlaceLike | None = None) -> None:
         if isinstance(value, Tensor):
             source, device = value._contents().detach(), torch_device(place or value.place)
@@ -94,6 +96,7 @@ class Tensor(OpMethods):
         self._name = name
 
     @property
+    @intercepted("data")
     def data(self) -> Tensor:
         """The same memory, with `stop_gradient=True`.
 
@@ -102,6 +105,7 @@ class Tensor(OpMethods):
         return wrap(self._data.detach())
 
     @data.setter
+    @intercepted("assigning to data")
     def data(self, value: Tensor) -> None:
         if not isinstance(value, Tensor):
             raise TypeError(f"data must be a Tensor, got {type(value).__name__}")
@@ -140,6 +144,7 @@ class Tensor(OpMethods):
         """The rows that a sparse gradient holds."""
         return SelectedRows(self).rows()
 
+    @intercepted("get_tensor()")
     def get_tensor(self) -> DenseTensor:
         """A handle on the memory, through which its scale is reached."""
         return SelectedRows(self).get_tensor() if self.is_selected_rows() else DenseTensor(self)
@@ -147,6 +152,7 @@ class Tensor(OpMethods):
     def value(self) -> Self:
         return self
 
+    @intercepted("data_ptr()")
     def data_ptr(self) -> int:
         return self._data.data_ptr()
 
@@ -163,6 +169,7 @@ class Tensor(OpMethods):
 
     # Its values, in Python
 
+    @intercepted("contents")
     def _contents(self) -> torch.Tensor:
         """The data to read values from."""
         return self._data
@@ -218,6 +225,7 @@ class Tensor(OpMethods):
         return not self._data.requires_grad
 
     @stop_gradient.setter
+    @intercepted("set_stop_gradient")
     def stop_gradient(self, stop: bool) -> None:
         data = self._data
         if not data.is_leaf:
@@ -233,6 +241,7 @@ class Tensor(OpMethods):
         return self._data.is_leaf
 
     @property
+    @intercepted("grad")
     def grad(self) -> Tensor | None:
         """The accumulated gradient of a leaf, or of a tensor that called `retain_grads`."""
         grad = self._gradient()
@@ -245,17 +254,21 @@ class Tensor(OpMethods):
         return handle
 
     @grad.setter
+    @intercepted("set_grad")
     def grad(self, grad: Tensor | None) -> None:
         if grad is None:
             self.clear_gradient(set_to_zero=False)
             return
+        self._check_gradient(grad)
+        self._times_cleared += 1
+        self._store_gradient(wrap(grad._data.detach().to(self._data.device, copy=True)))
+
+    def _check_gradient(self, grad: Tensor) -> None:
         allowed = (self._data.dtype, dtypes.wide_type(self._data.dtype))
         if not isinstance(grad, Tensor) or grad.shape != self.shape:
             raise ValueError(f"the gradient of {self.name} must be a Tensor of shape {self.shape}")
         if grad._data.dtype not in allowed:
             raise TypeError(f"{self.name} is {self.dtype}, so its gradient cannot be {grad.dtype}")
-        self._times_cleared += 1
-        self._store_gradient(grad._data.detach().to(self._data.device, copy=True))
 
     def backward(self, grad_tensor: Tensor | None = None, retain_graph: bool = False) -> None:
         """Adds this tensor's gradient to each leaf's `grad`. The seed defaults to ones."""
@@ -265,6 +278,7 @@ class Tensor(OpMethods):
         """`grad` as a NumPy array."""
         return None if self.grad is None else self.grad.numpy()
 
+    @intercepted("clear_gradient")
     def clear_gradient(self, set_to_zero: bool = True) -> None:
         """Sets the gradient, if there is one, to zero or else to None. A sparse one is dropped."""
         data = self._data
@@ -284,11 +298,13 @@ class Tensor(OpMethods):
 
     clear_grad = clear_gradient
 
+    @intercepted("retain_grads()")
     def retain_grads(self) -> None:
         """Makes backward fill `grad`, although this tensor is not a leaf."""
         if not self.stop_gradient:
             self._data.retain_grad()
 
+    @intercepted("register_hook()")
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> TensorHookRemoveHelper:
         """Calls `hook(grad)` during backward. A tensor that it returns replaces the gradient."""
         if self.stop_gradient:
@@ -331,19 +347,25 @@ class Tensor(OpMethods):
             data.grad = torch.zeros_like(data, dtype=data.grad_dtype if data.is_leaf else None)
         return data.grad
 
+    @intercepted("gradient_stamp")
     def _gradient_stamp(self) -> GradientStamp:
         return GradientStamp(
             self._times_cleared, vars(self._data).get(_GUARD, _GradientGuard).arrivals
         )
+
+    def _note_arrival(self) -> None:
+        """Counts a gradient that did not come through autograd."""
+        vars(self._data)[_GUARD].arrivals += 1
 
     def _held_gradient(self) -> Tensor | None:
         """The Tensor that `grad` last gave out, if the user still has it and it is current."""
         handle = None if self._grad_handle is None else self._grad_handle()
         return handle if handle is not None and handle._data is self._data.grad else None
 
-    def _store_gradient(self, grad: torch.Tensor) -> None:
+    @intercepted("store_gradient")
+    def _store_gradient(self, gradient: Tensor) -> None:
         """Replaces the gradient. A half leaf may take a float32 one, until it is cleared."""
-        data = self._data
+        data, grad = self._data, gradient._data
         if data.is_leaf:
             if self._master_grad:
                 grad = grad.to(dtypes.wide_type(data.dtype))
@@ -353,6 +375,7 @@ class Tensor(OpMethods):
             data.retain_grad()
         data.grad = grad
 
+    @intercepted("widen_gradients")
     def _widen_gradients(self) -> None:
         """Has a half leaf accumulate its gradient in float32 from now on."""
         if not self._master_grad and self._data.dtype in dtypes.HALF_TYPES and self.is_leaf:
@@ -361,6 +384,7 @@ class Tensor(OpMethods):
 
     # Changing what the handle refers to
 
+    @intercepted("become")
     def _become(self, other: Tensor) -> None:
         """Takes `other`'s place in the graph. A trainable leaf stays one."""
         if self._data.is_leaf and self._data.requires_grad:
@@ -388,6 +412,7 @@ class Tensor(OpMethods):
 
     # Copies
 
+    @intercepted("copying a tensor")
     def __getstate__(self) -> dict[str, Any]:
         transient = ("_grad_handle", "_grad_is_zero", "_stopped")
         state = {key: value for key, value in vars(self).items() if key not in transient}
@@ -426,6 +451,7 @@ class TensorHookRemoveHelper:
         return handle is not None
 
 
+@intercepted("backward")
 def run_backward(
     roots: Sequence[Tensor], seeds: Sequence[Tensor | None], retain_graph: bool
 ) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -14,6 +15,25 @@ def version(tensor: torch.Tensor) -> int:
 
 def is_view(tensor: torch.Tensor) -> bool:
     return tensor._is_view()
+
+
+def base_of(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor that autograd knows this one to be a view of, or else itself."""
+    return tensor if tensor._base is None else tensor._base
+
+
+def gradient_hook_count(tensor: torch.Tensor) -> int:
+    return len(tensor._backward_hooks or ()) + len(tensor._post_accumulate_grad_hooks or ())
+
+
+def keeps_graph() -> bool:
+    """Whether the running backward pass was given `retain_graph`."""
+    return torch._C._autograd._get_current_graph_task_keep_graph()
+
+
+def clear_saved_tensors(node: Any) -> None:
+    """Lets go of what a Function saved, before its `backward` has ended."""
+    node.maybe_clear_saved_tensors()
 
 
 def accumulate_gradients(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from oarlock.core.dispatch import active_mode
 from oarlock.core.errors import checked_integer
 from oarlock.core.places import PlaceLike, device_label, torch_device
 from oarlock.core.tensor import Tensor, wrap
@@ -17,6 +18,7 @@ def seed(seed: int) -> torch.Generator:
     """Seeds the generator of every device, and returns the CPU's."""
     if checked_integer("seed", seed, at_least=0) >= 2**64:
         raise ValueError(f"seed must be less than 2**64, got {seed}")
+    active_mode().frozen("seeding")
     return torch.manual_seed(seed)
 
 
@@ -41,6 +43,7 @@ def set_rng_state(state_list: Sequence[Any], device: PlaceLike | None = None) ->
 
 
 def _generators(device: PlaceLike | None) -> Sequence[torch.Generator]:
+    active_mode().frozen("reading or setting a generator's state")
     if torch_device(device).type != "cuda":
         return [torch.default_generator]
     torch.cuda.init()

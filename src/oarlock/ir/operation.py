@@ -112,6 +112,8 @@ class Operation:
         self.definition, self.origin = definition, origin
         # What to call instead of the definition's kernel, if a pass has found a better way.
         self.kernel: Callable[..., Any] | None = None
+        # The operands to keep on its tape, if that is read in another program.
+        self.tracked: tuple[int, list[int]] | None = None
         self.container, self.is_view = outcome.container, outcome.is_view
         self._blocks = list(blocks)
         self._parent: Block | None = None
@@ -186,8 +188,14 @@ class Operation:
         """Whether it must run even if nothing uses its results."""
         if self.definition in (builtin.SET_PARAMETER, builtin.FETCH, builtin.YIELD):
             return True
+        if self._as_block().program._keeps_draws and self._draws():
+            return True
         is_global = self._as_block().parent_block is None
         return is_global and any(each._memory.state_name for each in self.versions)
+
+    def _draws(self) -> bool:
+        nested = (op for block in self._blocks for op in block.walk())
+        return any(op.definition.effect is Effect.RANDOM for op in (self, *nested))
 
     @property
     def is_repeatable(self) -> bool:

@@ -37,6 +37,8 @@ class Program:
         self._initialised: set[str] = set()
         # For a clone: the value that stands here for each value of its ancestors.
         self._inherited: dict[Value, Value] = {}
+        # Whether an unused random op still runs, so that later draws are those of eager mode.
+        self._keeps_draws = False
         self._plans: dict[Any, Any] = {}
 
     def global_block(self) -> Block:

@@ -26,14 +26,15 @@ FORMAT, VERSION = "oarlock program", 1
 _CONTAINERS: dict[str | None, type | None] = {None: None, "list": list, "tuple": tuple}
 
 
-def to_json(program: Program) -> str:
+def to_json(program: Program, **notes: Any) -> str:
+    """`notes` are stored beside the program, for whoever asks for them."""
     verify(program)
     document = {
         "format": FORMAT,
         "version": VERSION,
         "block": _Writer().block(program.global_block()),
     }
-    return json.dumps(document, allow_nan=False)
+    return json.dumps(document | notes, allow_nan=False)
 
 
 def from_json(text: str | bytes, label: str) -> Program:

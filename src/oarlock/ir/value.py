@@ -11,6 +11,7 @@ import torch
 from oarlock.core import dtypes, names
 from oarlock.core.contents import DenseTensor
 from oarlock.core.dispatch import active_mode
+from oarlock.core.interception import intercepted
 from oarlock.core.parameter import Parameter
 from oarlock.core.places import Place, torch_device
 from oarlock.core.sizes import Size
@@ -233,6 +234,7 @@ class Value(Tensor):
         return (self.block._latest(self._memory) if self._memory.first is self else self)._stops
 
     @stop_gradient.setter
+    @intercepted("set_stop_gradient")
     def stop_gradient(self, stop: bool) -> None:
         can_flow = self._data.is_floating_point() or self._data.is_complex()
         self._stops = bool(stop) or not can_flow
@@ -250,21 +252,29 @@ class Value(Tensor):
             "use optimizer.minimize, static.gradients or static.append_backward"
         )
 
-    backward = register_hook = _gradient = _needs_eager
+    _gradient = _needs_eager
+    register_hook = intercepted("register_hook()")(_needs_eager)
 
+    def backward(self, grad_tensor: Tensor | None = None, retain_graph: bool = False) -> None:
+        intercepted("backward")(self._needs_eager)([self], [grad_tensor], retain_graph)
+
+    @intercepted("clear_gradient")
     def clear_gradient(self, set_to_zero: bool = True) -> None:
         """Nothing to do: each run computes its gradients afresh."""
 
     clear_grad = clear_gradient
 
-    def _store_gradient(self, grad: torch.Tensor) -> None:
+    @intercepted("store_gradient")
+    def _store_gradient(self, gradient: Tensor) -> None:
         """Nothing to do: a recorded gradient is a value of its own."""
 
+    @intercepted("widen_gradients")
     def _widen_gradients(self) -> None:
         self._master_grad = self._master_grad or self.is_leaf
 
     # Contents
 
+    @intercepted("contents")
     def _contents(self) -> torch.Tensor:
         """State is read from the global scope. Other values have nothing to read."""
         if self._state_name is not None:
@@ -276,6 +286,7 @@ class Value(Tensor):
             "or branch on it with static.nn.cond"
         )
 
+    @intercepted("get_tensor()")
     def get_tensor(self) -> DenseTensor:
         """State's variable in the global scope."""
         if self._state_name is None:
@@ -289,17 +300,23 @@ class Value(Tensor):
     def __index__(self) -> int:
         raise TypeError(f"{self._label()} is not a Python integer: it has no contents yet")
 
+    @intercepted("turning a tensor into text")
+    def __str__(self) -> str:
+        return repr(self)
+
     def __format__(self, spec: str) -> str:
-        return format(repr(self), spec)
+        return format(str(self), spec)
 
     @property
     def data(self) -> Tensor:
         return self.detach()
 
     @data.setter
+    @intercepted("assigning to data")
     def data(self, value: Tensor) -> None:
         self.set_value(value)
 
+    @intercepted("become")
     def _become(self, other: Tensor) -> None:
         """The two objects trade places in the graph, so this one now stands for `other`."""
         if other is self:
@@ -313,6 +330,7 @@ class Value(Tensor):
     def _take_settings(self, other: Tensor) -> None:
         vars(self).update({key: vars(other)[key] for key in _SETTINGS if key in vars(other)})
 
+    @intercepted("copying a tensor")
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """New state that starts as this does. Any other value is immutable, and so is shared."""
         if self._state_name is None:

@@ -1,1 +1,7 @@
-"""`paddle.jit`: captures eager code as a program."""
+"""`paddle.jit`: records eager code into programs."""
+
+from oarlock.jit.api import enable_to_static, not_to_static, to_static
+from oarlock.jit.files import load, save
+from oarlock.jit.translated_layer import TranslatedLayer
+
+__all__ = ["TranslatedLayer", "enable_to_static", "load", "not_to_static", "save", "to_static"]

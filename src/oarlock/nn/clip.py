@@ -92,8 +92,8 @@ class _ClipByNorms(ClipGradBase):
         if not params_grads:
             return []
         parameters, grads = zip(*params_grads, strict=True)
-        # A recorded gradient is no parameter's `.grad`, and may be fetched beside the clipped one.
-        in_place = self._in_place and not active_mode().is_recording
+        # A static graph has no `.grad`, and its gradient may be fetched beside the clipped one.
+        in_place = self._in_place and active_mode().keeps_gradients
         scale = ops.scale_gradient_ if in_place else ops.scale_gradient
         with casting(None):
             factors = self._factors(parameters, ops.l2_norms(grads)).unbind()

@@ -76,6 +76,7 @@ def new_parameter(
         or (Constant(0.0) if is_bias else XavierUniform())
     )
     mode = active_mode()
+    mode.frozen("making a parameter")
     with mode.setup(), casting(None):
         parameter = mode.parameter(
             ops.zeros(shape, dtype or get_default_dtype()).to(device=device),

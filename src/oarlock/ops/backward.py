@@ -58,6 +58,14 @@ def element_indices(x: torch.Tensor) -> torch.Tensor:
     return torch.empty_like(x, dtype=torch.int64).copy_(indices)
 
 
+@internal_op(precision=Precision.EXEMPT, effect=Effect.VIEW)
+def strided_view(
+    x: torch.Tensor, offset: int, shape: Sequence[int], strides: Sequence[int]
+) -> torch.Tensor:
+    """Any view of a contiguous `x`. `offset` counts from its first element."""
+    return x.as_strided(shape, strides, x.storage_offset() + offset)
+
+
 @internal_op(writes=("x",))
 def put_(x: torch.Tensor, indices: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
     """Stores `values` at distinct row-major `indices`."""

@@ -46,7 +46,7 @@ def unscaled(batches: Sequence[Batch], inverse_scale: Tensor) -> list[Batch]:
         if grad.dtype.itemsize > 2:
             return ops.scale_gradient_(grad, inverse_scale)
         grad = ops.scale_gradient(grad, inverse_scale, widen=True)
-        parameter._store_gradient(grad._data)
+        parameter._store_gradient(grad)
         return grad
 
     return [

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
+import torch
+
 from oarlock import ops
 from oarlock.core import dtypes
 from oarlock.core.dispatch import active_mode, casting
@@ -53,6 +55,8 @@ class Optimizer:
         "grad_clip": as_clip,
     }
     _hyper_names: ClassVar[tuple[str, ...]] = ()
+    # For `jit`, which records again when any other attribute changes.
+    _CACHES, _READ_EACH_RUN = ("_state", "_rate_cache", "_positions"), ("_learning_rate",)
     _multi_precision = False
     _storage = Storage()
     _grad_clip: Any
@@ -152,11 +156,13 @@ class Optimizer:
 
     def get_lr(self) -> float:
         """The rate that the next step uses."""
+        active_mode().frozen("reading the learning rate")
         rate = self._learning_rate
         return rate() if isinstance(rate, LRScheduler) else rate
 
     def set_lr(self, value: float) -> None:
         """Changes a constant rate."""
+        active_mode().frozen("setting the learning rate")
         if isinstance(self._learning_rate, LRScheduler):
             raise RuntimeError("set_lr cannot override a scheduler; use set_lr_scheduler")
         self._learning_rate = non_negative("learning_rate", value)
@@ -298,7 +304,7 @@ class Optimizer:
 
         `inverse_scale` is only for batches that `can_fuse`.
         """
-        with casting(None):
+        with casting(None), torch.no_grad():
             if not can_fuse(batches):
                 batches = clipped(batches)
             # Everything that can fail comes before the first change to a weight.
@@ -398,6 +404,7 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Any]:
         """The live moments and master weights, and the scheduler's state, under Paddle's keys."""
+        active_mode().frozen("saving an optimizer's state")
         return write_state(self)
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
@@ -406,6 +413,7 @@ class Optimizer:
         State goes to the parameter whose loaded values were saved under its name, or else to the
         one of that name, or else by position. It is converted to this optimizer's formats.
         """
+        active_mode().frozen("loading an optimizer's state")
         load_state(self, state_dict)
 
     load_state_dict = set_state_dict
@@ -424,6 +432,6 @@ def _usable(
         if grad is not None:
             if grad.is_selected_rows():
                 grad = ops.merge_selected_rows(grad)
-                parameter._store_gradient(grad._data)
+                parameter._store_gradient(grad)
             pairs.append((parameter, grad))
     return pairs

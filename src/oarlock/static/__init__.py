@@ -21,11 +21,13 @@ from oarlock.static.files import (
     save_inference_model,
     set_program_state,
 )
+from oarlock.static.input_spec import InputSpec
 from oarlock.static.moving_average import ExponentialMovingAverage
 
 __all__ = [
     "Executor",
     "ExponentialMovingAverage",
+    "InputSpec",
     "Program",
     "Scope",
     "amp",

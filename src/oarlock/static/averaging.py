@@ -29,6 +29,7 @@ class WeightAverage:
     _slot_names: ClassVar[Sequence[str]]
     _count_names: ClassVar[Sequence[str]] = ()
     _number_names: ClassVar[Sequence[str]] = ()
+    _CACHES = ("_slots", "_shared", "_replaced")
 
     def __init__(self, parameters: Iterable[Tensor] | None) -> None:
         self._parameters = _listed(parameters)
@@ -90,6 +91,7 @@ class WeightAverage:
         Before the first update, the parameters stay as they are. A static graph's parameters are
         changed in the global scope, so `executor` is not needed.
         """
+        active_mode().frozen("applying an average")
         with running_in(EAGER), casting(None):
             shared = {name: _live(each) for name, each in self._shared.items()}
             held = [each for parameter in self._averaged for each in _weight_and_master(parameter)]
@@ -106,6 +108,7 @@ class WeightAverage:
 
     def restore(self, executor: Executor | None = None) -> None:
         """Undoes the last `apply`, bit for bit, unless that is done already."""
+        active_mode().frozen("restoring weights")
         for tensor, earlier in self._replaced:
             EAGER.overwrite(_live(tensor), earlier)
         self._replaced = []

@@ -30,7 +30,7 @@ Prefix = str | os.PathLike[str]
 def save(program: Program, model_path: Prefix, protocol: int = 4) -> None:
     """Writes the parameters to `<model_path>.pdparams`, other state to `.pdopt`, and the program to
     `.json`. State is read from the global scope."""
-    prefix, text = _checked_prefix(model_path), serial.to_json(_checked_program(program))
+    prefix, text = checked_prefix(model_path), serial.to_json(_checked_program(program))
     for each in program._states():
         each._contents()  # Before any file is replaced.
     for suffix, wants_parameters in ((".pdparams", True), (".pdopt", False)):
@@ -38,7 +38,7 @@ def save(program: Program, model_path: Prefix, protocol: int = 4) -> None:
             each for each in program._states() if isinstance(each, Parameter) is wants_parameters
         ]
         checkpoint.save({each.name: each for each in chosen}, prefix + suffix, protocol)
-    _write_program(text, prefix)
+    write_program(text, prefix)
 
 
 def load(
@@ -64,7 +64,7 @@ def load_program_state(
     model_path: Prefix, var_list: Sequence[Value] | None = None
 ) -> dict[str, Any]:
     """What `save` wrote, as arrays by name."""
-    prefix = _checked_prefix(model_path)
+    prefix = checked_prefix(model_path)
     for suffix in (".pdparams", ".pdopt", ".json"):
         prefix = prefix.removesuffix(suffix)
     state = _read_state(prefix + ".pdparams")
@@ -90,7 +90,7 @@ def save_inference_model(
 ) -> None:
     """Writes what computes `fetch_vars` from `feed_vars`, in eval mode, to `<path_prefix>.json`,
     and its state to `.pdiparams`. `program` defaults to the one that the fetches belong to."""
-    prefix = _checked_prefix(path_prefix)
+    prefix = checked_prefix(path_prefix)
     feeds, fetches = (
         [each] if isinstance(each, Value) else list(each) for each in (feed_vars, fetch_vars)
     )
@@ -100,12 +100,22 @@ def save_inference_model(
     pruned = _pruned(source, feeds, fetches)
     text = serial.to_json(pruned)
     checkpoint.save({each.name: each for each in pruned._states()}, prefix + ".pdiparams")
-    _write_program(text, prefix)
+    write_program(text, prefix)
 
 
 def load_inference_model(path_prefix: Prefix, executor: Executor | None = None) -> list[Any]:
     """[program, the names to feed, the values to fetch]. Its state goes into the global scope."""
-    prefix = _checked_prefix(path_prefix)
+    prefix = checked_prefix(path_prefix)
+    program, state, _ = read_inference_model(prefix)
+    _share_scope(state, prefix)
+    block = program.global_block()
+    block.remove_op(fetch := block.ops[-1])
+    names = [op.returned[0].name for op in block.ops if op.definition is builtin.DATA]
+    return [program, names, fetch.operands_source()]
+
+
+def read_inference_model(prefix: str) -> tuple[Program, dict[Value, Tensor], bytes]:
+    """The program, which ends in its fetch; the contents of its state; and its file's text."""
     path = Path(prefix + ".json")
     if not path.is_file():
         if os.path.exists(prefix + ".pdmodel"):
@@ -113,18 +123,14 @@ def load_inference_model(path_prefix: Prefix, executor: Executor | None = None) 
                 f"cannot load {prefix}.pdmodel: real Paddle wrote it, in another format"
             )
         raise ValueError(f"cannot load {path}: there is no such file")
-    program = serial.from_json(path.read_bytes(), str(path))
-    block = program.global_block()
-    last = block._last
+    program = serial.from_json(text := path.read_bytes(), str(path))
+    last = program.global_block()._last
     if last is None or last.definition is not builtin.FETCH:
         raise ValueError(f"cannot load {path}: static.save wrote it, so it names nothing to fetch")
     state = _read_state(prefix + ".pdiparams")
     if missing := [each.name for each in program._states() if each.name not in state]:
         raise ValueError(f"{prefix}.pdiparams lacks {missing}, so it is not this program's")
-    _share_scope(program._states(), state, prefix)
-    block.remove_op(last)
-    names = [op.returned[0].name for op in block.ops if op.definition is builtin.DATA]
-    return [program, names, last.operands_source()]
+    return program, _checked_contents(program._states(), state), text
 
 
 def _pruned(source: Program, feeds: list[Value], fetches: list[Value]) -> Program:
@@ -178,10 +184,10 @@ def _fill_scope(wanted: Sequence[Value], state: Mapping[str, Any]) -> None:
             scope._write(value.name, contents._data.to(value.dtype._torch))
 
 
-def _share_scope(wanted: Sequence[Value], state: Mapping[str, Any], prefix: str) -> None:
+def _share_scope(state: Mapping[Value, Tensor], prefix: str) -> None:
     """Adds a loaded model's state to a scope in which other programs may have theirs."""
     scope, replaced = global_scope(), []
-    for value, contents in _checked_contents(wanted, state).items():
+    for value, contents in state.items():
         data, stored = contents._data.to(value.dtype._torch), scope._tensors.get(value.name)
         if stored is None or not stored.to(data).equal(data):
             replaced += [] if stored is None else [value.name]
@@ -200,12 +206,12 @@ def _read_state(path: str) -> dict[str, Any]:
     return state
 
 
-def _write_program(text: str, prefix: str) -> None:
+def write_program(text: str, prefix: str) -> None:
     with replacing(prefix + ".json") as path:
         Path(path).write_text(text, encoding="utf-8")
 
 
-def _checked_prefix(prefix: Prefix) -> str:
+def checked_prefix(prefix: Prefix) -> str:
     text = os.fspath(prefix)
     if not os.path.basename(text):
         raise ValueError(f"{text!r} must end in the files' common name, such as 'folder/model'")

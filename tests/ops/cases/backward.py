@@ -3,6 +3,7 @@ from ops.harness import Case, normal
 PAIR = {"g": normal(2, 3), "x": normal(2, 3)}
 
 CASES = [
+    Case("ops.strided_view(x, 1, [2], [3])", x=normal(2, 3), reference="x[:, 1]"),
     Case("ops.sum_to(x, [1, 3])", x=normal(4, 2, 3), reference="x.sum((0, 1))[None]"),
     Case("ops.relu_backward(g, x)", **PAIR, reference="g * (x > 0)"),
     Case(

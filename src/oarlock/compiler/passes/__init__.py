@@ -1,5 +1,5 @@
 """Passes over the executor's copy of a program."""
 
-from oarlock.compiler.passes.driver import PIPELINE, optimize
+from oarlock.compiler.passes.driver import PIPELINE, PLANNING, SIMPLIFYING, optimize
 
-__all__ = ["PIPELINE", "optimize"]
+__all__ = ["PIPELINE", "PLANNING", "SIMPLIFYING", "optimize"]

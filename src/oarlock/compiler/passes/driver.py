@@ -36,21 +36,24 @@ def rewrite(make_rule: Callable[[], Rule], block: Block, backwards: bool = False
 
 _remove_dead_code = functools.partial(rewrite, lambda: rules.unused_op, backwards=True)
 
-PIPELINE: list[tuple[str, Pass]] = [
+SIMPLIFYING: list[tuple[str, Pass]] = [
     ("dead code", _remove_dead_code),
     ("redundant casts", functools.partial(rewrite, lambda: rules.redundant_cast)),
     ("constant folding", functools.partial(rewrite, lambda: rules.constant_op)),
     ("common subexpressions", functools.partial(rewrite, rules.RepeatedOp)),
     ("dead code", _remove_dead_code),
     ("early shapes", measure_early),
+]
+PLANNING: list[tuple[str, Pass]] = [
     ("isolated writes", isolate_writes),
     ("reused buffers", reuse_buffers),
 ]
+PIPELINE = SIMPLIFYING + PLANNING
 
 
-def optimize(program: Program) -> None:
+def optimize(program: Program, passes: Sequence[tuple[str, Pass]] = PIPELINE) -> None:
     """Changes `program` in place. With OARLOCK_VERIFY set, it is verified after each pass."""
-    for name, run in PIPELINE:
+    for name, run in passes:
         run(program.global_block())
         if os.environ.get("OARLOCK_VERIFY"):
             try:

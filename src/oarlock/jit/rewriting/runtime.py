@@ -28,8 +28,8 @@ from oarlock.jit.rewriting.tracing import Variables, lookalikes
 # Rewritten code finds these here too.
 __all__ = ["BREAK", "CONTINUE", "NO_FRAME", "shape_of", "truth"]
 
-# While this holds a function, it is shown each callee before the call.
-call_observer: ContextVar[Callable[[Any], object] | None] = ContextVar("observer", default=None)
+# While this holds a function, it is shown each callee, and may return another to call.
+call_observer: ContextVar[Callable[[Any], Any] | None] = ContextVar("observer", default=None)
 
 # Builtins that would need a tensor's contents or sizes. By id, as a callee may not be hashable.
 _SUBSTITUTES: dict[int, Any] = {
@@ -98,7 +98,7 @@ def has_jumped(jump: Jump | None) -> bool:
 def callee(function: Any) -> Any:
     """What to call in place of `function`. The caller's own frame then makes the call."""
     if (observer := call_observer.get()) is not None:
-        observer(function)
+        function = observer(function) or function
     twin = rewritten(function)
     if twin is function and active_mode().is_recording:
         if id(function) in _SUBSTITUTES:

@@ -6,13 +6,15 @@ change was made by an assignment, a method, a library or compiled code.
 
 from __future__ import annotations
 
+import functools
 import gc
+import inspect
 import itertools
 import operator
 import sys
 import zlib
 from collections import OrderedDict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from types import (
     CellType,
     CodeType,
@@ -63,16 +65,25 @@ class Snapshot:
     def __contains__(self, thing: Any) -> bool:
         return id(thing) in self._states
 
+    def changes(self) -> list[tuple[str, Callable[[], bool]]]:
+        """The name of each changed thing but a tensor, and a test of whether it still differs."""
+        tests = [
+            (name, functools.partial(_differs, *state))
+            for name, *state in self._states.values()
+            if not isinstance(state[0], Tensor)
+        ]
+        return [(name, differs) for name, differs in tests if differs()]
+
     def undo_changes(self) -> str | None:
         """Puts back the containers and variables that changed, and names the first change."""
-        changed = [
-            (name, thing, held)
-            for name, thing, held, fingerprint in self._states.values()
-            if not _are_identical(held, _held(thing)) or fingerprint != _fingerprint(thing)
-        ]
-        for _, thing, held in changed:
+        changed = [state for state in self._states.values() if _differs(*state[1:])]
+        for _, thing, held, _ in changed:
             _restore(thing, held)
         return changed[0][0] if changed else None
+
+
+def _differs(thing: Any, held: list[Any], fingerprint: Any) -> bool:
+    return not _are_identical(held, _held(thing)) or fingerprint != _fingerprint(thing)
 
 
 def reachable(root: Any, seen: set[int] | None = None) -> Iterator[Any]:
@@ -100,14 +111,18 @@ def _held(thing: Any) -> list[Any]:
         return list(itertools.chain.from_iterable(pairs))
     if issubclass(kind, Symbolic):
         return thing._tensors()
-    if issubclass(kind, _CLOSED) or str(kind.__module__).startswith(_MACHINERY):
+    if issubclass(kind, _CLOSED):
         return []
+    if str(kind.__module__).startswith(_MACHINERY):
+        return [inspect.getattr_static(thing, "__wrapped__", None)]
+    if caches := getattr(kind, "_CACHES", None):
+        return [each for name, each in vars(thing).items() if name not in caches]
     if kind is FunctionType:
         return [thing.__closure__, thing.__defaults__, thing.__kwdefaults__, vars(thing)]
     if issubclass(kind, ModuleType):
-        return [vars(thing)] if _is_users(thing) else []
+        return [vars(thing)] if is_users_module(thing) else []
     if issubclass(kind, type):
-        if not _is_users(sys.modules.get(thing.__module__)):
+        if not is_users_module(sys.modules.get(thing.__module__)):
             return []
         members = [each for name, each in vars(thing).items() if name not in _BOOKKEEPING]
         return [*thing.__bases__, *members]
@@ -116,7 +131,7 @@ def _held(thing: Any) -> list[Any]:
     return attributes + gc.get_referents(thing)
 
 
-def _is_users(module: Any) -> bool:
+def is_users_module(module: Any) -> bool:
     """A module that is not in `sys.modules` was loaded by hand, and `__main__` may have no file."""
     if module is None or module.__name__ == "__main__":
         return True

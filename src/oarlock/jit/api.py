@@ -1,0 +1,62 @@
+"""`to_static` and its switches."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from oarlock.jit.static_function import StaticFunction
+from oarlock.nn import Layer
+
+_BACKENDS = (None, "CINN", "PHI")
+
+
+def to_static(
+    function: Any = None,
+    input_spec: Sequence[Any] | None = None,
+    build_strategy: Any = None,
+    backend: str | None = "CINN",
+    *,
+    full_graph: bool | None = None,
+) -> Any:
+    """Records a function, a method or a layer's `forward`, and runs the recording from then on.
+
+    It gives eager's result, and records again when anything that it depended on changes. Code that
+    cannot be captured runs eagerly with a warning or, with `full_graph=True`, is an error.
+
+    `input_spec` has an entry for each of the first arguments. A size of None there may change
+    without a new recording. `build_strategy` and `backend` choose among Paddle's compilers, and
+    change no result.
+    """
+    if backend not in _BACKENDS:
+        raise ValueError(f"backend must be one of {_BACKENDS}, got {backend!r}")
+    if not isinstance(input_spec, list | tuple | None):
+        raise TypeError(f"input_spec must be a list, got {type(input_spec).__name__}")
+    if function is None:
+        return functools.partial(to_static, input_spec=input_spec, full_graph=full_graph)
+    if isinstance(function, Layer):
+        forward = to_static(function.forward, input_spec, full_graph=full_graph)
+        vars(function)["forward"] = forward
+        return function
+    if isinstance(function, StaticFunction):
+        input_spec = function._input_spec if input_spec is None else input_spec
+        function = function.dygraph_function
+    if not callable(function) or isinstance(function, type):
+        raise TypeError(f"to_static takes a function or a Layer, got {function!r}")
+    return StaticFunction(function, input_spec, bool(full_graph))
+
+
+def not_to_static(func: Callable[..., Any] | None = None) -> Any:
+    """Has a function recorded as it is written, without turning its control flow into a graph's."""
+    if func is None:
+        return not_to_static
+    vars(getattr(func, "__func__", func))["_not_to_static"] = True
+    return func
+
+
+def enable_to_static(enable_to_static_bool: bool) -> None:
+    """With False, every `to_static` function runs eagerly."""
+    if not isinstance(enable_to_static_bool, bool):
+        raise TypeError(f"expected True or False, got {enable_to_static_bool!r}")
+    StaticFunction.is_enabled = enable_to_static_bool

@@ -1,0 +1,151 @@
+"""Takes a call's arguments apart into tensors, and a key that stands for everything else."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import operator
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from oarlock.core.sizes import Size, could_match
+from oarlock.core.tensor import Tensor
+from oarlock.ir.types import UNKNOWN
+from oarlock.jit.watching import is_plain, plain_key
+from oarlock.ops.conversion import host_tensor
+from oarlock.static.input_spec import InputSpec
+
+_SEQUENCES, _MAPPINGS = (tuple, list, Size), (dict, OrderedDict)
+
+
+def signature_of(data: torch.Tensor) -> tuple[Any, ...]:
+    return data.dtype, data.shape, data.stride(), data.requires_grad, data.device
+
+
+def children_of(nest: Any) -> dict[Any, Any] | None:
+    """What a container holds, or None for anything else."""
+    kind = type(nest)
+    if kind in _MAPPINGS:
+        return nest
+    if kind in _SEQUENCES or (issubclass(kind, tuple) and hasattr(kind, "_make")):
+        return dict(enumerate(nest))
+    if dataclasses.is_dataclass(kind) and not isinstance(nest, dict):
+        fields = {each.name: getattr(nest, each.name) for each in dataclasses.fields(kind)}
+        return fields if any(isinstance(each, Tensor) for each in fields.values()) else None
+    return None
+
+
+def mapped_leaves(nest: Any, convert: Callable[[Any], Any]) -> Any:
+    """A nest of the same kinds of container, with everything else converted."""
+    if (children := children_of(nest)) is None:
+        return convert(nest)
+    return _rebuilt(nest, {key: mapped_leaves(each, convert) for key, each in children.items()})
+
+
+def _rebuilt(nest: Any, items: dict[Any, Any]) -> Any:
+    kind = type(nest)
+    if kind in _MAPPINGS:
+        return kind(items)
+    if issubclass(kind, tuple | list):
+        return getattr(kind, "_make", kind)(items.values())
+    twin = copy.copy(nest)
+    for name, each in items.items():
+        object.__setattr__(twin, name, each)
+    return twin
+
+
+class Arguments:
+    """`tensors` are distinct. `shapes` has those that an `InputSpec` leaves partly open."""
+
+    def __init__(self, nest: Any, specs: Any = None) -> None:
+        self.tensors: list[Tensor] = []
+        self.shapes: dict[int, Sequence[int]] = {}
+        self.objects: list[Any] = []
+        self._positions: dict[int, int] = {}
+        self._spec_names: dict[int, str | None] = {}
+        self._open: dict[int, Sequence[int]] = {}
+        self.nest = nest if specs is None else self._fitted(nest, specs, "")
+        self.key = self._key(self.nest)
+
+    def _fitted(self, given: Any, spec: Any, label: str) -> Any:
+        """`given`, checked against `spec`, and with a tensor for each array that it describes."""
+        if isinstance(spec, InputSpec):
+            tensor = checked_input(given, spec, label)
+            self._spec_names[id(tensor)] = spec.name
+            if UNKNOWN in spec.shape and tensor._data.is_contiguous():
+                self._open.setdefault(id(tensor), spec.shape)
+            return tensor
+        specs, children = children_of(spec), children_of(given)
+        if specs is None or children is None:
+            return given
+        items = {
+            key: self._fitted(each, specs.get(key), f"{label}[{key!r}]" if label else key)
+            for key, each in children.items()
+        }
+        is_same = all(map(operator.is_, items.values(), children.values()))
+        return given if is_same else _rebuilt(given, items)
+
+    def _key(self, thing: Any) -> Any:
+        if isinstance(thing, Tensor):
+            return self._tensor_key(thing)
+        if is_plain(thing):
+            return plain_key(thing)
+        if (children := children_of(thing)) is not None:
+            return type(thing), tuple(children), tuple(map(self._key, children.values()))
+        if isinstance(thing, np.ndarray):
+            return thing.dtype, thing.shape, thing.tobytes()
+        if isinstance(thing, slice):
+            return slice, self._key((thing.start, thing.stop, thing.step))
+        self.objects.append(thing)
+        # A bound method is a new object each time that it is asked for.
+        return id(getattr(thing, "__func__", thing)), id(getattr(thing, "__self__", None))
+
+    def _tensor_key(self, tensor: Tensor) -> Any:
+        if id(tensor) in self._positions:
+            return self._positions[id(tensor)]
+        position = self._positions[id(tensor)] = len(self.tensors)
+        self.tensors.append(tensor)
+        data = tensor._data
+        signature = signature_of(data)
+        if id(tensor) in self._open:
+            self.shapes[position] = shape = self._open[id(tensor)]
+            signature = (data.dtype, shape, None, *signature[3:])
+        return *signature, data.is_leaf, data.is_sparse, tensor._master_grad
+
+    def names(self) -> list[str]:
+        """A name for each tensor: its spec's, or else the way to it."""
+        found: dict[int, str] = {}
+
+        def visit(path: str, thing: Any) -> None:
+            if isinstance(thing, Tensor):
+                found.setdefault(id(thing), self._spec_names.get(id(thing)) or path)
+            for key, each in (children_of(thing) or {}).items():
+                visit(f"{path}.{key}" if path else key, each)
+
+        visit("", self.nest)
+        return [found[id(each)] for each in self.tensors]
+
+    def with_tensors(self, replacements: Sequence[Tensor]) -> Any:
+        def replaced(leaf: Any) -> Any:
+            return replacements[self._positions[id(leaf)]] if isinstance(leaf, Tensor) else leaf
+
+        return mapped_leaves(self.nest, replaced)
+
+
+def checked_input(given: Any, spec: InputSpec, label: str) -> Tensor:
+    tensor = host_tensor(given) if isinstance(given, np.ndarray) else given
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"input_spec says that {label} is a tensor, got {type(given).__name__}")
+    is_alike = tensor.dtype is spec.dtype or (
+        tensor.dtype.is_floating_point and spec.dtype.is_floating_point
+    )
+    if not (is_alike and could_match(spec.shape, tensor.shape)):
+        raise ValueError(
+            f"{label} is {tensor.dtype} of shape {list(tensor.shape)}, but input_spec says "
+            f"{spec.dtype} of shape {list(spec.shape)}"
+        )
+    return tensor

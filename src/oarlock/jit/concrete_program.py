@@ -1,0 +1,162 @@
+"""A finished recording: its programs, and what a call does around them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from oarlock.core import heap
+from oarlock.core.dispatch import casting
+from oarlock.core.parameter import Parameter
+from oarlock.core.tensor import Tensor, wrap
+from oarlock.ir import Program, Value
+from oarlock.jit.aliasing import groups_in
+from oarlock.jit.errors import NotCapturable
+from oarlock.jit.gradients import Empty, Slot
+from oarlock.jit.node import Compiled
+from oarlock.jit.recording import Recording
+from oarlock.jit.results import Fetches, Result, Run
+
+
+class _GradientChange(NamedTuple):
+    position: int
+    slot: Slot
+    fetched_at: int | None
+
+
+class ConcreteProgram:
+    """`forward_program` fetches the results and then the saved values. `backward_program`, which is
+    None if no result needs one, takes those as keyword arguments."""
+
+    def __init__(self, recording: Recording) -> None:
+        capture = recording.capture
+        self._groups, self._made_trainable = recording.groups, capture.methods.made_trainable
+        self._bases = [
+            at for at, each in enumerate(capture.sources) if any(each is x for x in capture.bases)
+        ]
+        self._fixed = capture.sources[capture.argument_count :]
+        self._written = recording.written()
+        self._watched_memory = {
+            *(at for at in self._written if at not in self._bases),
+            *(each.position for group in self._groups for each in group.members),
+        }
+        inputs = {at: op.returned[0] for at, op in capture.inputs.items()}
+        self.inputs = [capture.handles[at] for at in range(capture.argument_count)]
+        self.parameters = [each for each in self._fixed if isinstance(each, Parameter)]
+
+        fetches = Fetches(capture)
+        with capture.using(), casting(None):
+            self._result = Result(fetches, recording.result, recording.snapshot)
+            self.outputs = self._result.tensors
+            self._rebased = {
+                at: fetches.copy_of(capture.current(inputs[at]), flows=True)
+                for at in sorted(self._written)
+                if _is_seen_by_autograd(inputs[at], recording, at)
+            }
+            self._gradients = [
+                _GradientChange(at, slot, _fetched_gradient(fetches, slot))
+                for at, slot in capture.leaves.of_sources()
+            ]
+            self._deferred = [
+                (
+                    function,
+                    [*map(fetches.detached, args)],
+                    {k: fetches.detached(v) for k, v in kwargs.items()},
+                )
+                for function, args, kwargs in capture.deferred
+            ]
+        freed = [at for at in fetches.flowing if capture.leaves.is_freed(fetches.values[at])]
+        self._compiled = Compiled(capture.program, inputs, fetches.values, fetches.flowing, freed)
+
+    @property
+    def forward_program(self) -> Program:
+        return self._compiled.program
+
+    main_program = forward_program
+
+    @property
+    def backward_program(self) -> Program | None:
+        return None if self._compiled.backward is None else self._compiled.backward.program
+
+    def __str__(self) -> str:
+        return f"forward {self.forward_program}\nbackward {self.backward_program}"
+
+    def _inputs_for(self, tensors: Sequence[Tensor]) -> tuple[list[Any], list[Any]] | None:
+        """The sources and their data, unless they share memory otherwise than when recorded."""
+        sources = [*tensors, *self._fixed]
+        data = [each._data for each in sources]
+        if self._written:
+            # A base is whatever its members view now, so the recorded one must not count.
+            for at in self._bases:
+                data[at] = torch.empty(0)
+            if groups_in(data, self._watched_memory) != self._groups:
+                return None
+            for at, group in zip(self._bases, self._groups, strict=True):
+                data[at] = group.base(data)
+        return sources, data
+
+    def _run(self, sources: list[Any], data: list[torch.Tensor]) -> Any:
+        for at in self._made_trainable:
+            sources[at].stop_gradient = False
+            data[at] = sources[at]._data
+        if self._written:
+            heap.keep_freed_memory()
+        # Backward may need an input as it was, and autograd must hear of the write to it.
+        given = (
+            [x.clone() if at in self._rebased else x for at, x in enumerate(data)]
+            if self._rebased
+            else data
+        )
+        run = Run(sources, data, self._compiled(given))
+        for at, fetched_at in self._rebased.items():
+            with torch.enable_grad():
+                data[at].copy_(run.fetched[fetched_at])
+        for at, slot, index in self._gradients:
+            _change_gradient(sources[at], slot, None if index is None else run.fetched[index])
+        result = self._result.make(run)
+        for function, args, kwargs in self._deferred:
+            function(*[each(run) for each in args], **{k: v(run) for k, v in kwargs.items()})
+        return result
+
+
+def _is_seen_by_autograd(first: Value, recording: Recording, position: int) -> bool:
+    """Whether a write gave an input a new history, rather than only new numbers."""
+    capture = recording.capture
+    version = capture.block._latest(first._memory)
+    while version is not first:
+        op = version._maker
+        if op.origin.records_grad and not op.returned and not version._stops:
+            data = capture.sources[position]._data
+            untracked = [
+                x for x, g in zip(capture.bases, recording.groups, strict=True) if not g.is_tracked
+            ]
+            if (data.is_leaf and not first._stops) or any(
+                capture.sources[position] is x for x in untracked
+            ):
+                raise NotCapturable(
+                    "autograd cannot follow this write to a leaf or a detached tensor", op.location
+                )
+            return True
+        at = next(at for at, each in enumerate(op.versions) if each is version)
+        version = op._operands[op.written[at]]
+    return False
+
+
+def _fetched_gradient(fetches: Fetches, slot: Slot) -> int | None:
+    """The gradient that a leaf came with was changed in place, if at all."""
+    if isinstance(slot.gradient, Tensor) and slot.gradient is not slot.on_entry:
+        return fetches.copy_of(fetches.capture.current(slot.gradient))
+    return None
+
+
+def _change_gradient(leaf: Tensor, slot: Slot, gradient: torch.Tensor | None) -> None:
+    if slot.first_clearing is not None:
+        leaf.clear_gradient(slot.first_clearing)
+    if gradient is not None:
+        leaf._store_gradient(wrap(gradient))
+    elif isinstance(slot.gradient, Empty):
+        leaf._grad_is_zero = slot.gradient is Empty.ZERO
+    if slot.arrivals:
+        leaf._note_arrival()

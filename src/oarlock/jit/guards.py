@@ -1,0 +1,59 @@
+"""Everything besides a call's key that a recording depends on."""
+
+from __future__ import annotations
+
+from oarlock.core.tensor import Tensor
+from oarlock.jit.arguments import Arguments, signature_of
+from oarlock.jit.gradients import gradient_status
+from oarlock.jit.recording import Recording
+from oarlock.jit.watching import Watch
+
+
+class Guards:
+    def __init__(self, recording: Recording) -> None:
+        capture, arguments = recording.capture, recording.arguments
+        function = recording.function
+        roots: list[tuple[str, object]] = [
+            ("self", getattr(function, "__self__", None)),
+            (getattr(function, "__name__", "the function"), function),
+            *((type(each).__name__, each) for each in arguments.objects),
+        ]
+        self._watch = Watch(
+            roots, recording.calls.functions.values(), bool(capture.leaves.statuses)
+        )
+        # The key holds their ids, so they must stay alive.
+        self._objects = arguments.objects
+        count, sources = capture.argument_count, capture.sources
+        bases = set(map(id, capture.bases))
+        fixed = [x for x in sources[count:] if isinstance(x, Tensor) and id(x) not in bases]
+        self._tensors = list(dict.fromkeys([*fixed, *self._watch.tensors]))
+        self._signatures = self._present_signatures()
+        self._shapes = None if recording.has_open_sizes else _open_shapes(arguments)
+        self._gradients = [
+            (at, sources[at] if at >= count else None, status)
+            for at, status in capture.leaves.statuses.items()
+        ]
+        self._conditions = capture.conditions
+
+    def _present_signatures(self) -> list[object]:
+        return [signature_of(each._data) for each in self._tensors]
+
+    def change(self, arguments: Arguments) -> str | None:
+        """The first thing that is not as it was, if there is one."""
+        if self._shapes and self._shapes != _open_shapes(arguments):
+            return "a size that the code needs to know"
+        if (changed := self._watch.change()) is not None:
+            return changed
+        if (signatures := self._present_signatures()) != self._signatures:
+            triples = zip(self._tensors, signatures, self._signatures, strict=True)
+            name = next(tensor.name for tensor, new, old in triples if new != old)
+            return f"the dtype, shape or stop_gradient of {name}"
+        for position, fixed, status in self._gradients:
+            leaf = arguments.tensors[position] if fixed is None else fixed
+            if gradient_status(leaf) != status:  # type: ignore[arg-type]
+                return "which gradients exist on entry"
+        return next((reason for reason, holds in self._conditions if not holds()), None)
+
+
+def _open_shapes(arguments: Arguments) -> list[object]:
+    return [arguments.tensors[each]._data.shape for each in arguments.shapes]

@@ -1,0 +1,101 @@
+"""Runs a forward program, and joins its backward program to eager autograd as one node."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from oarlock.compiler.codegen import Code
+from oarlock.compiler.runtime import Tape
+from oarlock.compiler.splitting import split
+from oarlock.core import torch_private
+from oarlock.ir import Program, Value
+
+_FREED = (
+    "Trying to backward through the graph a second time: its saved values were freed. "
+    "Pass retain_graph=True to the first backward()"
+)
+
+
+class Compiled:
+    """`inputs` are the program's, by position among a call's tensors. The results at `flowing` need
+    gradients, and those of them at `freed` were already differentiated inside the program."""
+
+    def __init__(
+        self,
+        program: Program,
+        inputs: dict[int, Value],
+        results: Sequence[Value],
+        flowing: Sequence[int],
+        freed: Sequence[int],
+    ) -> None:
+        self.program, self.count, self.flowing = program, len(results), flowing
+        self.seeded = [at for at in flowing if at not in freed]
+        trainable = [at for at, each in inputs.items() if not each._stops]
+        positions = {value: at for at, value in inputs.items()}
+        self.backward = split(program, results, self.seeded, [inputs[at] for at in trainable])
+        self.code = Code(program.global_block())
+        self.positions = [positions[each] for each in self.code.inputs]
+        self.trained: list[int] = []
+        if self.backward is not None:
+            block, seeds = self.backward.program.global_block(), self.backward.seeds
+            self.trained = [trainable[at] for at in self.backward.reached]
+            self.backward_code = Code(block, optional=seeds)
+            order = {value: at for at, value in enumerate((*seeds, *block._kwargs.values()))}
+            self.backward_positions = [order[each] for each in self.backward_code.inputs]
+
+    def __call__(self, data: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+        if not self.flowing:
+            return self.run_forward(data)
+        # A result that reaches no input still needs a node, to refuse a second backward.
+        trained = [data[at] for at in self.trained] or [torch.empty(0, requires_grad=True)]
+        with torch.enable_grad():
+            return CapturedFunction.apply(self, data, *trained)
+
+    def run_forward(self, data: Sequence[torch.Tensor]) -> list[Any]:
+        inputs = [data[at] for at in self.positions]
+        return self.code.run([each.detach() if each.requires_grad else each for each in inputs])
+
+
+class CapturedFunction(torch.autograd.Function):
+    @staticmethod
+    def forward(node: Any, compiled: Compiled, data: Sequence[torch.Tensor], *trained: Any) -> Any:
+        fetched = compiled.run_forward(data)
+        # Autograd forbids writing to a result that it knows to be a view.
+        results, saved = [x.detach() for x in fetched[: compiled.count]], fetched[compiled.count :]
+        node.compiled, node.input_count = compiled, len(trained)
+        node.tapes = [each if isinstance(each, Tape) else None for each in saved]
+        node.save_for_backward(*(each for each in saved if not isinstance(each, Tape)))
+        node.mark_non_differentiable(
+            *(each for at, each in enumerate(results) if at not in compiled.flowing)
+        )
+        node.set_materialize_grads(False)
+        return tuple(results)
+
+    @staticmethod
+    def backward(node: Any, *seeds: torch.Tensor | None) -> Any:
+        compiled: Compiled = node.compiled
+        given = [at for at in compiled.flowing if seeds[at] is not None]
+        if node.tapes is None or not set(given) <= set(compiled.seeded):
+            raise RuntimeError(_FREED)
+        if torch.is_grad_enabled():
+            raise NotImplementedError(
+                "create_graph=True cannot pass through a to_static function: take that gradient "
+                "inside the function, or run it eagerly"
+            )
+        if compiled.backward is None:
+            return (None,) * (2 + node.input_count)
+        return None, None, *compiled.backward_code.run(_backward_inputs(node, seeds))
+
+
+def _backward_inputs(node: Any, seeds: Sequence[torch.Tensor | None]) -> list[Any]:
+    """The list is then all that holds the saved values, so each is freed after its last use."""
+    compiled, tensors = node.compiled, iter(node.saved_tensors)
+    values = [seeds[at] for at in compiled.seeded]
+    values += [next(tensors) if tape is None else tape for tape in node.tapes]
+    if not torch_private.keeps_graph():
+        node.tapes = None
+        torch_private.clear_saved_tensors(node)
+    return [values[at] for at in compiled.backward_positions]

@@ -1,0 +1,263 @@
+"""A function that runs its recordings, and makes another when none fits the call."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from types import MethodType
+from typing import Any
+
+import torch
+
+from oarlock import ops
+from oarlock.core import dtypes
+from oarlock.core.dispatch import active_mode, active_policy
+from oarlock.core.errors import warn
+from oarlock.core.places import torch_device
+from oarlock.core.tensor import Tensor
+from oarlock.ir import Program
+from oarlock.ir.types import UNKNOWN
+from oarlock.jit import rewriting
+from oarlock.jit.arguments import Arguments, mapped_leaves
+from oarlock.jit.concrete_program import ConcreteProgram
+from oarlock.jit.errors import NotCapturable
+from oarlock.jit.guards import Guards
+from oarlock.jit.recording import Recording
+from oarlock.jit.rewriting.source import is_library
+from oarlock.static.input_spec import InputSpec
+
+MOST_RECORDINGS = 32
+_RECORDINGS_BEFORE_WARNING = 8
+# Recording is slow, so a line that is refused this often in a row is not tried again.
+_MOST_REFUSALS = 3
+_BOUND = "_static_functions"
+
+
+@dataclass
+class _Entry:
+    key: Any
+    guards: Guards
+    program: ConcreteProgram | None  # None runs eagerly.
+
+
+class StaticFunction:
+    """What `to_static` returns. `concrete_program` is the recording that it last used."""
+
+    is_enabled = True
+
+    def __init__(
+        self, function: Callable[..., Any], input_spec: Any = None, full_graph: bool = False
+    ) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._input_spec, self._full_graph = function, input_spec, full_graph
+        self._signature = inspect.signature(function)
+        kinds = [each.kind for each in self._signature.parameters.values()]
+        self._names = tuple(self._signature.parameters)
+        self._is_plain = all(each is inspect.Parameter.POSITIONAL_OR_KEYWORD for each in kinds)
+        self._entries: list[_Entry] = []  # The most recently used first.
+        self._recordings = 0
+        self._latest: dict[str, Any] | None = None  # The specs of the latest recording's call.
+        self._refusals: list[str] = []
+        self._reported: set[str] = set()
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        """Each object has recordings of its own, which are dropped with it."""
+        if instance is None:
+            return self
+        method = MethodType(self._function, instance)
+        if active_mode().is_recording:
+            return method
+        bound = vars(instance).setdefault(_BOUND, _Bound())
+        if self not in bound.functions:
+            bound.functions[self] = StaticFunction(method, self._input_spec, self._full_graph)
+        return bound.functions[self]
+
+    def __reduce__(self) -> Any:
+        if isinstance(self._function, MethodType):
+            return StaticFunction, (self._function, self._input_spec, self._full_graph)
+        return self.__qualname__  # type: ignore[attr-defined]
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> StaticFunction:
+        function = copy.deepcopy(self._function, memo)
+        return StaticFunction(function, self._input_spec, self._full_graph)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if active_mode().is_recording:
+            return rewriting.callee(self._function)(*args, **kwargs)
+        if not StaticFunction.is_enabled:
+            return self._function(*args, **kwargs)
+        arguments = self._arguments(args, kwargs)
+        key, reason = _key_of(arguments), "its arguments, or the precision or gradient mode"
+        for index, entry in enumerate(self._entries):
+            if entry.key != key:
+                continue
+            if (change := entry.guards.change(arguments)) is not None:
+                reason = change
+            elif entry.program is None:
+                return self._eagerly(arguments)
+            elif (inputs := entry.program._inputs_for(arguments.tensors)) is None:
+                reason = "which inputs share memory"
+            else:
+                self._entries.insert(0, self._entries.pop(index))
+                return entry.program._run(*inputs)
+        return self._record_and_run(arguments, key, reason)
+
+    def _arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
+        if self._is_plain and not kwargs and len(args) == len(self._names):
+            nest = dict(zip(self._names, args, strict=True))
+        else:
+            nest = dict(self._signature.bind(*args, **kwargs).arguments)
+        return Arguments(nest, None if self._input_spec is None else self._specs)
+
+    @functools.cached_property
+    def _specs(self) -> dict[str, Any]:
+        return self._named(self._input_spec)
+
+    def _named(self, specs: Sequence[Any]) -> dict[str, Any]:
+        try:
+            return dict(self._signature.bind_partial(*specs).arguments)
+        except TypeError:
+            raise ValueError(f"input_spec has more entries than {self._label} takes") from None
+
+    @property
+    def _label(self) -> str:
+        return getattr(self._function, "__qualname__", type(self._function).__name__)
+
+    def _call(self, function: Callable[..., Any], nest: dict[str, Any]) -> Any:
+        bound = inspect.BoundArguments(self._signature, nest)
+        return function(*bound.args, **bound.kwargs)
+
+    def _eagerly(self, arguments: Arguments) -> Any:
+        return self._call(self._function, arguments.nest)
+
+    # Recording
+
+    def _recording(self, arguments: Arguments, has_open_sizes: bool) -> Recording:
+        return Recording(self._function, self._call, arguments, has_open_sizes)
+
+    def _record_and_run(self, arguments: Arguments, key: Any, reason: str) -> Any:
+        if len(self._refusals) >= _MOST_REFUSALS and len(set(self._refusals)) == 1:
+            return self._eagerly(arguments)
+        self._latest = mapped_leaves(arguments.nest, _spec_of)
+        recording = self._recording(arguments, bool(arguments.shapes))
+        try:
+            program = _finished(recording)
+        except Exception as error:
+            if self._full_graph:
+                raise
+            return self._fall_back(error, recording, key)
+        self._refusals = []
+        self._recordings += 1
+        if self._recordings == _RECORDINGS_BEFORE_WARNING:
+            warn(
+                f"{self._label} has been recorded {self._recordings} times, which is slow. The "
+                f"latest change was in {reason}. Pass what varies as a tensor, and give sizes that "
+                "vary as None in an input_spec."
+            )
+        self._keep(_Entry(key, Guards(recording), program))
+        inputs = program._inputs_for(arguments.tensors)
+        assert inputs is not None
+        return program._run(*inputs)
+
+    def _fall_back(self, error: Exception, recording: Recording, key: Any) -> Any:
+        entry = _Entry(key, Guards(recording), None)
+        if isinstance(error, NotCapturable):
+            self._report(error.location, error.reason, entry)
+            return self._eagerly(recording.arguments)
+        location, reason = _location_of(error), f"{type(error).__name__}: {error}"
+        # If the mistake is the user's, running eagerly raises it, and there is nothing to report.
+        try:
+            result = self._eagerly(recording.arguments)
+        except Exception as genuine:
+            raise genuine from genuine.__cause__
+        self._report(location, reason, entry)
+        return result
+
+    def _report(self, location: str, reason: str, entry: _Entry) -> None:
+        is_new = location not in self._reported
+        self._reported.add(location)
+        if is_new:
+            warn(f"{self._label} runs eagerly, as {location} cannot be captured: {reason}")
+        self._refusals = [*self._refusals[1 - _MOST_REFUSALS :], location]
+        self._keep(entry)
+
+    def _keep(self, entry: _Entry) -> None:
+        self._entries = [entry, *self._entries[: MOST_RECORDINGS - 1]]
+
+    # Looking inside
+
+    @property
+    def concrete_program(self) -> ConcreteProgram:
+        """Before the first call, it is recorded from `input_spec`."""
+        for entry in self._entries:
+            if entry.program is not None:
+                return entry.program
+        arguments = self._example_arguments(None)
+        return _finished(self._recording(arguments, bool(arguments.shapes)))
+
+    def _example_arguments(self, specs: Sequence[Any] | None) -> Arguments:
+        specs = self._input_spec if specs is None else specs
+        if specs is None and self._latest is None:
+            raise ValueError(f"{self._label} has not been called, so it needs an input_spec")
+
+        def made_up(spec: Any) -> Any:
+            if not isinstance(spec, InputSpec):
+                return spec
+            tensor = ops.zeros([2 if size == UNKNOWN else size for size in spec.shape], spec.dtype)
+            tensor.stop_gradient = spec.stop_gradient
+            return tensor
+
+        named = mapped_leaves(self._latest if specs is None else self._named(specs), _spec_of)
+        return Arguments(mapped_leaves(named, made_up), named)
+
+    @property
+    def main_program(self) -> Program:
+        return self.concrete_program.main_program
+
+    @property
+    def dygraph_function(self) -> Callable[..., Any]:
+        return self._function
+
+    def get_traced_count(self) -> int:
+        """How many recordings it has made."""
+        return self._recordings
+
+
+class _Bound:
+    """An object's own static methods. A copy of the object makes its own."""
+
+    def __init__(self) -> None:
+        self.functions: dict[StaticFunction, StaticFunction] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return _Bound, ()
+
+
+def _finished(recording: Recording) -> ConcreteProgram:
+    """Code that cannot do with unknown sizes is recorded for the sizes at hand."""
+    try:
+        recording.record()
+        return ConcreteProgram(recording)
+    except Exception:
+        if not recording.has_open_sizes:
+            raise
+    recording.has_open_sizes = False
+    return _finished(recording)
+
+
+def _key_of(arguments: Arguments) -> Any:
+    settings = (active_policy.get(), torch.is_grad_enabled(), torch_device())
+    return arguments.key, *settings, dtypes.get_default_dtype()
+
+
+def _spec_of(thing: Any) -> Any:
+    return InputSpec(thing.shape, thing.dtype) if isinstance(thing, Tensor) else thing
+
+
+def _location_of(error: Exception) -> str:
+    frames = [x for x in traceback.extract_tb(error.__traceback__) if not is_library(x.filename)]
+    return f"{frames[-1].filename}:{frames[-1].lineno}" if frames else NotCapturable("").location

@@ -1,0 +1,116 @@
+"""A layer that calls a saved program's ops, one by one.
+
+They go through the dispatch like any others. So it can be trained, run under `auto_cast`, and
+captured again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from oarlock.core.dispatch import active_mode, dispatch
+from oarlock.core.parameter import Parameter
+from oarlock.core.tensor import Tensor
+from oarlock.ir import Block, Operation, Program, Value, builtin
+from oarlock.ir.operation import filled, instances
+from oarlock.jit.arguments import checked_input
+from oarlock.nn import Layer
+from oarlock.ops.conversion import host_tensor
+from oarlock.static import nn as control_flow
+from oarlock.static.input_spec import InputSpec
+
+
+class TranslatedLayer(Layer):
+    """What `jit.load` returns. Its members are `param_0`, `param_1`... and `buffer_0`...
+
+    It was saved in eval mode, so `train()` does not bring dropout back.
+    """
+
+    _CACHES = ("_program",)
+
+    def __init__(
+        self,
+        program: Program,
+        state: Mapping[Value, Tensor],
+        nested: Callable[[Sequence[Tensor]], Any],
+    ) -> None:
+        super().__init__()
+        self._program, self._nested = program, nested
+        self._members: dict[str, str] = {}
+        for value, contents in state.items():
+            tensor = host_tensor(contents, value.dtype)
+            if isinstance(value, Parameter):
+                member = f"param_{len(self._parameters)}"
+                name = f"{self.full_name()}.{value.name}"
+                self.add_parameter(member, Parameter(tensor, name, trainable=not value._stops))
+            else:
+                member = f"buffer_{len(self._buffers)}"
+                self.register_buffer(member, tensor)
+            self._members[value.name] = member
+        self.eval()
+
+    def program(self, method_name: str = "forward") -> Program:
+        if method_name != "forward":
+            raise ValueError(f"only forward is saved, not {method_name!r}")
+        return self._program
+
+    def forward(self, *inputs: Any, **named: Any) -> Any:
+        block = self._program.global_block()
+        feeds = [op.returned[0] for op in block.ops if op.definition is builtin.DATA]
+        names = [each.name for each in feeds]
+        given = dict(zip(names, inputs, strict=False)) | named
+        if len(inputs) + len(named) != len(names) or given.keys() != set(names):
+            raise TypeError(f"the saved model takes the tensors {names}")
+        tensors = {
+            each: getattr(self, self._members[each.name]) for each in self._program._states()
+        }
+        for feed in feeds:
+            spec = InputSpec(list(feed.shape), feed.dtype)
+            tensors[feed] = checked_input(given[feed.name], spec, feed.name)
+        return self._nested(_run(block, tensors))
+
+
+def _run(block: Block, tensors: dict[Value, Any]) -> list[Tensor]:
+    *ops, last = block.ops
+    last_reader = {operand: op for op in block.ops for operand in op._operands}
+    for op in ops:
+        if op.definition in builtin.NAMED:
+            continue
+        operands = [tensors[each] for each in op._operands]
+        with torch.set_grad_enabled(torch.is_grad_enabled() and op.origin.records_grad):
+            results = list(instances(_call(op, operands), Tensor))
+        tensors.update(zip(op.returned, results, strict=False))
+        tensors.update(zip(op.versions, (operands[at] for at in op.written), strict=True))
+        for each in op._operands:
+            if last_reader[each] is op:
+                tensors.pop(each, None)
+    return [tensors[each] for each in last._operands]
+
+
+def _call(op: Operation, operands: list[Tensor]) -> Any:
+    def running(block: Block, *arguments: Tensor) -> list[Tensor]:
+        return _run(block, dict(zip(block._args, arguments, strict=True)))
+
+    if op.definition is builtin.CONSTANT:
+        return active_mode().constant(host_tensor(op.arguments()[0].data))
+    if op.definition is builtin.IF:
+        condition, *inputs = operands
+        first, second = op._blocks
+        return control_flow.cond(
+            condition, lambda: running(first, *inputs), lambda: running(second, *inputs)
+        )
+    if op.definition is builtin.WHILE:
+        (test, body), count = op._blocks, len(op.returned)
+        fixed = operands[count:]
+        return control_flow.while_loop(
+            lambda *carried: running(test, *carried, *fixed)[0],
+            # A loop variable is a value, and the body may write to it.
+            lambda *carried: running(body, *(each.clone() for each in carried), *fixed),
+            operands[:count],
+        )
+    if op._blocks:
+        return running(op._blocks[0], *operands)
+    return dispatch(op.definition, filled(op.template, operands))
