@@ -1,3 +1,4 @@
+import linecache
 import re
 import subprocess
 import sys
@@ -94,4 +95,7 @@ def test_the_manuals_examples_run_and_its_links_lead_somewhere(page, tmp_path, m
         assert ((ROOT / page).parent / target).exists()
     monkeypatch.chdir(tmp_path)
     for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        exec(block, scope)
+        # Kept as a notebook keeps a cell, so that `to_static` finds the source.
+        name = f"<{page} {text.index(block)}>"
+        linecache.cache[name] = (len(block), None, block.splitlines(keepends=True), name)
+        exec(compile(block, name, "exec"), scope)

@@ -102,7 +102,8 @@ class Recorder(Mode):
         if op.effect is Effect.VIEW:
             operation = self._append_view(op, current, outcome)
         elif op.writes:
-            operation = self._append_write(op, current, outcome)
+            with torch.set_grad_enabled(torch.is_grad_enabled() and not op.untracked):
+                operation = self._append_write(op, current, outcome)
         else:
             operation = self.append(op, current, outcome)
         if operation.container is not None:

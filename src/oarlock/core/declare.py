@@ -46,6 +46,7 @@ def op(
     effect: Effect = Effect.PURE,
     writes: tuple[str, ...] = (),
     never_narrowed: tuple[str, ...] = (),
+    untracked: bool = False,
     inplace: bool = False,
     function: bool = True,
     method: bool = True,
@@ -70,6 +71,7 @@ def op(
             casts=casts,
             effect=Effect.MUTATES if writes else effect,
             writes=writes,
+            untracked=untracked,
             never_narrowed=never_narrowed,
         )
         call = _register(declared, name or kernel.__name__)

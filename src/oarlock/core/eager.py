@@ -31,14 +31,13 @@ def run_kernel(op: Op, args: Sequence[Any]) -> Any:
 
 def unwrapped(values: Sequence[Any]) -> list[Any]:
     """`values` with PyTorch's tensors in place of ours, inside lists and tuples too."""
-    result = []
-    for value in values:
+    result = list(values)
+    for index, value in enumerate(values):
         kind = type(value)
-        if kind is list or kind is tuple:
-            value = kind(unwrapped(value))
-        elif issubclass(kind, Tensor):
-            value = value._data
-        result.append(value)
+        if issubclass(kind, Tensor):
+            result[index] = value._data
+        elif (kind is list or kind is tuple) and value:
+            result[index] = unwrapped(value) if kind is list else tuple(unwrapped(value))
     return result
 
 

@@ -55,6 +55,8 @@ class Op:
     effect: Effect
     writes: tuple[str, ...]
     dialect: str = "pd_op"
+    # Whether autograd never hears of its writes, whatever the gradient mode.
+    untracked: bool = False
     never_narrowed: tuple[str, ...] = ()
 
     @property

@@ -164,8 +164,7 @@ class Tensor(OpMethods):
     def __iter__(self) -> Iterator[Tensor]:
         return (self[index] for index in range(len(self)))
 
-    def __hash__(self) -> int:
-        return id(self)
+    __hash__ = object.__hash__
 
     # Its values, in Python
 

@@ -12,7 +12,7 @@ import inspect
 import itertools
 import operator
 from collections import deque
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -54,7 +54,7 @@ class Watch:
         self.tensors: list[Tensor] = []
         # Each is read by one call at C speed, and its labels are needed only to say what changed.
         self._containers: list[Collection[Any]] = []
-        self._tables: list[Mapping[str, Any]] = []
+        self._getters: list[Callable[..., Any]] = []
         self._keys: list[str] = []
         self._cells: list[CellType] = []
         self._arrays: list[tuple[str, Any, bytes]] = []
@@ -64,7 +64,7 @@ class Watch:
 
     def _read(self) -> list[Any]:
         return [
-            *map(_get, self._tables, self._keys),
+            *map(operator.call, self._getters, self._keys, itertools.repeat(_ABSENT)),
             *map(_contents, self._cells),
             *itertools.chain.from_iterable(self._containers),
         ]
@@ -92,10 +92,6 @@ class Watch:
             keys = getattr(container, "mapping", None)
             labels += [label] * len(container) if keys is None else [f"{label}.{k}" for k in keys]
         return labels[index]
-
-
-def _get(table: Mapping[str, Any], key: str) -> Any:
-    return table.get(key, _ABSENT)
 
 
 def _contents(cell: CellType) -> Any:
@@ -134,7 +130,7 @@ class _Walk:
         return bool(self.pending)
 
     def entry(self, label: str, table: Mapping[str, Any], key: str) -> None:
-        self.watch._tables.append(table)
+        self.watch._getters.append(table.get)
         self.watch._keys.append(key)
         self.watch._labels[0].append(label)
         self.pending.append((label, table.get(key)))
@@ -164,7 +160,8 @@ class _Walk:
 
     def contents(self, label: str, thing: Any) -> None:
         if isinstance(thing, dict):
-            self.container(label, dict.keys(thing))
+            if thing:  # Otherwise its length says enough.
+                self.container(label, dict.keys(thing))
             self.container(label, dict.values(thing))
             self.pending += [(f"{label}[{key!r:.30}]", each) for key, each in dict.items(thing)]
         elif isinstance(thing, list | tuple | set | frozenset | deque):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 
 from oarlock.kernels.norms import plain_l2_norms
@@ -23,12 +24,11 @@ def clip_factors(
         # `hypot` lets an infinity hide a NaN.
         joint = math.nan if math.isnan(sum(measured)) else math.hypot(*measured)
         measured = [joint if clips else 0.0 for clips in is_clipped]
-    return norms.new_tensor(
-        [
-            limit / norm if norm > limit or not (norm <= limit or passes_nan) else 1.0
-            for norm in measured
-        ]
-    )
+    factors = [
+        limit / norm if norm > limit or not (norm <= limit or passes_nan) else 1.0
+        for norm in measured
+    ]
+    return torch.from_numpy(np.array(factors, np.float64 if norms.itemsize == 8 else np.float32))
 
 
 def plain_clip_factors(

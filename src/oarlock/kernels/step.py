@@ -10,6 +10,13 @@ import torch
 from oarlock.kernels.rules import Rule
 
 
+class Formats(NamedTuple):
+    """Keys of `MOMENT_FORMATS` and `MASTER_FORMATS`."""
+
+    moments: str = "float32"
+    masters: str = "none"
+
+
 class Target(NamedTuple):
     """One parameter and its state. Counters have the type that arithmetic is done in."""
 
@@ -20,7 +27,7 @@ class Target(NamedTuple):
     slots: Sequence[torch.Tensor]
     counters: Sequence[torch.Tensor]
     settings: Sequence[float]  # The fields of `rules.Settings`.
-    formats: Sequence[str] = ("float32", "none")  # Keys of `MOMENT_FORMATS` and `MASTER_FORMATS`.
+    formats: Sequence[str] = Formats()
     scales: Sequence[torch.Tensor] = ()  # One for each slot, if the format has them.
     seed: torch.Tensor | None = None  # One int32, if a format needs noise.
     # For a sparse gradient: the distinct rows that `grad` holds, in order.

@@ -41,19 +41,23 @@ def _fits_native_kernel(step: Step, target: Target) -> bool:
         return False
     if grad.shape != (shape if rows is None else (len(rows), *shape[1:])):
         return False
-    expected: list[tuple[Any, Any]] = [(counters, ((1,), torch.float32))]
     if slots:
         arrays = slot_arrays(moments, shape, step.lazy and len(shape) == 2)
-        expected += zip((slots, scales), arrays, strict=False)
-    if master is not None:
-        expected.append(([master], (shape, MASTER_FORMATS[masters].dtype)))
-    if seed is not None:
-        expected.append(([seed], ((1,), torch.int32)))
-    for tensors, (sizes, dtype) in expected:
-        for x in tensors:
-            if x.dtype is not dtype or x.shape != sizes or not (x.is_cpu and x.is_contiguous()):
-                return False
-    return host.runs_native_kernels()
+        if not (_are(slots, *arrays[0]) and (not scales or _are(scales, *arrays[1]))):
+            return False
+    return (
+        _are(counters, (1,), torch.float32)
+        and (master is None or _are([master], shape, MASTER_FORMATS[masters].dtype))
+        and (seed is None or _are([seed], (1,), torch.int32))
+        and host.runs_native_kernels()
+    )
+
+
+def _are(tensors: Sequence[torch.Tensor], shape: Sequence[int], dtype: torch.dtype | None) -> bool:
+    for x in tensors:
+        if not (x.dtype is dtype and x.shape == shape and x.is_cpu and x.is_contiguous()):
+            return False
+    return True
 
 
 @torch.no_grad()

@@ -36,7 +36,7 @@ def embedding(
     return rows if padding_idx is None else rows.masked_fill((x == padding_idx).unsqueeze(-1), 0)
 
 
-@internal_op(writes=("weight",))
+@internal_op(writes=("weight",), untracked=True)
 def embedding_renorm_(
     weight: torch.Tensor, x: torch.Tensor, max_norm: float, norm_type: float
 ) -> torch.Tensor:

@@ -93,7 +93,7 @@ def _scaled(x: torch.Tensor, factor: torch.Tensor, widen: bool = False) -> torch
 scale_gradient = internal_op(name="scale_gradient", precision=Precision.EXEMPT)(_scaled)
 
 
-@internal_op(writes=("x",))
+@internal_op(writes=("x",), untracked=True)
 def scale_gradient_(x: torch.Tensor, factor: torch.Tensor) -> torch.Tensor:
     """`scale_gradient` in place, unseen by autograd."""
     with torch.no_grad():
@@ -124,7 +124,9 @@ def refined_weight(weight: torch.Tensor, residual: torch.Tensor) -> torch.Tensor
     return half_bits.refined(weight.detach().float(), residual.int().clamp(min=-127), weight.dtype)
 
 
-@internal_op(writes=("weights", "grads", "masters", "slots", "counters", "scales", "seeds"))
+@internal_op(
+    writes=("weights", "grads", "masters", "slots", "counters", "scales", "seeds"), untracked=True
+)
 def optimizer_step_(
     rule: str,
     weights: Sequence[torch.Tensor],

@@ -19,6 +19,7 @@ from oarlock.core.sizes import could_match
 from oarlock.core.tensor import Tensor
 from oarlock.kernels.noise import first_seed
 from oarlock.kernels.rules import RULES, Settings
+from oarlock.kernels.step import Formats
 from oarlock.nn.clip import ClipGradBase
 from oarlock.ops.conversion import host_tensor
 from oarlock.optimizer.batches import Batch, can_fuse, clipped
@@ -32,6 +33,7 @@ from oarlock.optimizer.state_dicts import load_state, write_state
 from oarlock.optimizer.storage import Storage, checked_masters
 from oarlock.regularizer import WeightDecayRegularizer
 
+_formats = functools.cache(Formats)
 _UNBOUNDED = (-math.inf, math.inf)
 # A schedule that ends at zero may round to just below it.
 _LOWEST_SCHEDULED_RATE = -1e-12
@@ -173,7 +175,7 @@ class Optimizer:
         self._learning_rate = scheduler
 
     def _rate(self, parameters: Sequence[Tensor]) -> Tensor:
-        is_double = dtypes.float64 in [each.dtype for each in parameters]
+        is_double = torch.float64 in [each._data.dtype for each in parameters]
         dtype = dtypes.float64 if is_double else dtypes.float32
         read = functools.partial(self._present_rate, dtype, parameters[0].place)
         return active_mode().reading("learning_rate", read)
@@ -304,7 +306,7 @@ class Optimizer:
 
         `inverse_scale` is only for batches that `can_fuse`.
         """
-        with casting(None), torch.no_grad():
+        with casting(None):
             if not can_fuse(batches):
                 batches = clipped(batches)
             # Everything that can fail comes before the first change to a weight.
@@ -332,17 +334,18 @@ class Optimizer:
 
         masters = [self._settle_master(each) for each in parameters]
         states = [self._state_of(group, each) for each in parameters]
+        _, blueprints, slots, scales, counters, seeds = zip(*states, strict=True)
         return {
             "rule": self._rule(group),
             "weights": parameters,
             "grads": grads,
             "masters": [each._master for each in parameters],
-            "slots": [state.slots for state in states],
-            "counters": [state.counters for state in states],
+            "slots": slots,
+            "counters": counters,
             "settings": self._settings(group, parameters, clip),
-            "formats": [(x.blueprint.moments, y) for x, y in zip(states, masters, strict=True)],
-            "scales": [state.scales for state in states],
-            "seeds": [state.seed for state in states],
+            "formats": [*map(_formats, [each.moments for each in blueprints], masters)],
+            "scales": scales,
+            "seeds": seeds,
             "hyper": self._hyper(group),
             "rate": rate,
             "kept_factors": kept,
@@ -361,15 +364,16 @@ class Optimizer:
             l1, l2 = (0.0, 0.0) if regularizer is None else regularizer._l1_and_l2()
             multiplier, decay = self._rate_and_decay(group, each)
             multiplier *= group.rate_multiplier(each)
-            conditioning, trusts = (lowest, highest, grad_multiplier, l1, l2), self._trusts(decay)
-            settings.append(Settings(*conditioning, multiplier, decay, float(trusts)))
+            trusts = float(self._trusts(decay))
+            fields = (lowest, highest, grad_multiplier, l1, l2, multiplier, decay, trusts)
+            settings.append(Settings._make(fields))
         return settings
 
     # State
 
     def _settle_master(self, parameter: Tensor, makes_one: bool = False) -> str:
         """Brings a parameter's master into the format that its step uses, and names that."""
-        if parameter.dtype not in HALVES:
+        if parameter._data.dtype not in dtypes.HALF_TYPES:
             parameter._master = None
             return "none"
         has_one = makes_one or self._multi_precision or parameter._master is not None

@@ -7,14 +7,16 @@ import math
 import operator
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from oarlock.kernels.native.emitter import WORD, Emitter, Variable
 from oarlock.kernels.native.jit import compiled
 from oarlock.kernels.native.launcher import launch, words
 from oarlock.kernels.native.tables import Row, Table
+from oarlock.kernels.native.values import Floats
 
 
 class _Job(NamedTuple):
@@ -31,16 +33,20 @@ def l2_norms(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
     tables: defaultdict[torch.dtype, Table] = defaultdict(lambda: Table("qq"))
     for position, tensor in enumerate(tensors):
         tables[tensor.dtype].add(tensor.numel(), (tensor.data_ptr(), position))
-    norms = torch.empty(len(tensors), dtype=torch.float32, device="cpu")
+    norms = torch.from_numpy(np.empty(len(tensors), np.float32))
     for dtype, table in tables.items():
+        # A tensor of one chunk needs no second kernel to add its chunks up.
+        is_direct = table.tasks == len(table) and not table.has_empty
         chunk_sums = array.array("d", bytes(table.tasks * WORD))
-        arguments = words(*_Job(chunk_sums.buffer_info()[0], norms.data_ptr())) + bytes(table)
-        launch(compiled(_sum_chunk, dtype), arguments, tasks=table.tasks, elements=table.elements)
-        launch(compiled(_finish_tensor), arguments, tasks=len(table))
+        arguments = words(chunk_sums.buffer_info()[0], norms.data_ptr()) + bytes(table)
+        summing = compiled(_sum_chunk, dtype, is_direct)
+        launch(summing, arguments, tasks=table.tasks, elements=table.elements)
+        if not is_direct:
+            launch(compiled(_finish_tensor), arguments, tasks=len(table))
     return norms
 
 
-def _sum_chunk(k: Emitter, dtype: torch.dtype) -> None:
+def _sum_chunk(k: Emitter, dtype: torch.dtype, is_direct: bool) -> None:
     job = k.record(_Job, k.arguments)
     row = Row.of_task(k, k.arguments + len(job) * WORD)
     entry = k.record(_Entry, row.words)
@@ -48,7 +54,10 @@ def _sum_chunk(k: Emitter, dtype: torch.dtype) -> None:
     for span in k.spans(*row.chunk(k.task)):
         x = k.stream(entry.data, dtype, span).double()
         total.set(x.multiply_add(x, total.get()))
-    k.set_element(job.chunk_sums, torch.float64, k.task, total.get().across(operator.add))
+    if is_direct:
+        _store_norm(k, job, row, total.get().across(operator.add))
+    else:
+        k.set_element(job.chunk_sums, torch.float64, k.task, total.get().across(operator.add))
 
 
 def _finish_tensor(k: Emitter) -> None:
@@ -57,7 +66,11 @@ def _finish_tensor(k: Emitter) -> None:
     total = Variable(k.floats(0).double())
     with k.each(row.first_task, row.end_task) as task:
         total.set(total.get() + k.element(job.chunk_sums, torch.float64, task))
-    norm = total.get().sqrt()
+    _store_norm(k, job, row, total.get())
+
+
+def _store_norm(k: Emitter, job: Any, row: Row, squares: Floats) -> None:
+    norm = squares.sqrt()
     capped = norm.clamp(norm.full_like(0), norm.full_like(torch.finfo(torch.float32).max))
     position = k.record(_Entry, row.words).position
     k.set_element(

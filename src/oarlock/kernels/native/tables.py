@@ -5,8 +5,9 @@ A row starts with the tensor's first task and its size. The kernel's own words f
 
 from __future__ import annotations
 
+import functools
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from oarlock.kernels.native.emitter import WORD, Emitter
@@ -16,19 +17,26 @@ from oarlock.kernels.native.values import Int
 CHUNK = 1 << 15
 
 
+@functools.cache
+def _packer(layout: str) -> Callable[..., bytes]:
+    return struct.Struct("qq" + layout).pack
+
+
 class Table:
     """The host's side. `layout` gives the kernel's words in a row, in `struct`'s letters."""
 
     def __init__(self, layout: str) -> None:
-        self._pack = struct.Struct("qq" + layout).pack
+        self._pack = _packer(layout)
         self._row_bytes = (2 + len(layout)) * WORD
         self._rows: list[bytes] = []
         self.tasks = self.elements = 0
+        self.has_empty = False
 
     def add(self, size: int, words: Sequence[int | float]) -> None:
         self._rows.append(self._pack(self.tasks, size, *words))
         self.tasks += -(-size // CHUNK)
         self.elements += size
+        self.has_empty |= not size
 
     def __len__(self) -> int:
         return len(self._rows)

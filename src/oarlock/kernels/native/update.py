@@ -7,6 +7,7 @@ those first, by doing the same arithmetic and storing none of it.
 from __future__ import annotations
 
 import array
+import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -16,7 +17,7 @@ import torch
 
 from oarlock.kernels.moment_formats import Blocks, ScaledHalf
 from oarlock.kernels.native.emitter import WORD, Emitter, Span, Variable
-from oarlock.kernels.native.jit import compiled
+from oarlock.kernels.native.jit import Kernel, compiled
 from oarlock.kernels.native.launcher import launch, words
 from oarlock.kernels.native.tables import Table
 from oarlock.kernels.native.update_job import Job, Variant, Walk, row_layout
@@ -26,7 +27,7 @@ from oarlock.kernels.noise import NO_NOISE, Noise, next_seed
 from oarlock.kernels.rules import UNCONDITIONED, conditioned, trust_ratio
 from oarlock.kernels.step import Step, Target
 
-_F32, _F64 = torch.float32, torch.float64
+_F32, _F64, _DENSE = torch.float32, torch.float64, Walk.DENSE
 
 
 def update(step: Step, targets: Sequence[Target]) -> None:
@@ -37,7 +38,8 @@ def update(step: Step, targets: Sequence[Target]) -> None:
     passing = None if step.passing_factors is None else step.passing_factors.tolist()
     targets = [_with_rows_listed(each) for each in targets] if step.lazy else targets
     tables: dict[tuple[Any, ...], Table] = {}
-    written = []
+    written: list[torch.Tensor] = []
+    sparse_walk = Walk.ROWS if step.lazy else Walk.SPREAD
     for (
         position,
         weight,
@@ -52,7 +54,7 @@ def update(step: Step, targets: Sequence[Target]) -> None:
         rows,
     ) in targets:
         state = (*counters, *slots, *scales)
-        way = Walk.DENSE if rows is None else Walk.ROWS if step.lazy else Walk.SPREAD
+        way = _DENSE if rows is None else sparse_walk
         key = (weight.dtype, grad.dtype, *formats, tuple(settings[:5]) != UNCONDITIONED, way)
         if key not in tables:
             tables[key] = Table(row_layout(len(state)))
@@ -67,20 +69,20 @@ def update(step: Step, targets: Sequence[Target]) -> None:
             *settings,
             *[each.data_ptr() for each in state],
         )
-        tables[key].add((grad if way is Walk.ROWS else weight).numel(), row)
-        written += [weight, *state] if kept is None else [weight, grad, *state]
-        written += [each for each in (master, seed) if each is not None]
+        tables[key].add((weight if rows is None or not step.lazy else grad).numel(), row)
+        written += (weight, *state) if kept is None else (weight, grad, *state)
+        if master is not None:
+            written.append(master)
 
     shared = words(step.rate.item(), *map(float, step.hyper), layout="d")
-    variants = [Variant(step.rule, len(step.hyper), kept is not None, *key) for key in tables]
     # All code is built before any runs, so a failure to build leaves no parameter updated.
-    plans = [[(compiled(body, each), body) for body in _stages(each)] for each in variants]
+    plans = [_plan(step.rule, len(step.hyper), kept is not None, *key) for key in tables]
     torch.autograd.graph.increment_version(written)
-    for variant, plan, table in zip(variants, plans, tables.values(), strict=True):
-        findings = array.array("d", bytes((table.tasks + 1) * variant.finding_count * WORD))
+    for (finding_count, stages), table in zip(plans, tables.values(), strict=True):
+        findings = array.array("d", bytes((table.tasks + 1) * finding_count * WORD))
         arguments = words(findings.buffer_info()[0]) + shared + bytes(table)
-        for kernel, body in plan:
-            if body in (_survey_chunk, _update_chunk):
+        for kernel, is_by_chunk in stages:
+            if is_by_chunk:
                 launch(kernel, arguments, tasks=table.tasks, elements=table.elements)
             else:
                 launch(kernel, arguments, tasks=len(table))
@@ -93,10 +95,14 @@ def _with_rows_listed(target: Target) -> Target:
     return target
 
 
-def _stages(variant: Variant) -> list[Callable[[Emitter, Variant], None]]:
-    survey = [_survey_chunk, _gather_findings] if variant.finding_count else []
-    advance = [_advance_tensor] if variant.rule.counters or variant.needs_noise else []
-    return [*survey, _update_chunk, *advance]
+@functools.cache
+def _plan(*fields: Any) -> tuple[int, list[tuple[Kernel, bool]]]:
+    """A variant's findings and kernels. A kernel's task is a chunk, or else a whole tensor."""
+    variant = Variant(*fields)
+    survey = [(_survey_chunk, True), (_gather_findings, False)] if variant.finding_count else []
+    advance = [(_advance_tensor, False)] if variant.rule.counters or variant.needs_noise else []
+    stages = [*survey, (_update_chunk, True), *advance]
+    return variant.finding_count, [(compiled(body, variant), each) for body, each in stages]
 
 
 def _gradients(arrays: Arrays, span: Span) -> tuple[Floats, Floats]:

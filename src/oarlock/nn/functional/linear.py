@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import torch
-
 from oarlock import ops
 from oarlock.core.tensor import Tensor
 from oarlock.ops import linear
@@ -36,8 +34,7 @@ def embedding(
             raise ValueError(f"padding_idx {padding_idx} is outside a table of {rows} rows")
         padding_idx %= rows
     if max_norm is not None:
-        with torch.no_grad():
-            ops.embedding_renorm_(weight, x, max_norm, norm_type)
+        ops.embedding_renorm_(weight, x, max_norm, norm_type)
     if sparse and weight.dtype.itemsize == 2:
         weight._widen_gradients()
     return ops.embedding(x, weight, padding_idx, sparse, scale_grad_by_freq)
