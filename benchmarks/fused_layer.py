@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterator
 from torch.profiler import ProfilerActivity, profile
 
 import oarlock as paddle
+from benchmarks.pages import publish
 from oarlock import nn
 from oarlock.incubate.nn import FusedTransformerEncoderLayer
 from oarlock.nn import functional as F
@@ -133,5 +134,4 @@ def rows(rounds: int = 40, clock: Callable[[], float] = time.perf_counter) -> It
 
 
 if __name__ == "__main__":
-    for row in rows(*map(int, sys.argv[1:])):
-        print(row, flush=True)
+    publish("fused-layers.md", "results", rows(*map(int, sys.argv[1:])))

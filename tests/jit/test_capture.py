@@ -396,3 +396,38 @@ def test_an_error_in_a_run_names_the_line_that_recorded_its_op():
     lookup = captured(lambda ids: F.embedding(ids, paddle.ones([2, 2])))
     with pytest.raises(ValueError, match=r"out of range[\s\S]*test_capture.py"):
         lookup(paddle.to_tensor([5]))
+
+
+def test_code_that_is_not_rewritten_never_sees_a_size_of_minus_one(tmp_path):
+    @paddle.jit.not_to_static
+    def mean(values):
+        return values.sum() / values.shape[0] + values.sum() / np.shape(values)[0]
+
+    x, spec = tensor([1.0, -2.0, 5.0]), [InputSpec([None])]
+    assert float(captured(lambda x: mean(x[x > 0]))(x)) == 6
+    paddle.jit.save(mean, tmp_path / "mean", spec)
+    assert float(paddle.jit.load(tmp_path / "mean")(x[::2])) == 6
+    assert captured(lambda x: x.strides, input_spec=[InputSpec([2, None])])(x.tile([2, 1])) == [
+        3,
+        1,
+    ]
+
+
+def test_open_sizes_lose_no_write_through_a_reshape():
+    def function(x):
+        x.t().reshape([-1])[0] = 9
+
+    static = captured(function, input_spec=[InputSpec([None, None])])
+    for shape, total in (([2, 3], 0), ([1, 3], 9)):
+        static(x := paddle.zeros(shape))
+        assert float(x.sum()) == total
+
+
+def test_independent_results_each_have_a_backward():
+    a, b = tensor([1.0], trains=True), tensor([2.0], trains=True)
+    first, second = captured(lambda a, b: (a * a, b.exp().log().tanh() * 0 + b * b))(a, b)
+    first.backward()
+    second.backward()
+    assert [float(a.grad), float(b.grad)] == [2, 4]
+    with pytest.raises(RuntimeError, match="second time"):
+        first.backward()

@@ -124,3 +124,15 @@ def test_wrong_inputs_and_damaged_files_are_named(saved):
         file.write_text(json.dumps(json.loads(file.read_text()) | {"results": results}))
         with pytest.raises(ValueError, match=r"net\.json: the description"):
             paddle.jit.load(path)
+
+
+def test_a_loaded_model_follows_auto_cast_except_where_it_turned_that_off(tmp_path):
+    def function(x):
+        with paddle.amp.auto_cast(False):
+            wide = x @ x
+        return x @ x, wide
+
+    x = paddle.ones([2, 2])
+    paddle.jit.save(function, tmp_path / "model", [x])
+    with paddle.amp.auto_cast(dtype="bfloat16"):
+        assert_alike(paddle.jit.load(tmp_path / "model")(x), function(x))

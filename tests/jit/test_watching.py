@@ -1,10 +1,15 @@
 """When a function is recorded again, and what happens to code that cannot be recorded."""
 
 import argparse
+import collections
 import contextlib
+import dataclasses
+import itertools
 import logging
 import random
+import sys
 import time
+import types
 
 import numpy as np
 import pytest
@@ -305,3 +310,126 @@ def test_a_py_layer_runs_eagerly():
     with pytest.warns(OarlockWarning, match="PyLayer"):
         paddle.jit.to_static(lambda x: Doubling.apply(x))(x).backward()
     assert float(x.grad) == 2
+
+
+@dataclasses.dataclass(slots=True)
+class Counter:
+    count: int = 0
+
+
+class Holder:
+    calls = 0
+
+    def __init__(self):
+        self.slots, self.array, self.queue = Counter(), np.zeros(1), collections.deque()
+        self.items, self.generator = (n for n in range(9)), np.random.default_rng(0)
+
+    def in_a_class(self, x):
+        Holder.calls += 1  # here
+        return x * Holder.calls
+
+    def in_slots(self, x):
+        self.slots.count += 1  # here
+        return x * self.slots.count
+
+    def in_an_array(self, x):
+        self.array[0] += 1  # here
+        return x * self.array[0]
+
+    def in_a_deque(self, x):
+        self.queue.append(x * 2)  # here
+        return sum(self.queue)
+
+    def in_an_iterator(self, x):
+        return x * sum(itertools.islice(self.items, 2))  # here
+
+    @property
+    def draw(self):
+        return self.generator.random()  # here
+
+    def in_a_generator(self, x):
+        return x * self.draw
+
+
+@pytest.mark.parametrize("name", [each for each in vars(Holder) if each.startswith("in_")])
+def test_an_effect_happens_once_a_call_wherever_it_is(name, monkeypatch):
+    def run(wrap):
+        monkeypatch.setattr(Holder, "calls", 0)
+        function = wrap(getattr(Holder(), name))
+        return [float(function(tensor(1.0))) for _ in range(4)]
+
+    blamed = Holder.draw.fget if name == "in_a_generator" else getattr(Holder, name)
+    with pytest.warns(OarlockWarning, match=marked_line(blamed)):
+        assert run(paddle.jit.to_static) == run(lambda function: function)
+
+
+def test_what_the_code_does_not_name_is_left_to_other_threads():
+    holder = Holder()
+
+    class Meddling:
+        """Stands for a thread that runs during the recording."""
+
+        def __rmul__(self, x):
+            getattr(holder, "QUEUE".lower()).append(1)
+            return x
+
+    meddling = Meddling()
+    captured(lambda x: (2 * meddling) * x * holder.slots.count)(tensor(1.0))
+    assert list(holder.queue) == [1]
+
+
+def test_attributes_that_appear_later_and_other_containers_are_watched(monkeypatch):
+    holder, table, module = Holder(), collections.UserDict(k=1), types.ModuleType("own_settings")
+    module.__file__, module.K = __file__, 1
+    monkeypatch.setitem(sys.modules, "own_settings", module)
+
+    @captured
+    def function(x):
+        import own_settings
+
+        return x + holder.calls + getattr(holder, "more", 0) + table["k"] + own_settings.K
+
+    for total, change in enumerate(
+        ["", "holder.calls=1", "holder.more=1", "table['k']=2", "module.K=2"]
+    ):
+        exec(change)
+        assert float(function(tensor(0.0))) == 2 + total
+
+
+def test_a_parameter_or_a_labelled_tensor_comes_with_its_attributes():
+    function, layer = (
+        captured(lambda p: p * (".b_" in p.name) + getattr(p, "extra", 0)),
+        nn.Linear(1, 1),
+    )
+    labelled = tensor([1.0])
+    labelled.extra = 5
+    layer.bias.set_value([2.0])
+    assert [float(function(each)) for each in (layer.weight, layer.bias, labelled)] == [0, 2, 5]
+
+
+def test_a_context_manager_a_type_check_and_an_outside_list():
+    kept = [1]
+
+    @contextlib.contextmanager
+    def half():
+        with paddle.amp.auto_cast():
+            yield
+
+    @captured
+    def function(x):
+        with half():
+            return x @ x, type(x) is paddle.Tensor, kept
+
+    y, is_tensor, returned = function(paddle.ones([1, 1]))
+    assert y.dtype is paddle.float16 and is_tensor and returned is kept
+
+
+def test_reading_a_scheduler_that_is_stepped_is_refused():
+    schedule = paddle.optimizer.lr.StepDecay(1.0, 1)
+
+    def function(x):
+        schedule.step()
+        return x * schedule.last_lr  # here
+
+    refused(function, tensor(1.0))
+    assert schedule.last_epoch == 0

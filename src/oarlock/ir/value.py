@@ -91,7 +91,17 @@ class Value(Tensor):
 
     @property
     def shape(self) -> Size:
+        return Size(self._type.shape) if self._type.is_static else self._open_shape()
+
+    @intercepted("open_shape")
+    def _open_shape(self) -> Size:
         return Size(self._type.shape)
+
+    @property
+    def strides(self) -> list[int]:
+        if not self._type.is_static:
+            raise TypeError(f"the strides of {self._label()} are not known until the program runs")
+        return super().strides
 
     @property
     def ndim(self) -> int:

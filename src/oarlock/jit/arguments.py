@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import operator
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ import torch
 from oarlock.core.sizes import Size, could_match
 from oarlock.core.tensor import Tensor
 from oarlock.ir.types import UNKNOWN
-from oarlock.jit.watching import is_plain, plain_key
+from oarlock.jit.reach import is_plain, plain_key
 from oarlock.ops.conversion import host_tensor
 from oarlock.static.input_spec import InputSpec
 
@@ -35,15 +35,17 @@ def children_of(nest: Any) -> dict[Any, Any] | None:
         return dict(enumerate(nest))
     if dataclasses.is_dataclass(kind) and not isinstance(nest, dict):
         fields = {each.name: getattr(nest, each.name) for each in dataclasses.fields(kind)}
+        fields |= getattr(nest, "__dict__", {})
         return fields if any(isinstance(each, Tensor) for each in fields.values()) else None
     return None
 
 
-def mapped_leaves(nest: Any, convert: Callable[[Any], Any]) -> Any:
-    """A nest of the same kinds of container, with everything else converted."""
-    if (children := children_of(nest)) is None:
+def mapped_leaves(nest: Any, convert: Callable[[Any], Any], kept: Container[int] = ()) -> Any:
+    """A nest of the same kinds of container, with everything else converted, as is a container
+    whose id is in `kept`."""
+    if id(nest) in kept or (children := children_of(nest)) is None:
         return convert(nest)
-    return _rebuilt(nest, {key: mapped_leaves(each, convert) for key, each in children.items()})
+    return _rebuilt(nest, {key: mapped_leaves(x, convert, kept) for key, x in children.items()})
 
 
 def _rebuilt(nest: Any, items: dict[Any, Any]) -> Any:
@@ -90,11 +92,13 @@ class Arguments:
         return given if is_same else _rebuilt(given, items)
 
     def _key(self, thing: Any) -> Any:
-        if isinstance(thing, Tensor):
+        if isinstance(thing, Tensor) and not _has_attributes(thing):
             return self._tensor_key(thing)
         if is_plain(thing):
             return plain_key(thing)
         if (children := children_of(thing)) is not None:
+            if type(thing) not in _SEQUENCES + _MAPPINGS:
+                self.objects.append(type(thing))
             return type(thing), tuple(children), tuple(map(self._key, children.values()))
         if isinstance(thing, np.ndarray):
             return thing.dtype, thing.shape, thing.tobytes()
@@ -131,9 +135,14 @@ class Arguments:
 
     def with_tensors(self, replacements: Sequence[Tensor]) -> Any:
         def replaced(leaf: Any) -> Any:
-            return replacements[self._positions[id(leaf)]] if isinstance(leaf, Tensor) else leaf
+            return replacements[self._positions[id(leaf)]] if id(leaf) in self._positions else leaf
 
         return mapped_leaves(self.nest, replaced)
+
+
+def _has_attributes(tensor: Tensor) -> bool:
+    """A parameter, or a tensor that the user has labelled, is an object like any other."""
+    return len(vars(tensor)) > 1 and any(name[0] != "_" for name in vars(tensor))
 
 
 def checked_input(given: Any, spec: InputSpec, label: str) -> Tensor:

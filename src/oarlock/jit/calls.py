@@ -8,16 +8,16 @@ from __future__ import annotations
 
 import functools
 import logging
+import warnings
 from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any
 
 from oarlock.core.tensor import Tensor
 from oarlock.jit.capture import Capture
-from oarlock.jit.errors import NotCapturable
-from oarlock.jit.rewriting import Symbolic, rewritten
+from oarlock.jit.reach import is_plain
+from oarlock.jit.rewriting import Symbolic
 from oarlock.jit.rewriting.source import is_library
-from oarlock.jit.watching import is_plain
 from oarlock.optimizer.lr import LRScheduler
 
 # Changes that these make to the user's objects are found afterwards, by a snapshot.
@@ -34,18 +34,21 @@ _LOGGING_METHODS = frozenset(("debug", "info", "warning", "error", "critical", "
 class Calls:
     """The observer of one recording."""
 
-    def __init__(self, capture: Capture, needs_rewriting: bool) -> None:
-        """`needs_rewriting` is for unknown sizes, which code that is not rewritten reads as -1."""
-        self._capture, self._needs_rewriting = capture, needs_rewriting
+    def __init__(self, capture: Capture, before_call: Callable[[FunctionType], None]) -> None:
+        self._capture, self._before_call = capture, before_call
         self.functions: dict[Any, FunctionType] = {}  # The user's, by their code.
 
     def __call__(self, callee: Any) -> Callable[..., None] | None:
         """What to call instead, if anything."""
         owner, name = getattr(callee, "__self__", None), getattr(callee, "__name__", "")
         if isinstance(owner, LRScheduler) and name == "step":
-            self._capture.has_moved_rate = True
+            self._capture.stepped_schedulers.append(owner)
             return functools.partial(self._defer, callee)
-        if callee is print or (isinstance(owner, logging.Logger) and name in _LOGGING_METHODS):
+        if (
+            callee is print
+            or callee is warnings.warn
+            or (isinstance(owner, logging.Logger) and name in _LOGGING_METHODS)
+        ):
             return functools.partial(self._defer, callee)
         if isinstance(callee, LRScheduler) or isinstance(owner, LRScheduler):
             self._capture.frozen("reading a scheduler")
@@ -53,9 +56,9 @@ class Calls:
             return self(callee.func) and self._capture.frozen(f"calling {callee.func.__name__}")
         function = callee.__func__ if isinstance(callee, MethodType) else callee
         if isinstance(function, FunctionType) and not is_library(function.__code__.co_filename):
-            self.functions.setdefault(function.__code__, function)
-            if self._needs_rewriting and rewritten(function) is function:
-                raise NotCapturable(f"{name} is not rewritten, so cannot be given unknown sizes")
+            if function.__code__ not in self.functions:
+                self.functions[function.__code__] = function
+                self._before_call(function)
         elif not _is_pure(callee, owner, name):
             self._capture.frozen(
                 f"calling {getattr(callee, '__qualname__', type(callee).__name__)}"
@@ -70,7 +73,9 @@ class Calls:
 
 
 def _is_data(value: Any) -> bool:
-    return all(map(_is_data, value)) if isinstance(value, list | tuple) else is_plain(value)
+    if isinstance(value, list | tuple):
+        return all(map(_is_data, value))
+    return is_plain(value) or isinstance(value, type)
 
 
 def _is_pure(callee: Any, owner: Any, name: str) -> bool:
@@ -84,6 +89,8 @@ def _is_pure(callee: Any, owner: Any, name: str) -> bool:
     module = (
         getattr(callee, "__module__", None) or type(callee if owner is None else owner).__module__
     )
+    if isinstance(callee, FunctionType):  # A decorator takes the name of what it wraps.
+        module = callee.__globals__.get("__name__", module)
     package = module.lstrip("_").partition(".")[0]
     if isinstance(callee, type) and package not in _PURE_MODULES:
         return _is_inert_class(callee)

@@ -11,18 +11,28 @@ import torch
 from oarlock import ops
 from oarlock.amp.verdicts import Verdicts
 from oarlock.compiler.recorder import Recorder
-from oarlock.core.dispatch import casting, running_in
+from oarlock.core.dispatch import active_policy, casting, running_in
 from oarlock.core.mode import EAGER
 from oarlock.core.parameter import Parameter
 from oarlock.core.places import device_label, torch_device
+from oarlock.core.precision import Policy
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Operation, Program, TensorType, Value, builtin
-from oarlock.ir.operation import Outcome
+from oarlock.ir.operation import Origin, Outcome
 from oarlock.jit import rewriting
 from oarlock.jit.errors import NotCapturable
 from oarlock.jit.gradients import Gradients
 from oarlock.jit.scalers import RecordedVerdicts
 from oarlock.jit.tensor_methods import TensorMethods
+
+
+class _Undecided(Policy):
+    def cast(self, op: Any, args: Sequence[Any]) -> Sequence[Any]:
+        return args
+
+
+# Casts nothing. It marks the ops that a saved program leaves to its caller's `auto_cast`.
+CALLERS_PRECISION = _Undecided("O0", torch.float32)
 
 
 class Source(Protocol):
@@ -74,7 +84,7 @@ class Capture(Recorder):
         self.leaves = Gradients(self)
         self.methods = TensorMethods(self)
         self.intercept = self.methods.answer
-        self.has_moved_rate = False
+        self.stepped_schedulers: list[object] = []
         self._positions: dict[Tensor, int] = {}
         self._verdicts: dict[Verdicts, RecordedVerdicts] = {}
 
@@ -147,13 +157,16 @@ class Capture(Recorder):
             return type(argument)(map(self._adopted, argument))
         return self.adopt(argument) if isinstance(argument, Tensor) else argument
 
+    def origin(self) -> Origin:
+        return super().origin()._replace(in_fp16_guard=active_policy.get() is CALLERS_PRECISION)
+
     def within(self, tensor: Tensor, **settings: Any) -> Any:
         return self.using(**settings)
 
     # The host
 
     def reading(self, name: str, read: Callable[[], Tensor]) -> Tensor:
-        if self.has_moved_rate:
+        if self.stepped_schedulers:
             raise NotCapturable("an optimizer steps after a scheduler did: step the scheduler last")
         return self.read(Reading(read), name)
 

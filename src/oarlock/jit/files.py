@@ -13,12 +13,13 @@ from typing import Any
 import torch
 
 from oarlock import checkpoint
-from oarlock.core.dispatch import active_mode, casting
+from oarlock.core.dispatch import active_mode, active_policy, casting
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Program, builtin, serial
 from oarlock.ir.operation import Outcome, instances
 from oarlock.ir.slicing import ops_behind
 from oarlock.jit.arguments import children_of, mapped_leaves
+from oarlock.jit.capture import CALLERS_PRECISION
 from oarlock.jit.errors import NotCapturable
 from oarlock.jit.recording import Recording
 from oarlock.jit.static_function import StaticFunction
@@ -50,14 +51,13 @@ def save(
     static = function if isinstance(function, StaticFunction) else StaticFunction(function)
     arguments = static._example_arguments(input_spec)
     recording = static._recording(arguments, bool(arguments.shapes))
-    recording.checks_rewriting = False
     owner = (
         layer if isinstance(layer, Layer) else getattr(static.dygraph_function, "__self__", None)
     )
     if isinstance(layer, Layer):
         # Through the layer, so that its hooks are recorded too.
         recording.function = _calling(layer)
-    with _evaluating(owner), torch.enable_grad():
+    with _evaluating(owner), torch.enable_grad(), casting(active_policy.get() or CALLERS_PRECISION):
         recording.record()
     nest = _describe(recording.result)
     program, state = _exported(recording, skip_prune_program)

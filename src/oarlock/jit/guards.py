@@ -5,28 +5,32 @@ from __future__ import annotations
 from oarlock.core.tensor import Tensor
 from oarlock.jit.arguments import Arguments, signature_of
 from oarlock.jit.gradients import gradient_status
+from oarlock.jit.reach import Reach
 from oarlock.jit.recording import Recording
 from oarlock.jit.watching import Watch
+
+# What an optimizer or a clip reads of a parameter.
+_OPTIONS = (
+    *("optimize_attr", "regularizer", "need_clip", "gradient_clip_attr"),
+    *("_master", "_master_grad"),
+)
 
 
 class Guards:
     def __init__(self, recording: Recording) -> None:
         capture, arguments = recording.capture, recording.arguments
-        function = recording.function
-        roots: list[tuple[str, object]] = [
-            ("self", getattr(function, "__self__", None)),
-            (getattr(function, "__name__", "the function"), function),
-            *((type(each).__name__, each) for each in arguments.objects),
-        ]
-        self._watch = Watch(
-            roots, recording.calls.functions.values(), bool(capture.leaves.statuses)
-        )
+        roots = [*recording.roots(), *((type(each).__name__, each) for each in arguments.objects)]
+        reach = Reach(roots, _OPTIONS if capture.leaves.statuses else ())
+        for function in recording.calls.functions.values():
+            reach.add_code_of(function)
+        self._watch = Watch(reach)
+        reached = [each for _, each in reach.things.values() if isinstance(each, Tensor)]
         # The key holds their ids, so they must stay alive.
         self._objects = arguments.objects
         count, sources = capture.argument_count, capture.sources
         bases = set(map(id, capture.bases))
         fixed = [x for x in sources[count:] if isinstance(x, Tensor) and id(x) not in bases]
-        self._tensors = list(dict.fromkeys([*fixed, *self._watch.tensors]))
+        self._tensors = list(dict.fromkeys([*fixed, *reached]))
         self._signatures = self._present_signatures()
         self._shapes = None if recording.has_open_sizes else _open_shapes(arguments)
         self._gradients = [

@@ -11,7 +11,8 @@ from oarlock.compiler.codegen import Code
 from oarlock.compiler.runtime import Tape
 from oarlock.compiler.splitting import split
 from oarlock.core import torch_private
-from oarlock.ir import Program, Value
+from oarlock.ir import Operation, Program, Value, builtin
+from oarlock.ir.slicing import ops_behind
 
 _FREED = (
     "Trying to backward through the graph a second time: its saved values were freed. "
@@ -35,6 +36,9 @@ class Compiled:
         self.seeded = [at for at in flowing if at not in freed]
         trainable = [at for at, each in inputs.items() if not each._stops]
         positions = {value: at for at, value in inputs.items()}
+        # Eagerly, backward from one result frees only the ops behind it.
+        behind = {at: _graph_of(results[at]) for at in self.seeded}
+        self.sharing = {a: {b for b in behind if a == b or behind[a] & behind[b]} for a in behind}
         self.backward = split(program, results, self.seeded, [inputs[at] for at in trainable])
         self.code = Code(program.global_block())
         self.positions = [positions[each] for each in self.code.inputs]
@@ -59,6 +63,11 @@ class Compiled:
         return self.code.run([each.detach() if each.requires_grad else each for each in inputs])
 
 
+def _graph_of(result: Value) -> set[Operation]:
+    ops = ops_behind([result], stop_at=lambda each: each._stops)
+    return {op for op in ops if op.definition not in builtin.NAMED}
+
+
 class CapturedFunction(torch.autograd.Function):
     @staticmethod
     def forward(node: Any, compiled: Compiled, data: Sequence[torch.Tensor], *trained: Any) -> Any:
@@ -66,6 +75,7 @@ class CapturedFunction(torch.autograd.Function):
         # Autograd forbids writing to a result that it knows to be a view.
         results, saved = [x.detach() for x in fetched[: compiled.count]], fetched[compiled.count :]
         node.compiled, node.input_count = compiled, len(trained)
+        node.unfreed, node.kept = set(compiled.seeded), None
         node.tapes = [each if isinstance(each, Tape) else None for each in saved]
         node.save_for_backward(*(each for each in saved if not isinstance(each, Tape)))
         node.mark_non_differentiable(
@@ -78,24 +88,35 @@ class CapturedFunction(torch.autograd.Function):
     def backward(node: Any, *seeds: torch.Tensor | None) -> Any:
         compiled: Compiled = node.compiled
         given = [at for at in compiled.flowing if seeds[at] is not None]
-        if node.tapes is None or not set(given) <= set(compiled.seeded):
+        if not node.unfreed.issuperset(given):
             raise RuntimeError(_FREED)
         if torch.is_grad_enabled():
             raise NotImplementedError(
                 "create_graph=True cannot pass through a to_static function: take that gradient "
                 "inside the function, or run it eagerly"
             )
-        if compiled.backward is None:
+        if not torch_private.keeps_graph():
+            node.unfreed.difference_update(*(compiled.sharing[at] for at in given))
+        if compiled.backward is None or not given:
             return (None,) * (2 + node.input_count)
         return None, None, *compiled.backward_code.run(_backward_inputs(node, seeds))
 
 
+def _saved_tensors(node: Any) -> Sequence[torch.Tensor]:
+    """Autograd drops them after one backward, although another result's may be still to come."""
+    if node.kept is None:
+        node.kept = [(each, torch_private.version(each)) for each in node.saved_tensors]
+    if any(torch_private.version(each) != version for each, version in node.kept):
+        raise RuntimeError("a tensor that backward needs has been modified by an inplace operation")
+    return [each for each, _ in node.kept]
+
+
 def _backward_inputs(node: Any, seeds: Sequence[torch.Tensor | None]) -> list[Any]:
     """The list is then all that holds the saved values, so each is freed after its last use."""
-    compiled, tensors = node.compiled, iter(node.saved_tensors)
+    compiled, tensors = node.compiled, iter(_saved_tensors(node))
     values = [seeds[at] for at in compiled.seeded]
     values += [next(tensors) if tape is None else tape for tape in node.tapes]
-    if not torch_private.keeps_graph():
-        node.tapes = None
+    if not node.unfreed:
+        node.tapes = node.kept = None
         torch_private.clear_saved_tensors(node)
     return [values[at] for at in compiled.backward_positions]

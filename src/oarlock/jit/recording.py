@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import pickle
-import random
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from types import FrameType
 from typing import Any
 
-import numpy as np
 import torch
 
 from oarlock import ops
 from oarlock.core.dispatch import casting, running_in
 from oarlock.core.mode import EAGER
+from oarlock.core.op import Effect
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import Value
 from oarlock.jit import rewriting
@@ -24,17 +20,9 @@ from oarlock.jit.aliasing import Group, check_recordable, groups_in
 from oarlock.jit.arguments import Arguments
 from oarlock.jit.calls import Calls
 from oarlock.jit.capture import Capture, Reading, Source
+from oarlock.jit.effects import Effects, line_before
 from oarlock.jit.errors import NotCapturable, refusals
 from oarlock.jit.rewriting.aliases import check_writes
-from oarlock.jit.rewriting.snapshots import Snapshot
-from oarlock.jit.rewriting.source import is_library
-
-# Code that is not rewritten, such as a generator's, makes calls that nothing observes.
-_GENERATORS: list[tuple[Callable[[], Any], Callable[[Any], Any]]] = [
-    (random.getstate, random.setstate),
-    (np.random.get_state, np.random.set_state),
-    (torch.get_rng_state, torch.set_rng_state),
-]
 
 
 @dataclass
@@ -45,14 +33,13 @@ class Recording:
     call: Callable[[Callable[..., Any], Any], Any]  # Calls a function with a nest.
     arguments: Arguments
     has_open_sizes: bool
-    checks_rewriting: bool = True
     groups: tuple[Group, ...] = ()
     # The sources that an earlier attempt found, of which `groups` speaks.
     known: Sequence[Source] = ()
     result: Any = None
     capture: Capture = field(init=False)
     calls: Calls = field(init=False)
-    snapshot: Snapshot = field(init=False)
+    effects: Effects = field(init=False)
 
     def record(self) -> None:
         """Whether or not it raises, it leaves every tensor and Python object as it was."""
@@ -83,47 +70,61 @@ class Recording:
         return {at for at, each in firsts.items() if block._latest(each._memory) is not each}
 
     def _attempt(self) -> None:
-        states = [get() for get, _ in _GENERATORS]
+        self.effects = Effects([])
         try:
             self._run()
+            changes = self.effects.changes()
         finally:
-            changes = self._changes()
-            self.snapshot.undo_changes()
-            has_drawn = _put_back(states)
+            self.effects.undo()
         if changes:
-            name, has_changed = changes[0]
-            # A container among the arguments is made anew for each attempt.
-            is_argument = name in self.arguments.nest
-            location = self._line_where(self._changes if is_argument else has_changed)
-            _put_back(states)
+            # Recording again, one line at a time, finds the line.
+            try:
+                line = line_before(lambda: self.effects.changes(), self._run, _ENTRY)
+            finally:
+                self.effects.undo()
             raise NotCapturable(
-                f"it changes a Python object (through {name}), which would happen only while "
-                "recording: move that outside, or write to a tensor in place",
-                location,
+                f"it {changes[0]}, which would happen only while recording: move that outside, or "
+                "write to a tensor in place",
+                line,
             )
-        if has_drawn:
-            raise NotCapturable("it draws a random number, other than a tensor's, or sets a seed")
+        _check_views(self.capture)
 
-    def _changes(self) -> list[tuple[str, Callable[[], bool]]]:
-        return self.snapshot.changes()
+    def roots(self) -> list[tuple[str, Any]]:
+        owner, name = (
+            getattr(self.function, "__self__", None),
+            getattr(self.function, "__name__", ""),
+        )
+        return [("self", owner), (name, self.function)]
 
     def _run(self) -> None:
         self.capture = capture = Capture(len(self.arguments.tensors))
-        self.calls = Calls(capture, self.has_open_sizes and self.checks_rewriting)
-        self.snapshot = Snapshot([])
+        self.calls = Calls(capture, lambda function: self.effects.protect(function))
         noted: list[NotCapturable] = []
         with ExitStack() as stack:
             stack.callback(refusals.reset, refusals.set(noted))
             stack.callback(rewriting.call_observer.reset, rewriting.call_observer.set(self.calls))
             stack.enter_context(capture.using())
             nest = self.arguments.with_tensors(self._declare_inputs())
-            name = getattr(self.function, "__name__", "the function")
-            self.snapshot = Snapshot([*nest.items(), (name, self.function)])
+            self.effects = Effects([*self.roots(), *nest.items()])
+            self.effects.protect()
             self.result = self.call(rewriting.callee(self.function), nest)
             check_writes(capture, self.result)
             capture.finish()
+            self._check_schedulers()
             if noted:  # The code caught it.
                 raise noted[0]
+
+    def _check_schedulers(self) -> None:
+        """A scheduler's step is put off until after the run, so code would see it too early."""
+        reach = self.effects.reach
+        for label, table, key in reach.entries:
+            is_stepped = any(table is vars(each) for each in self.capture.stepped_schedulers)
+            if (
+                is_stepped
+                and key in ("last_lr", "last_epoch")
+                and (line := reach.line_naming(label))
+            ):
+                raise NotCapturable("it reads a scheduler that it also steps: do one outside", line)
 
     def _declare_inputs(self) -> list[Value]:
         capture, tensors = self.capture, self.arguments.tensors
@@ -148,44 +149,15 @@ class Recording:
                 capture.declare(position, name, tensor._data, shape)
         return [capture.handles[position] for position in range(len(tensors))]
 
-    def _line_where(self, has_changed: Callable[[], object]) -> str | None:
-        """Records again, one line at a time, to find the line that changes an object."""
-        lines: list[str | None] = [None]
 
-        def trace(frame: FrameType, event: str, argument: Any) -> Any:
-            if is_library(frame.f_code.co_filename):
-                return None
-            if not has_changed() and event != "call":
-                lines[0] = _users_line(frame.f_back if event == "return" else frame) or lines[0]
-            return trace
-
-        outer = sys.gettrace()
-        sys.settrace(trace)
-        try:
-            self._run()
-        finally:
-            sys.settrace(outer)
-            self.snapshot.undo_changes()
-        return lines[0]
+_ENTRY = Recording._run.__code__
 
 
-def _users_line(frame: FrameType | None) -> str | None:
-    """The innermost line of the user's that is inside the recording."""
-    while frame is not None and frame.f_code is not Recording._run.__code__:
-        if not is_library(frame.f_code.co_filename):
-            return f"{frame.f_code.co_filename}:{frame.f_lineno}"
-        frame = frame.f_back
-    return None
-
-
-def _put_back(states: Sequence[Any]) -> bool:
-    """Restores the generators, and says whether any had moved."""
-    has_moved = False
-    for (get, set_), state in zip(_GENERATORS, states, strict=True):
-        has_moved |= _bits(get()) != _bits(state)
-        set_(state)
-    return has_moved
-
-
-def _bits(state: Any) -> bytes:
-    return pickle.dumps(state.numpy() if isinstance(state, torch.Tensor) else state)
+def _check_views(capture: Capture) -> None:
+    """Whether a reshape is a view can depend on a size being 1, and that shows after a write."""
+    written = set(capture.block._versions)
+    for op in capture.block.walk() if written else ():
+        if op.definition.effect is Effect.VIEW and not op.is_view:
+            source, result = op._operands[0], op.returned[0]
+            if not source._type.is_static and written & {source._memory, result._memory}:
+                raise NotCapturable("unknown sizes decide whether this is a view", op.location)

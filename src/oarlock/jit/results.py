@@ -16,10 +16,10 @@ from oarlock.ir.operation import filled, instances
 from oarlock.jit.arguments import children_of, mapped_leaves
 from oarlock.jit.capture import Capture
 from oarlock.jit.errors import NotCapturable
+from oarlock.jit.reach import is_plain
 from oarlock.jit.rewriting import Symbolic
 from oarlock.jit.rewriting.snapshots import reachable
 from oarlock.jit.rewriting.symbolic import Opaque
-from oarlock.jit.watching import is_plain
 
 
 class Run(NamedTuple):
@@ -115,10 +115,17 @@ class Result:
         self._is_simple = True
         self._makers: dict[int, Maker] = {}
         found: dict[int, Any] = {}
-        mapped_leaves(result, lambda leaf: self._look_into(leaf, found))
+        for each in reachable(result):
+            # An argument's container existed too, but holds values.
+            is_outside = each in existing and children_of(each) is not None
+            if is_outside and not any(isinstance(x, Value) for x in reachable(each)):
+                self._kept[id(each)] = each
+        mapped_leaves(result, lambda leaf: self._look_into(leaf, found), self._kept)
         self.tensors = [each for each in found.values() if isinstance(each, Tensor)]
         made = []
         for key, each in found.items():
+            if type(each) is Value and any(name[0] != "_" for name in vars(each)):
+                raise NotCapturable("it sets an attribute of a tensor that it returns")
             if isinstance(each, Symbolic):
                 self._makers[key] = fetches.detached(each)
             elif (position := capture.position_of(each)) is None:
@@ -160,4 +167,4 @@ class Result:
             return copy.deepcopy(self._result, self._kept | made)
         if children_of(self._result) is None:
             return made.get(id(self._result), self._result)
-        return mapped_leaves(self._result, lambda leaf: made.get(id(leaf), leaf))
+        return mapped_leaves(self._result, lambda leaf: made.get(id(leaf), leaf), self._kept)

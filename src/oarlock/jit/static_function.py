@@ -91,7 +91,7 @@ class StaticFunction:
         if not StaticFunction.is_enabled:
             return self._function(*args, **kwargs)
         arguments = self._arguments(args, kwargs)
-        key, reason = _key_of(arguments), "its arguments, or the precision or gradient mode"
+        key, reason = _key_of(arguments), None
         for index, entry in enumerate(self._entries):
             if entry.key != key:
                 continue
@@ -139,7 +139,7 @@ class StaticFunction:
     def _recording(self, arguments: Arguments, has_open_sizes: bool) -> Recording:
         return Recording(self._function, self._call, arguments, has_open_sizes)
 
-    def _record_and_run(self, arguments: Arguments, key: Any, reason: str) -> Any:
+    def _record_and_run(self, arguments: Arguments, key: Any, reason: str | None) -> Any:
         if len(self._refusals) >= _MOST_REFUSALS and len(set(self._refusals)) == 1:
             return self._eagerly(arguments)
         self._latest = mapped_leaves(arguments.nest, _spec_of)
@@ -153,6 +153,7 @@ class StaticFunction:
         self._refusals = []
         self._recordings += 1
         if self._recordings == _RECORDINGS_BEFORE_WARNING:
+            reason = reason or _difference(arguments, key, self._entries[0].key)
             warn(
                 f"{self._label} has been recorded {self._recordings} times, which is slow. The "
                 f"latest change was in {reason}. Pass what varies as a tensor, and give sizes that "
@@ -252,6 +253,13 @@ def _finished(recording: Recording) -> ConcreteProgram:
 def _key_of(arguments: Arguments) -> Any:
     settings = (active_policy.get(), torch.is_grad_enabled(), torch_device())
     return arguments.key, *settings, dtypes.get_default_dtype()
+
+
+def _difference(arguments: Arguments, key: Any, earlier: Any) -> str:
+    settings = ("auto_cast", "no_grad", "the device", "the default dtype")
+    names = [*(f"the argument {each}" for each in arguments.nest), *settings]
+    parts = zip(names, (*key[0][2], *key[1:]), (*earlier[0][2], *earlier[1:]), strict=False)
+    return next((name for name, new, old in parts if new != old), "its arguments")
 
 
 def _spec_of(thing: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,8 @@ from oarlock.core.mode import EAGER
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Value, builtin
 from oarlock.jit.errors import NotCapturable
+from oarlock.jit.rewriting.sizes import shape_of
+from oarlock.jit.rewriting.source import OARLOCK
 
 if TYPE_CHECKING:
     from oarlock.jit.capture import Capture
@@ -51,6 +54,12 @@ class TensorMethods:
             "Python reads a tensor's values, which are not known while recording: return the "
             "tensor, and read it outside"
         )
+
+    def open_shape(self, method: _Method, tensor: Value) -> Any:
+        """Oarlock's code knows what -1 means. Any other would compute with it."""
+        # Above this: `answer`, the interception, `Value.shape`, and whoever asked.
+        is_ours = sys._getframe(4).f_code.co_filename.startswith(OARLOCK)
+        return method(tensor) if is_ours else shape_of(tensor)
 
     def data(self, method: _Method, tensor: Tensor) -> Tensor:
         return tensor.detach()

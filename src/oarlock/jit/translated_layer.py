@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from oarlock.core.dispatch import active_mode, dispatch
+from oarlock.core.dispatch import active_mode, active_policy, casting, dispatch
 from oarlock.core.parameter import Parameter
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Block, Operation, Program, Value, builtin
@@ -113,4 +113,5 @@ def _call(op: Operation, operands: list[Tensor]) -> Any:
         )
     if op._blocks:
         return running(op._blocks[0], *operands)
-    return dispatch(op.definition, filled(op.template, operands))
+    with casting(active_policy.get() if op.origin.in_fp16_guard else None):
+        return dispatch(op.definition, filled(op.template, operands))

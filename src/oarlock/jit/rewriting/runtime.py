@@ -11,6 +11,7 @@ from typing import Any
 
 from oarlock.compiler.recorder import Recorder
 from oarlock.core.dispatch import active_mode
+from oarlock.core.tensor import Tensor
 from oarlock.ir import Value
 from oarlock.ir.operation import instances
 from oarlock.jit.errors import NotCapturable, refusals
@@ -120,7 +121,8 @@ def _call_checked(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             args, kwargs = as_index(args), {key: as_index(each) for key, each in kwargs.items()}
         elif function not in (isinstance, type) or isinstance(args[0], Opaque):
             stand_ins[0]._refuse()
-    return function(*args, **kwargs)
+    result = function(*args, **kwargs)
+    return Tensor if function is type and result is Value else result
 
 
 # Variables

@@ -6,21 +6,20 @@ change was made by an assignment, a method, a library or compiled code.
 
 from __future__ import annotations
 
-import functools
 import gc
 import inspect
 import itertools
 import operator
 import sys
-import zlib
-from collections import OrderedDict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections import OrderedDict, deque
+from collections.abc import Collection, Iterable, Iterator
 from types import (
     CellType,
     CodeType,
     FrameType,
     FunctionType,
     GeneratorType,
+    MemberDescriptorType,
     ModuleType,
     TracebackType,
 )
@@ -33,7 +32,7 @@ from oarlock.core.mode import Mode
 from oarlock.core.sizes import Size
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Value
-from oarlock.jit.rewriting.source import codes_in, is_installed, is_library
+from oarlock.jit.rewriting.source import OARLOCK, codes_in, is_installed, is_library
 from oarlock.jit.rewriting.symbolic import Symbolic
 
 _ATOMS = frozenset((bool, int, float, complex, str, bytes, type(None), CodeType, range))
@@ -48,6 +47,7 @@ class Snapshot:
     def __init__(self, roots: Iterable[tuple[str, Any]], exempt: Collection[CellType] = ()) -> None:
         """`roots` are objects, each with the words for it in a message."""
         self._states: dict[int, tuple[str, Any, list[Any], Any]] = {}
+        self._members: dict[int, dict[str, Any]] = {}
         seen: set[int] = set()
         for name, root in roots:
             for each in reachable(root, seen):
@@ -60,25 +60,30 @@ class Snapshot:
     def add(self, name: str, thing: Any) -> None:
         """Watches `thing` itself, but not the insides of what it holds."""
         if id(thing) not in self._states:
-            self._states[id(thing)] = (name, thing, _held(thing), _fingerprint(thing))
+            # First, since asking for a generator's frame changes what it refers to.
+            fingerprint = _fingerprint(thing)
+            self._states[id(thing)] = (name, thing, _held(thing), fingerprint)
+            self._members[id(thing)] = _members(thing)
+
+    def add_with_attributes(self, name: str, thing: Any) -> None:
+        self.add(name, thing)
+        if type(thing).__dictoffset__ and not isinstance(thing, type):
+            table = object.__getattribute__(thing, "__dict__")
+            if isinstance(thing, dict) or any(each is table for each in _held(thing)):
+                self.add(name, table)
 
     def __contains__(self, thing: Any) -> bool:
         return id(thing) in self._states
 
-    def changes(self) -> list[tuple[str, Callable[[], bool]]]:
-        """The name of each changed thing but a tensor, and a test of whether it still differs."""
-        tests = [
-            (name, functools.partial(_differs, *state))
-            for name, *state in self._states.values()
-            if not isinstance(state[0], Tensor)
-        ]
-        return [(name, differs) for name, differs in tests if differs()]
+    def changes(self) -> list[str]:
+        return [name for name, *state in self._states.values() if _differs(*state)]
 
     def undo_changes(self) -> str | None:
         """Puts back the containers and variables that changed, and names the first change."""
         changed = [state for state in self._states.values() if _differs(*state[1:])]
-        for _, thing, held, _ in changed:
-            _restore(thing, held)
+        for _, thing, held, fingerprint in changed:
+            _restore(thing, held, fingerprint)
+            _restore_members(thing, self._members[id(thing)])
         return changed[0][0] if changed else None
 
 
@@ -102,7 +107,7 @@ def reachable(root: Any, seen: set[int] | None = None) -> Iterator[Any]:
 
 def _held(thing: Any) -> list[Any]:
     kind = type(thing)
-    if kind in (list, tuple, set, Size):
+    if kind in (list, tuple, set, Size, deque):
         return list(thing)
     if issubclass(kind, dict):
         pairs: Any = (OrderedDict if issubclass(kind, OrderedDict) else dict).items(thing)
@@ -122,7 +127,8 @@ def _held(thing: Any) -> list[Any]:
     if issubclass(kind, ModuleType):
         return [vars(thing)] if is_users_module(thing) else []
     if issubclass(kind, type):
-        if not is_users_module(sys.modules.get(thing.__module__)):
+        module = sys.modules.get(thing.__module__)
+        if not is_users_module(module) and is_library(vars(module).get("__file__") or OARLOCK):
             return []
         members = [each for name, each in vars(thing).items() if name not in _BOOKKEEPING]
         return [*thing.__bases__, *members]
@@ -147,7 +153,7 @@ def _fingerprint(thing: Any) -> Any:
     if issubclass(kind, Tensor):
         return thing._stops if issubclass(kind, Value) else thing.stop_gradient
     if issubclass(kind, (np.ndarray, bytearray)):
-        return zlib.crc32(np.asarray(thing).tobytes())
+        return np.asarray(thing).tobytes()
     if kind is GeneratorType:
         return thing.gi_frame and thing.gi_frame.f_lasti
     if kind is itertools.count:
@@ -160,7 +166,33 @@ def _are_identical(first: list[Any], second: list[Any]) -> bool:
     return len(first) == len(second) and all(map(operator.is_, first, second))
 
 
-def _restore(thing: Any, held: list[Any]) -> None:
+def slots_of(kind: type) -> list[str]:
+    members = (each for base in kind.__mro__ for each in vars(base).items())
+    return [
+        name for name, each in members if type(each) is MemberDescriptorType and name[:2] != "__"
+    ]
+
+
+def _members(thing: Any) -> dict[str, Any]:
+    """The attributes that are not in a dict which is watched, and restored, on its own."""
+    if isinstance(thing, type) or hasattr(type(thing), "_CACHES"):
+        skipped = (*_BOOKKEEPING, *getattr(type(thing), "_CACHES", ()))
+        return {name: each for name, each in vars(thing).items() if name not in skipped}
+    names = slots_of(type(thing)) if hasattr(type(thing), "__slots__") else ()
+    return {name: getattr(thing, name) for name in names if hasattr(thing, name)}
+
+
+def _restore_members(thing: Any, members: dict[str, Any]) -> None:
+    base: Any = type if isinstance(thing, type) else object
+    present = _members(thing)
+    for name in present.keys() - members.keys():
+        base.__delattr__(thing, name)
+    for name, value in members.items():
+        if name not in present or present[name] is not value:
+            base.__setattr__(thing, name, value)
+
+
+def _restore(thing: Any, held: list[Any], fingerprint: Any) -> None:
     kind = type(thing)
     if issubclass(kind, dict):
         base: Any = OrderedDict if issubclass(kind, OrderedDict) else dict
@@ -171,6 +203,11 @@ def _restore(thing: Any, held: list[Any]) -> None:
             base.__setitem__(thing, key, value)
     elif kind is list:
         thing[:] = held
+    elif kind is np.ndarray and thing.dtype != object and thing.nbytes == len(fingerprint):
+        thing[...] = np.frombuffer(fingerprint, thing.dtype).reshape(thing.shape)
+    elif kind is deque:
+        thing.clear()
+        thing.extend(held)
     elif kind is set:
         thing.clear()
         thing.update(held)
