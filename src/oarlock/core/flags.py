@@ -1,0 +1,92 @@
+"""Process-wide switches, which `set_flags` and environment variables of the same names control.
+
+    KEEP_MEMORY = declare("FLAGS_keep_memory", True)
+    ...
+    if KEEP_MEMORY.value:
+
+Declare a flag in this file, so that it is known before the code that reads it is imported.
+"""
+
+from __future__ import annotations
+
+import numbers
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, TypeVar
+
+_Value = TypeVar("_Value", bool, int, float, str)
+
+_TRUTH = dict.fromkeys(("1", "true", "t", "yes", "y", "on"), True) | dict.fromkeys(
+    ("0", "false", "f", "no", "n", "off", ""), False
+)
+
+
+class Flag(Generic[_Value]):
+    """A named setting. Its values have the type of its default."""
+
+    def __init__(self, name: str, default: _Value, choices: Sequence[_Value] | None) -> None:
+        self.name = name
+        self.value: _Value = default
+        self._choices: Sequence[_Value] | None = choices
+        self._watchers: list[Callable[[Any], object]] = []
+        if name in os.environ:
+            self.value = self.checked(self._parsed(os.environ[name]))
+
+    def watch(self, watcher: Callable[[_Value], object]) -> None:
+        """Calls `watcher(value)` now, and whenever the flag is set."""
+        self._watchers.append(watcher)
+        watcher(self.value)
+
+    def set(self, value: _Value) -> None:
+        self.value = value
+        for watcher in self._watchers:
+            watcher(value)
+
+    def checked(self, value: Any) -> _Value:
+        kind = type(self.value)
+        accepted = {bool: numbers.Integral, int: numbers.Integral, float: numbers.Real, str: str}
+        if not isinstance(value, accepted[kind]):
+            raise TypeError(f"{self.name} takes a value of type {kind.__name__}, got {value!r}")
+        if self._choices is not None and kind(value) not in self._choices:
+            raise ValueError(f"{self.name} must be one of {list(self._choices)}, got {value!r}")
+        return kind(value)
+
+    def _parsed(self, text: str) -> Any:
+        kind = type(self.value)
+        try:
+            return _TRUTH[text.lower()] if kind is bool else kind(text)
+        except (KeyError, ValueError):
+            raise ValueError(
+                f"the environment variable {self.name} must be a {kind.__name__}, got {text!r}"
+            ) from None
+
+
+FLAGS: dict[str, Flag[Any]] = {}
+
+
+def declare(name: str, default: _Value, choices: Sequence[_Value] | None = None) -> Flag[_Value]:
+    """Adds a flag. An environment variable of its name replaces the default."""
+    FLAGS[name] = flag = Flag(name, default, choices)
+    return flag
+
+
+def set_flags(flags: Mapping[str, Any]) -> None:
+    """Sets flags by name. If any name or value is refused, none is set."""
+    if not isinstance(flags, Mapping):
+        raise TypeError(f"flags must be a dict, got {type(flags).__name__}")
+    checked = [(_named(name), _named(name).checked(value)) for name, value in flags.items()]
+    for flag, value in checked:
+        flag.set(value)
+
+
+def get_flags(flags: str | Sequence[str]) -> dict[str, Any]:
+    """The values of one flag or of several, by name."""
+    if not isinstance(flags, str | list | tuple):
+        raise TypeError(f"flags must be a name or a list of names, got {type(flags).__name__}")
+    return {name: _named(name).value for name in ([flags] if isinstance(flags, str) else flags)}
+
+
+def _named(name: str) -> Flag[Any]:
+    if name not in FLAGS:
+        raise ValueError(f"Oarlock has no flag {name!r}; it has {', '.join(sorted(FLAGS))}")
+    return FLAGS[name]
