@@ -103,14 +103,14 @@ def test_a_finished_operand_is_overwritten_and_a_needed_one_is_not(graph):
     assert reusing[1].operand_source(0).get_defining_op().name() == "pd_op.multiply"
 
 
-def test_a_broken_pass_is_named(graph, monkeypatch):
+def test_a_broken_pass_is_named(graph):
     def reversing(block):
         block._unlink(last := block.ops[-1])
         block._link(last, block.ops[0])
 
-    monkeypatch.setattr(passes.driver, "PIPELINE", [("reversing", reversing)])
+    _ = graph.input([1.0]) + 1
     with pytest.raises(AssertionError, match="after the pass 'reversing'"):
-        graph.run(graph.input([1.0]) + 1)
+        passes.optimize(paddle.static.default_main_program(), [("reversing", reversing)])
 
 
 def test_each_value_is_freed_at_its_last_use(graph, monkeypatch):

@@ -9,6 +9,7 @@ from benchmarks import fused_layer
 from oarlock import static
 from oarlock.incubate import nn as fused
 from oarlock.incubate.nn import functional as F
+from oarlock.kernels import host
 from support.graphs import building
 from support.memory import bytes_left_by
 
@@ -54,6 +55,7 @@ def test_parameters_are_paddles(same_as_paddle):
     same_as_paddle(parameters, rtol=0.02)
 
 
+@pytest.mark.skipif("avx512f" not in host.features(), reason="Paddle's kernels need AVX-512")
 def test_the_norms_give_paddles_results(same_as_paddle, rng):
     def norms(paddle, arrays):
         F = paddle.incubate.nn.functional

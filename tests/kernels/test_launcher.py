@@ -10,6 +10,7 @@ import torch
 import oarlock as paddle
 from oarlock.kernels import host
 from oarlock.kernels.native import jit, launcher, norms
+from oarlock.kernels.native.tables import CHUNK
 
 
 def trained(seed):
@@ -101,7 +102,8 @@ class TestDiskCache:
 
     def norm_in_a_new_process(self):
         jit.compiled.cache_clear()
-        return norms.l2_norms([torch.tensor([3.0, 4.0])]).item()
+        # Two chunks take two kernels.
+        return norms.l2_norms([torch.tensor([3.0, *[0.0] * CHUNK, 4.0])]).item()
 
     def test_a_kernel_is_built_once(self):
         assert self.norm_in_a_new_process() == self.norm_in_a_new_process() == 5

@@ -52,7 +52,7 @@ CASES = [
     Case(
         "ops.refined_weight(n.cast('bfloat16'), n.cast('int8'))",
         **NORMS,
-        reference="n + n * n.new_tensor([2**-14, 2**-12, 2**-13])",
+        reference="(n + n * n.new_tensor([2**-14, 2**-12, 2**-13])).float()",
     ),
     Case(
         f"ops.optimizer_step_({STEP}) or x",
