@@ -21,17 +21,29 @@ from oarlock.core.dtypes import (
     set_default_dtype,
     uint8,
 )
-from oarlock.core.places import CPUPlace, CUDAPlace, get_device, set_device
+from oarlock.core.places import (
+    CPUPlace,
+    CUDAPinnedPlace,
+    CUDAPlace,
+    CustomPlace,
+    XPUPlace,
+    get_device,
+    set_device,
+)
 from oarlock.core.sizes import Size
 from oarlock.core.tensor import Tensor
 from oarlock.device import (
     get_rng_state,
+    is_compiled_with_cinn,
     is_compiled_with_cuda,
+    is_compiled_with_custom_device,
+    is_compiled_with_distribute,
+    is_compiled_with_ipu,
     is_compiled_with_rocm,
     is_compiled_with_xpu,
     set_rng_state,
 )
-from oarlock.device.generators import seed
+from oarlock.device.generators import get_cuda_rng_state, seed, set_cuda_rng_state
 from oarlock.tensor import *
 
 __version__ = "0.1.0"

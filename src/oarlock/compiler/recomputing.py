@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from oarlock.core.backends import generators_in_use
+
 Function = Callable[..., Sequence[torch.Tensor]]
 
 
@@ -16,8 +18,7 @@ class Draws:
     """The random numbers that are about to be drawn, on any device in use."""
 
     def __init__(self) -> None:
-        on_gpus = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
-        self._states = [(each, each.get_state()) for each in (torch.default_generator, *on_gpus)]
+        self._states = [(each, each.get_state()) for each in generators_in_use()]
 
     @contextmanager
     def again(self) -> Iterator[None]:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import os
 import re
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 
+from oarlock.core.backends import BACKENDS, CUSTOM_BACKENDS, GPU, MPS, Backend
+
 _CPU = torch.device("cpu")
+_BY_NAME = {"gpu": GPU, "cuda": GPU, **CUSTOM_BACKENDS}
 
 
 class Place:
@@ -24,10 +28,30 @@ class Place:
     def is_gpu_place(self) -> bool:
         return self._device.type == "cuda"
 
+    def is_custom_place(self) -> bool:
+        return self._device.type in ("mps", "xpu")
+
+    def is_cuda_pinned_place(self) -> bool:
+        return False
+
+    def is_xpu_place(self) -> bool:
+        return False
+
     def gpu_device_id(self) -> int:
         if not self.is_gpu_place():
             raise ValueError(f"{self} is not a GPU")
         return self._device.index
+
+    def custom_device_type(self) -> str:
+        return BACKENDS[self._custom_device().type].name
+
+    def custom_device_id(self) -> int:
+        return self._custom_device().index
+
+    def _custom_device(self) -> torch.device:
+        if not self.is_custom_place():
+            raise ValueError(f"{self} is not a custom device")
+        return self._device
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Place) and self._device == other._device
@@ -46,11 +70,46 @@ class CPUPlace(Place):
         super().__init__(_CPU)
 
 
+class CUDAPinnedPlace(CPUPlace):
+    """Host memory. Copies always block, so pinning it would gain nothing."""
+
+    __slots__ = ()
+
+
 class CUDAPlace(Place):
+    """An NVIDIA or AMD GPU."""
+
     __slots__ = ()
 
     def __init__(self, device_id: int) -> None:
         super().__init__(_parse(f"gpu:{device_id}"))
+
+    get_device_id = Place.gpu_device_id
+
+
+class CustomPlace(Place):
+    """Apple's GPU, `'mps'`, or one of Intel's, `'intel_gpu'`."""
+
+    __slots__ = ()
+
+    def __init__(self, device_type: str, device_id: int) -> None:
+        if device_type not in CUSTOM_BACKENDS:
+            raise ValueError(
+                f"unknown custom device type {device_type!r}; use one of {list(CUSTOM_BACKENDS)}"
+            )
+        super().__init__(_parse(f"{device_type}:{device_id}"))
+
+    get_device_id = Place.custom_device_id
+    get_device_type = Place.custom_device_type
+
+
+class XPUPlace(Place):
+    """Kunlun hardware, which Oarlock does not run on. No tensor's place is one."""
+
+    __slots__ = ()
+
+    def __init__(self, device_id: int) -> None:
+        super().__init__(_parse(f"xpu:{device_id}"))
 
 
 PlaceLike: TypeAlias = Place | str | torch.device
@@ -60,24 +119,53 @@ _current: torch.device | None = None
 
 def device_label(device: torch.device) -> str:
     """Paddle's name for a device: `'cpu'`, `'gpu:0'`."""
-    return str(device).replace("cuda", "gpu")
+    backend = BACKENDS.get(device.type)
+    return device.type if backend is None else str(device).replace(device.type, backend.name)
 
 
 def is_place_name(text: str) -> bool:
     """Whether a string is meant as a device rather than a dtype."""
-    return text.lower().startswith(("cpu", "gpu", "cuda", "xpu", "npu", "mps", "meta"))
+    return text.lower().startswith(("cpu", "meta", "xpu", "npu", *_BY_NAME))
 
 
 def _parse(name: str) -> torch.device:
-    match = re.fullmatch(r"(cpu|meta)|(?:gpu|cuda)(?::(\d+))?", name.lower())
-    if match is None:
-        raise ValueError(f"unknown device {name!r}; use 'cpu', 'gpu' or 'gpu:<index>'")
-    if match[1]:
-        return torch.device(match[1])
-    index, present = int(match[2] or 0), torch.cuda.device_count()
-    if index >= present:
-        raise ValueError(f"cannot use device {name!r}: PyTorch sees {present} GPUs here")
-    return torch.device("cuda", index)
+    if name == "cpu":
+        return _CPU
+    match = re.fullmatch(r"([a-z_]+)(?::([0-9]+))?", name.lower())
+    kind, index = match.groups() if match else (None, None)
+    if kind in ("cpu", "meta") and index is None:
+        return torch.device(kind)
+    if kind == "xpu":
+        raise ValueError(
+            f"cannot use device {name!r}: in Paddle that is Kunlun hardware, which Oarlock does "
+            "not run on. The Intel GPUs that PyTorch calls 'xpu' are 'intel_gpu' here"
+        )
+    if kind not in _BY_NAME:
+        raise ValueError(
+            f"unknown device {name!r}; use 'cpu', or 'gpu', 'intel_gpu' or 'mps' with an optional "
+            "':<index>'"
+        )
+    backend = _BY_NAME[kind]
+    number = _own_device(backend).index if index is None else int(index)
+    if number >= backend.count():
+        raise ValueError(
+            f"cannot use device {name!r}: PyTorch {torch.__version__} sees only "
+            f"{', '.join(['cpu', *accelerator_labels()])} here"
+        )
+    return torch.device(backend.torch_type, number)
+
+
+def _own_device(backend: Backend) -> torch.device:
+    """What a name without an index means. Under a launcher, each process has a device to itself."""
+    if _current is not None and _current.type == backend.torch_type:
+        return _current
+    rank = os.environ.get("LOCAL_RANK", "")
+    index = int(rank) % max(backend.count(), 1) if rank.isdecimal() else 0
+    return torch.device(backend.torch_type, index)
+
+
+def accelerator_labels() -> list[str]:
+    return [f"{each.name}:{index}" for each in BACKENDS.values() for index in range(each.count())]
 
 
 def torch_device(place: PlaceLike | None = None) -> torch.device:
@@ -85,22 +173,30 @@ def torch_device(place: PlaceLike | None = None) -> torch.device:
     global _current
     if place is None:
         if _current is None:
-            _current = _parse("gpu") if torch.cuda.is_available() else _CPU
+            _current = next((_own_device(each) for each in BACKENDS.values() if each.count()), _CPU)
         return _current
     if isinstance(place, Place):
         return place._device
     if isinstance(place, str | torch.device):
-        return _parse(str(place))
+        return _parse(place if isinstance(place, str) else device_label(place))
     raise TypeError(f"a device is a Place or a string such as 'cpu', got {place!r}")
 
 
 def set_device(device: PlaceLike) -> Place:
-    """Chooses where new tensors and parameters go: `'cpu'`, `'gpu'` or `'gpu:<index>'`."""
+    """Chooses where new tensors and parameters go: `'cpu'`, `'gpu'`, `'gpu:1'`, `'mps'`..."""
     global _current
-    _current = torch_device(device)
-    return Place(_current)
+    chosen = torch_device(device)
+    backend = BACKENDS.get(chosen.type)
+    if backend is not None and backend is not MPS:
+        # Collectives and other libraries' kernels go to PyTorch's current device.
+        backend.module.set_device(chosen)
+    _current = chosen
+    return Place(chosen)
 
 
-def get_device() -> str:
-    """The name of the device that new tensors go to."""
-    return device_label(torch_device())
+def get_device(input: Any = None) -> Any:
+    """The name of the device that new tensors go to; or a tensor's device index, -1 on the CPU."""
+    if input is None:
+        return device_label(torch_device())
+    index = input.place._device.index
+    return -1 if index is None else index

@@ -71,3 +71,7 @@ def sparse_rows(tensor: torch.Tensor) -> torch.Tensor:
 def extension_path() -> str:
     """The shared object through which PyTorch's OpenMP runtime can be found."""
     return torch._C.__file__
+
+
+def mps_generator() -> torch.Generator:
+    return torch.mps._get_default_mps_generator()

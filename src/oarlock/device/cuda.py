@@ -1,13 +1,59 @@
-"""`paddle.device.cuda`."""
+"""`paddle.device.cuda`: the calls of `paddle.device`, for `'gpu'` devices alone."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Protocol, TypeVar
 
 import torch
 
-from oarlock.core import heap
+from oarlock.core.backends import GPU
+from oarlock.device import memory, runtime
+from oarlock.device.memory import empty_cache
+from oarlock.device.runtime import DeviceLike, get_device_capability
 
-__all__ = ["empty_cache"]
+__all__ = [
+    "device_count",
+    "empty_cache",
+    "get_device_capability",
+    "get_device_name",
+    "get_device_properties",
+    "max_memory_allocated",
+    "max_memory_reserved",
+    "memory_allocated",
+    "memory_reserved",
+    "reset_max_memory_allocated",
+    "reset_max_memory_reserved",
+    "synchronize",
+]
+
+_Answer = TypeVar("_Answer", covariant=True)
 
 
-def empty_cache() -> None:
-    """Hands back the memory, on GPUs and on the host too, that was freed but kept for reuse."""
-    heap.release_freed_memory()
-    torch.cuda.empty_cache()
+class _Query(Protocol[_Answer]):
+    def __call__(self, device: DeviceLike = None) -> _Answer: ...
+
+
+def _of_a_gpu(function: Callable[[torch.device], _Answer]) -> _Query[_Answer]:
+    @functools.wraps(function)
+    def query(device: DeviceLike = None) -> _Answer:
+        return function(runtime.accelerator(device, GPU))
+
+    return query
+
+
+def device_count() -> int:
+    """The number of NVIDIA or AMD GPUs."""
+    return GPU.count()
+
+
+synchronize = _of_a_gpu(runtime.synchronize)
+get_device_name = _of_a_gpu(runtime.get_device_name)
+get_device_properties = _of_a_gpu(runtime.get_device_properties)
+memory_allocated = _of_a_gpu(memory.memory_allocated)
+memory_reserved = _of_a_gpu(memory.memory_reserved)
+max_memory_allocated = _of_a_gpu(memory.max_memory_allocated)
+max_memory_reserved = _of_a_gpu(memory.max_memory_reserved)
+reset_max_memory_allocated = _of_a_gpu(memory.reset_max_memory_allocated)
+reset_max_memory_reserved = _of_a_gpu(memory.reset_max_memory_reserved)

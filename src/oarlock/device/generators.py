@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from oarlock.core.backends import BACKENDS, GPU
 from oarlock.core.dispatch import active_mode
 from oarlock.core.errors import checked_integer
 from oarlock.core.places import PlaceLike, device_label, torch_device
@@ -32,7 +33,20 @@ def get_rng_state(device: PlaceLike | None = None) -> list[Tensor]:
 
 def set_rng_state(state_list: Sequence[Any], device: PlaceLike | None = None) -> None:
     """Restores what `get_rng_state` returned. A state that is refused changes nothing."""
-    generators = _generators(device)
+    _restore(state_list, _generators(device))
+
+
+def get_cuda_rng_state() -> list[Tensor]:
+    """The state of each GPU's generator. The list is empty if there is no GPU."""
+    return get_rng_state("gpu") if GPU.count() else []
+
+
+def set_cuda_rng_state(state_list: Sequence[Any]) -> None:
+    """Restores what `get_cuda_rng_state` returned."""
+    _restore(state_list, _generators("gpu") if GPU.count() else ())
+
+
+def _restore(state_list: Sequence[Any], generators: Sequence[torch.Generator]) -> None:
     if not isinstance(state_list, list | tuple):
         raise TypeError(f"state_list must be a list, got {type(state_list).__name__}")
     if len(state_list) != len(generators):
@@ -44,10 +58,8 @@ def set_rng_state(state_list: Sequence[Any], device: PlaceLike | None = None) ->
 
 def _generators(device: PlaceLike | None) -> Sequence[torch.Generator]:
     active_mode().frozen("reading or setting a generator's state")
-    if torch_device(device).type != "cuda":
-        return [torch.default_generator]
-    torch.cuda.init()
-    return torch.cuda.default_generators
+    backend = BACKENDS.get(torch_device(device).type)
+    return [torch.default_generator] if backend is None else backend.generators()
 
 
 def _checked_state(state: Any, generator: torch.Generator) -> torch.Tensor:

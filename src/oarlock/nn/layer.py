@@ -403,7 +403,7 @@ class Layer:
         return self.to("cpu")
 
     def cuda(self, device: int | PlaceLike | None = None) -> Self:
-        return self.to(f"gpu:{device or 0}" if isinstance(device, int | None) else device)
+        return self.to(f"gpu:{device}" if isinstance(device, int) else device or "gpu")
 
     def _astype_except(self, dtype: str, excluded: type | Sequence[type] | None) -> Self:
         classes = (excluded,) if isinstance(excluded, type) else tuple(excluded or ())

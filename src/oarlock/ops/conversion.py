@@ -178,4 +178,4 @@ def cpu(x: Tensor) -> Tensor:
 @composite(function=False)
 def cuda(x: Tensor, device_id: int | None = None, blocking: bool = True) -> Tensor:
     """`x` on a GPU."""
-    return memcpy(x, f"gpu:{device_id or 0}")
+    return memcpy(x, device_label(torch_device("gpu" if device_id is None else f"gpu:{device_id}")))

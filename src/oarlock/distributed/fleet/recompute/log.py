@@ -15,6 +15,7 @@ import torch
 from torch.autograd.graph import saved_tensors_hooks
 
 from oarlock.compiler.recomputing import Draws, Rerun
+from oarlock.core.backends import BACKENDS
 from oarlock.core.dispatch import running_in
 from oarlock.core.dtypes import HALF_TYPES
 from oarlock.core.eager import unwrapped
@@ -161,8 +162,10 @@ def _draws_of(op: Op, args: Sequence[Any]) -> Draws | None:
     if op.effect is not Effect.RANDOM:
         return None
     # A GPU has no generator until it is first used, which this op may be about to do.
-    if "place" in op.parameters and torch_device(args[op.parameters.index("place")]).type == "cuda":
-        torch.cuda.init()
+    if "place" in op.parameters:
+        backend = BACKENDS.get(torch_device(args[op.parameters.index("place")]).type)
+        if backend is not None:
+            backend.generators()
     return Draws()
 
 
