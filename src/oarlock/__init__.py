@@ -4,6 +4,7 @@ import importlib as _importlib
 import typing as _typing
 
 from oarlock import device, tensor
+from oarlock.compat.completion import install as _complete_modules
 from oarlock.core.dtypes import (
     bfloat16,
     bool,
@@ -21,6 +22,7 @@ from oarlock.core.dtypes import (
     set_default_dtype,
     uint8,
 )
+from oarlock.core.flags import get_flags, set_flags
 from oarlock.core.places import (
     CPUPlace,
     CUDAPinnedPlace,
@@ -47,6 +49,7 @@ from oarlock.device.generators import get_cuda_rng_state, seed, set_cuda_rng_sta
 from oarlock.tensor import *
 
 __version__ = "0.1.0"
+__git_commit__ = "Unknown"
 
 # The rest is imported on first use, which keeps `import oarlock` almost as quick as `import torch`.
 _PACKAGES = (
@@ -56,6 +59,8 @@ _PACKAGES = (
     "distributed",
     "framework",
     "incubate",
+    "interop",
+    "io",
     "jit",
     "nn",
     "optimizer",
@@ -64,6 +69,7 @@ _PACKAGES = (
     "regularizer",
     "static",
     "utils",
+    "version",
 )
 _HOMES = {
     name: home
@@ -71,6 +77,11 @@ _HOMES = {
         "autograd": ("enable_grad", "grad", "is_grad_enabled", "no_grad", "set_grad_enabled"),
         "static.building": ("disable_static", "enable_static", "in_dynamic_mode"),
         "checkpoint": ("load", "save"),
+        "compat.alias": ("install_as_paddle",),
+        "framework": ("disable_signal_handler",),
+        "interop": ("from_torch",),
+        "utils.dlpack": ("from_dlpack", "to_dlpack"),
+        "nn.lazy": ("LazyGuard",),
         "nn.parameters": ("ParamAttr", "create_parameter"),
     }.items()
     for name in names
@@ -84,6 +95,8 @@ if _typing.TYPE_CHECKING:
         distributed,
         framework,
         incubate,
+        interop,
+        io,
         jit,
         nn,
         optimizer,
@@ -92,11 +105,17 @@ if _typing.TYPE_CHECKING:
         regularizer,
         static,
         utils,
+        version,
     )
     from oarlock.autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
     from oarlock.checkpoint import load, save
+    from oarlock.compat.alias import install_as_paddle
+    from oarlock.framework import disable_signal_handler
+    from oarlock.interop import from_torch
+    from oarlock.nn.lazy import LazyGuard
     from oarlock.nn.parameters import ParamAttr, create_parameter
     from oarlock.static.building import disable_static, enable_static, in_dynamic_mode
+    from oarlock.utils.dlpack import from_dlpack, to_dlpack
 else:
 
     def __getattr__(name: str) -> object:
@@ -109,3 +128,6 @@ else:
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *_PACKAGES, *_HOMES})
+
+
+_complete_modules()

@@ -30,7 +30,7 @@ class Executor:
     def run(
         self,
         program: Program | None = None,
-        feed: Mapping[str, Any] | None = None,
+        feed: Mapping[str, Any] | list[Any] | None = None,
         fetch_list: Any = None,
         feed_var_name: str = "feed",
         fetch_var_name: str = "fetch",
@@ -82,9 +82,10 @@ class Executor:
     def close(self) -> None:
         """Nothing to do: plans belong to their programs."""
 
-    def _checked_feed(
-        self, program: Program, feed: Mapping[str, Any] | None
-    ) -> dict[str, torch.Tensor]:
+    def _checked_feed(self, program: Program, feed: Any) -> dict[str, torch.Tensor]:
+        # A loader gives a list, with a feed for each of its places.
+        if isinstance(feed, list) and len(feed) == 1 and isinstance(feed[0], Mapping):
+            feed = feed[0]
         if not isinstance(feed, Mapping | None):
             raise TypeError(f"feed must be a dict from names to arrays, got {type(feed).__name__}")
         fed = {}

@@ -1,0 +1,130 @@
+"""Reading batches in other processes, which `torch.utils.data` starts, feeds and watches."""
+
+from __future__ import annotations
+
+import pickle
+import random
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import data as torch_data
+
+from oarlock.core.arrays import to_array
+from oarlock.core.dispatch import active_policy, set_process_mode
+from oarlock.core.interception import block_mode
+from oarlock.core.mode import EAGER
+from oarlock.core.places import set_device
+from oarlock.core.tensor import Tensor
+from oarlock.io.collate import map_arrays
+from oarlock.io.reading import Reader
+from oarlock.ops.conversion import host_tensor
+
+
+@dataclass(frozen=True)
+class WorkerInfo:
+    """Which of a loader's processes this is. `dataset` is its own copy."""
+
+    id: int
+    num_workers: int
+    dataset: Any
+    seed: int
+
+
+_this_worker: WorkerInfo | None = None
+
+
+def get_worker_info() -> WorkerInfo | None:
+    """The worker that is running this code, or None in the main process."""
+    return _this_worker
+
+
+class Workers:
+    """Iterates over `reader`'s batches, in the order of `keys`, or by turns if that is None."""
+
+    def __init__(
+        self,
+        reader: Reader,
+        keys: Iterable[Any] | None,
+        shares_memory: bool,
+        init: Callable[[int], object] | None,
+        **options: Any,
+    ) -> None:
+        seed = int(np.random.randint(0, sys.maxsize, dtype=np.int64))
+        job = (_StreamJob if keys is None else _IndexedJob)(reader, shares_memory, init, seed)
+        self._loader = torch_data.DataLoader(
+            job,
+            batch_size=None,
+            sampler=keys,
+            collate_fn=job.pack,
+            worker_init_fn=job.start,
+            # PyTorch draws a seed too, and would otherwise move the stream that dropout uses.
+            generator=torch.Generator(),
+            **options,
+        )
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._loader)
+
+
+@dataclass(eq=False)
+class _Job:
+    """What each worker gets a copy of."""
+
+    reader: Reader
+    shares_memory: bool
+    init: Callable[[int], object] | None
+    seed: int
+
+    def start(self, worker_id: int) -> None:
+        global _this_worker
+        info = torch_data.get_worker_info()
+        assert info is not None
+        _this_worker = WorkerInfo(worker_id, info.num_workers, self.reader.dataset, self.seed)
+        # A fork copies the parent's settings, but cannot use its accelerator.
+        set_process_mode(EAGER)
+        block_mode.set(EAGER)
+        active_policy.set(None)
+        set_device("cpu")
+        random.seed(self.seed + worker_id)
+        torch.manual_seed(self.seed + worker_id)
+        words = [worker_id, self.seed & 0xFFFFFFFF, self.seed >> 32, 0]
+        np.random.seed(np.random.SeedSequence(words).generate_state(4))
+        if self.init is not None:
+            self.init(worker_id)
+
+    def pack(self, batch: Any) -> _Parcel:
+        return _Parcel(map_arrays(self._portable, batch))
+
+    def _portable(self, array: Any) -> Any:
+        if self.shares_memory:
+            return host_tensor(array, place="cpu")._data
+        array = array._contents() if isinstance(array, Tensor) else array
+        return to_array(array) if isinstance(array, torch.Tensor) else array
+
+
+class _IndexedJob(_Job, torch_data.Dataset[Any]):
+    def __getitem__(self, key: Any) -> Any:
+        return self.reader.read(key)
+
+
+class _StreamJob(_Job, torch_data.IterableDataset[Any]):
+    def __iter__(self) -> Iterator[Any]:
+        return self.reader.stream()
+
+
+class _Parcel:
+    """A batch that is pickled already, and arrives as itself.
+
+    A queue pickles in a thread that drops what fails, and the loader would wait for it for ever.
+    """
+
+    def __init__(self, batch: Any) -> None:
+        self._pickled = bytes(ForkingPickler.dumps(batch))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (self._pickled,)
