@@ -53,6 +53,13 @@ class AmpScaler:
         active_mode().frozen("reading last_step_skipped")
         return self._last_skipped is not None and bool(self._last_skipped)
 
+    # Trainers read these private names of Paddle's, the misspelt one too.
+    _cache_founf_inf = _cache_found_inf = _found_inf = last_step_skipped
+
+    @property
+    def _scale(self) -> Tensor:
+        return self._loss_scale.tensor
+
     def scale(self, var: Tensor) -> Tensor:
         """`var` times the scale, in float32 or wider. A 0-D loss comes back with shape [1]."""
         if not isinstance(var, Tensor):

@@ -1,7 +1,8 @@
 """`paddle.base`: older homes of names that Paddle code still uses."""
 
 from oarlock import framework
-from oarlock.base import core
+from oarlock.base import core, data_feeder, dygraph
+from oarlock.core.flags import get_flags, set_flags
 from oarlock.core.places import CPUPlace, CUDAPlace
 from oarlock.device import is_compiled_with_cuda
 from oarlock.nn.parameters import ParamAttr
@@ -25,12 +26,16 @@ __all__ = [
     "Program",
     "Scope",
     "core",
+    "data_feeder",
     "default_main_program",
     "default_startup_program",
+    "dygraph",
     "framework",
+    "get_flags",
     "global_scope",
     "is_compiled_with_cuda",
     "program_guard",
     "scope_guard",
+    "set_flags",
     "unique_name",
 ]

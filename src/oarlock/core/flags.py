@@ -14,6 +14,8 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
+import torch
+
 _Value = TypeVar("_Value", bool, int, float, str)
 
 _TRUTH = dict.fromkeys(("1", "true", "t", "yes", "y", "on"), True) | dict.fromkeys(
@@ -90,3 +92,39 @@ def _named(name: str) -> Flag[Any]:
     if name not in FLAGS:
         raise ValueError(f"Oarlock has no flag {name!r}; it has {', '.join(sorted(FLAGS))}")
     return FLAGS[name]
+
+
+# Each is turned off, with a warning, if what it selects fails on this machine.
+USE_TRITON = declare("FLAGS_use_triton_kernels", True)
+USE_TORCH_COMPILE = declare("FLAGS_use_torch_compile", True)
+
+
+# Paddle's advice to its allocator and its libraries. No result depends on these.
+_HINTS: dict[str, Any] = {
+    "allocator_strategy": "auto_growth",
+    "call_stack_level": 1,
+    "conv_workspace_size_limit": 512,
+    "cudnn_batchnorm_spatial_persistent": False,
+    "eager_delete_tensor_gb": 0.0,
+    "fast_eager_deletion_mode": True,
+    "fraction_of_cpu_memory_to_use": 1.0,
+    "fraction_of_gpu_memory_to_use": 0.92,
+    "max_inplace_grad_add": 0,
+    "memory_fraction_of_eager_deletion": 1.0,
+    "use_mkldnn": False,
+    "use_onednn": False,
+    "use_system_allocator": False,
+}
+for _name, _default in _HINTS.items():
+    declare(f"FLAGS_{_name}", _default)
+declare("FLAGS_enable_pir_api", True, choices=[True])
+
+
+def _declare_for_cudnn(name: str, setting: str) -> None:
+    """The default is whatever the user may already have told PyTorch."""
+    flag = declare(name, getattr(torch.backends.cudnn, setting))
+    flag.watch(lambda value: setattr(torch.backends.cudnn, setting, value))
+
+
+_declare_for_cudnn("FLAGS_cudnn_deterministic", "deterministic")
+_declare_for_cudnn("FLAGS_cudnn_exhaustive_search", "benchmark")

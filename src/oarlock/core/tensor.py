@@ -191,10 +191,23 @@ class Tensor(OpMethods):
         return data.item()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> npt.NDArray[Any]:
+        if copy is False:
+            return np.asarray(np.from_dlpack(self), dtype, copy=False)
         if dtype is None or np.dtype(dtype) == np.uint16:
             return np.asarray(self.numpy(), dtype)
         data = self._contents()
         return to_array(data.to(dtypes.wide_type(data.dtype))).astype(dtype, copy=False)
+
+    @intercepted("to_torch()")
+    def to_torch(self) -> torch.Tensor:
+        """The PyTorch tensor that shares this one's memory, gradient and history."""
+        return self._contents()
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.to_torch().detach().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._data.__dlpack_device__()
 
     def __bool__(self) -> bool:
         return bool(self.item())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -75,3 +75,15 @@ def extension_path() -> str:
 
 def mps_generator() -> torch.Generator:
     return torch.mps._get_default_mps_generator()
+
+
+def map_leaves(kind: type, function: Callable[[Any], Any], nest: Any) -> Any:
+    """Applies `function` to each `kind` inside containers, those that libraries register too."""
+    return torch.utils._pytree.tree_map_only(kind, function, nest)
+
+
+def members_of(
+    module: torch.nn.Module,
+) -> tuple[dict[str, Any], dict[str, Any], set[str], dict[str, Any]]:
+    """A module's own parameters, its buffers, the buffers that are not saved, and its children."""
+    return module._parameters, module._buffers, module._non_persistent_buffers_set, module._modules

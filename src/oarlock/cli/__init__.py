@@ -1,0 +1,61 @@
+"""The `oarlock` command."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from oarlock.cli import check, info, inspection
+from oarlock.compat.alias import pass_to_children
+
+_RUN_USAGE = "oarlock run (SCRIPT | -m MODULE) [ARGS ...]"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command, and returns its exit status."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    # What follows `run` belongs to Python and the script, whatever it looks like.
+    if words[:1] == ["run"] and words[1:] and words[1] not in ("-h", "--help"):
+        return _run(words[1:])
+    arguments = vars(_parser().parse_args(words))
+    name, command = arguments.pop("name"), arguments.pop("command")
+    try:
+        return command(**arguments)
+    except (OSError, ValueError) as error:
+        print(f"oarlock {name}: {error}", file=sys.stderr)
+        return 2
+
+
+def _run(words: list[str]) -> int:
+    """Becomes a new Python, so that the script starts exactly as `python` would start it."""
+    pass_to_children()
+    command = [sys.executable, *words]
+    if os.name == "posix":
+        os.execv(sys.executable, command)
+    return subprocess.call(command)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("oarlock", description="Runs and examines Paddle code.")
+    commands = parser.add_subparsers(dest="name", required=True)
+
+    def add(name: str, summary: str, usage: str | None = None) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary, usage=usage)
+
+    running = add("run", "run a script or a module, with Oarlock as `paddle`", _RUN_USAGE)
+    running.add_argument("script", metavar="SCRIPT")
+
+    checking = add("check", "list the Paddle names that code uses and Oarlock lacks")
+    checking.add_argument("paths", metavar="PATH", type=Path, nargs="+")
+    checking.set_defaults(command=check.report)
+
+    add("info", "show versions, devices and the kernels in use").set_defaults(command=info.report)
+
+    inspecting = add("inspect", "verify a checkpoint, and list its contents")
+    inspecting.add_argument("file", metavar="FILE", type=Path)
+    inspecting.set_defaults(command=inspection.report)
+    return parser

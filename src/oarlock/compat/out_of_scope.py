@@ -1,0 +1,137 @@
+"""Names that Paddle code often imports without using. They import, and raise when they are used."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+_FLEET = "distributed.fleet"
+_OPTIMIZERS = f"{_FLEET}.meta_optimizers.dygraph_optimizer"
+_PARALLEL_LAYERS = (
+    "ColumnParallelLinear ParallelCrossEntropy RowParallelLinear VocabParallelEmbedding"
+)
+_PIPELINE = "LayerDesc LocalSharedLayerDesc PipelineLayer SharedLayerDesc"
+_SHARDING_OPTIMIZERS = "DygraphShardingOptimizer DygraphShardingOptimizerV2"
+_SPLIT_OPS = "_c_concat _c_identity _c_lookup_table _c_split _mp_allreduce"
+_EXTENSIONS = "BuildExtension CUDAExtension CUDA_HOME CppExtension load setup"
+
+# By feature, then by module.
+_TABLE = {
+    "tensor and pipeline parallelism": {
+        "distributed.collective": _SPLIT_OPS,
+        "distributed.communication.group": "_get_global_group",
+        "distributed.communication.reduce": "_get_reduce_op",
+        _FLEET: "HybridCommunicateGroup get_hybrid_communicate_group",
+        f"{_FLEET}.layers.mpu.mp_layers": _PARALLEL_LAYERS,
+        f"{_FLEET}.layers.mpu.mp_ops": f"{_SPLIT_OPS} _c_softmax_with_cross_entropy",
+        f"{_FLEET}.meta_parallel": (
+            f"{_PARALLEL_LAYERS} {_PIPELINE} PipelineParallel TensorParallel get_rng_state_tracker"
+        ),
+        f"{_FLEET}.meta_parallel.parallel_layers": _PIPELINE,
+        f"{_FLEET}.model": "PipelineParallel",
+        f"{_FLEET}.utils.hybrid_parallel_util": (
+            "fused_allreduce_gradients obtain_optimizer_parameters_list"
+        ),
+        f"{_FLEET}.utils.log_util": "logger",
+        f"{_FLEET}.utils.mix_precision_utils": (
+            "MixPrecisionLayer MixPrecisionOptimizer MixPrecisionScaler"
+        ),
+        f"{_FLEET}.utils.sequence_parallel_utils": (
+            "AllGatherOp ColumnSequenceParallelLinear GatherOp ReduceScatterOp "
+            "RowSequenceParallelLinear ScatterOp all_gather mark_as_sequence_parallel_parameter "
+            "register_sequence_parallel_allreduce_hooks scatter"
+        ),
+        f"{_FLEET}.utils.timer_helper": "get_timers",
+        _OPTIMIZERS: "HybridParallelOptimizer",
+        f"{_OPTIMIZERS}.hybrid_parallel_optimizer": "HybridParallelOptimizer",
+    },
+    "sharding": {
+        "distributed.sharding": "group_sharded_parallel save_group_sharded_model",
+        f"{_FLEET}.meta_parallel.sharding.group_sharded_optimizer_stage2": (
+            "GroupShardedOptimizerStage2"
+        ),
+        f"{_FLEET}.meta_parallel.sharding.group_sharded_utils": "GroupShardedScaler",
+        _OPTIMIZERS: "DygraphShardingOptimizer",
+        f"{_OPTIMIZERS}.dygraph_sharding_optimizer": _SHARDING_OPTIMIZERS,
+    },
+    "automatic parallelism": {
+        "distributed": (
+            "Partial ProcessMesh Replicate Shard ShardingStage1 ShardingStage2 ShardingStage3 "
+            "Strategy reshard shard_dataloader shard_optimizer shard_scaler shard_tensor to_static"
+        ),
+        f"{_FLEET}.auto": "Strategy create_mesh get_mesh recompute shard_op shard_tensor",
+    },
+    "the inference engine": {
+        "inference": (
+            "Config DataType PlaceType PrecisionType Predictor convert_to_mixed_precision "
+            "create_predictor"
+        ),
+        "incubate.nn.functional": (
+            "block_multihead_attention masked_multihead_attention "
+            "variable_length_memory_efficient_attention"
+        ),
+        "onnx": "export",
+    },
+    "C++ operators": {
+        "base.core.eager": "_run_custom_op",
+        "framework": "LayerHelper",
+        "base.layer_helper": "LayerHelper",
+        "utils.cpp_extension": f"{_EXTENSIONS} load_op_meta_info_and_register_op",
+        "utils.cpp_extension.cpp_extension": _EXTENSIONS,
+        "utils.cpp_extension.extension_utils": (
+            "_import_module_from_library _jit_compile load_op_meta_info_and_register_op"
+        ),
+    },
+    "quantisation": {
+        "nn.quant": "llm_int8_linear weight_dequantize weight_only_linear weight_quantize",
+        "nn.quant.format": "ConvertibleQuantedLayer",
+        "quantization": "PTQ QAT QuantConfig",
+        "static.quantization": "PostTrainingQuantization",
+    },
+    "audio": {
+        "audio.datasets": "ESC50 TESS",
+        "audio.features": "LogMelSpectrogram MFCC MelSpectrogram Spectrogram",
+        "audio.functional": "get_window mel_frequencies",
+    },
+}
+
+# The feature that each name belongs to.
+FEATURES = {
+    f"{module}.{name}": feature
+    for feature, modules in _TABLE.items()
+    for module, names in modules.items()
+    for name in names.split()
+}
+
+
+class OutOfScope:
+    """Stands for a class or a function. Nothing is an instance of it, and nothing can become one.
+
+    It is not itself a class, since its metaclass would clash with that of a second base.
+    """
+
+    def __init__(self, path: str) -> None:
+        self.__name__ = self.__qualname__ = path.rpartition(".")[2]
+        self._reason = f"Oarlock lacks paddle.{path}: it does not support {FEATURES[path]}"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError(self._reason)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(vars(self).get("_reason", name))
+
+    def __mro_entries__(self, bases: tuple[Any, ...]) -> tuple[type]:
+        return (type(self.__name__, (), {"__new__": staticmethod(self)}),)
+
+    def __instancecheck__(self, other: object) -> bool:
+        return False
+
+    __subclasscheck__ = __instancecheck__
+
+    def __or__(self, other: object) -> object:
+        """For annotations, such as `Config | None`."""
+        return other
+
+    __ror__ = __or__
+
+    def __repr__(self) -> str:
+        return f"<{self._reason}>"

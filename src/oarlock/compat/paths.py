@@ -1,0 +1,97 @@
+"""Paddle's old, deep and private paths, as re-exports. All are relative to the top package.
+
+A module or a name that really exists always wins over these tables.
+"""
+
+from __future__ import annotations
+
+
+def _each(package: str, modules: str, *sources: str) -> dict[str, tuple[str, ...]]:
+    return {f"{package}.{module}": sources for module in modules.split()}
+
+
+# A module of Paddle's, and the modules of ours in which its names are looked for.
+SOURCES: dict[str, tuple[str, ...]] = {
+    "common_ops_import": ("base.data_feeder", "framework", "base"),
+    "core": ("base.core",),
+    **_each("amp", "auto_cast", "amp", "amp.casting"),
+    **_each("autograd", "autograd backward_mode", "autograd"),
+    **_each("base", "backward compiler executor", "static"),
+    **_each("base", "framework", "framework", "base", "static"),
+    **_each("base", "initializer", "nn.initializer"),
+    **_each("base", "libpaddle", "base.core"),
+    **_each("base", "param_attr", "base"),
+    **_each("base", "unique_name", "utils.unique_name"),
+    **_each("base.dygraph", "base", "base.dygraph"),
+    **_each("distributed", "collective communication parallel", "distributed"),
+    **_each(
+        "distributed.communication",
+        "all_gather all_reduce all_to_all broadcast gather group recv reduce reduce_scatter "
+        "scatter send",
+        "distributed",
+    ),
+    **_each("distributed.communication", "stream", "distributed.stream"),
+    **_each("distributed.fleet.base", "distributed_strategy topology", "distributed.fleet"),
+    **_each("framework", "core", "base.core"),
+    **_each("framework", "dtype framework random", ""),
+    **_each("framework", "io", "framework"),
+    **_each("hapi", "dynamic_flops model_summary", ""),
+    **_each("incubate.nn", "layer", "incubate.nn"),
+    **_each("incubate.nn.layer", "fused_dropout_add fused_linear fused_transformer", "incubate.nn"),
+    **_each(
+        "incubate.nn.functional", "fused_matmul_bias fused_transformer", "incubate.nn.functional"
+    ),
+    **_each("io", "dataloader reader", "io"),
+    **_each("io.dataloader", "batch_sampler collate dataloader_iter dataset sampler worker", "io"),
+    **_each("jit", "api marker", "jit"),
+    **_each("metric", "metrics", "metric"),
+    **_each("nn", "decode layer loss", "nn"),
+    **_each(
+        "nn.layer",
+        "activation common container conv distance layers loss norm pooling rnn transformer vision",
+        "nn",
+    ),
+    **_each(
+        "nn.functional",
+        "activation common conv distance extension input loss norm pooling vision",
+        "nn.functional",
+    ),
+    **_each(
+        "nn.initializer",
+        "assign bilinear constant dirac initializer kaiming normal orthogonal uniform xavier",
+        "nn.initializer",
+    ),
+    **_each("nn.utils", "spectral_norm_hook transform_parameters weight_norm_hook", "nn.utils"),
+    **_each(
+        "optimizer",
+        "adadelta adagrad adam adamax adamw lamb momentum optimizer rmsprop sgd",
+        "optimizer",
+    ),
+    **_each("static", "input io", "static"),
+    **_each("static.nn", "common control_flow", "static.nn"),
+    **_each(
+        "tensor", "attribute creation logic manipulation math ops random search stat", "tensor"
+    ),
+    **_each("tensor", "linalg", "linalg", "tensor"),
+    **_each("utils", "install_check lazy_import", "utils"),
+    **_each("vision.transforms", "functional transforms", "vision.transforms"),
+}
+
+# A name of Paddle's, and what it is called here.
+RENAMED: dict[str, str] = {
+    "base.core.eager.Tensor": "Tensor",
+    "base.Variable": "pir.Value",
+    "base.in_dygraph_mode": "in_dynamic_mode",
+    "framework.EagerParamBase": "core.parameter.Parameter",
+    "framework.Parameter": "core.parameter.Parameter",
+    "framework.Variable": "pir.Value",
+    "framework._current_expected_place_": "framework._current_expected_place",
+    "framework.in_dygraph_mode": "in_dynamic_mode",
+    "nn.layer.layers.in_declarative_mode": "base.dygraph.in_to_static_mode",
+    "nn.layer.transformer._convert_attention_mask": (
+        "nn.layers.transformer._convert_attention_mask"
+    ),
+    "nn.layer.transformer._convert_param_attr_to_list": (
+        "nn.layers.transformer._convert_param_attr_to_list"
+    ),
+}

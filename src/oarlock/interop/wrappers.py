@@ -1,0 +1,173 @@
+"""A PyTorch module as a layer, and a layer as a module.
+
+A wrapper mirrors the whole tree, so its state dict has the same keys. Both sides hold the same
+tensors, so either side's optimizer trains them.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from oarlock.core import names
+from oarlock.core.dispatch import active_mode, active_policy
+from oarlock.core.parameter import Parameter
+from oarlock.core.tensor import Tensor
+from oarlock.core.torch_private import map_leaves, members_of
+from oarlock.interop.tensors import all_from_torch, all_to_torch, from_torch
+from oarlock.nn import Layer
+
+# The wrappers and parameters made so far, by the id of their original, so that tied ones stay tied.
+_Twins = dict[int, Any]
+
+
+def as_layer(module: torch.nn.Module) -> Layer:
+    """A layer that runs `module`, and whose parameters and buffers are the module's own.
+
+    The module computes in the dtype of its parameters: `auto_cast` converts only its inputs.
+    """
+    if not isinstance(module, torch.nn.Module):
+        raise TypeError(f"as_layer takes a torch.nn.Module, got {type(module).__name__}")
+    return TorchLayer(module, {})
+
+
+def as_module(layer: Layer) -> torch.nn.Module:
+    """A PyTorch module that runs `layer`, and whose parameters and buffers are the layer's own."""
+    if not isinstance(layer, Layer):
+        raise TypeError(f"as_module takes a Layer, got {type(layer).__name__}")
+    if active_mode().is_recording:
+        raise RuntimeError("as_module needs dynamic mode")
+    return OarlockModule(layer, {})
+
+
+class _SharesTraining:
+    """Keeps `training` on what is wrapped, once there is one."""
+
+    @property
+    def training(self) -> bool:
+        return vars(self)["_wrapped"].training
+
+    @training.setter
+    def training(self, training: bool) -> None:
+        if "_wrapped" in vars(self):
+            vars(self)["_wrapped"].training = training
+
+
+class TorchLayer(_SharesTraining, Layer):
+    """What `as_layer` returns."""
+
+    _wrapped: torch.nn.Module
+
+    def __init__(self, module: torch.nn.Module, twins: _Twins) -> None:
+        _refuse_recording()
+        super().__init__(f"torch_{type(module).__name__.lower()}")
+        self._wrapped, twins[id(module)] = module, self
+        parameters, buffers, transient, children = members_of(module)
+        for name, data in parameters.items():
+            if data is not None and id(data) not in twins:
+                twins[id(data)] = self._parameter_on(data, is_bias=name == "bias")
+            self.add_parameter(name, twins.get(id(data)))
+        for name, data in buffers.items():
+            self.register_buffer(name, all_from_torch(data), name not in transient)
+        for name, child in children.items():
+            if child is not None:
+                twin = twins[id(child)] if id(child) in twins else TorchLayer(child, twins)
+                self.add_sublayer(name, twin)
+
+    def _parameter_on(self, data: torch.Tensor, is_bias: bool) -> Parameter:
+        name = names.generate(f"{self.full_name()}.{'b' if is_bias else 'w'}")
+        parameter = Parameter(from_torch(data), name, trainable=False)
+        parameter._data = data
+        return parameter
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        _refuse_recording()
+        args, kwargs = all_to_torch((args, kwargs))
+        if active_policy.get() is not None:
+            args, kwargs = self._in_own_dtype((args, kwargs))
+        result = self._wrapped(*args, **kwargs)
+        for layer in self.sublayers(include_self=True):
+            if isinstance(layer, TorchLayer):
+                layer._follow_buffers()
+        return all_from_torch(result)
+
+    def _in_own_dtype(self, inputs: Any) -> Any:
+        weight = next((p for p in self._wrapped.parameters() if p.is_floating_point()), None)
+        if weight is None:
+            return inputs
+        return map_leaves(
+            torch.Tensor, lambda x: x.to(weight.dtype) if x.is_floating_point() else x, inputs
+        )
+
+    def _follow_buffers(self) -> None:
+        """A module may assign a new tensor to a buffer, and not write into the old."""
+        _, buffers, transient, _ = members_of(self._wrapped)
+        for name, data in buffers.items():
+            if getattr(self._buffers.get(name), "_data", None) is not data:
+                self.register_buffer(name, all_from_torch(data), name not in transient)
+
+    def extra_repr(self) -> str:
+        return type(self._wrapped).__name__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return as_layer, (self._wrapped,)
+
+
+class OarlockModule(_SharesTraining, torch.nn.Module):
+    """What `as_module` returns."""
+
+    _wrapped: Layer
+
+    def __init__(self, layer: Layer, twins: _Twins) -> None:
+        super().__init__()
+        self._wrapped, twins[id(layer)] = layer, self
+        for name, parameter in layer._parameters.items():
+            if parameter is not None:
+                # A new `torch.nn.Parameter` would be another leaf, with a gradient of its own.
+                parameter._data.__class__ = torch.nn.Parameter
+                self.register_parameter(name, parameter._data)
+        self._show_buffers()
+        for name, child in layer._sub_layers.items():
+            if child is not None:
+                twin = twins[id(child)] if id(child) in twins else OarlockModule(child, twins)
+                members_of(self)[3][name] = twin
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        args, kwargs = all_from_torch((args, kwargs))
+        result = self._wrapped(*args, **kwargs)
+        for module in self.modules():
+            if isinstance(module, OarlockModule):
+                module._show_buffers()
+        return all_to_torch(result)
+
+    def _show_buffers(self) -> None:
+        layer = self._wrapped
+        for name, buffer in layer._buffers.items():
+            is_kept = name not in layer._non_persistable_buffer_names_set
+            self.register_buffer(name, all_to_torch(buffer), is_kept)
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Any:
+        """`to`, `half` and the like replace a module's buffers, so the layer takes the new ones."""
+        super()._apply(fn, recurse)
+        for name, data in self.named_buffers(recurse=False, remove_duplicate=False):
+            self._wrapped._buffers[name]._data = data
+        for parameter in filter(_is_tensor, self._wrapped._parameters.values()):
+            parameter._replace_data(parameter._data)
+        return self
+
+    def extra_repr(self) -> str:
+        return type(self._wrapped).__name__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return as_module, (self._wrapped,)
+
+
+def _is_tensor(value: object) -> bool:
+    return isinstance(value, Tensor)
+
+
+def _refuse_recording() -> None:
+    active_mode().frozen("running a PyTorch module")
+    if active_mode().is_recording:
+        raise NotImplementedError("a static graph cannot hold a PyTorch module")
