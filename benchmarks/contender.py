@@ -1,52 +1,72 @@
 """One framework on one workload, in a process of its own.
 
-    python -m benchmarks.contender FRAMEWORK WORKLOAD DTYPE
+    python -m benchmarks.contender FRAMEWORK WORKLOAD DTYPE [SETTING ...]
 
 FRAMEWORK is oarlock, static or captured (Oarlock's other modes), torch, compile (`torch.compile`),
-paddle, bitsandbytes or torchao. For Oarlock's `step`, DTYPE may go on with `,MOMENTS,MASTERS`.
+jax, paddle, bitsandbytes, torchao, or peak (the CPU's). For Oarlock's `step`, DTYPE may go on with
+`,MOMENTS,MASTERS`. A SETTING is "tuned", or one of `torch_api.Training`'s.
 
-For each line of input, which is a number of seconds, it runs steps for about that long and prints
-their median time.
+It runs one step. Then for each line of input, which is a number of seconds, it runs steps for about
+that long. After each of these it prints a `race.Turn`, as JSON.
 """
 
 from __future__ import annotations
 
 import importlib
 import itertools
+import json
+import re
+import resource
 import statistics
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 from benchmarks import paddle_api, workloads
+from benchmarks.race import Turn
 
-WARM_UP_STEPS = 5
+WARM_UP_STEPS, MOST_WARM_UP_SECONDS = 5, 1.5
 BATCHES = 8
+PACKAGES = {"static": "oarlock", "captured": "oarlock", "compile": "torch", "peak": "llvmlite"}
 
 
 def prepared(
-    framework: str, workload: str, dtype: str
+    framework: str, workload: str, dtype: str, *settings: str
 ) -> tuple[Callable[[], None], Callable[[], None]]:
     """What to run before each step, untimed, and the step."""
-    if framework in ("torch", "compile", "bitsandbytes", "torchao"):
+    package = imported(framework)
+    if framework == "peak":
+        from benchmarks import peak
+
+        return lambda: None, peak.step(dtype)
+    if framework == "jax":
+        from benchmarks import jax_api
+
+        package.config.update("jax_cpu_enable_async_dispatch", "tuned" not in settings)
+        training = jax_api.Training(workload, dtype)
+    elif framework in ("torch", "compile", "bitsandbytes", "torchao"):
         from benchmarks import torch_api
 
+        imported("torch").set_flush_denormal("tuned" in settings)
         if workload == "step":
-            is_plain = framework == "torch"
-            return torch_api.optimizer_step() if is_plain else torch_api.step_in_8_bits(framework)
-        training = torch_api.Training(workload, is_compiled=framework == "compile")
+            return torch_api.optimizer_step(framework, dtype)
+        training = torch_api.Training(workload, framework == "compile", dtype, settings)
+    elif workload == "step":
+        return paddle_api.optimizer_step(package, *dtype.split(","))
     elif framework == "static":
-        training = paddle_api.StaticTraining(importlib.import_module("oarlock"), workload, dtype)
-    elif framework == "captured":
-        training = paddle_api.Training(importlib.import_module("oarlock"), workload, dtype, "step")
+        training = paddle_api.StaticTraining(package, workload, dtype)
     else:
-        paddle = importlib.import_module(framework)
-        if workload == "step":
-            return paddle_api.optimizer_step(paddle, *dtype.split(","))
-        training = paddle_api.Training(paddle, workload, dtype)
+        captures = "step" if framework == "captured" else None
+        training = paddle_api.Training(package, workload, dtype, captures)
     batches = [[*map(training.tensor, workloads.batch(workload, seed))] for seed in range(BATCHES)]
     cycle = itertools.cycle(batches)
     return lambda: None, lambda: training.step(*next(cycle))
+
+
+def imported(framework: str) -> Any:
+    return importlib.import_module(PACKAGES.get(framework, framework))
 
 
 def timed(before: Callable[[], None], step: Callable[[], None]) -> float:
@@ -56,17 +76,37 @@ def timed(before: Callable[[], None], step: Callable[[], None]) -> float:
     return time.perf_counter() - started
 
 
+def page_faults() -> int:
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    return usage.ru_minflt + usage.ru_majflt
+
+
+def memory(field: str) -> int:
+    """Bytes, by Linux's account. `getrusage` would count the parent's peak too."""
+    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
 def main() -> None:
     replies, sys.stdout = sys.stdout, sys.stderr
+    imported(sys.argv[1])
+    after_import = memory("VmRSS")
     functions = prepared(*sys.argv[1:])
-    for _ in range(WARM_UP_STEPS):
-        timed(*functions)
-    print("ready", file=replies, flush=True)
-    for line in sys.stdin:
-        times = [timed(*functions)]
-        while sum(times) < float(line):
+
+    def turn(seconds: float, most_steps: int | None = None) -> Turn:
+        faults, times = page_faults(), [timed(*functions)]
+        total = times[0]
+        while total < seconds and len(times) != most_steps:
             times.append(timed(*functions))
-        print(statistics.median(times), file=replies, flush=True)
+            total += times[-1]
+        faults = (page_faults() - faults) / len(times)
+        return Turn(statistics.median(times), faults, memory("VmHWM") - after_import)
+
+    print(json.dumps(turn(0)), file=replies, flush=True)
+    for index, line in enumerate(sys.stdin):
+        # Not sooner, because several contenders start at once.
+        if index == 0:
+            turn(MOST_WARM_UP_SECONDS, WARM_UP_STEPS)
+        print(json.dumps(turn(float(line))), file=replies, flush=True)
 
 
 if __name__ == "__main__":

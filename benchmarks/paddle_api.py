@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from benchmarks import workloads as w
@@ -19,7 +20,7 @@ def gpt(paddle: Any, size: w.GptSize = w.GPT) -> Any:
             self.feed_forward = nn.Sequential(
                 nn.LayerNorm(width),
                 nn.Linear(width, 4 * width),
-                nn.GELU(),
+                nn.GELU(approximate=size.is_gpt2),
                 nn.Linear(4 * width, width),
             )
 
@@ -35,13 +36,65 @@ def gpt(paddle: Any, size: w.GptSize = w.GPT) -> Any:
             self.tokens = nn.Embedding(size.vocabulary, width)
             self.positions = nn.Embedding(size.context, width)
             self.blocks = nn.Sequential(*(Block() for _ in range(size.depth)))
-            self.norm, self.head = nn.LayerNorm(width), nn.Linear(width, size.vocabulary)
+            self.norm = nn.LayerNorm(width)
+            self.head = None if size.is_gpt2 else nn.Linear(width, size.vocabulary)
 
         def forward(self, ids: Any) -> Any:
             x = self.tokens(ids) + self.positions(paddle.arange(ids.shape[1]))
-            return self.head(self.norm(self.blocks(x)))
+            x = self.norm(self.blocks(x))
+            if self.head is None:
+                return paddle.matmul(x, self.tokens.weight, transpose_y=True)
+            return self.head(x)
 
     return Model()
+
+
+def llama(paddle: Any, size: w.LlamaSize = w.LLAMA) -> Any:
+    """Written in plain ops, as such models usually are, so that fusing is left to the compiler."""
+    nn, width = paddle.nn, size.width
+    linear = partial(nn.Linear, bias_attr=False)
+    cos, sin = map(paddle.to_tensor, w.rotary_tables(size))
+
+    def rotated(x: Any) -> Any:
+        first, second = x.chunk(2, axis=-1)
+        turned = paddle.concat([-second, first], axis=-1)
+        return x * cos.astype(x.dtype) + turned * sin.astype(x.dtype)
+
+    class RmsNorm(nn.Layer):
+        def __init__(self) -> None:
+            super().__init__()
+            ones = nn.initializer.Constant(1.0)
+            self.weight = self.create_parameter([width], default_initializer=ones)
+
+        def forward(self, x: Any) -> Any:
+            with paddle.amp.auto_cast(False):
+                wide = x.astype("float32")
+                wide = wide * paddle.rsqrt((wide * wide).mean(-1, keepdim=True) + w.RMS_EPSILON)
+            return wide.astype(self.weight.dtype) * self.weight
+
+    class Block(nn.Layer):
+        def __init__(self) -> None:
+            super().__init__()
+            self.first_norm = RmsNorm()
+            self.qkv, self.out = linear(width, 3 * width), linear(width, width)
+            self.second_norm = RmsNorm()
+            self.gate, self.up = linear(width, size.hidden), linear(width, size.hidden)
+            self.down = linear(size.hidden, width)
+
+        def forward(self, x: Any) -> Any:
+            q, k, v = self.qkv(self.first_norm(x)).reshape([0, 0, 3, size.heads, -1]).unbind(2)
+            attended = nn.functional.scaled_dot_product_attention(
+                rotated(q), rotated(k), v, is_causal=True
+            )
+            x = x + self.out(attended.flatten(2))
+            normed = self.second_norm(x)
+            return x + self.down(nn.functional.silu(self.gate(normed)) * self.up(normed))
+
+    return nn.Sequential(
+        nn.Embedding(size.vocabulary, width),
+        *(Block() for _ in range(size.depth)),
+        *(RmsNorm(), linear(width, size.vocabulary)),
+    )
 
 
 def resnet(paddle: Any, channels: tuple[int, int, int] = w.RESNET_CHANNELS) -> Any:
@@ -66,23 +119,25 @@ def resnet(paddle: Any, channels: tuple[int, int, int] = w.RESNET_CHANNELS) -> A
     return nn.Sequential(
         *(convolution(3, first, 3), nn.ReLU()),
         *(Block(first, first, 1), Block(first, second, 2), Block(second, third, 2)),
-        *(nn.AdaptiveAvgPool2D(1), nn.Flatten(), nn.Linear(third, 10)),
+        *(nn.AdaptiveAvgPool2D(1), nn.Flatten(), nn.Linear(third, w.CLASSES)),
     )
 
 
 def mlp(paddle: Any) -> Any:
     nn = paddle.nn
-    return nn.Sequential(nn.Linear(784, 32), nn.ReLU(), nn.Linear(32, 10))
+    hidden = nn.Linear(w.MLP_BATCH[1], w.MLP_HIDDEN)
+    return nn.Sequential(hidden, nn.ReLU(), nn.Linear(w.MLP_HIDDEN, w.CLASSES))
 
 
 def recsys(paddle: Any) -> Any:
     nn = paddle.nn
     table = nn.Embedding(w.RECSYS_ROWS, w.RECSYS_WIDTH, sparse=True)
-    hidden = nn.Linear(w.RECSYS_IDS * w.RECSYS_WIDTH, 128)
-    return nn.Sequential(table, nn.Flatten(), hidden, nn.ReLU(), nn.Linear(128, 2))
+    hidden = nn.Linear(w.RECSYS_IDS * w.RECSYS_WIDTH, w.RECSYS_HIDDEN)
+    return nn.Sequential(table, nn.Flatten(), hidden, nn.ReLU(), nn.Linear(w.RECSYS_HIDDEN, 2))
 
 
-MODELS = {"gpt": gpt, "resnet": resnet, "mlp": mlp, "recsys": recsys}
+MODELS = {name: partial(gpt, size=size) for name, size in w.GPTS.items()}
+MODELS |= {"llama": llama, "resnet": resnet, "mlp": mlp, "recsys": recsys}
 
 
 class Training:

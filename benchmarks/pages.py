@@ -16,6 +16,18 @@ def outcome(is_met: bool) -> str:
     return "met" if is_met else "**missed**"
 
 
+def at_most(figure: float, target: float, unit: str = "") -> str:
+    return f"at most {target:.2f}{unit}: {outcome(round(figure, 2) <= round(target, 2))}"
+
+
+def at_least(figure: float, target: float | None) -> str:
+    return "none" if target is None else f"{target:.2f}: {outcome(round(figure, 2) >= target)}"
+
+
+def milliseconds(value: float) -> str:
+    return f"{value:.3g}" if value < 100 else f"{value:.0f}"
+
+
 def printed(lines: Iterable[str]) -> str:
     text = ""
     for line in lines:
@@ -26,7 +38,11 @@ def printed(lines: Iterable[str]) -> str:
 
 def publish(page: str, section: str, lines: Iterable[str]) -> None:
     """Prints the lines, and puts them between the page's markers for that section."""
-    text, path = printed(lines), ROOT / "docs" / page
+    rewrite(page, section, printed(lines))
+
+
+def rewrite(page: str, section: str, text: str) -> None:
+    path = ROOT / "docs" / page
     between = rf"(?<=<!-- {section} -->\n).*(?=<!-- end of {section} -->)"
     updated, count = re.subn(between, lambda _: text, path.read_text(), flags=re.DOTALL)
     if not count:
