@@ -5,6 +5,7 @@ from __future__ import annotations
 import pickle
 import random
 import sys
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from multiprocessing.reduction import ForkingPickler
@@ -68,7 +69,17 @@ class Workers:
         )
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._loader)
+        return _until_failure(iter(self._loader))
+
+
+def _until_failure(batches: Iterator[Any]) -> Iterator[Any]:
+    try:
+        yield from batches
+    except Exception as error:
+        # The workers end when nothing refers to `batches`, and the traceback would.
+        traceback.clear_frames(error.__traceback__)
+        del batches
+        raise
 
 
 @dataclass(eq=False)
