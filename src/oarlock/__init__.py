@@ -76,6 +76,7 @@ _HOMES = {
     for home, names in {
         "autograd": ("enable_grad", "grad", "is_grad_enabled", "no_grad", "set_grad_enabled"),
         "static.building": ("disable_static", "enable_static", "in_dynamic_mode"),
+        "distributed.parallel": ("DataParallel",),
         "checkpoint": ("load", "save"),
         "compat.alias": ("install_as_paddle",),
         "framework": ("disable_signal_handler",),
@@ -110,6 +111,7 @@ if _typing.TYPE_CHECKING:
     from oarlock.autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
     from oarlock.checkpoint import load, save
     from oarlock.compat.alias import install_as_paddle
+    from oarlock.distributed.parallel import DataParallel
     from oarlock.framework import disable_signal_handler
     from oarlock.interop import from_torch
     from oarlock.nn.lazy import LazyGuard

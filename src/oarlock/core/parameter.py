@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 
+from oarlock.core import names
 from oarlock.core.dtypes import HALF_TYPES
 from oarlock.core.errors import warn
 from oarlock.core.half_bits import residual_of
@@ -25,12 +26,33 @@ class Parameter(Tensor):
     # loaded values, and the loaded optimizer state, were saved under.
     _values_saved_as: str | None = None
     _state_saved_as: str | None = None
+    # What averages the gradient over the replicas, if `DataParallel` made any.
+    _reducer: Any = None
 
-    def __init__(self, value: Tensor, name: str, *, trainable: bool = True, **options: Any) -> None:
-        self._data = value._data.detach()
-        self.name = name
-        self.trainable = trainable
+    def __init__(
+        self,
+        data: Tensor | None = None,
+        requires_grad: bool = True,
+        *,
+        name: str | None = None,
+        trainable: bool = True,
+        **options: Any,
+    ) -> None:
+        """Shares the memory of `data`, which is empty by default."""
+        if not isinstance(data, Tensor | None):
+            raise TypeError(f"a Parameter is made from a Tensor, got {type(data).__name__}")
+        self._data = (Tensor() if data is None else data)._contents().detach()
+        self.name = name or names.generate("_eager_param_base")
+        self.trainable = trainable and requires_grad
         self._set_options(**options)
+
+    @staticmethod
+    def from_tensor(tensor: Tensor, **options: Any) -> Parameter:
+        """A parameter on the memory of `tensor`."""
+        return Parameter(tensor, **options)
+
+    def initialize(self) -> None:
+        """Does nothing, unless the parameter was made under `LazyGuard` and has no values yet."""
 
     def _set_options(
         self,
@@ -74,8 +96,18 @@ class Parameter(Tensor):
             fits = data.dtype in HALF_TYPES and data.shape == master.shape
             self._master = wrap(master.to(data.device)) if fits else None
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has no replicas."""
+        return {key: value for key, value in super().__getstate__().items() if key != "_reducer"}
+
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
+
+
+def reducers_of(tensors: Iterable[object]) -> list[Any]:
+    """Each once, in order."""
+    found = (each._reducer for each in tensors if isinstance(each, Parameter))
+    return [each for each in dict.fromkeys(found) if each is not None]
 
 
 def note_saved_names(loads: Sequence[tuple[Tensor, Tensor]]) -> None:

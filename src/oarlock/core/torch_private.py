@@ -31,6 +31,16 @@ def keeps_graph() -> bool:
     return torch._C._autograd._get_current_graph_task_keep_graph()
 
 
+def backward_pass() -> int:
+    """A number for the running backward pass, which no other has."""
+    return torch._C._current_graph_task_id()
+
+
+def after_backward_pass(callback: Callable[[], None]) -> None:
+    """Has the running backward pass end by calling `callback`, unless it fails."""
+    torch.autograd.Variable._execution_engine.queue_callback(callback)
+
+
 def clear_saved_tensors(node: Any) -> None:
     """Lets go of what a Function saved, before its `backward` has ended."""
     node.maybe_clear_saved_tensors()

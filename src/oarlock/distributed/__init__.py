@@ -1,5 +1,82 @@
-"""`paddle.distributed`."""
+"""`paddle.distributed`: training in several processes, on `torch.distributed`."""
 
-from oarlock.distributed import fleet
+from oarlock.distributed import fleet, stream
+from oarlock.distributed.collectives import (
+    P2POp,
+    ReduceOp,
+    all_gather,
+    all_reduce,
+    alltoall,
+    alltoall_single,
+    barrier,
+    batch_isend_irecv,
+    broadcast,
+    gather,
+    irecv,
+    isend,
+    recv,
+    reduce,
+    reduce_scatter,
+    scatter,
+    send,
+    wait,
+)
+from oarlock.distributed.environment import ParallelEnv
+from oarlock.distributed.groups import (
+    destroy_process_group,
+    get_backend,
+    get_group,
+    get_rank,
+    get_world_size,
+    init_parallel_env,
+    is_available,
+    is_initialized,
+    new_group,
+)
+from oarlock.distributed.objects import (
+    all_gather_object,
+    broadcast_object_list,
+    recv_object_list,
+    scatter_object_list,
+    send_object_list,
+)
+from oarlock.distributed.parallel import DataParallel
 
-__all__ = ["fleet"]
+__all__ = [
+    "DataParallel",
+    "P2POp",
+    "ParallelEnv",
+    "ReduceOp",
+    "all_gather",
+    "all_gather_object",
+    "all_reduce",
+    "alltoall",
+    "alltoall_single",
+    "barrier",
+    "batch_isend_irecv",
+    "broadcast",
+    "broadcast_object_list",
+    "destroy_process_group",
+    "fleet",
+    "gather",
+    "get_backend",
+    "get_group",
+    "get_rank",
+    "get_world_size",
+    "init_parallel_env",
+    "irecv",
+    "is_available",
+    "is_initialized",
+    "isend",
+    "new_group",
+    "recv",
+    "recv_object_list",
+    "reduce",
+    "reduce_scatter",
+    "scatter",
+    "scatter_object_list",
+    "send",
+    "send_object_list",
+    "stream",
+    "wait",
+]

@@ -10,6 +10,7 @@ from oarlock.io.datasets import (
     TensorDataset,
     random_split,
 )
+from oarlock.io.distributed_sampler import DistributedBatchSampler
 from oarlock.io.loader import DataLoader
 from oarlock.io.samplers import (
     BatchSampler,
@@ -28,6 +29,7 @@ __all__ = [
     "ConcatDataset",
     "DataLoader",
     "Dataset",
+    "DistributedBatchSampler",
     "IterableDataset",
     "RandomSampler",
     "Sampler",

@@ -102,6 +102,7 @@ from oarlock.nn.layers.rearranging import (
 )
 from oarlock.nn.layers.resizing import Upsample, UpsamplingBilinear2D, UpsamplingNearest2D
 from oarlock.nn.layers.spectral import SpectralNorm
+from oarlock.nn.layers.sync_norm import SyncBatchNorm
 from oarlock.nn.layers.transformer import (
     Transformer,
     TransformerDecoder,
@@ -195,6 +196,7 @@ __all__ = [
     "Softsign",
     "SpectralNorm",
     "Swish",
+    "SyncBatchNorm",
     "Tanh",
     "Tanhshrink",
     "ThresholdedReLU",

@@ -1,5 +1,20 @@
 """`paddle.distributed.fleet`."""
 
 from oarlock.distributed.fleet import recompute, utils
+from oarlock.distributed.fleet.jobs import Fleet
+from oarlock.distributed.fleet.strategy import DistributedStrategy
+from oarlock.distributed.fleet.topology import HybridCommunicateGroup
 
-__all__ = ["recompute", "utils"]
+fleet = Fleet()
+init = fleet.init
+get_hybrid_communicate_group = fleet.get_hybrid_communicate_group
+distributed_model = fleet.distributed_model
+distributed_optimizer = fleet.distributed_optimizer
+distributed_scaler = fleet.distributed_scaler
+rank = worker_index = fleet.worker_index
+nranks = world_size = worker_num = fleet.worker_num
+rank_in_node = local_rank = fleet.local_rank
+is_first_worker = fleet.is_first_worker
+barrier_worker = fleet.barrier_worker
+
+__all__ = ["DistributedStrategy", "Fleet", "HybridCommunicateGroup", "recompute", "utils"]

@@ -1,0 +1,409 @@
+"""Collectives on tensors.
+
+`src` and `dst` are global ranks. A process outside the group does nothing, and gets None. Results
+are written in place, unseen by autograd. With `sync_op=False` they are there after `task.wait()`.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from oarlock import ops
+from oarlock.core.dispatch import active_mode
+from oarlock.core.processes import Group, checked_group
+from oarlock.core.tensor import Tensor, wrap
+from oarlock.kernels.exchange import (
+    REDUCTIONS,
+    as_bytes,
+    backend_reduction,
+    bytes_for,
+    finished,
+    from_bytes,
+    summand,
+)
+from oarlock.ops.collectives import new_receipt
+
+
+class ReduceOp(enum.IntEnum):
+    SUM = 0
+    MAX = 1
+    MIN = 2
+    PROD = 3
+    AVG = 4
+
+
+class Task:
+    """A collective that may still be under way."""
+
+    def __init__(self, work: Any = None, deliver: Callable[[], object] = lambda: None) -> None:
+        self._work, self._deliver = work, deliver
+
+    def wait(self) -> bool:
+        """Returns once the results are in place."""
+        if self._work is not None:
+            self._work.wait()
+        self._deliver()
+        self._work, self._deliver = None, lambda: None
+        return True
+
+    synchronize = wait
+
+    def is_completed(self) -> bool:
+        return (self._work is None or self._work.is_completed()) and self.wait()
+
+
+def _task(work: Any, deliver: Callable[[], object], sync_op: bool) -> Task:
+    task = Task(work, deliver)
+    if sync_op:
+        task.wait()
+    return task
+
+
+# Checks
+
+
+def require_eager(what: str) -> None:
+    mode = active_mode()
+    mode.frozen(what)
+    if mode.is_recording:
+        raise NotImplementedError(
+            f"{what} cannot be part of a static graph: all_reduce, all_gather and broadcast can"
+        )
+
+
+def position_of(name: str, rank: Any, group: Group) -> int:
+    if isinstance(rank, bool) or rank not in group.ranks:
+        raise ValueError(f"{name} must be one of the group's ranks {group.ranks}, got {rank!r}")
+    return group.ranks.index(rank)
+
+
+def checked_list(name: str, value: Any, length: int | None = None) -> list[Any]:
+    if not isinstance(value, list):
+        raise TypeError(f"{name} must be a list, got {type(value).__name__}")
+    if length is not None and len(value) != length:
+        raise ValueError(f"{name} needs an item for each of {length} ranks, but has {len(value)}")
+    return value
+
+
+def _dense(tensor: Any) -> Tensor:
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"a collective takes a Tensor, got {type(tensor).__name__}")
+    if tensor.is_selected_rows():
+        raise TypeError("a collective cannot take a sparse gradient: call to_dense() first")
+    return tensor
+
+
+def _data(what: str, tensor: Any) -> torch.Tensor:
+    require_eager(what)
+    return _dense(tensor)._data.detach()
+
+
+def _parts_like(what: str, tensors: Any, like: torch.Tensor, group: Group) -> list[torch.Tensor]:
+    listed = list(tensors) if isinstance(tensors, tuple) else tensors
+    parts = [_data(what, each) for each in checked_list("tensor_list", listed, group.nranks)]
+    if any(each.shape != like.shape or each.dtype is not like.dtype for each in parts):
+        raise ValueError(f"{what} needs tensors of one dtype and the shape {list(like.shape)}")
+    return parts
+
+
+def _reduction(op: Any, tensor: Tensor) -> str:
+    if isinstance(op, bool) or op not in list(ReduceOp):
+        raise ValueError(f"op must be a ReduceOp, such as ReduceOp.SUM, got {op!r}")
+    data = _dense(tensor)._data
+    if op == ReduceOp.AVG and not (data.is_floating_point() or data.is_complex()):
+        raise TypeError(f"ReduceOp.AVG needs a floating tensor, got {tensor.dtype}")
+    return REDUCTIONS[op]
+
+
+def _refill(tensor_list: list[Tensor], raw: torch.Tensor, like: torch.Tensor, count: int) -> None:
+    _hand_out(tensor_list, [wrap(from_bytes(each, like)) for each in raw.view(count, -1)])
+
+
+def _hand_out(tensor_list: list[Tensor], results: Sequence[Tensor]) -> None:
+    """Tensors that the list held for the purpose are written to as well."""
+    if len(tensor_list) == len(results):
+        for old, new in zip(tensor_list, results, strict=True):
+            if isinstance(old, Tensor) and (old.shape, old.dtype) == (new.shape, new.dtype):
+                active_mode().overwrite(old, new)
+    tensor_list[:] = results
+
+
+# Everyone gets the result
+
+
+def all_reduce(
+    tensor: Tensor, op: int = ReduceOp.SUM, group: Group | None = None, sync_op: bool = True
+) -> Task | None:
+    """Replaces `tensor` by its reduction over the group. Half values are summed in float32."""
+    group, reduction = checked_group(group), _reduction(op, tensor)
+    if not group.is_member():
+        return None
+    if sync_op or group.nranks == 1:
+        ops.all_reduce_(tensor, new_receipt(), reduction, group.id)
+        return Task()
+    total = summand(data := _data("all_reduce with sync_op=False", tensor))
+    work = dist.all_reduce(total, backend_reduction(reduction), group.process_group, async_op=True)
+    return Task(work, lambda: data.copy_(finished(total, reduction, group)))
+
+
+def broadcast(
+    tensor: Tensor, src: int, group: Group | None = None, sync_op: bool = True
+) -> Task | None:
+    """Replaces `tensor` by `src`'s."""
+    if not (group := checked_group(group)).is_member():
+        return None
+    source = position_of("src", src, group)
+    if sync_op or group.nranks == 1:
+        ops.broadcast_([_dense(tensor)], new_receipt(), source, group.id)
+        return Task()
+    raw = as_bytes(data := _data("broadcast with sync_op=False", tensor)).clone()
+    work = dist.broadcast(raw, src, group.process_group, async_op=True)
+    return Task(work, lambda: group.rank == source or data.copy_(from_bytes(raw, data)))
+
+
+def all_gather(
+    tensor_list: list[Tensor], tensor: Tensor, group: Group | None = None, sync_op: bool = True
+) -> Task | None:
+    """Makes `tensor_list` hold every rank's `tensor`. They must have one shape and dtype."""
+    checked_list("tensor_list", tensor_list)
+    if not (group := checked_group(group)).is_member():
+        return None
+    if sync_op or group.nranks == 1:
+        _hand_out(tensor_list, ops.all_gather(_dense(tensor), new_receipt(), group.id).unbind())
+        return Task()
+    raw = bytes_for(data := _data("all_gather with sync_op=False", tensor), group.nranks)
+    parts = list(raw.view(group.nranks, -1))
+    work = dist.all_gather(parts, as_bytes(data), group.process_group, async_op=True)
+    return Task(work, lambda: _refill(tensor_list, raw, data, group.nranks))
+
+
+def barrier(group: Group | None = None) -> None:
+    """Returns once every rank of the group has called it."""
+    if (group := checked_group(group)).is_member() and group.nranks > 1:
+        require_eager("barrier")
+        dist.barrier(group.process_group)
+
+
+def wait(tensor: Tensor, group: Group | None = None, use_calc_stream: bool = True) -> None:
+    """Waits for the device that `tensor` is on. For `sync_op=False`, call the task's `wait`."""
+    if (device := _data("wait", tensor).device).type not in ("cpu", "meta"):
+        torch.accelerator.synchronize(device)
+
+
+# One rank gets it, or each its part
+
+
+def reduce(
+    tensor: Tensor,
+    dst: int,
+    op: int = ReduceOp.SUM,
+    group: Group | None = None,
+    sync_op: bool = True,
+) -> Task | None:
+    """Replaces `dst`'s tensor by the reduction over the group. The others' stay as they are."""
+    group, reduction = checked_group(group), _reduction(op, tensor)
+    if not group.is_member():
+        return None
+    is_target, work = position_of("dst", dst, group) == group.rank, None
+    total = summand(data := _data("reduce", tensor))
+    if group.nranks > 1:
+        work = dist.reduce(total, dst, backend_reduction(reduction), group.process_group, True)
+    return _task(work, lambda: is_target and data.copy_(finished(total, reduction, group)), sync_op)
+
+
+def gather(
+    tensor: Tensor,
+    gather_list: list[Tensor] | None = None,
+    dst: int = 0,
+    group: Group | None = None,
+    sync_op: bool = True,
+) -> Task | None:
+    """Makes `dst`'s `gather_list` hold every rank's `tensor`."""
+    if not (group := checked_group(group)).is_member():
+        return None
+    data = _data("gather", tensor)
+    if position_of("dst", dst, group) != group.rank:
+        work = dist.gather(as_bytes(data), None, dst, group.process_group, async_op=True)
+        return _task(work, lambda: None, sync_op)
+    results = checked_list("gather_list", gather_list)
+    raw, work = as_bytes(data).repeat(group.nranks), None
+    if group.nranks > 1:
+        parts = list(raw.view(group.nranks, -1))
+        work = dist.gather(as_bytes(data), parts, dst, group.process_group, async_op=True)
+    return _task(work, lambda: _refill(results, raw, data, group.nranks), sync_op)
+
+
+def scatter(
+    tensor: Tensor,
+    tensor_list: Sequence[Tensor] | None = None,
+    src: int = 0,
+    group: Group | None = None,
+    sync_op: bool = True,
+) -> Task | None:
+    """Replaces each rank's `tensor` by its item of `src`'s `tensor_list`."""
+    if not (group := checked_group(group)).is_member():
+        return None
+    data, parts, work = _data("scatter", tensor), None, None
+    if position_of("src", src, group) == group.rank:
+        parts = [*map(as_bytes, _parts_like("scatter", tensor_list, data, group))]
+    raw = bytes_for(data) if parts is None else parts[group.rank].clone()
+    if group.nranks > 1:
+        work = dist.scatter(raw, parts, src, group.process_group, async_op=True)
+    return _task(work, lambda: data.copy_(from_bytes(raw, data)), sync_op)
+
+
+def reduce_scatter(
+    tensor: Tensor,
+    tensor_list: Sequence[Tensor],
+    op: int = ReduceOp.SUM,
+    group: Group | None = None,
+    sync_op: bool = True,
+) -> Task | None:
+    """Replaces each rank's `tensor` by the reduction of its item in everyone's `tensor_list`."""
+    group, reduction = checked_group(group), _reduction(op, tensor)
+    if not group.is_member():
+        return None
+    data, work = _data("reduce_scatter", tensor), None
+    parts = [summand(x).view(-1) for x in _parts_like("reduce_scatter", tensor_list, data, group)]
+    total = parts[group.rank].clone()
+    if group.nranks > 1:
+        how = backend_reduction(reduction)
+        work = dist.reduce_scatter(total, parts, how, group.process_group, async_op=True)
+    return _task(
+        work, lambda: data.copy_(finished(total, reduction, group).view(data.shape)), sync_op
+    )
+
+
+def alltoall(
+    out_tensor_list: list[Tensor],
+    in_tensor_list: Sequence[Tensor],
+    group: Group | None = None,
+    sync_op: bool = True,
+) -> Task | None:
+    """Sends each rank its item of `in_tensor_list`, and puts theirs in `out_tensor_list`."""
+    checked_list("out_tensor_list", out_tensor_list)
+    if not (group := checked_group(group)).is_member():
+        return None
+    listed = checked_list("in_tensor_list", list(in_tensor_list), group.nranks)
+    like, work = _data("alltoall", listed[0]), None
+    sent = torch.cat([*map(as_bytes, _parts_like("alltoall", listed, like, group))])
+    raw = sent.clone()
+    if group.nranks > 1:
+        work = dist.all_to_all_single(raw, sent, group=group.process_group, async_op=True)
+    return _task(work, lambda: _refill(out_tensor_list, raw, like, group.nranks), sync_op)
+
+
+def alltoall_single(
+    out_tensor: Tensor,
+    in_tensor: Tensor,
+    in_split_sizes: Sequence[int] | None = None,
+    out_split_sizes: Sequence[int] | None = None,
+    group: Group | None = None,
+    sync_op: bool = True,
+) -> Task | None:
+    """`alltoall` on the parts of two tensors along their first axes, which are equal by default."""
+    if not (group := checked_group(group)).is_member():
+        return None
+    target, source = _data("alltoall_single", out_tensor), _data("alltoall_single", in_tensor)
+    if target.dtype is not source.dtype:
+        raise TypeError(f"out_tensor is {out_tensor.dtype}, but in_tensor is {in_tensor.dtype}")
+    splits = (
+        _split_bytes(target, out_split_sizes, group),
+        _split_bytes(source, in_split_sizes, group),
+    )
+    if splits[0][group.rank] != splits[1][group.rank]:
+        raise ValueError("this rank's own parts of out_tensor and in_tensor differ in size")
+    raw, work = as_bytes(source).clone(), None
+    if group.nranks > 1:
+        sent, raw = raw, bytes_for(target)
+        work = dist.all_to_all_single(raw, sent, *splits, group.process_group, async_op=True)
+    return _task(work, lambda: target.copy_(from_bytes(raw, target)), sync_op)
+
+
+def _split_bytes(x: torch.Tensor, sizes: Sequence[int] | None, group: Group) -> list[int]:
+    rows = len(x) if x.ndim else -1
+    sizes = list(sizes or [rows // group.nranks] * group.nranks)
+    if len(sizes) != group.nranks or sum(sizes) != rows or min(sizes) < 0:
+        raise ValueError(
+            f"cannot split shape {list(x.shape)} into {sizes} for {group.nranks} ranks"
+        )
+    return [each * x.shape[1:].numel() * x.itemsize for each in sizes]
+
+
+# From one rank to another
+
+
+def other_rank(name: str, rank: Any, group: Group) -> int:
+    if position_of(name, rank, group) == group.rank:
+        raise ValueError(f"{name} must be another rank than this one, which is {rank}")
+    return int(rank)
+
+
+def send(
+    tensor: Tensor, dst: int = 0, group: Group | None = None, sync_op: bool = True
+) -> Task | None:
+    if not (group := checked_group(group)).is_member():
+        return None
+    raw = as_bytes(_data("send", tensor))
+    work = dist.isend(raw, other_rank("dst", dst, group), group.process_group)
+    return _task(work, lambda: None, sync_op)
+
+
+def recv(
+    tensor: Tensor, src: int = 0, group: Group | None = None, sync_op: bool = True
+) -> Task | None:
+    """Replaces `tensor` by the one that `src` sends, which must have its shape and dtype."""
+    if not (group := checked_group(group)).is_member():
+        return None
+    raw = bytes_for(data := _data("recv", tensor))
+    work = dist.irecv(raw, other_rank("src", src, group), group.process_group)
+    return _task(work, lambda: data.copy_(from_bytes(raw, data)), sync_op)
+
+
+def isend(tensor: Tensor, dst: int, group: Group | None = None) -> Task | None:
+    return send(tensor, dst, group, sync_op=False)
+
+
+def irecv(tensor: Tensor, src: int, group: Group | None = None) -> Task | None:
+    return recv(tensor, src, group, sync_op=False)
+
+
+@dataclass
+class P2POp:
+    """A call of `isend` or `irecv`, for `batch_isend_irecv`."""
+
+    op: Callable[..., Task | None]
+    tensor: Tensor
+    peer: int
+    group: Group | None = None
+
+
+def batch_isend_irecv(p2p_op_list: Sequence[P2POp]) -> list[Task]:
+    """Starts the transfers together, so that ranks which send to each other do not block."""
+    batch, received = [], []
+    for each in p2p_op_list:
+        if each.op not in (isend, irecv):
+            raise ValueError(f"a P2POp's op must be isend or irecv, got {each.op!r}")
+        group, data = checked_group(each.group), _data("batch_isend_irecv", each.tensor)
+        call, raw = (
+            (dist.isend, as_bytes(data)) if each.op is isend else (dist.irecv, bytes_for(data))
+        )
+        batch.append(
+            dist.P2POp(call, raw, other_rank("peer", each.peer, group), group.process_group)
+        )
+        received += [(data, raw)] if each.op is irecv else []
+    works = dist.batch_isend_irecv(batch)
+
+    def deliver() -> None:
+        for work in works:
+            work.wait()
+        for data, raw in received:
+            data.copy_(from_bytes(raw, data))
+
+    return [Task(None, deliver)] * len(batch)

@@ -1,0 +1,128 @@
+"""Joining the other processes, and forming groups of them."""
+
+from __future__ import annotations
+
+import atexit
+import itertools
+import os
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from oarlock.core import processes
+from oarlock.core.dispatch import active_mode
+from oarlock.core.errors import checked_integer
+from oarlock.core.places import set_device, torch_device
+from oarlock.core.processes import GROUPS, WORLD, Group, checked_group
+from oarlock.distributed import environment
+
+# Host tensors always go through Gloo, so that ranks can agree without waiting for a device.
+_BACKENDS = {"gloo": "gloo", "nccl": "cpu:gloo,cuda:nccl"}
+_group_ids = itertools.count(WORLD + 1)
+_times_joined = itertools.count()
+
+
+def is_available() -> bool:
+    return dist.is_available()
+
+
+def is_initialized() -> bool:
+    """Whether this process has joined others."""
+    return WORLD in GROUPS
+
+
+def get_rank(group: Group | None = None) -> int:
+    """This process's rank in the job, or in `group`, where -1 means that it is no member."""
+    return processes.rank() if group is None else checked_group(group).rank
+
+
+def get_world_size(group: Group | None = None) -> int:
+    """The number of processes in the job, or in `group`."""
+    return processes.world_size() if group is None else checked_group(group).nranks
+
+
+def get_group(id: int = WORLD) -> Group:
+    return processes.group_with(id)
+
+
+def get_backend(group: Group | None = None) -> str:
+    """`'GLOO'` or `'NCCL'`."""
+    return checked_group(group).backend
+
+
+def init_parallel_env(nccl_config: Any = None) -> Group:
+    """Joins the processes that the launcher started, and returns the group of them all.
+
+    It does nothing in a process that runs alone, or has joined. With GPUs, it selects this rank's.
+    """
+    active_mode().frozen("joining the other processes")
+    if nccl_config is not None:
+        raise NotImplementedError("nccl_config is not supported: set NCCL's own variables instead")
+    if not is_initialized() and (dist.is_initialized() or processes.world_size() > 1):
+        if not dist.is_initialized():
+            _join()
+        GROUPS[WORLD] = Group(WORLD, range(dist.get_world_size()), dist.group.WORLD)
+        GROUPS[WORLD].rank = dist.get_rank()
+    return get_group()
+
+
+def _join() -> None:
+    rank, size = processes.rank(), processes.world_size()
+    if rank >= size:
+        raise ValueError(f"the environment makes this rank {rank} of only {size} processes")
+    chosen = os.environ.get("PADDLE_DISTRI_BACKEND", "auto")
+    if chosen == "auto":
+        chosen = "nccl" if torch_device().type == "cuda" else "gloo"
+    backend = _backend(chosen)
+    if chosen == "nccl":
+        set_device(f"gpu:{environment.rank_on_machine() % torch.cuda.device_count()}")
+    environment.choose_interface()
+    # A launcher's store outlives a restart, and would give out the old processes' addresses.
+    attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+    store = dist.PrefixStore(f"oarlock/{attempt}/{next(_times_joined)}", environment.join_store())
+    dist.init_process_group(
+        backend, store=store, rank=rank, world_size=size, timeout=environment.timeout()
+    )
+    # The backends' threads must end before the interpreter does.
+    atexit.register(destroy_process_group)
+
+
+def _backend(name: str) -> str:
+    if name not in _BACKENDS:
+        raise ValueError(f"the backend must be 'gloo' or 'nccl', got {name!r}")
+    if name == "nccl" and not (dist.is_nccl_available() and torch.cuda.is_available()):
+        raise ValueError("the backend 'nccl' needs a GPU, and a PyTorch that was built with NCCL")
+    return _BACKENDS[name]
+
+
+def new_group(
+    ranks: Sequence[int] | None = None, backend: str | None = None, timeout: timedelta | None = None
+) -> Group:
+    """A group of some global ranks, sorted. Every process must make the same calls in one order."""
+    active_mode().frozen("making a group")
+    world = get_group()
+    members = sorted(
+        checked_integer("a rank", each, at_least=0)
+        for each in (world.ranks if ranks is None else ranks)
+    )
+    if not members or members[-1] >= world.nranks or len(set(members)) < len(members):
+        raise ValueError(f"ranks must be some of {world.ranks}, each once, got {members}")
+    backend, joined = None if backend is None else _backend(backend), None
+    if len(members) > 1:
+        joined = dist.new_group(members, timeout or environment.timeout(), backend)
+    group = Group(next(_group_ids), members, joined if world.rank in members else None)
+    GROUPS[group.id] = group
+    return group
+
+
+def destroy_process_group(group: Group | None = None) -> None:
+    """Leaves one group, or by default all of them."""
+    if group is None or checked_group(group).id == WORLD:
+        GROUPS.clear()
+        if dist.is_initialized():
+            dist.destroy_process_group()
+    elif (joined := GROUPS.pop(group.id).process_group) is not None:
+        dist.destroy_process_group(joined)

@@ -1,0 +1,79 @@
+"""The collectives that a recording can hold.
+
+Every rank must run each of them, even one that has no use for the result. So each writes to a
+`receipt`, a piece of state that nothing reads, and no pass can then drop or merge it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+
+from oarlock import ops
+from oarlock.core.declare import internal_op
+from oarlock.core.dispatch import active_mode
+from oarlock.core.processes import group_with
+from oarlock.core.tensor import Tensor
+from oarlock.kernels import exchange
+
+
+def new_receipt() -> Tensor:
+    mode = active_mode()
+    with mode.setup():
+        return mode.state(ops.zeros([1], "int32"))
+
+
+def is_local(receipt: torch.Tensor, group: int) -> bool:
+    """Whether there is nobody to talk to, or only types are being worked out."""
+    return receipt.is_meta or group_with(group).nranks == 1
+
+
+@internal_op(writes=("x", "receipt"), untracked=True)
+def all_reduce_(x: torch.Tensor, receipt: torch.Tensor, reduction: str, group: int) -> None:
+    """Overwrites `x` with its sum, max, min, product or mean over the group."""
+    if not is_local(receipt, group):
+        x.detach().copy_(exchange.reduced(x, reduction, group_with(group)))
+
+
+@internal_op(writes=("tensors", "receipt"), untracked=True)
+def broadcast_(
+    tensors: Sequence[torch.Tensor], receipt: torch.Tensor, source: int, group: int
+) -> None:
+    """Overwrites the tensors with those of the group's rank at `source`."""
+    if not is_local(receipt, group):
+        exchange.broadcast_together(tensors, source, group_with(group))
+
+
+@internal_op(writes=("receipt",), untracked=True)
+def all_gather(x: torch.Tensor, receipt: torch.Tensor, group: int) -> torch.Tensor:
+    """Each rank's `x`, along a new first axis."""
+    if is_local(receipt, group):
+        return torch.stack([x.detach()] * group_with(group).nranks)
+    return exchange.gathered(x, group_with(group))
+
+
+@internal_op(writes=("grads", "receipt"), untracked=True)
+def average_gradients_(
+    grads: Sequence[torch.Tensor | None], receipt: torch.Tensor, bucket_bytes: float, group: int
+) -> None:
+    """Overwrites each gradient, dense or sparse, with its mean over the group."""
+    if is_local(receipt, group):
+        return
+    ranks = group_with(group)
+    kinds = [0 if each is None else 1 + each.is_sparse for each in grads]
+    everyones = exchange.gathered(torch.tensor(kinds, device="cpu"), ranks)
+    if not (everyones == everyones[0]).all():
+        raise ValueError(
+            "the ranks have gradients for different parameters, which a captured backward cannot "
+            "allow for: capture the model alone, and call backward() outside"
+        )
+    dense = [each for each in grads if each is not None and not each.is_sparse]
+    for bucket in exchange.in_buckets(dense, bucket_bytes, bucket_bytes):
+        members = [dense[at] for at in bucket]
+        means = exchange.Averaging(members, members, ranks).means()
+        for each, mean in zip(members, means, strict=True):
+            each.detach().copy_(mean)
+    with torch.no_grad():
+        for each in (each for each in grads if each is not None and each.is_sparse):
+            each.copy_(exchange.sparse_mean(each, each, ranks).to(each.dtype))
