@@ -77,7 +77,7 @@ class Mode:
 
     def parameter(self, initial: Tensor, name: str, **options: Any) -> Parameter:
         """State that an optimizer trains."""
-        return Parameter(initial, name, **options)
+        return Parameter(initial, name=name, **options)
 
     def overwrite(self, tensor: Tensor, values: Tensor) -> None:
         """Gives `tensor` new values of its shape, unseen by autograd."""

@@ -45,7 +45,7 @@ class TranslatedLayer(Layer):
             if isinstance(value, Parameter):
                 member = f"param_{len(self._parameters)}"
                 name = f"{self.full_name()}.{value.name}"
-                self.add_parameter(member, Parameter(tensor, name, trainable=not value._stops))
+                self.add_parameter(member, Parameter(tensor, name=name, trainable=not value._stops))
             else:
                 member = f"buffer_{len(self._buffers)}"
                 self.register_buffer(member, tensor)

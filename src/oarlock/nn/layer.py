@@ -36,6 +36,8 @@ class Layer:
     _parameters: Members
     _sub_layers: Members
     _buffers: Members
+    # The attributes that are computed from the layer whenever they are read.
+    _derived: Mapping[str, Callable[[Layer], Tensor]] = {}
 
     def __init__(self, name_scope: str | None = None, dtype: DTypeLike = "float32") -> None:
         vars(self).update({store: Members(self) for store in _STORES})
@@ -179,6 +181,8 @@ class Layer:
         store, holder = _store_for(value), self._store_holding(name)
         if name in _STORES:
             getattr(self, name).replace(value)
+        elif name in self._derived:
+            raise AttributeError(f"{name!r} is computed from other parameters: set those instead")
         elif not (store or holder) or isinstance(getattr(type(self), name, None), property):
             object.__setattr__(self, name, value)
         elif holder and (store is None or _STORES.index(holder) <= _STORES.index(store)):
@@ -203,6 +207,8 @@ class Layer:
         # Members are found before this is reached, unless a subclass calls it itself.
         if holder := self._store_holding(name):
             return getattr(self, holder)[name]
+        if name in self._derived:
+            return self._derived[name](self)
         if name in (*_STORES, "_full_name", "_forward_pre_hooks"):
             raise AttributeError(f"{type(self).__name__} must call super().__init__() first")
         # Raises the usual error, or repeats the one that a property raised.

@@ -9,14 +9,16 @@ from typing import Any, TypeAlias
 from oarlock import ops
 from oarlock.core import names
 from oarlock.core.dispatch import active_mode, casting
-from oarlock.core.dtypes import DTypeLike, get_default_dtype
+from oarlock.core.dtypes import DTypeLike, as_dtype, get_default_dtype
 from oarlock.core.errors import checked_integer, checked_number
 from oarlock.core.parameter import Parameter
-from oarlock.core.places import PlaceLike
+from oarlock.core.places import Place, PlaceLike, torch_device
 from oarlock.core.tensor import Tensor
 from oarlock.nn.initializer import Constant, XavierUniform, global_initializer
+from oarlock.nn.lazy import IS_LAZY, LazyParameter
 
 InitializerLike: TypeAlias = Callable[[Tensor], object]
+_OPTIONS = ("trainable", "learning_rate", "regularizer", "need_clip", "do_model_average")
 
 
 class ParamAttr:
@@ -77,17 +79,18 @@ def new_parameter(
     )
     mode = active_mode()
     mode.frozen("making a parameter")
-    with mode.setup(), casting(None):
-        parameter = mode.parameter(
-            ops.zeros(shape, dtype or get_default_dtype()).to(device=device),
-            attr.name or names.generate(f"{owner}.{'b' if is_bias else 'w'}"),
-            trainable=attr.trainable,
-            learning_rate=attr.learning_rate,
-            regularizer=attr.regularizer,
-            need_clip=attr.need_clip,
-            do_model_average=attr.do_model_average,
-        )
-        initializer(parameter)
+    dtype = as_dtype(dtype or get_default_dtype())
+    name = attr.name or names.generate(f"{owner}.{'b' if is_bias else 'w'}")
+    options = {each: getattr(attr, each) for each in _OPTIONS}
+    parameter: Parameter
+    # A recorded initialiser is lazy as it is: it waits for the startup program.
+    if IS_LAZY.get() and not mode.is_recording:
+        place = Place(torch_device(device))
+        parameter = LazyParameter(shape, dtype, place, initializer, name, **options)
+    else:
+        with mode.setup(), casting(None):
+            parameter = mode.parameter(ops.zeros(shape, dtype).to(device=device), name, **options)
+            initializer(parameter)
     # Optimizer state is saved by name, so two parameters must not share one.
     if attr.name and not names.generate(f"parameter named {attr.name}").endswith("_0"):
         raise ValueError(

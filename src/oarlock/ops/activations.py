@@ -7,9 +7,12 @@ import torch.nn.functional as F
 
 from oarlock.core.declare import internal_op, op
 from oarlock.core.dtypes import torch_dtype, wide_type
-from oarlock.core.op import Precision
+from oarlock.core.errors import checked_integer, checked_number
+from oarlock.core.op import Effect, Precision
 from oarlock.core.typing import DTypeLike
 from oarlock.ops.layouts import is_channels_last
+
+SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 
 @internal_op(inplace=True)
@@ -47,6 +50,81 @@ def prelu(x: torch.Tensor, weight: torch.Tensor, data_format: str = "NCHW") -> t
 def elu(x: torch.Tensor, alpha: float = 1.0) -> torch.Tensor:
     """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
     return F.elu(x, alpha)
+
+
+@internal_op()
+def celu(x: torch.Tensor, alpha: float = 1.0) -> torch.Tensor:
+    """`x` where it is positive, and `alpha * (exp(x / alpha) - 1)` elsewhere."""
+    if alpha == 0:
+        raise ZeroDivisionError("celu divides by alpha, which therefore cannot be 0")
+    return F.celu(x, alpha)
+
+
+@internal_op()
+def selu(x: torch.Tensor, scale: float = SELU_SCALE, alpha: float = SELU_ALPHA) -> torch.Tensor:
+    """`scale * elu(x, alpha)`. The defaults keep a mean of zero and a variance of one."""
+    checked_number("scale", scale, above=1)
+    return torch.ops.aten.elu(x, checked_number("alpha", alpha, at_least=0), scale)
+
+
+@internal_op(effect=Effect.RANDOM)
+def rrelu(x: torch.Tensor, lower: float, upper: float) -> torch.Tensor:
+    """`leaky_relu` with a slope for each element, drawn from [lower, upper)."""
+    slopes = torch.empty_like(x, dtype=wide_type(x.dtype)).uniform_(lower, upper)
+    return torch.where(x < 0, (x * slopes).to(x.dtype), x)
+
+
+@internal_op(inplace=True)
+def thresholded_relu(x: torch.Tensor, threshold: float = 1.0, value: float = 0.0) -> torch.Tensor:
+    """`x` where it exceeds `threshold`, and `value` elsewhere."""
+    return F.threshold(x, threshold, value)
+
+
+@internal_op(legacy="brelu", inplace=True)
+def hardtanh(x: torch.Tensor, min: float = -1.0, max: float = 1.0) -> torch.Tensor:
+    """`x` clipped to [min, max]."""
+    return F.hardtanh(x, min, max)
+
+
+@internal_op(legacy="hard_shrink")
+def hardshrink(x: torch.Tensor, threshold: float = 0.5) -> torch.Tensor:
+    """Zero within `threshold` of zero, and `x` elsewhere."""
+    return F.hardshrink(x, threshold)
+
+
+@internal_op()
+def softshrink(x: torch.Tensor, threshold: float = 0.5) -> torch.Tensor:
+    """`x` moved `threshold` towards zero, and no further than zero."""
+    return F.softshrink(x, checked_number("threshold", threshold, at_least=0))
+
+
+@internal_op(ir_name="tanh_shrink", legacy="tanhshrink", precision=Precision.FLOAT32_AT_O1)
+def tanhshrink(x: torch.Tensor) -> torch.Tensor:
+    """`x - tanh(x)`."""
+    return F.tanhshrink(x.to(wide_type(x.dtype))).to(x.dtype)
+
+
+@internal_op()
+def softsign(x: torch.Tensor) -> torch.Tensor:
+    """`x / (1 + abs(x))`."""
+    return F.softsign(x.to(wide_type(x.dtype))).to(x.dtype)
+
+
+@internal_op(ir_name="logsigmoid", legacy="log_sigmoid", aliases=("logsigmoid",))
+def log_sigmoid(x: torch.Tensor) -> torch.Tensor:
+    """The logarithm of `sigmoid`, computed without underflow."""
+    return F.logsigmoid(x)
+
+
+@internal_op()
+def maxout(x: torch.Tensor, groups: int, axis: int = 1) -> torch.Tensor:
+    """The maximum of each run of `groups` channels of a batch of images."""
+    if x.ndim != 4 or axis not in (1, 3, -1):
+        raise ValueError(f"maxout needs images with channels on axis 1 or 3, got axis {axis}")
+    if x.shape[axis] % checked_integer("groups", groups, at_least=1):
+        raise ValueError(f"cannot split {x.shape[axis]} channels into runs of {groups}")
+    axis %= x.ndim
+    return x.unflatten(axis, (x.shape[axis] // groups, groups)).max(axis + 1).values
 
 
 @internal_op()
@@ -97,7 +175,7 @@ def softplus(x: torch.Tensor, beta: float = 1, threshold: float = 20) -> torch.T
     return F.softplus(x, beta, threshold)
 
 
-@internal_op(precision=Precision.FLOAT32_AT_O1)
+@internal_op(precision=Precision.FLOAT32_AT_O1, inplace=True)
 def softmax(x: torch.Tensor, axis: int = -1, dtype: DTypeLike | None = None) -> torch.Tensor:
     """`exp(x)`, scaled to sum to one along `axis`. A `dtype` converts `x` first."""
     return torch.softmax(x, axis, None if dtype is None else torch_dtype(dtype))
@@ -107,6 +185,20 @@ def softmax(x: torch.Tensor, axis: int = -1, dtype: DTypeLike | None = None) -> 
 def log_softmax(x: torch.Tensor, axis: int = -1, dtype: DTypeLike | None = None) -> torch.Tensor:
     """The logarithm of `softmax`, computed without underflow."""
     return torch.log_softmax(x, axis, None if dtype is None else torch_dtype(dtype))
+
+
+@internal_op(effect=Effect.RANDOM)
+def gumbel_softmax(
+    x: torch.Tensor, temperature: float = 1.0, hard: bool = False, axis: int = -1
+) -> torch.Tensor:
+    """A relaxed draw from the logits `x`. `hard` makes it one-hot, and keeps its gradient."""
+    waits = torch.empty_like(x, dtype=wide_type(x.dtype)).exponential_()
+    noisy = x - waits.clamp_min(torch.finfo(waits.dtype).tiny).log()
+    soft = (noisy / checked_number("temperature", temperature, above=0)).softmax(axis)
+    if hard:
+        one_hot = torch.zeros_like(soft).scatter_(axis, soft.argmax(axis, keepdim=True), 1.0)
+        soft = one_hot + (soft - soft.detach())
+    return soft.to(x.dtype)
 
 
 @internal_op()

@@ -23,15 +23,15 @@ _IGNORED_BINARY_LABEL = -100
 @internal_op(precision=Precision.FLOAT32_AT_O1)
 def mse_loss(input: torch.Tensor, label: torch.Tensor, reduction: str = "mean") -> torch.Tensor:
     """`(input - label) ** 2`. The two broadcast."""
-    x, y, dtype = _widened(input, label)
-    return _reduced((x - y).square(), reduction, dtype)
+    x, y, dtype = widened_pair(input, label)
+    return reduced((x - y).square(), reduction, dtype)
 
 
 @internal_op(precision=Precision.FLOAT32_AT_O1)
 def l1_loss(input: torch.Tensor, label: torch.Tensor, reduction: str = "mean") -> torch.Tensor:
     """`abs(input - label)`. The two broadcast."""
-    x, y, dtype = _widened(input, label)
-    return _reduced((x - y).abs(), reduction, dtype)
+    x, y, dtype = widened_pair(input, label)
+    return reduced((x - y).abs(), reduction, dtype)
 
 
 @internal_op(ir_name="huber_loss", legacy="smooth_l1_loss", precision=Precision.FLOAT32_AT_O1)
@@ -43,7 +43,7 @@ def smooth_l1_loss(
     is_huber: bool = True,
 ) -> torch.Tensor:
     """`error ** 2 / 2` up to `delta`, and linear beyond. `is_huber=False` divides by `delta`."""
-    x, y, dtype = _widened(input, label)
+    x, y, dtype = widened_pair(input, label)
     x, y = torch.broadcast_tensors(x, y)
     if is_huber:
         losses = F.huber_loss(x, y, "none", checked_number("delta", delta, above=0))
@@ -51,7 +51,7 @@ def smooth_l1_loss(
         losses = F.smooth_l1_loss(
             x, y, reduction="none", beta=checked_number("delta", delta, at_least=0)
         )
-    return _reduced(losses, reduction, dtype)
+    return reduced(losses, reduction, dtype)
 
 
 @internal_op(ir_name="bce_loss", precision=Precision.FLOAT32_AT_O1)
@@ -62,9 +62,9 @@ def binary_cross_entropy(
     reduction: str = "mean",
 ) -> torch.Tensor:
     """`-label * log(input) - (1 - label) * log(1 - input)`, each logarithm floored at -100."""
-    x, y, dtype = _widened(input, label)
+    x, y, dtype = widened_pair(input, label)
     losses = F.binary_cross_entropy(x, y, reduction="none")
-    return _reduced(losses if weight is None else losses * weight, reduction, dtype)
+    return reduced(losses if weight is None else losses * weight, reduction, dtype)
 
 
 @internal_op(ir_name="sigmoid_cross_entropy_with_logits", precision=Precision.FLOAT32_AT_O1)
@@ -79,11 +79,11 @@ def binary_cross_entropy_with_logits(
 
     A label of -100 gives a loss of zero, which still counts towards the mean.
     """
-    x, y, dtype = _widened(logit, label)
+    x, y, dtype = widened_pair(logit, label)
     pos_weight = None if pos_weight is None else pos_weight.to(x.dtype)
     losses = F.binary_cross_entropy_with_logits(x, y, reduction="none", pos_weight=pos_weight)
     losses = losses.masked_fill(y == _IGNORED_BINARY_LABEL, 0.0)
-    return _reduced(losses if weight is None else losses * weight, reduction, dtype)
+    return reduced(losses if weight is None else losses * weight, reduction, dtype)
 
 
 @internal_op(ir_name="kldiv_loss", precision=Precision.FLOAT32_AT_O1)
@@ -95,14 +95,14 @@ def kl_div(
     `log_target` takes the labels as logarithms. 'batchmean' divides the sum by the batch size.
     """
     check_reduction(reduction, (*REDUCTIONS, "batchmean"))
-    x, y, dtype = _widened(input, label)
+    x, y, dtype = widened_pair(input, label)
     impossible = y == -torch.inf if log_target else y <= 0
     y = y.masked_fill(impossible, 1.0)
     losses = y.exp() * (y - x) if log_target else y * (y.log() - x)
     losses = losses.masked_fill(impossible, 0.0)
     if reduction == "batchmean":
         losses, reduction = torch.atleast_1d(losses).unsqueeze(-1).flatten(1).sum(1), "mean"
-    return _reduced(losses, reduction, dtype)
+    return reduced(losses, reduction, dtype)
 
 
 @internal_op(precision=Precision.FLOAT32_AT_O1)
@@ -118,7 +118,7 @@ def nll_loss(
     The mean divides by the total weight of the labels not ignored, and is zero if all are.
     """
     check_reduction(reduction)
-    _check_ids("label", label)
+    check_ids("label", label)
     if input.ndim == 2 and label.shape[1:] == (1,):
         label = label.squeeze(1)
     if input.ndim < 2 or label.shape != (input.shape[0], *input.shape[2:]):
@@ -136,13 +136,13 @@ def nll_loss(
     if reduction == "mean":
         total = shares.sum()
         losses, reduction = losses.sum() / total.masked_fill(total == 0, 1), "none"
-    return _reduced(losses, reduction, input.dtype)
+    return reduced(losses, reduction, input.dtype)
 
 
 @internal_op(legacy="one_hot_v2", precision=Precision.EXEMPT)
 def one_hot(x: torch.Tensor, num_classes: int) -> torch.Tensor:
     """Adds a last axis of float32 zeros with a one at each id."""
-    _check_ids("x", x)
+    check_ids("x", x)
     zeros = x.new_zeros((*x.shape, num_classes), dtype=torch.float32)
     return zeros.scatter_(-1, x.long().unsqueeze(-1), 1.0)
 
@@ -152,12 +152,14 @@ def check_reduction(reduction: str, known: Sequence[str] = REDUCTIONS) -> None:
         raise ValueError(f"reduction must be one of {known}, got {reduction!r}")
 
 
-def _check_ids(name: str, ids: torch.Tensor) -> None:
+def check_ids(name: str, ids: torch.Tensor) -> None:
     if ids.is_floating_point() or ids.is_complex() or ids.dtype is torch.bool:
         raise TypeError(f"{name} must hold integers, got {dtype_label(ids.dtype)}")
 
 
-def _widened(x: torch.Tensor, y: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.dtype]:
+def widened_pair(
+    x: torch.Tensor, y: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor, torch.dtype]:
     """Both in the type that arithmetic on them accumulates in, and their common dtype."""
     if not (x.is_floating_point() and y.is_floating_point()):
         got = f"{dtype_label(x.dtype)} and {dtype_label(y.dtype)}"
@@ -166,7 +168,7 @@ def _widened(x: torch.Tensor, y: torch.Tensor) -> tuple[torch.Tensor, torch.Tens
     return x.to(wide_type(dtype)), y.to(wide_type(dtype)), dtype
 
 
-def _reduced(losses: torch.Tensor, reduction: str, dtype: torch.dtype) -> torch.Tensor:
+def reduced(losses: torch.Tensor, reduction: str, dtype: torch.dtype) -> torch.Tensor:
     check_reduction(reduction)
     if reduction == "mean":
         if losses.numel() == 0:

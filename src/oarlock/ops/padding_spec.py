@@ -6,10 +6,13 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+from oarlock.ops.arguments import plain
+
 
 def per_axis(value: Any, rank: int, name: str) -> tuple[int, ...]:
     """One positive integer for each spatial axis, from one integer or `rank` of them."""
-    values = tuple(value) if isinstance(value, list | tuple) else (value,) * rank
+    value = plain(value)
+    values = tuple(value) if isinstance(value, list) else (value,) * rank
     if len(values) != rank or not all(hasattr(each, "__index__") and each > 0 for each in values):
         raise ValueError(f"{name} must be a positive integer or {rank} of them, got {value!r}")
     return tuple(map(operator.index, values))

@@ -217,7 +217,7 @@ def _needs_feeds(tensor: Tensor) -> bool:
 
 def overwrite_in_scope(state: Value, values: Tensor) -> None:
     """`set_value`, on the tensors in the global scope."""
-    live = Parameter(wrap(state._contents()), state.name, trainable=False)
+    live = Parameter(wrap(state._contents()), name=state.name, trainable=False)
     if state._master is not None and global_scope().find_var(state._master.name):
         live._master = wrap(state._master._contents())
     EAGER.overwrite(live, values)

@@ -17,9 +17,21 @@ CALLS = [
     "F.softmax(x, 0)",
     "F.log_softmax(x)",
     "F.glu(x, 1)",
+    "F.celu(x, 0.5)",
+    "F.selu(x)",
+    "F.thresholded_relu(x, 0.5, 2.0)",
+    "F.hardtanh(x, -2, 3)",
+    "F.hardshrink(x, 2)",
+    "F.softshrink(x, 2)",
+    "F.tanhshrink(x)",
+    "F.softsign(x)",
+    "F.log_sigmoid(x)",
 ]
 CASES = [
     *(Case(call, x=uniform(-7, 7, 3, 4)) for call in CALLS),
+    Case("F.maxout(x, 2)", x=normal(2, 4, 3, 2)),
+    Case("F.rrelu(x)", x=normal(6, 8), random=True),
+    Case("F.gumbel_softmax(x, 0.5, True)", x=normal(6, 8), random=True),
     Case("F.prelu(x, w)", x=normal(2, 3, 4), w=normal(1)),
     Case("F.prelu(x, w, 'NLC')", x=normal(2, 3, 4), w=normal(4)),
 ]

@@ -6,15 +6,34 @@ import operator
 from collections.abc import Sequence
 
 from oarlock import ops
-from oarlock.core.errors import checked_integer
+from oarlock.core.dtypes import FROM_TORCH, wide_type
+from oarlock.core.errors import checked_integer, checked_number
 from oarlock.core.sizes import could_match
 from oarlock.core.tensor import Tensor
 from oarlock.ops.layouts import is_channels_last
 
 
+def widened(x: Tensor) -> Tensor:
+    """`x` in the dtype that arithmetic on it accumulates in."""
+    return x.astype(FROM_TORCH[wide_type(x.dtype._torch)])
+
+
 def silu(x: Tensor, inplace: bool = False, name: str | None = None) -> Tensor:
     """`x * sigmoid(x)`."""
     return ops.silu_(x) if inplace else ops.silu(x)
+
+
+def rrelu(
+    x: Tensor,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = True,
+    name: str | None = None,
+) -> Tensor:
+    """`leaky_relu` with slopes drawn from [lower, upper) while training, and else their mean."""
+    lower = checked_number("lower", lower, at_least=0, at_most=1)
+    upper = checked_number("upper", upper, at_least=lower, at_most=1)
+    return ops.rrelu(x, lower, upper) if training else ops.leaky_relu(x, (lower + upper) / 2)
 
 
 def pad(

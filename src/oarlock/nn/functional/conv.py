@@ -1,4 +1,8 @@
-"""Convolution. A weight is [out channels, in channels / groups, *window]."""
+"""Convolution.
+
+A weight is [out channels, in channels / groups, *window], or for a transposed convolution
+[in channels, out channels / groups, *window].
+"""
 
 from __future__ import annotations
 
@@ -7,6 +11,7 @@ from typing import Any
 from oarlock import ops
 from oarlock.core.errors import checked_integer
 from oarlock.core.tensor import Tensor
+from oarlock.ops.arguments import integers, plain
 from oarlock.ops.layouts import is_channels_last
 
 
@@ -59,6 +64,70 @@ def conv3d(
     return _convolve(3, x, weight, bias, stride, padding, dilation, groups, data_format)
 
 
+def conv1d_transpose(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    output_padding: Any = 0,
+    groups: int = 1,
+    dilation: Any = 1,
+    output_size: Any = None,
+    data_format: str = "NCL",
+    name: str | None = None,
+) -> Tensor:
+    """The transpose of `conv1d`. See `conv2d_transpose`."""
+    ends = _checked_ends(output_padding, output_size)
+    return _convolve(1, x, weight, bias, stride, padding, dilation, groups, data_format, ends)
+
+
+def conv2d_transpose(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    output_padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    output_size: Any = None,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Tensor:
+    """The transpose of `conv2d`, so `padding` takes cells away.
+
+    A stride leaves several sizes possible. `output_padding` adds cells to the smallest, or else
+    `output_size` chooses one.
+    """
+    ends = _checked_ends(output_padding, output_size)
+    return _convolve(2, x, weight, bias, stride, padding, dilation, groups, data_format, ends)
+
+
+def conv3d_transpose(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    output_padding: Any = 0,
+    groups: int = 1,
+    dilation: Any = 1,
+    output_size: Any = None,
+    data_format: str = "NCDHW",
+    name: str | None = None,
+) -> Tensor:
+    """The transpose of `conv3d`. See `conv2d_transpose`."""
+    ends = _checked_ends(output_padding, output_size)
+    return _convolve(3, x, weight, bias, stride, padding, dilation, groups, data_format, ends)
+
+
+def _checked_ends(output_padding: Any, output_size: Any) -> tuple[Any, Any]:
+    if output_size is not None and any(integers(output_padding)):
+        raise ValueError("give output_padding or output_size, not both")
+    return plain(output_padding), plain(output_size)
+
+
 def _convolve(
     rank: int,
     x: Tensor,
@@ -69,6 +138,7 @@ def _convolve(
     dilation: Any,
     groups: int,
     data_format: str,
+    transposed_ends: tuple[Any, Any] | None = None,
 ) -> Tensor:
     if not x.ndim == weight.ndim == rank + 2:
         raise ValueError(
@@ -77,11 +147,18 @@ def _convolve(
         )
     channels_last = is_channels_last(data_format, rank)
     groups = checked_integer("groups", groups, at_least=1)
-    is_depthwise = groups > 1 and weight.shape[1] == 1
-    convolve = ops.conv3d if rank == 3 else ops.depthwise_conv2d if is_depthwise else ops.conv2d
-    result = convolve(x, weight, stride, padding, dilation, groups, channels_last)
+    if transposed_ends:
+        convolve: Any = ops.conv3d_transpose if rank == 3 else ops.conv2d_transpose
+        channels = weight.shape[1] * groups
+    else:
+        is_depthwise = groups > 1 and weight.shape[1] == 1
+        convolve = ops.conv3d if rank == 3 else ops.depthwise_conv2d if is_depthwise else ops.conv2d
+        channels = weight.shape[0]
+    geometry = (plain(stride), plain(padding), plain(dilation), groups, channels_last)
+    result = convolve(x, weight, *geometry, *(transposed_ends or ()))
     if bias is None:
         return result
-    if bias.shape != weight.shape[:1]:
-        raise ValueError(f"the bias must have shape [{weight.shape[0]}], got {list(bias.shape)}")
-    return result + (bias if channels_last else bias.reshape([-1] + [1] * rank))
+    if bias.size not in (1, channels):
+        raise ValueError(f"the bias must have shape [{channels}], got {list(bias.shape)}")
+    broadcasts = bias.ndim != 1 or channels_last
+    return result + (bias if broadcasts else bias.reshape([-1] + [1] * rank))

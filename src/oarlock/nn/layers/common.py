@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from oarlock import ops
 from oarlock.core.dtypes import DTypeLike, get_default_dtype
 from oarlock.core.errors import checked_integer
 from oarlock.core.places import PlaceLike
@@ -109,16 +108,6 @@ class Embedding(Layer):
     def extra_repr(self) -> str:
         padding = "" if self._padding_idx is None else f", padding_idx={self._padding_idx}"
         return f"{self._num_embeddings}, {self._embedding_dim}{padding}, sparse={self._sparse}"
-
-
-class Flatten(Configured):
-    """Merges the axes from `start_axis` to `stop_axis`."""
-
-    def __init__(self, start_axis: int = 1, stop_axis: int = -1) -> None:
-        super().__init__(start_axis=start_axis, stop_axis=stop_axis)
-
-    def forward(self, input: Tensor) -> Tensor:
-        return ops.flatten(input, self.start_axis, self.stop_axis)
 
 
 class Dropout(Configured):

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
+
+import numpy as np
 
 from oarlock.core.dtypes import DTypeLike, get_default_dtype
 from oarlock.core.errors import checked_integer
@@ -24,6 +26,7 @@ class _ConvNd(Layer):
     """`data_format` defaults to channels first. The weight is [out, in / groups, *kernel_size]."""
 
     _rank: ClassVar[int]
+    _transposed = False
 
     def __init__(
         self,
@@ -55,19 +58,24 @@ class _ConvNd(Layer):
         self._kernel_size = list(per_axis(kernel_size, self._rank, "kernel_size"))
         self._stride = list(per_axis(stride, self._rank, "stride"))
         self._dilation = list(per_axis(dilation, self._rank, "dilation"))
-        self._padding = padding
+        self._padding = padding.tolist() if isinstance(padding, np.ndarray) else padding
         self._padding_mode = padding_mode
+        self.output_padding: PerAxis = 0
         self._data_format = data_format or CHANNELS_FIRST[self._rank]
         self._channels_last = is_channels_last(self._data_format, self._rank)
 
+        self._param_attr, self._bias_attr = weight_attr, bias_attr
+        if self._transposed:
+            channels, initializer = [in_channels, out_channels // groups], None
+        else:
+            channels = [out_channels, in_channels // groups]
+            # Paddle counts every input channel here, whatever the groups.
+            initializer = Normal(0.0, (2 / in_channels / math.prod(self._kernel_size)) ** 0.5)
         self.weight = self.create_parameter(
-            [out_channels, in_channels // groups, *self._kernel_size],
+            [*channels, *self._kernel_size],
             required(weight_attr),
             dtype,
-            # Paddle counts every input channel here, whatever the groups.
-            default_initializer=Normal(
-                0.0, (2 / in_channels / math.prod(self._kernel_size)) ** 0.5
-            ),
+            default_initializer=initializer,
             device=device,
         )
         self.bias = self.create_parameter(
@@ -134,5 +142,89 @@ class Conv2D(_ConvNd):
 
 class Conv3D(_ConvNd):
     """A convolution over volumes, in 'NCDHW' (the default) or 'NDHWC' format."""
+
+    _rank = 3
+
+
+class _ConvTransposeNd(_ConvNd):
+    """The weight is [in, out / groups, *kernel_size]. See `functional.conv2d_transpose`."""
+
+    _transposed = True
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: PerAxis,
+        stride: PerAxis = 1,
+        padding: Padding = 0,
+        output_padding: PerAxis = 0,
+        dilation: PerAxis = 1,
+        groups: int = 1,
+        weight_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        data_format: str | None = None,
+    ) -> None:
+        super().__init__(
+            in_channels,
+            out_channels,
+            kernel_size,
+            stride,
+            padding,
+            dilation,
+            groups,
+            weight_attr=weight_attr,
+            bias_attr=bias_attr,
+            data_format=data_format,
+        )
+        self.output_padding = output_padding
+
+    def forward(self, x: Tensor, output_size: Any = None) -> Tensor:
+        """An `output_size` takes the place of the layer's `output_padding`."""
+        return (F.conv1d_transpose, F.conv2d_transpose, F.conv3d_transpose)[self._rank - 1](
+            x,
+            self.weight,
+            self.bias,
+            self._stride,
+            self._padding,
+            self.output_padding if output_size is None else 0,
+            dilation=self._dilation,
+            groups=self._groups,
+            output_size=output_size,
+            data_format=self._data_format,
+        )
+
+
+class Conv1DTranspose(_ConvTransposeNd):
+    """The transpose of `Conv1D`. Unlike the other two, it takes `groups` before `dilation`."""
+
+    _rank = 1
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: PerAxis,
+        stride: PerAxis = 1,
+        padding: Padding = 0,
+        output_padding: PerAxis = 0,
+        groups: int = 1,
+        dilation: PerAxis = 1,
+        weight_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        data_format: str = "NCL",
+    ) -> None:
+        geometry = (kernel_size, stride, padding, output_padding, dilation, groups)
+        super().__init__(in_channels, out_channels, *geometry, weight_attr, bias_attr, data_format)
+
+
+class Conv2DTranspose(_ConvTransposeNd):
+    """The transpose of `Conv2D`."""
+
+    _rank = 2
+
+
+class Conv3DTranspose(_ConvTransposeNd):
+    """The transpose of `Conv3D`."""
 
     _rank = 3

@@ -8,11 +8,15 @@ from typing import Any, ClassVar
 from oarlock.nn.layer import Layer
 from oarlock.nn.parameters import AttrLike
 
+# The attributes that Paddle does not name after their arguments.
+_ARGUMENTS = {"ksize": "kernel_size", "divisor": "divisor_override"}
+
 
 class Configured(Layer):
     """A layer that keeps its settings as attributes, and shows them in its `repr`.
 
     Unless a subclass defines `forward`, that passes them by name to the class's `function`.
+    Each has the spelling of Paddle's attribute, so `_axis` is the argument `axis`.
     """
 
     _function: ClassVar[Callable[..., Any]]
@@ -29,13 +33,23 @@ class Configured(Layer):
             setattr(self, name, value)
 
     def _settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self._setting_names}
+        return {
+            _ARGUMENTS.get(name) or name.lstrip("_"): getattr(self, name)
+            for name in self._setting_names
+        }
 
     def forward(self, x: Any) -> Any:
         return type(self)._function(x, **self._settings())
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value}" for name, value in self._settings().items())
+
+
+class ConfiguredOnInput(Configured):
+    """The same, for the layers whose `forward` calls its argument `input` in Paddle."""
+
+    def forward(self, input: Any) -> Any:
+        return super().forward(input)
 
 
 def required(weight_attr: AttrLike) -> AttrLike:

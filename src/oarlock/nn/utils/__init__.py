@@ -1,5 +1,15 @@
 """`paddle.nn.utils`."""
 
 from oarlock.nn.utils.clipping import clip_grad_norm_, clip_grad_value_
+from oarlock.nn.utils.reparameterizing import remove_weight_norm, spectral_norm, weight_norm
+from oarlock.nn.utils.vectors import parameters_to_vector, vector_to_parameters
 
-__all__ = ["clip_grad_norm_", "clip_grad_value_"]
+__all__ = [
+    "clip_grad_norm_",
+    "clip_grad_value_",
+    "parameters_to_vector",
+    "remove_weight_norm",
+    "spectral_norm",
+    "vector_to_parameters",
+    "weight_norm",
+]

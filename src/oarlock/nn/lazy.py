@@ -1,0 +1,117 @@
+"""`LazyGuard`: parameters that take no memory or time until they are needed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextvars import ContextVar, Token
+from typing import Any
+
+import torch
+
+from oarlock.core import dtypes
+from oarlock.core.dispatch import casting, running_in
+from oarlock.core.mode import EAGER
+from oarlock.core.parameter import Parameter
+from oarlock.core.places import Place, torch_device
+from oarlock.core.sizes import Size
+from oarlock.core.tensor import Tensor, wrap
+from oarlock.ops.conversion import checked_value
+
+IS_LAZY = ContextVar("is_lazy", default=False)
+
+
+class LazyGuard:
+    """Parameters that are made inside wait for `initialize()`, a `set_value`, or their first use.
+
+    So a model that is about to be loaded is never initialised at random.
+    """
+
+    def __init__(self) -> None:
+        self._tokens: list[Token[bool]] = []
+
+    def __enter__(self) -> None:
+        self._tokens.append(IS_LAZY.set(True))
+
+    def __exit__(self, *error: object) -> None:
+        IS_LAZY.reset(self._tokens.pop())
+
+
+class LazyParameter(Parameter):
+    """A parameter with no `_data`. Getting some turns it into a plain `Parameter`."""
+
+    def __init__(
+        self,
+        shape: list[int],
+        dtype: dtypes.dtype,
+        place: Place,
+        initializer: Callable[[Tensor], object],
+        name: str,
+        trainable: bool,
+        **options: Any,
+    ) -> None:
+        self._outline = torch.empty(shape, dtype=dtype._torch, device="meta")
+        self._place, self._initializer = place, initializer
+        self.name, self.trainable = name, trainable
+        self._set_options(**options)
+
+    @property
+    def shape(self) -> Size:
+        return Size(self._outline.shape)
+
+    @property
+    def ndim(self) -> int:
+        return self._outline.ndim
+
+    @property
+    def dtype(self) -> dtypes.dtype:
+        return dtypes.FROM_TORCH[self._outline.dtype]
+
+    @property
+    def place(self) -> Place:
+        return self._place
+
+    @property
+    def stop_gradient(self) -> bool:
+        return not self._outline.requires_grad
+
+    @stop_gradient.setter
+    def stop_gradient(self, stop: bool) -> None:
+        self._outline.requires_grad_(not stop and self._outline.is_floating_point())
+
+    @property
+    def _data(self) -> torch.Tensor:  # type: ignore[override]
+        self.initialize()
+        return self._data
+
+    def _is_initialized(self) -> bool:
+        return False
+
+    def initialize(self) -> None:
+        """Allocates the parameter, and runs its initialiser."""
+        with running_in(EAGER), casting(None):
+            values = self._allocated()
+            self._initializer(values)
+            self._take(values)
+
+    def set_value(self, value: Any) -> None:
+        value = checked_value(self, value)
+        self._take(self._allocated())
+        self.set_value(value)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        self.initialize()
+        return self.__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        self.initialize()
+        return self.__deepcopy__(memo)
+
+    def _allocated(self) -> Tensor:
+        return wrap(torch.zeros_like(self._outline, device=torch_device(self._place)))
+
+    def _take(self, values: Tensor) -> None:
+        stops = self.stop_gradient
+        del self._outline, self._place, self._initializer
+        self.__class__ = Parameter  # type: ignore[assignment]
+        self._data = values._data
+        self.stop_gradient = stops

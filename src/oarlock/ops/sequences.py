@@ -1,0 +1,58 @@
+"""Batches of sequences of different lengths."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from oarlock.core.declare import internal_op
+from oarlock.core.dtypes import torch_dtype
+from oarlock.core.op import Precision
+from oarlock.core.typing import DTypeLike
+from oarlock.ops.arguments import number
+from oarlock.ops.losses import check_ids
+
+
+@internal_op(precision=Precision.EXEMPT)
+def sequence_mask(x: torch.Tensor, maxlen: Any = None, dtype: DTypeLike = "int64") -> torch.Tensor:
+    """Adds a last axis that starts with `x` ones. Its size is `maxlen`, or else the largest `x`."""
+    size = -1 if maxlen is None else int(number(maxlen))
+    if size < 0:
+        size = int(x.max()) if x.numel() else 0
+    return (torch.arange(size, device=x.device) < x.unsqueeze(-1)).to(torch_dtype(dtype))
+
+
+@internal_op(precision=Precision.EXEMPT)
+def padded_positions(starts: torch.Tensor, maxlen: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """For sequences laid end to end, where to read each cell of a padded batch, and if it is real.
+
+    `starts` ends with the total length.
+    """
+    check_ids("cu_seqlens", starts)
+    lengths = starts.diff()
+    # Reading the lengths would make another device wait.
+    if starts.is_cpu and not ((lengths >= 0) & (lengths <= maxlen)).all():
+        raise ValueError(f"cu_seqlens must rise by 0 to {maxlen} at a time, got {starts.tolist()}")
+    steps = torch.arange(maxlen, device=starts.device)
+    is_real = steps < lengths.unsqueeze(1)
+    return (starts[:-1].unsqueeze(1) + steps) * is_real, is_real
+
+
+@internal_op(precision=Precision.EXEMPT)
+def gather_tree(ids: torch.Tensor, parents: torch.Tensor) -> torch.Tensor:
+    """The whole sequences of a beam search, traced back from its last step.
+
+    Both are [time, batch, beams]. `parents` says which beam each token continued.
+    """
+    check_ids("parents", parents)
+    if ids.ndim != 3 or ids.shape != parents.shape:
+        raise ValueError("ids and parents must both be [time, batch, beams]")
+    result = torch.empty_like(ids)
+    if ids.is_meta:
+        return result
+    beams = torch.arange(ids.shape[2], device=ids.device).expand(ids.shape[1:])
+    for step in reversed(range(len(ids))):
+        result[step] = ids[step].gather(1, beams)
+        beams = parents[step].gather(1, beams).long()
+    return result
