@@ -96,8 +96,9 @@ class Runner:
         return turn
 
     def close(self) -> None:
-        with suppress(BrokenPipeError), self._log, self._process:
+        with suppress(BrokenPipeError), self._process:
             self._process.kill()
+        self._log.close()
 
 
 def plain_environment() -> dict[str, str]:
