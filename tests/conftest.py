@@ -11,6 +11,9 @@ from support.real_paddle import INTERPRETER, RealPaddle, plain
 # Test processes share the cores, and OpenMP teams that share cores spin against each other.
 torch.set_num_threads(1)
 os.environ["OARLOCK_VERIFY"] = "1"
+if not torch.accelerator.is_available():
+    # Triton reads this when it is imported, which any test may be the first to cause.
+    os.environ["TRITON_INTERPRET"] = "1"
 
 
 @pytest.fixture(autouse=True)

@@ -8,33 +8,19 @@ import torch
 
 from oarlock.core import half_bits
 from oarlock.kernels.master_formats import MASTER_FORMATS, randomly_rounded
-from oarlock.kernels.moment_formats import MOMENT_FORMATS, Stored, slot_arrays
+from oarlock.kernels.moment_formats import MOMENT_FORMATS
 from oarlock.kernels.native import update as native
 from oarlock.kernels.native.tables import CHUNK
-from oarlock.kernels.noise import first_seed, next_seed
-from oarlock.kernels.rules import RULES, Settings
-from oarlock.kernels.slots import decoded, encoded, noise_for
-from oarlock.kernels.step import Step, Target
+from oarlock.kernels.noise import next_seed
+from oarlock.kernels.rules import RULES
+from oarlock.kernels.slots import decoded, noise_for
+from oarlock.kernels.step import Step
 from oarlock.kernels.update import _fits_native_kernel, plain_update
+from support.targets import assert_same_step, seed_of, stored_as, target
 
 F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
 NARROW = ["float16", "bfloat16", "int8", "int4"]
 ADAM = RULES["adam"]
-
-
-def seed_of(number=0):
-    return torch.tensor([first_seed(number)], dtype=torch.int32)
-
-
-def stored_as(moments, rule, slots, by_rows=False, seed=0):
-    arrays = slot_arrays(moments, tuple(slots[0].shape), by_rows)
-    noise = noise_for(slots[0], seed_of(seed))
-    return [
-        Stored(
-            *(x.to(dtype).reshape(shape) for x, (shape, dtype) in zip(each, arrays, strict=False))
-        )
-        for each in encoded(MOMENT_FORMATS[moments], rule, slots, noise, arrays[0].shape)
-    ]
 
 
 def round_trip(moments, slots, seed=0):
@@ -125,28 +111,7 @@ def test_a_second_moment_is_zero_exactly_if_it_was(moments):
     assert (found > 0).equal(second > 0) and not first.any()
 
 
-def target(rule, shape, formats, half=BF16, rows=None, by_rows=False, position=0):
-    fine, grad = torch.randn(shape), torch.randn(shape if rows is None else (len(rows), shape[1]))
-    masters = {"float32": fine, "residual": half_bits.residual_of(fine, half) if half != F32 else 0}
-    slots = [torch.rand(shape) + 0.01 for _ in rule.slots]
-    stored = stored_as(formats[0], rule, slots, by_rows) if slots else []
-    return Target(
-        position,
-        fine.to(half, copy=True),
-        grad.to(half if rows is None else F32),
-        masters.get(formats[1]),
-        [each.values.contiguous() for each in stored],
-        [torch.tensor([0.5]) for _ in rule.counters],
-        Settings(0.1, 0.9, decoupled_decay=0.1, uses_trust_ratio=1) if position % 2 else Settings(),
-        formats,
-        [each.scale for each in stored if each.scale is not None],
-        None if set(formats) <= {"float32", "none"} else seed_of(position),
-        None if rows is None else torch.tensor(rows, dtype=torch.int64),
-    )
-
-
 def assert_native_equals_twin(name, targets, lazy=False):
-    """Their arithmetic may differ in the last bit, which now and then tips a rounding."""
     rule, twins = RULES[name], copy.deepcopy(targets)
     hyper = (0.9,) if name == "momentum" else (0.9, 0.99, 1e-3) if rule.slots else ()
     factors = torch.rand(2, len(targets)) + 0.5
@@ -155,16 +120,7 @@ def assert_native_equals_twin(name, targets, lazy=False):
     native.update(step, targets)
     for ours, twin in zip(targets, twins, strict=True):
         plain_update(step, twin)
-        for a, b in zip(arrays_of(ours), arrays_of(twin), strict=True):
-            if a.dtype is F32:
-                torch.testing.assert_close(a, b)
-            else:
-                assert (a != b).sum() <= math.ceil(a.numel() * 0.004) * (a.numel() > 100)
-
-
-def arrays_of(of):
-    every = [of.weight, of.grad, of.master, of.seed, *of.slots, *of.scales, *of.counters]
-    return [each for each in every if each is not None]
+        assert_same_step(ours, twin)
 
 
 @pytest.mark.parametrize(

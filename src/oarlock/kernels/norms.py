@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import torch
 
 from oarlock.core.dtypes import wide_type
-from oarlock.kernels import host
+from oarlock.kernels import host, triton
 
 
 def l2_norms(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
@@ -21,6 +21,12 @@ def l2_norms(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
         from oarlock.kernels.native import norms
 
         return norms.l2_norms(tensors)
+    device = tensors[0].device
+    if triton.serves(device) and all(triton.is_plain_buffer(each, device) for each in tensors):
+        with triton.or_giving_up():
+            from oarlock.kernels.triton import norms as on_gpu
+
+            return on_gpu.l2_norms(tensors)
     return plain_l2_norms(tensors)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from oarlock.core.dtypes import wide_type
-from oarlock.kernels import host
+from oarlock.kernels import host, triton
 from oarlock.kernels.master_formats import MASTER_FORMATS
 from oarlock.kernels.moment_formats import MOMENT_FORMATS, Stored, slot_arrays
 from oarlock.kernels.noise import NO_NOISE, next_seed
@@ -21,6 +21,8 @@ from oarlock.kernels.step import Step, Target
 
 def update(step: Step, targets: Sequence[Target]) -> None:
     """Applies `step` in place, unseen by autograd."""
+    if triton.serves(step.rate.device):
+        targets = _left_by_triton(step, targets)
     native = []
     for target in targets:
         if _fits_native_kernel(step, target):
@@ -33,29 +35,66 @@ def update(step: Step, targets: Sequence[Target]) -> None:
         tuned.update(step, native)
 
 
-def _fits_native_kernel(step: Step, target: Target) -> bool:
-    """The kernel trusts sizes and types, and state dicts hand the live tensors to users."""
-    _, weight, grad, master, slots, counters, _, (moments, masters), scales, seed, rows = target
-    shape = weight.shape
-    if not (host.is_plain_buffer(weight) and host.is_plain_buffer(grad)):
-        return False
-    if grad.shape != (shape if rows is None else (len(rows), *shape[1:])):
-        return False
-    if slots:
-        arrays = slot_arrays(moments, shape, step.lazy and len(shape) == 2)
-        if not (_are(slots, *arrays[0]) and (not scales or _are(scales, *arrays[1]))):
-            return False
+def _left_by_triton(step: Step, targets: Sequence[Target]) -> Sequence[Target]:
+    """Updates the targets that Triton's kernels can, and returns the others."""
+    fits = [_fits_triton_kernel(step, each) for each in targets]
+    apply = None
+    if any(fits):
+        with triton.or_giving_up():
+            from oarlock.kernels.triton.update import prepared
+
+            apply = prepared(step, list(itertools.compress(targets, fits)))
+    if apply is None:
+        return targets
+    apply()
+    return [each for each, is_done in zip(targets, fits, strict=True) if not is_done]
+
+
+def _fits_triton_kernel(step: Step, target: Target) -> bool:
+    device, has_blocks_by_row = step.rate.device, step.lazy and len(target.scales) > 0
     return (
-        _are(counters, (1,), torch.float32)
-        and (master is None or _are([master], shape, MASTER_FORMATS[masters].dtype))
-        and (seed is None or _are([seed], (1,), torch.int32))
+        target.rows is None
+        and not has_blocks_by_row
+        and triton.is_plain_buffer(target.weight, device)
+        and triton.is_plain_buffer(target.grad, device)
+        and _is_well_formed(step, target)
+    )
+
+
+def _fits_native_kernel(step: Step, target: Target) -> bool:
+    return (
+        host.is_plain_buffer(target.weight)
+        and host.is_plain_buffer(target.grad)
+        and _is_well_formed(step, target)
         and host.runs_native_kernels()
     )
 
 
-def _are(tensors: Sequence[torch.Tensor], shape: Sequence[int], dtype: torch.dtype | None) -> bool:
+def _is_well_formed(step: Step, target: Target) -> bool:
+    """The kernels trust sizes and types, and state dicts hand the live tensors to users."""
+    _, weight, grad, master, slots, counters, _, (moments, masters), scales, seed, rows = target
+    shape, at = weight.shape, weight.device
+    if grad.shape != (shape if rows is None else (len(rows), *shape[1:])):
+        return False
+    if slots:
+        arrays = slot_arrays(moments, shape, step.lazy and len(shape) == 2)
+        if not (_are(slots, at, *arrays[0]) and (not scales or _are(scales, at, *arrays[1]))):
+            return False
+    return (
+        _are(counters, at, (1,), torch.float32)
+        and (master is None or _are([master], at, shape, MASTER_FORMATS[masters].dtype))
+        and (seed is None or _are([seed], at, (1,), torch.int32))
+    )
+
+
+def _are(
+    tensors: Sequence[torch.Tensor],
+    at: torch.device,
+    shape: Sequence[int],
+    dtype: torch.dtype | None,
+) -> bool:
     for x in tensors:
-        if not (x.dtype is dtype and x.shape == shape and x.is_cpu and x.is_contiguous()):
+        if not (x.dtype is dtype and x.shape == shape and x.device == at and x.is_contiguous()):
             return False
     return True
 
