@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import importlib
 import inspect
 import subprocess
 import sys
@@ -11,9 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import oarlock
-from oarlock.core.declare import DECLARED
+from oarlock.core.declare import DECLARED, PUBLIC
 
 PACKAGE = Path(oarlock.__file__).parent
+NAMESPACES = ("tensor", "linalg", "fft", "signal")
 NOTICE = "# Written by tools/write_stubs.py from the op declarations. Run `make stubs`.\n"
 # The linter drops whichever of these a stub does not use.
 IMPORTS = """
@@ -53,23 +55,26 @@ def definition(name: str, call: Callable[..., Any], as_method: bool = False) -> 
 
 
 def stubs() -> Iterator[tuple[Path, str]]:
-    declared = sorted(DECLARED.items())
-    functions = [definition(name, each.call) for name, each in declared if name[:2] != "__"]
+    functions = [definition(*each) for each in sorted(DECLARED.items()) if each[0][:2] != "__"]
     yield PACKAGE / "ops" / "__init__.pyi", IMPORTS + "".join(functions)
 
-    methods = [f"    {definition(name, each.call, True)}" for name, each in declared if each.method]
+    public = sorted(PUBLIC.items())
+    methods = [f"    {definition(name, each.call, True)}" for name, each in public if each.method]
     # Comparisons give tensors, where `object`'s give bools.
     header = '# mypy: disable-error-code="override"\n'
     properties = [
-        f"    @property\n    def {name}(self) -> Tensor: ...\n"
+        f"    @property\n    {definition(name, member.fget, True)}"
         for name, member in sorted(vars(oarlock.Tensor.__base__).items())
         if isinstance(member, property)
     ]
     body = "".join(properties + methods)
     yield PACKAGE / "core" / "methods.pyi", f"{header}{IMPORTS}class OpMethods:\n{body}"
 
-    public = [f"from oarlock.ops import {name} as {name}\n" for name, e in declared if e.function]
-    yield PACKAGE / "tensor.pyi", "".join(public)
+    for namespace in NAMESPACES:
+        module = importlib.import_module(f"oarlock.{namespace}")
+        functions = [definition(name, getattr(module, name)) for name in sorted(module.__all__)]
+        listed = f"__all__ = {sorted(module.__all__)}\n"
+        yield PACKAGE / f"{namespace}.pyi", IMPORTS + listed + "".join(functions)
 
 
 def tidied(path: Path, text: str) -> str:

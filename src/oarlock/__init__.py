@@ -2,6 +2,7 @@
 
 import importlib as _importlib
 import typing as _typing
+from math import e, inf, nan, pi
 
 from oarlock import device, tensor
 from oarlock.compat.completion import install as _complete_modules
@@ -51,22 +52,33 @@ from oarlock.tensor import *
 __version__ = "0.1.0"
 __git_commit__ = "Unknown"
 
+half, float, double = float16, float32, float64
+short, int, long = int16, int32, int64
+cfloat, cdouble = complex64, complex128
+uint16 = bfloat16  # as which NumPy carries its bits
+newaxis = None
+manual_seed = seed
+
 # The rest is imported on first use, which keeps `import oarlock` almost as quick as `import torch`.
 _PACKAGES = (
     "amp",
     "autograd",
     "base",
     "distributed",
+    "fft",
     "framework",
     "incubate",
     "interop",
     "io",
     "jit",
+    "linalg",
     "nn",
     "optimizer",
     "pir",
     "pir_utils",
+    "profiler",
     "regularizer",
+    "signal",
     "static",
     "utils",
     "version",
@@ -82,6 +94,14 @@ _HOMES = {
         "framework": ("disable_signal_handler",),
         "interop": ("from_torch",),
         "utils.dlpack": ("from_dlpack", "to_dlpack"),
+        "nn.functional": (
+            "adaptive_avg_pool1d",
+            "conv1d",
+            "conv2d",
+            "conv3d",
+            "group_norm",
+            "layer_norm",
+        ),
         "nn.lazy": ("LazyGuard",),
         "nn.parameters": ("ParamAttr", "create_parameter"),
     }.items()
@@ -94,16 +114,20 @@ if _typing.TYPE_CHECKING:
         autograd,
         base,
         distributed,
+        fft,
         framework,
         incubate,
         interop,
         io,
         jit,
+        linalg,
         nn,
         optimizer,
         pir,
         pir_utils,
+        profiler,
         regularizer,
+        signal,
         static,
         utils,
         version,
@@ -114,6 +138,14 @@ if _typing.TYPE_CHECKING:
     from oarlock.distributed.parallel import DataParallel
     from oarlock.framework import disable_signal_handler
     from oarlock.interop import from_torch
+    from oarlock.nn.functional import (
+        adaptive_avg_pool1d,
+        conv1d,
+        conv2d,
+        conv3d,
+        group_norm,
+        layer_norm,
+    )
     from oarlock.nn.lazy import LazyGuard
     from oarlock.nn.parameters import ParamAttr, create_parameter
     from oarlock.static.building import disable_static, enable_static, in_dynamic_mode

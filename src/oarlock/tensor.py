@@ -1,7 +1,22 @@
-"""`paddle.tensor`: the functions of tensors, which are also top-level names."""
+"""`paddle.tensor`: the functions of tensors, most of which are also top-level names."""
+
+import sys as _sys
+import types as _types
+import typing as _typing
 
 from oarlock import ops as _ops  # noqa: F401 (importing it declares the ops)
-from oarlock.core.declare import DECLARED as _DECLARED
+from oarlock.core.declare import PUBLIC as _PUBLIC
+from oarlock.core.declare import exported as _exported
 
-__all__ = [name for name, each in _DECLARED.items() if each.function]
-globals().update({name: _DECLARED[name].call for name in __all__})
+__all__ = [name for name, each in _PUBLIC.items() if each.function]
+globals().update(_exported(__name__, [name for name in _PUBLIC if not name.startswith("__")]))
+
+
+class _CallableModule(_types.ModuleType):
+    """Paddle 3.3 also has PyTorch's function of this module's name."""
+
+    def __call__(self, *args: _typing.Any, **keywords: _typing.Any) -> _typing.Any:
+        return _PUBLIC["as_tensor"].call(*args, **keywords)
+
+
+_sys.modules[__name__].__class__ = _CallableModule

@@ -1,13 +1,13 @@
 """`@op` and `@composite`: one declaration gives the function, the method and the in-place twin.
 
-`tools/write_stubs.py` turns `DECLARED` into stubs, so that editors and mypy see them too.
+`tools/write_stubs.py` turns `DECLARED` and `PUBLIC` into stubs, for editors and mypy.
 """
 
 from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -16,6 +16,7 @@ import torch
 from oarlock.core.dispatch import casting, dispatch
 from oarlock.core.dtypes import dtype_label
 from oarlock.core.errors import GENERATED_FILE
+from oarlock.core.keywords import with_other_spellings
 from oarlock.core.methods import OpMethods
 from oarlock.core.op import OPS, Casts, Effect, Op, Precision
 from oarlock.core.tensor import Tensor
@@ -24,15 +25,17 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
-class Declared:
-    """A name in `oarlock.ops`, and whether it is also `paddle.<name>` and `Tensor.<name>`."""
+class Public:
+    """What users call by a name, and whether it is `paddle.<name>`, `Tensor.<name>` or both."""
 
     call: Callable[..., Any]
     function: bool
     method: bool
 
 
-DECLARED: dict[str, Declared] = {}
+# The names in `oarlock.ops`.
+DECLARED: dict[str, Callable[..., Any]] = {}
+PUBLIC: dict[str, Public] = {}
 
 
 def op(
@@ -56,8 +59,8 @@ def op(
 
     `name` defaults to the kernel's, `ir_name` to `name`, and `legacy` holds Paddle's older names.
     `writes` names the parameters that the kernel changes, which are never cast. `inplace` adds the
-    twin `<name>_`. An alias such as `__add__` becomes a method and not a function. Every op also
-    accepts Paddle's `name` argument, which changes no result.
+    twin `<name>_`, which gets the aliases like `mul_`. One such as `__add__` becomes a method and
+    not a function. Every op also accepts Paddle's `name` argument, which changes no result.
     """
 
     def declare(kernel: Callable[..., Any]) -> Callable[..., Any]:
@@ -75,11 +78,13 @@ def op(
             never_narrowed=never_narrowed,
         )
         call = _register(declared, name or kernel.__name__)
-        _publish(call, aliases, function, method)
+        of_twin = tuple(each for each in aliases if inplace and each[0] != "_" == each[-1])
+        _publish(call, tuple(each for each in aliases if each not in of_twin), function, method)
         if inplace and effect is Effect.VIEW:
-            _publish(_rebinding_twin(call), (), function, method)
+            _publish(_rebinding_twin(call), of_twin, function, method)
         elif inplace:
-            _publish(_register(_writing_twin(declared), f"{call.__name__}_"), (), function, method)
+            twin = _register(_writing_twin(declared), f"{call.__name__}_")
+            _publish(twin, of_twin, function, method)
         return call
 
     return declare
@@ -95,6 +100,26 @@ def composite(
         return call
 
     return declare
+
+
+def front(
+    *, function: bool = True, method: bool = True, aliases: tuple[str, ...] = ()
+) -> Callable[[_Function], _Function]:
+    """Publishes a function in place of the op of the same name, which `oarlock.ops` keeps."""
+
+    def declare(call: _Function) -> _Function:
+        _expose(call, (call.__name__, *aliases), function, method)
+        return call
+
+    return declare
+
+
+def exported(module: str, names: Iterable[str]) -> dict[str, Callable[..., Any]]:
+    """The public forms of declared functions, for a namespace such as `linalg`."""
+    return {
+        name: PUBLIC[name].call if name in PUBLIC else _public_form(DECLARED[name], module)
+        for name in names
+    }
 
 
 # For ops that users reach through `nn.functional`, an optimizer or a composite.
@@ -133,10 +158,24 @@ def _publish(
     for name in (call.__name__, *aliases):
         if name in DECLARED:
             raise ValueError(f"the name {name} is declared twice")
-        is_operator = name.startswith("__")
-        DECLARED[name] = Declared(call, function and not is_operator, method or is_operator)
-        if DECLARED[name].method:
-            setattr(OpMethods, name, call)
+        DECLARED[name] = call
+    _expose(call, (call.__name__, *aliases), function, method)
+
+
+def _expose(call: Callable[..., Any], names: tuple[str, ...], function: bool, method: bool) -> None:
+    named = Public(_public_form(call, "oarlock.tensor"), function, method)
+    for name in names:
+        public = Public(call, False, True) if name.startswith("__") else named
+        if public.function or public.method:
+            PUBLIC[name] = public
+        if public.method:
+            setattr(OpMethods, name, public.call)
+
+
+def _public_form(call: Callable[..., Any], module: str) -> Callable[..., Any]:
+    public = with_other_spellings(call)
+    public.__module__ = module
+    return public
 
 
 def _writing_twin(functional: Op) -> Op:

@@ -64,6 +64,10 @@ _SPELLINGS: dict[object, dtype] = {
     "float": float32,
     "double": float64,
     "int": int32,
+    "long": int64,
+    "short": int16,
+    "cfloat": complex64,
+    "cdouble": complex128,
 }
 _default = float32
 

@@ -51,7 +51,19 @@ class Tensor(OpMethods):
     __array_priority__ = 100
 
     @intercepted("construct")
-    def __init__(self, value: Any = (), place: PlaceLike | None = None) -> None:
+    def __init__(
+        self,
+        value: Any = (),
+        *more: Any,
+        place: PlaceLike | None = None,
+        device: PlaceLike | None = None,
+    ) -> None:
+        """A copy of a tensor, an array or a list, on a place. Ints alone are the sizes of zeros."""
+        if all(type(each) is int for each in (value, *more)):
+            value, more = np.zeros((value, *more), np.float32), ()
+        if len(more) > 1:
+            raise TypeError("Tensor takes data and a place, or the sizes of a shape")
+        place = more[0] if more else place or device
         if isinstance(value, Tensor):
             source, device = value._contents().detach(), torch_device(place or value.place)
             self._data = with_scale_of(source, source.to(device, copy=True))

@@ -78,6 +78,11 @@ def sparse_rows(tensor: torch.Tensor) -> torch.Tensor:
     return tensor._indices()[0]
 
 
+def draw_gamma(shapes: torch.Tensor) -> torch.Tensor:
+    """Samples of gamma distributions of rate 1, through which gradients reach `shapes`."""
+    return torch._standard_gamma(shapes)
+
+
 def extension_path() -> str:
     """The shared object through which PyTorch's OpenMP runtime can be found."""
     return torch._C.__file__
@@ -97,3 +102,12 @@ def members_of(
 ) -> tuple[dict[str, Any], dict[str, Any], set[str], dict[str, Any]]:
     """A module's own parameters, its buffers, the buffers that are not saved, and its children."""
     return module._parameters, module._buffers, module._non_persistent_buffers_set, module._modules
+
+
+def next_node_number() -> int:
+    """The number that this thread's next autograd node will have."""
+    return torch.autograd._get_sequence_nr()
+
+
+def node_number(node: Any) -> int:
+    return node._sequence_nr()

@@ -8,7 +8,7 @@ from oarlock.core.declare import DECLARED
 for _family in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_family.name}")
 
-_names = {name: each.call for name, each in DECLARED.items() if not name.startswith("__")}
+_names = {name: call for name, call in DECLARED.items() if not name.startswith("__")}
 if _clashes := _names.keys() & globals().keys():
     raise ImportError(f"an op and a module of ops share a name: {sorted(_clashes)}")
 globals().update(_names)

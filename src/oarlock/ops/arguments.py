@@ -33,6 +33,11 @@ def reduced_axes(axis: Any, ndim: int) -> list[int]:
     return [axis_index(each, ndim) for each in named] or list(range(ndim))
 
 
+def flat_or_along(x: torch.Tensor, axis: Any) -> tuple[torch.Tensor, int]:
+    """The tensor and the axis for a running total. None means along the flattened tensor."""
+    return (x.reshape(-1), 0) if axis is None else (x, axis_index(axis, x.ndim))
+
+
 def number(value: Any) -> Any:
     """A Python number, from one or from a one-element tensor or array."""
     return value.item() if isinstance(value, torch.Tensor | np.ndarray | np.generic) else value

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import torch
 
-from oarlock.core.declare import composite, op
+from oarlock.core.declare import composite, internal_op, op
 from oarlock.core.dtypes import HALF_TYPES, dtype_label
 from oarlock.core.op import Precision
 from oarlock.core.sizes import could_match
@@ -30,19 +30,19 @@ def add(x: torch.Tensor | Scalar, y: torch.Tensor | Scalar) -> torch.Tensor:
     return pointwise(torch.add, x, y)
 
 
-@op(legacy="elementwise_sub", inplace=True, aliases=("sub",))
+@op(legacy="elementwise_sub", inplace=True, aliases=("sub", "sub_"))
 def subtract(x: torch.Tensor | Scalar, y: torch.Tensor | Scalar) -> torch.Tensor:
     """`x - y`, with broadcasting."""
     return pointwise(torch.sub, x, y)
 
 
-@op(legacy="elementwise_mul", inplace=True)
+@op(legacy="elementwise_mul", inplace=True, aliases=("mul", "mul_"))
 def multiply(x: torch.Tensor | Scalar, y: torch.Tensor | Scalar) -> torch.Tensor:
     """`x * y`, with broadcasting."""
     return pointwise(torch.mul, x, y)
 
 
-@op(legacy="elementwise_div", inplace=True, aliases=("div",))
+@op(legacy="elementwise_div", inplace=True, aliases=("div", "div_", "true_divide"))
 def divide(x: torch.Tensor | Scalar, y: torch.Tensor | Scalar) -> torch.Tensor:
     """`x / y`, with broadcasting. Integers give float32."""
     return pointwise(torch.div, x, y)
@@ -54,7 +54,7 @@ def floor_divide(x: torch.Tensor | Scalar, y: torch.Tensor | Scalar) -> torch.Te
     return rounded_once(torch.floor_divide, x, y).detach()
 
 
-@op(legacy="elementwise_mod", inplace=True, aliases=("mod", "floor_mod"))
+@op(legacy="elementwise_mod", inplace=True, aliases=("mod", "floor_mod", "mod_", "floor_mod_"))
 def remainder(x: torch.Tensor | Scalar, y: torch.Tensor | Scalar) -> torch.Tensor:
     """`x % y`, which has the sign of `y`."""
     return rounded_once(torch.remainder, x, y)
@@ -82,6 +82,12 @@ def minimum(x: torch.Tensor, y: torch.Tensor | Scalar) -> torch.Tensor:
 def atan2(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
     """The angle whose tangent is `x / y`, in the quadrant that their signs give."""
     return torch.atan2(*promoted(x, y))
+
+
+@internal_op()
+def trunc_divide(x: torch.Tensor | Scalar, y: torch.Tensor | Scalar) -> torch.Tensor:
+    """`x / y`, rounded towards zero. It has no gradient."""
+    return rounded_once(functools.partial(torch.div, rounding_mode="trunc"), x, y).detach()
 
 
 @op(inplace=True)
@@ -116,7 +122,7 @@ def increment(x: Tensor, value: float = 1.0, name: str | None = None) -> Tensor:
     return x.scale_(1.0, value)
 
 
-@op(inplace=True, aliases=("clamp",))
+@op(inplace=True, aliases=("clamp", "clamp_"))
 def clip(
     x: torch.Tensor,
     min: float | torch.Tensor | None = None,
@@ -172,7 +178,7 @@ def dot(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
     return (widened(x) * y).sum(-1).to(x.dtype)
 
 
-@op()
+@op(aliases=("ger",))
 def outer(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
     """The product of each element of `x` with each of `y`, as a matrix."""
     return pointwise(torch.mul, x.reshape(-1, 1), y.reshape(1, -1))

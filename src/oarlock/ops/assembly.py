@@ -23,14 +23,14 @@ def _copy(view: torch.Tensor) -> torch.Tensor:
     return view.clone(memory_format=torch.contiguous_format)
 
 
-@op(method=False, aliases=("cat",))
+@op(aliases=("cat", "concatenate"))
 def concat(x: Sequence[torch.Tensor], axis: int | torch.Tensor = 0) -> torch.Tensor:
     """Tensors of one dtype joined along an existing axis."""
     ndim = max(each.ndim for each in of_one_dtype(x))
     return torch.cat(tuple(x), axis_index(axis, ndim))
 
 
-@op(method=False)
+@op()
 def stack(x: Sequence[torch.Tensor], axis: int = 0) -> torch.Tensor:
     """Tensors of one dtype and shape joined along a new axis."""
     return torch.stack(tuple(of_one_dtype(x)), axis_index(axis, x[0].ndim + 1))
@@ -112,10 +112,16 @@ def repeat_interleave(
     return widened_for_backward(x).repeat_interleave(repeats, along).to(x.dtype)
 
 
-@op()
+@op(aliases=("reverse",))
 def flip(x: torch.Tensor, axis: int | Sequence[int]) -> torch.Tensor:
     """`x` reversed along each of `axis`."""
     return x.flip([axis_index(each, x.ndim) for each in integers(axis)])
+
+
+@op()
+def rot90(x: torch.Tensor, k: int = 1, axes: Sequence[int] = (0, 1)) -> torch.Tensor:
+    """`x` turned by `k` right angles, from the first of `axes` towards the second."""
+    return x.rot90(k, [axis_index(each, x.ndim) for each in axes])
 
 
 @op()
@@ -144,6 +150,44 @@ def diag(x: torch.Tensor, offset: int = 0, padding_value: float = 0) -> torch.Te
         return x.diag(offset)
     elsewhere = ~torch.ones_like(x, dtype=torch.bool).diag(offset)
     return x.diag(offset).masked_fill(elsewhere, storable(padding_value, x.dtype))
+
+
+@op()
+def diagflat(x: torch.Tensor, offset: int = 0) -> torch.Tensor:
+    """A matrix with all the elements of `x` on a diagonal."""
+    return x.diagflat(offset)
+
+
+@op()
+def diag_embed(
+    input: torch.Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1
+) -> torch.Tensor:
+    """Matrices over `dim1` and `dim2`, with the last axis of `input` on a diagonal."""
+    return input.diag_embed(offset, dim1, dim2)
+
+
+@op()
+def block_diag(inputs: Sequence[torch.Tensor]) -> torch.Tensor:
+    """A matrix with the given ones along its diagonal. A vector is a row."""
+    return torch.block_diag(*of_one_dtype(inputs))
+
+
+@op()
+def broadcast_tensors(input: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """Copies of the tensors, broadcast to one shape."""
+    return [_copy(each) for each in torch.broadcast_tensors(*input)]
+
+
+@op(method=False)
+def cartesian_prod(x: Sequence[torch.Tensor]) -> torch.Tensor:
+    """A row for each way to take one element from each vector."""
+    return _copy(torch.cartesian_prod(*of_one_dtype(x)))
+
+
+@op()
+def combinations(x: torch.Tensor, r: int = 2, with_replacement: bool = False) -> torch.Tensor:
+    """A row for each way to choose `r` elements of the vector `x`."""
+    return torch.combinations(widened_for_backward(x), r, with_replacement).to(x.dtype)
 
 
 @internal_op(ir_name="meshgrid")

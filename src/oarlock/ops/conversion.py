@@ -17,6 +17,7 @@ from oarlock.core.places import Place, device_label, is_place_name, torch_device
 from oarlock.core.sizes import could_match
 from oarlock.core.storage_scale import with_scale_of
 from oarlock.core.tensor import Tensor, wrap
+from oarlock.core.transfers import sent
 from oarlock.core.typing import DTypeLike, PlaceLike
 
 
@@ -24,6 +25,13 @@ from oarlock.core.typing import DTypeLike, PlaceLike
 def cast(x: torch.Tensor, dtype: DTypeLike) -> torch.Tensor:
     """A copy of `x` in `dtype`."""
     return x.to(dtypes.as_dtype(dtype)._torch, copy=True)
+
+
+@composite()
+def cast_(x: Tensor, dtype: DTypeLike) -> Tensor:
+    """`cast`, applied to the tensor itself."""
+    x._become(astype(x, dtype))
+    return x
 
 
 @op(ir_name="assign", precision=Precision.EXEMPT)
@@ -36,6 +44,13 @@ def clone(x: torch.Tensor) -> torch.Tensor:
 def detach(x: torch.Tensor) -> torch.Tensor:
     """The same memory, with `stop_gradient=True`."""
     return x.detach()
+
+
+@composite(function=False)
+def detach_(x: Tensor) -> Tensor:
+    """Cuts `x` itself from the graph."""
+    x.stop_gradient = True
+    return x
 
 
 @internal_op(precision=Precision.EXEMPT)
@@ -87,7 +102,7 @@ def host_tensor(
         values = _stacked(data).to(dtype=None if dtype is None else dtypes.torch_dtype(dtype))
     else:
         values = from_data(data, dtype)
-    values = values.to(torch_device(place))
+    values = sent(values, torch_device(place))
     return wrap(with_scale_of(data._contents(), values) if isinstance(data, Tensor) else values)
 
 

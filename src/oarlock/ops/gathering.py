@@ -13,7 +13,7 @@ from oarlock.core.dtypes import dtype_label
 from oarlock.core.op import Precision
 from oarlock.core.sizes import could_match
 from oarlock.core.tensor import Tensor
-from oarlock.core.typing import Scalar
+from oarlock.core.typing import Scalar, ShapeLike
 from oarlock.ops.arguments import axis_index
 from oarlock.ops.promotion import as_operand, of_one_dtype, widened, widened_for_backward
 
@@ -70,8 +70,6 @@ def gather(x: Tensor, index: Any, axis: Any = None, name: str | None = None) -> 
 
     In PyTorch's order, `gather(x, axis, index)`, it is `take_along_axis` without broadcasting.
     """
-    if isinstance(index, int) and isinstance(axis, Tensor):
-        return take_along_axis(x, axis, index, broadcast=False)
     axis = 0 if axis is None else axis
     slices = index_select(x, index, axis)
     return slices.squeeze(axis) if index.ndim == 0 else slices
@@ -95,6 +93,12 @@ def scatter_nd_add(x: torch.Tensor, index: torch.Tensor, updates: torch.Tensor) 
     """`x` with `updates` added at the places that `gather_nd` would read."""
     of_one_dtype((x, updates))
     return widened(x).index_put(_coordinates(x, index), widened(updates), True).to(x.dtype)
+
+
+@composite()
+def scatter_nd(index: Tensor, updates: Tensor, shape: ShapeLike, name: str | None = None) -> Tensor:
+    """`scatter_nd_add` into zeros of the given shape."""
+    return scatter_nd_add(updates.new_zeros(shape), index, updates)
 
 
 @op(precision=Precision.FLOAT32, inplace=True)
@@ -132,6 +136,15 @@ def index_add(x: torch.Tensor, index: torch.Tensor, axis: int, value: torch.Tens
 
 
 @op(inplace=True)
+def index_fill(
+    x: torch.Tensor, index: torch.Tensor, axis: int, value: torch.Tensor | Scalar
+) -> torch.Tensor:
+    """`x` with `value` throughout the slices along `axis` that `index` names."""
+    filling = as_operand(value, x.dtype, x.device).reshape(())
+    return x.index_fill(axis_index(axis, x.ndim), _checked(index), filling)
+
+
+@op(inplace=True)
 def index_put(
     x: torch.Tensor, indices: Sequence[torch.Tensor], value: torch.Tensor, accumulate: bool = False
 ) -> torch.Tensor:
@@ -151,7 +164,7 @@ def _along_axis(
     return indices
 
 
-@op()
+@op(aliases=("take_along_dim",))
 def take_along_axis(
     arr: torch.Tensor, indices: torch.Tensor, axis: int, broadcast: bool = True
 ) -> torch.Tensor:
@@ -209,3 +222,42 @@ def put_along_axis(
 def masked_select(x: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
     """The elements of `x` where `mask` holds, as a vector."""
     return x.masked_select(mask)
+
+
+@op(inplace=True)
+def masked_scatter(x: torch.Tensor, mask: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+    """`x` with the elements of `value`, in order, wherever `mask` holds."""
+    of_one_dtype((x, value))
+    return x.masked_scatter(mask, value)
+
+
+@op()
+def take(x: torch.Tensor, index: torch.Tensor, mode: str = "raise") -> torch.Tensor:
+    """Elements of the flattened `x`. An index out of range may also `'wrap'` round or `'clip'`."""
+    if mode not in ("raise", "wrap", "clip"):
+        raise ValueError(f"mode must be 'raise', 'wrap' or 'clip', got {mode!r}")
+    index = _checked(index)
+    if mode != "raise":
+        index = index % x.numel() if mode == "wrap" else index.clamp(0, x.numel() - 1)
+    return widened_for_backward(x).reshape(-1)[index[None]].squeeze(0).to(x.dtype)
+
+
+@op()
+def multiplex(inputs: Sequence[torch.Tensor], index: torch.Tensor) -> torch.Tensor:
+    """Row `i` of `inputs[index[i]]`, for each `i`."""
+    choices = _checked(_as_vector(index))
+    rows = torch.arange(len(choices), device=index.device)
+    return torch.stack(tuple(of_one_dtype(inputs)))[choices, rows]
+
+
+@op(precision=Precision.EXEMPT)
+def shard_index(
+    input: torch.Tensor, index_num: int, nshards: int, shard_id: int, ignore_value: int = -1
+) -> torch.Tensor:
+    """Each index within shard `shard_id` of `index_num`, or `ignore_value` if it is in another."""
+    if not 0 <= shard_id < nshards:
+        raise ValueError(f"shard_id must be from 0 to {nshards - 1}, got {shard_id}")
+    if not input.is_meta and ((input < 0) | (input >= index_num)).any():
+        raise ValueError(f"the indices must be from 0 to {index_num - 1}")
+    size = -(-index_num // nshards)
+    return (input % size).masked_fill(_checked(input) // size != shard_id, ignore_value)

@@ -161,9 +161,15 @@ def strided_slice(
     name: str | None = None,
 ) -> Tensor:
     """`x[start:end:stride]` along each of `axes`."""
+    return x[index_of_slices(x, axes, starts, ends, strides)]
+
+
+def index_of_slices(
+    x: Tensor, axes: Sequence[int], starts: ShapeLike, ends: ShapeLike, strides: ShapeLike
+) -> tuple[Any, ...]:
     if not len(axes) == len(starts) == len(ends) == len(strides):
         raise ValueError(f"each of the axes {list(axes)} needs one start, end and stride")
     index = [_WHOLE] * x.ndim
     for axis, *bounds in zip(axes, starts, ends, strides, strict=True):
         index[axis_index(axis, x.ndim)] = _Slice(*bounds)
-    return x[tuple(index)]
+    return tuple(index)

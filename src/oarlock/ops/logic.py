@@ -30,12 +30,12 @@ def _declare(
     return op(precision=Precision.EXEMPT, inplace=True, aliases=aliases)(kernel)
 
 
-equal = _declare("equal", torch.eq, "`x == y`, element by element.")
-not_equal = _declare("not_equal", torch.ne, "`x != y`, element by element.")
-less_than = _declare("less_than", torch.lt, "`x < y`, element by element.", "less")
-less_equal = _declare("less_equal", torch.le, "`x <= y`, element by element.")
-greater_than = _declare("greater_than", torch.gt, "`x > y`, element by element.")
-greater_equal = _declare("greater_equal", torch.ge, "`x >= y`, element by element.")
+equal = _declare("equal", torch.eq, "`x == y`, element by element.", "eq")
+not_equal = _declare("not_equal", torch.ne, "`x != y`, element by element.", "ne")
+less_than = _declare("less_than", torch.lt, "`x < y`, element by element.", "less", "lt", "less_")
+less_equal = _declare("less_equal", torch.le, "`x <= y`, element by element.", "le")
+greater_than = _declare("greater_than", torch.gt, "`x > y`, element by element.", "greater", "gt")
+greater_equal = _declare("greater_equal", torch.ge, "`x >= y`, element by element.", "ge")
 
 logical_and = _declare("logical_and", torch.logical_and, "Where both are nonzero.")
 logical_or = _declare("logical_or", torch.logical_or, "Where either is nonzero.")
@@ -44,8 +44,26 @@ logical_xor = _declare("logical_xor", torch.logical_xor, "Where exactly one is n
 bitwise_and = _declare("bitwise_and", torch.bitwise_and, "`x & y`.")
 bitwise_or = _declare("bitwise_or", torch.bitwise_or, "`x | y`.")
 bitwise_xor = _declare("bitwise_xor", torch.bitwise_xor, "`x ^ y`.")
-bitwise_left_shift = _declare("bitwise_left_shift", torch.bitwise_left_shift, "`x << y`.")
-bitwise_right_shift = _declare("bitwise_right_shift", torch.bitwise_right_shift, "`x >> y`.")
+
+
+@op(precision=Precision.EXEMPT, inplace=True)
+def bitwise_left_shift(
+    x: torch.Tensor, y: torch.Tensor | Scalar, is_arithmetic: bool = True
+) -> torch.Tensor:
+    """`x << y`. An arithmetic and a logical shift to the left are the same."""
+    return torch.bitwise_left_shift(*promoted(x, y))
+
+
+@op(precision=Precision.EXEMPT, inplace=True)
+def bitwise_right_shift(
+    x: torch.Tensor, y: torch.Tensor | Scalar, is_arithmetic: bool = True
+) -> torch.Tensor:
+    """`x >> y`. An arithmetic shift brings in copies of the sign bit, and a logical one zeros."""
+    x, y = promoted(x, y)
+    if is_arithmetic or not x.dtype.is_signed:
+        return x >> y
+    sign_copies = (torch.full_like(x, torch.iinfo(x.dtype).min) >> y) << 1
+    return ((x >> y) & ~sign_copies).masked_fill((y < 0) | (y >= 8 * x.itemsize), 0)
 
 
 @op(precision=Precision.EXEMPT, inplace=True)
@@ -54,7 +72,11 @@ def logical_not(x: torch.Tensor) -> torch.Tensor:
     return torch.logical_not(x)
 
 
-@op(precision=Precision.EXEMPT, inplace=True, aliases=("__invert__",))
+@op(
+    precision=Precision.EXEMPT,
+    inplace=True,
+    aliases=("__invert__", "bitwise_invert", "bitwise_invert_"),
+)
 def bitwise_not(x: torch.Tensor) -> torch.Tensor:
     """`~x`."""
     return torch.bitwise_not(x)
@@ -118,6 +140,27 @@ def where(
     if x is None or y is None:
         raise ValueError("where needs both x and y, or neither")
     return choose(condition, x, y)
+
+
+@composite()
+def where_(
+    condition: Tensor,
+    x: Tensor | None = None,
+    y: Tensor | Scalar | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """`where`, stored in `x`."""
+    if not isinstance(x, Tensor) or y is None:
+        raise ValueError("where_ needs a tensor for x, and y")
+    return x.copy_(choose(condition, x, y))
+
+
+@op(precision=Precision.EXEMPT)
+def isin(
+    x: torch.Tensor, test_x: torch.Tensor, assume_unique: bool = False, invert: bool = False
+) -> torch.Tensor:
+    """Which elements of `x` occur in `test_x`, or with `invert` which do not."""
+    return torch.isin(widened(x), widened(test_x), assume_unique=assume_unique, invert=invert)
 
 
 @op(inplace=True)

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from oarlock.core import dtypes
 from oarlock.core.declare import composite
 from oarlock.core.tensor import Tensor
-from oarlock.ops import arithmetic, logic
+from oarlock.ops import arithmetic, logic, products
 from oarlock.ops.conversion import to_tensor
 
 _READY = (Tensor, float, int, complex, torch.Tensor)
@@ -68,3 +69,16 @@ for _name, _function in {
 @composite()
 def __pos__(x: Tensor) -> Tensor:
     return x
+
+
+@composite(method=False)
+def positive(x: Tensor, name: str | None = None) -> Tensor:
+    """`+x`, which is `x` itself."""
+    if x.dtype is dtypes.bool:
+        raise TypeError("positive takes numbers, not booleans")
+    return x
+
+
+_declare("rmatmul", products.matmul, reflected=True)
+_declare("div", arithmetic.divide)
+_declare("rdiv", arithmetic.divide, reflected=True)

@@ -7,8 +7,9 @@ one is complex.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -16,6 +17,8 @@ import torch
 from oarlock.core.arrays import from_data
 from oarlock.core.dtypes import HALF_TYPES, dtype_label, wide_type
 from oarlock.ops.arguments import storable
+
+_Kernel = TypeVar("_Kernel", bound=Callable[..., Any])
 
 _REALS = (float, int)
 _WIDE_FLOATS = (torch.float32, torch.float64)
@@ -77,6 +80,37 @@ def as_operand(value: Any, dtype: torch.dtype, device: torch.device | None) -> t
 def widened(x: torch.Tensor) -> torch.Tensor:
     """`x` in the dtype that sums over it accumulate in."""
     return x.float() if x.dtype in HALF_TYPES else x
+
+
+def computed_wide(kernel: _Kernel) -> _Kernel:
+    """Has a kernel compute half operands in float32, and rounds its float32 results once."""
+
+    @functools.wraps(kernel)
+    def call(*args: Any) -> Any:
+        floating: set[torch.dtype] = set()
+
+        def widen(operand: torch.Tensor) -> torch.Tensor:
+            floating.update([operand.dtype] if operand.is_floating_point() else [])
+            return widened(operand)
+
+        result = kernel(*_each_tensor(widen, args))
+        if len(floating) != 1 or (half := floating.pop()) not in HALF_TYPES:
+            return result
+        return _each_tensor(lambda t: t.to(half) if t.dtype is torch.float32 else t, result)
+
+    return cast(_Kernel, call)
+
+
+def _each_tensor(change: Callable[[torch.Tensor], torch.Tensor], value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        items = [_each_tensor(change, each) for each in value]
+        return items if isinstance(value, list) else tuple(items)
+    return change(value) if isinstance(value, torch.Tensor) else value
+
+
+def as_floating(x: torch.Tensor) -> torch.Tensor:
+    """`x`, in float32 if it holds integers or booleans."""
+    return x if x.is_floating_point() or x.is_complex() else x.float()
 
 
 def widened_for_backward(x: torch.Tensor) -> torch.Tensor:

@@ -40,13 +40,33 @@ def rank(input: torch.Tensor) -> torch.Tensor:
     return input.new_full((), input.ndim, dtype=torch.int32)
 
 
-@composite(method=False)
+@composite()
+def is_empty(x: Tensor, name: str | None = None) -> Tensor:
+    """Whether `x` has no elements, as a 0-D tensor."""
+    return numel(x) == 0
+
+
+@composite()
 def broadcast_shape(x_shape: Sequence[int], y_shape: Sequence[int]) -> list[int]:
     """The shape that two shapes broadcast to."""
-    return list(np.broadcast_shapes(tuple(x_shape), tuple(y_shape)))
+    return broadcast_shapes(x_shape, y_shape)
+
+
+@composite()
+def broadcast_shapes(*shapes: Sequence[int]) -> list[int]:
+    """The shape that all of `shapes` broadcast to. A size of -1 is one that is not known yet."""
+    known = np.broadcast_shapes(*(tuple(1 if n == -1 else n for n in each) for each in shapes))
+    is_open = {at - len(each) for each in shapes for at, n in enumerate(each) if n == -1}
+    return [-1 if n == 1 and at - len(known) in is_open else n for at, n in enumerate(known)]
 
 
 @composite(method=False)
+def tolist(x: Tensor) -> Any:
+    """The values as nested lists of Python numbers."""
+    return x.tolist()
+
+
+@composite()
 def is_tensor(x: Any) -> bool:
     """Whether `x` is a Tensor."""
     return isinstance(x, Tensor)
@@ -86,13 +106,17 @@ def _converter(dtype: dtypes.dtype) -> Callable[[Tensor], Tensor]:
 
 # These stay out of the stubs, where a method called `float` would hide the type.
 for _name, _dtype in {
-    "bool": dtypes.bool,
+    **{each._label: each for each in dtypes.FROM_TORCH.values()},
+    "byte": dtypes.uint8,
+    "char": dtypes.int8,
+    "short": dtypes.int16,
     "int": dtypes.int32,
     "long": dtypes.int64,
     "half": dtypes.float16,
-    "bfloat16": dtypes.bfloat16,
     "float": dtypes.float32,
     "double": dtypes.float64,
+    "cfloat": dtypes.complex64,
+    "cdouble": dtypes.complex128,
 }.items():
     setattr(OpMethods, _name, _converter(_dtype))
 

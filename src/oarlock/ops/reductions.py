@@ -11,8 +11,8 @@ from oarlock.core.dtypes import torch_dtype
 from oarlock.core.op import Precision
 from oarlock.core.tensor import Tensor
 from oarlock.core.typing import Axes, DTypeLike
-from oarlock.ops.arguments import axis_index, reduced_axes
-from oarlock.ops.promotion import widened
+from oarlock.ops.arguments import axis_index, flat_or_along, reduced_axes
+from oarlock.ops.promotion import as_floating, widened
 
 _BLACK = Precision.FLOAT32_AT_O1
 
@@ -154,17 +154,13 @@ def norm(
     return result if x.is_complex() else result.to(x.dtype)
 
 
-def _along(x: torch.Tensor, axis: int | None) -> tuple[torch.Tensor, int]:
-    return (x.reshape(-1), 0) if axis is None else (x, axis_index(axis, x.ndim))
-
-
 @op(precision=_BLACK, inplace=True)
 def cumsum(
     x: torch.Tensor, axis: int | None = None, dtype: DTypeLike | None = None
 ) -> torch.Tensor:
     """The running sum along `axis`, or along the flattened tensor."""
     total = _total_type(x, dtype)
-    return torch.cumsum(*_along(_summed(x, total), axis)).to(total)
+    return torch.cumsum(*flat_or_along(_summed(x, total), axis)).to(total)
 
 
 @op(precision=_BLACK, inplace=True)
@@ -173,7 +169,16 @@ def cumprod(
 ) -> torch.Tensor:
     """The running product along `dim`, or along the flattened tensor."""
     x = _converted(x, dtype)
-    return torch.cumprod(*_along(widened(x), dim)).to(x.dtype)
+    return torch.cumprod(*flat_or_along(widened(x), dim)).to(x.dtype)
+
+
+@op()
+def logcumsumexp(
+    x: torch.Tensor, axis: int | None = None, dtype: DTypeLike | None = None
+) -> torch.Tensor:
+    """`log(cumsum(exp(x)))`, without overflow."""
+    x = as_floating(_converted(x, dtype))
+    return torch.logcumsumexp(*flat_or_along(widened(x), axis)).to(x.dtype)
 
 
 @op()

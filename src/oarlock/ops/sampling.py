@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,9 +11,11 @@ import torch
 
 from oarlock.core import dtypes
 from oarlock.core.declare import composite, op
+from oarlock.core.errors import checked_number
 from oarlock.core.op import Effect, Precision
 from oarlock.core.sizes import could_match
 from oarlock.core.tensor import Tensor
+from oarlock.core.torch_private import draw_gamma
 from oarlock.core.typing import DTypeLike, PlaceLike, ShapeLike
 from oarlock.ops.arguments import integers, number, plain
 from oarlock.ops.conversion import assign_out_
@@ -23,6 +26,7 @@ from oarlock.ops.creation import (
     resolved_like,
     takes_spread_shape,
 )
+from oarlock.ops.promotion import computed_wide
 from oarlock.ops.queries import sizes_of
 
 _random_op = functools.partial(creating_op, effect=Effect.RANDOM)
@@ -107,15 +111,27 @@ def randn(
 
 
 @composite(method=False)
-def rand_like(input: Tensor, name: str | None = None, *, dtype: DTypeLike | None = None) -> Tensor:
-    """`rand` with the shape, device and by default the dtype of `input`."""
-    return draw_uniform(sizes_of(input), 0.0, 1.0, 0, *resolved_like(input, dtype, None))
+def rand_like(
+    input: Tensor,
+    name: str | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    device: PlaceLike | None = None,
+) -> Tensor:
+    """`rand` with the shape, and by default the dtype and device, of `input`."""
+    return draw_uniform(sizes_of(input), 0.0, 1.0, 0, *resolved_like(input, dtype, device))
 
 
 @composite(method=False)
-def randn_like(x: Tensor, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
-    """`randn` with the shape, device and by default the dtype of `x`."""
-    return draw_normal(sizes_of(x), 0.0, 1.0, *resolved_like(x, dtype, None))
+def randn_like(
+    x: Tensor,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+    *,
+    device: PlaceLike | None = None,
+) -> Tensor:
+    """`randn` with the shape, and by default the dtype and device, of `x`."""
+    return draw_normal(sizes_of(x), 0.0, 1.0, *resolved_like(x, dtype, device))
 
 
 @composite(method=False)
@@ -168,6 +184,35 @@ def randint(
 
 
 @composite(method=False)
+def randint_like(
+    x: Tensor,
+    low: int = 0,
+    high: int | None = None,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """`randint` with the shape, device and by default the dtype of `x`."""
+    bounds = (0, int(low)) if high is None else (int(low), int(high))
+    kind, place = resolved_like(x, dtype, None)
+    return draw_integers(sizes_of(x), *bounds, dtypes.int64, place).astype(kind)
+
+
+@composite(function=False)
+def random_(x: Tensor, from_: int = 0, to: int | None = None) -> Tensor:
+    """Fills `x` with integers from [from_, to), or from [0, from_) if there is no `to`.
+
+    With neither, they run from 0 for as far as the dtype of `x` holds every integer.
+    """
+    if to is None and from_ == 0:
+        kind = x.dtype._torch
+        if kind.is_floating_point:
+            to = round(2 / torch.finfo(kind).eps)
+        else:
+            to = 2 if kind is torch.bool else torch.iinfo(kind).max
+    return assign_out_(x, randint_like(x, from_, to))
+
+
+@composite(method=False)
 def randperm(
     n: int, dtype: DTypeLike = "int64", name: str | None = None, *, device: PlaceLike | None = None
 ) -> Tensor:
@@ -193,3 +238,78 @@ def multinomial(x: torch.Tensor, num_samples: int = 1, replacement: bool = False
                 f"cannot draw {num_samples} of {fewest} categories without replacement"
             )
     return torch.multinomial(weights, num_samples, replacement)
+
+
+@op(precision=Precision.EXEMPT, effect=Effect.RANDOM, method=False)
+@computed_wide
+def poisson(x: torch.Tensor) -> torch.Tensor:
+    """Counts from the Poisson distributions whose means are in `x`."""
+    return torch.poisson(x)
+
+
+@op(precision=Precision.EXEMPT, effect=Effect.RANDOM, method=False)
+def binomial(count: torch.Tensor, prob: torch.Tensor) -> torch.Tensor:
+    """How many of `count` trials succeed, each with probability `prob`, as int64."""
+    wide = dtypes.wide_type(prob.dtype)
+    trials, chances = torch.broadcast_tensors(count.detach().to(wide), prob.detach().to(wide))
+    return torch.binomial(trials, chances).long()
+
+
+@op(precision=Precision.EXEMPT, effect=Effect.RANDOM, method=False)
+@computed_wide
+def standard_gamma(x: torch.Tensor) -> torch.Tensor:
+    """Samples of the gamma distributions of rate 1 whose shapes are in `x`."""
+    return draw_gamma(x)
+
+
+@composite(method=False)
+def log_normal(
+    mean: float | Tensor = 1.0,
+    std: float | Tensor = 2.0,
+    shape: ShapeLike | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """`exp(normal(mean, std, shape))`."""
+    return normal(mean, std, shape).exp()
+
+
+def _wide_type_of(x: Tensor) -> dtypes.dtype:
+    return dtypes.float64 if x.dtype is dtypes.float64 else dtypes.float32
+
+
+def _shares(x: Tensor) -> Tensor:
+    """A sample of [0, 1) for each element, in float32 or wider."""
+    return rand_like(x, dtype=_wide_type_of(x))
+
+
+@composite()
+def log_normal_(x: Tensor, mean: float = 1.0, std: float = 2.0, name: str | None = None) -> Tensor:
+    """Fills `x` with `log_normal` samples."""
+    return assign_out_(x, (randn_like(x, _wide_type_of(x)) * std + mean).exp())
+
+
+@composite()
+def bernoulli_(x: Tensor, p: float | Tensor = 0.5, name: str | None = None) -> Tensor:
+    """Fills `x` with ones with probability `p`, and otherwise zeros."""
+    chance = p if isinstance(p, Tensor) else checked_number("p", p, at_least=0, at_most=1)
+    return assign_out_(x, _shares(x) < chance)
+
+
+@composite(function=False)
+def exponential_(x: Tensor, lam: float = 1.0, name: str | None = None) -> Tensor:
+    """Fills `x` with samples of the exponential distribution of rate `lam`."""
+    return assign_out_(x, (-_shares(x)).log1p() / -checked_number("lam", lam, above=0))
+
+
+@composite()
+def cauchy_(x: Tensor, loc: float = 0, scale: float = 1, name: str | None = None) -> Tensor:
+    """Fills `x` with samples of the Cauchy distribution."""
+    return assign_out_(x, ((_shares(x) - 0.5) * math.pi).tan() * scale + loc)
+
+
+@composite()
+def geometric_(x: Tensor, probs: float | Tensor, name: str | None = None) -> Tensor:
+    """Fills `x` with waiting times whose ceilings are geometric, as Paddle's does."""
+    if isinstance(probs, Tensor):
+        return assign_out_(x, (-_shares(x)).log1p() / (-probs.astype(_wide_type_of(x))).log1p())
+    return exponential_(x, -math.log1p(-checked_number("probs", probs, above=0, below=1)))

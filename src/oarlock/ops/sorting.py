@@ -7,12 +7,13 @@ from typing import Any
 
 import torch
 
-from oarlock.core.declare import op
+from oarlock.core.declare import composite, op
 from oarlock.core.dtypes import torch_dtype
 from oarlock.core.op import Precision
+from oarlock.core.tensor import Tensor
 from oarlock.core.typing import DTypeLike
-from oarlock.ops.arguments import axis_index
-from oarlock.ops.promotion import promoted
+from oarlock.ops.arguments import axis_index, flat_or_along
+from oarlock.ops.promotion import computed_wide, promoted
 
 
 def _index_type(dtype: DTypeLike) -> torch.dtype:
@@ -53,6 +54,12 @@ def sort(
     return x.sort(dim=axis_index(axis, x.ndim), descending=descending, stable=True).values
 
 
+@composite()
+def msort(input: Tensor) -> Tensor:
+    """`sort` along the first axis."""
+    return sort(input, 0)
+
+
 @op(precision=Precision.EXEMPT)
 def argsort(
     x: torch.Tensor, axis: int = -1, descending: bool = False, stable: bool = False
@@ -75,10 +82,85 @@ def topk(
     return values, indices
 
 
+@op()
+def kthvalue(
+    x: torch.Tensor, k: int, axis: int | None = None, keepdim: bool = False
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The `k`th smallest value along `axis`, by default the last, and its index."""
+    along = axis_index(-1 if axis is None else axis, x.ndim)
+    ranked = torch.atleast_1d(x).argsort(dim=along, stable=True)
+    if not 1 <= k <= ranked.size(along):
+        raise ValueError(f"k must be from 1 to {ranked.size(along)}, got {k}")
+    return _values_at(x, ranked.narrow(along, k - 1, 1).clone(), along, keepdim)
+
+
+@op()
+def mode(
+    x: torch.Tensor, axis: int = -1, keepdim: bool = False
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The smallest of the commonest values along `axis`, and the last index that it has."""
+    along = axis_index(axis, x.ndim)
+    ordered, origins = torch.atleast_1d(x).detach().movedim(along, -1).sort(stable=True)
+    ordered = ordered.contiguous()
+    ends = torch.searchsorted(ordered, ordered, right=True)
+    commonest = (ends - torch.searchsorted(ordered, ordered)).argmax(-1, keepdim=True)
+    indices = origins.gather(-1, ends.gather(-1, commonest) - 1)
+    return _values_at(x, indices.movedim(-1, along), along, keepdim)
+
+
+def _values_at(
+    x: torch.Tensor, indices: torch.Tensor, axis: int, keepdim: bool
+) -> tuple[torch.Tensor, torch.Tensor]:
+    values = torch.atleast_1d(x).gather(axis, indices)
+    if keepdim and x.ndim:
+        return values, indices
+    return values.squeeze(axis), indices.squeeze(axis)
+
+
+def _declare_running(extreme: str, name: str) -> None:
+    def kernel(
+        x: torch.Tensor, axis: int | None = None, dtype: DTypeLike = "int64"
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        values, indices = getattr(torch, name)(*flat_or_along(x, axis))
+        return values, indices.to(_index_type(dtype))
+
+    kernel.__name__ = name
+    kernel.__doc__ = f"The {extreme} value so far along `axis`, and the last index that it had."
+    op()(computed_wide(kernel))
+
+
+_declare_running("largest", "cummax")
+_declare_running("smallest", "cummin")
+
+
 @op(legacy="where_index", precision=Precision.EXEMPT)
 def nonzero(x: torch.Tensor, as_tuple: bool = False) -> Any:
     """The indices of the nonzero elements: one row for each, or one vector for each axis."""
     return tuple(each.clone() for each in x.nonzero().unbind(1)) if as_tuple else x.nonzero()
+
+
+@composite()
+def argwhere(input: Tensor) -> Tensor:
+    """A row of indices for each nonzero element."""
+    return nonzero(input)
+
+
+@op(precision=Precision.EXEMPT)
+def unique_consecutive(
+    x: torch.Tensor,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    dtype: DTypeLike = "int64",
+) -> Any:
+    """One from each run of equal values, or of equal slices along `axis`.
+
+    On request also: which run each input is in, and how long each run is.
+    """
+    along = None if axis is None else axis_index(axis, x.ndim)
+    values, inverse, counts = torch.unique_consecutive(x.detach(), True, True, along)
+    extras = [inverse.reshape(-1)] * bool(return_inverse) + [counts] * bool(return_counts)
+    return (values, *(each.to(_index_type(dtype)) for each in extras)) if extras else values
 
 
 @op(precision=Precision.EXEMPT)
@@ -119,3 +201,17 @@ def searchsorted(
     """Where each value would go in the last axis of `sorted_sequence` to keep it in order."""
     sequence, values = (each.contiguous() for each in promoted(sorted_sequence, values))
     return torch.searchsorted(sequence, values, out_int32=out_int32, right=right)
+
+
+@composite()
+def bucketize(
+    x: Tensor,
+    sorted_sequence: Tensor,
+    out_int32: bool = False,
+    right: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """Which of the intervals between the boundaries in `sorted_sequence` each element is in."""
+    if sorted_sequence.ndim != 1:
+        raise ValueError(f"sorted_sequence must be a vector, got {list(sorted_sequence.shape)}")
+    return searchsorted(sorted_sequence, x, out_int32, right)

@@ -33,7 +33,7 @@ def _declare(
 
 
 abs = _declare("abs", "The magnitude of each element.", aliases=("__abs__",))
-neg = _declare("neg", "`-x`.", aliases=("__neg__",))
+neg = _declare("neg", "`-x`.", aliases=("__neg__", "negative"))
 floor = _declare("floor", "Each element rounded down.")
 ceil = _declare("ceil", "Each element rounded up.")
 trunc = _declare("trunc", "Each element rounded towards zero.")
@@ -66,11 +66,22 @@ atanh = _declare("atanh", "The inverse of `tanh`.", _BLACK)
 
 erf = _declare("erf", "The error function of each element.")
 erfinv = _declare("erfinv", "The inverse of `erf`.", _BLACK)
-lgamma = _declare("lgamma", "The logarithm of the magnitude of the gamma function.")
+lgamma = _declare("lgamma", "`log(abs(gamma(x)))`.", aliases=("gammaln", "gammaln_"))
+digamma = _declare("digamma", "The derivative of `lgamma`.")
+i0 = _declare("i0", "The modified Bessel function of the first kind and order 0.")
+sinc = _declare("sinc", "`sin(pi * x) / (pi * x)`, and 1 at 0.")
+
+deg2rad = _declare("deg2rad", "Degrees as radians.", inplace=False)
+rad2deg = _declare("rad2deg", "Radians as degrees.", inplace=False)
+sgn = _declare("sgn", "`x / abs(x)`, and 0 at 0. It takes complex numbers too.", inplace=False)
 
 isnan = _declare("isnan", "Which elements are NaN.", Precision.EXEMPT, inplace=False)
 isinf = _declare("isinf", "Which elements are infinite.", Precision.EXEMPT, inplace=False)
 isfinite = _declare("isfinite", "Which are neither NaN nor infinite.", Precision.EXEMPT, False)
+isposinf = _declare("isposinf", "Which elements are infinity.", Precision.EXEMPT, False)
+isneginf = _declare("isneginf", "Which elements are minus infinity.", Precision.EXEMPT, False)
+isreal = _declare("isreal", "Which elements have no imaginary part.", Precision.EXEMPT, False)
+signbit = _declare("signbit", "Which elements are negative, -0.0 too.", Precision.EXEMPT, False)
 
 
 @op()

@@ -14,12 +14,13 @@ import numpy as np
 import torch
 
 from oarlock.core import dtypes
-from oarlock.core.declare import composite, op
+from oarlock.core.declare import composite, front, op
 from oarlock.core.methods import OpMethods
 from oarlock.core.op import Effect, Precision
 from oarlock.core.tensor import Tensor
 from oarlock.core.typing import Axes, DTypeLike, ShapeLike
 from oarlock.ops.arguments import axis_index, integers, plain, spread_sizes
+from oarlock.ops.conversion import to_tensor
 from oarlock.ops.queries import sizes_of
 
 _view = functools.partial(op, precision=Precision.EXEMPT, effect=Effect.VIEW)
@@ -119,7 +120,7 @@ def permuted(x: torch.Tensor, perm: Sequence[int]) -> torch.Tensor:
     return x.permute([axis_index(each, x.ndim) for each in perm])
 
 
-@composite(aliases=("swapaxes",))
+@composite(aliases=("swapaxes", "swapdims"))
 def transpose(x: Tensor, perm: Any, *other: Any, name: str | None = None) -> Tensor:
     """`x` with its axes in the order `perm`. Given two ints instead, it swaps those axes."""
     if not isinstance(perm, int):
@@ -151,12 +152,20 @@ def _reversed_axes(x: Tensor) -> Tensor:
     return permuted(x, list(reversed(range(x.ndim))))
 
 
-def _matrix_transpose(x: Tensor) -> Tensor:
-    """The tensor with its last two axes swapped."""
+@composite()
+def matrix_transpose(x: Tensor, name: str | None = None) -> Tensor:
+    """`x` with its last two axes swapped."""
+    if x.ndim < 2:
+        raise ValueError(f"matrix_transpose needs at least 2 dimensions, got {x.ndim}")
     return transpose(x, -2, -1)
 
 
-for _name, _getter in {"T": _reversed_axes, "mT": _matrix_transpose}.items():
+def _last_axes_swapped(x: Tensor) -> Tensor:
+    """The tensor with its last two axes swapped."""
+    return matrix_transpose(x)
+
+
+for _name, _getter in {"T": _reversed_axes, "mT": _last_axes_swapped}.items():
     setattr(OpMethods, _name, property(_getter))
 
 
@@ -166,6 +175,13 @@ def t(input: Tensor, name: str | None = None) -> Tensor:
     if input.ndim > 2:
         raise ValueError(f"t takes at most 2 dimensions, got {input.ndim}: use transpose")
     return _reversed_axes(input)
+
+
+@composite()
+def t_(input: Tensor, name: str | None = None) -> Tensor:
+    """`t`, applied to the tensor itself."""
+    input._become(t(input))
+    return input
 
 
 @_view()
@@ -186,3 +202,55 @@ def diagonal(x: torch.Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -
 def unbind(input: torch.Tensor, axis: int = 0) -> list[torch.Tensor]:
     """The slices of `input` along `axis`, each without that axis."""
     return list(input.unbind(axis_index(axis, input.ndim)))
+
+
+@composite()
+def ravel(input: Tensor) -> Tensor:
+    """`input` as a vector."""
+    return flatten(input)
+
+
+@_view()
+def narrow(input: torch.Tensor, dim: int, start: int | torch.Tensor, length: int) -> torch.Tensor:
+    """`length` slices along `dim`, from `start` on."""
+    return input.narrow(axis_index(dim, input.ndim), int(start), int(length))
+
+
+@_view()
+def as_strided(
+    x: torch.Tensor, shape: Sequence[int], stride: Sequence[int], offset: int = 0
+) -> torch.Tensor:
+    """The memory under `x`, read with other strides from `offset` bytes after its start."""
+    if offset % x.itemsize:
+        raise ValueError(f"offset counts bytes, so must be a multiple of {x.itemsize}: {offset}")
+    return x.as_strided(integers(shape), integers(stride), offset // x.itemsize)
+
+
+@_internal_view(ir_name="tensor_unfold")
+def sliding_windows(x: torch.Tensor, axis: int, size: int, step: int) -> torch.Tensor:
+    return x.unfold(axis_index(axis, x.ndim), size, step)
+
+
+@front()
+def unfold(x: Tensor, axis: int, size: int, step: int, name: str | None = None) -> Tensor:
+    """The windows of `size` elements along `axis`, `step` apart, each along a new last axis."""
+    return sliding_windows(x, axis, size, step)
+
+
+def _declare_at_least(rank: int, added_axes: dict[int, list[int]]) -> None:
+    def at_least(*inputs: Any, name: str | None = None) -> Any:
+        if len(inputs) == 1 and isinstance(inputs[0], list | tuple):
+            is_list_of_tensors = inputs[0] and all(isinstance(each, Tensor) for each in inputs[0])
+            inputs = tuple(inputs[0]) if is_list_of_tensors else inputs
+        tensors = [each if isinstance(each, Tensor) else to_tensor(each) for each in inputs]
+        results = [unsqueeze(x, added_axes[x.ndim]) if x.ndim < rank else x for x in tensors]
+        return results[0] if len(results) == 1 else results
+
+    at_least.__name__ = at_least.__qualname__ = f"atleast_{rank}d"
+    at_least.__doc__ = f"Each input with axes of size 1 added, until it has {rank}."
+    composite()(at_least)
+
+
+_declare_at_least(1, {0: [0]})
+_declare_at_least(2, {0: [0, 1], 1: [0]})
+_declare_at_least(3, {0: [0, 1, 2], 1: [0, 2], 2: [2]})

@@ -10,5 +10,7 @@ CASES = [
         "[paddle.rand_like(x), paddle.randn_like(x), paddle.normal(x, 2.0)]": True,
         "[x.clone().uniform_(-1, 1), x.clone().normal_(1, 2)]": True,
         "[paddle.bernoulli(p), paddle.multinomial(p, 3), paddle.multinomial(p[0], 20, True)]": True,
+        "[paddle.poisson(p * 9), paddle.standard_gamma(p), paddle.randint_like(x, 9)]": True,
+        "[paddle.binomial(p * 0 + 9, p), paddle.log_normal(shape=[3])]": False,
     }.items()
 ]

@@ -1,0 +1,47 @@
+"""`paddle.linalg`: norms, factorisations and solvers."""
+
+from oarlock import ops as _ops  # noqa: F401 (importing it declares the ops)
+from oarlock.core.declare import exported as _exported
+
+__all__ = [
+    "cholesky",
+    "cholesky_inverse",
+    "cholesky_solve",
+    "cond",
+    "corrcoef",
+    "cov",
+    "cross",
+    "det",
+    "diagonal",
+    "eig",
+    "eigh",
+    "eigvals",
+    "eigvalsh",
+    "householder_product",
+    "inv",
+    "lstsq",
+    "lu",
+    "lu_solve",
+    "lu_unpack",
+    "matmul",
+    "matrix_exp",
+    "matrix_norm",
+    "matrix_power",
+    "matrix_rank",
+    "matrix_transpose",
+    "multi_dot",
+    "norm",
+    "ormqr",
+    "pca_lowrank",
+    "pinv",
+    "qr",
+    "slogdet",
+    "solve",
+    "svd",
+    "svd_lowrank",
+    "svdvals",
+    "triangular_solve",
+    "vecdot",
+    "vector_norm",
+]
+globals().update(_exported(__name__, __all__))

@@ -1,0 +1,255 @@
+"""Small methods and properties of a tensor, among them the private ones that libraries call."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from oarlock.core.declare import composite
+from oarlock.core.interception import intercepted
+from oarlock.core.methods import OpMethods
+from oarlock.core.tensor import Tensor, wrap
+from oarlock.core.torch_private import version
+from oarlock.core.typing import PlaceLike
+from oarlock.ops.assembly import concat
+from oarlock.ops.conversion import to
+
+_method = composite(function=False)
+
+
+class DeviceName(str):
+    """A device's name, with its two parts as attributes."""
+
+    @property
+    def type(self) -> str:
+        return self.partition(":")[0]
+
+    @property
+    def index(self) -> int | None:  # type: ignore[override]
+        return int(number) if (number := self.partition(":")[2]) else None
+
+
+def _property(getter: Callable[[Tensor], Any]) -> property:
+    setattr(OpMethods, getter.__name__, made := property(getter))
+    return made
+
+
+@_property
+def device(x: Tensor) -> Any:
+    """`place` under PyTorch's name for it: `'cpu'`, `'cuda:0'`."""
+    return DeviceName(x.place._device)
+
+
+@_property
+def is_cuda(x: Tensor) -> bool:
+    """Whether the tensor is on a GPU."""
+    return x.place.is_gpu_place()
+
+
+@_property
+def itemsize(x: Tensor) -> int:
+    """The size of one element, in bytes."""
+    return x.dtype.itemsize
+
+
+@_property
+def layout(x: Tensor) -> str:
+    """Always `'NCHW'`: Paddle's name for a tensor that no pass has transposed."""
+    return "NCHW"
+
+
+@_property
+@intercepted("offset")
+def offset(x: Tensor) -> int:
+    """How many bytes into its memory the tensor starts."""
+    return int(x._data.storage_offset()) * x.dtype.itemsize
+
+
+@_property
+@intercepted("inplace_version")
+def inplace_version(x: Tensor) -> int:
+    """A counter that rises with each write to the tensor or a view of it."""
+    return version(x._data)
+
+
+@_property
+@intercepted("grad_fn")
+def grad_fn(x: Tensor) -> Any:
+    """The node of the eager graph that made the tensor, or None for a leaf."""
+    return x._data.grad_fn
+
+
+def _requires_grad(x: Tensor) -> bool:
+    """The opposite of `stop_gradient`."""
+    return not x.stop_gradient
+
+
+@_method
+def requires_grad_(x: Tensor, requires_grad: bool = True) -> Tensor:
+    """Sets `stop_gradient` to the opposite."""
+    if not isinstance(requires_grad, bool):
+        raise TypeError(f"requires_grad must be a bool, got {requires_grad!r}")
+    x.stop_gradient = not requires_grad
+    return x
+
+
+OpMethods.requires_grad = property(_requires_grad, requires_grad_)  # type: ignore
+
+
+@_method
+def stride(x: Tensor, dim: int | None = None) -> Any:
+    """`strides`, or the one for an axis."""
+    return x.strides if dim is None else x.strides[dim]
+
+
+@_method
+def get_strides(x: Tensor) -> list[int]:
+    """`strides`."""
+    return x.strides
+
+
+@_method
+def get_device(x: Tensor) -> int:
+    """The number of the tensor's device, or -1 for the CPU."""
+    return -1 if (index := x.place._device.index) is None else index
+
+
+@_method
+def is_same_shape(x: Tensor, y: Tensor) -> bool:
+    """Whether the two shapes are equal."""
+    return x.shape == y.shape
+
+
+def _declare_false(name: str, kind: str) -> None:
+    def answer(x: Tensor) -> bool:
+        return False
+
+    answer.__name__ = answer.__qualname__ = name
+    answer.__doc__ = f"False: Oarlock has no {kind} tensors."
+    _method(answer)
+
+
+_declare_false("is_dist", "sharded")
+for _name in ("is_sparse", "is_sparse_coo", "is_sparse_csr"):
+    _declare_false(_name, "`paddle.sparse`")
+
+
+@_method
+def apply(x: Tensor, func: Callable[[Tensor], Tensor]) -> Tensor:
+    """`func(x)`, for a tensor that needs no gradient."""
+    if not x.stop_gradient:
+        raise RuntimeError("apply cannot be used on a tensor that needs a gradient")
+    return func(x)
+
+
+@_method
+def apply_(x: Tensor, func: Callable[[Tensor], Tensor]) -> Tensor:
+    """`apply`, stored in `x`."""
+    return x.copy_(apply(x, func))
+
+
+@_method
+def pin_memory(x: Tensor, blocking: bool = True) -> Tensor:
+    """`x` on the host. With a GPU, it is in the page-locked memory that copies to it fastest."""
+    host = x.cpu()
+    if torch.cuda.is_available() and not host._data.is_meta:
+        return wrap(host._data.pin_memory())
+    return host
+
+
+@_method
+def resize_(
+    x: Tensor, shape: Sequence[int], fill_zero: bool = False, name: str | None = None
+) -> Tensor:
+    """Gives `x` a shape of any size. Elements are dropped from the end, or zeros added there."""
+    flat, count = x.flatten(), math.prod(shape)
+    if count > len(flat):
+        flat = concat([flat, x.new_zeros([count - len(flat)])])
+    x._become(flat[:count].reshape(list(shape)))
+    return x
+
+
+@_method
+def set_(
+    x: Tensor,
+    source: Tensor | None = None,
+    shape: Sequence[int] | None = None,
+    stride: Sequence[int] | None = None,
+    offset: int = 0,
+    name: str | None = None,
+) -> Tensor:
+    """Makes `x` an `as_strided` view of `source`, or empty if there is none."""
+    if source is None:
+        x._become(x.new_zeros([0]))
+        return x
+    if source.dtype is not x.dtype:
+        raise TypeError(f"{x.name} is {x.dtype}, but the source is {source.dtype}")
+    if shape is None:
+        shape, stride = source.shape, stride or source.strides
+    if stride is None:
+        stride = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    x._become(source.detach().as_strided(list(shape), list(stride), offset))
+    return x
+
+
+@_method
+def _numel(x: Tensor) -> int:
+    return int(x.size)
+
+
+@_method
+def _slice(x: Tensor, begin_idx: int, end_idx: int) -> Tensor:
+    return x.detach()[begin_idx:end_idx]
+
+
+@_method
+def _copy_to(x: Tensor, place: PlaceLike, blocking: bool = True) -> Tensor:
+    moved = to(x.detach(), device=place)
+    return moved.clone() if moved.place == x.place else moved
+
+
+@_method
+def _grad_ivar(x: Tensor) -> Tensor | None:
+    return x.grad
+
+
+@_method
+def _use_gpudnn(x: Tensor, use_gpudnn: bool = True) -> Tensor:
+    return x
+
+
+@_method
+def _md5sum(x: Tensor) -> str:
+    return hashlib.md5(x.numpy().tobytes(), usedforsecurity=False).hexdigest()
+
+
+@_method
+def _is_initialized(x: Tensor) -> bool:
+    return x.place._device.type != "meta" and 0 not in x.shape
+
+
+@_method
+@intercepted("_clear_data()")
+def _clear_data(x: Tensor) -> None:
+    """Lets go of the memory, and leaves `x` with only its shape and dtype."""
+    x.clear_gradient(set_to_zero=False)
+    x._replace_data(x._data.detach().to("meta"))
+
+
+OpMethods._clear = _clear_data  # type: ignore[attr-defined]
+
+
+@_method
+def _share_buffer_to(x: Tensor, other: Tensor) -> None:
+    """Has `other` use the memory of `x`, from its start and in the shape that `other` has."""
+    fits = 0 < other.size <= x.size
+    other.data = x.detach().view([-1])[: other.size].view(other.shape) if fits else x
+
+
+@_method
+def _is_shared_buffer_with(x: Tensor, other: Tensor) -> bool:
+    return x._data.untyped_storage() is other._data.untyped_storage()

@@ -1,0 +1,140 @@
+"""New tensors that follow a formula: ranges, triangles' indices and window functions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from oarlock.core import dtypes
+from oarlock.core.declare import composite
+from oarlock.core.tensor import Tensor
+from oarlock.core.typing import DTypeLike, PlaceLike
+from oarlock.ops.arguments import number, plain
+from oarlock.ops.creation import arange, creating_op, options, resolved
+
+_WINDOWS = {
+    "bartlett": torch.bartlett_window,
+    "blackman": torch.blackman_window,
+    "hamming": torch.hamming_window,
+    "hann": torch.hann_window,
+    "kaiser": torch.kaiser_window,
+}
+
+
+@creating_op(ir_name="logspace")
+def powers(
+    start: Any, stop: Any, num: Any, base: Any, dtype: DTypeLike, place: str
+) -> torch.Tensor:
+    wanted = options(dtype, place)
+    exponents = torch.linspace(*map(number, (start, stop, num)), dtype=torch.float64, device="cpu")
+    return (number(base) ** exponents).to(**wanted)
+
+
+@composite(method=False)
+def logspace(
+    start: Any,
+    stop: Any,
+    num: Any,
+    base: Any = 10.0,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """`base ** linspace(start, stop, num)`."""
+    return powers(*map(plain, (start, stop, num, base)), *resolved(dtype, None))
+
+
+@composite(method=False)
+def range(
+    start: Any = 0,
+    end: Any = None,
+    step: Any = 1,
+    dtype: DTypeLike | None = None,
+    *,
+    device: PlaceLike | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """`arange` that includes `end`, by default in the default floating type."""
+    start, end = (0, start) if end is None else (start, end)
+    count = (end - start) // step + 1
+    kind, place = resolved(dtype, device)
+    wide = dtypes.wide_type(kind._torch)
+    return (arange(count, dtype=wide, device=place) * step + start).astype(kind)
+
+
+@creating_op()
+def triangle_indices(
+    upper: bool, rows: Any, columns: Any, offset: int, dtype: DTypeLike, place: str
+) -> torch.Tensor:
+    find = torch.triu_indices if upper else torch.tril_indices
+    return find(number(rows), number(columns), offset, **options(dtype, place))
+
+
+@composite(method=False)
+def tril_indices(row: int, col: int | None, offset: int = 0, dtype: DTypeLike = "int64") -> Tensor:
+    """The rows, and under them the columns, of the elements that `tril` keeps."""
+    return triangle_indices(False, row, row if col is None else col, offset, *resolved(dtype, None))
+
+
+@composite(method=False)
+def triu_indices(
+    row: int, col: int | None = None, offset: int = 0, dtype: DTypeLike = "int64"
+) -> Tensor:
+    """The rows, and under them the columns, of the elements that `triu` keeps."""
+    return triangle_indices(True, row, row if col is None else col, offset, *resolved(dtype, None))
+
+
+@creating_op()
+def window_function(
+    kind: str, arguments: Sequence[Any], dtype: DTypeLike, place: str
+) -> torch.Tensor:
+    values = _WINDOWS[kind](*arguments, dtype=torch.float64, device="cpu")
+    return values.to(**options(dtype, place))
+
+
+def _declare_window(kind: str) -> None:
+    def window(
+        window_length: int,
+        periodic: bool = True,
+        *,
+        dtype: DTypeLike = "float32",
+        device: PlaceLike | None = None,
+    ) -> Tensor:
+        return window_function(kind, [window_length, periodic], *resolved(dtype, device))
+
+    window.__name__ = window.__qualname__ = f"{kind}_window"
+    window.__doc__ = f"The {kind.title()} window. A periodic one lacks the last of one more point."
+    composite(method=False)(window)
+
+
+for _kind in ("bartlett", "blackman", "hann"):
+    _declare_window(_kind)
+
+
+@composite(method=False)
+def hamming_window(
+    window_length: int,
+    periodic: bool = True,
+    alpha: float = 0.54,
+    beta: float = 0.46,
+    *,
+    dtype: DTypeLike = "float32",
+    device: PlaceLike | None = None,
+) -> Tensor:
+    """`alpha - beta * cos(t)`, for `t` from 0 to 2 pi."""
+    arguments = [window_length, periodic, alpha, beta]
+    return window_function("hamming", arguments, *resolved(dtype, device))
+
+
+@composite(method=False)
+def kaiser_window(
+    window_length: int,
+    periodic: bool = True,
+    beta: float = 12.0,
+    *,
+    dtype: DTypeLike = "float32",
+    device: PlaceLike | None = None,
+) -> Tensor:
+    """The Kaiser window, which narrows as `beta` grows."""
+    return window_function("kaiser", [window_length, periodic, beta], *resolved(dtype, device))

@@ -1,0 +1,183 @@
+"""Discrete Fourier transforms, whole and of sliding frames. Half operands are widened."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import torch
+
+from oarlock.core import dtypes
+from oarlock.core.declare import composite, internal_op, op
+from oarlock.core.op import Precision
+from oarlock.core.tensor import Tensor
+from oarlock.core.typing import Axes, DTypeLike, PlaceLike
+from oarlock.ops.arguments import axis_index, integers, plain, reduced_axes
+from oarlock.ops.creation import arange
+from oarlock.ops.promotion import (
+    widened,
+)
+
+_PLANE = (-2, -1)
+_DESCRIPTIONS = {
+    "fft": "The Fourier transform",
+    "ifft": "The inverse Fourier transform",
+    "rfft": "The non-negative frequencies of the Fourier transform of real numbers",
+    "irfft": "The real numbers that have the given non-negative frequencies",
+    "hfft": "The real Fourier transform of a Hermitian signal, given by its first half",
+    "ihfft": "The first half of the Hermitian signal that has the given real transform",
+}
+_unlisted = functools.partial(composite, function=False, method=False)
+
+
+@internal_op(precision=Precision.FLOAT32)
+def fourier_transform(
+    x: torch.Tensor,
+    kind: str,
+    sizes: Sequence[int] | None,
+    axes: Sequence[int] | None,
+    norm: str,
+) -> torch.Tensor:
+    if kind not in _DESCRIPTIONS:
+        raise ValueError(f"{kind!r} is not a kind of Fourier transform")
+    if sizes is not None and min(integers(sizes)) < 1:
+        raise ValueError(f"the lengths of a transform must be positive, got {sizes}")
+    along = None if axes is None else [axis_index(each, x.ndim) for each in axes]
+    lengths = None if sizes is None else integers(sizes)
+    return getattr(torch.fft, f"{kind}n")(widened(x), lengths, along, norm).resolve_conj()
+
+
+def _declare_transforms(kind: str, description: str) -> None:
+    """Declares `<kind>`, `<kind>2` and `<kind>n`."""
+
+    def along_one(
+        x: Tensor,
+        n: int | None = None,
+        axis: int = -1,
+        norm: str = "backward",
+        name: str | None = None,
+    ) -> Tensor:
+        axes = [-1 if axis is None else axis]
+        return fourier_transform(x, kind, None if n is None else [n], axes, norm)
+
+    def along_two(
+        x: Tensor,
+        s: Sequence[int] | None = None,
+        axes: Sequence[int] | None = _PLANE,
+        norm: str = "backward",
+        name: str | None = None,
+    ) -> Tensor:
+        if any(each is not None and len(each) != 2 for each in (s, axes)):
+            raise ValueError(f"{kind}2 needs two sizes and two axes, got {s} and {axes}")
+        return along_any(x, s, axes, norm)
+
+    def along_any(
+        x: Tensor,
+        s: Sequence[int] | None = None,
+        axes: Sequence[int] | None = None,
+        norm: str = "backward",
+        name: str | None = None,
+    ) -> Tensor:
+        return fourier_transform(x, kind, plain(s), plain(axes), norm)
+
+    for function, suffix, where in (
+        (along_one, "", "`axis`, cut or padded to `n`"),
+        (along_two, "2", "two axes, cut or padded to `s`"),
+        (along_any, "n", "`axes` or all, cut or padded to `s`"),
+    ):
+        function.__name__ = function.__qualname__ = kind + suffix
+        function.__doc__ = f"{description}, along {where}."
+        _unlisted()(function)
+
+
+for _kind, _description in _DESCRIPTIONS.items():
+    _declare_transforms(_kind, _description)
+
+
+def _frequencies(cycles: Tensor, period: float, dtype: DTypeLike | None) -> Tensor:
+    if period == 0:
+        raise ValueError("n and d must not be 0")
+    wanted = dtypes.torch_dtype(dtype)
+    return (cycles.astype(dtypes.wide_type(wanted)) / period).astype(wanted)
+
+
+@_unlisted()
+def fftfreq(
+    n: int,
+    d: float = 1.0,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+    *,
+    device: PlaceLike | None = None,
+) -> Tensor:
+    """The frequency of each result of `fft`, for `n` samples that are `d` apart."""
+    cycles = arange(-(n // 2), (n + 1) // 2, device=device).roll(-(n // 2))
+    return _frequencies(cycles, n * d, dtype)
+
+
+@_unlisted()
+def rfftfreq(
+    n: int,
+    d: float = 1.0,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+    *,
+    device: PlaceLike | None = None,
+) -> Tensor:
+    """The frequency of each result of `rfft`, for `n` samples that are `d` apart."""
+    return _frequencies(arange(n // 2 + 1, device=device), n * d, dtype)
+
+
+@internal_op()
+def fftshift(x: torch.Tensor, axes: Axes = None) -> torch.Tensor:
+    """`x` rolled along `axes`, or all, so that frequency zero is in the middle."""
+    return torch.fft.fftshift(x, reduced_axes(axes, x.ndim))
+
+
+@internal_op()
+def ifftshift(x: torch.Tensor, axes: Axes = None) -> torch.Tensor:
+    """The inverse of `fftshift`."""
+    return torch.fft.ifftshift(x, reduced_axes(axes, x.ndim))
+
+
+def _window(window: torch.Tensor | None, length: int, x: torch.Tensor) -> torch.Tensor:
+    if window is None:
+        return x.real.new_ones(length)
+    return window.to(x.dtype.to_complex() if window.is_complex() else x.real.dtype)
+
+
+@op(precision=Precision.FLOAT32, function=False)
+def stft(
+    x: torch.Tensor,
+    n_fft: int,
+    hop_length: int | None = None,
+    win_length: int | None = None,
+    window: torch.Tensor | None = None,
+    center: bool = True,
+    pad_mode: str = "reflect",
+    normalized: bool = False,
+    onesided: bool | None = None,
+) -> torch.Tensor:
+    """The Fourier transform of each frame of `n_fft` samples, as [..., frequencies, frames]."""
+    x = widened(x)
+    taper = _window(window, win_length or n_fft, x)
+    framing = (n_fft, hop_length, win_length, taper, center, pad_mode)
+    return torch.stft(x, *framing, normalized, onesided, return_complex=True)
+
+
+@op(precision=Precision.FLOAT32, function=False)
+def istft(
+    x: torch.Tensor,
+    n_fft: int,
+    hop_length: int | None = None,
+    win_length: int | None = None,
+    window: torch.Tensor | None = None,
+    center: bool = True,
+    normalized: bool = False,
+    onesided: bool = True,
+    length: int | None = None,
+    return_complex: bool = False,
+) -> torch.Tensor:
+    """The signal whose `stft` is closest to `x`."""
+    framing = (n_fft, hop_length, win_length, _window(window, win_length or n_fft, x), center)
+    return torch.istft(x, *framing, normalized, onesided, length, return_complex)

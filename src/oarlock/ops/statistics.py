@@ -1,0 +1,252 @@
+"""Quantiles, histograms, covariances, differences, and the reductions that pass over NaN."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from oarlock.core.declare import composite, internal_op, op
+from oarlock.core.op import Precision
+from oarlock.core.tensor import Tensor
+from oarlock.core.typing import Axes, DTypeLike
+from oarlock.ops import reductions
+from oarlock.ops.arguments import axis_index, reduced_axes
+from oarlock.ops.promotion import (
+    as_floating,
+    computed_wide,
+    widened,
+)
+
+
+@composite()
+def nansum(
+    x: Tensor,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    keepdim: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """The sum over `axis` of the elements that are not NaN."""
+    return reductions.sum(x.masked_fill(x.isnan(), 0), axis, dtype, keepdim)
+
+
+@op(precision=Precision.FLOAT32_AT_O1)
+@computed_wide
+def nanmean(x: torch.Tensor, axis: Axes = None, keepdim: bool = False) -> torch.Tensor:
+    """The mean over `axis` of the elements that are not NaN."""
+    return as_floating(x).nanmean(reduced_axes(axis, x.ndim), keepdim)
+
+
+@internal_op(listed_with="var", precision=Precision.FLOAT32_AT_O1)
+@computed_wide
+def corrected_var(x: torch.Tensor, axis: Axes, correction: float, keepdim: bool) -> torch.Tensor:
+    return x.var(reduced_axes(axis, x.ndim), correction=correction, keepdim=keepdim)
+
+
+def _as_rows(x: torch.Tensor, axis: Axes, keepdim: bool) -> tuple[torch.Tensor, list[int]]:
+    """`x` with the reduced axes merged into a last one, and the shape of the reduction's result."""
+    axes = reduced_axes(axis, x.ndim)
+    others = [each for each in range(x.ndim) if each not in axes]
+    kept = [x.shape[each] for each in others]
+    rows = x.permute(others + axes) if x.ndim else x
+    shape = [1 if at in axes else n for at, n in enumerate(x.shape)] if keepdim else kept
+    return rows.reshape(*kept, math.prod(x.shape[each] for each in axes) if x.ndim else 1), shape
+
+
+@op()
+@computed_wide
+def nanmedian(x: torch.Tensor, axis: Axes = None, keepdim: bool = False, mode: str = "avg") -> Any:
+    """`median` of the elements that are not NaN. `'min'` with an int axis also returns indices."""
+    if mode not in ("avg", "min"):
+        raise ValueError(f"mode must be 'avg' or 'min', got {mode!r}")
+    rows, shape = _as_rows(x, axis, keepdim)
+    lower, indices = (each.reshape(shape) for each in rows.nanmedian(-1))
+    if mode == "min":
+        return (lower, indices) if isinstance(axis, int) else lower
+    upper = -(-rows).nanmedian(-1).values.reshape(shape)
+    if x.is_floating_point():
+        return lower / 2 + upper / 2
+    return (lower + upper).div(2, rounding_mode="trunc")
+
+
+def _declare_quantile(name: str, doc: str) -> None:
+    def kernel(
+        x: torch.Tensor,
+        q: float | Sequence[float] | torch.Tensor,
+        axis: Axes = None,
+        keepdim: bool = False,
+        interpolation: str = "linear",
+    ) -> torch.Tensor:
+        rows, shape = _as_rows(as_floating(x), axis, keepdim)
+        shares = torch.as_tensor(q, dtype=rows.dtype, device=x.device).detach().reshape(-1)
+        found = getattr(torch, name)(rows, shares, -1, interpolation=interpolation)
+        return found.reshape(shape if len(shares) == 1 else [len(shares), *shape])
+
+    kernel.__name__, kernel.__doc__ = name, doc
+    op()(computed_wide(kernel))
+
+
+_declare_quantile("quantile", "The `q` quantiles over `axis`. Several lie along a new first axis.")
+_declare_quantile("nanquantile", "`quantile` of the elements that are not NaN.")
+
+
+@op(precision=Precision.EXEMPT)
+def bincount(
+    x: torch.Tensor, weights: torch.Tensor | None = None, minlength: int | torch.Tensor = 0
+) -> torch.Tensor:
+    """How often each integer from 0 up occurs, or the sum of its `weights`."""
+    if weights is None:
+        return x.bincount(minlength=int(minlength))
+    return x.bincount(widened(weights.detach()), int(minlength)).to(
+        weights.dtype if weights.is_floating_point() else torch.float64
+    )
+
+
+def _bin_range(x: torch.Tensor, low: float, high: float) -> tuple[torch.Tensor, torch.Tensor]:
+    if low > high:
+        raise ValueError(f"min must not exceed max, got {low} and {high}")
+    if low == high and x.numel():
+        first, last = x.aminmax()
+    else:
+        first, last = x.new_full((), low), x.new_full((), high)
+    return first, last
+
+
+@op(precision=Precision.EXEMPT)
+def histogram(
+    input: torch.Tensor,
+    bins: int = 100,
+    min: float = 0.0,
+    max: float = 0.0,
+    weight: torch.Tensor | None = None,
+    density: bool = False,
+) -> torch.Tensor:
+    """How many elements are in each of `bins` equal parts of [min, max], by default their range.
+
+    With `weight` or `density` the result is float32.
+    """
+    if bins < 1:
+        raise ValueError(f"bins must be at least 1, got {bins}")
+    values = widened(as_floating(input.detach())).reshape(-1)
+    first, last = _bin_range(values, min, max)
+    margin = (first == last).to(values.dtype)
+    first, last = first - margin, last + margin
+    is_inside = (first <= values) & (values <= last)
+    shares = is_inside.long() if weight is None else weight.detach().reshape(-1).float() * is_inside
+    places = ((values - first) * bins / (last - first)).nan_to_num().clamp(0, bins - 1).long()
+    counts = shares.new_zeros(bins).index_add(0, places, shares)
+    return (counts / counts.sum() * bins / (last - first)).float() if density else counts
+
+
+@op(precision=Precision.EXEMPT)
+def histogram_bin_edges(
+    input: torch.Tensor, bins: int = 100, min: float = 0.0, max: float = 0.0
+) -> torch.Tensor:
+    """The float32 edges of `histogram`'s bins."""
+    first, last = _bin_range(input.detach().float(), min, max)
+    margin = (first == last) / 2
+    steps = torch.linspace(0, 1, bins + 1, device=input.device)
+    return torch.lerp(first - margin, last + margin, steps)
+
+
+@internal_op(ir_name="histogramdd", precision=Precision.EXEMPT)
+@computed_wide
+def counts_and_edges(
+    x: torch.Tensor, bins: Any, ranges: Any, density: bool, weights: torch.Tensor | None
+) -> list[torch.Tensor]:
+    # PyTorch has this kernel for the CPU alone.
+    options = {"density": density, "weight": None if weights is None else weights.detach().cpu()}
+    if isinstance(bins, int) or not isinstance(bins[0], torch.Tensor):
+        options["range"] = ranges
+    else:
+        bins = [each.detach().cpu() for each in bins]
+    counts, edges = torch.histogramdd(x.detach().cpu(), bins, **options)
+    return [each.to(x.device) for each in (counts, *edges)]
+
+
+@composite()
+def histogramdd(
+    x: Tensor,
+    bins: int | Sequence[int] | Sequence[Tensor] = 10,
+    ranges: Sequence[float] | None = None,
+    density: bool = False,
+    weights: Tensor | None = None,
+    name: str | None = None,
+) -> tuple[Tensor, list[Tensor]]:
+    """The histogram of the points along the last axis of `x`, and its edges on each axis."""
+    counts, *edges = counts_and_edges(x, bins, ranges, density, weights)
+    return counts, edges
+
+
+def _variables_in_rows(x: torch.Tensor, rowvar: bool) -> torch.Tensor:
+    return x if rowvar or x.ndim < 2 or len(x) == 1 else x.T
+
+
+@op(function=False)
+@computed_wide
+def cov(
+    x: torch.Tensor,
+    rowvar: bool = True,
+    ddof: bool = True,
+    fweights: torch.Tensor | None = None,
+    aweights: torch.Tensor | None = None,
+) -> torch.Tensor:
+    """The covariance matrix of the rows of `x`, or else of its columns."""
+    counts = None if fweights is None else fweights.long()
+    weights = None if aweights is None else aweights.to(x.dtype)
+    variables = _variables_in_rows(x, rowvar)
+    return torch.cov(variables, correction=int(ddof), fweights=counts, aweights=weights)
+
+
+@op(function=False)
+@computed_wide
+def corrcoef(x: torch.Tensor, rowvar: bool = True) -> torch.Tensor:
+    """The correlation matrix of the rows of `x`, or else of its columns."""
+    return torch.corrcoef(_variables_in_rows(x, rowvar))
+
+
+@op()
+@computed_wide
+def diff(
+    x: torch.Tensor,
+    n: int = 1,
+    axis: int = -1,
+    prepend: torch.Tensor | None = None,
+    append: torch.Tensor | None = None,
+) -> torch.Tensor:
+    """The differences of neighbours along `axis`, taken `n` times."""
+    if n < 1:
+        raise ValueError(f"n must be at least 1, got {n}")
+    return x.diff(n, axis_index(axis, x.ndim), prepend, append)
+
+
+def _declare_integral(name: str, doc: str) -> None:
+    def kernel(
+        y: torch.Tensor,
+        x: torch.Tensor | None = None,
+        dx: float | torch.Tensor | None = None,
+        axis: int = -1,
+    ) -> torch.Tensor:
+        if x is not None and dx is not None:
+            raise ValueError("give the points x or their spacing dx, not both")
+        integrate, along = getattr(torch, name), axis_index(axis, y.ndim)
+        if x is None:
+            return integrate(y, dim=along) * (1 if dx is None else dx)
+        return integrate(y, x, dim=along)
+
+    kernel.__name__, kernel.__doc__ = name, doc
+    op()(computed_wide(kernel))
+
+
+_declare_integral("trapezoid", "The integral of `y` along `axis`, by the trapezoidal rule.")
+_declare_integral("cumulative_trapezoid", "`trapezoid` up to each point but the first.")
+
+
+@op(precision=Precision.FLOAT32_AT_O1)
+@computed_wide
+def reduce_as(x: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+    """`x` summed over the axes along which `target` would broadcast to it."""
+    return x.sum_to_size(target.shape).clone()
