@@ -3,6 +3,7 @@
 from oarlock.core.parameter import Parameter
 from oarlock.nn import clip, functional, initializer, utils
 from oarlock.nn.clip import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
+from oarlock.nn.decode import BeamSearchDecoder, dynamic_decode
 from oarlock.nn.layer import Layer
 from oarlock.nn.layers.activations import (
     CELU,
@@ -36,6 +37,7 @@ from oarlock.nn.layers.activations import (
     ThresholdedReLU,
 )
 from oarlock.nn.layers.attention import MultiHeadAttention
+from oarlock.nn.layers.cells import GRUCell, LSTMCell, RNNCellBase, SimpleRNNCell
 from oarlock.nn.layers.common import (
     Dropout,
     Dropout2D,
@@ -100,6 +102,7 @@ from oarlock.nn.layers.rearranging import (
     PixelUnshuffle,
     Unfold,
 )
+from oarlock.nn.layers.recurrent import GRU, LSTM, RNN, BiRNN, SimpleRNN
 from oarlock.nn.layers.resizing import Upsample, UpsamplingBilinear2D, UpsamplingNearest2D
 from oarlock.nn.layers.spectral import SpectralNorm
 from oarlock.nn.layers.sync_norm import SyncBatchNorm
@@ -118,6 +121,9 @@ __all__ = [
     "ELU",
     "GELU",
     "GLU",
+    "GRU",
+    "LSTM",
+    "RNN",
     "SELU",
     "AdaptiveAvgPool1D",
     "AdaptiveAvgPool2D",
@@ -131,6 +137,8 @@ __all__ = [
     "BatchNorm1D",
     "BatchNorm2D",
     "BatchNorm3D",
+    "BeamSearchDecoder",
+    "BiRNN",
     "ChannelShuffle",
     "ClipGradByGlobalNorm",
     "ClipGradByNorm",
@@ -148,6 +156,7 @@ __all__ = [
     "Embedding",
     "Flatten",
     "Fold",
+    "GRUCell",
     "GroupNorm",
     "Hardshrink",
     "Hardsigmoid",
@@ -159,6 +168,7 @@ __all__ = [
     "InstanceNorm3D",
     "KLDivLoss",
     "L1Loss",
+    "LSTMCell",
     "Layer",
     "LayerDict",
     "LayerList",
@@ -182,12 +192,15 @@ __all__ = [
     "ParameterList",
     "PixelShuffle",
     "PixelUnshuffle",
+    "RNNCellBase",
     "RReLU",
     "ReLU",
     "ReLU6",
     "Sequential",
     "Sigmoid",
     "Silu",
+    "SimpleRNN",
+    "SimpleRNNCell",
     "SmoothL1Loss",
     "Softmax",
     "Softmax2D",
@@ -210,6 +223,7 @@ __all__ = [
     "UpsamplingBilinear2D",
     "UpsamplingNearest2D",
     "clip",
+    "dynamic_decode",
     "functional",
     "initializer",
     "utils",

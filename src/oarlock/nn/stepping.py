@@ -1,0 +1,67 @@
+"""The loop of a recurrent layer or a decoder, whose length may be known only when it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from oarlock import ops
+from oarlock.compiler.control_flow import record_while
+from oarlock.compiler.recorder import Recorder
+from oarlock.core.dispatch import active_mode
+from oarlock.core.tensor import Tensor
+from oarlock.utils.layers_utils import flatten, map_structure, pack_sequence_as
+
+
+def run_steps(
+    step: Callable[[Any, Any], tuple[Any, Any]], goes_on: Callable[[Any, Any], Any], state: Any
+) -> tuple[Any, Any]:
+    """Repeats `outputs, state = step(time, state)`, once and then while `goes_on(time, state)`.
+
+    Returns the outputs, stacked along a first axis, and the last state. Both may be nests.
+    """
+    mode, steps = active_mode(), list[Any]()
+    while True:
+        outputs, state = step(len(steps), state)
+        steps.append(outputs)
+        condition = goes_on(len(steps), state)
+        is_unknown = isinstance(mode, Recorder) and isinstance(condition, Tensor)
+        if is_unknown or not condition:
+            break
+    stacked = map_structure(lambda *each: ops.stack(each), *steps)
+    if not (is_unknown and isinstance(mode, Recorder)):
+        return stacked, state
+
+    carried = (ops.full([], len(steps), "int64"), stacked, state)
+
+    def refilled(tensors: Sequence[Tensor]) -> Any:
+        unused = iter(tensors)
+        leaves = [next(unused) if isinstance(each, Tensor) else each for each in flatten(carried)]
+        return pack_sequence_as(carried, leaves)
+
+    def body(*tensors: Tensor) -> list[Tensor]:
+        time, stacked, state = refilled(tensors)
+        outputs, state = step(time, state)
+        longer = map_structure(lambda old, new: ops.concat([old, new[None]]), stacked, outputs)
+        return _tensors((time + 1, longer, state))
+
+    last = record_while(mode, lambda *each: goes_on(*refilled(each)[::2]), body, _tensors(carried))
+    return refilled(last)[1:]
+
+
+def advanced(is_active: Tensor, new: Any, old: Any) -> Any:
+    """The state `new` for the rows that are active, and `old` for the others."""
+
+    def chosen(new: Tensor, old: Tensor) -> Tensor:
+        rows = is_active[(..., *[None] * (new.ndim - is_active.ndim))]
+        return ops.where(rows, new, old.astype(new.dtype))
+
+    return map_structure(chosen, new, old)
+
+
+def swap_batch_and_time(nest: Any) -> Any:
+    return map_structure(lambda x: x.transpose([1, 0, *range(2, x.ndim)]), nest)
+
+
+def _tensors(nest: Any) -> list[Tensor]:
+    return [each for each in flatten(nest) if isinstance(each, Tensor)]
