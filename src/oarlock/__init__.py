@@ -72,6 +72,7 @@ _PACKAGES = (
     "io",
     "jit",
     "linalg",
+    "metric",
     "nn",
     "optimizer",
     "pir",
@@ -82,6 +83,7 @@ _PACKAGES = (
     "static",
     "utils",
     "version",
+    "vision",
 )
 _HOMES = {
     name: home
@@ -121,6 +123,7 @@ if _typing.TYPE_CHECKING:
         io,
         jit,
         linalg,
+        metric,
         nn,
         optimizer,
         pir,
@@ -131,6 +134,7 @@ if _typing.TYPE_CHECKING:
         static,
         utils,
         version,
+        vision,
     )
     from oarlock.autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
     from oarlock.checkpoint import load, save

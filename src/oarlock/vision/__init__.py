@@ -1,0 +1,11 @@
+"""Images: their datasets, transforms and operators."""
+
+from oarlock.vision import ops
+from oarlock.vision.images import get_image_backend, image_load, set_image_backend
+
+__all__ = [
+    "get_image_backend",
+    "image_load",
+    "ops",
+    "set_image_backend",
+]
