@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: train finetune test lint stubs bench
+.PHONY: train finetune test lint stubs bench compat
 
 train: .venv/.runtime
 	$(BIN)/python examples/train_gpt.py $(ARGS)
@@ -17,11 +17,16 @@ lint: .venv/.tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/python tools/write_stubs.py --check
+	$(BIN)/python tools/write_api.py --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
 stubs: .venv/.tools
 	$(BIN)/python tools/write_stubs.py
+	$(BIN)/python tools/write_api.py
+
+compat: .venv-compat/.ready
+	.venv-compat/bin/python -m compat.run $(ARGS)
 
 bench: .venv/.bench .venv-paddle/.ready
 	$(BIN)/python -m benchmarks.run $(ARGS)
@@ -47,4 +52,11 @@ bench: .venv/.bench .venv-paddle/.ready
 .venv-paddle/.ready:
 	$(PYTHON) -m venv .venv-paddle
 	.venv-paddle/bin/python $(INSTALL) paddlepaddle==3.3.1 setuptools
+	touch $@
+
+# Outside code pins old releases, so it gets one too, with both frameworks.
+.venv-compat/.ready: compat/requirements.txt constraints.txt pyproject.toml
+	$(PYTHON) -m venv .venv-compat
+	.venv-compat/bin/python $(INSTALL) --constraint constraints.txt -r $< --editable .
+	.venv-compat/bin/python $(INSTALL) --no-deps paddleclas==2.6.0
 	touch $@

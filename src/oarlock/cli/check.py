@@ -84,7 +84,8 @@ def _uses(node: ast.AST, scope: _Scope) -> Iterator[tuple[int, str]]:
         # Assigning to an attribute needs only its owner.
         yield node.lineno, name if isinstance(node.ctx, ast.Load) else name.rpartition(".")[0]
     else:
-        for child in ast.iter_child_nodes(node):
+        is_for_types = isinstance(node, ast.If) and ast.unparse(node.test).endswith("TYPE_CHECKING")
+        for child in getattr(node, "orelse", ()) if is_for_types else ast.iter_child_nodes(node):
             yield from _uses(child, scope)
 
 

@@ -49,7 +49,7 @@ def resolve(path: str) -> Any:
         try:
             found = getattr(found, name)
         except AttributeError:
-            if not (module and importlib.util.find_spec(module)):
+            if not (module and hasattr(found, "__path__") and importlib.util.find_spec(module)):
                 raise
             found = importlib.import_module(module)
         # A function may hide the module that it is named after, as in `amp.auto_cast.amp_state`.

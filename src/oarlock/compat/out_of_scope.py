@@ -18,13 +18,11 @@ _EXTENSIONS = "BuildExtension CUDAExtension CUDA_HOME CppExtension load setup"
 _TABLE = {
     "tensor and pipeline parallelism": {
         "distributed.collective": _SPLIT_OPS,
-        "distributed.communication.group": "_get_global_group",
         "distributed.communication.reduce": "_get_reduce_op",
-        _FLEET: "HybridCommunicateGroup get_hybrid_communicate_group",
         f"{_FLEET}.layers.mpu.mp_layers": _PARALLEL_LAYERS,
         f"{_FLEET}.layers.mpu.mp_ops": f"{_SPLIT_OPS} _c_softmax_with_cross_entropy",
         f"{_FLEET}.meta_parallel": (
-            f"{_PARALLEL_LAYERS} {_PIPELINE} PipelineParallel TensorParallel get_rng_state_tracker"
+            f"{_PARALLEL_LAYERS} {_PIPELINE} PipelineParallel TensorParallel"
         ),
         f"{_FLEET}.meta_parallel.parallel_layers": _PIPELINE,
         f"{_FLEET}.model": "PipelineParallel",

@@ -23,7 +23,8 @@ SOURCES: dict[str, tuple[str, ...]] = {
     **_each("base", "param_attr", "base"),
     **_each("base", "unique_name", "utils.unique_name"),
     **_each("base.dygraph", "base", "base.dygraph"),
-    **_each("distributed", "collective communication parallel", "distributed"),
+    **_each("distributed", "collective", "distributed.communication.group"),
+    **_each("distributed", "communication parallel", "distributed"),
     **_each(
         "distributed.communication",
         "all_gather all_reduce all_to_all broadcast gather group recv reduce reduce_scatter "
@@ -41,8 +42,11 @@ SOURCES: dict[str, tuple[str, ...]] = {
     **_each(
         "incubate.nn.functional", "fused_matmul_bias fused_transformer", "incubate.nn.functional"
     ),
-    **_each("io", "dataloader reader", "io"),
-    **_each("io.dataloader", "batch_sampler collate dataloader_iter dataset sampler worker", "io"),
+    **_each("io", "dataloader reader", "io", "io.collate"),
+    **_each("io.dataloader", "batch_sampler dataset sampler", "io"),
+    **_each("io.dataloader", "collate", "io.collate"),
+    **_each("io.dataloader", "dataloader_iter", "io.loader", "io.collate"),
+    **_each("io.dataloader", "worker", "io", "io.workers"),
     **_each("jit", "api marker", "jit"),
     **_each("metric", "metrics", "metric"),
     **_each("nn", "decode layer loss", "nn"),
@@ -80,13 +84,21 @@ SOURCES: dict[str, tuple[str, ...]] = {
 # A name of Paddle's, and what it is called here.
 RENAMED: dict[str, str] = {
     "base.core.eager.Tensor": "Tensor",
+    "paddle": "",
     "base.Variable": "pir.Value",
     "base.in_dygraph_mode": "in_dynamic_mode",
+    "distributed.communication.group.Group": "core.processes.Group",
+    "distributed.communication.group._get_global_group": "distributed.get_group",
+    "distributed.parallel.parallel_helper._is_parallel_ctx_initialized": (
+        "distributed.is_initialized"
+    ),
     "framework.EagerParamBase": "core.parameter.Parameter",
     "framework.Parameter": "core.parameter.Parameter",
     "framework.Variable": "pir.Value",
     "framework._current_expected_place_": "framework._current_expected_place",
     "framework.in_dygraph_mode": "in_dynamic_mode",
+    "nn.layer.conv._ConvNd": "nn.layers.conv._ConvNd",
+    "nn.layer.norm._BatchNormBase": "nn.layers.norm._BatchNormBase",
     "nn.layer.layers.in_declarative_mode": "base.dygraph.in_to_static_mode",
     "nn.layer.transformer._convert_attention_mask": (
         "nn.layers.transformer._convert_attention_mask"

@@ -50,6 +50,13 @@ class ParamAttr:
         self.do_model_average = do_model_average
         self.need_clip = need_clip
 
+    @staticmethod
+    def _to_attr(arg: Any) -> Any:
+        """Any way to give an attribute, or a list of them, as a ParamAttr. False stays."""
+        if isinstance(arg, list | tuple):
+            return [ParamAttr._to_attr(each) for each in arg]
+        return arg if arg is False else _as_attr(arg)
+
 
 # A string is a name, an initialiser is itself, True and None are the defaults, and False means
 # that there is no parameter.

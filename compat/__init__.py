@@ -1,0 +1,1 @@
+"""Outside code, run unmodified on real Paddle and on Oarlock. See `make compat`."""

@@ -1,0 +1,158 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import oarlock as paddle
+from examples import head_on_pytorch_encoder as example
+from oarlock import nn
+from oarlock.interop import as_layer, as_module
+
+
+def test_tensors_share_memory_and_history_each_way():
+    theirs = torch.tensor([1.0, 2.0], requires_grad=True)
+    ours = paddle.to_tensor([3.0, 4.0], stop_gradient=False)
+    (paddle.from_torch(theirs * 2) * ours).to_torch().square().sum().backward()
+    assert theirs.grad.tolist() == [72, 256] and ours.grad.tolist() == [24, 128]
+    assert paddle.from_torch(theirs).grad.tolist() == [72, 256]
+
+    plain = torch.zeros(2)
+    paddle.from_torch(plain)[1] = 5
+    assert plain.tolist() == [0, 5] and paddle.from_torch(plain).to_torch() is plain
+
+
+@pytest.mark.parametrize(
+    "bad", [np.ones(2), torch.eye(2).to_sparse(), torch.zeros(2, dtype=torch.uint32)]
+)
+def test_from_torch_refuses_what_a_tensor_cannot_hold(bad):
+    with pytest.raises(TypeError):
+        paddle.from_torch(bad)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int64"])
+def test_dlpack_shares_memory(dtype):
+    x = paddle.arange(6).reshape([2, 3]).astype(dtype).T
+    views = [paddle.from_dlpack(x), paddle.utils.dlpack.from_dlpack(paddle.to_dlpack(x))]
+    views.append(paddle.from_torch(torch.from_dlpack(x)))
+    copied = paddle.from_dlpack(x, copy=True)
+    x[0, 1] = 9
+    assert all(each.dtype == x.dtype and each.tolist() == x.tolist() for each in views)
+    assert copied[0, 1] == 3
+    with pytest.raises(TypeError, match="list does not support DLPack"):
+        paddle.from_dlpack([1])
+
+
+def test_numpy_copies_unless_it_is_told_not_to():
+    array = np.zeros(2, np.float32)
+    x = paddle.from_dlpack(array)
+    copied, shared = np.asarray(x), np.asarray(x, copy=False)
+    array[0] = 7
+    assert (x[0], shared[0], np.from_dlpack(x)[0], copied[0]) == (7, 7, 7, 0)
+    with pytest.raises(ValueError):
+        np.asarray(x, np.float64, copy=False)
+
+
+class Counting(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.BatchNorm1d(3))
+        self.tied = torch.nn.Linear(3, 3)
+        self.tied.weight = self.body[0].weight
+        self.register_buffer("calls", torch.zeros(()))
+        self.register_buffer("scratch", torch.ones(()), persistent=False)
+
+    def forward(self, x):
+        self.calls = self.calls + 1
+        return {"out": self.tied(self.body(x).tanh())}
+
+
+def test_a_module_trains_as_a_layer_as_it_does_in_pytorch():
+    module, x = Counting(), torch.randn(8, 3)
+    twin, layer = copy.deepcopy(module), as_layer(module)
+    ours = paddle.optimizer.Momentum(0.1, 0.9, layer.parameters())
+    theirs = torch.optim.SGD(twin.parameters(), 0.1, 0.9)
+    for _ in range(3):
+        layer(paddle.from_torch(x))["out"].square().mean().backward()
+        twin(x)["out"].square().mean().backward()
+        ours.step(), theirs.step(), ours.clear_grad(), theirs.zero_grad()
+    state = {key: each.to_torch() for key, each in layer.state_dict().items()}
+    assert list(state) == list(twin.state_dict()) and len(layer.parameters()) == 5
+    torch.testing.assert_close(state, twin.state_dict())
+    torch.testing.assert_close(module.state_dict(), twin.state_dict())
+
+
+def test_a_layer_keeps_its_modules_settings():
+    module = Counting().eval()
+    module.tied.bias.requires_grad_(False)
+    layer = as_layer(module)
+    assert not layer.training and layer.tied.bias.stop_gradient
+    layer.train().body.eval()
+    assert module.tied.training and not module.body[1].training
+
+    twin = copy.deepcopy(layer)
+    twin.set_state_dict({key: paddle.zeros_like(each) for key, each in layer.state_dict().items()})
+    x = paddle.ones([2, 3])
+    assert not twin(x)["out"].any() and layer(x)["out"].any()
+
+
+@pytest.mark.parametrize("level", ["O1", "O2"])
+def test_a_module_trains_in_mixed_precision_between_layers(level):
+    module = torch.nn.Linear(4, 4)
+    model = nn.Sequential(nn.Linear(4, 4), as_layer(module), nn.Linear(4, 1))
+    optimizer = paddle.optimizer.AdamW(0.02, parameters=model.parameters())
+    model, optimizer = paddle.amp.decorate(model, optimizer, level=level)
+    scaler, x, before = paddle.amp.GradScaler(True, 128), paddle.randn([16, 4]), module.bias.clone()
+    for _ in range(60):
+        with paddle.amp.auto_cast(level=level):
+            loss = (model(x) - x[:, :1]).square().mean()
+        scaler.scale(loss).backward()
+        scaler.minimize(optimizer, loss)
+        optimizer.clear_grad()
+    assert module.weight.dtype == {"O1": torch.float32, "O2": torch.float16}[level]
+    assert loss < 0.02 and not torch.equal(module.bias, before)
+
+
+def test_a_layer_trains_as_a_module_as_it_does_here():
+    layer = nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1D(3), nn.Tanh())
+    layer.register_buffer("kept", paddle.ones([1]))
+    twin, module, x = copy.deepcopy(layer), as_module(layer), torch.randn(8, 3)
+    theirs = torch.optim.SGD(module.parameters(), 0.1, 0.9)
+    ours = paddle.optimizer.Momentum(0.1, 0.9, twin.parameters())
+    for _ in range(3):
+        (module(x) - x).square().mean().backward()
+        (twin(paddle.from_torch(x)) - paddle.from_torch(x)).square().mean().backward()
+        ours.step(), theirs.step(), ours.clear_grad(), theirs.zero_grad()
+    state = {key: each.to_torch() for key, each in twin.state_dict().items()}
+    assert list(state) == list(module.state_dict())
+    torch.testing.assert_close(module.state_dict(), state)
+
+    module.eval().double()
+    assert not layer[1].training and layer.kept.dtype == layer[0].weight.dtype == paddle.float64
+    module(x.double()).sum().backward()
+    assert layer[0].weight.grad.dtype == paddle.float64
+
+
+def test_a_recording_never_freezes_pytorch_code():
+    layer = as_layer(torch.nn.Dropout(0.5))
+    functions = [layer, lambda x: paddle.from_torch(x.to_torch() * 2)]
+    for function in functions:
+        with pytest.raises(Exception, match="only while recording"):
+            paddle.jit.to_static(function, full_graph=True)(paddle.ones([4]))
+
+
+def test_a_static_graph_refuses_a_module(graph):
+    with pytest.raises(NotImplementedError, match="cannot hold a PyTorch module"):
+        as_layer(torch.nn.Linear(2, 2))
+
+
+def test_the_example_learns(tmp_path, capsys):
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "the", "was", *example.SUBJECTS]
+    vocabulary = {word: i for i, word in enumerate([*words, *sum(example.OPINIONS, ())])}
+    transformers.BertTokenizer(vocabulary).save_pretrained(tmp_path)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    config = transformers.BertConfig(vocab_size=len(vocabulary), num_hidden_layers=1, **sizes)
+    transformers.BertModel(config).save_pretrained(tmp_path)
+    example.main(["--model", str(tmp_path), "--rate", "1e-2"])
+    assert float(capsys.readouterr().out.split("step 20: loss ")[1].split()[0]) < 0.1
