@@ -11,6 +11,7 @@ from oarlock.core.dtypes import dtype_label
 from oarlock.core.errors import user_line
 from oarlock.core.op import Effect, Op
 from oarlock.core.tensor import Tensor, wrap
+from oarlock.core.timing import listeners, run_timed
 
 _CONTAINERS = (list, tuple)
 _LONGEST_DESCRIPTION = 60
@@ -19,7 +20,7 @@ _LONGEST_DESCRIPTION = 60
 def run_kernel(op: Op, args: Sequence[Any]) -> Any:
     operands = unwrapped(args)
     try:
-        result = op.kernel(*operands)
+        result = run_timed(op, operands) if listeners else op.kernel(*operands)
     except Exception as error:
         raise explained(error, op, args) from None
     # A kernel that hands back its input made no new tensor, so the caller gets its own back.

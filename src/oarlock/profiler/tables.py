@@ -1,0 +1,159 @@
+"""The tables that summarise a recording."""
+
+from __future__ import annotations
+
+import enum
+import os
+import statistics
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from oarlock.core.errors import warn
+from oarlock.profiler.events import Event, TracerEventType, nested
+
+
+class SortedKeys(enum.Enum):
+    """What orders a table's rows. The least comes first for a minimum, and otherwise the most."""
+
+    CPUTotal = 0
+    CPUAvg = 1
+    CPUMax = 2
+    CPUMin = 3
+    GPUTotal = 4
+    GPUAvg = 5
+    GPUMax = 6
+    GPUMin = 7
+
+
+class SummaryView(enum.Enum):
+    """A table of the summary."""
+
+    DeviceView = 0
+    OverView = 1
+    ModelView = 2
+    DistributedView = 3
+    KernelView = 4
+    OperatorView = 5
+    MemoryView = 6
+    MemoryManipulationView = 7
+    UDFView = 8
+
+
+_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+_FIGURES: dict[SortedKeys, Callable[[list[int]], float]] = {
+    SortedKeys.CPUTotal: sum,
+    SortedKeys.CPUAvg: statistics.fmean,
+    SortedKeys.CPUMax: max,
+    SortedKeys.CPUMin: min,
+}
+_TITLES = {
+    SummaryView.OverView: "Overview",
+    SummaryView.ModelView: "Overview",
+    SummaryView.OperatorView: "Operators",
+    SummaryView.UDFView: "Your events",
+}
+# Where the output is not a terminal, no row is folded.
+_WIDTH_OF_A_FILE = 1000
+
+
+@dataclass(frozen=True)
+class Summary:
+    sorted_by: SortedKeys
+    op_detail: bool
+    thread_sep: bool
+    time_unit: str
+    views: Sequence[SummaryView]
+
+    def __post_init__(self) -> None:
+        if self.sorted_by not in _FIGURES:
+            names = ", ".join(each.name for each in _FIGURES)
+            raise ValueError(f"sorted_by must be one of SortedKeys' {names}, got {self.sorted_by}")
+        if self.time_unit not in _NANOSECONDS:
+            raise ValueError(f"time_unit must be one of {[*_NANOSECONDS]}, got {self.time_unit!r}")
+        for view in self.views:
+            if not isinstance(view, SummaryView):
+                raise TypeError(f"views must be a SummaryView or a list of them, got {view!r}")
+            if view not in _TITLES:
+                warn(f"the profiler records nothing for {view.name}")
+
+    def show(self, events: Sequence[Event]) -> None:
+        console = Console()
+        if not console.is_terminal:
+            console.width = _WIDTH_OF_A_FILE
+        whole = max(each.end_ns for each in events) - min(each.start_ns for each in events)
+        threads = _grouped(events, lambda x: f", thread {x.thread_id}" if self.thread_sep else "")
+        titles = dict.fromkeys(_TITLES[each] for each in self.views or _TITLES if each in _TITLES)
+        for thread, own in threads.items():
+            for title in titles:
+                table = self._table(f"{title}{thread}", self._rows(title, own), whole)
+                if table.rows:
+                    console.print(table)
+
+    def _rows(self, title: str, events: list[Event]) -> Iterator[tuple[str, list[Event]]]:
+        if title == "Overview":
+            outermost = (each for root in nested(events).values() for each in _outermost(root))
+            yield from self._sorted(outermost, lambda each: each.type.name)
+        elif title == "Your events":
+            ours = (TracerEventType.Operator, TracerEventType.ProfileStep)
+            yield from self._sorted((x for x in events if x.type not in ours), lambda x: x.name)
+        else:
+            ops = (each for each in events if each.type is TracerEventType.Operator)
+            for name, calls in self._sorted(ops, lambda each: each.name):
+                yield name, calls
+                if self.op_detail:
+                    details = self._sorted(calls, _detail)
+                    yield from ((f"  {detail}", some) for detail, some in details if detail)
+
+    def _sorted(
+        self, events: Iterable[Event], label: Callable[[Event], str]
+    ) -> list[tuple[str, list[Event]]]:
+        return sorted(
+            _grouped(events, label).items(),
+            key=lambda row: _FIGURES[self.sorted_by]([each.duration_ns for each in row[1]]),
+            reverse=self.sorted_by is not SortedKeys.CPUMin,
+        )
+
+    def _table(self, title: str, rows: Iterable[tuple[str, list[Event]]], whole: int) -> Table:
+        headings = ("Calls", "Total", "Mean", "Max", "Min", "Share")
+        table = Table(
+            Column("Name", overflow="fold"),
+            *(Column(each, justify="right", no_wrap=True) for each in headings),
+            title=f"{title}, in {self.time_unit}",
+            title_justify="left",
+            box=box.SIMPLE_HEAD,
+        )
+        for label, events in rows:
+            times = [each.duration_ns for each in events]
+            figures = (each(times) / _NANOSECONDS[self.time_unit] for each in _FIGURES.values())
+            cells = *(f"{each:.3f}" for each in figures), f"{sum(times) / max(whole, 1):.1%}"
+            table.add_row(_as_text(label), str(len(times)), *cells)
+        return table
+
+
+def _grouped(events: Iterable[Event], label: Callable[[Event], str]) -> dict[str, list[Event]]:
+    groups: dict[str, list[Event]] = {}
+    for event in events:
+        groups.setdefault(label(event), []).append(event)
+    return groups
+
+
+def _outermost(parent: Event, around: frozenset[TracerEventType] = frozenset()) -> Iterator[Event]:
+    """The descendants that lie in no event of their own type, so that no time counts twice."""
+    for event in parent.children_node:
+        if event.type not in around:
+            yield event
+        yield from _outermost(event, around | {event.type})
+
+
+def _detail(event: Event) -> str:
+    return f"{event.location.removeprefix(os.getcwd() + os.sep)} {event.operands}".strip()
+
+
+def _as_text(label: str) -> Text:
+    """Neither rich nor the terminal may take a name for markup."""
+    return Text("".join(each if each.isprintable() else repr(each)[1:-1] for each in label))

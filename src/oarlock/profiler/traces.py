@@ -1,0 +1,70 @@
+"""A finished recording, and its file: Chrome's trace format, which Perfetto also opens."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from oarlock.checkpoint.atomic import replacing
+from oarlock.profiler.events import Event, TracerEventType, nested
+
+_VERSION_KEY, _VERSION = "oarlock_trace_version", 1
+
+
+class Trace:
+    """The events of one recording."""
+
+    def __init__(self, events: Sequence[Event], process_id: int) -> None:
+        self.events, self._process_id = events, process_id
+
+    def get_data(self) -> dict[int, Event]:
+        """For each thread, a tree of events: `name`, `start_ns`, `end_ns`, `children_node`."""
+        return nested(self.events)
+
+    def save(self, path: str | os.PathLike[str], format: str = "json") -> None:
+        """Writes a Chrome trace."""
+        check_format(format)
+        entries = [self._entry(each) for each in self.events]
+        contents = {"traceEvents": entries, "otherData": {_VERSION_KEY: _VERSION}}
+        with replacing(path) as temporary:
+            temporary.write_text(json.dumps(contents))
+
+    def _entry(self, event: Event) -> dict[str, Any]:
+        details = {"location": event.location, "operands": event.operands}
+        return {
+            "name": event.name,
+            "cat": event.type.name,
+            "ph": "X",
+            "ts": event.start_ns / 1000,
+            "dur": event.duration_ns / 1000,
+            "pid": self._process_id,
+            "tid": event.thread_id,
+            "args": {key: text for key, text in details.items() if text},
+        }
+
+
+def check_format(format: str) -> None:
+    if format != "json":
+        raise ValueError(f"format must be 'json', a Chrome trace, got {format!r}")
+
+
+def load_profiler_result(filename: str | os.PathLike[str]) -> Trace:
+    """Reads a trace that Oarlock's profiler wrote."""
+    data, path = Path(filename).read_bytes(), os.fspath(filename)
+    try:
+        contents = json.loads(data)
+        version, entries = contents["otherData"][_VERSION_KEY], contents["traceEvents"]
+        if version == _VERSION:
+            return Trace([_event(each) for each in entries], entries[0]["pid"] if entries else 0)
+    except (ArithmeticError, LookupError, RecursionError, TypeError, ValueError) as error:
+        raise ValueError(f"{path!r} is not a trace from Oarlock's profiler: {error!r}") from None
+    raise ValueError(f"{path!r} is a trace of version {version!r}; this Oarlock reads {_VERSION}")
+
+
+def _event(entry: dict[str, Any]) -> Event:
+    start, duration = (round(1000 * float(entry[key])) for key in ("ts", "dur"))
+    kind, thread = TracerEventType[entry["cat"]], int(entry["tid"])
+    return Event(kind, entry["name"], start, start + duration, thread_id=thread, **entry["args"])
