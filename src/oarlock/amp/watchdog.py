@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from oarlock.amp.loss_scale import LossScale
 from oarlock.core.errors import warn
-from oarlock.core.tensor import Tensor
+from oarlock.core.tensor import Tensor, wrap
+from oarlock.core.transfers import Receipt
 
 # One bad batch can overflow at any scale, so a few in a row are allowed at the lowest.
 _SKIPS_BEFORE_WARNING = 5
@@ -26,10 +29,24 @@ class _Run:
     times_cleared: dict[int, int] = field(default_factory=dict)
 
 
+class _Report(NamedTuple):
+    """One verdict. The receipt is for the overflow flag, the scale and the norms."""
+
+    optimizer: int
+    parameters: Sequence[Tensor]
+    times_cleared: Sequence[int | None]
+    receipt: Receipt
+
+
 class Watchdog:
     def __init__(self, loss_scale: LossScale) -> None:
         self._loss_scale = loss_scale
         self._runs: dict[int, _Run] = {}
+        self._unread: deque[_Report] = deque()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts afresh: a device's events cannot be copied."""
+        return Watchdog, (self._loss_scale,)
 
     def observe(
         self,
@@ -39,8 +56,22 @@ class Watchdog:
         scale: Tensor,
         *norms: Tensor,
     ) -> None:
-        """Notes one verdict, and warns at most once for each run of skips."""
-        if overflowed._data.is_meta or not overflowed:
+        """Notes one verdict. An accelerator's is read by a later call, once it has arrived."""
+        flag = overflowed._data
+        if flag.is_meta or (flag.is_cpu and not self._unread and not flag):
+            self._runs.pop(optimizer, None)
+            return
+        receipt = Receipt([each._data for each in (overflowed, scale, *norms)])
+        times_cleared = [each._times_cleared for each in parameters]
+        self._unread.append(_Report(optimizer, parameters, times_cleared, receipt))
+        while self._unread and self._unread[0].receipt.has_arrived():
+            self._read(self._unread.popleft())
+
+    def _read(self, report: _Report) -> None:
+        """Warns at most once for each run of skips."""
+        optimizer, parameters, times_cleared, receipt = report
+        overflowed, scale, *norms = receipt.tensors
+        if not overflowed:
             self._runs.pop(optimizer, None)
             return
         run = self._runs.setdefault(optimizer, _Run())
@@ -49,11 +80,12 @@ class Watchdog:
         each_norm = [norm for batch in norms for norm in batch.tolist()]
         pairs = zip(parameters, each_norm, strict=True)
         culprits = [parameter for parameter, norm in pairs if not math.isfinite(norm)]
-        cleared = [p for p in culprits if p._times_cleared is not None]
-        stale = [p for p in cleared if run.times_cleared.get(id(p)) == p._times_cleared]
-        run.times_cleared = {id(each): each._times_cleared for each in cleared}
+        counts = dict(zip(map(id, parameters), times_cleared, strict=True))
+        cleared = {id(p): count for p in culprits if (count := counts[id(p)]) is not None}
+        stale = [p for p in culprits if cleared.get(id(p), -1) == run.times_cleared.get(id(p))]
+        run.times_cleared = cleared
         run.skips += 1
-        run.hopeless_skips += not self._loss_scale.can_shrink_from(scale)
+        run.hopeless_skips += not self._loss_scale.can_shrink_from(wrap(scale))
         run.has_warned = bool(stale) or run.hopeless_skips >= _SKIPS_BEFORE_WARNING
         if stale:
             warn(
@@ -64,7 +96,8 @@ class Watchdog:
             warn(
                 f"{run.skips} steps in a row were skipped for inf or NaN in the gradients of "
                 f"{_names(culprits)}. Loss scaling cannot help, as the scale will go no lower. "
-                "Look for an overflow in the forward pass or a NaN in the data, or use bfloat16."
+                "Look for an overflow in the forward pass or a NaN in the data, or use bfloat16. "
+                "paddle.amp.diagnose(model, loss_fn) finds the line, and a plan that mends it."
             )
 
 

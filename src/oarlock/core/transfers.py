@@ -28,11 +28,11 @@ def constant(values: tuple[float, ...], dtype: torch.dtype, device: torch.device
 
 
 class Receipt:
-    """The present values of some small tensors, on their way to the host."""
+    """The present values of some small tensors. Read `tensors` only once it `has_arrived`."""
 
     def __init__(self, tensors: Sequence[torch.Tensor]) -> None:
         device = tensors[0].device
-        self._tensors = [each.detach().to("cpu", non_blocking=True) for each in tensors]
+        self.tensors = [each.detach().to("cpu", non_blocking=True, copy=True) for each in tensors]
         self._event = None
         if device.type != "cpu":
             self._event = torch.Event(device)
@@ -40,9 +40,3 @@ class Receipt:
 
     def has_arrived(self) -> bool:
         return self._event is None or self._event.query()
-
-    def tensors(self) -> Sequence[torch.Tensor]:
-        """Waits, unless they have arrived."""
-        if self._event is not None:
-            self._event.synchronize()
-        return self._tensors

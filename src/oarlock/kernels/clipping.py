@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from oarlock.core.transfers import constant
 from oarlock.kernels.norms import plain_l2_norms
 
 
@@ -34,7 +35,7 @@ def clip_factors(
 def plain_clip_factors(
     norms: torch.Tensor, limit: float, is_clipped: Sequence[bool], together: bool, passes_nan: bool
 ) -> torch.Tensor:
-    chosen = norms.new_tensor(is_clipped, dtype=torch.bool)
+    chosen = constant(tuple(is_clipped), torch.bool, norms.device)
     measured = norms.where(chosen, 0)
     if together:
         measured = plain_l2_norms([measured]).where(chosen, 0)

@@ -16,6 +16,7 @@ from oarlock.core.errors import warn
 from oarlock.core.mode import EAGER
 from oarlock.core.places import PlaceLike, torch_device
 from oarlock.core.tensor import Tensor, wrap
+from oarlock.core.transfers import sent
 from oarlock.ir import Operation, Program, Value, builtin
 from oarlock.ir.scope import Scope, global_scope
 from oarlock.static.building import default_main_program
@@ -96,7 +97,7 @@ class Executor:
             if value is None:
                 warn(f"the program has no input named {name!r}, so that feed is not used")
             else:
-                fed[name] = _as_tensor(name, given, value.dtype).to(self._device)
+                fed[name] = sent(_as_tensor(name, given, value.dtype), self._device)
                 _check(f"the feed {name!r}", fed[name], value)
         return fed
 
