@@ -144,7 +144,8 @@ class Operation:
         # An op that returns something else, as batch norm does, writes unseen by autograd.
         is_seen = self.origin.records_grad and not self.returned
         stops = all(each._stops for each in self._operands) if is_seen else old._stops
-        version = Value(old._type, self, stops or not old.dtype.is_floating_point)
+        can_flow = old.dtype.is_floating_point or old.dtype._torch.is_complex
+        version = Value(old._type, self, stops or not can_flow)
         version._memory = old._memory
         return version
 

@@ -9,8 +9,8 @@ def of(calls, **inputs):
 
 CASES = [
     of(
-        "f.fft(x), f.ifft(x, 6, 1, 'ortho'), f.rfft(x, 3), f.irfft(f.rfft(x)), f.hfft(f.fft(x), 5), "
-        "f.ihfft(x, norm='forward')",
+        "f.fft(x), f.ifft(x, 6, 1, 'ortho'), f.rfft(x, 3), f.irfft(f.rfft(x)), "
+        "f.hfft(f.fft(x), 5), f.ihfft(x, norm='forward')",
         x=normal(2, 3, 4),
     ),
     of(

@@ -4,9 +4,10 @@ from ops.harness import Case, normal
 
 CASES = [
     Case(
-        "[paddle.add(input=x, other=y, alpha=2), x.sub(y, alpha=3), paddle.cat(tensors=[x, y], dim=1), "
+        "[paddle.add(input=x, other=y, alpha=2), x.sub(y, alpha=3), "
+        "paddle.cat(tensors=[x, y], dim=1), x.view(size=[6]), "
         "x.sum(1, True), x.mean(dim=1), x.var(dim=1, correction=2), x.flatten(start_dim=0), "
-        "x.softmax(), x[None].softmax(), x.softmax(dim=0), x.topk(2, dim=1).values, x.view(size=[6]), "
+        "x.softmax(), x[None].softmax(), x.softmax(dim=0), x.topk(2, dim=1).values, "
         "paddle.transpose(x, dim0=0, dim1=1), *x.median(dim=0), paddle.norm(x, ord=1, dim=1)]",
         x=normal(2, 3),
         y=normal(2, 3),

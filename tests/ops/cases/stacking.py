@@ -16,7 +16,8 @@ CASES = [
     ),
     Case(
         "[x.rot90(), x.rot90(-2, [1, 2]), x.ravel(), x.narrow(-1, 1, 2), x.matrix_transpose(), "
-        "x.msort(), x.is_empty(), *x.split_with_sizes([1, 2], 1), paddle.crop(x, [1, -1, 2], [1, 1, 0])]",
+        "x.msort(), x.is_empty(), *x.split_with_sizes([1, 2], 1), "
+        "paddle.crop(x, [1, -1, 2], [1, 1, 0])]",
         x=X,
     ),
     Case("[x.unfold(1, 2, 3), x.as_strided([2, 2], [3, 1], x.itemsize)]", x=normal(2, 5)),
