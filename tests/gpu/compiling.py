@@ -11,7 +11,7 @@ from triton.compiler import ASTSource
 from oarlock.kernels.master_formats import MASTER_FORMATS
 from oarlock.kernels.moment_formats import MOMENT_FORMATS
 from oarlock.kernels.rules import RULES
-from oarlock.kernels.triton import emitter, norms
+from oarlock.kernels.triton import emitter, norms, softmax_loss
 from oarlock.kernels.triton.update_kernels import Variant
 
 POINTERS = {torch.float32: "*fp32", torch.int64: "*i64", torch.int32: "*i32", torch.uint8: "*u8"}
@@ -34,18 +34,29 @@ def kernels():
         yield from ((moments, kernel) for kernel, _ in variant.stages())
 
 
-def ptx(kernel, capability):
-    signature = {name: POINTERS[dtype] for name, dtype in kernel.parameters.items()}
-    source, target = ASTSource(kernel.function, signature), GPUTarget("cuda", capability, 32)
-    compiled = triton.compile(source, target, emitter.OPTIONS)
+def sources():
+    for label, kernel in kernels():
+        signature = {name: POINTERS[dtype] for name, dtype in kernel.parameters.items()}
+        yield label, ASTSource(kernel.function, signature)
+    sizes = {"classes": 50257, "tile": 4096}
+    types = {"logits": "*bf16", "grad": "*bf16", "labels": "*i64"} | dict.fromkeys(
+        sizes, "constexpr"
+    )
+    for function in (softmax_loss._statistics, softmax_loss._gradient):
+        signature = {name: types.get(name, "*fp32") for name in function.arg_names}
+        yield "loss", ASTSource(function, signature, sizes)
+
+
+def ptx(source, capability):
+    compiled = triton.compile(source, GPUTarget("cuda", capability, 32), emitter.OPTIONS)
     assert compiled.asm["cubin"]
     return compiled.asm["ptx"]
 
 
 if __name__ == "__main__":
     found = {
-        f"sm_{capability} {label} {kernel.function.__name__}": ptx(kernel, int(capability))
+        f"sm_{capability} {label} {source.name}": ptx(source, int(capability))
         for capability in sys.argv[1:]
-        for label, kernel in kernels()
+        for label, source in sources()
     }
     json.dump(found, sys.stdout)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from oarlock.core.dtypes import HALF_TYPES, wide_type
-from oarlock.kernels import host
+from oarlock.kernels import host, triton
 
 # Below this many logits, a Python autograd node costs more than the native kernel saves.
 _FEWEST_NATIVE_LOGITS = 1 << 16
@@ -23,12 +23,27 @@ def softmax_loss(
     """Losses [rows] for logits [rows, classes]. A label is int64 [rows], or soft."""
     is_large = logits.numel() >= _FEWEST_NATIVE_LOGITS
     is_simple = not smoothing and not label.is_floating_point()
-    if is_large and is_simple and host.is_plain_buffer(logits) and host.runs_native_kernels():
-        return _NativeLoss.apply(logits, label, ignore_index)
+    if is_large and is_simple and (kernels := _tuned_kernels(logits)):
+        return _NativeLoss.apply(logits, label, ignore_index, kernels)
     if logits.dtype in HALF_TYPES:
         loss = functools.partial(plain_softmax_loss, ignore_index=ignore_index, smoothing=smoothing)
         return _Recomputed.apply(loss, logits, label)
     return plain_softmax_loss(logits, label, ignore_index, smoothing)
+
+
+def _tuned_kernels(logits: torch.Tensor) -> Any:
+    """The module whose `row_statistics` and `gradient` can take these logits, if there is one."""
+    if host.is_plain_buffer(logits) and host.runs_native_kernels():
+        from oarlock.kernels.native import softmax_loss as native
+
+        return native
+    if triton.serves(logits.device) and triton.is_plain_buffer(logits, logits.device):
+        with triton.or_giving_up():
+            from oarlock.kernels.triton import softmax_loss as on_gpu
+
+            on_gpu.prove(logits)
+            return on_gpu
+    return None
 
 
 def mean_softmax_loss(
@@ -111,31 +126,29 @@ class _Recomputed(torch.autograd.Function):
 
 class _NativeLoss(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, logits: torch.Tensor, label: torch.Tensor, ignore_index: int) -> Any:
-        from oarlock.kernels.native import softmax_loss as native
-
+    def forward(
+        ctx: Any, logits: torch.Tensor, label: torch.Tensor, ignore_index: int, kernels: Any
+    ) -> Any:
         if label.shape != logits.shape[:1]:
             raise ValueError(f"there are {len(logits)} rows of logits, and {len(label)} labels")
         is_ignored = label == ignore_index
         classes = label.masked_fill(is_ignored, 0)
-        # The kernel indexes by these, so this check also guards memory.
-        lowest, highest = map(int, classes.aminmax())
+        # The CPU's kernel indexes by these, so this also guards memory. On a GPU, `gather` checks.
+        lowest, highest = map(int, classes.aminmax()) if classes.is_cpu else (0, 0)
         if lowest < 0 or highest >= logits.shape[1]:
             bad = lowest if lowest < 0 else highest
             raise IndexError(f"label {bad} is out of range for {logits.shape[1]} classes")
-        peak, total = native.row_statistics(logits)
-        ctx.ignore_index = ignore_index
+        peak, total = kernels.row_statistics(logits)
+        ctx.ignore_index, ctx.kernels = ignore_index, kernels
         ctx.save_for_backward(logits, label, classes, peak, total)
         loss = peak - logits.gather(1, classes[:, None])[:, 0] + total.log()
         return loss.masked_fill_(is_ignored, 0)
 
     @staticmethod
     def backward(ctx: Any, seed: torch.Tensor) -> Any:
-        from oarlock.kernels.native import softmax_loss as native
-
         logits, label, classes, peak, total = ctx.saved_tensors
         if torch.is_grad_enabled():
             loss = functools.partial(plain_softmax_loss, ignore_index=ctx.ignore_index)
-            return *_gradients(loss, (logits, label), seed), None
+            return *_gradients(loss, (logits, label), seed), None, None
         seed = seed.masked_fill(label == ctx.ignore_index, 0)
-        return native.gradient(logits, classes, peak, total, seed), None, None
+        return ctx.kernels.gradient(logits, classes, peak, total, seed), None, None, None

@@ -1,4 +1,4 @@
-"""The optimizer's two passes for GPUs. Each launch covers many tensors.
+"""Kernels for GPUs: the optimizer's two passes, over many tensors at once, and cross-entropy.
 
 This module says whether the kernels can be used. The others import Triton, so they are imported
 on first use.
@@ -44,6 +44,6 @@ def or_giving_up() -> Iterator[None]:
     except Exception as error:
         flags.USE_TRITON.set(False)
         warn(
-            "the optimizer's Triton kernels failed, so slower ones in plain PyTorch take over, "
+            "Oarlock's Triton kernels failed, so slower ones in plain PyTorch take over, "
             f"with the same results up to rounding. {type(error).__name__}: {error}"
         )
