@@ -14,6 +14,7 @@ from oarlock.amp.verdicts import Verdict, Verdicts
 from oarlock.amp.watchdog import Watchdog
 from oarlock.core import dtypes
 from oarlock.core.dispatch import active_mode, casting
+from oarlock.core.parameter import reducers_of
 from oarlock.core.tensor import Tensor
 from oarlock.optimizer import Optimizer
 from oarlock.optimizer.batches import Batch, can_fuse, unscaled
@@ -137,7 +138,11 @@ class AmpScaler:
 
     def _inspect(self, batches: Sequence[Batch]) -> tuple[list[Tensor], Tensor]:
         scale, norms = self._loss_scale.tensor, [ops.l2_norms(batch.grads) for batch in batches]
-        return norms, ops.any_non_finite(norms or [scale]).to(scale.place)
+        overflowed = ops.any_non_finite(norms or [scale]).to(scale.place)
+        # Replicas that disagreed would part, in their weights and in their scales.
+        for reducer in reducers_of(_parameters(batches)):
+            overflowed = reducer.on_any_rank(overflowed)
+        return norms, overflowed
 
     def _judge(
         self,

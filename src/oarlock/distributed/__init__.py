@@ -1,6 +1,7 @@
 """`paddle.distributed`: training in several processes, on `torch.distributed`."""
 
-from oarlock.distributed import fleet, stream
+from oarlock.distributed import fleet, sharding, stream
+from oarlock.distributed.checkpoint import load_state_dict, save_state_dict
 from oarlock.distributed.collectives import (
     P2POp,
     ReduceOp,
@@ -33,6 +34,7 @@ from oarlock.distributed.groups import (
     is_initialized,
     new_group,
 )
+from oarlock.distributed.launch.main import launch
 from oarlock.distributed.objects import (
     all_gather_object,
     broadcast_object_list,
@@ -41,6 +43,7 @@ from oarlock.distributed.objects import (
     send_object_list,
 )
 from oarlock.distributed.parallel import DataParallel
+from oarlock.distributed.spawning import spawn
 
 __all__ = [
     "DataParallel",
@@ -68,15 +71,20 @@ __all__ = [
     "is_available",
     "is_initialized",
     "isend",
+    "launch",
+    "load_state_dict",
     "new_group",
     "recv",
     "recv_object_list",
     "reduce",
     "reduce_scatter",
+    "save_state_dict",
     "scatter",
     "scatter_object_list",
     "send",
     "send_object_list",
+    "sharding",
+    "spawn",
     "stream",
     "wait",
 ]

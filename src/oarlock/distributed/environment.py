@@ -9,6 +9,7 @@ import struct
 import sys
 from datetime import timedelta
 
+import torch
 import torch.distributed as dist
 
 from oarlock.core import processes
@@ -36,6 +37,32 @@ def rank_on_machine() -> int:
 def timeout() -> timedelta:
     """How long a collective waits for a rank that is alive but does not come."""
     return timedelta(milliseconds=processes.setting("PADDLE_PG_TIMEOUT", default=1_800_000))
+
+
+def selecting(gpus: str | None) -> dict[str, str]:
+    """The variables that show a new process only the GPUs in a list such as `'0,2'`."""
+    if gpus is None:
+        return {}
+    chosen, present = str(gpus).split(","), torch.cuda.device_count()
+    if not all(each.isdecimal() and int(each) < present for each in chosen):
+        raise ValueError(f"cannot use the GPUs {gpus!r}: PyTorch sees {present} here")
+    # The numbers count among those that this process is shown.
+    shown = os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = [shown.split(",")[int(each)] for each in chosen] if shown else chosen
+    return {"CUDA_VISIBLE_DEVICES": ",".join(names)}
+
+
+def device_count(gpus: str | None) -> int:
+    return torch.cuda.device_count() if gpus is None else len(str(gpus).split(","))
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def threads_each(processes_here: int) -> int:
+    """Teams of threads that share cores spin against each other."""
+    return max(core_count() // processes_here, 1)
 
 
 def parsed_address(text: str) -> tuple[str, int]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -38,6 +39,19 @@ def from_everyone(obj: Any, group: Group) -> list[Any]:
     longest = int(gathered(_length(len(raw)), group).max())
     # Unpickling stops at the pickle's end, before the padding.
     return [*map(_unpacked, gathered(torch.cat([raw, _room(longest - len(raw))]), group))]
+
+
+@contextmanager
+def together(group: Group) -> Iterator[None]:
+    """A block that no rank leaves before all have run it, and that fails on all if on any."""
+    try:
+        yield
+    except Exception as error:
+        from_everyone(f"{type(error).__name__}: {error}", group)
+        raise
+    for rank, failure in zip(group.ranks, from_everyone(None, group), strict=True):
+        if failure is not None:
+            raise RuntimeError(f"rank {rank} failed with {failure}")
 
 
 def send_object(obj: Any, dst: int, group: Group) -> None:

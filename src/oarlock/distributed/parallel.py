@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -16,6 +16,7 @@ from oarlock.distributed.objects import from_everyone
 from oarlock.distributed.reducer import Reducer
 from oarlock.kernels import exchange
 from oarlock.nn import Layer, SyncBatchNorm
+from oarlock.nn.members import HookRemoveHelper
 
 __all__ = ["DataParallel", "ParallelEnv"]
 
@@ -27,7 +28,8 @@ class DataParallel(Layer):
 
     Gradients are sent during backward, in buckets of `comm_buffer_size` megabytes and a last one of
     `last_comm_buffer_size`. Ranks may use different parameters, and gradients may be sparse.
-    `find_unused_parameters` is needed only if such a model also has a `SyncBatchNorm`.
+    If they do use different ones, and backward has other collectives (a `SyncBatchNorm`'s, another
+    wrapper's), set `find_unused_parameters`: buckets then wait for its end, and cannot cross those.
     """
 
     def __init__(
@@ -41,7 +43,8 @@ class DataParallel(Layer):
     ) -> None:
         if not isinstance(layers, Layer):
             raise TypeError(f"layers must be a Layer, got {type(layers).__name__}")
-        if strategy is not None and strategy is not checked_group(group):
+        # Older scripts pass on what `init_parallel_env` returned.
+        if strategy is not None and not isinstance(strategy, Group):
             raise NotImplementedError("DataParallel takes no strategy: pass a group, or use fleet")
         super().__init__(f"{layers.full_name()}_data_parallel")
         sizes = [
@@ -56,11 +59,9 @@ class DataParallel(Layer):
             raise ValueError(f"this process is not in the group of ranks {self.group.ranks}")
         if self.group.nranks > 1:
             self._replicate(*sizes)
-        for each in self._shared_norms():
-            each._group = self.group.id
-
-    def _shared_norms(self) -> list[SyncBatchNorm]:
-        return [each for each in self.sublayers() if isinstance(each, SyncBatchNorm)]
+        for each in self.sublayers():
+            if isinstance(each, SyncBatchNorm):
+                each._group = self.group.id
 
     def _replicate(self, bucket_bytes: float, last_bucket_bytes: float) -> None:
         active_mode().frozen("making a DataParallel")
@@ -70,8 +71,7 @@ class DataParallel(Layer):
             )
         _copy_from_first_rank(self._layers, self.group, bucket_bytes)
         trainable = [x for x in self.parameters() if x.dtype.is_floating_point or x.is_complex()]
-        # A bucket that fills at different times on different ranks could cross a norm's exchange.
-        overlaps = not (self.find_unused_parameters and self._shared_norms())
+        overlaps = not self.find_unused_parameters
         self._reducer = Reducer(trainable, self.group, bucket_bytes, last_bucket_bytes, overlaps)
         self._reducer.attach()
 
@@ -92,6 +92,9 @@ class DataParallel(Layer):
     def state_dict(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         """The model's own, so that it loads with or without the wrapper."""
         return self._layers.state_dict(*args, **kwargs)
+
+    def register_state_dict_hook(self, hook: Callable[[Any], Any]) -> HookRemoveHelper:
+        return self._layers.register_state_dict_hook(hook)
 
     def set_state_dict(
         self, state_dict: Mapping[str, Any], use_structured_name: bool = True

@@ -174,20 +174,15 @@ class Reducer:
     # For a capture, and for a scaler
 
     def record(self) -> None:
-        """`finish`, as an op."""
+        """`finish`, as an op. Every rank must have gradients for the same parameters."""
         if not self.is_paused:
-            average_gradients(self._parameters, self.group, self._bucket_bytes)
+            grads = [None if each.stop_gradient else each.grad for each in self._parameters]
+            ops.average_gradients_(grads, new_receipt(), self._bucket_bytes, self.group.id)
 
     def on_any_rank(self, flag: Tensor) -> Tensor:
         shared = flag.clone()
         ops.all_reduce_(shared, new_receipt(), "max", self.group.id)
         return shared
-
-
-def average_gradients(parameters: Sequence[Tensor], group: Group, bucket_bytes: float) -> None:
-    """Every rank must have gradients for the same parameters."""
-    grads = [None if each.stop_gradient else each.grad for each in parameters]
-    ops.average_gradients_(grads, new_receipt(), bucket_bytes, group.id)
 
 
 def _report(parameter: weakref.ref[Parameter], data: torch.Tensor) -> None:

@@ -13,6 +13,7 @@ from oarlock import ops
 from oarlock.compiler.autodiff import differentiate, sum_of_gradients
 from oarlock.core import dtypes
 from oarlock.core.dispatch import casting
+from oarlock.core.parameter import reducers_of
 from oarlock.core.tensor import GradientStamp, Tensor
 from oarlock.core.torch_private import gradient_hook_count
 from oarlock.ir import Block, Operation, Value, builtin
@@ -31,8 +32,8 @@ class Empty(enum.Enum):
 def gradient_status(leaf: Tensor) -> object:
     """All that a recording knows of a leaf's gradient on entry."""
     data = leaf._data
-    # Each trainable leaf has one hook of our own.
-    if not data.is_leaf or gradient_hook_count(data) > 1:
+    # Each trainable leaf has one hook of our own, and a replica has another.
+    if not data.is_leaf or gradient_hook_count(data) > 1 + len(reducers_of([leaf])):
         return None
     if (grad := data.grad) is None:
         return Empty.ZERO if leaf._grad_is_zero else Empty.NONE
@@ -149,6 +150,9 @@ class Gradients:
             if gradient is not None:
                 gradient._stops = True
                 self._accumulate(leaf, gradient, is_certain=leaf in certain)
+        positions = {handle: at for at, handle in capture.handles.items()}
+        for reducer in reducers_of(capture.sources[positions[x]] for x in leaves if x in positions):
+            reducer.record()
         if not retain_graph:
             self._freed.update(op for op in swept if op.definition not in builtin.NAMED)
 

@@ -12,7 +12,7 @@ from oarlock.jit.watching import Watch
 # What an optimizer or a clip reads of a parameter.
 _OPTIONS = (
     *("optimize_attr", "regularizer", "need_clip", "gradient_clip_attr"),
-    *("_master", "_master_grad"),
+    *("_master", "_master_grad", "_reducer"),
 )
 
 

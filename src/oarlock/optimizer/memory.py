@@ -38,10 +38,12 @@ def memory_report(parameters: Sequence[Tensor], state: State) -> MemoryReport:
         counted.update(storages)
         return sum(each.nbytes() for each in storages)
 
+    # A sharded optimizer keeps state for stand-ins too.
+    holders = [*parameters, *(each.parameter for each in state)]
     report = MemoryReport(
         weights=size(each._data for each in parameters),
         gradients=size(each._data.grad for each in parameters),
-        masters=size(each._master._data for each in parameters if each._master is not None),
+        masters=size(each._master._data for each in holders if each._master is not None),
         moments=size(tensor._data for each in state for tensor in each.tensors()),
     )
     report["total"] = sum(report.values())

@@ -85,6 +85,8 @@ class Optimizer:
         if parameters is not None or active_mode().all_parameters() is None:
             self._take(parameters)
         self._state = State()
+        # Set by `distributed.sharding`. It takes over the second pass, and the state dicts.
+        self._shards: Any = None
         self._rate_cache: tuple[object, Tensor] | None = None
 
     def _take(self, parameters: Parameters | None) -> None:
@@ -309,6 +311,9 @@ class Optimizer:
         with casting(None):
             if not can_fuse(batches):
                 batches = clipped(batches)
+            if self._shards is not None:
+                self._shards.update(batches, norms, inverse_scale, skip)
+                return
             # Everything that can fail comes before the first change to a weight.
             calls = [
                 self._plan(batch, None if norms is None else norms[index], inverse_scale)
@@ -318,9 +323,13 @@ class Optimizer:
                 ops.optimizer_step_(**call, skip=skip)
 
     def _plan(
-        self, batch: Batch, norms: Tensor | None, inverse_scale: Tensor | None
+        self,
+        batch: Batch,
+        norms: Tensor | None,
+        inverse_scale: Tensor | None,
+        holders: Sequence[Tensor] | None = None,
     ) -> dict[str, Any]:
-        """The arguments of the second pass for one batch."""
+        """The arguments of the second pass for one batch. A shard's state is its `holders`'."""
         group, parameters, grads, clip = batch
         rate, kept, passing = self._rate(parameters), None, None
         if clip is not None and clip._uses_norms:
@@ -332,14 +341,15 @@ class Optimizer:
         if inverse_scale is not None:
             kept = inverse_scale.expand([len(grads)]) if kept is None else kept * inverse_scale
 
-        masters = [self._settle_master(each) for each in parameters]
-        states = [self._state_of(group, each) for each in parameters]
-        _, blueprints, slots, scales, counters, seeds = zip(*states, strict=True)
+        holders = parameters if holders is None else holders
+        masters = [self._settle_master(each) for each in holders]
+        states = [self._state_of(group, each) for each in holders]
+        _, blueprints, slots, scales, counters, seeds = [*zip(*states, strict=True)] or [()] * 6
         return {
             "rule": self._rule(group),
             "weights": parameters,
             "grads": grads,
-            "masters": [each._master for each in parameters],
+            "masters": [each._master for each in holders],
             "slots": slots,
             "counters": counters,
             "settings": self._settings(group, parameters, clip),
@@ -409,7 +419,7 @@ class Optimizer:
     def state_dict(self) -> dict[str, Any]:
         """The live moments and master weights, and the scheduler's state, under Paddle's keys."""
         active_mode().frozen("saving an optimizer's state")
-        return write_state(self)
+        return write_state(self) if self._shards is None else self._shards.state_dict()
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Copies in a state dict. If it does not fit, says why and changes nothing.
@@ -418,7 +428,10 @@ class Optimizer:
         one of that name, or else by position. It is converted to this optimizer's formats.
         """
         active_mode().frozen("loading an optimizer's state")
-        load_state(self, state_dict)
+        if self._shards is None:
+            load_state(self, state_dict)
+        else:
+            self._shards.set_state_dict(state_dict)
 
     load_state_dict = set_state_dict
 

@@ -62,7 +62,7 @@ class Fleet:
         world = self.get_hybrid_communicate_group().get_data_parallel_group()
         if not isinstance(model, Layer):
             raise TypeError(f"model must be a Layer, got {type(model).__name__}")
-        if world.nranks == 1:
+        if world.nranks == 1 or isinstance(model, DataParallel):
             return model
         strategy = self._user_defined_strategy
         if strategy.sync_batch_norm:

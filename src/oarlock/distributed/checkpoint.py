@@ -1,0 +1,231 @@
+"""Checkpoints that all ranks write together, and that load at any world size.
+
+A folder holds numbered checkpoints. Each is a folder of tensors and a manifest that names it. The
+manifest is written last, and atomically, so a checkpoint either is whole or does not exist.
+"""
+
+from __future__ import annotations
+
+import io
+import os
+import pickle
+import re
+import shutil
+import uuid
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from oarlock.checkpoint.atomic import replacing
+from oarlock.checkpoint.unpickling import load_plain
+from oarlock.core.dtypes import dtype_label, torch_dtype
+from oarlock.core.errors import checked_integer
+from oarlock.core.parameter import note_saved_names
+from oarlock.core.processes import Group, checked_group
+from oarlock.core.tensor import Tensor, wrap
+from oarlock.distributed import entries
+from oarlock.distributed.collectives import position_of, require_eager
+from oarlock.distributed.entries import Extent
+from oarlock.distributed.objects import from_everyone, together
+
+FORMAT_VERSION = 1
+_MANIFEST = re.compile(r"(\d+)\.manifest")
+_TENSORS = re.compile(r"(\d+)\.[0-9a-f]{12}\.tensors")
+
+
+class _Saved(NamedTuple):
+    """One line of a manifest: a tensor's description, or else a plain value."""
+
+    path: entries.Path
+    dtype: str | None
+    shape: tuple[int, ...]
+    # For a tensor, its name if it has one.
+    value: Any
+
+
+def save_state_dict(
+    state_dict: Mapping[Any, Any],
+    path: str | os.PathLike[str],
+    process_group: Group | None = None,
+    coordinator_rank: int = 0,
+    unique_id: int | None = None,
+    async_save: bool = False,
+    safetensors: bool = False,
+    save_replicas: bool = False,
+) -> None:
+    """Saves nested dicts of tensors and plain values, in a folder that all ranks can reach.
+
+    Every rank must call it. Each writes its part of a sharded optimizer's state. Of anything else
+    that several ranks have, the first one's is saved. `unique_id` numbers the checkpoint, by
+    default after the folder's latest.
+    """
+    from oarlock.distributed.chunks import Chunk, write_chunks
+
+    _refuse(async_save=async_save, safetensors=safetensors, save_replicas=save_replicas)
+    group, folder = _checked(state_dict, process_group, unique_id), Path(path)
+    coordinator = position_of("coordinator_rank", coordinator_rank or group.ranks[0], group)
+    with together(group):
+        values, extents = entries.leaves(state_dict), entries.extents_in(state_dict)
+        own = {at: (_described(at, values[at], extents[at]), extents[at]) for at in values}
+        folder.mkdir(parents=True, exist_ok=True)
+        number = max(_numbers_in(folder), default=-1) + 1 if unique_id is None else unique_id
+    numbers, tables = zip(
+        *from_everyone(((number, uuid.uuid4().hex[:12]), own), group), strict=True
+    )
+    number, mark = numbers[coordinator]
+    manifest, tensors = _manifest_of(tables), folder / f"{number}.{mark}.tensors"
+
+    chunks = {}
+    for index, (at, dtype, *_) in enumerate(manifest):
+        is_first = not any(x.get(at) and x[at][1] == extents.get(at) for x in tables[: group.rank])
+        if dtype and at in own and is_first:
+            chunks[str(index)] = Chunk(values[at]._data.detach(), *extents[at][1:])
+    write_chunks(chunks, tensors, group)
+    with together(group):
+        if group.rank == coordinator:
+            _commit(folder, number, tensors.name, manifest)
+
+
+def _refuse(**options: Any) -> None:
+    if given := [name for name, value in options.items() if value]:
+        raise NotImplementedError(f"{given[0]} is not supported")
+
+
+def _checked(state_dict: Any, process_group: Group | None, unique_id: int | None) -> Group:
+    require_eager("using a checkpoint")
+    if not isinstance(state_dict, Mapping):
+        raise TypeError(f"state_dict must be a dict, got {type(state_dict).__name__}")
+    if unique_id is not None:
+        checked_integer("unique_id", unique_id, at_least=0)
+    return checked_group(process_group)
+
+
+def _label(path: entries.Path) -> str:
+    return "".join(f"[{key!r}]" for key in path)
+
+
+def _numbers_in(folder: Path) -> list[int]:
+    matches = (_MANIFEST.fullmatch(each.name) for each in folder.glob("*.manifest"))
+    return [int(each[1]) for each in matches if each]
+
+
+def _described(path: entries.Path, value: Any, extent: Extent) -> _Saved:
+    if isinstance(value, Tensor) and value.is_dense():
+        return _Saved(path, dtype_label(value._contents().dtype), extent.shape, value._name)
+    try:
+        load_plain(io.BytesIO(pickle.dumps((path, value), 4)), set())
+    except Exception:
+        raise TypeError(
+            f"cannot save {_label(path)}, a {type(value).__name__}: a checkpoint holds dense "
+            "tensors in dicts, arrays and plain values"
+        ) from None
+    return _Saved(path, None, (), value)
+
+
+def _manifest_of(tables: Sequence[Mapping[entries.Path, tuple[_Saved, Extent]]]) -> list[_Saved]:
+    merged: dict[entries.Path, tuple[_Saved, Extent]] = {}
+    for table in tables:
+        for path, (saved, extent) in table.items():
+            if merged.setdefault(path, (saved, extent))[0][:3] != saved[:3]:
+                raise ValueError(f"the ranks differ in the shape or dtype of {_label(path)}")
+    order = entries.in_order({path: extent for path, (_, extent) in merged.items()})
+    return [merged[path][0] for path in order]
+
+
+def _commit(folder: Path, number: int, tensors: str, manifest: Sequence[_Saved]) -> None:
+    contents = {"version": FORMAT_VERSION, "tensors": tensors, "entries": [*map(tuple, manifest)]}
+    with replacing(folder / f"{number}.manifest") as temporary:
+        temporary.write_bytes(pickle.dumps(contents, 4))
+    # What this one replaced, or what a save that was killed left.
+    for each in folder.glob(f"{number}.*.tensors"):
+        if each.name != tensors and _TENSORS.fullmatch(each.name):
+            shutil.rmtree(each)
+
+
+def load_state_dict(
+    state_dict: dict[Any, Any],
+    path: str | os.PathLike[str],
+    process_group: Group | None = None,
+    coordinator_rank: int = 0,
+    unique_id: int | None = None,
+    offload: bool = False,
+    safetensors: bool = False,
+) -> None:
+    """Fills `state_dict` from the folder's latest checkpoint, or the one numbered `unique_id`.
+
+    Tensors are written in place, plain values are replaced, and saved entries that the dict lacks
+    are added. Give each part to its owner's `set_state_dict` afterwards. If the checkpoint does not
+    fit, nothing is changed. Each rank reads on its own, through host memory.
+    """
+    from oarlock.distributed.chunks import Chunk, read_chunks
+
+    _refuse(safetensors=safetensors)
+    _checked(state_dict, process_group, unique_id)
+    tensors, manifest = _read_manifest(Path(path), unique_id)
+    values, extents = entries.leaves(state_dict), entries.extents_in(state_dict)
+    _check_fit(values, extents, {each.path: each for each in manifest})
+
+    sharded = entries.shards_in(state_dict)
+    loaded, chunks = {}, {}
+    for index, (at, dtype, shape, value) in enumerate(manifest):
+        if at not in values and any(at[: len(prefix)] == prefix for prefix in sharded):
+            continue
+        loaded[at] = value
+        if dtype is not None:
+            is_held = isinstance(values.get(at), Tensor)
+            sizes, offsets = (values[at].shape, extents[at].offsets) if is_held else (shape, None)
+            data = torch.empty(tuple(sizes), dtype=torch_dtype(dtype), device="cpu")
+            chunks[str(index)] = Chunk(data, offsets or (0,) * len(shape), shape)
+            loaded[at] = wrap(data)
+            loaded[at]._name = value
+    read_chunks(chunks, tensors)
+
+    in_place = {at: x for at, x in values.items() if isinstance(x, Tensor)}
+    note_saved_names([(each, loaded[at]) for at, each in in_place.items()])
+    for at, value in loaded.items():
+        if at in in_place:
+            in_place[at].set_value(value)
+        else:
+            entries.put(state_dict, at, value)
+
+
+def _read_manifest(folder: Path, number: int | None) -> tuple[Path, list[_Saved]]:
+    numbers = _numbers_in(folder)
+    if not numbers or number not in (None, *numbers):
+        wanted = "checkpoint" if number is None else f"checkpoint numbered {number}"
+        raise FileNotFoundError(f"there is no finished {wanted} in {os.fspath(folder)!r}")
+    file = folder / f"{max(numbers) if number is None else number}.manifest"
+    try:
+        with file.open("rb") as stream:
+            contents = load_plain(stream, set())
+        if contents["version"] != FORMAT_VERSION:
+            raise ValueError(
+                f"it has version {contents['version']!r}, and this Oarlock reads {FORMAT_VERSION}"
+            )
+        if not _TENSORS.fullmatch(contents["tensors"]):
+            raise ValueError(f"{contents['tensors']!r} is not a folder of tensors")
+        return folder / contents["tensors"], [*map(_Saved._make, contents["entries"])]
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"cannot read {file}: {error}") from None
+
+
+def _check_fit(
+    values: Mapping[entries.Path, Any],
+    extents: Mapping[entries.Path, Extent],
+    manifest: Mapping[entries.Path, _Saved],
+) -> None:
+    for path, value in values.items():
+        if isinstance(value, Mapping):  # An empty one, to be filled.
+            continue
+        if (saved := manifest.get(path)) is None:
+            raise ValueError(f"the checkpoint has nothing for {_label(path)}")
+        if isinstance(value, Tensor):
+            ours, theirs = value._data.dtype, torch_dtype(saved.dtype or "bool")
+            converts = ours is theirs or (ours.is_floating_point and theirs.is_floating_point)
+            if saved.dtype is None or not converts or saved.shape != extents[path].shape:
+                raise ValueError(
+                    f"{_label(path)} is {dtype_label(ours)}{list(extents[path].shape)}, but the "
+                    f"checkpoint has {saved.dtype or 'no tensor'}{list(saved.shape)}"
+                )

@@ -1,0 +1,91 @@
+"""A nested state dict as flat entries, each of which may be one rank's part of a larger tensor.
+
+A sharded optimizer's dict says which parts it holds, under a key of its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+from oarlock.core.tensor import Tensor
+
+SHARD, SHARD_VERSION = "oarlock_shard", 1
+
+Path: TypeAlias = tuple[Any, ...]
+
+
+class Extent(NamedTuple):
+    """Where an entry belongs. For a value that is no tensor, `offsets` and `shape` are empty."""
+
+    # Its parameter's, in the optimizer. Loading may match state to parameters by its order.
+    position: int
+    offsets: tuple[int, ...]
+    shape: tuple[int, ...]
+
+    @classmethod
+    def of_whole(cls, value: Any, position: int = -1) -> Extent:
+        shape = tuple(value.shape) if isinstance(value, Tensor) else ()
+        return cls(position, (0,) * len(shape), shape)
+
+    def slices(self, sizes: Iterable[int]) -> tuple[slice, ...]:
+        return tuple(slice(at, at + n) for at, n in zip(self.offsets, sizes, strict=True))
+
+
+def leaves(nest: Mapping[Any, Any], prefix: Path = ()) -> dict[Path, Any]:
+    """Every value that is not a dict with items, by the keys that lead to it."""
+    found: dict[Path, Any] = {}
+    for key, value in nest.items():
+        if key != SHARD:
+            is_nest = isinstance(value, Mapping) and value
+            found |= leaves(value, (*prefix, key)) if is_nest else {(*prefix, key): value}
+    return found
+
+
+def shards_in(nest: Mapping[Any, Any], prefix: Path = ()) -> dict[Path, dict[Path, Extent]]:
+    """The extents of each sharded dict's entries, by the path of that dict."""
+    found = {}
+    for key, value in nest.items():
+        if key == SHARD:
+            if value.get("version") != SHARD_VERSION:
+                raise ValueError(
+                    f"the sharded state has version {value.get('version')!r}, "
+                    f"but this Oarlock reads version {SHARD_VERSION}"
+                )
+            found[prefix] = {
+                (*prefix, *path): Extent(position, tuple(offsets), tuple(shape))
+                for path, position, offsets, shape in value["extents"]
+            }
+        elif isinstance(value, Mapping):
+            found |= shards_in(value, (*prefix, key))
+    return found
+
+
+def extents_in(nest: Mapping[Any, Any]) -> dict[Path, Extent]:
+    """The extent of every leaf."""
+    parts = {path: x for shard in shards_in(nest).values() for path, x in shard.items()}
+    return {path: parts.get(path) or Extent.of_whole(x) for path, x in leaves(nest).items()}
+
+
+def marker(extents: Mapping[Path, Extent]) -> dict[str, Any]:
+    """What goes under `SHARD`, in plain lists."""
+    rows = [[list(path), x.position, list(x.offsets), list(x.shape)] for path, x in extents.items()]
+    return {"version": SHARD_VERSION, "extents": rows}
+
+
+def in_order(extents: Mapping[Path, Extent]) -> list[Path]:
+    """The paths of several ranks' entries, as one process would have written them."""
+    return sorted(extents, key=lambda path: extents[path].position)
+
+
+def put(nest: dict[Any, Any], path: Path, value: Any) -> None:
+    for key in path[:-1]:
+        nest = nest.setdefault(key, {})
+    nest[path[-1]] = value
+
+
+def nested(flat: Mapping[Path, Any]) -> dict[Any, Any]:
+    nest: dict[Any, Any] = {}
+    for path, value in flat.items():
+        put(nest, path, value)
+    return nest

@@ -1,0 +1,3 @@
+from oarlock.distributed.launch.main import launch
+
+launch()

@@ -1,0 +1,154 @@
+"""A sharded optimizer's state dicts: one rank's own, and the whole one that they add up to.
+
+A rank's has the usual keys for the parameters that it holds state for. Each tensor is a slice of
+what an unsharded optimizer would have under that key.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from oarlock.core.tensor import Tensor, wrap
+from oarlock.distributed import entries
+from oarlock.distributed.entries import SHARD, Extent, Path
+from oarlock.distributed.objects import received_object, send_object
+from oarlock.kernels.moment_formats import slot_arrays
+from oarlock.optimizer import Optimizer
+from oarlock.optimizer.groups import Group
+from oarlock.optimizer.lr import LRScheduler
+from oarlock.optimizer.state import State
+from oarlock.optimizer.state_dicts import load_state, write_state
+from oarlock.optimizer.state_dicts.writing import FORMATS, MASTER_TABLES, SCHEDULER, has_state
+
+if TYPE_CHECKING:
+    from oarlock.distributed.sharding.shards import Shards
+
+
+def _narrowed(optimizer: Optimizer, groups: Sequence[Group]) -> Optimizer:
+    """An optimizer of only these groups, on the same state."""
+    twin = copy.copy(optimizer)
+    twin._groups = list(groups)
+    return twin
+
+
+def _held_groups(shards: Shards) -> list[Group]:
+    return [
+        replace(each, parameters=[*shards.holders(each.parameters).values()])
+        for each in shards.optimizer._groups
+    ]
+
+
+def own_state(shards: Shards) -> dict[str, Any]:
+    """State that no step has made yet is made now, so that a checkpoint has a place to load to."""
+    optimizer, extents = shards.optimizer, {}
+    for group in optimizer._groups:
+        for parameter, holder in shards.holders(group.parameters).items():
+            if has_state(optimizer, holder):
+                optimizer._settle_master(holder)
+                extents |= _extents_of(shards, replace(group, parameters=[holder]), parameter)
+    state = write_state(_narrowed(optimizer, _held_groups(shards)))
+    _describe_shapes(state, optimizer._parameter_list)
+    return state | {SHARD: entries.marker(extents)}
+
+
+def _extents_of(shards: Shards, alone: Group, parameter: Tensor) -> dict[Path, Extent]:
+    """Where the state of the group's one holder lies in its parameter's."""
+    optimizer, (holder,) = shards.optimizer, alone.parameters
+    blueprint, position = optimizer._state_of(alone, holder).blueprint, optimizer._positions[holder]
+    state = write_state(_narrowed(optimizer, [alone]))
+    state.pop(SCHEDULER, None)
+    # The shapes of this rank's rows, of those before them, and of all.
+    start = shards.rows_of(parameter).start
+    shapes = [tuple(holder.shape), (start, *parameter.shape[1:]), tuple(parameter.shape)]
+    arrays = [slot_arrays(blueprint.moments, each, blueprint.by_rows) for each in shapes]
+    of_slots = [[each.shape for each in alike] for alike in zip(*arrays, strict=True)]
+
+    def extent(path: Path, value: Any) -> Extent:
+        for own, before, whole in [shapes] if path[0] in MASTER_TABLES.values() else of_slots:
+            if holder is not parameter and Extent.of_whole(value).shape == own:
+                sizes = zip(own, before, whole, strict=True)
+                return Extent(position, tuple(b if o < w else 0 for o, b, w in sizes), whole)
+        return Extent.of_whole(value, position)
+
+    return {path: extent(path, value) for path, value in entries.leaves(state).items()}
+
+
+def _describe_shapes(state: dict[str, Any], tensors: Sequence[Tensor]) -> None:
+    """The table of formats has each parameter's whole shape, but loading checks the holder's."""
+    if FORMATS in state:
+        shapes = {each.name: list(each.shape) for each in tensors}
+        table = state[FORMATS] = copy.deepcopy(state[FORMATS])
+        for name, described in table["moments"].items():
+            described["shape"] = shapes.get(name, described["shape"])
+
+
+def load(shards: Shards, state_dict: Mapping[str, Any]) -> None:
+    """Takes this rank's own state, or a whole one."""
+    if isinstance(state_dict, Mapping) and SHARD in state_dict:
+        if _parts_in(state_dict) != _parts_in(own_state(shards)):
+            raise ValueError(
+                "this is the state of another rank, world size, model or format: "
+                "distributed.save_state_dict writes one that loads anywhere"
+            )
+        _load_own(shards, {key: value for key, value in state_dict.items() if key != SHARD})
+    else:
+        _load_whole(shards, state_dict)
+
+
+def _parts_in(state_dict: Mapping[str, Any]) -> dict[Path, Extent]:
+    return entries.shards_in(state_dict)[()]
+
+
+def _load_own(shards: Shards, state: dict[str, Any]) -> None:
+    own = _narrowed(shards.optimizer, _held_groups(shards))
+    if any(has_state(own, each) for each in own._parameter_list):
+        _describe_shapes(state, own._parameter_list)
+        load_state(own, state)
+    elif SCHEDULER in state and isinstance(own._learning_rate, LRScheduler):
+        own._learning_rate.set_state_dict(state[SCHEDULER])
+
+
+def _load_whole(shards: Shards, state_dict: Mapping[str, Any]) -> None:
+    """An unsharded twin matches the names and converts the formats, and its state is then cut."""
+    whole = _narrowed(shards.optimizer, shards.optimizer._groups)
+    whole._state = State()
+    load_state(whole, state_dict)
+    for group in whole._groups:
+        for each in group.parameters:
+            if has_state(whole, each):
+                whole._settle_master(each)
+                whole._state_of(group, each)
+    saved = entries.leaves(write_state(whole))
+    own = own_state(shards)
+    extents, flat = entries.extents_in(own), entries.leaves(own)
+    for path, value in flat.items():
+        if path in saved and isinstance(value, Tensor):
+            flat[path] = wrap(saved[path]._data[extents[path].slices(value.shape)])
+        elif path in saved:
+            flat[path] = saved[path]
+    _load_own(shards, entries.nested(flat))
+
+
+def whole_state(shards: Shards) -> dict[str, Any] | None:
+    """On the group's first rank, what an unsharded optimizer would give. Every rank must call."""
+    group, own = shards.group, own_state(shards)
+    if group.rank:
+        flat = {k: x.cpu() if isinstance(x, Tensor) else x for k, x in entries.leaves(own).items()}
+        send_object(entries.nested(flat) | {SHARD: own[SHARD]}, group.ranks[0], group)
+        return None
+    whole: dict[Path, Any] = {}
+    extents: dict[Path, Extent] = {}
+    for rank in group.ranks:
+        part = own if rank == group.ranks[0] else received_object(rank, group)
+        extents |= entries.extents_in(part)
+        for path, value in entries.leaves(part).items():
+            if not isinstance(value, Tensor):
+                whole.setdefault(path, value)
+                continue
+            if path not in whole:
+                whole[path] = wrap(value._data.new_empty(extents[path].shape, device="cpu"))
+            whole[path]._data[extents[path].slices(value.shape)] = value._data
+    return entries.nested({path: whole[path] for path in entries.in_order(extents)})
