@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: train finetune test lint stubs bench compat
+.PHONY: train finetune test lint stubs bench compat test-gpu bench-gpu
 
 train: .venv/.runtime
 	$(BIN)/python examples/train_gpt.py $(ARGS)
@@ -30,6 +30,16 @@ compat: .venv-compat/.ready
 
 bench: .venv/.bench .venv-paddle/.ready
 	$(BIN)/python -m benchmarks.run $(ARGS)
+
+# These two install nothing: they use the PyTorch and Triton that $(PYTHON) already has.
+DEVICE ?= gpu
+IN_PLACE := PYTHONPATH="$(CURDIR)/src$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON)
+
+test-gpu:
+	OARLOCK_TEST_DEVICE=$(DEVICE) $(IN_PLACE) -m pytest -q tests/gpu $(ARGS)
+
+bench-gpu:
+	$(IN_PLACE) -m benchmarks.gpu --device $(DEVICE) $(ARGS)
 
 .venv/.runtime: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -108,8 +108,8 @@ class XPUPlace(Place):
 
     __slots__ = ()
 
-    def __init__(self, device_id: int) -> None:
-        super().__init__(_parse(f"xpu:{device_id}"))
+    def __init__(self, dev_id: int) -> None:
+        super().__init__(_parse(f"xpu:{dev_id}"))
 
 
 PlaceLike: TypeAlias = Place | str | torch.device

@@ -2,7 +2,8 @@
 
 from oarlock.core.places import XPUPlace, get_device, set_device
 from oarlock.device import cuda
-from oarlock.device.generators import get_rng_state, set_rng_state
+from oarlock.device.generators import get_rng_state
+from oarlock.device.generators import set_device_rng_state as set_rng_state
 from oarlock.device.memory import (
     empty_cache,
     max_memory_allocated,

@@ -36,6 +36,11 @@ def set_rng_state(state_list: Sequence[Any], device: PlaceLike | None = None) ->
     _restore(state_list, _generators(device))
 
 
+def set_device_rng_state(new_state: Sequence[Any], device: PlaceLike | None = None) -> None:
+    """Restores what `get_rng_state` returned. This is `set_rng_state` in `paddle.device`."""
+    set_rng_state(new_state, device)
+
+
 def get_cuda_rng_state() -> list[Tensor]:
     """The state of each GPU's generator. The list is empty if there is no GPU."""
     return get_rng_state("gpu") if GPU.count() else []
