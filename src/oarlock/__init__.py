@@ -63,6 +63,7 @@ _PACKAGES = (
     "amp",
     "autograd",
     "base",
+    "dataset",
     "distributed",
     "fft",
     "framework",
@@ -77,6 +78,7 @@ _PACKAGES = (
     "pir",
     "pir_utils",
     "profiler",
+    "reader",
     "regularizer",
     "signal",
     "static",
@@ -91,6 +93,7 @@ _HOMES = {
         "static.building": ("disable_static", "enable_static", "in_dynamic_mode"),
         "distributed.parallel": ("DataParallel",),
         "checkpoint": ("load", "save"),
+        "reader": ("batch",),
         "compat.alias": ("install_as_paddle",),
         "framework": ("disable_signal_handler",),
         "interop": ("from_torch",),
@@ -114,6 +117,7 @@ if _typing.TYPE_CHECKING:
         amp,
         autograd,
         base,
+        dataset,
         distributed,
         fft,
         framework,
@@ -128,6 +132,7 @@ if _typing.TYPE_CHECKING:
         pir,
         pir_utils,
         profiler,
+        reader,
         regularizer,
         signal,
         static,
@@ -151,6 +156,7 @@ if _typing.TYPE_CHECKING:
     )
     from oarlock.nn.lazy import LazyGuard
     from oarlock.nn.parameters import ParamAttr, create_parameter
+    from oarlock.reader import batch
     from oarlock.static.building import disable_static, enable_static, in_dynamic_mode
     from oarlock.utils.dlpack import from_dlpack, to_dlpack
 else:
