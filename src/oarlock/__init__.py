@@ -65,6 +65,7 @@ _PACKAGES = (
     "base",
     "dataset",
     "distributed",
+    "distribution",
     "fft",
     "framework",
     "incubate",
@@ -89,6 +90,13 @@ _PACKAGES = (
 _HOMES = {
     name: home
     for home, names in {
+        "amp": (
+            "autocast",
+            "get_autocast_cpu_dtype",
+            "get_autocast_dtype",
+            "get_autocast_gpu_dtype",
+            "is_autocast_enabled",
+        ),
         "autograd": ("enable_grad", "grad", "is_grad_enabled", "no_grad", "set_grad_enabled"),
         "static.building": ("disable_static", "enable_static", "in_dynamic_mode"),
         "distributed.parallel": ("DataParallel",),
@@ -119,6 +127,7 @@ if _typing.TYPE_CHECKING:
         base,
         dataset,
         distributed,
+        distribution,
         fft,
         framework,
         incubate,
@@ -139,6 +148,13 @@ if _typing.TYPE_CHECKING:
         utils,
         version,
         vision,
+    )
+    from oarlock.amp import (
+        autocast,
+        get_autocast_cpu_dtype,
+        get_autocast_dtype,
+        get_autocast_gpu_dtype,
+        is_autocast_enabled,
     )
     from oarlock.autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
     from oarlock.checkpoint import load, save

@@ -31,6 +31,10 @@ def test_importing_loads_no_compiler_and_no_paddle():
         "distributed.fleet",
         "distributed.fleet.recompute",
         "distributed.fleet.utils",
+        "distribution",
+        "fft",
+        "linalg",
+        "signal",
         "incubate",
         "incubate.nn",
         "incubate.nn.functional",
@@ -51,7 +55,9 @@ def test_importing_loads_no_compiler_and_no_paddle():
         "framework",
         "pir",
         "pir_utils",
+        "profiler",
         "utils",
+        "version",
     ],
 )
 def test_every_public_name_is_paddles(path, real_paddle):
@@ -66,10 +72,9 @@ def test_every_public_name_is_paddles(path, real_paddle):
         # Paddle has a few tensor functions only as methods, or only at the top. Ours are both.
         names += [each for each in dir(paddle.Tensor) if each[0] != "_"]
         theirs += real_paddle("lambda paddle: dir(paddle.to_tensor(1.0))")
-    assert (
-        set(names) - set(theirs) - {"core", "ir", "kernels", "ops", "compiler", "checkpoint"}
-        == set()
-    )
+        theirs += ["from_torch", "install_as_paddle", "interop", "to_torch"]
+        theirs += ["checkpoint", "cli", "compiler", "core", "diagnosis", "ir", "kernels", "ops"]
+    assert set(names) - set(theirs) == set()
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])

@@ -1,6 +1,7 @@
 """`paddle.static`: build a program once, and run it many times."""
 
 from oarlock.ir import Program
+from oarlock.ir import Value as Variable
 from oarlock.ir.scope import Scope, global_scope, scope_guard
 from oarlock.nn.parameters import create_parameter
 from oarlock.static import amp, nn
@@ -21,27 +22,40 @@ from oarlock.static.files import (
     save_inference_model,
     set_program_state,
 )
+from oarlock.static.hints import (
+    BuildStrategy,
+    CompiledProgram,
+    cpu_places,
+    device_guard,
+    name_scope,
+)
 from oarlock.static.input_spec import InputSpec
 from oarlock.static.moving_average import ExponentialMovingAverage
 
 __all__ = [
+    "BuildStrategy",
+    "CompiledProgram",
     "Executor",
     "ExponentialMovingAverage",
     "InputSpec",
     "Program",
     "Scope",
+    "Variable",
     "amp",
     "append_backward",
+    "cpu_places",
     "create_global_var",
     "create_parameter",
     "data",
     "default_main_program",
     "default_startup_program",
+    "device_guard",
     "global_scope",
     "gradients",
     "load",
     "load_inference_model",
     "load_program_state",
+    "name_scope",
     "nn",
     "program_guard",
     "save",

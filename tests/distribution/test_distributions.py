@@ -1,0 +1,149 @@
+"""Densities against real Paddle, and samples against the densities' own moments."""
+
+import numpy as np
+import pytest
+
+import oarlock as paddle
+from oarlock import distribution as D
+from support.graphs import building
+
+# `a` and `b` are positive, `u` is within (0, 1), and all have the shape [2, 3].
+# Each distribution: a value to evaluate it at, and what Paddle has besides `log_prob`.
+ALL = "mean variance entropy kl"
+DISTRIBUTIONS = {
+    "Normal(a, b)": ("u", ALL),
+    "Normal(a, b[0])": ("u", "entropy kl"),
+    "Normal(0.5, 2.0)": ("u", ALL),
+    "Uniform(-a, b + 1)": ("u", "entropy"),
+    "Laplace(a, b)": ("u", f"{ALL} cdf icdf"),
+    "Cauchy(a, b)": ("u", "entropy kl cdf"),
+    "Gumbel(a, b)": ("u", "mean variance entropy cdf"),
+    "StudentT(a + 6, u, b)": ("u", "mean variance entropy"),
+    "LogNormal(a, b / 4)": ("u", ALL),
+    "MultivariateNormal(a, b.T @ b + paddle.eye(3))": ("u", ALL),
+    "Gamma(a, b)": ("u", ALL),
+    "Chi2(a + 1)": ("u", "mean variance entropy"),
+    "Exponential(a)": ("u", f"{ALL} cdf icdf"),
+    "Beta(a, b)": ("u", ALL),
+    "Dirichlet(a)": ("u / u.sum(-1, keepdim=True)", ALL),
+    "Categorical(a)": ("paddle.to_tensor([[2], [0]])", "entropy kl"),
+    "Categorical(b)": ("paddle.to_tensor([2, 0])", "entropy"),
+    "Categorical(a[0])": ("paddle.to_tensor([[2, 0]])", "entropy kl"),
+    "Bernoulli(u)": ("u.detach().round()", f"{ALL} cdf"),
+    "Binomial(5, u)": ("(4 * u).detach().round()", ALL),
+    "Multinomial(4, a)": ("paddle.to_tensor([1.0, 0, 3])", "mean variance entropy"),
+    "Poisson(a)": ("(4 * u).detach().round()", ALL),
+    "Independent(D.Normal(a, b), 1)": ("u", "mean variance entropy"),
+    "TanhTransform()(D.AffineTransform(a / 9, b + 1))(D.Normal(a, b))": ("u", ""),
+    "SigmoidTransform()(D.PowerTransform(b))(D.Normal(a, b))": ("u", ""),
+}
+ARRAYS = {
+    name: np.random.default_rng(seed).uniform(*bounds, (2, 3)).astype("float32")
+    for seed, (name, bounds) in enumerate({"a": (0.6, 2), "b": (0.6, 2), "u": (0.1, 0.9)}.items())
+}
+
+
+def measure(paddle, source, value, quantities, arrays, tensor=None):
+    """The quantities, then the gradients of their sum. This also runs under real Paddle."""
+    inputs = {name: (tensor or paddle.to_tensor)(array) for name, array in arrays.items()}
+    for each in inputs.values():
+        each.stop_gradient = False
+    scope = {"paddle": paddle, "D": paddle.distribution}
+    p, value = (eval(text, scope | inputs) for text in (f"D.{source}", value))
+    q = eval(f"D.{source}", scope | {name: each.flip(1) for name, each in inputs.items()})
+    ways = {
+        "mean": lambda: p.mean,
+        "variance": lambda: p.variance,
+        "entropy": p.entropy,
+        "kl": lambda: paddle.distribution.kl_divergence(p, q),
+        "cdf": lambda: p.cdf(value),
+        "icdf": lambda: p.icdf(value),
+    }
+    results = [p.log_prob(value), *(ways[each]() for each in quantities.split())]
+    # Paddle crashes in the gradients of these, or loses some.
+    if source.startswith(("Bernoulli", "Binomial", "Multinomial", "StudentT")):
+        return results
+    leaves = list(inputs.values())
+    found = paddle.grad([sum(each.sum() for each in results)], leaves, allow_unused=True)
+    return results + [x * 0 if g is None else g for x, g in zip(leaves, found, strict=True)]
+
+
+def made(source, dtype="float32"):
+    inputs = {name: paddle.to_tensor(array, dtype) for name, array in ARRAYS.items()}
+    return eval(f"D.{source}", {"paddle": paddle, "D": D} | inputs)
+
+
+@pytest.mark.parametrize("source", DISTRIBUTIONS)
+def test_quantities_and_their_gradients_are_paddles_in_both_modes(source, real_paddle):
+    arguments = (source, *DISTRIBUTIONS[source], ARRAYS)
+    expected = real_paddle(measure, *arguments)
+    with building() as graph:
+        recorded = graph.run(*measure(paddle, *arguments, graph.input))
+    for results in ([each.numpy() for each in measure(paddle, *arguments)], recorded):
+        for index, (ours, theirs) in enumerate(zip(results, expected, strict=True)):
+            np.testing.assert_allclose(ours, theirs, 1e-4, 1e-4, err_msg=str(index), strict=True)
+
+
+@pytest.mark.parametrize(
+    "source", [*(k for k, v in DISTRIBUTIONS.items() if "mean" in v[1]), "Geometric(u)"]
+)
+def test_samples_have_the_stated_shape_and_moments(source):
+    paddle.seed(0)
+    p = made(source)
+    samples = p.sample([200, 100])
+    assert samples.shape == [200, 100, *p.batch_shape, *p.event_shape]
+    error = (samples.mean([0, 1]) - p.mean) / p.variance.sqrt()
+    assert error.abs().max() < 0.04
+    np.testing.assert_allclose(samples.var([0, 1]), p.variance, 0.15)
+
+
+@pytest.mark.parametrize("source", ["Cauchy(a, b)", "Uniform(-a, b)", "Geometric(u)"])
+def test_the_mean_surprise_of_samples_is_the_entropy(source):
+    paddle.seed(0)
+    p = made(source)
+    np.testing.assert_allclose(-p.log_prob(p.sample([20_000])).mean(0), p.entropy(), atol=0.05)
+
+
+def test_categorical_samples_follow_the_softmax():
+    paddle.seed(0)
+    p = made("Categorical(a)")
+    shares = paddle.nn.functional.one_hot(p.sample([20_000]), 3).mean(0)
+    np.testing.assert_allclose(shares, p.logits.softmax(-1), atol=0.015)
+    assert p.sample().shape == [2]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("source", ["Normal(a, b)", "Gumbel(a, b)", "Gamma(a, b)", "Poisson(a)"])
+def test_half_parameters_give_finite_half_samples(source, dtype):
+    samples = made(source, dtype).sample([2000])
+    assert samples.dtype is getattr(paddle, dtype) and samples.isfinite().all()
+
+
+def test_gradients_reach_the_parameters_through_rsample():
+    paddle.seed(0)
+    shape = paddle.to_tensor([2.0, 5.0], stop_gradient=False)
+    D.Gamma(shape, 4.0).rsample([5000]).mean(0).backward()
+    np.testing.assert_allclose(shape.grad, 1 / 4, 0.05)
+
+
+def test_events_of_several_elements_count_each_ones_stretch():
+    base = D.Normal(paddle.zeros([5, 6]), 1.0)
+    stretch = D.AffineTransform(paddle.to_tensor(0.0), paddle.to_tensor(2.0))
+    p = D.TransformedDistribution(base, [stretch, D.ReshapeTransform([6], [2, 3])])
+    assert (p.batch_shape, p.event_shape) == ((5,), (2, 3))
+    x = p.sample()
+    expected = D.Normal(0.0, 2.0).log_prob(x).sum([1, 2])
+    np.testing.assert_allclose(p.log_prob(x), expected, 1e-5)
+    assert D.IndependentTransform(stretch, 2).forward_log_det_jacobian(x).shape == [5]
+
+
+def test_divergences_against_their_definition():
+    p, q = D.Geometric(0.3), D.Geometric(0.6)
+    counts = paddle.arange(100.0)
+    expected = (p.prob(counts) * (p.log_prob(counts) - q.log_prob(counts))).sum()
+    np.testing.assert_allclose(p.kl_divergence(q), expected, 1e-5)
+    narrow, wide = D.Uniform(0.0, 1.0), D.Uniform(0.0, 2.0)
+    assert narrow.kl_divergence(wide) == np.float32(np.log(2))
+    assert wide.kl_divergence(narrow).isposinf()
+    with pytest.raises(NotImplementedError, match="Geometric from Uniform"):
+        D.kl_divergence(p, wide)
