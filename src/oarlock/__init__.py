@@ -63,11 +63,13 @@ _PACKAGES = (
     "amp",
     "autograd",
     "base",
+    "callbacks",
     "dataset",
     "distributed",
     "distribution",
     "fft",
     "framework",
+    "hapi",
     "incubate",
     "interop",
     "io",
@@ -102,6 +104,7 @@ _HOMES = {
         "distributed.parallel": ("DataParallel",),
         "checkpoint": ("load", "save"),
         "reader": ("batch",),
+        "hapi": ("Model", "flops", "summary"),
         "compat.alias": ("install_as_paddle",),
         "framework": ("disable_signal_handler",),
         "interop": ("from_torch",),
@@ -125,11 +128,13 @@ if _typing.TYPE_CHECKING:
         amp,
         autograd,
         base,
+        callbacks,
         dataset,
         distributed,
         distribution,
         fft,
         framework,
+        hapi,
         incubate,
         interop,
         io,
@@ -161,6 +166,7 @@ if _typing.TYPE_CHECKING:
     from oarlock.compat.alias import install_as_paddle
     from oarlock.distributed.parallel import DataParallel
     from oarlock.framework import disable_signal_handler
+    from oarlock.hapi import Model, flops, summary
     from oarlock.interop import from_torch
     from oarlock.nn.functional import (
         adaptive_avg_pool1d,

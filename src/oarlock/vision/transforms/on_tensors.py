@@ -69,11 +69,11 @@ def warp(
     points = np.stack([columns, rows, np.ones_like(rows)], -1) @ source_of.T
     grid = 2 * points[..., :2] / points[..., 2:] / size(img)[::-1] - 1
     grids = _beside(img, grid, batch.dtype).expand([ops.sizes_of(batch)[0], *grid.shape])
-    # What lies outside is sampled as zero, which then becomes `fill`.
-    outside = per_channel(batch, fill)
-    return _like(
-        img, F.grid_sample(batch - outside, grids, interpolation, "zeros", False) + outside
-    )
+    # A channel of ones says how much of each new pixel lay inside the image.
+    marked = ops.concat([batch, ops.ones_like(batch[:, :1])], axis=1)
+    sampled = F.grid_sample(marked, grids, interpolation, "zeros", False)
+    pixels, inside = sampled[:, :-1], sampled[:, -1:]
+    return _like(img, pixels * inside + per_channel(batch, fill) * (1 - inside))
 
 
 def erase(img: Tensor, rows: slice, columns: slice, value: Any, inplace: bool) -> Tensor:

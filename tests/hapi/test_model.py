@@ -1,0 +1,156 @@
+import numpy as np
+import pytest
+
+import oarlock as paddle
+from oarlock import callbacks, nn
+
+
+def trained(paddle, options):
+    rng, events = np.random.default_rng(0), []
+    rows = np.float32(rng.normal(size=(11, 2)))
+
+    class Points(paddle.io.Dataset):
+        def __getitem__(self, index):
+            return rows[index], np.int64([rows[index, 0] > 0])
+
+        def __len__(self):
+            return len(rows)
+
+    class Spy(paddle.callbacks.Callback):
+        def on_train_batch_end(self, step, logs):
+            events.append([dict(logs), self.model._optimizer.get_lr()])
+
+        def on_eval_end(self, logs):
+            events.append(dict(logs))
+
+    network = paddle.nn.Linear(2, 3)
+    network.weight.set_value(np.float32(rng.normal(size=(2, 3))))
+    options = eval(f"dict({options})", {"paddle": paddle, **vars(paddle.callbacks)})
+    optimizer = paddle.optimizer.Momentum(options.pop("rate", 0.1), 0.5, network.parameters())
+    model = paddle.Model(network)
+    model.prepare(optimizer, paddle.nn.CrossEntropyLoss(), paddle.metric.Accuracy((1, 2)))
+    model.fit(
+        Points(), Points(), 4, verbose=0, callbacks=[Spy(), *options.pop("more", [])], **options
+    )
+    batch = [rows[:3]], [np.zeros((3, 1), "int64")]
+    return (
+        events,
+        model.evaluate(Points(), 6, verbose=0),
+        model.predict(Points(), 6, verbose=0),
+        model.predict(Points(), 6, stack_outputs=True, verbose=0),
+        model.train_batch(*batch),
+        model.eval_batch(*batch),
+    )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "epochs=3, eval_freq=2, rate=paddle.optimizer.lr.StepDecay(0.2, 2, 0.5)",
+        "epochs=2, accumulate_grad_batches=2, shuffle=False",
+        "num_iters=5, drop_last=True",
+        "epochs=6, more=[EarlyStopping(patience=2, min_delta=5)]",
+        "epochs=6, more=[ReduceLROnPlateau('acc_top2', 0.5, 1, min_delta=5, cooldown=2)]",
+    ],
+)
+def test_fit_matches_paddle(same_as_paddle, options):
+    same_as_paddle(trained, options, rtol=1e-4)
+
+
+def prepared(amp_configs=None, width=2):
+    with paddle.utils.unique_name.guard():
+        network = nn.Sequential(nn.Linear(3, 8), nn.ReLU(), nn.Linear(8, width))
+    model = paddle.Model(network)
+    optimizer = paddle.optimizer.Adam(0.05, parameters=model.parameters())
+    model.prepare(optimizer, nn.CrossEntropyLoss(), paddle.metric.Accuracy(), amp_configs)
+    return model
+
+
+def points():
+    x = paddle.randn([32, 3])
+    return paddle.io.TensorDataset([x, (x[:, 0] > 0).astype("int64")])
+
+
+@pytest.mark.parametrize(
+    "amp_configs", [{"init_loss_scaling": 8.0}, {"level": "O2", "dtype": "bfloat16"}]
+)
+def test_mixed_precision_trains_and_resumes(amp_configs, tmp_path, capsys):
+    data, model, resumed = points(), prepared(amp_configs), prepared(amp_configs)
+    model.fit(data, batch_size=8, epochs=6, save_dir=tmp_path, save_freq=5)
+    assert "Epoch 6/6\nstep 4/4 - loss: 0." in capsys.readouterr().out
+    assert model.evaluate(data, 32)["acc"] > 0.9
+    assert {path.stem for path in tmp_path.iterdir()} == {"0", "5", "final"}
+    resumed.load(tmp_path / "final")
+    for each in (model, resumed):
+        each.train_batch(*data.tensors)
+    np.testing.assert_array_equal(*(each.predict(data, 32)[0][0] for each in (model, resumed)))
+
+
+def test_an_exported_model_takes_any_batch(tmp_path):
+    model, x = prepared(), paddle.randn([5, 3])
+    with pytest.raises(RuntimeError, match="shapes are unknown"):
+        model.save(tmp_path / "model", training=False)
+    model.predict_batch(x[:2])
+    model.save(tmp_path / "model", training=False)
+    np.testing.assert_allclose(paddle.jit.load(tmp_path / "model")(x), model.network(x), atol=1e-6)
+
+
+def test_loading_other_shapes_must_be_asked_for(tmp_path):
+    source, wider = prepared(), prepared(width=4)
+    source.save(tmp_path / "model")
+    with pytest.raises(ValueError, match=r"2\.weight"):
+        wider.load(tmp_path / "model")
+    assert not paddle.equal_all(source.network[0].weight, wider.network[0].weight)
+    with pytest.warns(UserWarning, match=r"2\.weight"):
+        wider.load(tmp_path / "model", skip_mismatch=True, reset_optimizer=True)
+    assert paddle.equal_all(source.network[0].weight, wider.network[0].weight)
+
+
+def test_early_stopping_keeps_the_best_model(tmp_path):
+    stopper = callbacks.EarlyStopping("acc", min_delta=2)
+    prepared().fit(points(), points(), 32, 9, save_dir=tmp_path, callbacks=stopper)
+    assert {path.stem for path in tmp_path.iterdir()} == {"0", "1", "best_model", "final"}
+
+
+def described(paddle):
+    nn = paddle.nn
+    network = nn.Sequential(
+        nn.Conv2D(4, 6, 3, groups=2),
+        nn.BatchNorm2D(6),
+        nn.LeakyReLU(),
+        nn.Conv2DTranspose(6, 2, 2, bias_attr=False),
+        nn.AvgPool2D(2, 1),
+        nn.AdaptiveAvgPool2D(2),
+        nn.Flatten(),
+        nn.Linear(8, 3),
+        nn.BatchNorm1D(3),
+        nn.Tanh(),
+    )
+
+    def count_tanh(layer, inputs, outputs):
+        layer.total_ops += 1000
+
+    # Paddle's `flops` needs `int` of a vector of one, which NumPy no longer allows.
+    before, paddle.Tensor.__int__ = paddle.Tensor.__int__, lambda self: int(self.item())
+    try:
+        flops = paddle.flops(network, [2, 4, 9, 7], {nn.Tanh: count_tanh}, print_detail=True)
+    finally:
+        paddle.Tensor.__int__ = before
+    recurrent = paddle.summary(nn.LSTM(3, 4), input=paddle.ones([1, 2, 3]))
+    return flops, paddle.summary(network, (None, 4, 9, 7)), recurrent, network.training
+
+
+def test_summary_and_flops_match_paddle(same_as_paddle, capsys):
+    same_as_paddle(described)
+    rows = [line.split("  ") for line in capsys.readouterr().out.splitlines()]
+    assert ["Linear-1", "[[1, 8]]", "[1, 3]", "27"] in [
+        [x.strip() for x in row if x] for row in rows
+    ]
+
+
+def test_a_failed_summary_leaves_the_network_as_it_was():
+    network = nn.Sequential(nn.Dropout().eval(), nn.Linear(2, 2))
+    with pytest.raises((ValueError, RuntimeError)):
+        paddle.summary(network, (1, 3))
+    assert [each.training for each in network] == [False, True]
+    assert not network[0]._forward_post_hooks
