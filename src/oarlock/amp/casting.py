@@ -10,7 +10,9 @@ from typing import Any, ParamSpec, TypeVar
 
 import torch
 
-from oarlock.core.dispatch import active_policy, casting
+from oarlock.amp.plans.applying import PlannedPolicy, checked_plan
+from oarlock.amp.plans.plan import PrecisionPlan
+from oarlock.core.dispatch import active_policy
 from oarlock.core.dtypes import HALF_TYPES, DTypeLike, as_dtype, dtype_label
 from oarlock.core.errors import warn
 from oarlock.core.op import OPS, Precision
@@ -36,6 +38,8 @@ class auto_cast:
 
     The custom lists name more ops for half and for float32, by current or legacy name. An inner
     block replaces the outer one's settings, and each thread has its own. `'O0'` casts nothing.
+
+    The sites of a `plan`, which `diagnose` makes, run in float32.
     """
 
     def __init__(
@@ -46,34 +50,58 @@ class auto_cast:
         level: str = "O1",
         dtype: DTypeLike = "float16",
         use_promote: bool = True,
+        *,
+        plan: PrecisionPlan | None = None,
     ) -> None:
         level = checked_level(level, ("O0", "OD", "O1", "O2"))
-        self._policy = None
+        self._policy = self._plan = None
         if enable and level != "O0":
-            white, black = _names(custom_white_list), _names(custom_black_list)
+            white, black = op_names(custom_white_list), op_names(custom_black_list)
             self._policy = _policy(level, half_type(dtype), bool(use_promote), white, black)
             if white or black:
-                _warn_of_unknown(white | black)
+                warn_of_unknown(white | black)
+            if plan is not None:
+                self._plan = checked_plan(plan, level, self._policy.half)
 
     def __enter__(self) -> None:
         _outer_policies.set((*_outer_policies.get(), active_policy.get()))
-        active_policy.set(self._policy)
+        policy = self._policy
+        if policy is not None and self._plan is not None:
+            policy = PlannedPolicy.over(policy, self._plan)
+        active_policy.set(policy)
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, *exception: object) -> None:
+        policy = active_policy.get()
         *further_out, outer = _outer_policies.get()
         _outer_policies.set(tuple(further_out))
         active_policy.set(outer)
+        if kind is None and isinstance(policy, PlannedPolicy):
+            policy.check_block()
 
     def __call__(self, function: Callable[_P, _Result]) -> Callable[_P, _Result]:
         @functools.wraps(function)
         def cast(*args: _P.args, **kwargs: _P.kwargs) -> _Result:
-            with casting(self._policy):
+            with self:
                 return function(*args, **kwargs)
 
         return cast
 
 
 amp_guard = auto_cast
+
+
+def amp_state() -> dict[str, Any] | None:
+    """The settings of the `auto_cast` block that is casting, or None if none is."""
+    if (policy := active_policy.get()) is None:
+        return None
+    return {
+        "enable": True,
+        "custom_white_list": sorted(policy.white) or None,
+        "custom_black_list": sorted(policy.black) or None,
+        "level": policy.level,
+        "dtype": dtype_label(policy.half),
+        "use_promote": policy.promote,
+    }
 
 
 def checked_level(level: Any, allowed: tuple[str, ...]) -> str:
@@ -92,7 +120,7 @@ def half_type(dtype: DTypeLike) -> torch.dtype:
     return chosen
 
 
-def _names(custom_list: Iterable[str] | None) -> frozenset[str]:
+def op_names(custom_list: Iterable[str] | None) -> frozenset[str]:
     names = frozenset(custom_list or ())
     if isinstance(custom_list, str) or not all(isinstance(each, str) for each in names):
         raise TypeError(f"a custom list must be a list or set of op names, got {custom_list!r}")
@@ -115,7 +143,7 @@ def _policy(
     return Policy(level, half, promote, white, black)
 
 
-def _warn_of_unknown(names: frozenset[str]) -> None:
+def warn_of_unknown(names: frozenset[str]) -> None:
     known = known_op_names()
     for name in sorted(names - known):
         closest = difflib.get_close_matches(name, known, n=1)

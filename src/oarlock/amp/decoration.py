@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from oarlock.amp.casting import checked_level, half_type
 from oarlock.amp.mixed_optimizer import OptimizerWithMixedPrecision
+from oarlock.amp.plans.applying import bind_among, checked_plan
+from oarlock.amp.plans.plan import PrecisionPlan
 from oarlock.core import dtypes
 from oarlock.core.dispatch import active_mode, casting
 from oarlock.core.dtypes import DTypeLike
@@ -32,12 +34,15 @@ def decorate(
     save_dtype: DTypeLike | None = None,
     master_grad: bool = False,
     excluded_layers: Any = None,
+    *,
+    plan: PrecisionPlan | None = None,
 ) -> Any:
     """At O2, casts the models' weights to `dtype` in place. O1 needs no change to them.
 
     Batch norms stay in float32, and under float16 so do layer and instance norms, and the norms
     inside fused attention and feed-forward. So does a layer in `excluded_layers`, with its
-    sublayers, and the own weights of a class in it.
+    sublayers, and the own weights of a class in it. So do the parameters of a `plan`, which
+    `auto_cast` must be given too.
 
     Unless `master_weight` is False, each weight's float32 value is kept for the optimizer to
     update, in its `master_weights` format; pass False for inference, to free it. `master_grad`
@@ -59,12 +64,13 @@ def decorate(
     if not layers:
         raise ValueError("decorate needs at least one model")
     saved_as = None if save_dtype is None else _floating(save_dtype)
+    planned = set() if plan is None else _kept_by(checked_plan(plan, level, half._torch), layers)
 
     if level == "O2":
         keeps_masters = master_weight is not False
         formats = [(each._positions, master_format(each, keeps_masters)) for each in trainers]
         default = "float32" if keeps_masters else "none"
-        for tensor in _tensors_to_cast(layers, excluded, half):
+        for tensor in tensors_to_cast(layers, excluded, half, planned):
             # A static graph's optimizer may not have been given its parameters yet.
             chosen = (format_ for own, format_ in formats if not own or tensor in own)
             with casting(None):
@@ -109,7 +115,19 @@ def _own_floats(layer: Layer) -> Iterator[Tensor]:
             yield tensor
 
 
-def _tensors_to_cast(models: list[Layer], excluded: list[Any], half: dtypes.dtype) -> list[Tensor]:
+def _kept_by(plan: PrecisionPlan, models: list[Layer]) -> set[Tensor]:
+    kept = set()
+    for model in bind_among(plan, models):
+        for path, tensor in plan._tensors_of(model).items():
+            if tensor.dtype._torch in dtypes.HALF_TYPES:
+                raise plan._misfit(f"it keeps {path} in float32, but that is half already")
+            kept.add(tensor)
+    return kept
+
+
+def tensors_to_cast(
+    models: list[Layer], excluded: list[Any], half: dtypes.dtype, planned: Iterable[Tensor] = ()
+) -> list[Tensor]:
     """Each once. One that an excluded layer shares with another layer is excluded."""
     layers = [layer for model in models for layer in model.sublayers(include_self=True)]
     classes = (*_STAY_IN_FLOAT32[half], *(each for each in excluded if isinstance(each, type)))
@@ -117,6 +135,7 @@ def _tensors_to_cast(models: list[Layer], excluded: list[Any], half: dtypes.dtyp
     for instance in (each for each in excluded if isinstance(each, Layer)):
         protected += instance.sublayers(include_self=True)
     kept = {id(tensor) for layer in protected for tensor in _own_floats(layer)}
+    kept.update(map(id, planned))
     if half is dtypes.float16:
         # A fused layer holds its norm's weights among its others, and names them.
         for layer in layers:

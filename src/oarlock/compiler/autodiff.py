@@ -15,7 +15,7 @@ from oarlock.core import dtypes
 from oarlock.core.dispatch import casting
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Block, Operation, Value, builtin
-from oarlock.ir.operation import Outcome, Slot, instances
+from oarlock.ir.operation import Derivative, Outcome, Slot, instances
 from oarlock.ir.types import Kind
 
 # Which operand, of which op in a chain of tapes; see `builtin.gradient_of`.
@@ -102,7 +102,7 @@ class _Sweep:
         for op in reversed(self.ops):
             seeds = [self.gradients.get(each) for each in (*op.returned, *op.versions)]
             if any(each is not None for each in seeds):
-                with self.recorder.using(deriving_from=op):
+                with self.recorder.using(deriving_from=op, part_of=Derivative(op.definition)):
                     for value, term in self._terms_of(op, seeds):
                         self.add(value, term)
 

@@ -21,6 +21,7 @@ from oarlock.core.running_layer import running_layer_name
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Block, Operation, Program, TensorType, Value, builtin
 from oarlock.ir.operation import (
+    Derivative,
     Literal,
     Origin,
     Outcome,
@@ -49,6 +50,7 @@ class Recorder(Mode):
         # The op that new ones are derived from. They get its origin, and read the exact versions
         # that they are given.
         self.deriving_from: Operation | None = None
+        self.part_of: Derivative | None = None
 
     @property
     def program(self) -> Program:
@@ -81,7 +83,8 @@ class Recorder(Mode):
             location, layer = user_line(), running_layer_name()
         else:
             location, layer = self.deriving_from.origin[:2]
-        return Origin(location, layer, self.role, torch.is_grad_enabled(), self.in_fp16_guard)
+        settings = (self.role, torch.is_grad_enabled(), self.in_fp16_guard, self.part_of)
+        return Origin(location, layer, *settings)
 
     def append(
         self, op: Op, args: Sequence[Any], outcome: Outcome, blocks: Sequence[Block] = ()

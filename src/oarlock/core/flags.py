@@ -95,6 +95,8 @@ def _named(name: str) -> Flag[Any]:
 
 
 # Each is turned off, with a warning, if what it selects fails on this machine.
+CHECK_NAN_INF = declare("FLAGS_check_nan_inf", False)
+CHECK_NAN_INF_LEVEL = declare("FLAGS_check_nan_inf_level", 0, choices=range(4))
 USE_TRITON = declare("FLAGS_use_triton_kernels", True)
 USE_TORCH_COMPILE = declare("FLAGS_use_torch_compile", True)
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from oarlock.core.dtypes import FROM_TORCH
-from oarlock.core.op import OPS, Casts, Op, Precision
+from oarlock.core.dtypes import FROM_TORCH, HALF_TYPES, as_dtype, float32
+from oarlock.core.op import OPS, Casts, Effect, Op, Precision
 from oarlock.core.tensor import Tensor
 
 _CASTABLE = (torch.float32, torch.float16, torch.bfloat16)
@@ -42,28 +42,51 @@ class Policy:
             return torch.float32 if op.precision is Precision.FLOAT32_AT_O1 else None
         return None if self.promote else self.half
 
-    def cast(self, op: Op, args: Sequence[Any]) -> Sequence[Any]:
-        """The arguments that `op` should run with."""
-        if op.precision is Precision.EXEMPT:
-            return args
+    def dtype_for(self, op: Op, args: Sequence[Any]) -> torch.dtype:
+        """The dtype that an op which is not exempt runs in, given these arguments."""
         try:
             target = self._decided[op]
         except KeyError:
             target = self._decided[op] = self.fixed_dtype(op)
-        if target is None:
-            voters = args[:1] if op.casts is Casts.FIRST else args
-            target = torch.float32 if torch.float32 in _dtypes(voters) else self.half
+        if target is not None:
+            return target
+        voters = args[:1] if op.casts is Casts.FIRST else args
+        return torch.float32 if torch.float32 in _dtypes(voters) else self.half
 
-        if op.casts is Casts.RESULT:
-            if torch.float64 in _dtypes(args):
-                return args
-            return (*args[:-1], FROM_TORCH[target])
-        if op.casts is Casts.FIRST and target is not torch.float32:
-            return (_cast(args[0], target), *args[1:])
-        if spared := op.writes if target is torch.float32 else op.writes + op.never_narrowed:
-            named = zip(op.parameters, args, strict=True)
-            return [arg if name in spared else _cast(arg, target) for name, arg in named]
-        return [_cast(arg, target) for arg in args]
+    def cast(self, op: Op, args: Sequence[Any]) -> Sequence[Any]:
+        """The arguments that `op` should run with."""
+        if op.precision is Precision.EXEMPT:
+            return args
+        return _cast_for(op, args, self.dtype_for(op, args))
+
+
+def can_keep_in_float32(op: Op) -> bool:
+    """False for an op that can only pass on the dtype that it is given, such as a view."""
+    is_told_dtype = "dtype" in op.parameters and op.effect in (Effect.PURE, Effect.RANDOM)
+    return op.precision is not Precision.EXEMPT or is_told_dtype
+
+
+def in_float32(op: Op, args: Sequence[Any]) -> Sequence[Any]:
+    """The arguments that make `op` run in float32, even if it was told to give a half result."""
+    if "dtype" in op.parameters:
+        at = op.parameters.index("dtype")
+        asked = next(_dtypes(args), None) if args[at] is None else as_dtype(args[at])._torch
+        if asked in HALF_TYPES:
+            args = (*args[:at], float32, *args[at + 1 :])
+    return args if op.precision is Precision.EXEMPT else _cast_for(op, args, torch.float32)
+
+
+def _cast_for(op: Op, args: Sequence[Any], target: torch.dtype) -> Sequence[Any]:
+    if op.casts is Casts.RESULT:
+        if torch.float64 in _dtypes(args):
+            return args
+        return (*args[:-1], FROM_TORCH[target])
+    if op.casts is Casts.FIRST and target is not torch.float32:
+        return (_cast(args[0], target), *args[1:])
+    if spared := op.writes if target is torch.float32 else op.writes + op.never_narrowed:
+        named = zip(op.parameters, args, strict=True)
+        return [arg if name in spared else _cast(arg, target) for name, arg in named]
+    return [_cast(arg, target) for arg in args]
 
 
 def _dtypes(args: Iterable[Any]) -> Iterator[torch.dtype]:

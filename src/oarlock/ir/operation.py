@@ -44,6 +44,13 @@ class Role(enum.Enum):
     TRAINING = "training"  # Backward and optimizer ops, which `clone(for_test=True)` leaves out.
 
 
+@dataclass(frozen=True, eq=False)
+class Derivative:
+    """The backward of one call of `forward`, which may be several ops."""
+
+    forward: Op
+
+
 class Origin(NamedTuple):
     """The circumstances in which an op was recorded."""
 
@@ -53,6 +60,8 @@ class Origin(NamedTuple):
     # False under `no_grad`. A gradient then passes through a write as if it had not happened.
     records_grad: bool = True
     in_fp16_guard: bool = False
+    # Only for naming it in a report, so a file does not keep it.
+    part_of: Derivative | None = None
 
 
 class Outcome(NamedTuple):
@@ -189,14 +198,16 @@ class Operation:
         """Whether it must run even if nothing uses its results."""
         if self.definition in (builtin.SET_PARAMETER, builtin.FETCH, builtin.YIELD):
             return True
-        if self._as_block().program._keeps_draws and self._draws():
+        if self._as_block().program._keeps_draws and self._holds(Effect.RANDOM):
+            return True
+        if self._holds(Effect.REPORTS):
             return True
         is_global = self._as_block().parent_block is None
         return is_global and any(each._memory.state_name for each in self.versions)
 
-    def _draws(self) -> bool:
+    def _holds(self, effect: Effect) -> bool:
         nested = (op for block in self._blocks for op in block.walk())
-        return any(op.definition.effect is Effect.RANDOM for op in (self, *nested))
+        return any(op.definition.effect is effect for op in (self, *nested))
 
     @property
     def is_repeatable(self) -> bool:

@@ -81,7 +81,7 @@ class _Writer:
             "blocks": [self.block(each) for each in op._blocks],
             "returns": [len(op.returned), op.container and op.container.__name__, op.is_view],
             "results": [self._define(each) for each in op.results()],
-            "origin": op.origin._replace(role=op.origin.role.value),  # type: ignore[arg-type]
+            "origin": op.origin._replace(role=op.origin.role.value)[:-1],  # type: ignore[arg-type]
         }
 
     def _define(self, value: Value) -> dict[str, Any]:

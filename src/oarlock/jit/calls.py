@@ -59,7 +59,7 @@ class Calls:
             if function.__code__ not in self.functions:
                 self.functions[function.__code__] = function
                 self._before_call(function)
-        elif not _is_pure(callee, owner, name):
+        elif not _is_pure(function, owner, name):
             self._capture.frozen(
                 f"calling {getattr(callee, '__qualname__', type(callee).__name__)}"
             )

@@ -17,6 +17,7 @@ from oarlock import ops
 from oarlock.core import dtypes
 from oarlock.core.dispatch import active_mode, active_policy
 from oarlock.core.errors import warn
+from oarlock.core.inspection import is_inspecting
 from oarlock.core.places import torch_device
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Program
@@ -252,11 +253,11 @@ def _finished(recording: Recording) -> ConcreteProgram:
 
 def _key_of(arguments: Arguments) -> Any:
     settings = (active_policy.get(), torch.is_grad_enabled(), torch_device())
-    return arguments.key, *settings, dtypes.get_default_dtype()
+    return arguments.key, *settings, dtypes.get_default_dtype(), is_inspecting()
 
 
 def _difference(arguments: Arguments, key: Any, earlier: Any) -> str:
-    settings = ("auto_cast", "no_grad", "the device", "the default dtype")
+    settings = ("auto_cast", "no_grad", "the device", "the default dtype", "amp.debugging")
     names = [*(f"the argument {each}" for each in arguments.nest), *settings]
     parts = zip(names, (*key[0][2], *key[1:]), (*earlier[0][2], *earlier[1:]), strict=False)
     return next((name for name, new, old in parts if new != old), "its arguments")

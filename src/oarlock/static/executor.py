@@ -13,6 +13,7 @@ from oarlock.core import dtypes, heap
 from oarlock.core.arrays import from_data, to_array
 from oarlock.core.dispatch import casting, running_in
 from oarlock.core.errors import warn
+from oarlock.core.inspection import is_inspecting
 from oarlock.core.mode import EAGER
 from oarlock.core.places import PlaceLike, torch_device
 from oarlock.core.tensor import Tensor, wrap
@@ -20,6 +21,7 @@ from oarlock.core.transfers import sent
 from oarlock.ir import Operation, Program, Value, builtin
 from oarlock.ir.scope import Scope, global_scope
 from oarlock.static.building import default_main_program
+from oarlock.static.hints import CompiledProgram
 
 
 class Executor:
@@ -30,7 +32,7 @@ class Executor:
 
     def run(
         self,
-        program: Program | None = None,
+        program: Program | CompiledProgram | None = None,
         feed: Mapping[str, Any] | list[Any] | None = None,
         fetch_list: Any = None,
         feed_var_name: str = "feed",
@@ -48,6 +50,7 @@ class Executor:
         """
         if use_prune:
             raise NotImplementedError("use_prune is not supported: use clone(for_test=True)")
+        program = program._program if isinstance(program, CompiledProgram) else program
         program = default_main_program() if program is None else program
         scope = global_scope() if scope is None else scope
         if not isinstance(program, Program) or not isinstance(scope, Scope):
@@ -55,7 +58,7 @@ class Executor:
                 f"run needs a Program and a Scope, got {program!r:.60} and {scope!r:.60}"
             )
         fetches = _fetches(program, fetch_list)
-        key = (self._device, *map(id, fetches))
+        key = (self._device, is_inspecting(), *map(id, fetches))
         if key not in program._plans:
             program._plans[key] = Plan(program, fetches, self._device)
         plan: Plan = program._plans[key]

@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Sequence
 
 from oarlock.compiler.passes import rules
+from oarlock.compiler.passes.inspection import inspect_results
 from oarlock.compiler.passes.isolation import isolate_writes
 from oarlock.compiler.passes.lifetimes import measure_early
 from oarlock.compiler.passes.reuse import reuse_buffers
@@ -38,6 +39,7 @@ _remove_dead_code = functools.partial(rewrite, lambda: rules.unused_op, backward
 
 SIMPLIFYING: list[tuple[str, Pass]] = [
     ("dead code", _remove_dead_code),
+    ("inspection", inspect_results),
     ("redundant casts", functools.partial(rewrite, lambda: rules.redundant_cast)),
     ("constant folding", functools.partial(rewrite, lambda: rules.constant_op)),
     ("common subexpressions", functools.partial(rewrite, rules.RepeatedOp)),

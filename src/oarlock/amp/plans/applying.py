@@ -1,0 +1,128 @@
+"""The precision policy under a plan. It decides at the door, so all three modes get it alike."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from oarlock.amp.plans.plan import PrecisionPlan, Site
+from oarlock.amp.plans.statements import running_statement
+from oarlock.core.dtypes import HALF_TYPES, dtype_label
+from oarlock.core.op import Op
+from oarlock.core.precision import Policy, can_keep_in_float32, in_float32
+from oarlock.core.running_layer import Stack, running_stack
+from oarlock.nn import Layer
+
+
+def checked_plan(plan: Any, level: str, half: torch.dtype) -> PrecisionPlan:
+    if not isinstance(plan, PrecisionPlan):
+        raise TypeError(
+            "plan must be a report's plan, or come from PrecisionPlan.load(path), "
+            f"got {type(plan).__name__}"
+        )
+    if (plan.level, plan.dtype) != (level, dtype_label(half)):
+        raise plan._misfit(
+            f"it is for level={plan.level!r}, dtype={plan.dtype!r}, "
+            f"and this call has level={level!r}, dtype={dtype_label(half)!r}"
+        )
+    return plan
+
+
+def bind_among(plan: PrecisionPlan, models: Sequence[Layer]) -> list[Layer]:
+    """The models that the plan fits, of which there must be one. One may be inside a wrapper."""
+    layers = [each for model in models for each in model.sublayers(include_self=True)]
+    given = ", ".join(type(each).__name__ for each in models)
+    error = plan._misfit(f"it is for a {plan.model}, and the model is a {given}")
+    fitted: list[Layer] = []
+    inside: set[Layer] = set()
+    for layer in layers:
+        if type(layer).__name__ == plan.model and layer not in inside:
+            inside.update(layer.sublayers())
+            try:
+                plan._bind(layer)
+                fitted.append(layer)
+            except ValueError as misfit:
+                error = misfit
+    if not fitted:
+        raise error
+    return fitted
+
+
+@dataclass
+class _Block:
+    """What has run in one `auto_cast` block."""
+
+    has_met_model: bool = False
+    strangers: dict[Layer, ValueError] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlannedPolicy(Policy):
+    """There is one for each entry to a block. They compare equal, so they share recordings."""
+
+    plan: PrecisionPlan
+    _block: _Block = field(default_factory=_Block, compare=False, repr=False)
+
+    @staticmethod
+    def over(policy: Policy, plan: PrecisionPlan) -> PlannedPolicy:
+        return PlannedPolicy(**vars(policy), plan=plan)
+
+    def cast(self, op: Op, args: Sequence[Any]) -> Sequence[Any]:
+        sites = self._sites.get(op)
+        if sites is None:
+            named = [each for each in self.plan.sites if each.op in (None, op.name)]
+            sites = self._sites[op] = named if can_keep_in_float32(op) else []
+        if sites or not self._block.has_met_model:
+            stack = running_stack()
+            path = self._path_of(stack)
+            if any(_is_at(site, path, stack) for site in sites):
+                return in_float32(op, args)
+        return super().cast(op, args)
+
+    @functools.cached_property
+    def _sites(self) -> dict[Op, list[Site]]:
+        return {}
+
+    def _path_of(self, stack: Stack) -> str | None:
+        """That of the model's innermost running layer."""
+        members = self.plan._members
+        if stack.layers and not any(each in members for each in stack.layers):
+            self._look_for_model(stack.layers[-1])
+        for layer in stack.layers:
+            if layer in members:
+                path, model = members[layer]
+                if not self._block.has_met_model:
+                    self._check_dtypes(model())
+                    self._block.has_met_model = True
+                return path
+        return None
+
+    def _look_for_model(self, outermost: Layer) -> None:
+        if outermost not in self._block.strangers:
+            try:
+                bind_among(self.plan, [outermost])
+            except ValueError as misfit:
+                self._block.strangers[outermost] = misfit
+
+    def _check_dtypes(self, model: Layer | None) -> None:
+        for path, tensor in ({} if model is None else self.plan._tensors_of(model)).items():
+            if tensor.dtype._torch in HALF_TYPES:
+                raise self.plan._misfit(
+                    f"it keeps {path} in float32, but that is {tensor.dtype._label}. "
+                    "Pass the plan to decorate too"
+                )
+
+    def check_block(self) -> None:
+        """Raises if the block ran some other model, and not the plan's."""
+        for layer, misfit in self._block.strangers.items():
+            if not self._block.has_met_model and layer.parameters():
+                misfit.add_note("To run only parts of a model, first pass it to decorate(plan=).")
+                raise misfit
+
+
+def _is_at(site: Site, path: str | None, stack: Stack) -> bool:
+    return site.covers(path) and (site.code is None or site.code == running_statement(stack.frame))

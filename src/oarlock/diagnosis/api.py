@@ -1,0 +1,154 @@
+"""`diagnose`: checks its arguments, runs the trials, and gathers the report."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+
+from oarlock.amp.casting import auto_cast, checked_level
+from oarlock.amp.plans.plan import PrecisionPlan
+from oarlock.core.dispatch import active_mode
+from oarlock.core.dtypes import HALF_TYPES, DTypeLike
+from oarlock.core.errors import checked_number
+from oarlock.diagnosis.causes import non_finite_origin
+from oarlock.diagnosis.findings import Finding, Kind
+from oarlock.diagnosis.limits import (
+    USUAL_SCALE,
+    Limits,
+    ScaleRange,
+    best_scaled,
+    gradients_in,
+    power_of_two,
+    predicted_range,
+    preferred_scale,
+    safe_range,
+)
+from oarlock.diagnosis.ranges import layer_ranges
+from oarlock.diagnosis.report import Errors, Report
+from oarlock.diagnosis.search import Search
+from oarlock.diagnosis.trials import LossFunction, Tolerance, Trial, Trials
+from oarlock.nn import Layer
+
+# Rounding flips a few ReLUs, so even a healthy model's gradients are off by several percent.
+_GRADIENT_TOLERANCE = {torch.float16: 0.15, torch.bfloat16: 0.35}
+_LOSS_SHARE = 0.1
+
+
+def diagnose(
+    model: Layer,
+    loss_fn: LossFunction | Sequence[LossFunction],
+    dtype: DTypeLike = "float16",
+    level: str = "O2",
+    *,
+    custom_white_list: Iterable[str] | None = None,
+    custom_black_list: Iterable[str] | None = None,
+    use_promote: bool = True,
+    tolerance: float | None = None,
+) -> Report:
+    """Finds where mixed precision departs from float32, and a verified plan that mends it.
+
+    `loss_fn()` runs the float32 model on one fixed batch and returns the loss. A list of such
+    functions gives several batches. Weights, gradients, buffers and random state are left as they
+    were. The other settings are `auto_cast`'s.
+
+    `tolerance` is the relative error allowed in each layer's gradients: by default 0.15 in float16
+    and 0.35 in bfloat16. The loss is allowed a tenth of it.
+    """
+    batches = _checked_batches(model, loss_fn)
+    level = checked_level(level, ("OD", "O1", "O2"))
+    lists = (custom_white_list, custom_black_list)
+    policy = auto_cast(True, *lists, level, dtype, use_promote)._policy
+    assert policy is not None
+    allowed = _GRADIENT_TOLERANCE[policy.half]
+    if tolerance is not None:
+        allowed = checked_number("tolerance", tolerance, above=0, below=1)
+    limits = Limits.of(policy.half)
+    no_plan = PrecisionPlan(type(model).__name__, limits.name, level)
+
+    trials = Trials(model, batches, policy, Tolerance(allowed * _LOSS_SHARE, allowed))
+    if not any(trace.by_call for trace in trials.reference_traces):
+        raise ValueError("loss_fn ran no op: it must run the model, not return an earlier loss")
+    ranges = layer_ranges(trials.reference_traces)
+    report = Report(no_plan, trials.tolerance, len(batches), limits, ranges)
+    if broken := [each.trace for each in trials.references if each.trace and not each.is_finite()]:
+        report.findings = [*dict.fromkeys(filter(None, map(non_finite_origin, broken)))]
+        return report
+
+    plain = best = _without_plan(trials, no_plan, limits)
+    if not plain.passed:
+        search = Search(trials, plain, limits)
+        best, report.findings = search.best, search.findings()
+    report.plan, report.verified = best.plan if best.passed else no_plan, best.passed
+    report.errors, report.errors_with_plan = _errors(plain), _errors(best)
+    report.half_flops, report._scale = _half_share(best if best.passed else plain), plain.scale
+    report._has_gradients = trials.has_gradients
+    if best.passed:
+        report.loss_scale_with_plan = scales = safe_range(trials, best, limits)
+        report._scale = max(preferred_scale(scales, limits), scales.low)
+        report.loss_scale = scales if plain.passed else None
+        if plain.passed and scales.low > USUAL_SCALE:
+            report.findings = [_needs_large_scale(plain, scales, limits)]
+    return report
+
+
+def _checked_batches(model: Any, loss_fn: Any) -> list[LossFunction]:
+    if not isinstance(model, Layer):
+        raise TypeError(f"model must be a Layer, got {type(model).__name__}")
+    if active_mode().is_recording:
+        raise RuntimeError(
+            "diagnose runs in eager mode. Its plan then serves static graphs and to_static too"
+        )
+    batches = list(loss_fn) if isinstance(loss_fn, list | tuple) else [loss_fn]
+    if not batches:
+        raise ValueError("loss_fn is an empty list")
+    for each in batches:
+        if not callable(each):
+            raise TypeError(
+                "loss_fn must be a function that takes no arguments and returns the loss, or a "
+                f"list of them, got {type(each).__name__}"
+            )
+    for path, parameter in model.named_parameters():
+        if parameter._data.dtype in HALF_TYPES:
+            raise ValueError(
+                f"diagnose needs the float32 model, but {path} is {parameter.dtype._label}: call "
+                "it before decorate, or on copy.deepcopy(model).astype('float32')"
+            )
+    return batches
+
+
+def _without_plan(trials: Trials, no_plan: PrecisionPlan, limits: Limits) -> Trial:
+    """A trial that fails only if neither the loss scale nor float32's own noise is to blame."""
+    # Until a mixed run shows which gradients are half, all are taken to be.
+    scales = predicted_range(gradients_in(trials.reference_traces, only_half=False), limits)
+    trial = best_scaled(trials, no_plan, preferred_scale(scales, limits), limits)
+    if not trial.passed and trials.rule_out_chance():
+        return trials.run(no_plan, trial.scale, is_traced=True)
+    return trial
+
+
+def _needs_large_scale(trial: Trial, scales: ScaleRange, limits: Limits) -> Finding:
+    faintness = [
+        (each.true.typical, step)
+        for trace in trial.traces
+        for step in reversed(trace.steps)
+        for each in step.gradients.values()
+        if each.is_half and each.true.typical
+    ]
+    faint = (pair for pair in faintness if pair[0] * USUAL_SCALE < limits.faint)
+    typical, step = next(faint, min(faintness, key=lambda pair: pair[0]))
+    explanation = (
+        f"From here back, gradients are about {typical:.1g} or less. They fade to zero at the "
+        f"loss scale that GradScaler starts from, and need at least {power_of_two(scales.low)}."
+    )
+    return Finding.at(step, Kind.GRADIENT_UNDERFLOW, explanation)
+
+
+def _errors(trial: Trial) -> Errors:
+    return Errors(trial.loss_error, trial.gradient_error, trial.layer)
+
+
+def _half_share(trial: Trial) -> float:
+    steps = [step for trace in trial.traces for step in trace.steps]
+    return sum(each.flops for each in steps if each.is_half) / (sum(x.flops for x in steps) or 1)

@@ -1,0 +1,314 @@
+"""Reads a trace for the ops where trouble starts, and for what might mend each.
+
+These are only suspects. The search tries their remedies, and reports those that proved needed.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from oarlock.amp.plans.plan import Site
+from oarlock.diagnosis.findings import Finding, Kind
+from oarlock.diagnosis.limits import HEADROOM, Limits, power_of_two
+from oarlock.diagnosis.tracing import Measured, Step, Trace, Value
+
+# A site, or the path of a parameter or a buffer.
+Entry = Site | str
+
+# An op is a suspect if its error is this many times its inputs', and this many roundings.
+_GROWTH, _ROUNDINGS = 8, 16
+_MASK = 1e8
+_CANCELLING = ("subtract", "add", "scale", "sum", "mean", "cumsum")
+
+
+@dataclass
+class Suspect:
+    finding: Finding
+    error: float
+    remedy: list[Entry]
+    # Whether it does harm for sure, and so is reported even if another's remedy mends it.
+    is_certain: bool = False
+
+
+@dataclass
+class Reading:
+    """`reach` is how many products a remedy for lost precision may go back through."""
+
+    trace: Trace
+    limits: Limits
+    scale: float
+    tolerance: float
+    reach: int = 0
+
+    def __post_init__(self) -> None:
+        self._kin: dict[tuple[str, str, int], list[Step]] = defaultdict(list)
+        for step in self.trace.steps:
+            self._kin[_line_of(step)].append(step)
+
+    # Values
+
+    def forward_suspects(self) -> Iterator[Suspect]:
+        largest, faint, tainted = self.limits.largest, self.limits.faint, set[Value]()
+        for step in self.trace.steps:
+            large = [each for each in (*step.inputs, *step.outputs) if each.true.peak > largest]
+            if not tainted.isdisjoint(step.inputs):
+                tainted.update(each for each in step.outputs if each in large)
+            elif (
+                large
+                and step.is_half
+                and any(x in large or x.actual.non_finite for x in step.outputs)
+            ):
+                tainted.update(each for each in step.outputs if each in large)
+                yield self._overflow(step, large[0])
+            elif self._magnifies(step.outputs, step.inputs, _ROUNDINGS * self.limits.roundoff):
+                worst = max(step.outputs, key=lambda each: each.error)
+                if step.is_half and worst.error < math.inf and 0 < worst.true.typical < faint:
+                    yield self._underflow(step, worst)
+                else:
+                    yield self._lost_precision(step, worst.error, is_gradient=False)
+
+    def near_overflow(self) -> Iterator[Entry]:
+        """What holds values that are too large, or nearly."""
+        for step in self.trace.steps:
+            for value in (*step.inputs, *step.outputs):
+                if value.true.peak * HEADROOM > self.limits.largest:
+                    yield from _entries(step, [value] if value in step.inputs else [])
+
+    def _overflow(self, step: Step, value: Value) -> Suspect:
+        subject = "Its result" if value.maker is step else value.name or "Its input"
+        explanation = (
+            f"{subject} reaches {value.true.peak:.3g}, and {self.limits.name} ends at "
+            f"{self.limits.largest:.5g}, so it becomes inf."
+        )
+        finding = Finding.at(step, Kind.FORWARD_OVERFLOW, explanation)
+        remedy = [*_entries(step, [value] if value.name else [])]
+        # A mask of -1e9 does its job as well when it is -inf.
+        is_mask = value.true.peak >= _MASK and not (value.true.sample > self.limits.largest).any()
+        return Suspect(finding, math.inf, remedy, is_certain=not is_mask)
+
+    def _underflow(self, step: Step, result: Value) -> Suspect:
+        explanation = (
+            f"Its result is about {result.true.typical:.1g}, and the least number in "
+            f"{self.limits.name} is {self.limits.least:.1g}, so it is {_percent(result.error)} off."
+        )
+        finding = Finding.at(step, Kind.PRECISION_LOSS, explanation)
+        return Suspect(finding, result.error, [*_entries(step, [])])
+
+    # Gradients
+
+    def gradient_suspects(self) -> Iterator[Suspect]:
+        """A gradient may fade in a float32 op, and do its harm in a half one behind."""
+        for step in reversed(self.trace.steps):
+            seeds, gradients = step.seeds(), list(step.gradients.values())
+            if any(map(self._is_too_large, seeds)) or (seeds and all(map(self._is_faint, seeds))):
+                continue
+            if remedy := self._holders_behind(step, self._is_too_large):
+                yield Suspect(self._gradient_overflow(step), math.inf, remedy)
+            elif remedy := self._holders_behind(step, self._is_faint):
+                yield Suspect(self._gradient_underflow(step), 1.0, remedy)
+            elif self._magnifies(gradients, seeds, self.tolerance):
+                yield self._lost_precision(step, _worst(gradients), is_gradient=True)
+
+    def gradients_out_of_range(self) -> Iterator[Entry]:
+        for step in self.trace.steps:
+            for at, gradient in step.gradients.items():
+                if gradient.is_half and (self._is_too_large(gradient) or self._is_faint(gradient)):
+                    yield from _entries(step, [step.inputs[at]])
+
+    def _holders_behind(self, step: Step, is_troubled: Callable[[Measured], bool]) -> list[Entry]:
+        """Whatever holds in half the troubled gradients that come from `step`."""
+        entries: list[Entry] = []
+        pending, seen = [step], {step}
+        while pending:
+            step = pending.pop()
+            for at in (at for at, each in step.gradients.items() if is_troubled(each)):
+                entries += _entries(step, [step.inputs[at]])
+                if (maker := step.inputs[at].maker) is not None and maker not in seen:
+                    seen.add(maker)
+                    pending.append(maker)
+        return entries
+
+    def _is_too_large(self, gradient: Measured) -> bool:
+        expected = gradient.expected
+        peak = 0.0 if expected is None else expected.peak
+        return gradient.is_half and peak * self.scale > self.limits.largest
+
+    def _is_faint(self, gradient: Measured) -> bool:
+        expected = gradient.expected
+        return expected is not None and 0 < expected.typical * self.scale < self.limits.faint
+
+    def _gradient_overflow(self, step: Step) -> Finding:
+        peak = max(each.true.peak for each in step.gradients.values())
+        if peak > self.limits.largest:
+            remark = "No loss scale helps, as none is below 1"
+        else:
+            remark = f"The other gradients need a loss scale of about {power_of_two(self.scale)}"
+        explanation = (
+            f"Its backward gives a gradient of {peak:.3g}, and {self.limits.name} ends at "
+            f"{self.limits.largest:.5g}. {remark}."
+        )
+        return Finding.at(step, Kind.GRADIENT_OVERFLOW, explanation)
+
+    def _gradient_underflow(self, step: Step) -> Finding:
+        size = min(each.true.typical for each in step.gradients.values() if self._is_faint(each))
+        explanation = (
+            f"Its backward gives gradients of about {size:.1g}. At a loss scale of "
+            f"{power_of_two(self.scale)}, they fade to zero in {self.limits.name}, whose least "
+            f"number is {self.limits.least:.1g}, and the layers behind stop learning. A larger "
+            "scale would overflow other gradients."
+        )
+        return Finding.at(step, Kind.GRADIENT_UNDERFLOW, explanation)
+
+    # Precision
+
+    def _magnifies(self, made: Iterable[Measured], given: Iterable[Measured], least: float) -> bool:
+        error, before = _worst(made), _worst(given)
+        # Nothing can be said of an op whose inputs are wrong already.
+        return before < self.tolerance and error > max(least, _GROWTH * before)
+
+    def _lost_precision(self, symptom: Step, error: float, is_gradient: bool) -> Suspect:
+        name = self.limits.name
+        effect = "not finite" if error == math.inf else f"{_percent(error)} off"
+        what = "gradient" if is_gradient else "result"
+        if flushed := self._flush_behind(symptom):
+            culprit, kind = flushed, Kind.PRECISION_LOSS
+            least = min(each.true.least for each in culprit.outputs)
+            constant = self._vanishing_constant(culprit)
+            subject = f"gives values as small as {least:.1g}"
+            subject = subject if constant is None else f"uses the constant {constant:g}"
+            reason = (
+                f"It {subject}, and the least number in {name} is {self.limits.least:.1g}, "
+                "so its result becomes zero."
+            )
+        elif is_gradient and error == math.inf:
+            culprit, kind = symptom, Kind.GRADIENT_OVERFLOW
+            reason = f"A term inside its backward is beyond the range of {name}."
+        else:
+            culprit, kind = self._source_of_error(symptom, is_gradient), Kind.PRECISION_LOSS
+            reason = self._how_digits_are_lost(culprit)
+        if culprit is symptom:
+            outcome = f"Its {what} is then {effect}."
+        else:
+            file, line = os.path.basename(symptom.where.file), symptom.where.line
+            place = "" if symptom.where[2:] == culprit.where[2:] else f" at {file}:{line}"
+            outcome = f"The {what} of {symptom.where.op}{place} is then {effect}."
+        # The same line in the other layers is hidden behind this one, or will be next.
+        remedy = self._behind(self._kin[_line_of(symptom)])
+        return Suspect(Finding.at(culprit, kind, f"{reason} {outcome}"), error, remedy)
+
+    def _vanishing_constant(self, step: Step) -> float | None:
+        return next((each for each in step.numbers if 0 < abs(each) < self.limits.least), None)
+
+    def _flush_behind(self, step: Step) -> Step | None:
+        """The first of an unbroken line of ops, ending at `step`, that round values to zero."""
+        culprit = None
+        while True:
+            small = (each for each in step.inputs if each.true.least < self.limits.least / 2)
+            maker = next((each.maker for each in small if each.is_half and each.maker), None)
+            if maker is None or (culprit and self._vanishing_constant(culprit)):
+                return culprit
+            step = maker
+            culprit = step if step.site else culprit
+
+    def _source_of_error(self, step: Step, is_gradient: bool) -> Step:
+        """The op whose rounding `step` magnifies: where the error of its input mostly arose."""
+        if step.where.op in _CANCELLING and not is_gradient:
+            return step
+        culprit, error = step, 0.0
+        while step.inputs:
+            worst = max(step.inputs, key=lambda each: each.error)
+            if worst.maker is None or worst.error <= error / 2:
+                break
+            step, error = worst.maker, max(error, worst.error)
+            culprit = step if step.site else culprit
+            if step.is_product:
+                break
+        return culprit
+
+    def _how_digits_are_lost(self, step: Step) -> str:
+        name, result = self.limits.name, max(step.outputs, key=lambda each: each.error)
+        digits = f"{name} keeps about {-math.log10(self.limits.roundoff):.0f} digits"
+        terms = max((each.true.typical for each in step.inputs), default=0.0)
+        if step.where.op in _CANCELLING and result.error > _GROWTH * _worst(step.inputs):
+            return (
+                f"Cancellation: terms of about {terms:.3g} nearly cancel, to leave about "
+                f"{result.true.typical:.3g}, and {digits} of each."
+            )
+        exact_up_to = 1 / self.limits.roundoff
+        if result.true.peak > exact_up_to and not (result.true.sample % 1).any():
+            return (
+                f"It gives whole numbers up to {result.true.peak:.0f}, and {name} cannot tell "
+                f"neighbours apart above {exact_up_to:.0f}."
+            )
+        weights = [each.name for each in step.inputs if each.name and each.is_half]
+        also = f" It reads {' and '.join(weights)} in {name} too." if weights else ""
+        return f"Its values reach {result.true.peak:.3g}, and {digits} of them.{also}"
+
+    def _behind(self, steps: Iterable[Step]) -> list[Entry]:
+        """Whatever is half among `steps` and before them, back to the products."""
+        entries: list[Entry] = []
+        pending = [(step, self.reach) for step in steps]
+        best: dict[Step, int] = {}
+        while pending:
+            step, reach = pending.pop()
+            if best.get(step, -1) >= reach:
+                continue
+            best[step] = reach
+            entries += _entries(step, [each for each in step.inputs if each.name])
+            if reach := reach + 1 - step.is_product:
+                pending += [(each.maker, reach - 1) for each in step.inputs if each.maker]
+        return entries
+
+
+def everything(trace: Trace) -> Iterator[Entry]:
+    for step in trace.steps:
+        yield from _entries(step, [each for each in step.inputs if each.name])
+
+
+def _entries(step: Step, inputs: Iterable[Value]) -> Iterator[Entry]:
+    """What must be in a plan for an op, and these of its inputs, to be float32."""
+    if step.is_half and step.site is not None:
+        yield step.site
+    for value in filter(lambda each: each.is_half, inputs):
+        while value.maker is not None and value.maker.site is None and value.maker.inputs:
+            value = value.maker.inputs[0]
+        if entry := value.name if value.maker is None else value.maker.site:
+            yield entry
+
+
+def _line_of(step: Step) -> tuple[str, str, int]:
+    return step.where.op, step.where.file, step.where.line
+
+
+def _worst(tensors: Iterable[Measured]) -> float:
+    return max((each.error for each in tensors), default=0.0)
+
+
+def _percent(share: float) -> str:
+    return f"{share:,.0%}" if share >= 0.1 else f"{share:.1%}"
+
+
+def non_finite_origin(trace: Trace) -> Finding | None:
+    """For a float32 run: the op that the loss's, or else a gradient's, inf or NaN comes from."""
+
+    def finding(step: Step, reason: str) -> Finding:
+        advice = "Mend that first: half precision is not the cause."
+        return Finding.at(step, Kind.NON_FINITE_IN_FLOAT32, f"{reason}, even in float32. {advice}")
+
+    step = trace.loss.maker if trace.loss and trace.loss.actual.non_finite else None
+    while step is not None:
+        # An op with no inputs, such as `full`, makes its infinities on purpose.
+        bad = [x for x in step.inputs if x.actual.non_finite and (not x.maker or x.maker.inputs)]
+        if not bad:
+            return finding(step, "Its result holds inf or NaN")
+        if bad[0].maker is None:
+            return finding(step, f"{bad[0].name or 'The data that it is given'} holds inf or NaN")
+        step = bad[0].maker
+    for step in reversed(trace.steps):
+        if any(each.actual.non_finite for each in step.gradients.values()):
+            return finding(step, "Its backward gives inf or NaN")
+    return None

@@ -1,0 +1,52 @@
+"""What a report says is wrong."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+
+from oarlock.amp.plans.plan import placed
+from oarlock.diagnosis.tracing import Step
+
+
+class Kind(enum.StrEnum):
+    FORWARD_OVERFLOW = "forward_overflow"
+    GRADIENT_OVERFLOW = "gradient_overflow"
+    GRADIENT_UNDERFLOW = "gradient_underflow"
+    PRECISION_LOSS = "precision_loss"
+    NON_FINITE_IN_FLOAT32 = "non_finite_in_float32"
+
+    @property
+    def heading(self) -> str:
+        special = {"precision_loss": "Loss of precision", "non_finite_in_float32": "Not finite"}
+        return special.get(self.value, self.value.replace("_", " ").capitalize())
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One cause. `layer` is a dotted path: `''` for the model itself, and None outside it.
+
+    `other_layers` are those in which the same line goes wrong in the same way.
+    """
+
+    kind: Kind
+    op: str
+    layer: str | None
+    file: str
+    line: int
+    code: str | None
+    explanation: str
+    other_layers: tuple[str | None, ...] = ()
+
+    @staticmethod
+    def at(step: Step, kind: Kind, explanation: str) -> Finding:
+        return Finding(kind, *step.where, step.statement, explanation)
+
+    @property
+    def title(self) -> str:
+        count = len(self.other_layers)
+        others = f" and {count} more layer{'s' * (count > 1)}" if count else ""
+        return f"{self.kind.heading} at {self.op}, {placed(self.layer)}{others}"

@@ -1,0 +1,189 @@
+"""What `diagnose` returns, and its explanation in words."""
+
+from __future__ import annotations
+
+import math
+import os
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from oarlock.amp.plans.plan import PrecisionPlan, Site
+from oarlock.checkpoint.atomic import replacing
+from oarlock.diagnosis.findings import Finding
+from oarlock.diagnosis.limits import Limits, ScaleRange, power_of_two
+from oarlock.diagnosis.ranges import LayerRange
+from oarlock.diagnosis.trials import Tolerance
+
+_MOST_FINDINGS, _MOST_ENTRIES, _WIDTH = 5, 8, 96
+
+
+class Errors(NamedTuple):
+    """Relative to float32: the loss's, and that of the gradients of the worst layer."""
+
+    loss: float
+    gradient: float
+    layer: str | None
+
+
+@dataclass(repr=False, eq=False)
+class Report:
+    """Print it, or show it in a notebook.
+
+    `findings` come worst first. `loss_scale` is the range of scales that is safe without a plan, or
+    None if there is none. `verified` says whether a run with `plan` came within `tolerance` of
+    float32, and `half_flops` is the share of that run's arithmetic that was in half. The errors are
+    None if the model is not finite in float32.
+    """
+
+    plan: PrecisionPlan
+    tolerance: Tolerance
+    _batches: int
+    _limits: Limits
+    _ranges: list[LayerRange]
+    findings: list[Finding] = field(default_factory=list)
+    verified: bool = False
+    half_flops: float = 0.0
+    loss_scale: ScaleRange | None = None
+    loss_scale_with_plan: ScaleRange | None = None
+    errors: Errors | None = None
+    errors_with_plan: Errors | None = None
+    _scale: float = 1.0
+    _has_gradients: bool = True
+
+    def save_html(self, path: str | os.PathLike[str]) -> None:
+        """Writes one self-contained page, with each layer's ranges against the dtype's limits."""
+        from oarlock.diagnosis.page import whole_page
+
+        with replacing(path) as temporary:
+            temporary.write_text(whole_page(self), encoding="utf-8", errors="backslashreplace")
+
+    def _repr_html_(self) -> str:
+        from oarlock.diagnosis.page import fragment
+
+        return fragment(self)
+
+    def __str__(self) -> str:
+        parts = [_wrapped(f"{self._headline()} {self._symptoms()}")]
+        for number, finding in enumerate(self.findings[:_MOST_FINDINGS], 1):
+            code = "" if finding.code is None else f"\n     {_shortened(finding.code)}"
+            parts.append(
+                f"{number}. {finding.title}\n   {shown_path(finding.file)}:{finding.line}{code}\n"
+                + _wrapped(finding.explanation, indent="   ")
+            )
+        if (more := len(self.findings) - _MOST_FINDINGS) > 0:
+            parts.append(f"There are {more} more in report.findings.")
+        if self.plan:
+            entries = [_shortened(each) for each in self._entries()]
+            if len(entries) > _MOST_ENTRIES:
+                entries[_MOST_ENTRIES - 1 :] = ["and more, which report.plan.save(path) lists"]
+            parts.append("\n  - ".join(["The plan keeps these in float32:", *entries]))
+        parts.append(_wrapped(f"{self._verdict()} {self._scales()}"))
+        if usage := self._usage():
+            parts.append(textwrap.indent(usage, "    "))
+        text = "\n\n".join(filter(None, parts))
+        # A layer's name must not reach a terminal as a control sequence.
+        return "".join(x if x.isprintable() or x == "\n" else ascii(x)[1:-1] for x in text)
+
+    __repr__ = __str__
+
+    # The sentences, which the page shares
+
+    def _headline(self) -> str:
+        model, setting = self.plan.model, f"{self.plan.dtype} at {self.plan.level}"
+        if self.errors is None:
+            return f"{model} gives inf or NaN even in float32."
+        if self.loss_scale is None:
+            return f"{model} fails in {setting}."
+        return (
+            f"{model} {'needs a large loss scale' if self.findings else 'is sound'} in {setting}."
+        )
+
+    def _symptoms(self) -> str:
+        if self.errors is None:
+            return "So half precision was not tried."
+        batches = f"{self._batches} batches" if self._batches > 1 else "this batch"
+        return f"On {batches}, {self._described(self.errors)}."
+
+    def _described(self, errors: Errors) -> str:
+        if errors.loss == math.inf:
+            return "the loss is inf or NaN"
+        loss, layer = f"the loss is {_percent(errors.loss)} from float32's", errors.layer
+        if not self._has_gradients:
+            return f"{loss}, and no parameter has a gradient to compare"
+        if errors.gradient <= self.tolerance.gradient:
+            return f"{loss}, and each layer's gradients are within {_percent(errors.gradient)}"
+        state = "inf or NaN" if errors.gradient == math.inf else f"{_percent(errors.gradient)} off"
+        return f"{loss}, and the gradients of {layer or 'its own parameters'} are {state}"
+
+    def _entries(self) -> Iterator[str]:
+        """The plan, with one line for a site that several layers share."""
+        alike: dict[Site, list[Site]] = defaultdict(list)
+        for site in self.plan.sites:
+            alike[replace(site, layer=None if site.layer is None else "")].append(site)
+        for first, *others in alike.values():
+            yield str(replace(first, layer=_and_more(first.layer, others)) if others else first)
+        if self.plan.parameters:
+            first_name, *other_names = self.plan.parameters
+            yield f"the stored values of {_and_more(first_name, other_names)}"
+
+    def _verdict(self) -> str:
+        if self.errors_with_plan is None:
+            return ""
+        outcome = self._described(self.errors_with_plan)
+        if not self.verified:
+            return (
+                f"No plan was found: even with all that a plan can keep in float32, {outcome}. "
+                "Look for a half tensor that is written in place or made from Python data, or for "
+                "a layer with an auto_cast of its own."
+            )
+        share = f"{math.floor(self.half_flops * 1000) / 10:g}% of FLOPs"
+        if not self.plan:
+            return f"No plan is needed, and {share} are in half."
+        return f"The plan was verified by running it: {outcome}. {share} stay in half."
+
+    def _scales(self) -> str:
+        scales = self.loss_scale_with_plan
+        if scales is None or not self._has_gradients:
+            return ""
+        if self.plan.dtype == "bfloat16" and scales.low == 1:
+            return "It needs no loss scaling."
+        if self.plan:
+            return f"No loss scale is safe without the plan. With it, {scales} are."
+        return f"Loss scales from {scales} are safe."
+
+    def _usage(self) -> str:
+        if not (self.verified and self.findings):
+            return ""
+        settings = f"level={self.plan.level!r}, dtype={self.plan.dtype!r}, plan=report.plan"
+        lines = []
+        if self._has_gradients and self.plan.dtype == "float16":
+            scale = power_of_two(self._scale)
+            lines.append(f"scaler = paddle.amp.GradScaler(init_loss_scaling={scale})")
+        if self.plan and self.plan.level == "O2":
+            lines.append(f"paddle.amp.decorate(model, optimizer, {settings})")
+        if self.plan:
+            lines += [f"with paddle.amp.auto_cast({settings}):", "    loss = ..."]
+        return "\n".join(lines)
+
+
+def shown_path(file: str) -> str:
+    return file.removeprefix(os.getcwd() + os.sep)
+
+
+def _and_more(first: str | None, others: list[Site] | list[str]) -> str:
+    return f"{first or 'the model itself'}{f' and {len(others)} more' if others else ''}"
+
+
+def _percent(share: float) -> str:
+    return f"{share:,.0%}" if share >= 0.1 or not share else f"{100 * max(share, 1e-5):.2g}%"
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _WIDTH - 5 else f"{text[: _WIDTH - 8]}..."
+
+
+def _wrapped(text: str, indent: str = "") -> str:
+    return textwrap.fill(text.strip(), _WIDTH, initial_indent=indent, subsequent_indent=indent)

@@ -1,0 +1,36 @@
+"""The ops behind `amp.debugging.check_numerics` and `check_layer_numerics`."""
+
+from __future__ import annotations
+
+import torch
+
+from oarlock.core.declare import internal_op
+from oarlock.core.numerics import DebugMode, Numerics, report
+from oarlock.core.op import Effect, Precision
+
+
+@internal_op(precision=Precision.EXEMPT, effect=Effect.REPORTS)
+def check_numerics(
+    x: torch.Tensor, op_type: str, var_name: str, debug_mode: int, whereabouts: str
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Reports `x`. Gives its counts of NaN, inf and zero, and its max, min and mean."""
+    report(x, op_type, var_name, whereabouts, DebugMode(debug_mode))
+    found = Numerics.of(torch.empty(0) if x.is_meta else x)
+    return (
+        torch.tensor(found[1:4], dtype=torch.int64, device=x.device),
+        torch.tensor(found[4:], dtype=torch.float32, device=x.device),
+    )
+
+
+@internal_op(precision=Precision.EXEMPT, effect=Effect.VIEW)
+def check_gradient(x: torch.Tensor, op_type: str, var_name: str, whereabouts: str) -> torch.Tensor:
+    """A view of `x`, whose backward raises for a gradient that is not finite."""
+
+    def check(gradient: torch.Tensor | None) -> None:
+        if gradient is not None:
+            report(gradient, op_type, var_name, whereabouts, DebugMode.CHECK_NAN_INF_AND_ABORT)
+
+    view = x.view_as(x)
+    if view.grad_fn is not None:
+        view.register_hook(check)
+    return view
