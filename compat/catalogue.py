@@ -24,7 +24,8 @@ class Classifier:
     def build(self):
         if self.library == "paddleclas":
             backbones = importlib.import_module("paddleclas.ppcls.arch.backbone")
-            return getattr(backbones, self.name)(class_num=_CLASSES, **self.options)
+            build = getattr(backbones, self.name)
+            return build(pretrained=False, class_num=_CLASSES, **self.options)
         return getattr(_vision_models(), self.name)(num_classes=_CLASSES, **self.options)
 
     def batch(self):
@@ -66,9 +67,7 @@ class TextModel:
 def _vision_models():
     """The wheel's `paddle.vision.models` source, on whichever framework `paddle` is."""
     if "vision.models" not in sys.modules:
-        # It imports `..ops`, so it needs a parent that has one.
-        sys.modules["vision"] = importlib.import_module("paddle.vision")
-        sys.modules["vision.ops"] = importlib.import_module("paddle.vision.ops")
+        sys.modules["vision.ops"] = importlib.import_module("paddle.vision.ops")  # Its `..ops`.
         source = Path(sysconfig.get_path("purelib"), "paddle", "vision", "models", "__init__.py")
         spec = importlib.util.spec_from_file_location("vision.models", source)
         sys.modules[spec.name] = importlib.util.module_from_spec(spec)
@@ -92,7 +91,7 @@ _MODELS = [
     *_classifiers(
         "paddleclas",
         """CSPDarkNet53 ConvNeXt_tiny DLA46_c DPN68 DarkNet53 DenseNet121 ESNet_x0_25 FasterNet_T0
-        GhostNet_x0_5 HRNet_W18_C HarDNet39_ds MicroNet_M0 MixNet_S MobileNeXt_x0_35
+        GhostNet_x0_5 HRNet_W18_C HarDNet39_ds MicroNet_M0 MobileNeXt_x0_35
         MobileNetV1_x0_25 MobileNetV2_x0_25 MobileNetV3_small_x0_35 MobileNetV4_conv_small
         MobileViTV2_x0_5 MobileViTV3_XXS MobileViT_XXS PPHGNetV2_B0 PPHGNet_tiny PPLCNetV2_small
         PPLCNet_x0_25 PVT_V2_B0 PeleeNet ReXNet_1_0 RedNet26 RegNetX_200MF RepVGG_A0
@@ -105,7 +104,7 @@ _MODELS = [
         "paddleclas",
         """CSWinTransformer_tiny_224 CvT_13_224 DeiT_tiny_patch16_224 GoogLeNet LeViT_128S
         SwinTransformer_tiny_patch4_window7_224 TNT_small UniFormer_small ViT_small_patch16_224
-        alt_gvt_small""",
+        MixNet_S alt_gvt_small""",
         224,
     ),
     TextModel("BertForMaskedLM", "BertConfig"),

@@ -8,6 +8,7 @@ import json
 import pickle
 import sys
 import traceback
+from itertools import zip_longest
 
 import numpy as np
 import paddle
@@ -16,9 +17,10 @@ from compat.catalogue import MODELS
 from compat.offline import CACHE, go_offline
 
 TOLERANCE = 1e-3
-# Two small steps move little, so gradients are compared too. Through a deep stack of batch norms
-# and ReLUs, rounding alone changes them by a few percent.
+# Gradients are compared too. Through a deep stack of batch norms and ReLUs, rounding alone changes
+# them by a few percent.
 GRADIENT_TOLERANCE = 0.1
+_FIRST_FALL = 0.05
 _SAMPLES_PER_TENSOR = 256
 
 
@@ -54,10 +56,22 @@ def layout(model):
     return [(name, list(each.shape)) for name, each in model.state_dict().items()]
 
 
-def two_steps(model, key):
+def fitting_rate(model, key):
+    """The rate at which the first clipped step lowers the loss by about `_FIRST_FALL`.
+
+    Gradient norms run from 1 to 1,000. One rate for all would leave some losses within the
+    tolerance of where they began, and throw others where rounding decides the result.
+    """
+    loss_of(model, key).backward()
+    grads = [each.grad for each in model.parameters() if each.grad is not None]
+    norm = sum(float(np.square(each.numpy(), dtype=np.float64).sum()) for each in grads) ** 0.5
+    return _FIRST_FALL / (norm * min(norm, 1.0))
+
+
+def two_steps(model, key, rate):
     """The loss before, between and after the steps, the first gradients, and the last state."""
     clip = paddle.nn.ClipGradByGlobalNorm(1.0)
-    optimizer = paddle.optimizer.Momentum(1e-3, parameters=model.parameters(), grad_clip=clip)
+    optimizer = paddle.optimizer.Momentum(rate, parameters=model.parameters(), grad_clip=clip)
     losses = []
     for step in range(2):
         loss = loss_of(model, key)
@@ -77,7 +91,8 @@ def two_steps(model, key):
 def record(key):
     model = built(key)
     paddle.save(model.state_dict(), str(CACHE / f"{key}.pdparams"))
-    reference = {"layout": layout(model)} | two_steps(model, key)
+    rate = fitting_rate(built(key, model.state_dict()), key)
+    reference = {"layout": layout(model), "rate": rate} | two_steps(model, key, rate)
     (CACHE / f"{key}.reference").write_bytes(pickle.dumps(reference))
 
 
@@ -106,23 +121,23 @@ def compared(run, reference):
 
 def check_keys(key, weights, reference):
     ours = layout(built(key))
-    differing = [each for each in (*ours, *reference["layout"]) if each not in ours]
-    return ours == reference["layout"], f"{len(ours)} entries, lacking {differing[:3]}"
+    differing = [pair for pair in zip_longest(ours, reference["layout"]) if pair[0] != pair[1]]
+    return not differing, f"{differing[0] if differing else len(ours)}"
 
 
 def check_steps(key, weights, reference):
-    return compared(two_steps(built(key, weights), key), reference)
+    return compared(two_steps(built(key, weights), key, reference["rate"]), reference)
 
 
 def check_captured(key, weights, reference):
     model = paddle.jit.to_static(built(key, weights), full_graph=True)
-    return compared(two_steps(model, key), reference)
+    return compared(two_steps(model, key, reference["rate"]), reference)
 
 
 def check_bfloat16(key, weights, reference):
     """From near the float32 loss, five steps on one batch must lower it."""
     model = built(key, weights)
-    optimizer = paddle.optimizer.AdamW(3e-4, parameters=model.parameters())
+    optimizer = paddle.optimizer.AdamW(2e-5, parameters=model.parameters())
     model, optimizer = paddle.amp.decorate(model, optimizer, level="O2", dtype="bfloat16")
     losses = []
     for _ in range(6):
@@ -134,7 +149,7 @@ def check_bfloat16(key, weights, reference):
         losses.append(loss.item())
     is_half = any(each.dtype == paddle.bfloat16 for each in model.parameters())
     is_near = abs(losses[0] / reference["losses"][0] - 1) < 0.25
-    is_learning = np.isfinite(losses).all() and min(losses[1:]) < losses[0]
+    is_learning = np.isfinite(losses).all() and losses[-1] < losses[0]
     detail = f"float32 {reference['losses'][0]:.3f}, then " + " ".join(f"{x:.3f}" for x in losses)
     return bool(is_half and is_near and is_learning), detail
 
@@ -156,7 +171,7 @@ def judge(key):
             verdicts[name] = check(key, weights, reference)
         except Exception as error:
             traceback.print_exc()
-            verdicts[name] = False, f"{type(error).__name__}: {str(error).splitlines()[:1]}"
+            verdicts[name] = False, f"{type(error).__name__}: {error}".splitlines()[0]
     (CACHE / f"{key}.verdicts").write_text(json.dumps(verdicts))
 
 

@@ -54,7 +54,10 @@ class _Alias(Loader):
     def find_spec(
         cls, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name.partition(".")[0] != "paddle":
+        parent = name.rpartition(".")[0]
+        # A package of the user's may have been put below `paddle`, and finds its own modules.
+        is_ours = not parent or sys.modules.get(parent) is sys.modules.get(_ours(parent))
+        if name.partition(".")[0] != "paddle" or not is_ours:
             return None
         if importlib.util.find_spec(_ours(name)) is None:
             refuse_import(_ours(name))
@@ -67,4 +70,4 @@ class _Alias(Loader):
         # Importing a submodule later would bind it here, over any function of the same name.
         for name, each in list(sys.modules.items()):
             if name.startswith(f"{ours.__name__}."):
-                sys.modules["paddle" + name.removeprefix("oarlock")] = each
+                sys.modules.setdefault("paddle" + name.removeprefix("oarlock"), each)

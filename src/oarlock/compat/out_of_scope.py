@@ -26,9 +26,7 @@ _TABLE = {
         ),
         f"{_FLEET}.meta_parallel.parallel_layers": _PIPELINE,
         f"{_FLEET}.model": "PipelineParallel",
-        f"{_FLEET}.utils.hybrid_parallel_util": (
-            "fused_allreduce_gradients obtain_optimizer_parameters_list"
-        ),
+        f"{_FLEET}.utils.hybrid_parallel_util": "obtain_optimizer_parameters_list",
         f"{_FLEET}.utils.log_util": "logger",
         f"{_FLEET}.utils.mix_precision_utils": (
             "MixPrecisionLayer MixPrecisionOptimizer MixPrecisionScaler"
@@ -43,7 +41,6 @@ _TABLE = {
         f"{_OPTIMIZERS}.hybrid_parallel_optimizer": "HybridParallelOptimizer",
     },
     "sharding": {
-        "distributed.sharding": "group_sharded_parallel save_group_sharded_model",
         f"{_FLEET}.meta_parallel.sharding.group_sharded_optimizer_stage2": (
             "GroupShardedOptimizerStage2"
         ),

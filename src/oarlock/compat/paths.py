@@ -78,6 +78,8 @@ SOURCES: dict[str, tuple[str, ...]] = {
     ),
     **_each("tensor", "linalg", "linalg", "tensor"),
     **_each("utils", "install_check lazy_import", "utils"),
+    "vision": ("vision.transforms", "vision.datasets", "vision.models"),
+    **_each("vision", "datasets models"),
     **_each("vision.transforms", "functional transforms", "vision.transforms"),
 }
 
