@@ -30,6 +30,10 @@ class Screen:
         for start in range(0, len(waiting), NEWCOMERS_PER_HEAT):
             self._heat(waiting[start : start + NEWCOMERS_PER_HEAT])
 
+    def winners(self) -> list[Runner]:
+        """The fastest, and the fastest in float32."""
+        return _selected(self.leaders, places=1)
+
     def _heat(self, newcomers: list[Contender]) -> None:
         runners = self.leaders + started(self.stack, [(self.workload, each) for each in newcomers])
         for runner, turns in zip(runners, alternate(runners, ROUNDS_PER_HEAT), strict=True):
@@ -37,13 +41,14 @@ class Screen:
         for each in newcomers:
             print(f"{self.workload}: {1e3 * self.seconds[each]:.2f} ms, {each}", file=sys.stderr)
         runners.sort(key=lambda each: self.seconds[each.contender])
-        self.leaders = list(dict.fromkeys(runners[: self.places] + first_in_float32(runners)))
+        self.leaders = _selected(runners, self.places)
         for runner in set(runners) - set(self.leaders):
             runner.close()
 
 
-def first_in_float32(runners: list[Runner]) -> list[Runner]:
-    return [each for each in runners if each.contender.dtype == "float32"][:1]
+def _selected(ranking: list[Runner], places: int) -> list[Runner]:
+    in_float32 = [each for each in ranking if each.contender.dtype == "float32"]
+    return list(dict.fromkeys(ranking[:places] + in_float32[:1]))
 
 
 def candidates(workload: str) -> Iterator[Contender]:
@@ -62,14 +67,15 @@ def candidates(workload: str) -> Iterator[Contender]:
     yield Contender("paddle", "float32", True)
 
 
-def variations(workload: str, peer: Contender) -> Iterator[Contender]:
-    """The peer with one setting changed."""
+def variations(workload: str, peer: Contender, is_best: bool) -> Iterator[Contender]:
+    """The peer with one setting changed. Only the best is given one that must be compiled."""
     yield replace(peer, is_tuned=not peer.is_tuned)
-    if "channels last" in peer.settings:
+    # Inductor chooses its own layouts.
+    if peer.framework == "torch" and "channels last" in peer.settings:
         others = tuple(each for each in peer.settings if each != "channels last")
         yield replace(peer, settings=others)
     # Inductor takes no sparse gradient.
-    if peer.framework == "compile" and workload != "recsys":
+    if peer.framework == "compile" and is_best and workload != "recsys":
         yield replace(peer, settings=(*peer.settings, "compiled update"))
 
 
@@ -77,8 +83,8 @@ def fastest(stack: ExitStack, workload: str, first: Sequence[Contender], places:
     """Screens `first`, and then the variations of the best of them, and of the best in float32."""
     screen = Screen(stack, workload, places)
     screen.enter(first)
-    best = screen.leaders[:1] + first_in_float32(screen.leaders)
-    screen.enter(each for runner in best for each in variations(workload, runner.contender))
+    best = [each.contender for each in screen.winners()]
+    screen.enter(each for peer in best for each in variations(workload, peer, peer == best[0]))
     return screen
 
 

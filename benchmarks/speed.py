@@ -41,8 +41,7 @@ def finalists(
         known = [Contender(*fields, tuple(settings)) for *fields, settings in remembered[key]]
         return started(stack, [(workload, each) for each in known]), {}
     screen = peers.fastest(stack, workload, first, FINALISTS)
-    best = dict.fromkeys(screen.leaders[:1] + peers.first_in_float32(screen.leaders))
-    remembered[key] = [astuple(each.contender) for each in best]
+    remembered[key] = [astuple(each.contender) for each in screen.winners()]
     REMEMBERED.parent.mkdir(exist_ok=True)
     REMEMBERED.write_text(json.dumps(remembered))
     return screen.leaders, screen.seconds

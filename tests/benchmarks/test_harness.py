@@ -23,7 +23,7 @@ def test_a_contender_that_fails_shows_its_error():
 
 
 class PretendRunner:
-    """bfloat16 beats float32, then compiling beats not, and tuning only hurts."""
+    """bfloat16 beats float32, then compiling beats not, and each other setting only hurts."""
 
     def __init__(self, contender):
         self.contender, self.is_closed = contender, False
@@ -48,7 +48,7 @@ def test_screening_keeps_the_best_and_the_best_in_float32_at_their_best_settings
     monkeypatch.setattr(peers, "started", started)
     monkeypatch.setattr(peak, "features", lambda: frozenset({"avx512bf16"}))
     screen = peers.fastest(ExitStack(), "resnet", list(peers.candidates("resnet")), places=1)
-    expected = [Contender("compile", dtype, True) for dtype in ("bfloat16", "float32")]
+    expected = [Contender("compile", x, False, ("channels last",)) for x in ("bfloat16", "float32")]
     assert [each.contender for each in screen.leaders] == expected
     assert {each for each in runners if not each.is_closed} == set(screen.leaders)
 
