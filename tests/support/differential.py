@@ -58,18 +58,19 @@ def calls(table):
     ]
 
 
-def exercise(paddle, layer, expression, arrays, dtype="float32", wrap=None, graph=None):
+def exercise(paddle, layer, expression, arrays, dtype="float32", wrap=None, declare=None):
     """The outputs, the inputs' gradients, and each state entry's name, value and gradient.
 
-    `wrap` turns the function of the inputs into the one to call, and a `graph` records it. This
-    also runs in real Paddle's process, so it uses nothing else from this file.
+    `wrap` turns the function of the inputs into the one to call, and `declare` makes a graph's
+    inputs. This also runs in real Paddle's process, so it uses nothing else from this file.
     """
     rng = np.random.default_rng(0)
-    scope = {"F": paddle.nn.functional, "T": paddle.to_tensor, "paddle": paddle, **vars(paddle.nn)}
+    scope = {"F": paddle.nn.functional, "T": paddle.to_tensor, "paddle": paddle, "np": np}
+    scope |= vars(paddle.nn)
     inputs = {}
     for name, array in arrays.items():
         is_float = array.dtype == np.float32
-        inputs[name] = graph.input(array, name) if graph else paddle.to_tensor(array)
+        inputs[name] = declare(array, name) if declare else paddle.to_tensor(array)
         inputs[name] = inputs[name].astype(dtype) if is_float else inputs[name]
         inputs[name].stop_gradient = name[0] == "_" or not is_float
     state = {}
@@ -82,6 +83,7 @@ def exercise(paddle, layer, expression, arrays, dtype="float32", wrap=None, grap
         if dtype != "float32":
             layer.to(dtype=dtype)
 
+    paddle.seed(0)
     function = eval(f"lambda {', '.join(inputs)}: {expression}", scope)
     results = (wrap(function) if wrap else function)(*inputs.values())
     outputs = [*results] if isinstance(results, tuple | list) else [results]
@@ -118,17 +120,24 @@ def eager(call, dtype="float32"):
     return tensors(exercise(oarlock, *call.arguments, dtype))
 
 
-def captured(call, dtype="float32"):
+def captured(call):
     def wrap(function):
         return oarlock.jit.to_static(function, full_graph=True)
 
-    return tensors(exercise(oarlock, *call.arguments, dtype, wrap))
+    return tensors(exercise(oarlock, *call.arguments, wrap=wrap))
 
 
-def static(call, dtype="float32"):
+def static(call, unknown=False):
+    """With `unknown`, the graph does not know the batch size of `x`."""
     with building() as graph:
-        values = tensors(exercise(oarlock, *call.arguments, dtype, graph=graph))
+
+        def declare(array, name):
+            shape = [-1, *array.shape[1:]] if unknown and name == "x" else None
+            return graph.input(array, name, shape)
+
+        values = tensors(exercise(oarlock, *call.arguments, declare=declare))
         graph.start()
+        oarlock.seed(0)
         fetched = graph.executor.run(graph.main, graph.feed, [*values.values()], return_numpy=False)
     for value, each in zip(values.values(), fetched, strict=True):
         assert value.dtype == each.dtype and value.type().admits(each.shape)

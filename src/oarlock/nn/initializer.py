@@ -5,16 +5,20 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from oarlock import ops
 from oarlock.core import dtypes
 from oarlock.core.dispatch import active_mode, casting
-from oarlock.core.errors import checked_number
+from oarlock.core.errors import checked_integer, checked_number
 from oarlock.core.tensor import Tensor
 from oarlock.ops.conversion import host_tensor
 
 __all__ = [
     "Assign",
+    "Bilinear",
     "Constant",
+    "Dirac",
     "KaimingNormal",
     "KaimingUniform",
     "Normal",
@@ -83,6 +87,34 @@ class Assign(Initializer):
         return values if values.shape == shape else values.reshape(shape)
 
 
+class Dirac(Initializer):
+    """The weight of a convolution that copies its input, in each of `groups` groups of outputs."""
+
+    def __init__(self, groups: int = 1, name: str | None = None) -> None:
+        self._groups = checked_integer("groups", groups, at_least=1)
+
+    def _values(self, shape: list[int], dtype: dtypes.dtype) -> Tensor:
+        if len(shape) not in (3, 4, 5) or shape[0] % self._groups:
+            raise ValueError(f"{shape} is not the weight of a convolution of {self._groups} groups")
+        values, identity = np.zeros(shape), np.eye(shape[0] // self._groups, shape[1])
+        values[:, :, *(size // 2 for size in shape[2:])] = np.tile(identity, (self._groups, 1))
+        return ops.to_tensor(values, dtype)
+
+
+class Bilinear(Initializer):
+    """Paddle's tent-shaped weight for a transposed convolution that upsamples."""
+
+    def _values(self, shape: list[int], dtype: dtypes.dtype) -> Tensor:
+        if len(shape) != 4 or shape[2] != shape[3]:
+            raise ValueError(f"Bilinear needs a 4-D weight with square windows, got shape {shape}")
+        size, factor = shape[3], math.ceil(shape[3] / 2)
+        centre = (2 * factor - 1 - factor % 2) / (2 * factor)
+        cells = np.arange(size * size)
+        # Paddle does not round the row down, which skews the tent.
+        across, down = (1 - abs(each / factor - centre) for each in (cells % size, cells / size))
+        return ops.to_tensor(np.resize(across * down, shape), dtype)
+
+
 class _Random(Initializer):
     def forward(self, param: Tensor, block: object = None) -> None:
         if not param.dtype.is_floating_point:
@@ -95,8 +127,8 @@ class Normal(_Random):
     """Normally distributed values."""
 
     def __init__(self, mean: float = 0.0, std: float = 1.0, name: str | None = None) -> None:
-        self._mean = checked_number("mean", mean)
-        self._std = checked_number("std", std, at_least=0)
+        self._mean = checked_number("mean", _number(mean))
+        self._std = checked_number("std", _number(std), at_least=0)
 
     def _values(self, shape: list[int], dtype: dtypes.dtype) -> Tensor:
         return ops.randn(shape, dtype) * self._std + self._mean
@@ -113,12 +145,14 @@ class TruncatedNormal(_Random):
         b: float = 2.0,
         name: str | None = None,
     ) -> None:
-        self._mean = checked_number("mean", mean)
-        self._std = checked_number("std", std, above=0)
+        self._mean = checked_number("mean", _number(mean))
+        self._std = checked_number("std", _number(std), at_least=0)
         self._a = checked_number("a", a, infinite=True)
         self._b = checked_number("b", b, above=a, infinite=True)
 
     def _values(self, shape: list[int], dtype: dtypes.dtype) -> Tensor:
+        if self._std == 0:
+            return ops.full(shape, min(max(self._mean, self._a), self._b), dtype)
         uniform = ops.rand(shape, dtype)
         return ops.truncated_normal_quantile(uniform, self._mean, self._std, self._a, self._b)
 
@@ -127,8 +161,8 @@ class Uniform(_Random):
     """Uniformly distributed values in [low, high)."""
 
     def __init__(self, low: float = -1.0, high: float = 1.0, name: str | None = None) -> None:
-        self._low = checked_number("low", low)
-        self._high = checked_number("high", high, at_least=low)
+        self._low = checked_number("low", _number(low))
+        self._high = checked_number("high", _number(high), at_least=self._low)
 
     def _values(self, shape: list[int], dtype: dtypes.dtype) -> Tensor:
         return ops.uniform(shape, dtype, self._low, self._high)
@@ -222,6 +256,10 @@ class KaimingUniform(_Kaiming):
     """Uniform values within `gain * sqrt(3 / fan)` of zero; see `calculate_gain`."""
 
     _is_uniform = True
+
+
+def _number(value: Any) -> Any:
+    return value.item() if isinstance(value, Tensor | np.ndarray) else value
 
 
 def _checked_fan(name: str, fan: float | None) -> float | None:

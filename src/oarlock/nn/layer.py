@@ -10,14 +10,15 @@ from typing import Any, Self
 from oarlock import ops
 from oarlock.core import names
 from oarlock.core.dispatch import active_mode
-from oarlock.core.dtypes import DTypeLike, as_dtype
+from oarlock.core.dtypes import DTypeLike, as_dtype, get_default_dtype
 from oarlock.core.errors import warn
 from oarlock.core.parameter import Parameter, note_saved_names
 from oarlock.core.places import Place, PlaceLike, is_place_name, torch_device
 from oarlock.core.running_layer import LAYER_CALLS
 from oarlock.core.tensor import Tensor
 from oarlock.nn.members import HookKey, HookRemoveHelper, Hooks, Members, add_hook
-from oarlock.nn.parameters import AttrLike, InitializerLike, new_parameter
+from oarlock.nn.module_methods import ModuleMethods
+from oarlock.nn.parameters import AttrLike, InitializerLike, LayerHelper, new_parameter
 from oarlock.ops.conversion import checked_value
 
 # Where each kind of member is kept, in order of precedence: a Parameter is also a Tensor.
@@ -26,7 +27,7 @@ _WORD_BOUNDARY = re.compile(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])")
 _NAMES_SHOWN = 8
 
 
-class Layer:
+class Layer(ModuleMethods):
     """The base class of models and their parts. Subclasses define `forward`.
 
     Assigning a parameter, a layer or a tensor to an attribute registers it. A tensor becomes a
@@ -38,6 +39,7 @@ class Layer:
     _buffers: Members
     # The attributes that are computed from the layer whenever they are read.
     _derived: Mapping[str, Callable[[Layer], Tensor]] = {}
+    _helper = LayerHelper()
 
     def __init__(self, name_scope: str | None = None, dtype: DTypeLike = "float32") -> None:
         vars(self).update({store: Members(self) for store in _STORES})
@@ -141,6 +143,20 @@ class Layer:
         return new_parameter(
             self._full_name, shape, attr, dtype, is_bias, default_initializer, device
         )
+
+    def create_tensor(
+        self,
+        name: str | None = None,
+        persistable: bool | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> Tensor:
+        """An empty tensor that is named after this layer."""
+        tensor = ops.zeros([0], dtype or get_default_dtype())
+        stem = f"{self._full_name}.{name or '_generated_var'}"
+        tensor.name, tensor.persistable = stem if name else names.generate(stem), bool(persistable)
+        return tensor
+
+    create_variable = create_tensor
 
     def add_parameter(self, name: str, parameter: Parameter | None) -> Any:
         """Registers a parameter under `name`, and returns it."""
@@ -301,23 +317,50 @@ class Layer:
         structured_name_prefix: str = "",
         use_hook: bool = True,
         keep_vars: bool = True,
+        *,
+        prefix: str = "",
     ) -> dict[str, Any]:
         """The live parameters and persistable buffers, by dotted path.
 
-        A shared one appears under each of its paths. `keep_vars=False` detaches them.
+        A shared one appears under each of its paths. `keep_vars=False` detaches them. `prefix` is
+        another name for `structured_name_prefix`.
         """
-        state = OrderedDict() if destination is None else destination
-        return self._gather(state, include_sublayers, structured_name_prefix, use_hook, keep_vars)
+        prefix = prefix or structured_name_prefix
+        return self._state_dict_impl(
+            destination, include_sublayers, prefix, False, use_hook, keep_vars
+        )
 
-    def _gather(
-        self, state: dict[str, Any], deep: bool, prefix: str, use_hook: bool, keep_vars: bool
+    def to_static_state_dict(
+        self,
+        destination: dict[str, Any] | None = None,
+        include_sublayers: bool = True,
+        structured_name_prefix: str = "",
+        use_hook: bool = True,
+        keep_vars: bool = True,
     ) -> dict[str, Any]:
+        """`state_dict`, with the buffers that are not persistable too."""
+        return self._state_dict_impl(
+            destination, include_sublayers, structured_name_prefix, True, use_hook, keep_vars
+        )
+
+    def _state_dict_impl(
+        self,
+        destination: dict[str, Any] | None = None,
+        include_sublayers: bool = True,
+        structured_name_prefix: str = "",
+        include_non_persistable_buffer: bool = False,
+        use_hook: bool = True,
+        keep_vars: bool = True,
+    ) -> dict[str, Any]:
+        state = OrderedDict() if destination is None else destination
+        left_out = () if include_non_persistable_buffer else self._non_persistable_buffer_names_set
         for name, tensor in (*self._parameters.items(), *self._buffers.items()):
-            if tensor is not None and name not in self._non_persistable_buffer_names_set:
-                state[prefix + name] = tensor if keep_vars else tensor.detach()
-        for name, layer in self._sub_layers.items() if deep else ():
+            if tensor is not None and name not in left_out:
+                state[structured_name_prefix + name] = tensor if keep_vars else tensor.detach()
+        options = (include_non_persistable_buffer, use_hook, keep_vars)
+        for name, layer in self._sub_layers.items() if include_sublayers else ():
             if layer is not None:
-                layer._gather(state, deep, f"{prefix}{name}.", use_hook, keep_vars)
+                layer._state_dict_impl(state, True, f"{structured_name_prefix}{name}.", *options)
         for hook in list(self._state_dict_hooks.values()) if use_hook else ():
             if (replacement := hook(state)) is not None:
                 state = replacement
@@ -411,6 +454,12 @@ class Layer:
     def cuda(self, device: int | PlaceLike | None = None) -> Self:
         return self.to(f"gpu:{device}" if isinstance(device, int) else device or "gpu")
 
+    def _transform(self, t: Tensor, device: Any, dtype: DTypeLike | None, blocking: Any) -> Tensor:
+        """Moves and converts one tensor in place. Model libraries call this."""
+        place = None if device is None else Place(torch_device(device))
+        _convert_tensor(t, place, None if dtype is None else as_dtype(dtype))
+        return t
+
     def _astype_except(self, dtype: str, excluded: type | Sequence[type] | None) -> Self:
         classes = (excluded,) if isinstance(excluded, type) else tuple(excluded or ())
         layers = [each for each in self.sublayers(True) if not isinstance(each, classes)]
@@ -481,15 +530,19 @@ def _convert(layers: list[Layer], place: Place | None, dtype: DTypeLike | None) 
     wanted = None if dtype is None else as_dtype(dtype)
     if wanted is not None and not wanted.is_floating_point:
         raise TypeError(f"a layer can only be converted to a floating type, got {wanted}")
-    mode = active_mode()
     for layer in layers:
         for _, tensor in _distinct([*layer._parameters.items(), *layer._buffers.items()]):
-            with mode.setup(tensor):
-                source = tensor.detach() if tensor.is_leaf else tensor
-                moved = ops.to(source, place, wanted if tensor.dtype.is_floating_point else None)
-                if not tensor.is_leaf:
-                    tensor._become(moved)
-                elif moved is not source:
-                    mode.convert(tensor, moved)
+            _convert_tensor(tensor, place, wanted if tensor.dtype.is_floating_point else None)
         if wanted is not None:
             layer._dtype = wanted._label
+
+
+def _convert_tensor(tensor: Tensor, place: Place | None, dtype: DTypeLike | None) -> None:
+    mode = active_mode()
+    with mode.setup(tensor):
+        source = tensor.detach() if tensor.is_leaf else tensor
+        moved = ops.to(source, place, dtype)
+        if not tensor.is_leaf:
+            tensor._become(moved)
+        elif moved is not source:
+            mode.convert(tensor, moved)

@@ -123,6 +123,24 @@ def create_parameter(
     return new_parameter(owner, shape, attr, dtype, is_bias, default_initializer)
 
 
+class LayerHelper:
+    """What model libraries use of a Paddle layer's `_helper`."""
+
+    get_default_dtype = staticmethod(get_default_dtype)
+
+    def create_parameter(
+        self,
+        attr: AttrLike,
+        shape: Sequence[int],
+        dtype: DTypeLike | None = None,
+        is_bias: bool = False,
+        default_initializer: InitializerLike | None = None,
+    ) -> Any:
+        return create_parameter(
+            shape, dtype or get_default_dtype(), None, attr, is_bias, default_initializer
+        )
+
+
 def _as_attr(attr: AttrLike) -> ParamAttr:
     if isinstance(attr, ParamAttr):
         return attr

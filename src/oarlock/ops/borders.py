@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 
 from oarlock.core.declare import internal_op
+from oarlock.ops.arguments import integers, storable
 
 PAD_MODES = ("constant", "reflect", "replicate", "circular")
 
@@ -15,15 +17,27 @@ PAD_MODES = ("constant", "reflect", "replicate", "circular")
 @internal_op(legacy="pad3d")
 def pad(
     x: torch.Tensor,
-    amounts: Sequence[int],
+    amounts: Sequence[Any],
     mode: str = "constant",
-    value: float = 0.0,
+    value: Any = 0.0,
     channels_last: bool = False,
 ) -> torch.Tensor:
     """Adds a (before, after) pair to each axis from the last, or from the one before channels."""
     if mode not in PAD_MODES:
         raise ValueError(f"mode must be one of {PAD_MODES}, got {mode!r}")
-    fill = value if mode == "constant" else None
-    if channels_last:
-        return F.pad(x.movedim(-1, 1), amounts, mode, fill).movedim(1, -1)
-    return F.pad(x, amounts, mode, fill)
+    cells, source = integers(amounts), x.movedim(-1, 1) if channels_last else x
+    if mode == "circular":
+        result = _wrapped_around(source, cells)
+    else:
+        result = F.pad(
+            source, cells, mode, storable(value, x.dtype) if mode == "constant" else None
+        )
+    return result.movedim(1, -1) if channels_last else result
+
+
+def _wrapped_around(x: torch.Tensor, cells: list[int]) -> torch.Tensor:
+    """Unlike PyTorch's circular padding, this can go round more than once."""
+    for axis, before, after in zip(reversed(range(x.ndim)), cells[::2], cells[1::2], strict=False):
+        size = x.shape[axis]
+        x = x.index_select(axis, torch.arange(-before, size + after, device=x.device) % size)
+    return x

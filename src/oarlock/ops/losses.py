@@ -157,6 +157,13 @@ def check_ids(name: str, ids: torch.Tensor) -> None:
         raise TypeError(f"{name} must hold integers, got {dtype_label(ids.dtype)}")
 
 
+def widened_floats(x: torch.Tensor) -> torch.Tensor:
+    """`x` in the type that arithmetic on it accumulates in."""
+    if not x.is_floating_point():
+        raise TypeError(f"this loss needs a floating input, got {dtype_label(x.dtype)}")
+    return x.to(wide_type(x.dtype))
+
+
 def widened_pair(
     x: torch.Tensor, y: torch.Tensor
 ) -> tuple[torch.Tensor, torch.Tensor, torch.dtype]:

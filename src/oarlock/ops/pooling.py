@@ -1,8 +1,9 @@
-"""Pooling over one or two spatial axes. A sequence is pooled as an image of height one."""
+"""Pooling over one to three spatial axes. A sequence is pooled as an image of height one."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -10,13 +11,14 @@ import torch.nn.functional as F
 
 from oarlock.core.declare import internal_op
 from oarlock.core.dtypes import HALF_TYPES, dtype_label, wide_type
+from oarlock.core.errors import checked_integer
 from oarlock.core.op import Precision
 from oarlock.kernels.widening import widened
+from oarlock.ops.arguments import number
 from oarlock.ops.padding_spec import spatial_padding
 
 
-@internal_op()
-def pool2d(
+def _pool(
     x: torch.Tensor,
     pooling_type: str,
     kernel_size: Sequence[Any],
@@ -30,7 +32,7 @@ def pool2d(
     """The 'max' or 'avg' of each window. If `adaptive`, `kernel_size` is the output's size."""
     images = _as_images(x, channels_last)
     if adaptive:
-        pool = F.adaptive_max_pool2d if pooling_type == "max" else F.adaptive_avg_pool2d
+        pool = _kernel(f"adaptive_{pooling_type}_pool", images)
         result = pool(images, _output_size(images, kernel_size))
     else:
         axes = _axes(images, kernel_size, strides, padding, ceil_mode, channels_last)
@@ -46,8 +48,7 @@ def pool2d(
     return _laid_out_like(x, result, channels_last)
 
 
-@internal_op(precision=Precision.HALF)
-def max_pool2d_with_index(
+def _max_pool_with_index(
     x: torch.Tensor,
     kernel_size: Sequence[Any],
     strides: Sequence[int],
@@ -59,13 +60,43 @@ def max_pool2d_with_index(
     """Each window's maximum and its flat position, which is -1 for a window of padding alone."""
     images = _as_images(x, channels_last)
     if adaptive:
-        result, index = F.adaptive_max_pool2d(images, _output_size(images, kernel_size), True)
+        pool = _kernel("adaptive_max_pool", images)
+        result, index = pool(images, _output_size(images, kernel_size), True)
     else:
         axes = _axes(images, kernel_size, strides, padding, ceil_mode, channels_last)
         result, index = _maxima(images, axes)
         if not _is_native(axes):
-            index = _unpadded(index, *axes)
+            index = _unpadded(index, axes)
     return _laid_out_like(x, result, channels_last), _laid_out_like(x, index.int(), channels_last)
+
+
+pool2d = internal_op(name="pool2d")(_pool)
+pool3d = internal_op(name="pool3d")(_pool)
+max_pool2d_with_index = internal_op(name="max_pool2d_with_index", precision=Precision.HALF)(
+    _max_pool_with_index
+)
+max_pool3d_with_index = internal_op(name="max_pool3d_with_index")(_max_pool_with_index)
+
+
+@internal_op()
+def lp_pool2d(
+    x: torch.Tensor,
+    norm_type: float,
+    kernel_size: Sequence[int],
+    strides: Sequence[int],
+    padding: Any,
+    ceil_mode: bool,
+    channels_last: bool,
+) -> torch.Tensor:
+    """Each window's `sum(x ** norm_type) ** (1 / norm_type)`. As in Paddle, signs are kept."""
+    images = _as_images(x, channels_last).to(wide_type(x.dtype))
+    axes = _axes(images, kernel_size, strides, padding, ceil_mode, channels_last)
+    _, window, steps, _, _ = zip(*axes, strict=True)
+    sums = F.avg_pool2d(_padded(images**norm_type, axes, 0.0), window, steps, divisor_override=1)
+    if norm_type != 1:
+        # The root has an infinite slope at zero.
+        sums = (sums.masked_fill(sums == 0, 1) ** (1 / norm_type)).masked_fill(sums == 0, 0)
+    return _laid_out_like(x, sums.to(x.dtype), channels_last)
 
 
 class _Axis(NamedTuple):
@@ -118,45 +149,59 @@ def _axes(
 def _is_native(axes: list[_Axis]) -> bool:
     """Whether PyTorch's own padding, even and at most half a window, gives these windows."""
     return all(
-        2 * axis.before <= axis.window and axis.windows == axis.windows_with_even_padding()
+        2 * axis.before <= axis.window
+        and axis.windows == axis.windows_with_even_padding()
+        and (len(axes) == 2 or axis.window <= axis.size)
         for axis in axes
     )
 
 
+def _kernel(name: str, images: torch.Tensor) -> Callable[..., Any]:
+    return getattr(F, f"{name}{images.ndim - 2}d")
+
+
 def _padded(images: torch.Tensor, axes: list[_Axis], value: float) -> torch.Tensor:
-    rows, columns = axes
-    return F.pad(images, (columns.before, columns.after, rows.before, rows.after), value=value)
+    cells = [each for axis in reversed(axes) for each in (axis.before, axis.after)]
+    return F.pad(images, cells, value=value)
 
 
 def _maxima(images: torch.Tensor, axes: list[_Axis]) -> tuple[torch.Tensor, torch.Tensor]:
     _, window, strides, before, _ = zip(*axes, strict=True)
     if not _is_native(axes):
-        images, before = _padded(images, axes, torch.finfo(images.dtype).min), (0, 0)
-    return F.max_pool2d(images, window, strides, before, return_indices=True)
+        images, before = _padded(images, axes, torch.finfo(images.dtype).min), (0,) * len(axes)
+    return _kernel("max_pool", images)(images, window, strides, before, return_indices=True)
 
 
-def _unpadded(index: torch.Tensor, rows: _Axis, columns: _Axis) -> torch.Tensor:
-    width = columns.before + columns.size + columns.after
-    row, column = index // width - rows.before, index % width - columns.before
-    inside = (row >= 0) & (row < rows.size) & (column >= 0) & (column < columns.size)
-    return torch.where(inside, row * columns.size + column, -1)
+def _unpadded(index: torch.Tensor, axes: list[_Axis]) -> torch.Tensor:
+    """Flat positions in the padded images, as ones in the originals."""
+    flat, inside, stride = torch.zeros_like(index), torch.ones_like(index, dtype=torch.bool), 1
+    for axis in reversed(axes):
+        padded = axis.before + axis.size + axis.after
+        index, cell = index // padded, index % padded - axis.before
+        flat, inside = flat + cell * stride, inside & (cell >= 0) & (cell < axis.size)
+        stride *= axis.size
+    return torch.where(inside, flat, -1)
 
 
 def _means(images: torch.Tensor, axes: list[_Axis], exclusive: bool) -> torch.Tensor:
     _, window, strides, before, _ = zip(*axes, strict=True)
+    pool, wide = _kernel("avg_pool", images), wide_type(images.dtype)
+    # PyTorch's CPU kernel for volumes takes no half type.
+    source = images.to(wide) if len(axes) == 3 else images
     if _is_native(axes):
-        return F.avg_pool2d(images, window, strides, before, count_include_pad=not exclusive)
-    means = F.avg_pool2d(_padded(images, axes, 0.0), window, strides)
-    wide = wide_type(images.dtype)
-    rows, columns = (
-        axis.window / images.new_tensor(axis.counts(exclusive), dtype=wide) for axis in axes
-    )
-    return (means * torch.outer(rows, columns)).to(images.dtype)
+        return pool(source, window, strides, before, False, not exclusive).to(images.dtype)
+    factors = [axis.window / images.new_tensor(axis.counts(exclusive), dtype=wide) for axis in axes]
+    corrections = functools.reduce(lambda outer, inner: outer.unsqueeze(-1) * inner, factors)
+    return (pool(_padded(source, axes, 0.0), window, strides) * corrections).to(images.dtype)
 
 
-def _output_size(images: torch.Tensor, sizes: Sequence[int | None]) -> Any:
+def _output_size(images: torch.Tensor, sizes: Sequence[Any]) -> list[int]:
+    """A size may be a tensor, or None to keep the input's."""
     wanted = [None] * (2 - len(sizes)) + list(sizes)
-    return [size or current for size, current in zip(wanted, images.shape[2:], strict=True)]
+    return [
+        current if size is None else checked_integer("output_size", number(size), at_least=1)
+        for size, current in zip(wanted, images.shape[2:], strict=True)
+    ]
 
 
 def _as_images(x: torch.Tensor, channels_last: bool) -> torch.Tensor:

@@ -40,6 +40,18 @@ def padded_positions(starts: torch.Tensor, maxlen: int) -> tuple[torch.Tensor, t
 
 
 @internal_op(precision=Precision.EXEMPT)
+def csr_mask(offsets: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
+    """Square bool matrices, from where each row's list of columns starts, and those lists."""
+    size = offsets.shape[-1] - 1
+    entries = torch.arange(columns.shape[-1], device=columns.device).expand_as(columns)
+    rows = torch.searchsorted(offsets[..., 1:].contiguous(), entries.contiguous(), right=True)
+    # Entries beyond the last offset are padding, and land in a spare row.
+    mask = columns.new_zeros((*columns.shape[:-1], (size + 1) * size), dtype=torch.bool)
+    mask.scatter_(-1, rows * size + columns * (rows < size), True)
+    return mask.unflatten(-1, (size + 1, size))[..., :size, :].clone()
+
+
+@internal_op(precision=Precision.EXEMPT)
 def gather_tree(ids: torch.Tensor, parents: torch.Tensor) -> torch.Tensor:
     """The whole sequences of a beam search, traced back from its last step.
 

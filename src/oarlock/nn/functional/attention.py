@@ -43,3 +43,27 @@ def scaled_dot_product_attention(
     attend = ops.flash_attn_with_dropout if dropout else ops.flash_attn
     result = attend(query, key, value, attn_mask, is_causal, scale, dropout)
     return result if is_batched else result.squeeze(0)
+
+
+def sparse_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    sparse_csr_offset: Tensor,
+    sparse_csr_columns: Tensor,
+    key_padding_mask: Tensor | None = None,
+    attn_mask: Tensor | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Attention over [batch, heads, sequence, head size], to the keys that a CSR pattern lists.
+
+    A zero in the [batch, key] or the [query, key] mask hides that key too. The pattern is made
+    dense, so it saves no work.
+    """
+    mask = ops.csr_mask(sparse_csr_offset, sparse_csr_columns)
+    if key_padding_mask is not None:
+        mask = mask & (key_padding_mask != 0).unsqueeze([1, 2])
+    if attn_mask is not None:
+        mask = mask & (attn_mask != 0)
+    query, key, value = (each.moveaxis(1, 2) for each in (query, key, value))
+    return scaled_dot_product_attention(query, key, value, mask).moveaxis(1, 2)

@@ -5,10 +5,12 @@ from __future__ import annotations
 from oarlock import ops
 from oarlock.core.dispatch import casting
 from oarlock.core.errors import checked_number
+from oarlock.core.keywords import with_other_spellings
 from oarlock.core.sizes import could_match
 from oarlock.core.tensor import Tensor
 
 
+@with_other_spellings
 def cross_entropy(
     input: Tensor,
     label: Tensor,

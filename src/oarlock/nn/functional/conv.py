@@ -10,11 +10,13 @@ from typing import Any
 
 from oarlock import ops
 from oarlock.core.errors import checked_integer
+from oarlock.core.keywords import with_other_spellings
 from oarlock.core.tensor import Tensor
 from oarlock.ops.arguments import integers, plain
 from oarlock.ops.layouts import is_channels_last
 
 
+@with_other_spellings
 def conv1d(
     x: Tensor,
     weight: Tensor,
@@ -30,6 +32,7 @@ def conv1d(
     return _convolve(1, x, weight, bias, stride, padding, dilation, groups, data_format)
 
 
+@with_other_spellings
 def conv2d(
     x: Tensor,
     weight: Tensor,
@@ -49,6 +52,7 @@ def conv2d(
     return _convolve(2, x, weight, bias, stride, padding, dilation, groups, data_format)
 
 
+@with_other_spellings
 def conv3d(
     x: Tensor,
     weight: Tensor,

@@ -6,12 +6,15 @@ from collections.abc import Sequence
 
 from oarlock import ops
 from oarlock.core.errors import checked_number
+from oarlock.core.keywords import with_other_spellings
 from oarlock.core.tensor import Tensor
+from oarlock.ops.activations import SELU_ALPHA, SELU_SCALE
 from oarlock.ops.layouts import check_spatial_rank, is_channels_last
 
 _MODES = ("upscale_in_train", "downscale_in_infer")
 
 
+@with_other_spellings
 def dropout(
     x: Tensor,
     p: float | Tensor = 0.5,
@@ -35,6 +38,15 @@ def dropout(
     return ops.assign_out_(x, result) if inplace else result
 
 
+def dropout1d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """Dropout of whole channels of a [C, L] sequence, or of a batch of them."""
+    if input.ndim not in (2, 3):
+        raise ValueError(f"dropout1d needs 2 or 3 axes, got shape {list(input.shape)}")
+    return dropout(input, p, range(input.ndim - 1), training, inplace)
+
+
 def dropout2d(
     x: Tensor,
     p: float = 0.5,
@@ -55,6 +67,30 @@ def dropout3d(
 ) -> Tensor:
     """Dropout of whole channels of a batch of volumes."""
     return _drop_channels(3, x, p, training, data_format)
+
+
+def alpha_dropout(
+    x: Tensor, p: float = 0.5, training: bool = True, name: str | None = None
+) -> Tensor:
+    """Dropout to SELU's lowest value, rescaled to keep a mean of zero and a variance of one."""
+    return _drop_to_selu_floor(x, p, None, training)
+
+
+def feature_alpha_dropout(
+    x: Tensor, p: float = 0.5, training: bool = True, name: str | None = None
+) -> Tensor:
+    """`alpha_dropout` of whole channels."""
+    if x.ndim < 2:
+        raise ValueError(f"expected a batch axis and a channel axis, got shape {list(x.shape)}")
+    return _drop_to_selu_floor(x, p, [0, 1], training)
+
+
+def _drop_to_selu_floor(x: Tensor, p: float, axes: list[int] | None, training: bool) -> Tensor:
+    p, floor = checked_rate(p), -SELU_SCALE * SELU_ALPHA
+    if p == 0 or not training:
+        return x
+    gain = 0.0 if p == 1 else ((1 - p) * (1 + p * floor**2)) ** -0.5
+    return ops.dropout(x - floor, p, axes, upscale=False) * gain + gain * floor * (1 - p)
 
 
 def _drop_channels(rank: int, x: Tensor, p: float, training: bool, data_format: str) -> Tensor:

@@ -1,14 +1,27 @@
-"""The two layers that are a table of weights: `linear` and `embedding`."""
+"""The layers that are a table of weights: `linear`, `bilinear` and `embedding`."""
 
 from __future__ import annotations
 
 from oarlock import ops
+from oarlock.core.keywords import with_other_spellings
 from oarlock.core.tensor import Tensor
 from oarlock.ops import linear
 
-__all__ = ["embedding", "linear"]
+__all__ = ["bilinear", "embedding", "linear"]
 
 
+def bilinear(
+    x1: Tensor, x2: Tensor, weight: Tensor, bias: Tensor | None = None, name: str | None = None
+) -> Tensor:
+    """`x1 @ weight[i] @ x2 + bias[0, i]`, for each pair of rows and each output `i`."""
+    if not (x1.ndim == x2.ndim == 2 and weight.ndim == 3):
+        shapes = [list(each.shape) for each in (x1, x2, weight)]
+        raise ValueError(f"bilinear needs two matrices and a 3-D weight, got shapes {shapes}")
+    result = ops.einsum("bi,oij,bj->bo", x1, weight, x2)
+    return result if bias is None else result + bias
+
+
+@with_other_spellings
 def embedding(
     x: Tensor,
     weight: Tensor,

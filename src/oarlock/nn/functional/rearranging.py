@@ -6,6 +6,7 @@ from typing import Any
 
 from oarlock import ops
 from oarlock.core.errors import checked_integer
+from oarlock.core.keywords import with_other_spellings
 from oarlock.core.tensor import Tensor
 from oarlock.ops.arguments import plain
 from oarlock.ops.layouts import check_spatial_rank
@@ -28,6 +29,7 @@ def unfold(
     return ops.im2col(x, *_windows(kernel_sizes, strides, paddings, dilations))
 
 
+@with_other_spellings
 def fold(
     x: Tensor,
     output_sizes: Any,

@@ -1,12 +1,14 @@
-"""Linear, embedding, dropout, padding and reshaping layers."""
+"""Linear, embedding, dropout and distance layers."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
+from oarlock.core.dispatch import active_mode
 from oarlock.core.dtypes import DTypeLike, get_default_dtype
 from oarlock.core.errors import checked_integer
+from oarlock.core.keywords import with_other_spellings
 from oarlock.core.places import PlaceLike
 from oarlock.core.tensor import Tensor
 from oarlock.nn import functional as F
@@ -41,7 +43,7 @@ class Linear(Layer):
         super().__init__(dtype=get_default_dtype())
         self.weight = self.create_parameter([in_features, out_features], required(weight_attr))
         self.bias = self.create_parameter([out_features], bias_attr, is_bias=True)
-        self.name = name
+        self._weight_attr, self._bias_attr, self.name = weight_attr, bias_attr, name
 
     def forward(self, input: Tensor) -> Tensor:
         return F.linear(input, self.weight, self.bias)
@@ -51,8 +53,38 @@ class Linear(Layer):
         return f"{in_features=}, {out_features=}, dtype={self.weight.dtype._label}"
 
 
+class Bilinear(Layer):
+    """`functional.bilinear`, with a weight of shape [out_features, in1_features, in2_features]."""
+
+    def __init__(
+        self,
+        in1_features: int,
+        in2_features: int,
+        out_features: int,
+        weight_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(dtype=get_default_dtype())
+        sizes = [out_features, in1_features, in2_features]
+        self._out_features, self._in1_features, self._in2_features = sizes
+        self._weight_attr, self._bias_attr = weight_attr, bias_attr
+        self.weight = self.create_parameter(sizes, required(weight_attr))
+        self.bias = self.create_parameter([1, out_features], bias_attr, is_bias=True)
+
+    def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
+        return F.bilinear(x1, x2, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        out_features, in1_features, in2_features = self.weight.shape
+        return f"{in1_features=}, {in2_features=}, {out_features=}"
+
+
 class Embedding(Layer):
     """A table whose rows are looked up by id. The id `padding_idx` gives zeros."""
+
+    # Subclasses in model libraries read these.
+    _name, _is_distributed = None, False
 
     def __init__(
         self,
@@ -81,19 +113,20 @@ class Embedding(Layer):
         self._norm_type = norm_type
         self._scale_grad_by_freq = scale_grad_by_freq
         self._sparse = sparse
+        self._weight_attr, self._size = weight_attr, [num_embeddings, embedding_dim]
 
         if _weight is not None and dtype is None:
             dtype = _weight.dtype
-        self.weight = self.create_parameter(
-            [num_embeddings, embedding_dim], required(weight_attr), dtype, device=device
-        )
+        self.weight = self.create_parameter(self._size, required(weight_attr), dtype, device=device)
         if _weight is not None:
             Assign(_weight)(self.weight)
         elif padding_idx is not None:
-            self.weight.detach()[padding_idx] = 0.0
+            with active_mode().setup(self.weight):
+                self.weight.detach()[padding_idx] = 0.0
         if _freeze:
             self.weight.trainable = False
 
+    @with_other_spellings
     def forward(self, x: Tensor) -> Tensor:
         return F.embedding(
             x,
@@ -147,40 +180,39 @@ class Dropout3D(Configured):
         return F.dropout3d(input, self.p, self.training, self.data_format)
 
 
-class _Pad(Configured):
-    def __init__(self, rank: int, padding: Any, mode: str, value: float, data_format: str) -> None:
-        padding = [padding] * 2 * rank if isinstance(padding, int) else padding
-        if len(padding) != 2 * rank:
-            raise ValueError(f"padding must be one integer or {2 * rank}, got {padding!r}")
-        super().__init__(padding=padding, mode=mode, value=value, data_format=data_format)
+class _AlphaDropout(Configured):
+    def __init__(self, p: float = 0.5, name: str | None = None) -> None:
+        super().__init__(p=checked_rate(p))
 
-    def forward(self, x: Tensor) -> Tensor:
-        return F.pad(x, self.padding, self.mode, self.value, self.data_format, False)
+    def forward(self, input: Tensor) -> Tensor:
+        return self._call(input, training=self.training)
 
 
-class Pad1D(_Pad):
-    """Pads sequences by one amount, or by [left, right]."""
+class AlphaDropout(_AlphaDropout, function=F.alpha_dropout):
+    """The dropout that keeps SELU's mean and variance."""
+
+
+class FeatureAlphaDropout(_AlphaDropout, function=F.feature_alpha_dropout):
+    """`AlphaDropout` of whole channels."""
+
+
+class CosineSimilarity(Configured, function=F.cosine_similarity):
+    """The cosine between vectors along `axis`."""
+
+    def __init__(self, axis: int = 1, eps: float = 1e-8) -> None:
+        super().__init__(_axis=axis, _eps=eps)
+
+    def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
+        return self._call(x1, x2)
+
+
+class PairwiseDistance(Configured, function=F.pairwise_distance):
+    """The `p`-norm of the difference between vectors along the last axis."""
 
     def __init__(
-        self,
-        padding: int | Sequence[int] | Tensor,
-        mode: str = "constant",
-        value: float = 0.0,
-        data_format: str = "NCL",
-        name: str | None = None,
+        self, p: float = 2.0, epsilon: float = 1e-6, keepdim: bool = False, name: str | None = None
     ) -> None:
-        super().__init__(1, padding, mode, value, data_format)
+        super().__init__(p=p, epsilon=epsilon, keepdim=keepdim)
 
-
-class Pad2D(_Pad):
-    """Pads images by one amount, or by [left, right, top, bottom]."""
-
-    def __init__(
-        self,
-        padding: int | Sequence[int] | Tensor,
-        mode: str = "constant",
-        value: float = 0.0,
-        data_format: str = "NCHW",
-        name: str | None = None,
-    ) -> None:
-        super().__init__(2, padding, mode, value, data_format)
+    def forward(self, x: Tensor, y: Tensor) -> Tensor:
+        return self._call(x, y)

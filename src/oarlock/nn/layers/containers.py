@@ -7,6 +7,8 @@ import operator
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, Self
 
+from oarlock.core.errors import warn
+from oarlock.core.keywords import with_other_spellings
 from oarlock.core.parameter import Parameter
 from oarlock.nn.layer import Layer
 
@@ -75,7 +77,7 @@ class Sequential(_LayerSequence):
             is_pair = isinstance(entry, tuple | list) and len(entry) == 2
             name, layer = entry if is_pair else (str(position), entry)
             if name in self._sub_layers:
-                raise ValueError(f"two layers are named {name!r}")
+                warn(f"two layers are named {name!r}, so as in Paddle the first is dropped")
             self.add_sublayer(name, layer)
 
     def __getitem__(self, index: int | str | slice) -> Any:
@@ -95,6 +97,7 @@ class Sequential(_LayerSequence):
 class LayerList(_LayerSequence):
     """A list of layers, registered under their positions."""
 
+    @with_other_spellings
     def __init__(self, sublayers: Iterable[Layer] | None = None) -> None:
         super().__init__()
         if sublayers is not None:
@@ -125,6 +128,7 @@ class LayerList(_LayerSequence):
 class LayerDict(Layer):
     """An ordered dict of layers, registered under their keys."""
 
+    @with_other_spellings
     def __init__(self, sublayers: Any = None) -> None:
         super().__init__()
         if sublayers is not None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from oarlock.core.dtypes import DTypeLike, get_default_dtype
 from oarlock.core.errors import checked_integer
+from oarlock.core.keywords import with_other_spellings
 from oarlock.core.places import PlaceLike
 from oarlock.core.tensor import Tensor
 from oarlock.nn import functional as F
@@ -63,6 +64,7 @@ class _ConvNd(Layer):
         self.output_padding: PerAxis = 0
         self._data_format = data_format or CHANNELS_FIRST[self._rank]
         self._channels_last = is_channels_last(self._data_format, self._rank)
+        self._channel_dim = self._rank + 1 if self._channels_last else 1
 
         self._param_attr, self._bias_attr = weight_attr, bias_attr
         if self._transposed:
@@ -82,6 +84,7 @@ class _ConvNd(Layer):
             [out_channels], bias_attr if bias else False, dtype, is_bias=True, device=device
         )
 
+    @with_other_spellings
     def forward(self, x: Tensor) -> Tensor:
         padding = self._padding
         if self._padding_mode != "zeros":

@@ -9,12 +9,14 @@ from typing import ClassVar
 from oarlock.core import dtypes
 from oarlock.core.dtypes import DTypeLike, get_default_dtype
 from oarlock.core.errors import checked_integer, checked_number
+from oarlock.core.keywords import with_other_spellings
 from oarlock.core.parameter import Parameter
 from oarlock.core.places import PlaceLike
 from oarlock.core.tensor import Tensor
 from oarlock.nn import functional as F
 from oarlock.nn.initializer import Constant
 from oarlock.nn.layer import Layer
+from oarlock.nn.layers.settings import ConfiguredOnInput
 from oarlock.nn.parameters import AttrLike, ParamAttr
 from oarlock.ops.layouts import CHANNELS_FIRST, is_channels_last
 
@@ -22,6 +24,8 @@ from oarlock.ops.layouts import CHANNELS_FIRST, is_channels_last
 class _Norm(Layer):
     # The numbers of axes that the input may have, the usual one last. Empty allows any.
     _input_ranks: ClassVar[tuple[int, ...]] = ()
+    # Subclasses in model libraries read these.
+    _name, _in_place, _fuse_with_relu = None, False, False
 
     def __init__(self, epsilon: float, dtype: DTypeLike | None = None) -> None:
         super().__init__(dtype=dtype or get_default_dtype())
@@ -30,6 +34,7 @@ class _Norm(Layer):
     def _scale_and_shift(
         self, size: int, scale_attr: AttrLike, shift_attr: AttrLike, device: PlaceLike | None = None
     ) -> tuple[Parameter | None, Parameter | None]:
+        self._weight_attr, self._bias_attr = scale_attr, shift_attr
         return (
             self.create_parameter([size], scale_attr, self._dtype, False, Constant(1.0), device),
             self.create_parameter([size], shift_attr, self._dtype, True, Constant(0.0), device),
@@ -160,9 +165,12 @@ class BatchNorm(_BatchNormBase):
         trainable_statistics: bool = False,
     ) -> None:
         _Norm.__init__(self, epsilon, dtype)
+        # Paddle's older names, such as 'hard_swish', differ only by an underscore.
+        act = act and act.replace("hard_", "hard")
         if act and act not in _ACTIVATIONS:
             raise ValueError(f"unknown act {act!r}; use one of {', '.join(_ACTIVATIONS)}")
-        self._act = act
+        self._act, self._param_attr, self._data_layout = act, param_attr, data_layout
+        self._is_test, self._trainable_statistics = is_test, trainable_statistics
         self.training = not is_test
         self._use_global_stats = (
             True if use_global_stats else False if trainable_statistics else None
@@ -191,6 +199,7 @@ _ACTIVATIONS = (
 class LayerNorm(_Norm):
     """Normalises over the last axes, which have `normalized_shape`. Weight and bias are flat."""
 
+    @with_other_spellings
     def __init__(
         self,
         normalized_shape: int | Sequence[int],
@@ -224,6 +233,7 @@ class LayerNorm(_Norm):
 class GroupNorm(_Norm):
     """Normalises each sample over each of `num_groups` groups of channels."""
 
+    @with_other_spellings
     def __init__(
         self,
         num_groups: int,
@@ -273,6 +283,7 @@ class _InstanceNormBase(_Norm):
     ) -> None:
         super().__init__(epsilon)
         self._num_features = checked_integer("num_features", num_features, at_least=1)
+        self._momentum = momentum
         self._data_format = self._checked_format(data_format)
         self.scale, self.bias = self._scale_and_shift(num_features, weight_attr, bias_attr)
 
@@ -306,3 +317,18 @@ class InstanceNorm3D(_InstanceNormBase):
     """Instance norm for volumes, in 'NCDHW' (the default) or 'NDHWC' format."""
 
     _input_ranks = (5,)
+
+
+class LocalResponseNorm(ConfiguredOnInput, function=F.local_response_norm):
+    """Divides each cell by a power of the mean square of `size` nearby channels."""
+
+    def __init__(
+        self,
+        size: int,
+        alpha: float = 1e-4,
+        beta: float = 0.75,
+        k: float = 1.0,
+        data_format: str = "NCHW",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(size=size, alpha=alpha, beta=beta, k=k, data_format=data_format)

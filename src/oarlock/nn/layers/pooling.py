@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
+from typing import Any, ClassVar
+
+from oarlock.core.tensor import Tensor
 from oarlock.nn import functional as F
 from oarlock.nn.functional.pooling import OutputSize, Padding, PerAxis
-from oarlock.nn.layers.settings import Configured
+from oarlock.nn.layers.settings import Configured, ConfiguredOnInput
+from oarlock.ops.layouts import CHANNELS_FIRST
 
 
-class MaxPool1D(Configured, function=F.max_pool1d):
+class _Pool(Configured):
+    """A pool whose `data_format` defaults to channels first."""
+
+    _rank: ClassVar[int]
+
+
+class MaxPool1D(ConfiguredOnInput, function=F.max_pool1d):
     """The maximum of each window of a sequence."""
 
     def __init__(
@@ -28,9 +38,7 @@ class MaxPool1D(Configured, function=F.max_pool1d):
         )
 
 
-class MaxPool2D(Configured, function=F.max_pool2d):
-    """The maximum of each window of an image."""
-
+class _MaxPool(_Pool):
     def __init__(
         self,
         kernel_size: PerAxis,
@@ -38,17 +46,29 @@ class MaxPool2D(Configured, function=F.max_pool2d):
         padding: Padding = 0,
         return_mask: bool = False,
         ceil_mode: bool = False,
-        data_format: str = "NCHW",
+        data_format: str | None = None,
         name: str | None = None,
     ) -> None:
         super().__init__(
-            kernel_size=kernel_size,
+            ksize=kernel_size,
             stride=stride,
             padding=padding,
             return_mask=return_mask,
             ceil_mode=ceil_mode,
-            data_format=data_format,
+            data_format=data_format or CHANNELS_FIRST[self._rank],
         )
+
+
+class MaxPool2D(_MaxPool, function=F.max_pool2d):
+    """The maximum of each window of an image."""
+
+    _rank = 2
+
+
+class MaxPool3D(_MaxPool, function=F.max_pool3d):
+    """The maximum of each window of a volume."""
+
+    _rank = 3
 
 
 class AvgPool1D(Configured, function=F.avg_pool1d):
@@ -72,9 +92,7 @@ class AvgPool1D(Configured, function=F.avg_pool1d):
         )
 
 
-class AvgPool2D(Configured, function=F.avg_pool2d):
-    """The mean of each window of an image."""
-
+class _AvgPool(_Pool):
     def __init__(
         self,
         kernel_size: PerAxis,
@@ -83,37 +101,94 @@ class AvgPool2D(Configured, function=F.avg_pool2d):
         ceil_mode: bool = False,
         exclusive: bool = True,
         divisor_override: float | None = None,
-        data_format: str = "NCHW",
+        data_format: str | None = None,
         name: str | None = None,
     ) -> None:
         super().__init__(
-            kernel_size=kernel_size,
+            ksize=kernel_size,
             stride=stride,
             padding=padding,
             ceil_mode=ceil_mode,
             exclusive=exclusive,
-            divisor_override=divisor_override,
-            data_format=data_format,
+            divisor=divisor_override,
+            data_format=data_format or CHANNELS_FIRST[self._rank],
         )
 
 
-class AdaptiveAvgPool1D(Configured, function=F.adaptive_avg_pool1d):
+class AvgPool2D(_AvgPool, function=F.avg_pool2d):
+    """The mean of each window of an image."""
+
+    _rank = 2
+
+
+class AvgPool3D(_AvgPool, function=F.avg_pool3d):
+    """The mean of each window of a volume."""
+
+    _rank = 3
+
+
+class _LPPool(_Pool):
+    def __init__(
+        self,
+        norm_type: float,
+        kernel_size: PerAxis,
+        stride: PerAxis | None = None,
+        padding: Padding = 0,
+        ceil_mode: bool = False,
+        data_format: str | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            norm_type=norm_type,
+            kernel_size=kernel_size,
+            stride=kernel_size if stride is None else stride,
+            padding=padding,
+            ceil_mode=ceil_mode,
+            data_format=data_format or CHANNELS_FIRST[self._rank],
+        )
+
+
+class LPPool1D(_LPPool, function=F.lp_pool1d):
+    """The power sum of each window of a sequence."""
+
+    _rank = 1
+
+
+class LPPool2D(_LPPool, function=F.lp_pool2d):
+    """The power sum of each window of an image."""
+
+    _rank = 2
+
+
+class AdaptiveAvgPool1D(ConfiguredOnInput, function=F.adaptive_avg_pool1d):
     """Averages a sequence down to `output_size`."""
 
     def __init__(self, output_size: OutputSize, name: str | None = None) -> None:
         super().__init__(output_size=output_size)
 
 
-class AdaptiveAvgPool2D(Configured, function=F.adaptive_avg_pool2d):
+class _AdaptiveAvgPool(_Pool):
+    def __init__(
+        self, output_size: OutputSize, data_format: str | None = None, name: str | None = None
+    ) -> None:
+        super().__init__(
+            _output_size=output_size, _data_format=data_format or CHANNELS_FIRST[self._rank]
+        )
+
+
+class AdaptiveAvgPool2D(_AdaptiveAvgPool, function=F.adaptive_avg_pool2d):
     """Averages an image down to `output_size`."""
 
-    def __init__(
-        self, output_size: OutputSize, data_format: str = "NCHW", name: str | None = None
-    ) -> None:
-        super().__init__(output_size=output_size, data_format=data_format)
+    _rank = 2
 
 
-class AdaptiveMaxPool1D(Configured, function=F.adaptive_max_pool1d):
+class AdaptiveAvgPool3D(_AdaptiveAvgPool, function=F.adaptive_avg_pool3d):
+    """Averages a volume down to `output_size`."""
+
+    _rank = 3
+
+
+class AdaptiveMaxPool1D(ConfiguredOnInput, function=F.adaptive_max_pool1d):
     """Reduces a sequence to `output_size` by taking maxima."""
 
     def __init__(
@@ -122,10 +197,81 @@ class AdaptiveMaxPool1D(Configured, function=F.adaptive_max_pool1d):
         super().__init__(output_size=output_size, return_mask=return_mask)
 
 
-class AdaptiveMaxPool2D(Configured, function=F.adaptive_max_pool2d):
-    """Reduces an image to `output_size` by taking maxima."""
-
+class _AdaptiveMaxPool(Configured):
     def __init__(
         self, output_size: OutputSize, return_mask: bool = False, name: str | None = None
     ) -> None:
-        super().__init__(output_size=output_size, return_mask=return_mask)
+        super().__init__(_output_size=output_size, _return_mask=return_mask)
+
+
+class AdaptiveMaxPool2D(_AdaptiveMaxPool, function=F.adaptive_max_pool2d):
+    """Reduces an image to `output_size` by taking maxima."""
+
+
+class AdaptiveMaxPool3D(_AdaptiveMaxPool, function=F.adaptive_max_pool3d):
+    """Reduces a volume to `output_size` by taking maxima."""
+
+
+class _FractionalMaxPool(Configured):
+    def __init__(
+        self,
+        output_size: OutputSize,
+        kernel_size: PerAxis | None = None,
+        random_u: float | None = None,
+        return_mask: bool = False,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            _output_size=output_size,
+            _kernel_size=kernel_size,
+            _random_u=random_u,
+            _return_mask=return_mask,
+        )
+
+
+class FractionalMaxPool2D(_FractionalMaxPool, function=F.fractional_max_pool2d):
+    """The maxima of unevenly spaced windows of an image."""
+
+
+class FractionalMaxPool3D(_FractionalMaxPool, function=F.fractional_max_pool3d):
+    """The maxima of unevenly spaced windows of a volume."""
+
+
+class _MaxUnPool(_Pool):
+    def __init__(
+        self,
+        kernel_size: PerAxis,
+        stride: PerAxis | None = None,
+        padding: Padding = 0,
+        data_format: str | None = None,
+        output_size: Any = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            ksize=kernel_size,
+            stride=stride,
+            padding=padding,
+            data_format=data_format or CHANNELS_FIRST[self._rank],
+            output_size=output_size,
+        )
+
+    def forward(self, x: Tensor, indices: Tensor, output_size: Any = None) -> Tensor:
+        return self._call(x, indices, **{} if output_size is None else {"output_size": output_size})
+
+
+class MaxUnPool1D(_MaxUnPool, function=F.max_unpool1d):
+    """Puts the maxima of a sequence back in their places."""
+
+    _rank = 1
+
+
+class MaxUnPool2D(_MaxUnPool, function=F.max_unpool2d):
+    """Puts the maxima of an image back in their places."""
+
+    _rank = 2
+
+
+class MaxUnPool3D(_MaxUnPool, function=F.max_unpool3d):
+    """Puts the maxima of a volume back in their places."""
+
+    _rank = 3

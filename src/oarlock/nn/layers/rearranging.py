@@ -18,6 +18,13 @@ class Flatten(ConfiguredOnInput, function=ops.flatten):
         super().__init__(start_axis=start_axis, stop_axis=stop_axis)
 
 
+class Unflatten(ConfiguredOnInput, function=ops.unflatten):
+    """Splits `axis` into axes of `shape`."""
+
+    def __init__(self, axis: int, shape: Any, name: str | None = None) -> None:
+        super().__init__(axis=axis, shape=shape)
+
+
 class Unfold(ConfiguredOnInput, function=F.unfold):
     """Makes each window of an image a column."""
 

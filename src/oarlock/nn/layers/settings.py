@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+from oarlock.core.keywords import with_other_spellings
 from oarlock.nn.layer import Layer
 from oarlock.nn.parameters import AttrLike
 
@@ -20,11 +21,16 @@ class Configured(Layer):
     """
 
     _function: ClassVar[Callable[..., Any]]
+    # Subclasses in model libraries pass these on to functions, where they change nothing.
+    name = _name = None
 
     def __init_subclass__(cls, function: Callable[..., Any] | None = None, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if function is not None:
             cls._function = staticmethod(function)
+        if cls.__module__.startswith(f"{__package__}."):
+            for method in vars(cls).keys() & {"__init__", "forward"}:
+                setattr(cls, method, with_other_spellings(vars(cls)[method]))
 
     def __init__(self, **settings: Any) -> None:
         super().__init__()
@@ -38,8 +44,15 @@ class Configured(Layer):
             for name in self._setting_names
         }
 
-    def forward(self, x: Any) -> Any:
-        return type(self)._function(x, **self._settings())
+    def _call(self, *inputs: Any, **overrides: Any) -> Any:
+        return type(self)._function(*inputs, **self._settings() | overrides)
+
+    @with_other_spellings
+    def _forward(self, x: Any) -> Any:
+        return self._call(x)
+
+    # Subclasses take other inputs.
+    forward: Callable[..., Any] = _forward
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value}" for name, value in self._settings().items())
@@ -49,7 +62,7 @@ class ConfiguredOnInput(Configured):
     """The same, for the layers whose `forward` calls its argument `input` in Paddle."""
 
     def forward(self, input: Any) -> Any:
-        return super().forward(input)
+        return self._call(input)
 
 
 def required(weight_attr: AttrLike) -> AttrLike:
