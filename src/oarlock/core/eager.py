@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from oarlock.core.errors import user_line
 from oarlock.core.op import Effect, Op
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.core.timing import listeners, run_timed
+from oarlock.core.transfers import sent
 
 _CONTAINERS = (list, tuple)
 _LONGEST_DESCRIPTION = 60
@@ -22,12 +23,41 @@ def run_kernel(op: Op, args: Sequence[Any]) -> Any:
     try:
         result = run_timed(op, operands) if listeners else op.kernel(*operands)
     except Exception as error:
+        if (moved := on_one_device(op, args, error)) is not None:
+            return run_kernel(op, moved)
         raise explained(error, op, args) from None
     # A kernel that hands back its input made no new tensor, so the caller gets its own back.
     if operands and result is operands[0] and isinstance(args[0], Tensor):
         return args[0]
     # PyTorch's views keep `requires_grad` even under `no_grad`.
     return _wrapped(result, detach=op.effect is Effect.VIEW and not torch.is_grad_enabled())
+
+
+def on_one_device(op: Op, args: Sequence[Any], error: Exception) -> Sequence[Any] | None:
+    """If `error` is about a mix of devices, `args` with the CPU's tensors sent to the other one.
+
+    Paddle does that for every op, and code relies on it because a `shape` is on the CPU.
+    """
+    if op.writes or type(error) is not RuntimeError or "device" not in str(error):
+        return None
+    devices = set(_devices(unwrapped(args)))
+    others = [each for each in devices if each.type != "cpu"]
+    return _sent_to(others[0], args) if len(devices) == 2 and len(others) == 1 else None
+
+
+def _devices(value: Any) -> Iterator[torch.device]:
+    if isinstance(value, torch.Tensor):
+        yield value.device
+    elif type(value) in _CONTAINERS:
+        yield from (device for each in value for device in _devices(each))
+
+
+def _sent_to(device: torch.device, value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return wrap(sent(value._data, device))
+    if type(value) in _CONTAINERS:
+        return type(value)(_sent_to(device, each) for each in value)
+    return sent(value, device) if isinstance(value, torch.Tensor) else value
 
 
 def unwrapped(values: Sequence[Any]) -> list[Any]:
