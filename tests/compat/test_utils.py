@@ -142,3 +142,13 @@ def test_the_dygraph_guard_leaves_static_mode_for_a_block():
         with paddle.base.dygraph.guard():
             assert paddle.ones([1]).tolist() == [1]
         assert not paddle.in_dynamic_mode()
+
+
+def test_private_helpers_that_libraries_call_are_paddles(same_as_paddle):
+    def run(paddle):
+        weight, to_attr = paddle.nn.Linear(2, 2).weight, paddle.ParamAttr._to_attr
+        wide = paddle.Tensor._to(weight, None, "float64", None)
+        named, absent = to_attr(["oar", False])
+        return [str(wide.dtype), str(weight.dtype), wide.stop_gradient, named.name, absent]
+
+    same_as_paddle(run)

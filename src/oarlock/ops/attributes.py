@@ -213,6 +213,13 @@ def _copy_to(x: Tensor, place: PlaceLike, blocking: bool = True) -> Tensor:
 
 
 @_method
+def _to(
+    x: Tensor, device: PlaceLike | None = None, dtype: Any = None, blocking: bool | None = None
+) -> Tensor:
+    return to(x, device=device, dtype=dtype)
+
+
+@_method
 def _grad_ivar(x: Tensor) -> Tensor | None:
     return x.grad
 
