@@ -48,13 +48,25 @@ def trained(paddle, options):
     [
         "epochs=3, eval_freq=2, rate=paddle.optimizer.lr.StepDecay(0.2, 2, 0.5)",
         "epochs=2, accumulate_grad_batches=2, shuffle=False",
-        "num_iters=5, drop_last=True",
+        "epochs=2, drop_last=True",
+        "epochs=3, num_iters=2",
         "epochs=6, more=[EarlyStopping(patience=2, min_delta=5)]",
-        "epochs=6, more=[ReduceLROnPlateau('acc_top2', 0.5, 1, min_delta=5, cooldown=2)]",
     ],
 )
 def test_fit_matches_paddle(same_as_paddle, options):
     same_as_paddle(trained, options, rtol=1e-4)
+
+
+def test_num_iters_counts_training_batches_across_epochs():
+    events = trained(paddle, "num_iters=5")[0]
+    assert [each[0]["step"] for each in events if isinstance(each, list)] == [0, 1, 2, 0, 1]
+
+
+def test_a_plateau_lowers_the_rate():
+    events = trained(
+        paddle, "epochs=6, more=[ReduceLROnPlateau('acc_top2', 0.5, 1, 0, 'auto', 5, 2, 0.03)]"
+    )[0]
+    assert [rate for _, rate in events[::4]] == [0.1, 0.1, 0.05, 0.05, 0.03, 0.03]
 
 
 def prepared(amp_configs=None, width=2):

@@ -310,7 +310,7 @@ class Model:
     # Files
 
     def save(self, path: str, training: bool = True) -> None:
-        """Writes `<path>.pdparams`, `.pdopt` and `.pdscaler`, or without `training` a `jit.save`."""
+        """Writes `<path>.pdparams`, `.pdopt` and `.pdscaler`, or else as `jit.save` does."""
         if not os.path.basename(path):
             raise ValueError(f"path must end in a name for the files, got {path!r}")
         if not training:

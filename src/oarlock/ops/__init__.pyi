@@ -528,6 +528,18 @@ def cumulative_trapezoid(
     axis: int = -1,
     name: str | None = None,
 ) -> Tensor: ...
+def deformable_conv(
+    x: Tensor,
+    offset: Tensor,
+    weight: Tensor,
+    mask: Tensor | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    deformable_groups: int,
+    groups: int,
+    name: str | None = None,
+) -> Tensor: ...
 def deg2rad(x: Tensor, name: str | None = None) -> Tensor: ...
 def depthwise_conv2d(
     x: Tensor,
@@ -1528,6 +1540,9 @@ def nll_loss(
     reduction: str = "mean",
     name: str | None = None,
 ) -> Tensor: ...
+def nms(
+    boxes: Tensor, threshold: float, groups: Tensor | None, name: str | None = None
+) -> Tensor: ...
 def nonzero(x: Tensor, as_tuple: bool = False, name: str | None = None) -> Any: ...
 def norm(
     x: Tensor,
@@ -1691,6 +1706,14 @@ def prod(
     dtype: DTypeLike | None = None,
     name: str | None = None,
 ) -> Tensor: ...
+def psroi_pool(
+    x: Tensor,
+    boxes: Tensor,
+    boxes_num: Tensor,
+    size: Sequence[int],
+    spatial_scale: float,
+    name: str | None = None,
+) -> Tensor: ...
 def put_(x: Tensor, indices: Tensor, values: Tensor, name: str | None = None) -> Tensor: ...
 def put_along_axis(
     arr: Tensor,
@@ -1845,6 +1868,24 @@ def rnnt_loss(
     blank: int = 0,
     fastemit_lambda: float = 0.001,
     reduction: str = "mean",
+    name: str | None = None,
+) -> Tensor: ...
+def roi_align(
+    x: Tensor,
+    boxes: Tensor,
+    boxes_num: Tensor,
+    size: Sequence[int],
+    spatial_scale: float,
+    sampling_ratio: int,
+    aligned: bool,
+    name: str | None = None,
+) -> Tensor: ...
+def roi_pool(
+    x: Tensor,
+    boxes: Tensor,
+    boxes_num: Tensor,
+    size: Sequence[int],
+    spatial_scale: float,
     name: str | None = None,
 ) -> Tensor: ...
 def roll(x: Tensor, shifts: ShapeLike, axis: Axes = None, name: str | None = None) -> Tensor: ...
@@ -2328,6 +2369,13 @@ def view_as_complex(x: Tensor, name: str | None = None) -> Tensor: ...
 def view_as_real(x: Tensor, name: str | None = None) -> Tensor: ...
 def view_dtype(x: Tensor, dtype: DTypeLike, name: str | None = None) -> Tensor: ...
 def view_shape(x: Tensor, shape: ShapeLike, name: str | None = None) -> Tensor: ...
+def viterbi_decode(
+    potentials: Tensor,
+    transitions: Tensor,
+    lengths: Tensor,
+    has_ends: bool,
+    name: str | None = None,
+) -> tuple[Tensor, Tensor]: ...
 def vsplit(
     x: Tensor, num_or_indices: int | Sequence[int], name: str | None = None
 ) -> list[Tensor]: ...
