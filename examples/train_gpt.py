@@ -1,4 +1,7 @@
-"""Trains a small byte-level GPT on a text file, in mixed precision."""
+"""Trains a small byte-level GPT on a text file, in mixed precision.
+
+Under `python -m oarlock.distributed.launch`, the processes share each batch.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +16,7 @@ import numpy as np
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 import oarlock as paddle
+import oarlock.distributed as dist
 import oarlock.nn.functional as F
 from oarlock import nn
 
@@ -70,7 +74,7 @@ class Trainer:
             return min((step + 1) / WARMUP_STEPS, 1) * (0.05 + 0.95 * cosine)
 
         self.step = 0
-        self.model = GPT()
+        self.model = paddle.DataParallel(GPT())
         self.schedule = paddle.optimizer.lr.LambdaDecay(peak_rate, rate_multiplier)
         matrices = {each.name for each in self.model.parameters() if each.ndim > 1}
         self.optimizer = paddle.optimizer.AdamW(
@@ -97,13 +101,17 @@ class Trainer:
         return losses.astype("float32")
 
     def train_step(self, windows: np.ndarray) -> float:
-        loss = self.losses(windows).mean()
+        ranks = dist.get_world_size()
+        own = np.array_split(windows, ranks)[dist.get_rank()]
+        # Gradients are averaged over the ranks, so a larger share must count for more.
+        loss = self.losses(own).mean() * (len(own) * ranks / len(windows))
         self.scaler.scale(loss).backward()
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.clear_grad()
         self.schedule.step()
         self.step += 1
+        dist.all_reduce(loss := loss.detach(), dist.ReduceOp.AVG)
         return float(loss)
 
     def loss_scale(self) -> float:
@@ -182,14 +190,16 @@ def unigram_entropy(text: np.ndarray) -> float:
 def train(trainer: Trainer, text: np.ndarray, options: argparse.Namespace) -> None:
     columns = (BarColumn(20), MofNCompleteColumn(), "{task.description}", TimeRemainingColumn())
     first_step, started = trainer.step, time.perf_counter()
-    with Progress(*columns) as progress:
+    is_first = dist.get_rank() == 0
+    with Progress(*columns, disable=not is_first) as progress:
         bar = progress.add_task("", total=options.steps, completed=first_step)
         while trainer.step < options.steps:
             loss = trainer.train_step(batch_of(text, options.seed, trainer.step))
             speed = (trainer.step - first_step) * BATCH * CONTEXT / (time.perf_counter() - started)
             status = f"loss {loss:.3f}  {speed:,.0f} tokens/s  loss scale {trainer.loss_scale():g}"
             progress.update(bar, advance=1, description=status)
-            if trainer.step % STEPS_PER_CHECKPOINT == 0 or trainer.step == options.steps:
+            is_due = trainer.step % STEPS_PER_CHECKPOINT == 0 or trainer.step == options.steps
+            if is_due and is_first:
                 trainer.save(options.checkpoint)
 
 
@@ -220,6 +230,8 @@ def main(arguments: list[str] | None = None) -> None:
         training_text, validation_text = read_text(options.text)
         if options.device:
             paddle.set_device(options.device)
+        if dist.init_parallel_env().nranks > BATCH:
+            raise ValueError(f"a batch of {BATCH} cannot be shared among more processes")
         paddle.seed(options.seed)
         formats = {"moment_dtype": options.moment_dtype, "master_weights": options.master_weights}
         trainer = Trainer(options.dtype, options.level, options.steps, **formats)
@@ -229,6 +241,9 @@ def main(arguments: list[str] | None = None) -> None:
     except (OSError, ValueError) as error:
         sys.exit(f"error: {error}")
 
+    if dist.get_rank() > 0:
+        train(trainer, training_text, options)
+        return
     size = sum(int(each.size) for each in trainer.model.parameters())
     precision = options.dtype if options.dtype == "float32" else f"{options.dtype} {options.level}"
     print(f"{size:,} parameters in {precision} on {paddle.get_device()}, from step {trainer.step}")

@@ -23,7 +23,9 @@ DELIBERATE = {
     # It comes after `out`, which is taken only by keyword.
     r"(linalg\.|Tensor\.)?norm": "dtype",
     # None stands for the same default, which depends on the class's rank.
-    r"nn\.(BatchNorm|InstanceNorm|Conv)\dD(Transpose)?": "data_format",
+    r"nn\.\w*(Norm|Conv|Pad|[Pp]ool)\d[Dd](Transpose)?": "data_format",
+    # None stands for PADDLE_PG_TIMEOUT, which has the same default.
+    r"distributed\.new_group": "timeout",
     # Only the framework makes these.
     r"jit\.TranslatedLayer": "persistable_vars programs",
     r"distributed\.fleet\.HybridCommunicateGroup": "hybrid_configs topology",

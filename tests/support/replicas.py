@@ -15,6 +15,8 @@ from oarlock import nn
 from oarlock.core import names
 
 BATCH, VOCABULARY = 12, 400
+# The formats of a checkpoint that goes from one job to another.
+HANDED_ON = {"half": "float16", "moment_dtype": "int8", "master_weights": "residual"}
 
 
 class Net(nn.Layer):

@@ -9,6 +9,8 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 WORLD = 0
 
 
@@ -56,7 +58,8 @@ class Group:
 
     @property
     def backend(self) -> str:
-        backend = "" if self.process_group is None else self.process_group.name()
+        joined = self.process_group
+        backend = "gloo" if joined is None else torch.distributed.get_backend(joined)
         return "NCCL" if "nccl" in backend else "GLOO"
 
     def is_member(self) -> bool:

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from oarlock.checkpoint.atomic import replacing
+from oarlock.checkpoint import load, save
 from oarlock.checkpoint.unpickling import load_plain
 from oarlock.core.dtypes import dtype_label, torch_dtype
 from oarlock.core.errors import checked_integer
@@ -136,8 +136,7 @@ def _manifest_of(tables: Sequence[Mapping[entries.Path, tuple[_Saved, Extent]]])
 
 def _commit(folder: Path, number: int, tensors: str, manifest: Sequence[_Saved]) -> None:
     contents = {"version": FORMAT_VERSION, "tensors": tensors, "entries": [*map(tuple, manifest)]}
-    with replacing(folder / f"{number}.manifest") as temporary:
-        temporary.write_bytes(pickle.dumps(contents, 4))
+    save(contents, folder / f"{number}.manifest")
     # What this one replaced, or what a save that was killed left.
     for each in folder.glob(f"{number}.*.tensors"):
         if each.name != tensors and _TENSORS.fullmatch(each.name):
@@ -151,17 +150,22 @@ def load_state_dict(
     coordinator_rank: int = 0,
     unique_id: int | None = None,
     offload: bool = False,
+    mw_name_compatibility: bool = True,
+    aoa_config: Any = None,
     safetensors: bool = False,
+    worker_groups: Any = None,
+    comm_method: str = "broadcast",
 ) -> None:
     """Fills `state_dict` from the folder's latest checkpoint, or the one numbered `unique_id`.
 
     Tensors are written in place, plain values are replaced, and saved entries that the dict lacks
     are added. Give each part to its owner's `set_state_dict` afterwards. If the checkpoint does not
-    fit, nothing is changed. Each rank reads on its own, through host memory.
+    fit, nothing is changed. Each rank reads on its own, through host memory, so the options about
+    how ranks share the reading change nothing.
     """
     from oarlock.distributed.chunks import Chunk, read_chunks
 
-    _refuse(safetensors=safetensors)
+    _refuse(aoa_config=aoa_config, safetensors=safetensors)
     _checked(state_dict, process_group, unique_id)
     tensors, manifest = _read_manifest(Path(path), unique_id)
     values, extents = entries.leaves(state_dict), entries.extents_in(state_dict)
@@ -197,9 +201,8 @@ def _read_manifest(folder: Path, number: int | None) -> tuple[Path, list[_Saved]
         wanted = "checkpoint" if number is None else f"checkpoint numbered {number}"
         raise FileNotFoundError(f"there is no finished {wanted} in {os.fspath(folder)!r}")
     file = folder / f"{max(numbers) if number is None else number}.manifest"
+    contents = load(file, return_numpy=True)
     try:
-        with file.open("rb") as stream:
-            contents = load_plain(stream, set())
         if contents["version"] != FORMAT_VERSION:
             raise ValueError(
                 f"it has version {contents['version']!r}, and this Oarlock reads {FORMAT_VERSION}"

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import warnings
+import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -120,3 +122,14 @@ class _Reader(dcp.FileSystemReader):
     def read_metadata(self, *args: Any, **kwargs: Any) -> metadata.Metadata:
         with Path(self.path, ".metadata").open("rb") as file:
             return load_plain(file, _INDEX_CLASSES)
+
+    def read_data(self, plan: dcp.LoadPlan, planner: dcp.LoadPlanner) -> torch.futures.Future[None]:
+        """Each saved chunk is a zip archive, whose checksums PyTorch writes but never checks."""
+        for item in plan.items:
+            stored = self.storage_data[item.storage_index]
+            with Path(self.path, stored.relative_path).open("rb") as file:
+                file.seek(stored.offset)
+                contents = io.BytesIO(file.read(stored.length))
+            if not zipfile.is_zipfile(contents) or zipfile.ZipFile(contents).testzip():
+                raise ValueError(f"{stored.relative_path} is truncated or damaged")
+        return super().read_data(plan, planner)

@@ -6,7 +6,6 @@ are written in place, unseen by autograd. With `sync_op=False` they are there af
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -30,7 +29,9 @@ from oarlock.kernels.exchange import (
 from oarlock.ops.collectives import new_receipt
 
 
-class ReduceOp(enum.IntEnum):
+class ReduceOp:
+    """The values are positions in `REDUCTIONS`."""
+
     SUM = 0
     MAX = 1
     MIN = 2
@@ -113,7 +114,7 @@ def _parts_like(what: str, tensors: Any, like: torch.Tensor, group: Group) -> li
 
 
 def _reduction(op: Any, tensor: Tensor) -> str:
-    if isinstance(op, bool) or op not in list(ReduceOp):
+    if isinstance(op, bool) or op not in range(len(REDUCTIONS)):
         raise ValueError(f"op must be a ReduceOp, such as ReduceOp.SUM, got {op!r}")
     data = _dense(tensor)._data
     if op == ReduceOp.AVG and not (data.is_floating_point() or data.is_complex()):
@@ -370,7 +371,9 @@ def isend(tensor: Tensor, dst: int, group: Group | None = None) -> Task | None:
     return send(tensor, dst, group, sync_op=False)
 
 
-def irecv(tensor: Tensor, src: int, group: Group | None = None) -> Task | None:
+def irecv(tensor: Tensor, src: int | None = None, group: Group | None = None) -> Task | None:
+    if src is None:
+        raise NotImplementedError("irecv needs a src: it cannot wait for any rank")
     return recv(tensor, src, group, sync_op=False)
 
 

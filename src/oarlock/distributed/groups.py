@@ -59,14 +59,18 @@ def init_parallel_env(nccl_config: Any = None) -> Group:
     It does nothing in a process that runs alone, or has joined. With GPUs, it selects this rank's.
     """
     active_mode().frozen("joining the other processes")
-    if nccl_config is not None:
-        raise NotImplementedError("nccl_config is not supported: set NCCL's own variables instead")
+    _refuse_nccl_config(nccl_config)
     if not is_initialized() and (dist.is_initialized() or processes.world_size() > 1):
         if not dist.is_initialized():
             _join()
         GROUPS[WORLD] = Group(WORLD, range(dist.get_world_size()), dist.group.WORLD)
         GROUPS[WORLD].rank = dist.get_rank()
     return get_group()
+
+
+def _refuse_nccl_config(nccl_config: Any) -> None:
+    if nccl_config is not None:
+        raise NotImplementedError("nccl_config is not supported: set NCCL's own variables instead")
 
 
 def _join() -> None:
@@ -78,7 +82,7 @@ def _join() -> None:
         chosen = "nccl" if torch_device().type == "cuda" else "gloo"
     backend = _backend(chosen)
     if chosen == "nccl":
-        set_device(f"gpu:{environment.rank_on_machine() % torch.cuda.device_count()}")
+        set_device(torch_device())  # NCCL goes by PyTorch's current GPU.
     environment.choose_interface()
     # A launcher's store outlives a restart, and would give out the old processes' addresses.
     attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
@@ -99,10 +103,15 @@ def _backend(name: str) -> str:
 
 
 def new_group(
-    ranks: Sequence[int] | None = None, backend: str | None = None, timeout: timedelta | None = None
+    ranks: Sequence[int] | None = None,
+    backend: str | None = None,
+    timeout: timedelta | None = None,
+    nccl_comm_init_option: int = 0,
+    nccl_config: Any = None,
 ) -> Group:
     """A group of some global ranks, sorted. Every process must make the same calls in one order."""
     active_mode().frozen("making a group")
+    _refuse_nccl_config(nccl_config)
     world = get_group()
     members = sorted(
         checked_integer("a rank", each, at_least=0)

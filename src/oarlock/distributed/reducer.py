@@ -123,20 +123,27 @@ class Reducer:
 
         while sent:
             self._receive(sent.pop(0), foreseen)
-        for bucket in self._in_buckets(sorted(dense - foreseen)):
-            self._receive(self._send(bucket), dense)
+        # The order of a sum depends on the element's place in its bucket. So that a resumed run
+        # repeats an unbroken one, even the first pass uses the buckets of the later ones.
+        self._replan(findings)
+        unforeseen = dense - foreseen
+        for bucket in self._plan:
+            if not unforeseen.isdisjoint(bucket):
+                self._receive(self._send(bucket), unforeseen)
         for at in sorted(wanted.keys() - dense):
             data = self._parameters[at]._data
             mean = exchange.sparse_mean(data.grad, data, self.group)
             self._parameters[at]._store_gradient(wrap(mean.to(data.grad_dtype or data.dtype)))
 
-        # One that is merely unused stays in the plan, as the next pass may use it.
-        idle = {at for at in self._order if findings[at].is_trained and at not in wanted}
-        if dense | idle != self._order.keys():
-            self._order = {
-                at: findings[at].arrival or self._order.get(at, 0) for at in dense | idle
-            }
-            self._plan = self._in_buckets(sorted(self._order, key=lambda at: (self._order[at], at)))
+    def _replan(self, findings: Sequence[_Finding]) -> None:
+        """A parameter that is merely unused stays in the plan, as the next pass may use it."""
+        order = {
+            at: each.arrival or self._order.get(at, 0)
+            for at, each in enumerate(findings)
+            if each.is_dense or (at in self._order and each.is_trained and not each.has_gradient)
+        }
+        if order.keys() != self._order.keys():
+            self._order, self._plan = order, self._in_buckets(sorted(order, key=order.__getitem__))
 
     def _agreed_findings(self, sent: Sequence[_Sent]) -> list[_Finding]:
         stamps = dict(

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from torch.autograd.function import once_differentiable
 
 from oarlock.core.declare import internal_op
 from oarlock.core.op import Casts
@@ -88,8 +87,9 @@ class _Normalisation(torch.autograd.Function):
         return torch.addcmul(bias, x - mean, factor).to(x.dtype)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise NotImplementedError("SyncBatchNorm has no second derivative across processes")
         x, weight, mean, rstd, share = ctx.saved_tensors
         grad, axes = grad.to(weight.dtype), _other_axes(x)
         unit = (x - _along_channels(mean, x)).mul_(_along_channels(rstd, x))

@@ -50,7 +50,13 @@ def test_everything_listens_on_one_address():
 @both_ways
 @pytest.mark.parametrize(
     ("op", "reference"),
-    list(zip(ReduceOp, (np.sum, np.max, np.min, np.prod, np.mean), strict=True)),
+    [
+        (ReduceOp.SUM, np.sum),
+        (ReduceOp.MAX, np.max),
+        (ReduceOp.MIN, np.min),
+        (ReduceOp.PROD, np.prod),
+        (ReduceOp.AVG, np.mean),
+    ],
 )
 def test_reductions(op, reference, sync, rank, size):
     def expected(salt=0):

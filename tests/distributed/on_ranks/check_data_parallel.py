@@ -81,10 +81,8 @@ def test_ranks_agree_about_an_overflow_that_one_has(how, unscales_first, rank):
 
 
 @pytest.mark.parametrize("how", ["replicated", "sharded"])
-def test_rounding_noise_does_not_pull_replicas_apart(how, rank, size, folder):
+def test_rounding_noise_does_not_pull_replicas_apart(how, rank, folder):
     """Pitfall 31. Each rank has a seed of its own."""
-    if size > 2:
-        pytest.skip("two ranks show it")
     options = {"half": "bfloat16", "moment_dtype": "int8", "master_weights": "stochastic"}
     run = Run(how, **options).train(range(100))
     assert_same_on_all_ranks(run.weights())
@@ -259,6 +257,11 @@ def test_a_captured_backward_refuses_ranks_that_differ(rank):
 def test_models_that_differ_are_refused(rank):
     with pytest.raises(ValueError, match=r"rank 0 has weight: .*\[2, 1\], where rank 1 has"):
         paddle.DataParallel(nn.Linear(2, 1 + rank))
+
+
+def test_a_model_without_values_is_refused():
+    with pytest.raises(ValueError, match="no values yet"):
+        paddle.DataParallel(nn.Linear(1, 1).to("meta"))
 
 
 def test_a_copy_of_the_wrapper_averages_on_its_own(rank, size):

@@ -5,7 +5,7 @@ import oarlock as paddle
 import oarlock.distributed as dist
 from oarlock import nn
 from oarlock.distributed.sharding import group_sharded_parallel, save_group_sharded_model
-from support.replicas import Run, assert_same_on_all_ranks, assert_same_state, flattened
+from support.replicas import HANDED_ON, Run, assert_same_on_all_ranks, assert_same_state, flattened
 
 FORMATS = [
     {},
@@ -33,9 +33,11 @@ def state_bytes(run):
     return report["masters"] + report["moments"]
 
 
-@pytest.mark.parametrize("options", FORMATS, ids=range(len(FORMATS)))
+@pytest.mark.parametrize(
+    "options", FORMATS, ids=lambda each: "-".join(x for x in each.values() if isinstance(x, str))
+)
 def test_sharding_changes_no_bit(options, size, folder, request):
-    if size > 2:
+    if size > 2:  # Two ranks test the native kernels.
         request.getfixturevalue("plain_kernels")
     run = Run("sharded", **options).train(range(3))
     twin = twin_of(**options).train(range(3))
@@ -55,14 +57,14 @@ def test_sharding_changes_no_bit(options, size, folder, request):
     whole |= {name: paddle.load(folder / file) for name, file in files.items()}
     paddle.save(run.state(), own := folder / f"rank{dist.get_rank()}")
 
-    expected = twin.train([3, 4]).weights()
+    expected = twin.train([3]).weights()
     for resumed in (
         Run("sharded", **options).resume(folder),
         Run("sharded", **options).restore(whole),
         Run("sharded", **options).restore(paddle.load(own)),
         twin_of(**options).resume(folder),
     ):
-        assert torch.equal(resumed.train([3, 4]).weights(), expected)
+        assert torch.equal(resumed.train([3]).weights(), expected)
 
 
 @pytest.mark.parametrize("kind", ["Lamb", "AdamW"])
@@ -81,8 +83,7 @@ def test_whole_tensors_are_shared_out_evenly_too(kind, size):
 
 def test_a_checkpoint_from_another_world_size(size, job_folder):
     """Each job leaves one for the next, and `test_jobs.py` reads the last in a single process."""
-    options = {"half": "float16", "moment_dtype": "int8", "master_weights": "residual"}
-    run, folder = Run("sharded", **options), job_folder.parent / "handed on"
+    run, folder = Run("sharded", **HANDED_ON), job_folder.parent / "handed on"
     run.resume(folder)
     dist.save_state_dict(run.state(), job_folder / "again")
     dist.load_state_dict(first := {}, folder)

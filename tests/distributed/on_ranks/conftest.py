@@ -25,7 +25,9 @@ def size(world):
 
 @pytest.fixture
 def job_folder():
-    return Path(os.environ["JOB_FOLDER"])
+    folder = Path(os.environ["JOB_FOLDER"])
+    folder.mkdir(exist_ok=True)
+    return folder
 
 
 @pytest.fixture

@@ -1,0 +1,51 @@
+"""Jobs that lose a rank, for `test_jobs.py`. They are forked, which spares importing for each."""
+
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+import oarlock as paddle
+import oarlock.distributed as dist
+from oarlock.distributed import chunks
+from support.replicas import Run
+
+FOLDER = Path(sys.argv[1])
+
+
+def train(name, is_killed):
+    dist.init_parallel_env()
+    run, folder = Run("sharded"), FOLDER / name
+    if folder.exists():
+        print("resumed at step", run.resume(folder).schedule.last_epoch, flush=True)
+    for step in range(run.schedule.last_epoch, 4):
+        run.train([step])
+        if is_killed and step == 2 and dist.get_rank() == 1:
+            # In the middle of writing its part of the third checkpoint.
+            chunks._Saving.resolve_data = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        dist.save_state_dict(run.state(), folder)
+    if dist.get_rank() == 0:
+        paddle.save(run.model.state_dict(), FOLDER / f"{name}.weights")
+
+
+def stall():
+    dist.init_parallel_env()
+    dist.barrier()
+    os.environ["PADDLE_PG_TIMEOUT"] = "3000"
+    pair = dist.new_group()
+    time.sleep(3600) if dist.get_rank() else dist.all_reduce(paddle.ones([1]), group=pair)
+
+
+if __name__ == "__main__":
+    # Nothing ends the others here: they must notice for themselves.
+    job = dist.spawn(train, ("killed", True), 3, join=False, daemon=True, start_method="fork")
+    for process in job.processes:
+        process.join(300)
+    print("killed:", [each.exitcode for each in job.processes])
+    for name in ("killed", "whole"):
+        dist.spawn(train, (name, False), 3, start_method="fork")
+    try:
+        dist.spawn(stall, nprocs=2, start_method="fork")
+    except Exception as error:
+        print("stalled:", "timed out" if "timed out" in str(error).lower() else error)
