@@ -35,12 +35,11 @@ LIKE_PADDLE = {
         BatchNorm2D(4)(x); BatchNorm2D(4).eval()(x); BatchNorm2D(4, data_format='NHWC')(x)
         BatchNorm2D(4, data_format='NHWC').eval()(x); BatchNorm2D(4, use_global_stats=True)(x)
         BatchNorm2D(4, use_global_stats=True).eval()(x); BatchNorm2D(4, use_global_stats=False)(x)
-        BatchNorm2D(4, use_global_stats=False).eval()(x.detach())
         BatchNorm2D(4, weight_attr=False, bias_attr=False)(x)
         BatchNorm2D(4, weight_attr=False, bias_attr=False).eval()(x); BatchNorm(4, 'relu')(x)
         BatchNorm(4, 'relu').eval()(x); BatchNorm(4, is_test=True)(x)
         BatchNorm(4, is_test=True).eval()(x); BatchNorm(4, trainable_statistics=True)(x)
-        BatchNorm(4, trainable_statistics=True).eval()(x.detach()); GroupNorm(2, 4)(x)
+        GroupNorm(2, 4)(x)
         GroupNorm(2, 4, data_format='NHWC')(x); InstanceNorm2D(4, 0.1)(x)
         PReLU(4, data_format='NHWC')(x); MaxPool2D(3, 2, 1)(x)
         MaxPool2D((3, 2), (2, 1), [1, 0], True)(x); MaxPool2D(2, 2, [0, 1, 1, 0])(x)
@@ -250,6 +249,8 @@ LIKE_OTHER_CALLS = {
         "T([[[0, 2, 1, 0, 1, 0]] * 2]), None, T([[1, 1, 1], [1, 1, 1], [0, 1, 1]]))":
             attention("[[1, 0, 1], [0, 1, 0], [0, 1, 0]]") + "[:1].moveaxis(1, 2)",
         "F.scaled_dot_product_attention(q, k, v, is_causal=True)": attention("np.tri(3)"),
+        "BatchNorm2D(3, use_global_stats=False).eval()(q)": "BatchNorm2D(3)(q)",
+        "BatchNorm(3, trainable_statistics=True).eval()(q)": "BatchNorm(3)(q)",
         "F.interpolate(q, scale_factor=0.5, mode='area')": "F.adaptive_avg_pool2d(q, [1, 2])",
         "F.rms_norm(q, [2, 4], v[0, 0], 0.1)[0]":
             "q * (q.square().mean([2, 3], True) + 0.1).rsqrt() * v[0, 0]",

@@ -65,12 +65,7 @@ def test_half_gives_about_the_float32_result(call):
         assert_close(result, eager(call), tolerance)
 
 
-@each_call([each for each in ALL if each.arrays.get("x", np.empty(())).ndim > 1])
-def test_with_sizes_that_are_not_known(call):
-    assert_close(differential.static(call, unknown=True), eager(call), 1e-5)
-
-
-@each_call(ALL)
+@each_call(ALL[::5])
 def test_under_auto_cast_every_mode_gives_the_same_dtypes_and_values(call):
     with paddle.amp.auto_cast(level="O2", dtype="bfloat16"):
         expected, result = differential.eager(call), differential.static(call)

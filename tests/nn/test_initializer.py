@@ -114,3 +114,43 @@ def test_param_attr_reaches_the_parameter():
 def test_bad_input(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+@pytest.mark.parametrize(
+    ("source", "shape"),
+    [
+        ("initializer.Bilinear()", [2, 1, 4, 4]),
+        ("initializer.Bilinear()", [1, 2, 5, 5]),
+        ("initializer.Dirac(2)", [4, 3, 4]),
+        ("init.dirac_", [3, 2, 3, 2]),
+        ("init.eye_", [2, 3]),
+        ("init.ones_", [2]),
+    ],
+)
+def test_fixed_patterns_match_paddle(same_as_paddle, source, shape):
+    def run(paddle, source, shape):
+        parameter = paddle.create_parameter(shape, "float32")
+        eval(source, dict(vars(paddle.nn)))(parameter)
+        return parameter
+
+    same_as_paddle(run, source, shape)
+
+
+def test_the_functions_of_init_spread_as_paddles_do(same_as_paddle):
+    def run(paddle):
+        init, x, spreads = paddle.nn.init, paddle.zeros([400, 100]), []
+        for function, *options in (
+            (init.uniform_, -1.0, 3.0),
+            (init.normal_, 1.0, 2.0),
+            (init.trunc_normal_, 0.0, 2.0, -1.0, 3.0),
+            (init.orthogonal_, 2.0),
+            (init.xavier_normal_, 2.0, 10),
+            (init.xavier_uniform_, 2.0, None, 10),
+            (init.kaiming_normal_, 1.0, "fan_out"),
+            (init.kaiming_uniform_,),
+        ):
+            function(x, *options)
+            spreads.append(x.square().mean().sqrt())
+        return spreads
+
+    same_as_paddle(run, rtol=0.02)

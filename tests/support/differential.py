@@ -89,10 +89,10 @@ def exercise(paddle, layer, expression, arrays, dtype="float32", wrap=None, decl
     outputs = [*results] if isinstance(results, tuple | list) else [results]
     leaves = {name: each for name, each in (inputs | state).items() if not each.stop_gradient}
     gradients = []
-    if outputs[0].dtype == getattr(paddle, dtype) and not outputs[0].stop_gradient:
+    if "float" in str(outputs[0].dtype) and not outputs[0].stop_gradient:
         # Eighths in [-1, 1] by position, since a graph may not know the output's shape.
         places = paddle.ones_like(outputs[0], "int64").cumsum()
-        seed = (places * places * 5 % 17 - 8).astype(dtype) / 8
+        seed = (places * places * 5 % 17 - 8).astype(outputs[0].dtype) / 8
         loss = (outputs[0].flatten() * seed).sum()
         gradients = paddle.grad([loss], list(leaves.values()), allow_unused=True)
     return {
@@ -127,13 +127,13 @@ def captured(call):
     return tensors(exercise(oarlock, *call.arguments, wrap=wrap))
 
 
-def static(call, unknown=False):
-    """With `unknown`, the graph does not know the batch size of `x`."""
+def static(call, unknown=(0,)):
+    """The graph does not know the sizes of the `unknown` axes of `x`."""
     with building() as graph:
 
         def declare(array, name):
-            shape = [-1, *array.shape[1:]] if unknown and name == "x" else None
-            return graph.input(array, name, shape)
+            shape = [-1 if axis in unknown else size for axis, size in enumerate(array.shape)]
+            return graph.input(array, name, shape if name == "x" else None)
 
         values = tensors(exercise(oarlock, *call.arguments, declare=declare))
         graph.start()

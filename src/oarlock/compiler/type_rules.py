@@ -5,6 +5,7 @@ A rule takes the op's arguments. It may return None, to leave the call to the ge
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -102,7 +103,54 @@ def _norms(tensors: list[Value]) -> Outcome:
     return _one([len(tensors)], dtypes.float64 if is_double else dtypes.float32)
 
 
+def _resized(
+    name: str, sizes: str, channels: Callable[[dict[str, Any]], int] | None = None
+) -> Rule:
+    """For an op whose argument `sizes` settles the spatial axes, and may hold values."""
+
+    def rule(*args: Any) -> Outcome | None:
+        named = dict(zip(OPS[name].parameters, args, strict=True))
+        x = named["x"]
+        if named[sizes] is None or (x._type.is_static and not _holds_values(named[sizes])):
+            return None
+        rank = 2 if name == "col2im" else x.ndim - 2
+        given = _sizes([named[sizes]] if isinstance(named[sizes], int) else named[sizes])
+        spatial = (given * rank)[-rank:]
+        axis = -1 if named.get("channels_last") else 1
+        count = channels(named) if channels else x.shape[axis]
+        shape = [x.shape[0], *spatial, count] if axis == -1 else [x.shape[0], count, *spatial]
+        tracked = [
+            each for each in (x, named.get("weight")) if each is not None and not each._stops
+        ]
+        return _one(shape, x.dtype, tracked[0] if tracked else None)
+
+    return rule
+
+
+def _transposed_channels(named: dict[str, Any]) -> int:
+    return named["weight"].shape[1] * named["groups"]
+
+
+def _folded_channels(named: dict[str, Any]) -> int:
+    # An unknown size, -1, stays so.
+    return named["x"].shape[1] // math.prod(named["window"])
+
+
+def _grid(theta: Value, out_shape: Any, align_corners: bool) -> Outcome | None:
+    if not _holds_values(out_shape):
+        return None
+    spatial = _sizes(out_shape)[2:]
+    return _one([theta.shape[0], *spatial, len(spatial)], theta.dtype, theta)
+
+
 RULES: dict[str, Rule] = {
+    **{
+        name: _resized(name, "output_size", _transposed_channels)
+        for name in ("conv2d_transpose", "conv3d_transpose")
+    },
+    "unpool": _resized("unpool", "output_size"),
+    "col2im": _resized("col2im", "size", _folded_channels),
+    "affine_grid": _grid,
     **{name: _created(name) for name in ("full", "uniform", "gaussian", "randint")},
     "reshape": _reshaped,
     "view_shape": _reshaped,

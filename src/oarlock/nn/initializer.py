@@ -48,9 +48,9 @@ class Initializer:
         with active_mode().setup(param), casting(None):
             self.forward(param, block)
 
-    def forward(self, param: Tensor, block: object = None) -> None:
-        is_half = param.dtype in (dtypes.float16, dtypes.bfloat16)
-        param.set_value(self._values(list(param.shape), dtypes.float32 if is_half else param.dtype))
+    def forward(self, var: Tensor, block: object = None) -> None:
+        is_half = var.dtype in (dtypes.float16, dtypes.bfloat16)
+        var.set_value(self._values(list(var.shape), dtypes.float32 if is_half else var.dtype))
 
     def _values(self, shape: list[int], dtype: dtypes.dtype) -> Tensor:
         raise NotImplementedError(f"{type(self).__name__} does not define forward")
@@ -116,11 +116,11 @@ class Bilinear(Initializer):
 
 
 class _Random(Initializer):
-    def forward(self, param: Tensor, block: object = None) -> None:
-        if not param.dtype.is_floating_point:
-            raise TypeError(f"{type(self).__name__} needs a floating parameter, got {param.dtype}")
-        if param.size:
-            super().forward(param, block)
+    def forward(self, var: Tensor, block: object = None) -> None:
+        if not var.dtype.is_floating_point:
+            raise TypeError(f"{type(self).__name__} needs a floating parameter, got {var.dtype}")
+        if var.size:
+            super().forward(var, block)
 
 
 class Normal(_Random):

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from oarlock.core import dtypes
-from oarlock.core.dispatch import casting, running_in
+from oarlock.core.dispatch import active_mode, casting, running_in
 from oarlock.core.mode import EAGER
 from oarlock.core.parameter import Parameter
 from oarlock.core.places import Place, torch_device
@@ -50,7 +50,7 @@ class LazyParameter(Parameter):
         **options: Any,
     ) -> None:
         self._outline = torch.empty(shape, dtype=dtype._torch, device="meta")
-        self._place, self._initializer = place, initializer
+        self._place, self._steps = place, [initializer]
         self.name, self.trainable = name, trainable
         self._set_options(**options)
 
@@ -90,7 +90,8 @@ class LazyParameter(Parameter):
         """Allocates the parameter, and runs its initialiser."""
         with running_in(EAGER), casting(None):
             values = self._allocated()
-            self._initializer(values)
+            for step in self._steps:
+                step(values)
             self._take(values)
 
     def set_value(self, value: Any) -> None:
@@ -111,7 +112,16 @@ class LazyParameter(Parameter):
 
     def _take(self, values: Tensor) -> None:
         stops = self.stop_gradient
-        del self._outline, self._place, self._initializer
+        del self._outline, self._place, self._steps
         self.__class__ = Parameter  # type: ignore[assignment]
         self._data = values._data
         self.stop_gradient = stops
+
+
+def after_initializer(parameter: Parameter, step: Callable[[Tensor], object]) -> None:
+    """Runs `step` on a new parameter's first values, as soon as it has them."""
+    if isinstance(parameter, LazyParameter):
+        parameter._steps.append(step)
+    else:
+        with active_mode().setup(parameter):
+            step(parameter)

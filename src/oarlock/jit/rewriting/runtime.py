@@ -43,6 +43,12 @@ _TAKE_SIZES = frozenset(
     (
         *("reshape", "view", "expand", "broadcast_to", "tile", "unflatten", "slice", "arange"),
         *("zeros", "ones", "empty", "full", "full_like", "rand", "randn", "to_tensor"),
+        *("interpolate", "upsample", "pad", "zeropad2d", "fold", "affine_grid", "sequence_mask"),
+        *(
+            family.format(rank)
+            for family in ("conv{}d_transpose", "adaptive_avg_pool{}d", "max_unpool{}d")
+            for rank in (1, 2, 3)
+        ),
     )
 )
 

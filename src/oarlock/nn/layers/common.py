@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
-from oarlock.core.dispatch import active_mode
 from oarlock.core.dtypes import DTypeLike, get_default_dtype
 from oarlock.core.errors import checked_integer
 from oarlock.core.keywords import with_other_spellings
@@ -16,6 +16,7 @@ from oarlock.nn.functional.dropping import checked_rate
 from oarlock.nn.initializer import Assign
 from oarlock.nn.layer import Layer
 from oarlock.nn.layers.settings import Configured, required
+from oarlock.nn.lazy import after_initializer
 from oarlock.nn.parameters import AttrLike
 
 
@@ -121,8 +122,7 @@ class Embedding(Layer):
         if _weight is not None:
             Assign(_weight)(self.weight)
         elif padding_idx is not None:
-            with active_mode().setup(self.weight):
-                self.weight.detach()[padding_idx] = 0.0
+            after_initializer(self.weight, functools.partial(_zero_row, padding_idx))
         if _freeze:
             self.weight.trainable = False
 
@@ -141,6 +141,10 @@ class Embedding(Layer):
     def extra_repr(self) -> str:
         padding = "" if self._padding_idx is None else f", padding_idx={self._padding_idx}"
         return f"{self._num_embeddings}, {self._embedding_dim}{padding}, sparse={self._sparse}"
+
+
+def _zero_row(row: int, table: Tensor) -> None:
+    table.detach()[row] = 0.0
 
 
 class Dropout(Configured):
