@@ -47,6 +47,9 @@ class Metric(abc.ABC):
 class Accuracy(Metric):
     """The share of samples whose label is among the `k` highest scores, for each `k` in `topk`."""
 
+    total: list[Any]
+    count: list[int]
+
     def __init__(
         self, topk: Sequence[int] = (1,), name: str | None = None, *args: Any, **kwargs: Any
     ) -> None:
@@ -74,8 +77,8 @@ class Accuracy(Metric):
         return _one_or_all(list(map(_share, self.total, self.count)))
 
     def reset(self) -> None:
-        self.total: list[float] = [0.0] * len(self.topk)
-        self.count: list[int] = [0] * len(self.topk)
+        self.total = [0.0] * len(self.topk)
+        self.count = [0] * len(self.topk)
 
     def name(self) -> list[str]:
         return self._name
@@ -220,7 +223,7 @@ def _paired(preds: npt.NDArray[Any], labels: Any) -> tuple[npt.NDArray[Any], npt
     return preds.ravel(), labels.ravel() == 1
 
 
-def _share(part: float, whole: float) -> float:
+def _share(part: Any, whole: Any) -> float:
     return float(part / whole) if whole else 0.0
 
 

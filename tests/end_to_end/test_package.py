@@ -58,6 +58,17 @@ def test_importing_loads_no_compiler_and_no_paddle():
         "profiler",
         "utils",
         "version",
+        "callbacks",
+        "dataset",
+        "hapi",
+        "io",
+        "metric",
+        "reader",
+        "text",
+        "vision",
+        "vision.datasets",
+        "vision.ops",
+        "vision.transforms",
     ],
 )
 def test_every_public_name_is_paddles(path, real_paddle):

@@ -81,10 +81,10 @@ def test_a_program_takes_any_batch_size(graph, rng):
     np.testing.assert_allclose(cached, plain, atol=1e-6)
 
 
-def test_a_bool_mask_is_finite_in_float16():
+@pytest.mark.parametrize("mask", [[[True, False], [False, False]], [[0, -1e9], [-1e9, -1e9]]])
+def test_a_mask_is_finite_in_float16(mask):
     attention = nn.MultiHeadAttention(8, 2, need_weights=True).float16()
-    mask = paddle.to_tensor([[True, False], [False, False]])
-    _, weights = attention(paddle.randn([1, 2, 8], "float16"), attn_mask=mask)
+    _, weights = attention(paddle.randn([1, 2, 8], "float16"), attn_mask=paddle.to_tensor(mask))
     assert weights[0, 0].tolist() == [[1, 0], [0.5, 0.5]]
 
 

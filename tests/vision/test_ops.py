@@ -47,3 +47,8 @@ def test_a_jpeg_file_is_decoded(tmp_path):
     contents = ops.read_file(tmp_path / "orange.jpg")
     np.testing.assert_allclose(ops.decode_jpeg(contents)[:, 2, 4], [200, 100, 0], atol=2)
     assert ops.decode_jpeg(contents, "gray").shape == [1, 3, 5]
+
+
+def test_a_program_does_not_know_how_many_boxes_are_kept(graph):
+    kept = ops.nms(graph.input([[0.0, 0, 9, 9], [0, 0, 9, 8]]), 0.8)
+    assert kept.shape == [-1] and graph.lists(kept) == [[0]]

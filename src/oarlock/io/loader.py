@@ -51,10 +51,11 @@ class DataLoader:
     ) -> None:
         self.dataset = dataset
         self.feed_list = feed_list
-        self.places = list(places) if isinstance(places, list | tuple) else [places]
-        if len(self.places) != 1:
-            raise ValueError(f"a loader feeds one device, got {len(self.places)} places")
-        self._device = torch_device(self.places[0])
+        given: list[Any] = list(places) if isinstance(places, list | tuple) else [places]
+        if len(given) != 1:
+            raise ValueError(f"a loader feeds one device, got {len(given)} places")
+        self._device = torch_device(given[0])
+        self.places = [host_tensor([], place=self._device).place]
         self.return_list = return_list
         self.collate_fn = collate_fn
         self.num_workers = checked_integer("num_workers", num_workers, at_least=0)

@@ -76,7 +76,7 @@ def _run(
     )
     outputs = packed.new_zeros(*exists.shape, packed.shape[1]).index_put((exists,), packed)
     restore, has_run = order.argsort(), (lengths > 0)[:, None]
-    pairs = zip((outputs, *last), (0, *states), strict=True)
+    pairs = zip((outputs, *last), (x.new_zeros(()), *states), strict=True)
     return [torch.where(has_run, new[:, restore], old) for new, old in pairs]
 
 

@@ -12,20 +12,20 @@ from oarlock.core.op import Precision
 
 @internal_op(precision=Precision.EXEMPT)
 def nms(boxes: torch.Tensor, threshold: float, groups: torch.Tensor | None) -> torch.Tensor:
-    """The indices of the boxes that no earlier kept box of their group overlaps by `threshold`."""
+    """True for each box that no earlier kept box of its group overlaps by over `threshold`."""
     if boxes.shape[1:] != (4,):
         raise ValueError(f"boxes must have shape [boxes, 4], got {list(boxes.shape)}")
     corners = boxes.detach().to("cpu", wide_type(boxes.dtype)).numpy()
     labels = np.zeros(len(corners)) if groups is None else groups.cpu().numpy()
     areas = (corners[:, 2:] - corners[:, :2]).prod(1)
-    kept, waiting = [], np.arange(len(corners))
+    kept, waiting = np.zeros(len(corners), bool), np.arange(len(corners))
     while len(waiting):
         best, waiting = waiting[0], waiting[1:]
-        kept.append(best)
+        kept[best] = True
         low = np.maximum(corners[best, :2], corners[waiting, :2])
         high = np.minimum(corners[best, 2:], corners[waiting, 2:])
         shared = (high - low).clip(0).prod(1)
         with np.errstate(invalid="ignore", divide="ignore"):
             overlaps = shared / (areas[best] + areas[waiting] - shared) > threshold
         waiting = waiting[~(overlaps & (labels[waiting] == labels[best]))]
-    return torch.tensor(kept, dtype=torch.int64, device=boxes.device)
+    return torch.from_numpy(kept).to(boxes.device)

@@ -23,10 +23,12 @@ def _convert_attention_mask(attn_mask: Tensor | None, dtype: dtypes.DTypeLike) -
     if attn_mask is None:
         return None
     dtype = dtypes.as_dtype(dtype)
-    if attn_mask.dtype.is_floating_point:
-        return attn_mask.astype(dtype)
     hidden = _HIDDEN_IN_FLOAT16 if dtype is dtypes.float16 else _HIDDEN
-    return (1.0 - attn_mask.astype(dtype)) * hidden
+    if not attn_mask.dtype.is_floating_point:
+        return (1.0 - attn_mask.astype(dtype)) * hidden
+    if dtype is dtypes.float16 and attn_mask.dtype is not dtype:
+        attn_mask = attn_mask.clip(min=hidden)
+    return attn_mask.astype(dtype)
 
 
 class MultiHeadAttention(Layer):

@@ -164,7 +164,8 @@ class RNNBase(LayerList):
         for index in range(num_layers):
             width = self.num_directions * (proj_size or hidden_size) if index else input_size
             cells = [makers[mode](width, hidden_size, **attrs) for _ in range(self.num_directions)]
-            self.append((RNN if len(cells) == 1 else BiRNN)(*cells, time_major=time_major))
+            runner: Any = RNN if len(cells) == 1 else BiRNN
+            self.append(runner(*cells, time_major=time_major))
 
         # Second names, which checkpoints hold too. Paddle deals them out in order, so with a
         # projection or a False attribute they do not say which parameter they mean.

@@ -65,7 +65,7 @@ class _BoxPooling(Configured):
     def __init__(self, output_size: Pair, spatial_scale: float = 1.0) -> None:
         super().__init__(output_size=output_size, spatial_scale=spatial_scale)
 
-    def forward(self, x: Tensor, boxes: Tensor, boxes_num: Tensor) -> Tensor:  # type: ignore[override]
+    def forward(self, x: Tensor, boxes: Tensor, boxes_num: Tensor) -> Tensor:
         return type(self)._function(x, boxes, boxes_num, **self._settings())
 
 
@@ -80,7 +80,7 @@ class PSRoIPool(_BoxPooling, function=psroi_pool):
 class RoIAlign(_BoxPooling):
     """`roi_align`."""
 
-    def forward(self, x: Tensor, boxes: Tensor, boxes_num: Tensor, aligned: bool = True) -> Tensor:  # type: ignore[override]
+    def forward(self, x: Tensor, boxes: Tensor, boxes_num: Tensor, aligned: bool = True) -> Tensor:
         return roi_align(x, boxes, boxes_num, aligned=aligned, **self._settings())
 
 

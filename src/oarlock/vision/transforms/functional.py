@@ -115,8 +115,8 @@ def normalize(
         raise ValueError(f"std must not be zero, got {std!r}")
     if _backend(img) is on_tensors:
         img = img if img.is_floating_point() else img.astype("float32")
-        means, stds = (ops.to_tensor(each, img.dtype, img.place) for each in (means, stds))
-        return ((img.flip([axis]) if to_rgb else img) - means) / stds
+        shift, scale = (ops.to_tensor(each, img.dtype, img.place) for each in (means, stds))
+        return ((img.flip([axis]) if to_rgb else img) - shift) / scale
     pixels = np.asarray(img, np.float32) if _is_pil_image(img) else img
     return ((np.flip(pixels, axis) if to_rgb else pixels) - means) / stds
 

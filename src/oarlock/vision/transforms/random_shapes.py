@@ -258,7 +258,7 @@ class RandomErasing(RandomTransform):
         return img
 
 
-def _random_sides(area: int, scale: Sequence[float], ratio: Sequence[float]) -> tuple[int, int]:
+def _random_sides(area: int, scale: tuple[float, float], ratio: Sequence[float]) -> tuple[int, int]:
     """The sides of a random share of `area`. The first over the second is a random ratio."""
     part = area * np.random.uniform(*scale)
     aspect = math.exp(np.random.uniform(*np.log(ratio)))
