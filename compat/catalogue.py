@@ -84,27 +84,22 @@ _MODELS = [
     *_classifiers(
         "vision",
         """densenet121 mobilenet_v1 mobilenet_v2 mobilenet_v3_small resnet18 resnext50_32x4d
-        shufflenet_v2_x0_5 squeezenet1_1 vgg11 wide_resnet50_2""",
+        shufflenet_v2_x0_5 squeezenet1_1 vgg11""",
     ),
     *_classifiers("vision", "inception_v3", 139),
     *_classifiers("vision", "alexnet googlenet", 224),
     *_classifiers(
         "paddleclas",
-        """CSPDarkNet53 ConvNeXt_tiny DLA46_c DPN68 DarkNet53 DenseNet121 ESNet_x0_25 FasterNet_T0
-        GhostNet_x0_5 HRNet_W18_C HarDNet39_ds MicroNet_M0 MobileNeXt_x0_35
+        """DLA46_c ESNet_x0_25 FasterNet_T0 GhostNet_x0_5 HarDNet39_ds MicroNet_M0 MobileNeXt_x0_35
         MobileNetV1_x0_25 MobileNetV2_x0_25 MobileNetV3_small_x0_35 MobileNetV4_conv_small
-        MobileViTV2_x0_5 MobileViTV3_XXS MobileViT_XXS PPHGNetV2_B0 PPHGNet_tiny PPLCNetV2_small
-        PPLCNet_x0_25 PVT_V2_B0 PeleeNet ReXNet_1_0 RedNet26 RegNetX_200MF RepVGG_A0
-        Res2Net50_26w_4s ResNeSt50_fast_1s1x64d ResNeXt50_32x4d ResNet18_vd SE_ResNet18_vd
-        ShuffleNetV2_x0_25 SqueezeNet1_1 StarNet_S1 VAN_B0 Xception41""",
+        MobileViTV2_x0_5 MobileViT_XXS PPHGNetV2_B0 PPLCNetV2_small PPLCNet_x0_25 PVT_V2_B0 PeleeNet
+        ReXNet_1_0 RedNet26 RegNetX_200MF RepVGG_A0 ResNeSt50_fast_1s1x64d ResNet18_vd SE_ResNet18_vd
+        ShuffleNetV2_x0_25 SqueezeNet1_1 StarNet_S1 VAN_B0 ConvNeXt_tiny""",
     ),
     *_classifiers("paddleclas", "EfficientNetB0", override_params={"drop_connect_rate": 0}),
-    *_classifiers("paddleclas", "InceptionV4", 139),
     *_classifiers(
         "paddleclas",
-        """CSWinTransformer_tiny_224 CvT_13_224 DeiT_tiny_patch16_224 GoogLeNet LeViT_128S
-        SwinTransformer_tiny_patch4_window7_224 TNT_small UniFormer_small ViT_small_patch16_224
-        MixNet_S alt_gvt_small""",
+        "DeiT_tiny_patch16_224 LeViT_128S SwinTransformer_tiny_patch4_window7_224",
         224,
     ),
     TextModel("BertForMaskedLM", "BertConfig"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import importlib.util
 import os
@@ -36,6 +37,10 @@ def install_as_paddle() -> None:
     if _STARTUP not in sys.path:
         sys.path.insert(0, _STARTUP)
     pass_to_children()
+    # Paddle imports it, and libraries count on that: it cannot be imported after pip has been.
+    if "pip" not in sys.modules:
+        with contextlib.suppress(ImportError):
+            importlib.import_module("setuptools")
 
 
 def pass_to_children() -> None:

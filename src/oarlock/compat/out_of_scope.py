@@ -111,6 +111,10 @@ class OutOfScope:
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise NotImplementedError(self._reason)
 
+    def __bool__(self) -> bool:
+        """Code that asks `if CUDA_HOME:` learns that there is none."""
+        return False
+
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(vars(self).get("_reason", name))
 
