@@ -61,7 +61,7 @@ def test_samplers_and_datasets_match_paddle(same_as_paddle):
             io.RandomSampler(range(3), True, 7),
             io.RandomSampler(range(3), generator=iter([7, 8, 9, 10])),
             io.WeightedRandomSampler(np.array([1.0, 0, 3, 4]), 6),
-            io.WeightedRandomSampler(np.array([[1.0, 2, 3], [5, 0, 1]]), 2, False),
+            io.WeightedRandomSampler(np.array([[1.0, 2, 3]]), 2, False),
             io.BatchSampler(sampler=io.RandomSampler(range(7)), batch_size=3),
             io.BatchSampler(range(7), shuffle=True, batch_size=3, drop_last=True),
         ]

@@ -101,6 +101,7 @@ RENAMED: dict[str, str] = {
     "framework.in_dygraph_mode": "in_dynamic_mode",
     "nn.layer.conv._ConvNd": "nn.layers.conv._ConvNd",
     "nn.layer.norm._BatchNormBase": "nn.layers.norm._BatchNormBase",
+    "nn.layer.rnn.RNNBase": "nn.layers.recurrent.RNNBase",
     "nn.layer.layers.in_declarative_mode": "base.dygraph.in_to_static_mode",
     "nn.layer.transformer._convert_attention_mask": (
         "nn.layers.transformer._convert_attention_mask"
