@@ -18,7 +18,7 @@ def train(name, is_killed):
     dist.init_parallel_env()
     run, folder = Run("sharded"), FOLDER / name
     if folder.exists():
-        print("resumed at step", run.resume(folder).schedule.last_epoch, flush=True)
+        assert run.resume(folder).schedule.last_epoch == 2
     for step in range(run.schedule.last_epoch, 4):
         run.train([step])
         if is_killed and step == 2 and dist.get_rank() == 1:
@@ -38,6 +38,7 @@ def stall():
 
 
 if __name__ == "__main__":
+    Run("alone").train([0])  # Every rank then inherits the loaded kernels.
     # Nothing ends the others here: they must notice for themselves.
     job = dist.spawn(train, ("killed", True), 3, join=False, daemon=True, start_method="fork")
     for process in job.processes:

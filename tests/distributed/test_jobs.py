@@ -128,7 +128,6 @@ def test_when_a_rank_is_lost_the_others_fail_and_the_last_checkpoint_resumes(tmp
         lines = output_of(job).splitlines()
     assert f"killed: [1, {-signal.SIGKILL}, 1]" in lines
     assert "stalled: timed out" in lines
-    assert "\n".join(lines).count("resumed at step 2") == 3
     resumed, unbroken = (paddle.load(tmp_path / f"{name}.weights") for name in ("killed", "whole"))
     assert torch.equal(flattened(resumed.values()), flattened(unbroken.values()))
 

@@ -102,6 +102,7 @@ class Watchdog:
 
 
 def _names(parameters: Sequence[Tensor]) -> str:
-    names = ", ".join(each.name for each in parameters[:_MOST_NAMES])
+    # With none at fault here, the verdict came from another replica.
+    names = ", ".join(each.name for each in parameters[:_MOST_NAMES]) or "another process"
     others = len(parameters) - _MOST_NAMES
     return f"{names} and {others} more" if others > 0 else names

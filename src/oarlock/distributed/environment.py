@@ -91,7 +91,8 @@ def serve_store(host: str, port: int) -> dist.TCPStore:
     family, address = _resolved(host, port)
     listener = socket.create_server(address, family=family, backlog=socket.SOMAXCONN)
     return dist.TCPStore(
-        *listener.getsockname()[:2],
+        address[0],
+        listener.getsockname()[1],
         is_master=True,
         timeout=timeout(),
         wait_for_workers=False,

@@ -69,8 +69,8 @@ class DataParallel(Layer):
             raise NotImplementedError(
                 "a static graph cannot be trained by several processes: use jit.to_static"
             )
-        if lazy := [each.name for each in self.parameters() if each._data.is_meta]:
-            raise ValueError(f"{lazy[0]} has no values yet: initialize it before wrapping")
+        if on_meta := [each.name for each in self.parameters() if each._data.is_meta]:
+            raise ValueError(f"{on_meta[0]} is on the meta device, so has no values yet")
         _copy_from_first_rank(self._layers, self.group, bucket_bytes)
         trainable = [x for x in self.parameters() if x.dtype.is_floating_point or x.is_complex()]
         overlaps = not self.find_unused_parameters

@@ -80,6 +80,17 @@ def test_ranks_agree_about_an_overflow_that_one_has(how, unscales_first, rank):
     assert_same_on_all_ranks(run.weights())
 
 
+def test_the_warning_about_endless_skips_says_which_rank_is_not_at_fault(rank):
+    run = Run("replicated", "float16")
+    run.scaler.set_init_loss_scaling(1)
+    culprit = "another process" if rank else run.net.head.bias.name
+    with pytest.warns(UserWarning, match=f"in the gradients of {culprit}"):
+        for _ in range(5):
+            run.scaler.scale(run.loss(*run.batch(0))).backward()
+            run.net.head.bias.grad[0] = 0 if rank else np.inf
+            run.update()
+
+
 @pytest.mark.parametrize("how", ["replicated", "sharded"])
 def test_rounding_noise_does_not_pull_replicas_apart(how, rank, folder):
     """Pitfall 31. Each rank has a seed of its own."""

@@ -99,8 +99,8 @@ class Shards:
 
 def _load_of(parameter: Tensor, blueprint: Blueprint) -> Load:
     rows, width = parameter.shape[0] if parameter.ndim else 1, math.prod(parameter.shape[1:])
-    arrays = blueprint.arrays(parameter) * len(blueprint.rule.slots)  # type: ignore[operator]
-    size = sum(math.prod(each.shape) * each.dtype.itemsize for each in arrays)
+    slot_bytes = sum(math.prod(x.shape) * x.dtype.itemsize for x in blueprint.arrays(parameter))
+    size: float = slot_bytes * len(blueprint.rule.slots)
     if (master := parameter._master) is not None:
         size += master._data.nbytes
     # A rule without state still has work to share out.

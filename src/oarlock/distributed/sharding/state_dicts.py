@@ -43,7 +43,8 @@ def _held_groups(shards: Shards) -> list[Group]:
 
 def own_state(shards: Shards) -> dict[str, Any]:
     """State that no step has made yet is made now, so that a checkpoint has a place to load to."""
-    optimizer, extents = shards.optimizer, {}
+    optimizer = shards.optimizer
+    extents: dict[Path, Extent] = {}
     for group in optimizer._groups:
         for parameter, holder in shards.holders(group.parameters).items():
             if has_state(optimizer, holder):

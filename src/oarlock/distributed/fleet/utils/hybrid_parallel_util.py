@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from oarlock.core.dispatch import active_mode
+from oarlock.core.parameter import Parameter
 from oarlock.core.processes import checked_group
-from oarlock.core.tensor import Tensor
 from oarlock.distributed.fleet.topology import HybridCommunicateGroup
 from oarlock.distributed.reducer import Reducer
 
@@ -14,10 +14,13 @@ _BUCKET_BYTES = 2**25
 
 
 def fused_allreduce_gradients(
-    parameter_list: Iterable[Tensor], hcg: HybridCommunicateGroup | None
+    parameter_list: Iterable[Parameter], hcg: HybridCommunicateGroup | None
 ) -> None:
     """Replaces each gradient by its mean over the ranks."""
     group = checked_group(None if hcg is None else hcg.get_data_parallel_group())
     if group.nranks > 1 and (parameters := list(dict.fromkeys(parameter_list))):
         reducer = Reducer(parameters, group, _BUCKET_BYTES, _BUCKET_BYTES)
-        reducer.record() if active_mode().is_recording else reducer.finish()
+        if active_mode().is_recording:
+            reducer.record()
+        else:
+            reducer.finish()
