@@ -2,8 +2,11 @@
 
 from oarlock.core.tensor import Tensor
 
-__all__ = ["istft", "stft"]
+__all__ = ["frame", "istft", "overlap_add", "stft"]
 
+def frame(
+    x: Tensor, frame_length: int, hop_length: int, axis: int = -1, name: str | None = None
+) -> Tensor: ...
 def istft(
     x: Tensor,
     n_fft: int,
@@ -17,6 +20,7 @@ def istft(
     return_complex: bool = False,
     name: str | None = None,
 ) -> Tensor: ...
+def overlap_add(x: Tensor, hop_length: int, axis: int = -1, name: str | None = None) -> Tensor: ...
 def stft(
     x: Tensor,
     n_fft: int,

@@ -8,8 +8,11 @@ from oarlock import ops as _ops  # noqa: F401 (importing it declares the ops)
 from oarlock.core.declare import PUBLIC as _PUBLIC
 from oarlock.core.declare import exported as _exported
 
+_NOT_AT_THE_TOP = ("eigh", "fill_constant", "gaussian", "lu_solve", "svd", "svdvals")
+
 __all__ = [name for name, each in _PUBLIC.items() if each.function]
 globals().update(_exported(__name__, [name for name in _PUBLIC if not name.startswith("__")]))
+globals().update(_exported(__name__, _NOT_AT_THE_TOP))
 
 
 class _CallableModule(_types.ModuleType):

@@ -13,7 +13,7 @@ def derivatives(paddle):
         for each in ([1.0, 2, 3], [0.5, -1], [[1.0, 2, 3], [4, 5, 6]])
     )
     of_vector, of_batch = jacobian(x * x[0], x), jacobian(rows * rows.flip(1), rows, 0)
-    blocks = hessian((x**3).sum() * z[0] * z[1], (x, z))
+    blocks = hessian((x.sin().sum() + z.sum()).tanh(), (x, z))
     return [
         *(of_vector[index] for index in (slice(None), -1, (0, 1), (slice(1, 3), 0))),
         of_vector * 2,

@@ -60,14 +60,6 @@ _SPELLINGS: dict[object, dtype] = {
     **{key: each for each in FROM_TORCH.values() for key in (each, each._label, each._torch)},
     # NumPy has no bfloat16, so Paddle carries its bits as uint16.
     "uint16": bfloat16,
-    "half": float16,
-    "float": float32,
-    "double": float64,
-    "int": int32,
-    "long": int64,
-    "short": int16,
-    "cfloat": complex64,
-    "cdouble": complex128,
 }
 _default = float32
 
@@ -78,8 +70,11 @@ def as_dtype(spelling: DTypeLike) -> dtype:
     if isinstance(spelling, np.dtype | type):
         key = np.dtype(spelling).name
     try:
+        if isinstance(key, str) and key not in _SPELLINGS:
+            # Other strings mean what they do to NumPy, so 'float' and 'int' have 64 bits.
+            key = key.lower() if key.lower() in _SPELLINGS else np.dtype(key).name
         return _SPELLINGS[key]
-    except (KeyError, TypeError):
+    except (KeyError, TypeError, ValueError, SyntaxError):
         known = ", ".join(each._label for each in FROM_TORCH.values())
         raise TypeError(f"{spelling!r} is not a supported dtype; use one of {known}") from None
 

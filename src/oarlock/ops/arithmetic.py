@@ -81,7 +81,8 @@ def minimum(x: torch.Tensor, y: torch.Tensor | Scalar) -> torch.Tensor:
 @op()
 def atan2(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
     """The angle whose tangent is `x / y`, in the quadrant that their signs give."""
-    return torch.atan2(*promoted(x, y))
+    x, y = promoted(x, y)
+    return torch.atan2(x, y) if x.is_floating_point() else torch.atan2(x.double(), y.double())
 
 
 @internal_op()

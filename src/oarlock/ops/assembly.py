@@ -146,6 +146,7 @@ def triu(x: torch.Tensor, diagonal: int = 0) -> torch.Tensor:
 @op(legacy="diag_v2")
 def diag(x: torch.Tensor, offset: int = 0, padding_value: float = 0) -> torch.Tensor:
     """A matrix with the vector `x` on a diagonal, or that diagonal of the matrix `x`."""
+    x = torch.atleast_1d(x)
     if x.ndim != 1 or padding_value == 0:
         return x.diag(offset)
     elsewhere = ~torch.ones_like(x, dtype=torch.bool).diag(offset)

@@ -8,10 +8,7 @@ import torch
 
 from oarlock.core.declare import op
 from oarlock.core.op import Effect, Precision
-from oarlock.ops.promotion import (
-    promoted,
-    widened,
-)
+from oarlock.ops.promotion import promoted, widened
 
 _view = functools.partial(op, precision=Precision.EXEMPT, effect=Effect.VIEW)
 

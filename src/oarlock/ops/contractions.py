@@ -15,12 +15,7 @@ from oarlock.core.tensor import Tensor
 from oarlock.kernels.widening import product
 from oarlock.ops.arguments import axis_index, integers
 from oarlock.ops.products import check_one_dtype, matmul
-from oarlock.ops.promotion import (
-    computed_wide,
-    of_one_dtype,
-    promoted,
-    widened,
-)
+from oarlock.ops.promotion import computed_wide, of_one_dtype, promoted, widened
 
 # With more rows than this, `cdist` takes a matrix product, which is quicker and less exact.
 _ROWS_FOR_PRODUCT = {
@@ -66,8 +61,7 @@ def addmm_(
 @op(listed_with="matmul", precision=Precision.HALF)
 def inner(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
     """The products summed over the last axis of both. A 0-D operand scales the other."""
-    check_one_dtype(x, y)
-    return product(torch.inner, x, y)
+    return product(torch.inner, *promoted(x, y))
 
 
 @op(method=False)
@@ -121,7 +115,7 @@ def cross(x: torch.Tensor, y: torch.Tensor, axis: int | None = _FIRST_OF_SIZE_3)
         if 3 not in x.shape:
             raise ValueError(f"cross needs an axis of size 3, got shape {list(x.shape)}")
         axis = x.shape.index(3)
-    return torch.linalg.cross(*of_one_dtype((x, y)), dim=axis)
+    return torch.linalg.cross(*promoted(x, y), dim=axis)
 
 
 @op()

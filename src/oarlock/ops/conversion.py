@@ -169,19 +169,22 @@ def to(
     *args: Any,
     device: PlaceLike | None = None,
     dtype: DTypeLike | None = None,
+    other: Tensor | None = None,
     blocking: bool | None = None,
+    non_blocking: bool | None = None,
+    copy: bool = False,
 ) -> Tensor:
     """`x` on a device, in a dtype, or both; a tensor stands for its own. Copies always block."""
-    for arg in args:
+    for arg in (*args, other):
         if isinstance(arg, Tensor):
             device, dtype = arg.place, arg.dtype
         elif isinstance(arg, Place | torch.device) or (isinstance(arg, str) and is_place_name(arg)):
             device = arg
         elif arg is not None and not isinstance(arg, bool):
             dtype = arg
-    if device is not None:
-        x = memcpy(x, device_label(torch_device(device)))
-    return x if dtype is None else astype(x, dtype)
+    moved = x if device is None else memcpy(x, device_label(torch_device(device)))
+    converted = moved if dtype is None else astype(moved, dtype)
+    return clone(x) if copy and converted is x else converted
 
 
 @composite(function=False)

@@ -102,6 +102,20 @@ def full_like(
     return filled_like(x, plain(fill_value), *resolved_like(x, dtype, device))
 
 
+@composite(function=False, method=False)
+def fill_constant(
+    shape: ShapeLike,
+    dtype: DTypeLike,
+    value: Any,
+    force_cpu: bool = False,
+    *,
+    place: PlaceLike | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """`full`, under its older name."""
+    return full(shape, value, dtype, device="cpu" if force_cpu else place)
+
+
 def _declare_constant(label: str, value: int, contents: str) -> None:
     """Declares `<label>`, `<label>_like` and the method `new_<label>`."""
 
@@ -165,12 +179,15 @@ def new_full(
 
 @creating_op(ir_name="arange", legacy="range")
 def stepped(start: Any, end: Any, step: Any, dtype: DTypeLike, place: str) -> torch.Tensor:
-    start, end, step = number(start), number(end), number(step)
+    wanted = dtypes.torch_dtype(dtype)
+    # For an integer result, Paddle rounds the bounds and not the elements.
+    start, end, step = (
+        number(n) if wanted.is_floating_point else int(n) for n in (start, end, step)
+    )
     if step == 0:
         raise ValueError("step must not be 0")
     if (end - start) * step < 0:
         end = start
-    wanted = dtypes.torch_dtype(dtype)
     computed = dtypes.wide_type(wanted) if wanted.is_floating_point else None
     return torch.arange(start, end, step, dtype=computed, device=torch_device(place)).to(wanted)
 
@@ -199,7 +216,7 @@ def arange(
 def spaced(start: Any, stop: Any, num: Any, dtype: DTypeLike, place: str) -> torch.Tensor:
     wanted = dtypes.torch_dtype(dtype)
     computed = dtypes.wide_type(wanted) if wanted.is_floating_point else torch.float64
-    bounds = number(start), number(stop), number(num)
+    bounds = number(start), number(stop), int(num)
     return torch.linspace(*bounds, dtype=computed, device=torch_device(place)).to(wanted)
 
 
@@ -263,7 +280,7 @@ def fill_diagonal_(
 
 
 @composite(function=False)
-def copy_(x: Tensor, other: Tensor, blocking: bool = True) -> Tensor:
+def copy_(x: Tensor, other: Tensor, blocking: bool = True, non_blocking: bool = False) -> Tensor:
     """Stores `other`, broadcast and converted, in `x`. Copies always block."""
     return assign_out_(x, other)
 

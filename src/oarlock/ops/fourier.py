@@ -14,9 +14,7 @@ from oarlock.core.tensor import Tensor
 from oarlock.core.typing import Axes, DTypeLike, PlaceLike
 from oarlock.ops.arguments import axis_index, integers, plain, reduced_axes
 from oarlock.ops.creation import arange
-from oarlock.ops.promotion import (
-    widened,
-)
+from oarlock.ops.promotion import computed_wide, widened
 
 _PLANE = (-2, -1)
 _DESCRIPTIONS = {
@@ -140,6 +138,35 @@ def ifftshift(x: torch.Tensor, axes: Axes = None) -> torch.Tensor:
     return torch.fft.ifftshift(x, reduced_axes(axes, x.ndim))
 
 
+def _is_first_axis(axis: int) -> bool:
+    if axis not in (0, -1):
+        raise ValueError(f"axis must be 0 or -1, got {axis}")
+    return axis == 0
+
+
+@internal_op()
+@computed_wide
+def frame(x: torch.Tensor, frame_length: int, hop_length: int, axis: int = -1) -> torch.Tensor:
+    """Overlapping pieces of `x`, as [..., samples, frames] or for axis 0 [frames, samples, ...]."""
+    frames = x.unfold(axis, frame_length, hop_length)
+    frames = frames.movedim(-1, 1) if _is_first_axis(axis) else frames.mT
+    return frames.clone(memory_format=torch.contiguous_format)
+
+
+@internal_op()
+@computed_wide
+def overlap_add(x: torch.Tensor, hop_length: int, axis: int = -1) -> torch.Tensor:
+    """The sum of frames that are laid out as `frame` gives them, each in its place."""
+    if hop_length < 1:
+        raise ValueError(f"hop_length must be at least 1, got {hop_length}")
+    frames = x if _is_first_axis(axis) else x.movedim((-1, -2), (0, 1))
+    count, length, *others = frames.shape
+    places = torch.arange((count - 1) * hop_length + length, device=x.device)
+    covered = places.unfold(0, length, hop_length).flatten()
+    total = x.new_zeros(len(places), *others).index_add(0, covered, frames.flatten(0, 1))
+    return total.movedim(0, axis).contiguous()
+
+
 def _window(window: torch.Tensor | None, length: int, x: torch.Tensor) -> torch.Tensor:
     if window is None:
         return x.real.new_ones(length)
@@ -160,6 +187,8 @@ def stft(
 ) -> torch.Tensor:
     """The Fourier transform of each frame of `n_fft` samples, as [..., frequencies, frames]."""
     x = widened(x)
+    if window is not None and window.dtype is torch.float64:
+        x = x.to(torch.promote_types(x.dtype, window.dtype))
     taper = _window(window, win_length or n_fft, x)
     framing = (n_fft, hop_length, win_length, taper, center, pad_mode)
     return torch.stft(x, *framing, normalized, onesided, return_complex=True)

@@ -77,6 +77,20 @@ def divide_(
     return x.copy_(divide(x, y, rounding_mode=rounding_mode))
 
 
+@front()
+def pow(x: Tensor, y: Tensor | Scalar, name: str | None = None) -> Tensor:
+    """`x ** y` with broadcasting, except that integers to a power such as 2.0 stay integers."""
+    if (
+        isinstance(y, float)
+        and y.is_integer()
+        and y >= 0
+        and isinstance(x, Tensor)
+        and x.is_integer()
+    ):
+        y = int(y)
+    return arithmetic.pow(x, y)
+
+
 def _sum_with_dtype_last(
     x: Tensor, axis: Axes, keepdim: bool, dtype: DTypeLike | None = None
 ) -> Tensor:

@@ -85,6 +85,8 @@ def _coordinates(x: torch.Tensor, index: torch.Tensor) -> tuple[torch.Tensor, ..
 @op()
 def gather_nd(x: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
     """The elements or slices of `x` at the coordinates along the last axis of `index`."""
+    if index.shape[-1:] == (0,):
+        return x.expand(*index.shape[:-1], *x.shape).clone()
     return widened_for_backward(x)[_coordinates(x, index)].squeeze(0).to(x.dtype)
 
 

@@ -13,9 +13,7 @@ from oarlock.core.tensor import Tensor
 from oarlock.core.typing import Axes, DTypeLike
 from oarlock.ops import reductions
 from oarlock.ops.arguments import reduced_axes
-from oarlock.ops.promotion import (
-    computed_wide,
-)
+from oarlock.ops.promotion import computed_wide
 
 _TRANSPOSITIONS = ("N", "T", "C")
 
@@ -176,10 +174,7 @@ def cholesky_inverse(x: torch.Tensor, upper: bool = False) -> torch.Tensor:
 @_matrix_op()
 def solve(x: torch.Tensor, y: torch.Tensor, left: bool = True) -> torch.Tensor:
     """The `out` with `x @ out == y`, or else with `out @ x == y`."""
-    if y.ndim == 1:
-        return torch.linalg.solve(x, y, left=left)
-    # PyTorch would read a matrix `y` as a batch of vectors, if the shapes happened to allow it.
-    return torch.linalg.solve(x, y[(None,) * (x.ndim - y.ndim)], left=left)
+    return torch.linalg.solve(x, y, left=left)
 
 
 @_matrix_op()

@@ -12,9 +12,7 @@ from oarlock.core.typing import ShapeLike
 from oarlock.ops.arguments import axis_index, integers
 from oarlock.ops.gathering import put_along_axis
 from oarlock.ops.indexing import index_of_slices
-from oarlock.ops.promotion import (
-    of_one_dtype,
-)
+from oarlock.ops.promotion import of_one_dtype
 
 _REDUCTIONS = {"sum": "add", "prod": "multiply"}
 

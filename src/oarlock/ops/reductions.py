@@ -122,7 +122,7 @@ def std(
     x: torch.Tensor, axis: Axes = None, unbiased: bool = True, keepdim: bool = False
 ) -> torch.Tensor:
     """The square root of `var`."""
-    axes = reduced_axes(axis, x.ndim)
+    x, axes = as_floating(x), reduced_axes(axis, x.ndim)
     return widened(x).std(axes, correction=int(unbiased), keepdim=keepdim).to(x.dtype)
 
 

@@ -19,13 +19,7 @@ from oarlock.core.torch_private import draw_gamma
 from oarlock.core.typing import DTypeLike, PlaceLike, ShapeLike
 from oarlock.ops.arguments import integers, number, plain
 from oarlock.ops.conversion import assign_out_
-from oarlock.ops.creation import (
-    creating_op,
-    options,
-    resolved,
-    resolved_like,
-    takes_spread_shape,
-)
+from oarlock.ops.creation import creating_op, options, resolved, resolved_like, takes_spread_shape
 from oarlock.ops.promotion import computed_wide
 from oarlock.ops.queries import sizes_of
 
@@ -108,6 +102,23 @@ def randn(
 ) -> Tensor:
     """Samples of the standard normal distribution."""
     return draw_normal(plain(shape), 0.0, 1.0, *resolved(dtype, device))
+
+
+@composite(function=False, method=False)
+def gaussian(
+    shape: ShapeLike,
+    mean: float = 0.0,
+    std: float = 1.0,
+    seed: int = 0,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+    *,
+    device: PlaceLike | None = None,
+) -> Tensor:
+    """`normal`, in any floating dtype."""
+    if seed:
+        raise NotImplementedError("gaussian cannot have a seed of its own: use paddle.seed")
+    return draw_normal(plain(shape), float(mean), float(std), *resolved(dtype, device))
 
 
 @composite(method=False)

@@ -13,7 +13,7 @@ from oarlock.core.op import Precision
 from oarlock.core.tensor import Tensor
 from oarlock.core.typing import DTypeLike
 from oarlock.ops.arguments import axis_index, flat_or_along
-from oarlock.ops.promotion import computed_wide, promoted
+from oarlock.ops.promotion import computed_wide
 
 
 def _index_type(dtype: DTypeLike) -> torch.dtype:
@@ -199,7 +199,8 @@ def searchsorted(
     right: bool = False,
 ) -> torch.Tensor:
     """Where each value would go in the last axis of `sorted_sequence` to keep it in order."""
-    sequence, values = (each.contiguous() for each in promoted(sorted_sequence, values))
+    common = torch.promote_types(sorted_sequence.dtype, values.dtype)
+    sequence, values = (each.to(common).contiguous() for each in (sorted_sequence, values))
     return torch.searchsorted(sequence, values, out_int32=out_int32, right=right)
 
 

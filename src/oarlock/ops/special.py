@@ -9,12 +9,7 @@ import torch
 from oarlock.core.declare import op
 from oarlock.core.op import Precision
 from oarlock.core.typing import Scalar
-from oarlock.ops.promotion import (
-    as_floating,
-    computed_wide,
-    promoted,
-    rounded_once,
-)
+from oarlock.ops.promotion import as_floating, computed_wide, promoted, rounded_once
 
 
 def _declare_unary(name: str, doc: str) -> None:
@@ -70,11 +65,11 @@ _declare_binary("gammaincc", _incomplete_gamma(torch.special.gammaincc), "`1 - g
 
 @op(inplace=True)
 def copysign(x: torch.Tensor, y: torch.Tensor | float) -> torch.Tensor:
-    """The magnitude of `x` with the sign of `y`, in the dtype of `x`."""
+    """The magnitude of `x` with the sign of `y`."""
+    x, y = promoted(x, y)
     if x.is_floating_point():
-        return x.copysign(y.detach() if isinstance(y, torch.Tensor) else y).to(x.dtype)
-    is_negative = torch.as_tensor(y, device=x.device).signbit()
-    return x.long().abs().mul(1 - 2 * is_negative.long()).to(x.dtype)
+        return x.copysign(y.detach())
+    return (x.long().abs() * (1 - 2 * y.signbit().long())).to(x.dtype)
 
 
 @op(precision=Precision.EXEMPT)

@@ -12,14 +12,13 @@ from oarlock.core.op import Effect, Precision
 from oarlock.core.tensor import Tensor
 from oarlock.ops.arguments import axis_index, integers
 from oarlock.ops.assembly import split
-from oarlock.ops.promotion import (
-    of_one_dtype,
-)
+from oarlock.ops.promotion import of_one_dtype
 
 
 def _declare_stack(name: str, doc: str, *aliases: str) -> None:
     def kernel(x: Sequence[torch.Tensor]) -> torch.Tensor:
-        return getattr(torch, name)(tuple(of_one_dtype(x)))
+        parts = x.unbind() if isinstance(x, torch.Tensor) else of_one_dtype(x)
+        return getattr(torch, name)(tuple(parts))
 
     kernel.__name__, kernel.__doc__ = name, doc
     op(method=False, aliases=aliases)(kernel)

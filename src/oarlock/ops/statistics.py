@@ -14,11 +14,7 @@ from oarlock.core.tensor import Tensor
 from oarlock.core.typing import Axes, DTypeLike
 from oarlock.ops import reductions
 from oarlock.ops.arguments import axis_index, reduced_axes
-from oarlock.ops.promotion import (
-    as_floating,
-    computed_wide,
-    widened,
-)
+from oarlock.ops.promotion import as_floating, computed_wide, widened
 
 
 @composite()

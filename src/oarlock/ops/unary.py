@@ -37,7 +37,6 @@ neg = _declare("neg", "`-x`.", aliases=("__neg__", "negative"))
 floor = _declare("floor", "Each element rounded down.")
 ceil = _declare("ceil", "Each element rounded up.")
 trunc = _declare("trunc", "Each element rounded towards zero.")
-frac = _declare("frac", "`x - trunc(x)`.")
 
 square = _declare("square", "`x * x`.", _BLACK)
 sqrt = _declare("sqrt", "The square root of each element.")
@@ -73,7 +72,6 @@ sinc = _declare("sinc", "`sin(pi * x) / (pi * x)`, and 1 at 0.")
 
 deg2rad = _declare("deg2rad", "Degrees as radians.", inplace=False)
 rad2deg = _declare("rad2deg", "Radians as degrees.", inplace=False)
-sgn = _declare("sgn", "`x / abs(x)`, and 0 at 0. It takes complex numbers too.", inplace=False)
 
 isnan = _declare("isnan", "Which elements are NaN.", Precision.EXEMPT, inplace=False)
 isinf = _declare("isinf", "Which elements are infinite.", Precision.EXEMPT, inplace=False)
@@ -84,15 +82,23 @@ isreal = _declare("isreal", "Which elements have no imaginary part.", Precision.
 signbit = _declare("signbit", "Which elements are negative, -0.0 too.", Precision.EXEMPT, False)
 
 
-@op()
+@op(inplace=True)
+def frac(x: torch.Tensor) -> torch.Tensor:
+    """`x - trunc(x)`."""
+    return x.frac() if x.is_floating_point() else torch.zeros_like(x)
+
+
+@op(aliases=("sgn",))
 def sign(x: torch.Tensor) -> torch.Tensor:
-    """-1, 0 or 1 for each element. NaN stays NaN."""
-    return x.sign().masked_fill(x.isnan(), torch.nan) if x.is_floating_point() else x.sign()
+    """`x / abs(x)`, and 0 at 0. NaN stays NaN."""
+    return x.sign().masked_fill(x.isnan(), torch.nan) if x.is_floating_point() else x.sgn()
 
 
 @op(inplace=True)
 def round(x: torch.Tensor, decimals: int = 0) -> torch.Tensor:
     """Each element rounded to `decimals` places, with halves going to the even neighbour."""
+    if x.is_complex():
+        return torch.view_as_complex(torch.view_as_real(x).round(decimals=decimals))
     if decimals == 0 or (decimals > 0 and not x.is_floating_point()):
         return x.round()
     return widened(x).round(decimals=decimals).to(x.dtype)

@@ -123,7 +123,7 @@ def permuted(x: torch.Tensor, perm: Sequence[int]) -> torch.Tensor:
 @composite(aliases=("swapaxes", "swapdims"))
 def transpose(x: Tensor, perm: Any, *other: Any, name: str | None = None) -> Tensor:
     """`x` with its axes in the order `perm`. Given two ints instead, it swaps those axes."""
-    if not isinstance(perm, int):
+    if not isinstance(perm, int | np.integer):
         return permuted(x, plain(perm))
     if len(other) != 1:
         raise TypeError("transpose takes a list of all the axes, or two axes to swap")

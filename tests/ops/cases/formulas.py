@@ -10,6 +10,12 @@ CASES = [
         "paddle.hamming_window(6, True, 0.6, 0.4), paddle.kaiser_window(5, False, 4.0)]"
     ),
     Case(
+        "[paddle.arange(2.5, dtype='int32'), paddle.linspace(0, 1, 3.0), x.astype('float'), "
+        "x.astype('int'), paddle.pow(x, 2.0), x.frac(), x.atan2(x + 1), x[0].diag(), "
+        "paddle.tensor.fill_constant([2], 'int32', 3), x.to(other=x > 0, copy=True)]",
+        x=[1, 3, 5],
+    ),
+    Case(
         "[paddle.tensor([1, 2]), paddle.as_tensor([1.0], 'float64'), paddle.asarray([[1]]), "
         "paddle.from_numpy(np.ones(2)), paddle.FloatTensor([1, 2]), paddle.LongTensor(2, 3) * 0]"
     ),

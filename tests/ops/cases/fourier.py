@@ -23,6 +23,10 @@ CASES = [
         x=normal(2, 3),
         reference="[torch.fft.fftshift(x), torch.fft.ifftshift(x, 1)]",
     ),
+    of(
+        "s.frame(x, 3, 2), s.frame(x, 2, 1, 0), s.overlap_add(x, 2), s.overlap_add(x, 3, 0)",
+        x=normal(3, 4, 5),
+    ),
     of("f.fftfreq(5, 0.5), f.fftfreq(4), f.rfftfreq(5, 2.0, 'float64')"),
     of(
         "s.stft(x, 8), s.stft(x, 8, 3, 6, w, False, normalized=True, onesided=False), "
