@@ -78,6 +78,7 @@ LIKE_PADDLE = {
         Softmax2D()(x)
     """,
     "x=normal(2, 4, 5, 3), g=normal(2, 3, 2, 2), t=normal(2, 2, 3), _s=[7, 4]": """
+        F.conv2d(x[:, :3], g, t[:1, :, :1].unsqueeze(3))
         Conv2DTranspose(4, 2, 3)(x); Conv2DTranspose(4, 4, (3, 2), 2, [1, 0], [1, 0], groups=4)(x)
         Conv2DTranspose(3, 2, 3, 2, 'SAME', data_format='NHWC')(x)
         Conv2DTranspose(4, 2, 3, 2, [1, 0, 2, 1], 1, 2, 2, bias_attr=False)(x)
@@ -169,7 +170,7 @@ LIKE_PADDLE = {
     """,
     "x=normal(2, 3, 7), p=uniform(2, 3, 7), _n=[1, 2]": """
         LPPool1D(2, 3)(x); LPPool1D(3, 3, 2, 1, True)(p); LPPool1D(1, 2, data_format='NLC')(x)
-        LPPool1D(float('inf'), 2)(x); LPPool1D(-1.5, 2, 2, 'SAME')(p)
+        LPPool1D(float('inf'), 2)(x); LPPool1D(2, 2, 2, True)(x); LPPool1D(-1.5, 2, 2, 'SAME')(p)
         MaxUnPool1D(2)(*F.max_pool1d(x, 2, return_mask=True))
         MaxUnPool1D(3, 2, 1, output_size=[2, 3, 8])(*F.max_pool1d(x, 3, 2, 1, True))
         ZeroPad1D(1)(x); ConstantPad1D([1, 2], 3.0, 'NLC')(x); ReflectionPad1D([2, 1])(x)

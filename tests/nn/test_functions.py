@@ -157,7 +157,7 @@ def test_extremes_give_finite_values_and_gradients(source):
         ("F.flash_attn_qkvpacked(x)", ValueError, "5 axes"),
         ("F.flashmask_attention(x, x, x, dropout=0.1, rng_name='a')", NotImplementedError, "seed"),
         (
-            "F.flash_attention.flash_attn_unpadded(x[0], x[0], x[0], T([0, 2]), T([0, 2]), 1, 2, 1)",
+            "F.flash_attention.flash_attn_unpadded(*x, T([0, 2]), T([0, 2]), 1, 2, 1)",
             ValueError,
             "cu_seqlens",
         ),

@@ -324,3 +324,21 @@ def test_appending_after_a_deletion_overwrites_nothing():
     with pytest.raises(TypeError, match="Layer"):
         model.extend([nn.ReLU(), abs])
     assert len(model) == 2
+
+
+def test_a_sublayer_may_share_its_name_with_an_attribute(same_as_paddle):
+    def run(paddle):
+        model = paddle.nn.Layer()
+        model.head = [1]
+        model.add_sublayer("head", paddle.nn.Linear(1, 1))
+        model.add_sublayer("", paddle.nn.Linear(1, 1))
+        return model.head, list(model.state_dict())
+
+    same_as_paddle(run)
+
+
+def test_a_layer_can_opt_out_of_decoration():
+    model = nn.Sequential(nn.Linear(1, 1), nn.Linear(1, 1))
+    model[0]._cast_to_low_precision = False
+    paddle.amp.decorate(model, level="O2", dtype="bfloat16")
+    assert [each.weight.dtype for each in model] == [paddle.float32, paddle.bfloat16]

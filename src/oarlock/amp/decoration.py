@@ -131,7 +131,9 @@ def tensors_to_cast(
     """Each once. One that an excluded layer shares with another layer is excluded."""
     layers = [layer for model in models for layer in model.sublayers(include_self=True)]
     classes = (*_STAY_IN_FLOAT32[half], *(each for each in excluded if isinstance(each, type)))
-    protected = [layer for layer in layers if isinstance(layer, classes)]
+    protected = [
+        layer for layer in layers if isinstance(layer, classes) or not layer._cast_to_low_precision
+    ]
     for instance in (each for each in excluded if isinstance(each, Layer)):
         protected += instance.sublayers(include_self=True)
     kept = {id(tensor) for layer in protected for tensor in _own_floats(layer)}

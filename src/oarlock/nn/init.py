@@ -45,7 +45,7 @@ def eye_(tensor: Tensor) -> None:
     if tensor.ndim != 2:
         raise ValueError(f"eye_ needs a matrix, got shape {list(tensor.shape)}")
     with active_mode().setup(tensor):
-        tensor.set_value(ops.eye(*tensor.shape, dtype=tensor.dtype))
+        tensor.set_value(ops.eye(tensor.shape[0], tensor.shape[1], tensor.dtype))
 
 
 def dirac_(tensor: Tensor, groups: int = 1) -> None:

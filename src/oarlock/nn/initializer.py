@@ -96,9 +96,10 @@ class Dirac(Initializer):
     def _values(self, shape: list[int], dtype: dtypes.dtype) -> Tensor:
         if len(shape) not in (3, 4, 5) or shape[0] % self._groups:
             raise ValueError(f"{shape} is not the weight of a convolution of {self._groups} groups")
-        values, identity = np.zeros(shape), np.eye(shape[0] // self._groups, shape[1])
-        values[:, :, *(size // 2 for size in shape[2:])] = np.tile(identity, (self._groups, 1))
-        return ops.to_tensor(values, dtype)
+        channels = np.tile(np.eye(shape[0] // self._groups, shape[1]), (self._groups, 1))
+        window = np.zeros(shape[2:])
+        window[tuple(size // 2 for size in shape[2:])] = 1
+        return ops.to_tensor(np.multiply.outer(channels, window), dtype)
 
 
 class Bilinear(Initializer):

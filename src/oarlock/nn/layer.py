@@ -40,6 +40,8 @@ class Layer(ModuleMethods):
     # The attributes that are computed from the layer whenever they are read.
     _derived: Mapping[str, Callable[[Layer], Tensor]] = {}
     _helper = LayerHelper()
+    # Model libraries turn this off to have `amp.decorate` leave a layer in float32.
+    _cast_to_low_precision = True
 
     def __init__(self, name_scope: str | None = None, dtype: DTypeLike = "float32") -> None:
         vars(self).update({store: Members(self) for store in _STORES})
@@ -181,13 +183,17 @@ class Layer(ModuleMethods):
     def _add(self, store: str, name: str, member: Any) -> None:
         if not isinstance(name, str):
             raise TypeError(f"a member's name must be a string, got {name!r}")
-        if not name or ("." in name and store != "_sub_layers"):
+        if store != "_sub_layers" and (not name or "." in name):
             raise KeyError(f"{name!r} cannot name a member: it is empty or holds a dot")
         _check_kind(store, name, member)
         members, holder = getattr(self, store), self._store_holding(name)
-        if holder != store and (holder or vars(self).get(name) is not None):
+        # As in Paddle, a sublayer may share its name with an ordinary attribute, which stays.
+        is_ordinary = not holder and vars(self).get(name) is not None
+        may_share = store == "_sub_layers" and name != "training"
+        if holder not in (None, store) or (is_ordinary and not may_share):
             raise KeyError(f"{type(self).__name__} already has an attribute {name!r}")
-        vars(self).pop(name, None)
+        if not is_ordinary:
+            vars(self).pop(name, None)
         members[name] = member
 
     def _store_holding(self, name: str) -> str | None:

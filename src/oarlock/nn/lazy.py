@@ -114,7 +114,7 @@ class LazyParameter(Parameter):
         stops = self.stop_gradient
         del self._outline, self._place, self._steps
         self.__class__ = Parameter  # type: ignore[assignment]
-        self._data = values._data
+        vars(self)["_data"] = values._data
         self.stop_gradient = stops
 
 

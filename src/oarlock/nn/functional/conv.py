@@ -164,5 +164,5 @@ def _convolve(
         return result
     if bias.size not in (1, channels):
         raise ValueError(f"the bias must have shape [{channels}], got {list(bias.shape)}")
-    broadcasts = bias.ndim != 1 or channels_last
-    return result + (bias if broadcasts else bias.reshape([-1] + [1] * rank))
+    bias = bias if bias.ndim == 1 else bias.flatten()
+    return result + (bias if channels_last else bias.reshape([-1] + [1] * rank))

@@ -215,7 +215,7 @@ def _unpacked(qkv: Tensor, ndim: int) -> tuple[Tensor, Tensor, Tensor]:
 
 def _positions(x: Tensor) -> Tensor:
     """0, 1, ... along the sequence axis, whose size may not be known yet."""
-    return ops.ones_like(x.moveaxis(-3, 0).flatten(1)[:, 0], "int64").cumsum() - 1
+    return ops.ones_like(x[0, :, 0, 0] if x.ndim == 4 else x[:, 0, 0], "int64").cumsum() - 1
 
 
 def _distances(query: Tensor, key: Tensor) -> Tensor:

@@ -65,8 +65,9 @@ def local_response_norm(
     with casting(None):
         wide = widened(x)
         squares = ops.pad(wide.square().moveaxis(axis, -1), [size // 2, (size - 1) // 2])
-        total = sum(squares[..., start : start + 1 - size or None] for start in range(size))
-        return (wide / ops.moveaxis(k + alpha / size * total, -1, axis) ** beta).astype(x.dtype)
+        shifted = [squares[..., start : start + 1 - size or None] for start in range(size)]
+        divisors = (ops.add_n(shifted) * (alpha / size) + k) ** beta
+        return (wide / divisors.moveaxis(-1, axis)).astype(x.dtype)
 
 
 def rms_norm(

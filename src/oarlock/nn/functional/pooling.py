@@ -130,9 +130,7 @@ def lp_pool1d(
     name: str | None = None,
 ) -> Tensor:
     """`lp_pool2d`, for a batch of sequences."""
-    return _norms(
-        x, norm_type, sliding_windows(1, x, kernel_size, stride, padding, ceil_mode, data_format)
-    )
+    return _norms(1, x, norm_type, kernel_size, stride, padding, ceil_mode, data_format)
 
 
 @with_other_spellings
@@ -147,9 +145,7 @@ def lp_pool2d(
     name: str | None = None,
 ) -> Tensor:
     """Each window's `sum(x ** norm_type) ** (1 / norm_type)`, or for infinity its maximum."""
-    return _norms(
-        x, norm_type, sliding_windows(2, x, kernel_size, stride, padding, ceil_mode, data_format)
-    )
+    return _norms(2, x, norm_type, kernel_size, stride, padding, ceil_mode, data_format)
 
 
 @with_other_spellings
@@ -239,7 +235,20 @@ def _overridden(means: Tensor, windows: _Windows, divisor: float | None) -> Tens
     return means * (math.prod(windows[0]) / checked_number("divisor_override", divisor, above=0))
 
 
-def _norms(x: Tensor, norm_type: float, windows: _Windows) -> Tensor:
+def _norms(
+    rank: int,
+    x: Tensor,
+    norm_type: float,
+    kernel_size: PerAxis,
+    stride: PerAxis | None,
+    padding: Padding,
+    ceil_mode: bool,
+    data_format: str,
+) -> Tensor:
+    # PyTorch has `ceil_mode` in the place of `padding`, and Paddle takes it there too.
+    if isinstance(padding, bool):
+        padding, ceil_mode = 0, padding
+    windows = sliding_windows(rank, x, kernel_size, stride, padding, ceil_mode, data_format)
     if checked_number("norm_type", norm_type, infinite=True) in (0, -math.inf):
         raise ValueError(f"norm_type cannot be {norm_type}")
     if norm_type == math.inf:

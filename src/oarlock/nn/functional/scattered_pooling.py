@@ -103,12 +103,12 @@ def _unpool(
     data_format: str,
     output_size: Any,
 ) -> Tensor:
-    *windows, _, channels_last, _ = sliding_windows(
+    window, strides, padding, _, channels_last, _ = sliding_windows(
         rank, x, kernel_size, stride, padding, False, data_format
     )
     if channels_last:
         raise ValueError(f"unpooling needs the channels first, got data_format={data_format!r}")
-    return ops.unpool(x, indices, *windows, plain(output_size))
+    return ops.unpool(x, indices, window, strides, padding, plain(output_size))
 
 
 def _fractional(
