@@ -8,6 +8,7 @@ import pytest
 
 import oarlock as paddle
 from support.capturing import assert_alike, captured, outcome, tensor
+from support.fusing import flags
 from support.rewriting import defined
 
 # Each keeps the shape [2, 2].
@@ -88,6 +89,12 @@ def arguments(seed, rounds):
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("OARLOCK_PROGRAMS", "40"))))
 def test_a_generated_program(seed):
+    """Odd seeds fuse these small tensors as they would large ones."""
+    with flags(fusion_min_elements=0 if seed % 2 else 1 << 14):
+        compare_with_eager(seed)
+
+
+def compare_with_eager(seed):
     source = Writer(seed).program()
     function = defined(source)
     static = captured(function)

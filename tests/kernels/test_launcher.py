@@ -35,7 +35,7 @@ def test_several_python_threads_step_at_once(two_threads):
 
 def test_without_an_openmp_team_new_threads_give_the_same_bits(two_threads, monkeypatch):
     expected = trained(0)
-    monkeypatch.setattr(launcher, "_openmp_team", lambda: None)
+    monkeypatch.setattr(launcher, "openmp_team", lambda: None)
     np.testing.assert_array_equal(trained(0), expected)
 
 
@@ -97,8 +97,8 @@ class TestDiskCache:
     def directory(self, tmp_path, monkeypatch):
         monkeypatch.setenv("OARLOCK_CACHE_DIR", str(tmp_path))
         self.builds = []
-        build = jit._build
-        monkeypatch.setattr(jit, "_build", lambda text: self.builds.append(text) or build(text))
+        build = jit.build
+        monkeypatch.setattr(jit, "build", lambda text: self.builds.append(text) or build(text))
 
     def norm_in_a_new_process(self):
         jit.compiled.cache_clear()

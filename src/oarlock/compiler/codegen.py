@@ -1,4 +1,4 @@
-"""Turns an optimised program into straight-line Python that calls kernels.
+"""Turns an optimised program into straight-line Python that calls kernels and regions.
 
 The text holds only names that are made here. Attributes, and so all of the user's text, reach it as
 objects in its globals.
@@ -6,7 +6,9 @@ objects in its globals.
 
 from __future__ import annotations
 
+import functools
 import itertools
+import time
 from collections.abc import Callable, Iterator, Sequence
 from types import TracebackType
 from typing import Any
@@ -14,13 +16,16 @@ from typing import Any
 import torch
 
 from oarlock.compiler import runtime
+from oarlock.compiler.lowering import NAMING, grouped
 from oarlock.compiler.passes.isolation import is_taped, writes_state
 from oarlock.compiler.recomputing import run_recomputed
+from oarlock.compiler.regions import Region
+from oarlock.core import timing
 from oarlock.core.eager import as_paddles_error
 from oarlock.ir import Block, Operation, Value, builtin
 from oarlock.ir.operation import Slot, instances
 
-_FILE = "<oarlock program>"
+_FILE, _OWNER = "<oarlock program>", "lines"
 _READ_BY_NAME = (builtin.DATA, builtin.PARAMETER, builtin.STATE)
 
 
@@ -29,27 +34,51 @@ class Code:
 
     An input among `optional` is a seed, and may be None, which means a zero that nothing needs to
     compute with. A gradient that depends on no other seed is then None too, as in eager mode.
+    Fetches after the first `shown` are saved for a backward program, and no user sees them.
+    The caller promises that each input in `guarded` has one layout and device in every run.
     """
 
-    def __init__(self, block: Block, optional: Sequence[Value] = ()) -> None:
+    def __init__(
+        self,
+        block: Block,
+        optional: Sequence[Value] = (),
+        fuses: bool = False,
+        shown: int | None = None,
+        guarded: Sequence[Value] = (),
+    ) -> None:
         self._optional = set(optional)
+        self._groups = grouped(block) if fuses else block.ops
+        fetch = block.ops[-1]
+        hidden = set() if shown is None else set(fetch._operands) - set(fetch._operands[:shown])
+        steady = {*guarded, *(x.returned[0] for x in block if x.definition is builtin.CONSTANT)}
+        self._regions = [Region(x, hidden, steady) for x in self._groups if isinstance(x, list)]
+        self._callers: dict[str, Operation] = {}  # By the global name of the kernel that they call.
         self.inputs = [op.returned[0] for op in block.ops if op.definition in _READ_BY_NAME]
         self.inputs += [each for each in block._kwargs.values() if each._uses]
         self._globals: dict[str, Any] = {"runtime": runtime, "no_grad": torch.no_grad}
         self._names: dict[Value, str] = {}
         self._counter = itertools.count()
         self._lines: list[tuple[str, Operation | None]] = []
-        name = self._function(block, self.inputs, is_differentiated=False)
+        self._entry = self._function(block, self.inputs, is_differentiated=False)
         self.text = "\n".join(text for text, _ in self._lines)
-        exec(compile(self.text, _FILE, "exec"), self._globals)
-        self._run: Callable[..., list[Any]] = self._globals[name]
+        self._globals[_OWNER] = self._lines
+        self._run = self._defined(self._globals)
+
+    def _defined(self, namespace: dict[str, Any]) -> Callable[..., list[Any]]:
+        exec(compile(self.text, _FILE, "exec"), namespace)
+        return namespace[self._entry]
+
+    @functools.cached_property
+    def _run_timed(self) -> Callable[..., list[Any]]:
+        timed = {name: _timed(self._globals[name], op) for name, op in self._callers.items()}
+        return self._defined(self._globals | timed)
 
     def run(self, inputs: list[Any], store: Callable[..., Any] | None = None) -> list[Any]:
         """Returns the fetches, given the contents of `self.inputs`. It empties that list, so that
         each is freed after its last use. `store(name, tensor)` puts state in the scope."""
         try:
             with torch.no_grad():
-                return self._run(store, inputs)
+                return (self._run_timed if timing.listeners else self._run)(store, inputs)
         except Exception as error:
             op = self._failing_op(error.__traceback__)
             if op is None:
@@ -64,11 +93,15 @@ class Code:
                 error.add_note(message)
             raise error from None
 
+    def kernels(self) -> str:
+        """What each region runs as, for people."""
+        return "".join(f"\nregion of {each}" for each in self._regions)
+
     def _failing_op(self, traceback: TracebackType | None) -> Operation | None:
         """The innermost op that was running when an error was raised."""
         op = None
         while traceback is not None:
-            if traceback.tb_frame.f_globals is self._globals:
+            if traceback.tb_frame.f_globals.get(_OWNER) is self._lines:
                 op = self._lines[traceback.tb_lineno - 1][1] or op
             traceback = traceback.tb_next
         return op
@@ -100,7 +133,7 @@ class Code:
 
     def _function(self, block: Block, parameters: Sequence[Value], is_differentiated: bool) -> str:
         """Writes a block's function, after those of the blocks inside it."""
-        name, ops = self._fresh("block"), block.ops
+        name = self._fresh("block")
         names = ", ".join(map(self._name, parameters))
         head = [f"def {name}({names}):"]
         if block.parent_block is None:
@@ -108,25 +141,44 @@ class Code:
         lines: list[tuple[str, Operation | None]] = [(each, None) for each in head]
         if is_differentiated:
             lines += [(f"    {line}", None) for line in self._cuts(parameters)]
+        groups = self._groups if block.parent_block is None else block.ops
+        ops = list(instances(groups, Operation))
         last_reader = {operand: op for op in ops for operand in op._operands}
+        regions = iter(self._regions)
         for op in ops:
             if op.definition is builtin.CONSTANT:
                 self._names[op.returned[0]] = self._global(op.arguments()[0].data)
-            if op.definition in (builtin.CONSTANT, *_READ_BY_NAME):
-                continue
-            statements = list(self._statements(op, is_differentiated))
-            finished = [each for each in op._operands if last_reader[each] is op]
-            finished += [each for each in op.results() if not each._uses and each is not op.tape]
-            local = {
-                self._name(each): None
-                for each in finished
-                if not each._is_defined_by(builtin.CONSTANT)
-            }
-            if local and op is not ops[-1]:
-                statements.append(f"del {', '.join(local)}")
-            lines += [(f"    {each}", op) for each in statements]
+        for group in groups:
+            indent = "    "
+            if isinstance(group, list):
+                opening = self._fused(next(regions), last_reader)
+                lines += [(indent + each, group[0]) for each in opening]
+                indent *= 2
+            for op in instances(group, Operation):
+                if op.definition in NAMING:
+                    continue
+                statements = list(self._statements(op, is_differentiated))
+                finished = [each for each in op._operands if last_reader[each] is op]
+                finished += [x for x in op.results() if not x._uses and x is not op.tape]
+                statements += self._deletion(finished) if op is not ops[-1] else []
+                lines += [(indent + each, op) for each in statements]
         self._lines += lines
         return name
+
+    def _deletion(self, values: Sequence[Value]) -> list[str]:
+        local = {self._name(x): None for x in values if not x._is_defined_by(builtin.CONSTANT)}
+        return [f"del {', '.join(local)}"] if local else []
+
+    def _fused(self, region: Region, last_reader: dict[Value, Operation]) -> list[str]:
+        """Tries the region. Its ops follow one by one, in the `else`."""
+        inputs, outputs = (", ".join(map(self._name, x)) for x in (region.inputs, region.outputs))
+        inside = set(region.ops)
+        deletion = self._deletion([each for each in region.inputs if last_reader[each] in inside])
+        return [
+            f"if (found := {self._global(region)}([{inputs}])) is not None:",
+            f"    {'; '.join([f'[{outputs}] = found', 'del found', *deletion])}",
+            "else:",
+        ]
 
     def _statements(self, op: Operation, is_differentiated: bool) -> Iterator[str]:
         operands = [self._name(each) for each in op._operands]
@@ -206,6 +258,7 @@ class Code:
                 runtime.pull_back if builtin.is_gradient(op.definition) else op.definition.kernel
             )
             function = self._global(op.kernel or kernel)
+            self._callers[function] = op
         call = f"{function}({', '.join(arguments)})"
         if op.container is not None:
             return f"[{', '.join(targets)}] = {call}"
@@ -235,6 +288,16 @@ class Code:
         yield f"[{results}] = runtime.taping(taped, [{inputs}], {sources}, {earlier}); del taped"
         for state, version_name in copied_state:
             yield f"{version_name} = {state}.copy_({version_name})"
+
+
+def _timed(kernel: Callable[..., Any], op: Operation) -> Callable[..., Any]:
+    def call(*arguments: Any) -> Any:
+        start = time.perf_counter_ns()
+        result = kernel(*arguments)
+        timing.report(timing.Span(op.definition.name, start, time.perf_counter_ns(), op.location))
+        return result
+
+    return call
 
 
 def tracked_operands(op: Operation) -> tuple[int, list[int]]:

@@ -197,6 +197,9 @@ def _joined(g: Tensor, out: Tensor, x: list[Tensor], axis: Any) -> Gradients:
 def _matmul(
     g: Tensor, out: Tensor, x: Tensor, y: Tensor, flips_x: bool, flips_y: bool
 ) -> Gradients:
+    if y.ndim == 2 and x.ndim > 1 and not flips_x:
+        name = {"x": "x", "y": "weight"}.__getitem__
+        return Together(lambda wanted: ops.linear_backward(g, x, y, [*map(name, wanted)], flips_y))
     # Summing over a broadcast batch afterwards would round half products before they are added.
     if min(x.ndim, y.ndim) < 2 or x.shape[:-2] != y.shape[:-2] or -1 in x.shape[:-2]:
         return None

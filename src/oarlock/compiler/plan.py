@@ -7,9 +7,11 @@ from collections.abc import Callable, Sequence
 import torch
 
 from oarlock.compiler.codegen import Code
-from oarlock.compiler.passes import optimize
+from oarlock.compiler.lowering import fuses_on
+from oarlock.compiler.passes import FUSING_PIPELINE, PIPELINE, optimize
 from oarlock.compiler.recorder import Recorder
 from oarlock.core.dispatch import casting
+from oarlock.core.flags import PRINT_IR
 from oarlock.core.places import device_label
 from oarlock.ir import Program, Value, builtin
 from oarlock.ir.operation import Literal, Outcome
@@ -24,6 +26,7 @@ class Plan:
 
     def __init__(self, program: Program, fetches: Sequence[Value], device: torch.device) -> None:
         verify(program)
+        self._is_printed = False
         self.program = copy = program.clone()
         recorder = Recorder(copy)
         with recorder.using(), casting(None):
@@ -32,8 +35,8 @@ class Plan:
             recorder.append(builtin.FETCH, [wanted], Outcome())
         copy._inherited = {}
         _place_on(copy, device)
-        optimize(copy)
-        self.code = Code(copy.global_block())
+        optimize(copy, FUSING_PIPELINE if fuses_on(device) else PIPELINE)
+        self.code = Code(copy.global_block(), fuses=fuses_on(device))
         # Each input; its name in the scope, if it is state; and how that is usually stored.
         self.inputs = [
             (each, each._memory.state_name, (each.dtype._torch, each._type.shape, device))
@@ -48,7 +51,11 @@ class Plan:
         self, store: Callable[[str, torch.Tensor], torch.Tensor], inputs: Sequence[torch.Tensor]
     ) -> list[torch.Tensor]:
         """`inputs` are the contents of `code.inputs`. A result may share memory with anything."""
-        return self.code.run(list(inputs), store)
+        results = self.code.run(list(inputs), store)
+        if PRINT_IR.value and not self._is_printed:
+            self._is_printed = True
+            print(f"{self.program}{self.code.kernels()}")
+        return results
 
 
 def _place_on(program: Program, device: torch.device) -> None:

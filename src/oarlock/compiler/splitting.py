@@ -14,7 +14,7 @@ from typing import NamedTuple
 from oarlock.compiler import runtime
 from oarlock.compiler.autodiff import differentiate
 from oarlock.compiler.codegen import tracked_operands
-from oarlock.compiler.passes import PLANNING, SIMPLIFYING, optimize
+from oarlock.compiler.passes import PATTERNS, PLANNING, SIMPLIFYING, UNTAPING, optimize
 from oarlock.compiler.passes.isolation import is_taped
 from oarlock.compiler.recorder import Recorder
 from oarlock.core.op import OPS, Effect
@@ -33,7 +33,11 @@ class Backward(NamedTuple):
 
 
 def split(
-    forward: Program, results: Sequence[Value], seeded: Sequence[int], inputs: Sequence[Value]
+    forward: Program,
+    results: Sequence[Value],
+    seeded: Sequence[int],
+    inputs: Sequence[Value],
+    fuses: bool,
 ) -> Backward | None:
     """Makes `forward` fetch `results`, each in memory of its own, and then the saved values.
 
@@ -45,10 +49,10 @@ def split(
     gradients = differentiate(recorder, [results[at] for at in seeded], inputs, seeds)
     reached = [at for at, each in enumerate(gradients) if each is not None]
     recorder.append(builtin.FETCH, [[gradients[at] for at in reached]], Outcome())
-    optimize(forward, SIMPLIFYING)
+    optimize(forward, SIMPLIFYING + UNTAPING if fuses else SIMPLIFYING)
     _copy_shared_results(fetch)
     backward, copies = _parted(forward, fetch)
-    optimize(forward, PLANNING)
+    optimize(forward, PATTERNS + PLANNING if fuses else PLANNING)
     if not reached:
         return None
     for op in backward.global_block().ops:

@@ -94,6 +94,12 @@ def _named(name: str) -> Flag[Any]:
     return FLAGS[name]
 
 
+# Whether programs on a CPU run as generated kernels, and how large a tensor makes that worthwhile.
+FUSION = declare("FLAGS_use_fusion", True)
+FUSION_MIN_ELEMENTS = declare("FLAGS_fusion_min_elements", 1 << 14)
+# Prints each optimised program, and the kernels that it became, after its first run.
+PRINT_IR = declare("FLAGS_print_ir", False)
+
 # Each is turned off, with a warning, if what it selects fails on this machine.
 CHECK_NAN_INF = declare("FLAGS_check_nan_inf", False)
 CHECK_NAN_INF_LEVEL = declare("FLAGS_check_nan_inf_level", 0, choices=range(4))

@@ -7,6 +7,7 @@ import torch
 from oarlock.core import heap
 from oarlock.core.backends import BACKENDS, MPS
 from oarlock.device.runtime import DeviceLike, accelerator, ask
+from oarlock.kernels.schedules import arena
 
 # PyTorch resets a device's two peaks together, and Paddle each alone. So a reset notes the other.
 _earlier_peaks: dict[tuple[str, torch.device], int] = {}
@@ -51,6 +52,7 @@ def reset_max_memory_reserved(device: DeviceLike = None) -> None:
 
 def empty_cache() -> None:
     """Hands back the memory, on GPUs and on the host too, that was freed but kept for reuse."""
+    arena.release()
     heap.release_freed_memory()
     for backend in BACKENDS.values():
         if backend.is_started():

@@ -98,6 +98,12 @@ class Capture(Recorder):
         self.sources.append(source)
         return len(self.sources) - 1
 
+    def fixed_tensors(self) -> dict[int, Tensor]:
+        """The sources that are the same eager tensor in every run, by position."""
+        bases = set(map(id, self.bases))
+        later = enumerate(self.sources[self.argument_count :], start=self.argument_count)
+        return {at: x for at, x in later if isinstance(x, Tensor) and id(x) not in bases}
+
     def declare(
         self, position: int, name: str, data: torch.Tensor, shape: Sequence[int] | None = None
     ) -> Value:

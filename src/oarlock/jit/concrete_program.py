@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 import torch
 
+from oarlock.compiler.lowering import fuses_on
 from oarlock.core import heap
 from oarlock.core.dispatch import casting
 from oarlock.core.parameter import Parameter
+from oarlock.core.places import torch_device
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import Program, Value
 from oarlock.jit.aliasing import groups_in
@@ -68,7 +70,10 @@ class ConcreteProgram:
                 for function, args, kwargs in capture.deferred
             ]
         freed = [at for at in fetches.flowing if capture.leaves.is_freed(fetches.values[at])]
-        self._compiled = Compiled(capture.program, inputs, fetches.values, fetches.flowing, freed)
+        fuses = fuses_on(torch_device()) and all(x._data.is_cpu for x in capture.sources)
+        program, values = capture.program, fetches.values
+        guarded = [inputs[at] for at in capture.fixed_tensors() if at in inputs]
+        self._compiled = Compiled(program, inputs, values, fetches.flowing, freed, fuses, guarded)
 
     @property
     def forward_program(self) -> Program:
@@ -81,7 +86,10 @@ class ConcreteProgram:
         return None if self._compiled.backward is None else self._compiled.backward.program
 
     def __str__(self) -> str:
-        return f"forward {self.forward_program}\nbackward {self.backward_program}"
+        compiled = self._compiled
+        kernels = "" if compiled.backward is None else compiled.backward_code.kernels()
+        forward = f"forward {self.forward_program}{compiled.code.kernels()}"
+        return f"{forward}\nbackward {self.backward_program}{kernels}"
 
     def _inputs_for(self, tensors: Sequence[Tensor]) -> tuple[list[Any], list[Any]] | None:
         """The sources and their data, unless they share memory otherwise than when recorded."""

@@ -33,7 +33,8 @@ def gradient_status(leaf: Tensor) -> object:
     """All that a recording knows of a leaf's gradient on entry."""
     data = leaf._data
     # Each trainable leaf has one hook of our own, and a replica has another.
-    if not data.is_leaf or gradient_hook_count(data) > 1 + len(reducers_of([leaf])):
+    hooks = gradient_hook_count(data) if data.is_leaf else None
+    if hooks is None or (hooks > 1 and hooks > 1 + len(reducers_of([leaf]))):
         return None
     if (grad := data.grad) is None:
         return Empty.ZERO if leaf._grad_is_zero else Empty.NONE

@@ -28,8 +28,7 @@ class Guards:
         # The key holds their ids, so they must stay alive.
         self._objects = arguments.objects
         count, sources = capture.argument_count, capture.sources
-        bases = set(map(id, capture.bases))
-        fixed = [x for x in sources[count:] if isinstance(x, Tensor) and id(x) not in bases]
+        fixed = capture.fixed_tensors().values()
         self._tensors = list(dict.fromkeys([*fixed, *reached]))
         self._signatures = self._present_signatures()
         self._shapes = None if recording.has_open_sizes else _open_shapes(arguments)

@@ -31,6 +31,8 @@ class Compiled:
         results: Sequence[Value],
         flowing: Sequence[int],
         freed: Sequence[int],
+        fuses: bool,
+        guarded: Sequence[Value],
     ) -> None:
         self.program, self.count, self.flowing = program, len(results), flowing
         self.seeded = [at for at in flowing if at not in freed]
@@ -39,14 +41,15 @@ class Compiled:
         # Eagerly, backward from one result frees only the ops behind it.
         behind = {at: _graph_of(results[at]) for at in self.seeded}
         self.sharing = {a: {b for b in behind if a == b or behind[a] & behind[b]} for a in behind}
-        self.backward = split(program, results, self.seeded, [inputs[at] for at in trainable])
-        self.code = Code(program.global_block())
+        leaves = [inputs[at] for at in trainable]
+        self.backward = split(program, results, self.seeded, leaves, fuses)
+        self.code = Code(program.global_block(), fuses=fuses, shown=self.count, guarded=guarded)
         self.positions = [positions[each] for each in self.code.inputs]
         self.trained: list[int] = []
         if self.backward is not None:
             block, seeds = self.backward.program.global_block(), self.backward.seeds
             self.trained = [trainable[at] for at in self.backward.reached]
-            self.backward_code = Code(block, optional=seeds)
+            self.backward_code = Code(block, optional=seeds, fuses=fuses)
             order = {value: at for at, value in enumerate((*seeds, *block._kwargs.values()))}
             self.backward_positions = [order[each] for each in self.backward_code.inputs]
 

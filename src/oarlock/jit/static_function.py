@@ -17,6 +17,7 @@ from oarlock import ops
 from oarlock.core import dtypes
 from oarlock.core.dispatch import active_mode, active_policy
 from oarlock.core.errors import warn
+from oarlock.core.flags import PRINT_IR
 from oarlock.core.inspection import is_inspecting
 from oarlock.core.places import torch_device
 from oarlock.core.tensor import Tensor
@@ -163,7 +164,10 @@ class StaticFunction:
         self._keep(_Entry(key, Guards(recording), program))
         inputs = program._inputs_for(arguments.tensors)
         assert inputs is not None
-        return program._run(*inputs)
+        result = program._run(*inputs)
+        if PRINT_IR.value:
+            print(program)
+        return result
 
     def _fall_back(self, error: Exception, recording: Recording, key: Any) -> Any:
         entry = _Entry(key, Guards(recording), None)

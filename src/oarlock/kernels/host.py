@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-import platform
+import os
+from typing import NamedTuple
 
 import torch
 
@@ -15,25 +16,65 @@ _HALF_ARITHMETIC = {
 }
 
 
+class Target(NamedTuple):
+    """A CPU in LLVM's words. Each feature is an extension's name after a + or a -."""
+
+    triple: str
+    cpu: str
+    features: tuple[str, ...]
+
+
+# What `OARLOCK_TARGET` can name. The host must be able to run it.
+_LESSER_CPUS = {"x86-64": (), "x86-64-v3": ("+avx2", "+f16c", "+fma")}
+
+
+@functools.cache
+def target() -> Target:
+    """What kernels are generated for."""
+    from llvmlite import binding
+
+    triple = binding.get_process_triple()
+    if chosen := os.environ.get("OARLOCK_TARGET"):
+        if chosen not in _LESSER_CPUS:
+            raise ValueError(f"OARLOCK_TARGET must be one of {list(_LESSER_CPUS)}, got {chosen!r}")
+        return Target(triple, chosen, _LESSER_CPUS[chosen])
+    try:
+        listed = tuple(binding.get_host_cpu_features().flatten().split(","))
+    except RuntimeError:  # LLVM cannot ask every operating system.
+        listed = ()
+    return Target(triple, binding.get_host_cpu_name(), listed)
+
+
 @functools.cache
 def features() -> frozenset[str]:
     """The instruction-set extensions that the CPU has."""
-    from llvmlite import binding
-
-    try:
-        return frozenset(name for name, has in binding.get_host_cpu_features().items() if has)
-    except RuntimeError:  # LLVM cannot ask every operating system.
-        return frozenset()
+    return frozenset(each[1:] for each in target().features if each.startswith("+"))
 
 
 def has_half_arithmetic(half: torch.dtype) -> bool:
     return not features().isdisjoint(_HALF_ARITHMETIC[half])
 
 
+def is_arm() -> bool:
+    return target().triple.startswith(("aarch64", "arm64"))
+
+
+def is_amd() -> bool:
+    return target().cpu.startswith("znver")
+
+
+def converts_float16() -> bool:
+    return is_arm() or "f16c" in features()
+
+
+def register_lanes() -> int:
+    """How many float32 numbers a vector register holds."""
+    return 16 if "avx512f" in features() else 8 if "avx2" in features() else 4
+
+
 @functools.cache
 def runs_native_kernels() -> bool:
-    """Without instructions that convert float16, generated code would need a C runtime."""
-    return platform.machine().lower() in ("aarch64", "arm64") or "f16c" in features()
+    return is_arm() or target().triple.startswith("x86_64")
 
 
 def is_plain_buffer(tensor: torch.Tensor) -> bool:

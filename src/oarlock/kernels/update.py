@@ -57,7 +57,7 @@ def _fits_triton_kernel(step: Step, target: Target) -> bool:
         and not has_blocks_by_row
         and triton.is_plain_buffer(target.weight, device)
         and triton.is_plain_buffer(target.grad, device)
-        and _is_well_formed(step, target)
+        and is_well_formed(step, target)
     )
 
 
@@ -65,12 +65,12 @@ def _fits_native_kernel(step: Step, target: Target) -> bool:
     return (
         host.is_plain_buffer(target.weight)
         and host.is_plain_buffer(target.grad)
-        and _is_well_formed(step, target)
+        and is_well_formed(step, target)
         and host.runs_native_kernels()
     )
 
 
-def _is_well_formed(step: Step, target: Target) -> bool:
+def is_well_formed(step: Step, target: Target) -> bool:
     """The kernels trust sizes and types, and state dicts hand the live tensors to users."""
     _, weight, grad, master, slots, counters, _, (moments, masters), scales, seed, rows = target
     shape, at = weight.shape, weight.device

@@ -31,12 +31,17 @@ def gelu_backward(grad: torch.Tensor, x: torch.Tensor, approximate: str) -> torc
 
 @internal_op(precision=Precision.EXEMPT)
 def linear_backward(
-    grad: torch.Tensor, x: torch.Tensor, weight: torch.Tensor, wanted: Sequence[str]
+    grad: torch.Tensor,
+    x: torch.Tensor,
+    weight: torch.Tensor,
+    wanted: Sequence[str],
+    is_transposed: bool = False,
 ) -> list[torch.Tensor]:
     """The gradients of 'x', 'weight' and 'bias' that `wanted` names, in its order.
 
-    They are one op so that a half gradient is widened once.
+    They are one op so that a half gradient is widened once. A transposed weight is [out, in].
     """
+    weight = weight.t() if is_transposed else weight
     compute = torch.float32 if needs_widening(grad) else grad.dtype
     rows = (grad if grad.ndim == 2 else grad.reshape(-1, weight.shape[1])).to(compute)
     gradients = []
@@ -44,7 +49,8 @@ def linear_backward(
         if name == "x":
             gradient = rows.mm(weight.to(compute).t()).view(x.shape)
         elif name == "weight":
-            gradient = x.reshape(len(rows), len(weight)).to(compute).t().mm(rows)
+            inputs = x.reshape(len(rows), len(weight)).to(compute)
+            gradient = rows.t().mm(inputs) if is_transposed else inputs.t().mm(rows)
         else:
             gradient = rows.sum(0)
         gradients.append(gradient if compute is grad.dtype else gradient.to(grad.dtype))

@@ -11,7 +11,7 @@ from oarlock.core.declare import composite, internal_op, op
 from oarlock.core.dtypes import dtype_label
 from oarlock.core.op import Precision
 from oarlock.core.tensor import Tensor
-from oarlock.kernels.panels import panel_product, wants_panels
+from oarlock.kernels.products import own_product, wants_own_product
 from oarlock.kernels.widening import needs_widening, product, widened
 
 
@@ -33,7 +33,9 @@ def matmul(
     check_one_dtype(x, y)
     x = x.mT if transpose_x and x.ndim > 1 else x
     y = y.mT if transpose_y and y.ndim > 1 else y
-    return panel_product(x, y, None) if wants_panels(x, y) else product(torch.matmul, x, y)
+    if wants_own_product(x, y, None):
+        return own_product(x, y, None)
+    return product(torch.matmul, x, y)
 
 
 @composite()
@@ -63,8 +65,8 @@ def addmm(
 def linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
     """`x @ weight + bias`, for a weight of shape [in, out]."""
     check_one_dtype(x, weight, bias)
-    if wants_panels(x, weight) and (bias is None or bias.shape == weight.shape[1:]):
-        return panel_product(x, weight, bias)
+    if wants_own_product(x, weight, bias):
+        return own_product(x, weight, bias)
     return product(_affine, x, weight, bias)
 
 

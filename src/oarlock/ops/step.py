@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -15,16 +16,14 @@ from oarlock.core.typing import DTypeLike
 from oarlock.kernels import clipping
 from oarlock.kernels import norms as norm_kernels
 from oarlock.kernels.rules import RULES
+from oarlock.kernels.sparse import merged
 from oarlock.kernels.step import Step, Target
 from oarlock.kernels.update import update
 
 
-def _merged(x: torch.Tensor) -> torch.Tensor:
-    """A sparse gradient with each row once. Half rows are widened, as their sum may overflow."""
-    return x.to(wide_type(x.dtype)).coalesce()
-
-
-merge_selected_rows = internal_op(name="merge_selected_rows", precision=Precision.EXEMPT)(_merged)
+@internal_op(precision=Precision.EXEMPT)
+def merge_selected_rows(x: torch.Tensor) -> torch.Tensor:
+    return merged(x)
 
 
 @internal_op(precision=Precision.EXEMPT)
@@ -35,11 +34,11 @@ def get_tensor_from_selected_rows(x: torch.Tensor) -> torch.Tensor:
 @op(precision=Precision.EXEMPT, function=False)
 def to_dense(x: torch.Tensor) -> torch.Tensor:
     """A sparse gradient as a whole table, with zeros for the rows that it lacks."""
-    return _merged(x).to_dense().to(x.dtype) if x.is_sparse else x
+    return merged(x).to_dense().to(x.dtype) if x.is_sparse else x
 
 
 def _stored_elements(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    return [_merged(each).values() if each.is_sparse else each for each in tensors]
+    return [merged(each).values() if each.is_sparse else each for each in tensors]
 
 
 @internal_op(precision=Precision.EXEMPT)
@@ -86,7 +85,7 @@ def clip_factors(
 def _scaled(x: torch.Tensor, factor: torch.Tensor, widen: bool = False) -> torch.Tensor:
     """`x` times a one-element factor, which is never rounded to half. `widen` keeps the product."""
     wide = wide_type(x.dtype)
-    scaled = (_merged(x) if x.is_sparse else x).to(wide) * factor.reshape(()).to(wide)
+    scaled = (merged(x) if x.is_sparse else x).to(wide) * factor.reshape(()).to(wide)
     return scaled if widen else scaled.to(x.dtype)
 
 
@@ -107,7 +106,7 @@ def clamp_gradient(x: torch.Tensor, lowest: float, highest: float) -> torch.Tens
     """`x`, dense or sparse, with its stored elements clamped."""
     if not x.is_sparse:
         return x.to(wide_type(x.dtype)).clamp(lowest, highest).to(x.dtype)
-    clamped = _merged(x).clone()
+    clamped = merged(x).clone()
     clamped.values().clamp_(lowest, highest)
     return clamped.to(x.dtype)
 
@@ -146,11 +145,21 @@ def optimizer_step_(
     lazy: bool,
 ) -> None:
     """The second pass, as `kernels.step` describes it. Sparse gradients must be merged."""
+    columns = (weights, grads, masters, slots, counters, settings, formats, scales, seeds)
+    update(
+        *step_and_targets(rule, *columns, hyper, rate, kept_factors, passing_factors, skip, lazy)
+    )
+
+
+def step_and_targets(
+    rule: str, weights: Sequence[torch.Tensor], grads: Sequence[torch.Tensor], *rest: Any
+) -> tuple[Step, list[Target]]:
+    """The arguments of `optimizer_step_`, as kernels take them."""
+    shared = len(Step._fields) - 1
     rows = [each.indices()[0] if each.is_sparse else None for each in grads]
     grads = [each.values() if each.is_sparse else each for each in grads]
-    columns = (weights, grads, masters, slots, counters, settings, formats, scales, seeds, rows)
-    targets = list(map(Target._make, zip(range(len(weights)), *columns, strict=True)))
-    update(Step(RULES[rule], hyper, rate, kept_factors, passing_factors, skip, lazy), targets)
+    columns = zip(range(len(weights)), weights, grads, *rest[:-shared], rows, strict=True)
+    return Step(RULES[rule], *rest[-shared:]), list(map(Target._make, columns))
 
 
 @internal_op(writes=("scale", "good_steps", "bad_steps"))

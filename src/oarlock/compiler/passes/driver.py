@@ -7,10 +7,12 @@ import os
 from collections.abc import Callable, Sequence
 
 from oarlock.compiler.passes import rules
+from oarlock.compiler.passes.heads import fuse_heads
 from oarlock.compiler.passes.inspection import inspect_results
 from oarlock.compiler.passes.isolation import isolate_writes
 from oarlock.compiler.passes.lifetimes import measure_early
 from oarlock.compiler.passes.reuse import reuse_buffers
+from oarlock.compiler.passes.untaping import remove_tapes
 from oarlock.ir import Block, Operation, Program, Value
 from oarlock.ir.verifier import verify
 
@@ -46,11 +48,15 @@ SIMPLIFYING: list[tuple[str, Pass]] = [
     ("dead code", _remove_dead_code),
     ("early shapes", measure_early),
 ]
+# These two serve fusion. The first needs both passes of a model, and the second one program.
+UNTAPING: list[tuple[str, Pass]] = [("no tapes", remove_tapes)]
+PATTERNS: list[tuple[str, Pass]] = [("fused heads", fuse_heads)]
 PLANNING: list[tuple[str, Pass]] = [
     ("isolated writes", isolate_writes),
     ("reused buffers", reuse_buffers),
 ]
 PIPELINE = SIMPLIFYING + PLANNING
+FUSING_PIPELINE = SIMPLIFYING + UNTAPING + PATTERNS + PLANNING
 
 
 def optimize(program: Program, passes: Sequence[tuple[str, Pass]] = PIPELINE) -> None:

@@ -3,12 +3,15 @@
 A kernel is a function `worker(job)`. A job is an array of 8-byte words: the next task, the number
 of tasks, then the kernel's arguments. Each thread takes tasks until none is left, so any number
 of threads can run one job, and a task's result does not depend on which of them ran it.
+
+A routine is a function of a few integers, which a kernel calls by its address. Parts that vary
+independently are then compiled once each, and not once for each combination.
 """
 
 from __future__ import annotations
 
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -37,6 +40,7 @@ from oarlock.kernels.native.values import Floats, Int, Ints
 LANES = 16
 ENTRY_POINT = "worker"
 WORD = 8
+_ROUTINE = ir.FunctionType(ir.VoidType(), [I64] * 8)
 _PREFETCH_BYTES, _CACHE_LINE_BYTES = 2048, 64
 
 _Value = TypeVar("_Value", Int, Floats)
@@ -71,10 +75,11 @@ class Variable(Generic[_Value]):
 class Emitter:
     """What a kernel's body is written with. `task` is the index of the task to do.
 
-    A body may set `lanes`, before it makes a vector.
+    A body may set `lanes`, before it makes a vector. A routine has `parameters` and no task.
     """
 
     lanes = LANES
+    parameters: Sequence[Int] = ()
 
     def __init__(self, builder: ir.IRBuilder, task: Int, arguments: Int) -> None:
         self.builder, self.task, self.arguments = builder, task, arguments
@@ -124,10 +129,13 @@ class Emitter:
         self.builder.store(first, self._at(array + index * dtype.itemsize))
 
     def load(self, array: Int, dtype: torch.dtype, span: Span, missing: float = 0) -> Any:
+        loaded = self._decoded(self.load_bits(array, dtype, span), dtype)
+        return loaded if span.mask is None or not missing else loaded.where(span.mask, missing)
+
+    def load_bits(self, array: Int, dtype: torch.dtype, span: Span) -> ir.Value:
+        """The elements as they are stored, with zeros for missing ones."""
         type_ = ir.VectorType(FORMATS[dtype].stored, self.lanes)
-        stored = self._read(array + span.start * dtype.itemsize, type_, span.mask)
-        loaded = self._decoded(stored, dtype)
-        return loaded if span.mask is None else loaded.where(span.mask, missing)
+        return self._read(array + span.start * dtype.itemsize, type_, span.mask)
 
     def store(
         self, array: Int, dtype: torch.dtype, span: Span, value: Any, is_exact: bool = False
@@ -135,6 +143,27 @@ class Emitter:
         """`is_exact` promises that `value` needs no rounding."""
         stored = self._encoded(value.value, dtype, is_exact)
         self._write(array + span.start * dtype.itemsize, stored, span.mask)
+
+    def gather(self, array: Int, dtype: torch.dtype, span: Span, stride: Int) -> Any:
+        """`load`, of elements that are `stride` bytes apart."""
+        type_ = ir.VectorType(FORMATS[dtype].stored, self.lanes)
+        pointers, mask = self._spread(array, span, stride)
+        name = f"llvm.masked.gather.{suffix(type_)}.v{self.lanes}p0"
+        stored = intrinsic(self.builder, name, type_, pointers, I32(1), mask, type_(None))
+        return self._decoded(stored, dtype)
+
+    def scatter(self, array: Int, dtype: torch.dtype, span: Span, stride: Int, value: Any) -> None:
+        stored = self._encoded(value.value, dtype, is_exact=False)
+        pointers, mask = self._spread(array, span, stride)
+        name = f"llvm.masked.scatter.{suffix(stored.type)}.v{self.lanes}p0"
+        intrinsic(self.builder, name, ir.VoidType(), stored, pointers, I32(1), mask)
+
+    def _spread(self, array: Int, span: Span, stride: Int) -> tuple[ir.Value, ir.Value]:
+        builder, lanes = self.builder, self.lanes
+        first = splat(builder, (array + span.start * stride).value, lanes)
+        steps = builder.mul(splat(builder, stride.value, lanes), first.type(list(range(lanes))))
+        pointers = builder.inttoptr(builder.add(first, steps), lanes_of(first, _POINTER))
+        return pointers, span.mask or constant(lanes_of(first, ir.IntType(1)), 1)
 
     def load_nibbles(self, array: Int, span: Span) -> Ints:
         """Numbers below 16, from two to a byte with the first in its lower half."""
@@ -221,20 +250,29 @@ class Emitter:
         self.builder.position_at_end(done)
 
     @contextmanager
-    def each(self, start: Int, stop: Int, step: int = 1) -> Iterator[Int]:
+    def each(self, start: Int | int, stop: Int, step: Int | int = 1) -> Iterator[Int]:
         """A counted loop around the block."""
-        index = Variable(start)
+        index = Variable(self.integer(0) + start)
         with self.loop(lambda: index.get() < stop):
             yield index.get()
             index.set(index.get() + step)
 
-    def spans(self, start: Int, stop: Int) -> Iterator[Span]:
-        """Covers a range. The `for` body is emitted twice: for whole vectors, and for the rest."""
+    def spans(self, start: Int, stop: Int, is_ragged: bool = True) -> Iterator[Span]:
+        """Covers a range. The `for` body is emitted for whole vectors, and again for any rest."""
         whole = start + (stop - start) // self.lanes * self.lanes
         with self.each(start, whole, self.lanes) as index:
             yield Span(index)
-        with self.when(whole < stop):
-            yield Span(whole, self.indices(whole - stop) < 0)
+        if is_ragged:
+            with self.when(whole < stop):
+                yield self.span_before(whole, stop)
+
+    def span_before(self, start: Int, stop: Int) -> Span:
+        return Span(start, self.indices(start - stop) < 0)
+
+    def call(self, routine: Int, *arguments: Int | int) -> None:
+        padded = [*arguments, *[0] * (len(_ROUTINE.args) - len(arguments))]
+        function = self.builder.inttoptr(routine.value, _ROUTINE.as_pointer())
+        self.builder.call(function, [routine.coerce(each) for each in padded])
 
     def bisect(self, count: Int, is_before: Callable[[Int], ir.Value]) -> Int:
         """How many of `count` sorted items are before a point."""
@@ -262,5 +300,16 @@ def emit(body: Callable[[Emitter], None]) -> str:
 
     with emitter.loop(take_task):
         body(emitter)
+    builder.ret_void()
+    return str(module)
+
+
+def emit_routine(body: Callable[[Emitter], None]) -> str:
+    module = ir.Module()
+    routine = ir.Function(module, _ROUTINE, ENTRY_POINT)
+    builder = ir.IRBuilder(routine.append_basic_block())
+    emitter = Emitter(builder, Int(builder, I64(0)), Int(builder, I64(0)))
+    emitter.parameters = [Int(builder, each) for each in routine.args]
+    body(emitter)
     builder.ret_void()
     return str(module)

@@ -16,7 +16,8 @@ from typing import Any
 
 from llvmlite import binding
 
-from oarlock.kernels.native.emitter import ENTRY_POINT, emit
+from oarlock.kernels import host
+from oarlock.kernels.native.emitter import ENTRY_POINT, emit, emit_routine
 
 _WORKER = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 # In the large model, each use of a constant would first load its 64-bit address.
@@ -24,6 +25,8 @@ _CODE_MODEL = ("pic", "small")
 _DIGEST_BYTES = hashlib.sha256().digest_size
 # LLVM's context is not thread-safe, and a child must not inherit it in the middle of a change.
 _llvm = threading.Lock()
+# Each owns a kernel's code, which schedules know only by its address.
+_engines: list[binding.ExecutionEngine] = []
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_llvm.acquire, after_in_parent=_llvm.release, after_in_child=_llvm.release
@@ -35,25 +38,36 @@ class Kernel:
     """Loaded code. ctypes releases the GIL while `worker` runs."""
 
     worker: Callable[[Any], None]
-    engine: binding.ExecutionEngine  # Owns the code's memory.
+    address: int
 
 
 @functools.cache
 def compiled(body: Callable[..., None], *variant: Hashable) -> Kernel:
     """The kernel that `body(emitter, *variant)` writes."""
+    return _loaded(emit(lambda emitter: body(emitter, *variant)))
+
+
+@functools.cache
+def routine(body: Callable[..., None], *variant: Hashable) -> Kernel:
+    """As `compiled`, for code that kernels call by its `address`."""
+    return _loaded(emit_routine(lambda emitter: body(emitter, *variant)))
+
+
+def _loaded(text: str) -> Kernel:
     with _llvm:
-        text = emit(lambda emitter: body(emitter, *variant))
-        key = repr((text, _target(), _CODE_MODEL, binding.llvm_version_info)).encode()
+        key = repr((text, host.target(), _CODE_MODEL, binding.llvm_version_info)).encode()
         path = cache_directory() / hashlib.sha256(key).hexdigest()
         code = _read(path)
         if code is None:
-            code = _build(text)
+            code = build(text)
             _write(path, code)
         # llvmlite's memory manager puts code and constants side by side, as the small model needs.
         engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine(), use_lmm=True)
         engine.add_object_file(binding.ObjectFileRef.from_data(code))
         engine.finalize_object()
-        return Kernel(_WORKER(engine.get_function_address(ENTRY_POINT)), engine)
+        _engines.append(engine)
+        address = engine.get_function_address(ENTRY_POINT)
+        return Kernel(_WORKER(address), address)
 
 
 def cache_directory() -> Path:
@@ -62,22 +76,16 @@ def cache_directory() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "oarlock")
 
 
-def _target() -> tuple[str, str, str]:
-    features = ""
-    with contextlib.suppress(RuntimeError):  # LLVM cannot ask every operating system.
-        features = binding.get_host_cpu_features().flatten()
-    return binding.get_process_triple(), binding.get_host_cpu_name(), features
-
-
 def _machine() -> binding.TargetMachine:
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    triple, cpu, features = _target()
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    triple, cpu, features = host.target()
     target = binding.Target.from_triple(triple)
-    return target.create_target_machine(cpu, features, 3, *_CODE_MODEL, jit=True)
+    return target.create_target_machine(cpu, ",".join(features), 3, *_CODE_MODEL, jit=True)
 
 
-def _build(text: str) -> bytes:
+def build(text: str) -> bytes:
+    """An object file for `host.target()`."""
     machine, module = _machine(), binding.parse_assembly(text)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()

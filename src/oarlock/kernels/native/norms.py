@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import array
 import math
 import operator
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
 from oarlock.kernels.native.emitter import WORD, Emitter, Variable
 from oarlock.kernels.native.jit import compiled
-from oarlock.kernels.native.launcher import launch, words
+from oarlock.kernels.native.launcher import IMMEDIATE, Runner, words
 from oarlock.kernels.native.tables import Row, Table
 from oarlock.kernels.native.values import Floats
 
@@ -29,20 +27,21 @@ class _Entry(NamedTuple):
     position: int
 
 
-def l2_norms(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+def l2_norms(tensors: Sequence[torch.Tensor], runner: Runner = IMMEDIATE) -> torch.Tensor:
     tables: defaultdict[torch.dtype, Table] = defaultdict(lambda: Table("qq"))
+    address = runner.address
     for position, tensor in enumerate(tensors):
-        tables[tensor.dtype].add(tensor.numel(), (tensor.data_ptr(), position))
-    norms = torch.from_numpy(np.empty(len(tensors), np.float32))
+        tables[tensor.dtype].add(tensor.numel(), (address(tensor), position))
+    norms = runner.empty([len(tensors)], torch.float32)
     for dtype, table in tables.items():
         # A tensor of one chunk needs no second kernel to add its chunks up.
         is_direct = table.tasks == len(table) and not table.has_empty
-        chunk_sums = array.array("d", bytes(table.tasks * WORD))
-        arguments = words(chunk_sums.buffer_info()[0], norms.data_ptr()) + bytes(table)
+        sums = norms if is_direct else runner.empty([table.tasks + 1], torch.float64)
+        arguments = words(address(sums), address(norms)) + bytes(table)
         summing = compiled(_sum_chunk, dtype, is_direct)
-        launch(summing, arguments, tasks=table.tasks, elements=table.elements)
+        runner.launch(summing, arguments, tasks=table.tasks, elements=table.elements, writes=[sums])
         if not is_direct:
-            launch(compiled(_finish_tensor), arguments, tasks=len(table))
+            runner.launch(compiled(_finish_tensor), arguments, tasks=len(table), writes=[norms])
     return norms
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from oarlock.kernels.native.elementary import exp_of_negative
 from oarlock.kernels.native.emitter import Emitter, Variable
 from oarlock.kernels.native.jit import compiled
 from oarlock.kernels.native.launcher import launch, words
@@ -75,7 +76,7 @@ def _statistics(k: Emitter, dtype: torch.dtype) -> None:
         peak = peaks.get().across(Floats.maximum)
         for span in k.spans(start, start + job.classes):
             logits = k.load(job.logits, dtype, span, missing=-math.inf)
-            totals.set(totals.get() + (logits - peak).exp_of_negative())
+            totals.set(totals.get() + exp_of_negative(logits - peak))
         k.set_element(job.peak, _F32, row, peak)
         k.set_element(job.total, _F32, row, totals.get().across(operator.add))
 
@@ -88,8 +89,8 @@ def _gradient(k: Emitter, dtype: torch.dtype) -> None:
         share = seed / total
         for span in k.spans(start, start + job.classes):
             logits = k.load(job.logits, dtype, span)
-            k.store(job.grad, dtype, span, (logits - peak).exp_of_negative() * share)
+            k.store(job.grad, dtype, span, exp_of_negative(logits - peak) * share)
         # The labelled class is written again, so that it is rounded after the subtraction.
         chosen = start + k.word(job.label, row)
-        probability = (k.element(job.logits, dtype, chosen) - peak).exp_of_negative() / total
+        probability = exp_of_negative(k.element(job.logits, dtype, chosen) - peak) / total
         k.set_element(job.grad, dtype, chosen, (probability - 1) * seed)

@@ -6,7 +6,6 @@ those first, by doing the same arithmetic and storing none of it.
 
 from __future__ import annotations
 
-import array
 import functools
 import math
 import operator
@@ -16,11 +15,11 @@ from typing import Any
 import torch
 
 from oarlock.kernels.moment_formats import Blocks, ScaledHalf
-from oarlock.kernels.native.emitter import WORD, Emitter, Span, Variable
+from oarlock.kernels.native.emitter import Emitter, Span, Variable
 from oarlock.kernels.native.jit import Kernel, compiled
-from oarlock.kernels.native.launcher import launch, words
+from oarlock.kernels.native.launcher import IMMEDIATE, Runner, words
 from oarlock.kernels.native.tables import Table
-from oarlock.kernels.native.update_job import Job, Variant, Walk, row_layout
+from oarlock.kernels.native.update_job import Job, Variant, Walk, row_layout, unless_skipped
 from oarlock.kernels.native.update_memory import Arrays, walk
 from oarlock.kernels.native.values import Floats
 from oarlock.kernels.noise import NO_NOISE, Noise, next_seed
@@ -30,12 +29,8 @@ from oarlock.kernels.step import Step, Target
 _F32, _F64, _DENSE = torch.float32, torch.float64, Walk.DENSE
 
 
-def update(step: Step, targets: Sequence[Target]) -> None:
-    # These tensors are in host memory, so reading them waits for nothing.
-    if step.skip is not None and step.skip.item():
-        return
-    kept = None if step.kept_factors is None else step.kept_factors.tolist()
-    passing = None if step.passing_factors is None else step.passing_factors.tolist()
+def update(step: Step, targets: Sequence[Target], runner: Runner = IMMEDIATE) -> None:
+    address, rewrites_grad = runner.address, step.kept_factors is not None
     targets = [_with_rows_listed(each) for each in targets] if step.lazy else targets
     tables: dict[tuple[Any, ...], Table] = {}
     written: list[torch.Tensor] = []
@@ -59,33 +54,41 @@ def update(step: Step, targets: Sequence[Target]) -> None:
         if key not in tables:
             tables[key] = Table(row_layout(len(state)))
         row = (
-            weight.data_ptr(),
-            grad.data_ptr(),
-            0 if master is None else master.data_ptr(),
-            0 if seed is None else seed.data_ptr(),
-            *((0, 0, 0) if rows is None else (rows.data_ptr(), len(rows), weight.shape[1])),
-            1.0 if kept is None else kept[position],
-            1.0 if passing is None else passing[position],
+            address(weight),
+            address(grad),
+            0 if master is None else address(master),
+            0 if seed is None else address(seed),
+            *((0, 0, 0) if rows is None else (address(rows), len(rows), weight.shape[1])),
+            position,
             *settings,
-            *[each.data_ptr() for each in state],
+            *map(address, state),
         )
         tables[key].add((weight if rows is None or not step.lazy else grad).numel(), row)
-        written += (weight, *state) if kept is None else (weight, grad, *state)
+        written += (weight, grad, *state) if rewrites_grad else (weight, *state)
         if master is not None:
             written.append(master)
+        if seed is not None:
+            written.append(seed)
 
-    shared = words(step.rate.item(), *map(float, step.hyper), layout="d")
+    factors = (step.rate, step.kept_factors, step.passing_factors)
+    given = [*[_on_host(each, _F32) for each in factors], _on_host(step.skip, torch.bool)]
+    shared = words(*[0 if each is None else address(each) for each in given])
+    shared += words(*map(float, step.hyper), layout="d")
     # All code is built before any runs, so a failure to build leaves no parameter updated.
-    plans = [_plan(step.rule, len(step.hyper), kept is not None, *key) for key in tables]
-    torch.autograd.graph.increment_version(written)
+    plans = [_plan(step.rule, len(step.hyper), rewrites_grad, *key) for key in tables]
     for (finding_count, stages), table in zip(plans, tables.values(), strict=True):
-        findings = array.array("d", bytes((table.tasks + 1) * finding_count * WORD))
-        arguments = words(findings.buffer_info()[0]) + shared + bytes(table)
+        findings = [runner.empty([table.tasks + 1, finding_count], _F64)] if finding_count else []
+        arguments = words(address(findings[0]) if findings else 0) + shared + bytes(table)
         for kernel, is_by_chunk in stages:
-            if is_by_chunk:
-                launch(kernel, arguments, tasks=table.tasks, elements=table.elements)
-            else:
-                launch(kernel, arguments, tasks=len(table))
+            tasks, elements = (table.tasks, table.elements) if is_by_chunk else (len(table), 0)
+            writes, written = written + findings, []
+            runner.launch(kernel, arguments, tasks=tasks, elements=elements, writes=writes)
+
+
+def _on_host(x: torch.Tensor | None, dtype: torch.dtype) -> torch.Tensor | None:
+    if x is None or (x.dtype is dtype and (x.is_cpu or x.is_meta) and x.is_contiguous()):
+        return x
+    return x.to("cpu", dtype).contiguous()
 
 
 def _with_rows_listed(target: Target) -> Target:
@@ -102,14 +105,15 @@ def _plan(*fields: Any) -> tuple[int, list[tuple[Kernel, bool]]]:
     survey = [(_survey_chunk, True), (_gather_findings, False)] if variant.finding_count else []
     advance = [(_advance_tensor, False)] if variant.rule.counters or variant.needs_noise else []
     stages = [*survey, (_update_chunk, True), *advance]
-    return variant.finding_count, [(compiled(body, variant), each) for body, each in stages]
+    kernels = [(compiled(unless_skipped, body, variant), each) for body, each in stages]
+    return variant.finding_count, kernels
 
 
 def _gradients(arrays: Arrays, span: Span) -> tuple[Floats, Floats]:
     """The gradient to keep, and the one that the rule sees."""
     job = arrays.job
-    kept = arrays.load_grad(span) * job.entry.kept_factor
-    grad = kept * job.entry.passing_factor
+    kept = arrays.load_grad(span) * job.kept_factor
+    grad = kept * job.passing_factor
     if job.variant.is_conditioned:
         grad = conditioned(grad, arrays.load_weight(span), job.settings)
     return kept, grad

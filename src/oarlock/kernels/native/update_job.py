@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import torch
 
 from oarlock.kernels.master_formats import MASTER_FORMATS, MasterFormat
 from oarlock.kernels.moment_formats import MOMENT_FORMATS, MomentFormat
-from oarlock.kernels.native.emitter import WORD, Emitter
+from oarlock.kernels.native.emitter import WORD, Emitter, Variable
 from oarlock.kernels.native.tables import Row
 from oarlock.kernels.native.values import Floats, Int
 from oarlock.kernels.rules import Rule, Settings
@@ -66,21 +67,32 @@ class Entry(NamedTuple):
     rows: int
     row_count: int
     width: int
-    kept_factor: float
-    passing_factor: float
+    position: int
+
+
+class Shared(NamedTuple):
+    """The addresses that start a job. Each but the rate's may be 0, for none."""
+
+    findings: int
+    rate: int
+    kept_factors: int
+    passing_factors: int
+    skip: int
 
 
 def row_layout(state_count: int) -> str:
-    return "q" * 7 + "d" * (2 + len(Settings._fields)) + "q" * state_count
+    return "q" * len(Entry._fields) + "d" * len(Settings._fields) + "q" * state_count
 
 
 @dataclass
 class Job:
-    """The arguments are the findings' address, the rate, the hyperparameters and the table."""
+    """The arguments are `Shared`, the hyperparameters and the table."""
 
     variant: Variant
     findings: Int  # Of float64: `finding_count` for each task.
     rate: Floats
+    kept_factor: Floats
+    passing_factor: Floats
     hyper: list[Floats]
     row: Row
     entry: Any
@@ -92,8 +104,9 @@ class Job:
 
     @classmethod
     def read(cls, k: Emitter, variant: Variant, is_task_a_tensor: bool = False) -> Job:
-        rate, *hyper = (k.number(k.arguments, 1 + at) for at in range(1 + variant.hyper_count))
-        table = k.arguments + (2 + variant.hyper_count) * WORD
+        shared = k.record(Shared, k.arguments)
+        hyper = [k.number(k.arguments, len(shared) + at) for at in range(variant.hyper_count)]
+        table = k.arguments + (len(shared) + len(hyper)) * WORD
         row = Row.at(k, table, k.task) if is_task_a_tensor else Row.of_task(k, table)
         entry = k.record(Entry, row.words)
         settings = k.record(Settings, row.words + len(entry) * WORD)
@@ -105,8 +118,26 @@ class Job:
             first += count
         counters, slots, scales = state
         whole = [k.element(each, torch.float32) for each in scales if variant.moments.needs_peaks]
-        shared = (variant, k.word(k.arguments), rate, hyper)
-        return cls(*shared, row, entry, settings, counters, slots, scales, whole)
+        kept, passing = (
+            _element_or(k, each, torch.float32, entry.position, k.floats(1))
+            for each in (shared.kept_factors, shared.passing_factors)
+        )
+        common = (variant, shared.findings, k.element(shared.rate, torch.float32), kept, passing)
+        return cls(*common, hyper, row, entry, settings, counters, slots, scales, whole)
 
     def findings_of(self, task: Int) -> Int:
         return self.findings + task * (self.variant.finding_count * WORD)
+
+
+def unless_skipped(k: Emitter, body: Callable[[Emitter, Variant], None], variant: Variant) -> None:
+    skip = _element_or(k, k.record(Shared, k.arguments).skip, torch.bool, 0, k.floats(0))
+    with k.when(k.builder.extract_element(skip.eq(0), k.integer(0).value)):
+        body(k, variant)
+
+
+def _element_or(k: Emitter, array: Int, dtype: torch.dtype, at: Any, default: Floats) -> Floats:
+    value = Variable(default)
+    with k.when(k.integer(0) < array):
+        element = k.element(array, dtype, at)
+        value.set(element if dtype.is_floating_point else element.float())
+    return value.get()

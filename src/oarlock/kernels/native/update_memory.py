@@ -143,5 +143,5 @@ def _spread_gradient(k: Emitter, job: Job, start: Int, stop: Int, rewrites: bool
             values = k.load(source, dtype, span)
             k.store(dense, dtype, span, values)
             if rewrites:
-                k.store(source, dtype, span, values * entry.kept_factor)
+                k.store(source, dtype, span, values * job.kept_factor)
     return dense

@@ -6,7 +6,6 @@ its twin.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -49,13 +48,16 @@ class Int:
     __add__ = __radd__ = _arithmetic("add")
     __mul__ = __rmul__ = _arithmetic("mul")
     __sub__ = _arithmetic("sub")
-    __floordiv__ = _arithmetic("sdiv")
+    __floordiv__, __mod__ = _arithmetic("sdiv"), _arithmetic("srem")
 
     def __lt__(self, other: Int | int) -> ir.Value:
         return self.builder.icmp_signed("<", self.value, self.coerce(other))
 
     def __le__(self, other: Int | int) -> ir.Value:
         return self.builder.icmp_signed("<=", self.value, self.coerce(other))
+
+    def eq(self, other: Int | int) -> ir.Value:
+        return self.builder.icmp_signed("==", self.value, self.coerce(other))
 
     def where(self, condition: ir.Value, other: Int | int) -> Int:
         return Int(self.builder, self.builder.select(condition, self.value, self.coerce(other)))
@@ -133,6 +135,12 @@ class Floats(_Vector):
     def __gt__(self, other: Floats | float) -> ir.Value:
         return self.builder.fcmp_ordered(">", self.value, self.coerce(other))
 
+    def __le__(self, other: Floats | float) -> ir.Value:
+        return self.builder.fcmp_ordered("<=", self.value, self.coerce(other))
+
+    def __neg__(self) -> Floats:
+        return Floats(self.builder, self.builder.fneg(self.value))
+
     def eq(self, other: Floats | float) -> ir.Value:
         return self.builder.fcmp_ordered("==", self.value, self.coerce(other))
 
@@ -167,6 +175,20 @@ class Floats(_Vector):
     def multiply_add(self, factor: Floats | float, addend: Floats | float) -> Floats:
         return self._call("fmuladd", factor, addend)
 
+    def paired(self, second: Floats) -> Floats:
+        """The bits of two bfloat16 numbers, side by side in each lane."""
+        first = (self.view(torch.int32) >> 16) & 0xFFFF
+        return (first | second.view(torch.int32)).view(torch.float32)
+
+    def dot_add(self, pairs: Floats, addend: Floats) -> Floats:
+        """`multiply_add` of both `paired` numbers at once. Subnormal ones count as zero."""
+        operands = (addend.value, self.view(torch.int32).value, pairs.view(torch.int32).value)
+        name = "llvm.x86.avx512bf16.dpbf16ps.512"
+        return Floats(self.builder, intrinsic(self.builder, name, self.value.type, *operands))
+
+    def int(self) -> Ints:
+        return Ints(self.builder, self.builder.fptosi(self.value, lanes_of(self.value, I32)))
+
     def double(self) -> Floats:
         return Floats(self.builder, self.builder.fpext(self.value, lanes_of(self.value, F64)))
 
@@ -181,24 +203,3 @@ class Floats(_Vector):
             swapped = shuffled(self.builder, total.value, [lane ^ distance for lane in lanes])
             total, distance = combine(total, Floats(self.builder, swapped)), distance // 2
         return total
-
-    def exp_of_negative(self) -> Floats:
-        """e to the power x, for x <= 0, within 2 units in the last place; 0 below e^-87.
-
-        Writes x as n ln 2 + r, sums the Taylor series of e^r, and adds n to the exponent.
-        """
-        # Adding 1.5 * 2^23 rounds to an integer, and leaves that integer in the low bits.
-        shifted = self.multiply_add(1 / math.log(2), _ROUNDER)
-        n = shifted - _ROUNDER
-        r = n.multiply_add(-_LN2_LOW, n.multiply_add(-_LN2_HIGH, self))
-        series = self.full_like(1 / math.factorial(7))
-        for power in reversed(range(7)):
-            series = series.multiply_add(r, 1 / math.factorial(power))
-        two_to_n = ((shifted.view(torch.int32) + 127) << 23).view(torch.float32)
-        return self.full_like(0).where(self < -87, series * two_to_n)
-
-
-_ROUNDER = 1.5 * 2**23
-# ln 2 in two parts. The first has few enough bits for its product with n to be exact.
-_LN2_HIGH = 355 / 512
-_LN2_LOW = math.log(2) - _LN2_HIGH

@@ -1,0 +1,119 @@
+"""Decides which ops the native kernels take, and puts runs of those into regions."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from oarlock.compiler.recipes import RECIPES
+from oarlock.core.flags import FUSION, FUSION_MIN_ELEMENTS
+from oarlock.core.op import Effect, Op
+from oarlock.ir import Block, Operation, Value, builtin
+from oarlock.ir.operation import Slot, filled, instances
+from oarlock.ir.types import Kind, TensorType
+from oarlock.kernels import host
+from oarlock.kernels.schedules.memory import Declined
+from oarlock.kernels.schedules.trace import Trace
+
+# What a recipe raises if it declines, or if the op's own kernel would refuse the arguments too.
+REFUSALS = (Declined, ValueError, IndexError, RuntimeError)
+# These run no code, so a region may reach across them.
+NAMING = (builtin.DATA, builtin.PARAMETER, builtin.STATE, builtin.CONSTANT)
+
+
+def fuses_on(device: torch.device) -> bool:
+    return FUSION.value and device.type == "cpu" and host.runs_native_kernels()
+
+
+def is_worth_fusing(values: Sequence[Value]) -> bool:
+    """Generating code takes longer than it could ever save on small tensors."""
+    types = (each._type for each in values if each._type.kind is Kind.DENSE)
+    least = FUSION_MIN_ELEMENTS.value
+    return any(not x.is_static or torch.Size(x.shape).numel() >= least for x in types)
+
+
+def sizing_operands(op: Operation) -> list[Value]:
+    """Those that give it a shape, and so whose contents a trace must know."""
+    named = zip(op.definition.parameters, op.template, strict=False)
+    slots = instances([each for name, each in named if name == "shape"], Slot)
+    return [op._operands[slot.position] for slot in slots]
+
+
+def has_recipe(op: Operation) -> bool:
+    if op.definition.name not in RECIPES or (op.tape is not None and op.tape._uses):
+        return False
+    if sizing_operands(op):
+        return op.returned[0].dtype.is_floating_point and op.returned[0].dtype.itemsize <= 4
+    return is_covered(op.definition, op.template, op._operands, op.returned)
+
+
+def is_covered(
+    definition: Op, template: Sequence[Any], operands: Sequence[Value], results: Sequence[Value]
+) -> bool:
+    """Tries the recipe on stand-ins, and checks that it gives results of the recorded types."""
+    if any(each._type.kind is not Kind.DENSE for each in (*operands, *results)):
+        return False
+    types = tuple(tuple((x._type, x._type.layout) for x in each) for each in (operands, results))
+    return _is_covered(definition.name, _Template(template), *types, host.target())
+
+
+class _Template(tuple[Any, ...]):
+    """Compared by its text, which tells 1 from 1.0 and works for lists."""
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
+
+    def __eq__(self, other: object) -> bool:
+        return repr(self) == repr(other)
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_covered(
+    name: str,
+    template: _Template,
+    operands: Sequence[tuple[TensorType, Any]],
+    results: Sequence[tuple[TensorType, Any]],
+    target: host.Target,
+) -> bool:
+    trace = Trace()
+    try:
+        inputs = [trace.input(type_.prototype()) for type_, _ in operands]
+        traced = list(instances(RECIPES[name](trace, *filled(template, inputs)), torch.Tensor))
+    except REFUSALS:
+        return False
+    return len(traced) == len(results) and all(
+        x.dtype is type_.dtype._torch and type_.admits(x.shape)
+        for x, (type_, _) in zip(traced, results, strict=True)
+    )
+
+
+def grouped(block: Block) -> list[Operation | list[Operation]]:
+    """The block's ops in an order that they can run in, with a list for each region."""
+    groups: list[Operation | list[Operation]] = []
+    region: list[Operation] = []
+    made: set[Value] = set()
+
+    def close() -> None:
+        values = [each for op in region for each in (*op._operands, *op.returned)]
+        computes = any(op.definition.effect is not Effect.VIEW for op in region)
+        groups.extend([[*region]] if computes and is_worth_fusing(values) else region)
+        region.clear()
+        made.clear()
+
+    for op in block.ops:
+        is_independent = made.isdisjoint(op._operands)
+        if op.definition in NAMING:
+            groups.append(op)
+        elif has_recipe(op):
+            region.append(op)
+            made.update(op.results())
+        elif is_independent and op.is_repeatable and op.kernel is None:
+            groups.append(op)  # Ahead of the region, which can then go on.
+        else:
+            close()
+            groups.append(op)
+    close()
+    return groups

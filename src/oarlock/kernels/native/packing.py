@@ -1,0 +1,110 @@
+"""Routines that lay out a block of a product's operand as words, widening or pairing on the way.
+
+Each takes the operand's address, the offsets of its lines (rows of the left operand, columns of
+the right) and their count, the same for its depths, and where to write. A panel holds a few lines,
+with those of one depth side by side. What is missing from a word or a panel is zero, or unused.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from llvmlite import ir
+
+from oarlock.kernels.native.emitter import Emitter, Span
+from oarlock.kernels.native.llvm import F32, I32
+from oarlock.kernels.native.product import MOST_WORDS
+from oarlock.kernels.native.values import Floats, Int
+
+_F32 = torch.float32
+ROW_BYTES = (MOST_WORDS + 16) * 4
+
+
+class Packing(NamedTuple):
+    dtype: torch.dtype
+    per_word: int
+    lanes: int
+    panel_lines: int = 0
+
+    @property
+    def panel_bytes(self) -> int:
+        return self.panel_lines * ROW_BYTES
+
+
+def copy_rows(k: Emitter, packing: Packing) -> None:
+    """For lines that are consecutive in depth. They stay so, `ROW_BYTES` apart."""
+    address, line_list, lines, depth_list, depth, packed, *_ = k.parameters
+    address += k.word(depth_list)
+    with k.each(0, lines) as line:
+        source, target = address + k.word(line_list, line), packed + line * ROW_BYTES
+        for word, (vector,) in _words_along(k, packing, [source], depth):
+            k.store(target, _F32, Span(word), vector)
+
+
+def transpose_lines(k: Emitter, packing: Packing) -> None:
+    """Makes one panel of lines that are consecutive in depth."""
+    address, line_list, lines, depth_list, depth, panel, *_ = k.parameters
+    address += k.word(depth_list)
+    with k.each(0, k.integer(packing.panel_lines), packing.lanes) as first:
+        listed = [(first + at).minimum(lines - 1) for at in range(packing.lanes)]
+        sources = [address + k.word(line_list, each) for each in listed]
+        for word, vectors in _words_along(k, packing, sources, depth):
+            for at, vector in enumerate(_transposed(vectors)):
+                k.store(panel + (word + at) * (packing.panel_lines * 4), _F32, Span(first), vector)
+
+
+def copy_panels(k: Emitter, packing: Packing) -> None:
+    """Makes panels of lines that are next to each other."""
+    address, line_list, lines, depth_list, depth, panels, *_ = k.parameters
+    address += k.word(line_list)
+    k.lanes, width = packing.lanes, packing.panel_lines
+
+    with k.each(0, depth, packing.per_word) as at:
+        listed = [at, (at + 1).minimum(depth - 1)][: packing.per_word]
+        sources = [address + k.word(depth_list, each) for each in listed]
+
+        def copy(first: Int, spans: Sequence[Span]) -> None:
+            target = panels + first // width * packing.panel_bytes
+            for index, span in enumerate(spans):
+                word, *second = (k.load(each, packing.dtype, span) for each in sources)
+                if second:
+                    word = word.paired(second[0].where(at + 1 < depth, 0))
+                place = at // packing.per_word * width + index * k.lanes
+                k.store(target, _F32, Span(place), word)
+
+        whole, starts = lines // width * width, range(0, width, k.lanes)
+        with k.each(0, whole, width) as first:
+            copy(first, [Span(first + each) for each in starts])
+        with k.when(whole < lines):
+            copy(whole, [k.span_before(whole + each, lines) for each in starts])
+
+
+def _words_along(
+    k: Emitter, packing: Packing, sources: Sequence[Int], depth: Int
+) -> Iterator[tuple[Int, list[Floats]]]:
+    """Each position in words, with a vector of them from every source."""
+    k.lanes = packing.lanes * packing.per_word
+    for span in k.spans(k.integer(0), depth):
+        if packing.per_word == 1:
+            vectors = [k.load(each, packing.dtype, span) for each in sources]
+        else:
+            words = ir.VectorType(F32, packing.lanes)
+            bits = [k.load_bits(each, packing.dtype, span) for each in sources]
+            vectors = [Floats(k.builder, k.builder.bitcast(each, words)) for each in bits]
+        yield span.start // packing.per_word, vectors
+
+
+def _transposed(rows: list[Floats]) -> list[Floats]:
+    """Interleaving the two halves of a square's rows, once for each bit of its size, flips it."""
+    count, builder = len(rows), rows[0].builder
+    half, mask = count // 2, ir.VectorType(I32, count)
+    masks = [mask([at + n // 2 + n % 2 * count for n in range(count)]) for at in (0, half)]
+    for _ in range(count.bit_length() - 1):
+        rows = [
+            Floats(builder, builder.shuffle_vector(first.value, second.value, mask))
+            for first, second in zip(rows[:half], rows[half:], strict=True)
+            for mask in masks
+        ]
+    return rows

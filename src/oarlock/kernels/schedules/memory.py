@@ -1,0 +1,114 @@
+"""The arrays of a trace, and the ways in which kernels walk through them."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import torch
+
+# Sizes and strides in bytes, outermost first, with every two axes merged that can be.
+Walk: TypeAlias = tuple[tuple[int, int], ...]
+ALIGNMENT = 64
+
+
+class Declined(Exception):
+    """The native kernels cannot do this, or would not do it well."""
+
+
+@dataclass(eq=False)
+class Buffer:
+    """One allocation. `first` and the other numbers are positions among a trace's launches."""
+
+    tensor: torch.Tensor  # All of it.
+    size: int
+    is_input: bool = False
+    first: int = -1
+    last_write: int = -1
+    last_use: int = -1
+    writes: int = 0
+
+
+@dataclass(eq=False)
+class Layers:
+    """Arrays that a load adds up. How many a column sum has is known only once it is tiled."""
+
+    count: int
+    stride: int
+
+
+class Access(NamedTuple):
+    """The elements that a loop visits, in its order. `picks` holds an index for each row."""
+
+    buffer: Buffer
+    offset: int
+    dtype: torch.dtype
+    walk: Walk
+    layers: Layers | None = None
+    picks: tuple[Access, int] | None = None  # With the stride that an index multiplies.
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [self.buffer] if self.picks is None else [self.buffer, self.picks[0].buffer]
+
+
+def walk_of(x: torch.Tensor, axes: Sequence[int]) -> Walk:
+    merged: list[tuple[int, int]] = []
+    for size, stride in [(x.size(at), x.stride(at) * x.itemsize) for at in axes]:
+        if merged and merged[-1][1] == size * stride:
+            merged[-1] = merged[-1][0] * size, stride
+        elif size != 1:
+            merged.append((size, stride))
+    return tuple(merged)
+
+
+def innermost(walk: Walk) -> tuple[int, int]:
+    return walk[-1] if walk else (1, 0)
+
+
+def in_rows(walk: Walk, width: int) -> tuple[Walk, int]:
+    """The walk from row to row, and the stride within one. `width` divides the innermost size."""
+    size, stride = innermost(walk)
+    return walk[:-1] + (((size // width, stride * width),) if size > width else ()), stride
+
+
+@functools.lru_cache(maxsize=256)
+def offsets(walk: Walk) -> torch.Tensor:
+    listed = np.zeros(1, np.int64)
+    for size, stride in walk:
+        listed = (listed[:, None] + np.arange(size) * stride).ravel()
+    return torch.from_numpy(listed)
+
+
+def axes_by_stride(x: torch.Tensor) -> list[int]:
+    """From outermost in memory to innermost. An axis of size 1 counts as outermost."""
+    keys = [(size > 1, -stride) for size, stride in zip(x.shape, x.stride(), strict=True)]
+    return sorted(range(x.ndim), key=keys.__getitem__)
+
+
+def place(buffers: Sequence[Buffer], start: int) -> tuple[dict[Buffer, int], int]:
+    """An offset for each buffer, such that those in use together are apart, and the bytes in all.
+
+    Each takes the lowest gap that fits, which is likely to be in the cache still.
+    """
+    placed: dict[Buffer, int] = {}
+    taken: list[tuple[int, int, int]] = []  # Start, end and last use, in order.
+    total = start
+    for buffer in sorted(buffers, key=lambda each: each.first):
+        taken = [each for each in taken if each[2] >= buffer.first]
+        size, offset = aligned(buffer.size), start
+        for low, high, _ in taken:
+            if low - offset >= size:
+                break
+            offset = high
+        bisect.insort(taken, (offset, offset + size, buffer.last_use))
+        placed[buffer], total = offset, max(total, offset + size)
+    return placed, total
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT

@@ -1,0 +1,255 @@
+"""Every recipe, forward and backward, against PyTorch's kernels and float64."""
+
+import numpy as np
+import pytest
+
+import oarlock as paddle
+import oarlock.nn.functional as F
+from oarlock.compiler.recipes import RECIPES
+from support.fusing import as_array, assert_fuses, flags, fused_outcome, outcome
+
+DTYPES = ["float32", "bfloat16", "float16"]
+in_each_dtype = pytest.mark.parametrize("dtype", DTYPES)
+
+
+def normal(*shapes):
+    return [np.random.default_rng(at).standard_normal(each) for at, each in enumerate(shapes)]
+
+
+UNARY = {
+    "neg": lambda x: -x,
+    "sqrt": lambda x: x.sqrt(),
+    "exp": lambda x: x.exp(),
+    "log": lambda x: x.log(),
+    "tanh": lambda x: x.tanh(),
+    "erf": lambda x: x.erf(),
+    "sigmoid": F.sigmoid,
+    "square": lambda x: x.square(),
+    "reciprocal": lambda x: x.reciprocal(),
+    "rsqrt": lambda x: x.rsqrt(),
+    "pow": lambda x: x**2 + x**3 + x**0.5,
+    "scale": lambda x: x.scale(3.0, 0.5),
+    "relu": F.relu,
+    "relu6": F.relu6,
+    "hardswish": F.hardswish,
+    "silu": F.silu,
+    "gelu": F.gelu,
+    "gelu_tanh": lambda x: F.gelu(x, approximate=True),
+}
+SPECIAL = [0, -0.0, 1, -1, 3, -3, 6, 1e-40, 6e-8, 1e-5, 30, -30, 300, 6e4, -6e4, np.inf, np.nan]
+
+
+@pytest.mark.parametrize("name", UNARY)
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_pointwise_op_overflows_where_its_twin_does(name, dtype):
+    arrays = [np.array([*SPECIAL, *np.linspace(-8, 8, 150)])]
+    found, eager = fused_outcome(UNARY[name], arrays, dtype), outcome(UNARY[name], arrays, dtype)
+    tolerance = {"rtol": 1e-5, "atol": 2e-6} if dtype == "float32" else {"rtol": 4e-3, "atol": 1e-3}
+    for ours, twin in zip(map(as_array, found), map(as_array, eager), strict=True):
+        np.testing.assert_array_equal(np.isfinite(ours)[:15], np.isfinite(twin)[:15])
+        is_finite = np.isfinite(twin) & np.isfinite(arrays[0])
+        np.testing.assert_allclose(ours[is_finite], twin[is_finite], **tolerance)
+    assert np.isnan(as_array(found[0])[len(SPECIAL) - 1])
+
+
+@pytest.mark.parametrize("width", [1, 15, 16, 17, 33, 20_000])
+def test_broadcasting_and_strides(width):
+    def function(x, row, column):
+        return (x.transpose([2, 1, 0]) * row - column) / (2 + row * row)
+
+    assert_fuses(function, normal([width, 3, 2], [width], [3, 1]), "float32")
+
+
+@in_each_dtype
+def test_a_chain_rounds_after_every_op(dtype):
+    def function(x):
+        return (x * 300 * 300) / 1000 + (x + 1000 - 1000)
+
+    ours, twin = (each(function, normal([70]), dtype)[0] for each in (fused_outcome, outcome))
+    np.testing.assert_allclose(as_array(ours), as_array(twin), rtol=1e-6)
+    assert np.isinf(as_array(ours)).any() == (dtype == "float16")
+
+
+MOVES = {
+    "concat": lambda x: paddle.concat([-x[..., 3:], x[..., :3]], -1),
+    "stack": lambda x: paddle.stack(x.unbind(1)[::-1], 2),
+    "split": lambda x: x.split([2, -1], 1)[1] * 2,
+    "where": lambda x: paddle.where(paddle.to_tensor([True, False] * 10), x, 0.5),
+    "copy": lambda x: x.transpose([2, 0, 1]).flatten(1).unsqueeze(0) * 2,
+    "row sum": lambda x: x.sum([1, 2]),
+    "column mean": lambda x: x.mean([0, 1], keepdim=True),
+    "middle sum": lambda x: x.sum(1),
+    "outer sums": lambda x: x.sum([0, 2]),
+    "whole mean": lambda x: x.mean(),
+    "softmax": F.softmax,
+}
+
+
+@pytest.mark.parametrize("name", MOVES)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_moves_and_reductions(name, dtype):
+    assert_fuses(MOVES[name], normal([3, 5, 20]), dtype)
+
+
+def test_long_sums_lose_nothing():
+    x = [np.full([300_000, 2], 0.1)]
+    for function in (lambda x: x.sum(), lambda x: x.sum(0)):
+        assert_fuses(function, x, "float32", roundings=8)
+
+
+@in_each_dtype
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"),
+    [
+        (1, 1, 1),
+        (7, 3, 15),
+        (5, 17, 16),
+        (9, 33, 17),
+        (49, 65, 48),
+        (301, 700, 270),
+        (20, 1100, 64),
+    ],
+)
+def test_linear(rows, depth, columns, dtype):
+    assert_fuses(F.linear, normal([rows, depth], [depth, columns], [columns]), dtype)
+
+
+@in_each_dtype
+@pytest.mark.parametrize("flips", [(False, False), (False, True), (True, False), (True, True)])
+def test_batched_matmul(flips, dtype):
+    shapes = (
+        [2, 3, *[19, 35][:: -1 if flips[0] else 1]],
+        [2, 3, *[35, 21][:: -1 if flips[1] else 1]],
+    )
+    assert_fuses(lambda x, y: paddle.matmul(x, y, *flips), normal(*shapes), dtype)
+
+
+@in_each_dtype
+def test_products_of_strided_operands(dtype):
+    def function(x, y):
+        return paddle.matmul(x[:, ::2, ::3], y[::2, ::3], transpose_y=True)
+
+    assert_fuses(function, normal([2, 20, 30], [14, 30]), dtype)
+
+
+@in_each_dtype
+def test_a_product_passes_on_infinities_and_nothing_else(dtype):
+    x, weight = normal([9, 7], [7, 19])
+    x[2, 6], weight[6, 18], weight[0, 0] = np.inf, np.nan, 1e-40
+    ours, twin = (each(paddle.matmul, [x, weight], dtype) for each in (fused_outcome, outcome))
+    for a, b in zip(ours, twin, strict=True):
+        np.testing.assert_array_equal(np.isfinite(as_array(a)), np.isfinite(as_array(b)))
+
+
+@in_each_dtype
+@pytest.mark.parametrize("shape", [[2, 3, 17], [70, 320]])
+def test_layer_norm(shape, dtype):
+    x, weight, bias = normal(shape, shape[-1:], shape[-1:])
+    assert_fuses(lambda x, w, b: F.layer_norm(x, shape[-1:], w, b), [x + 3, weight, bias], dtype)
+
+
+@in_each_dtype
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ([4, 17, 5, 3], {}),
+        ([4, 5, 3, 17], {"data_format": "NHWC"}),
+        ([4, 17, 5, 3], {"use_global_stats": True}),
+    ],
+)
+def test_batch_norm(shape, options, dtype):
+    def function(x, weight, bias):
+        wide = "float64" if x.dtype == paddle.float64 else "float32"
+        mean, variance = paddle.full([17], 0.5, wide), paddle.full([17], 2.0, wide)
+        result = F.batch_norm(x, mean, variance, weight, bias, training=True, **options)
+        return result + (mean * variance).sum().astype(x.dtype) / 17
+
+    assert_fuses(function, normal(shape, [17], [17]), dtype)
+
+
+@in_each_dtype
+@pytest.mark.parametrize(
+    ("image", "kernel", "options"),
+    [
+        ([2, 3, 9, 8], [5, 3, 3, 3], {"padding": 1}),
+        ([4, 18, 9, 8], [20, 18, 3, 3], {"padding": 1, "stride": 2}),
+        ([3, 4, 7, 7], [6, 4, 1, 1], {"stride": 2}),
+        ([2, 4, 11, 12], [6, 4, 5, 2], {"stride": [3, 2], "padding": [0, 2, 3, 1]}),
+        ([2, 4, 11, 9], [6, 4, 3, 2], {"dilation": 2, "padding": 5}),
+        ([2, 8, 7, 4], [6, 4, 3, 3], {"padding": "SAME", "stride": 2, "data_format": "NHWC"}),
+    ],
+)
+def test_convolution(image, kernel, options, dtype):
+    assert_fuses(lambda x, w: F.conv2d(x, w, **options), normal(image, kernel), dtype)
+
+
+def test_global_average():
+    assert_fuses(lambda x: F.adaptive_avg_pool2d(x, 1), normal([2, 5, 3, 7]), "float32")
+
+
+SEEN = np.random.default_rng(0).random([2, 1, 9, 21]) < np.linspace(0, 1, 9)[:, None]
+
+
+@in_each_dtype
+@pytest.mark.parametrize(
+    ("queries", "keys", "key_heads", "mask", "is_causal"),
+    [
+        (9, 21, 4, None, False),
+        (9, 21, 4, None, True),
+        (300, 300, 2, None, True),
+        (9, 21, 1, SEEN, False),
+        (9, 21, 4, np.where(SEEN, 0, -np.inf).astype("float32"), False),
+    ],
+)
+def test_attention(queries, keys, key_heads, mask, is_causal, dtype):
+    def function(q, k, v):
+        bias = None if mask is None else paddle.to_tensor(mask)
+        return F.scaled_dot_product_attention(q, k, v, bias, is_causal=is_causal)
+
+    shapes = [2, queries, 4, 10], [2, keys, key_heads, 10], [2, keys, key_heads, 10]
+    assert_fuses(function, normal(*shapes), dtype)
+
+
+@in_each_dtype
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+@pytest.mark.parametrize("classes", [1, 37])
+def test_cross_entropy(classes, reduction, dtype):
+    labels = np.arange(12).reshape(3, 4) * 5 % classes
+    labels[1, 1] = -100
+
+    def function(logits, labels):
+        return F.cross_entropy(logits, labels, reduction=reduction)
+
+    assert_fuses(function, [*normal([3, 4, classes]), labels], dtype)
+
+
+@in_each_dtype
+@pytest.mark.parametrize("padding", [None, 3])
+def test_embedding(padding, dtype):
+    ids = np.arange(60).reshape(6, 10)[:, ::2] % 7
+    assert_fuses(lambda w, ids: F.embedding(ids, w, padding), [*normal([9, 17]), ids], dtype)
+
+
+@pytest.mark.parametrize("bad", [-1, 9, 2**32 + 1])
+def test_an_index_out_of_range_is_eagers_error(bad):
+    table, ids = paddle.ones([9, 9]), paddle.to_tensor([0] * 8 + [bad])
+    for function, error in (
+        (F.embedding, ValueError),
+        (lambda i, x: F.cross_entropy(x, i), IndexError),
+    ):
+        static = paddle.jit.to_static(lambda ids, x, f=function: f(ids, x * 2), full_graph=True)
+        with flags(fusion_min_elements=0), pytest.raises(error, match=str(bad)):
+            static(ids, table)
+
+
+def test_empty_tensors_are_left_to_the_twins():
+    static = paddle.jit.to_static(lambda x, w: F.gelu(x @ w).sum(0), full_graph=True)
+    with flags(fusion_min_elements=0):
+        assert static(paddle.ones([0, 3]), paddle.ones([3, 2])).tolist() == [0, 0]
+
+
+def test_every_recipe_is_for_an_op():
+    from oarlock.core.op import OPS
+
+    names = {each.removesuffix("_vjp") for each in RECIPES}
+    assert names - set(OPS) == {"linear_cross_entropy"}
