@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: train finetune test lint stubs bench compat test-gpu bench-gpu
+.PHONY: train finetune diagnose test lint stubs bench compat test-gpu bench-gpu
 
 train: .venv/.runtime
 	$(BIN)/python examples/train_gpt.py $(ARGS)
 
 finetune: .venv/.examples
 	$(BIN)/python examples/finetune_gpt2.py $(ARGS)
+
+diagnose: .venv/.examples
+	$(BIN)/python examples/diagnose_t5.py $(ARGS)
 
 test: lint .venv-paddle/.ready
 	$(BIN)/pytest -q -n 2 $(ARGS)
