@@ -109,7 +109,7 @@ def test_a_mask_that_overflows_harmlessly_is_not_blamed():
 def test_a_cause_that_another_hides_is_found_too():
     def twice(h):
         area = (h + 300) * (h + 300)
-        logits = (area / 9e4 - 1).astype(h.dtype) * 3000
+        logits = (area / 3e3).astype(h.dtype) * h
         return -paddle.log(F.softmax(logits)).mean()
 
     report = report_for(twice)
@@ -127,6 +127,39 @@ def test_an_epsilon_that_spoils_only_backward():
     report = report_for(length)
     assert report.findings[0].code == "guarded = padded.square().sum(1) + 1e-12"
     assert summary(report)[0] == ("precision_loss", "add") and report.verified
+
+
+def test_a_probability_that_rounds_to_one():
+    def loss(h):
+        p = F.sigmoid(h + 9)
+        complement = 1 - p
+        return -complement.log().mean()
+
+    report = report_for(loss)
+    assert report.findings[0].code == "complement = 1 - p" and report.verified
+
+
+def test_what_a_py_layer_passes_on_is_not_a_second_cause():
+    class Square(paddle.autograd.PyLayer):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x * x
+
+        @staticmethod
+        def backward(ctx, grad):
+            return 2 * grad * ctx.saved_tensor()[0]
+
+    report = report_for(lambda h: Square.apply(h * 400).mean())
+    assert summary(report) == [("forward_overflow", "multiply")] and report.verified
+
+
+def test_a_deep_network_that_any_rounding_disturbs_is_sound():
+    blocks = ((nn.Linear(32, 32), nn.BatchNorm1D(32), nn.ReLU()) for _ in range(10))
+    model = nn.Sequential(*(layer for block in blocks for layer in block), nn.Linear(32, 4))
+    x, labels = paddle.randn([256, 32]), paddle.randint(4, shape=[256])
+    report = diagnose(model, lambda: F.cross_entropy(model(x), labels), "bfloat16")
+    assert not report.findings and 0.35 < report.errors.gradient < report.tolerance.gradient
 
 
 def test_rounding_that_only_adds_up_is_found_by_trials():

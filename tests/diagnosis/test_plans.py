@@ -173,7 +173,7 @@ with paddle.amp.auto_cast(level='O2', plan=plan):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model": "Other"}, "it is for a Other, and the model is a Net"),
+        ({"model": "Other"}, "it is for the class 'Other', and the model is 'Net'"),
         ({"sites": [{"layer": "blocks.2"}]}, "Net has no layer 'blocks.2'"),
         ({"sites": [{"layer": "blocks.0", "code": "x = 1"}]}, "no statement `x = 1`"),
         ({"parameters": ["tail.*"]}, "no parameter or buffer 'tail"),
@@ -218,6 +218,8 @@ def test_files_from_windows(encoding, tmp_path):
     ("old", "new", "message"),
     [
         (TEXT, "", "the file is empty"),
+        (TEXT, f"```json\n{TEXT}```", "remove the Markdown fence"),
+        ("oarlock precision", "another", 'its format is "another plan"'),
         (TEXT, "[]", "it is not a plan"),
         (TEXT, "[" * 100_000, "nested too deeply"),
         (TEXT, " " * (5 << 20), "larger than 4 MiB"),

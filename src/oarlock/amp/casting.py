@@ -101,7 +101,7 @@ def amp_state() -> dict[str, Any] | None:
         "level": policy.level,
         "dtype": dtype_label(policy.half),
         "use_promote": policy.promote,
-    }
+    } | ({"plan": policy.plan} if isinstance(policy, PlannedPolicy) else {})
 
 
 def checked_level(level: Any, allowed: tuple[str, ...]) -> str:

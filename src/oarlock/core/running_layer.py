@@ -33,7 +33,7 @@ class Stack(NamedTuple):
 
 def running_stack() -> Stack:
     users, _ = _user_frame()
-    layers, built_in = [], 0
+    layers, built_in = list[Any](), 0
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         if frame is users:

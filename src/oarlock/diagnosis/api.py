@@ -54,7 +54,8 @@ def diagnose(
     were. The other settings are `auto_cast`'s.
 
     `tolerance` is the relative error allowed in each layer's gradients: by default 0.15 in float16
-    and 0.35 in bfloat16. The loss is allowed a tenth of it.
+    and 0.35 in bfloat16. The loss is allowed a tenth of it. The default widens, to at most 0.75,
+    for a model whose float32 gradients move far when only its weights are rounded.
     """
     batches = _checked_batches(model, loss_fn)
     level = checked_level(level, ("OD", "O1", "O2"))
@@ -70,20 +71,21 @@ def diagnose(
     trials = Trials(model, batches, policy, Tolerance(allowed * _LOSS_SHARE, allowed))
     if not any(trace.by_call for trace in trials.reference_traces):
         raise ValueError("loss_fn ran no op: it must run the model, not return an earlier loss")
-    ranges = layer_ranges(trials.reference_traces)
-    report = Report(no_plan, trials.tolerance, len(batches), limits, ranges)
+    report = Report(no_plan, trials.tolerance, len(batches), limits)
     if broken := [each.trace for each in trials.references if each.trace and not each.is_finite()]:
         report.findings = [*dict.fromkeys(filter(None, map(non_finite_origin, broken)))]
+        report._ranges = layer_ranges(trials.reference_traces)
         return report
 
-    plain = best = _without_plan(trials, no_plan, limits)
+    plain = best = _without_plan(trials, no_plan, limits, may_widen=tolerance is None)
+    report.tolerance = trials.tolerance
     if not plain.passed:
         search = Search(trials, plain, limits)
         best, report.findings = search.best, search.findings()
     report.plan, report.verified = best.plan if best.passed else no_plan, best.passed
     report.errors, report.errors_with_plan = _errors(plain), _errors(best)
     report.half_flops, report._scale = _half_share(best if best.passed else plain), plain.scale
-    report._has_gradients = trials.has_gradients
+    report._ranges, report._has_gradients = layer_ranges(plain.traces), trials.has_gradients
     if best.passed:
         report.loss_scale_with_plan = scales = safe_range(trials, best, limits)
         report._scale = max(preferred_scale(scales, limits), scales.low)
@@ -118,14 +120,15 @@ def _checked_batches(model: Any, loss_fn: Any) -> list[LossFunction]:
     return batches
 
 
-def _without_plan(trials: Trials, no_plan: PrecisionPlan, limits: Limits) -> Trial:
-    """A trial that fails only if neither the loss scale nor float32's own noise is to blame."""
+def _without_plan(trials: Trials, no_plan: PrecisionPlan, limits: Limits, may_widen: bool) -> Trial:
+    """A trial that fails only if neither the loss scale nor the model's own noise is to blame."""
     # Until a mixed run shows which gradients are half, all are taken to be.
     scales = predicted_range(gradients_in(trials.reference_traces, only_half=False), limits)
     trial = best_scaled(trials, no_plan, preferred_scale(scales, limits), limits)
-    if not trial.passed and trials.rule_out_chance():
-        return trials.run(no_plan, trial.scale, is_traced=True)
-    return trial
+    if trial.passed:
+        return trial
+    changes = [trials.rule_out_chance(), may_widen and trials.allow_for_sensitivity()]
+    return trials.run(no_plan, trial.scale, is_traced=True) if any(changes) else trial
 
 
 def _needs_large_scale(trial: Trial, scales: ScaleRange, limits: Limits) -> Finding:

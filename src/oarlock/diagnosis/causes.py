@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from oarlock.amp.plans.plan import Site
 from oarlock.diagnosis.findings import Finding, Kind
-from oarlock.diagnosis.limits import HEADROOM, Limits, power_of_two
+from oarlock.diagnosis.limits import HEADROOM, Limits, figure, power_of_two
 from oarlock.diagnosis.tracing import Measured, Step, Trace, Value
 
 # A site, or the path of a parameter or a buffer.
@@ -81,8 +81,8 @@ class Reading:
     def _overflow(self, step: Step, value: Value) -> Suspect:
         subject = "Its result" if value.maker is step else value.name or "Its input"
         explanation = (
-            f"{subject} reaches {value.true.peak:.3g}, and {self.limits.name} ends at "
-            f"{self.limits.largest:.5g}, so it becomes inf."
+            f"{subject} reaches {figure(value.true.peak)}, and {self.limits.name} ends at "
+            f"{figure(self.limits.largest)}, so it becomes inf."
         )
         finding = Finding.at(step, Kind.FORWARD_OVERFLOW, explanation)
         remedy = [*_entries(step, [value] if value.name else [])]
@@ -148,8 +148,8 @@ class Reading:
         else:
             remark = f"The other gradients need a loss scale of about {power_of_two(self.scale)}"
         explanation = (
-            f"Its backward gives a gradient of {peak:.3g}, and {self.limits.name} ends at "
-            f"{self.limits.largest:.5g}. {remark}."
+            f"Its backward gives a gradient of {figure(peak)}, and {self.limits.name} ends at "
+            f"{figure(self.limits.largest)}. {remark}."
         )
         return Finding.at(step, Kind.GRADIENT_OVERFLOW, explanation)
 
@@ -183,6 +183,11 @@ class Reading:
             reason = (
                 f"It {subject}, and the least number in {name} is {self.limits.least:.1g}, "
                 "so its result becomes zero."
+            )
+        elif error == math.inf and (emptied := _cancelled_to_zero(symptom)):
+            culprit, kind = emptied, Kind.PRECISION_LOSS
+            reason = (
+                f"Cancellation: some of its terms differ by less than {name} can tell, and give 0."
             )
         elif is_gradient and error == math.inf:
             culprit, kind = symptom, Kind.GRADIENT_OVERFLOW
@@ -235,8 +240,8 @@ class Reading:
         terms = max((each.true.typical for each in step.inputs), default=0.0)
         if step.where.op in _CANCELLING and result.error > _GROWTH * _worst(step.inputs):
             return (
-                f"Cancellation: terms of about {terms:.3g} nearly cancel, to leave about "
-                f"{result.true.typical:.3g}, and {digits} of each."
+                f"Cancellation: terms of about {figure(terms)} nearly cancel, to leave about "
+                f"{figure(result.true.typical)}, and {digits} of each."
             )
         exact_up_to = 1 / self.limits.roundoff
         if result.true.peak > exact_up_to and not (result.true.sample % 1).any():
@@ -246,7 +251,7 @@ class Reading:
             )
         weights = [each.name for each in step.inputs if each.name and each.is_half]
         also = f" It reads {' and '.join(weights)} in {name} too." if weights else ""
-        return f"Its values reach {result.true.peak:.3g}, and {digits} of them.{also}"
+        return f"Its values reach {figure(result.true.peak)}, and {digits} of them.{also}"
 
     def _behind(self, steps: Iterable[Step]) -> list[Entry]:
         """Whatever is half among `steps` and before them, back to the products."""
@@ -278,6 +283,15 @@ def _entries(step: Step, inputs: Iterable[Value]) -> Iterator[Entry]:
             value = value.maker.inputs[0]
         if entry := value.name if value.maker is None else value.maker.site:
             yield entry
+
+
+def _cancelled_to_zero(reader: Step) -> Step | None:
+    """A sum that gave `reader` false zeros, although its result as a whole is nearly right."""
+    for value in reader.inputs if reader.where.op not in _CANCELLING else ():
+        is_emptied = value.is_half and value.actual.zeros > value.true.zeros
+        if is_emptied and value.maker is not None and value.maker.where.op in _CANCELLING:
+            return value.maker
+    return None
 
 
 def _line_of(step: Step) -> tuple[str, str, int]:

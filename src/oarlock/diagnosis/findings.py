@@ -21,6 +21,10 @@ class Kind(enum.StrEnum):
         special = {"precision_loss": "Loss of precision", "non_finite_in_float32": "Not finite"}
         return special.get(self.value, self.value.replace("_", " ").capitalize())
 
+    @property
+    def is_in_backward(self) -> bool:
+        return self in (Kind.GRADIENT_OVERFLOW, Kind.GRADIENT_UNDERFLOW)
+
     def __repr__(self) -> str:
         return repr(self.value)
 

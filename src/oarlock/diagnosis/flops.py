@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from oarlock.core.op import Effect, Op
+from oarlock.ir.operation import instances
 
 
 def product_flops(op: Op, named: Mapping[str, Any], result: torch.Tensor) -> int:
@@ -22,6 +23,11 @@ def product_flops(op: Op, named: Mapping[str, Any], result: torch.Tensor) -> int
         return 2 * positions * math.prod(named["weight"].shape[1:])
     if name.startswith("flash_attn"):
         return 4 * size * named["key"].shape[1]
+    if name in ("inner", "tensordot"):
+        return 2 * math.isqrt(named["x"].numel() * named["y"].numel() * size)
+    if name == "rnn":
+        weights = sum(each.numel() for each in instances(named["weights"], torch.Tensor))
+        return 2 * math.prod(named["x"].shape[:-1]) * weights
     if name == "einsum":
         return _einsum_flops(named["equation"], named["operands"])
     if name in ("fused_attention", "fused_feedforward"):

@@ -14,13 +14,13 @@ from oarlock.amp.plans.plan import PrecisionPlan
 from oarlock.core.dtypes import dtype_label
 from oarlock.diagnosis.summaries import Summary
 from oarlock.diagnosis.tracing import Trace
-from oarlock.diagnosis.trials import Trial, Trials
+from oarlock.diagnosis.trials import CLOSE_MISS, Trial, Trials
 
 # `GradScaler` starts at the first, and goes no higher than the second.
 USUAL_SCALE, MOST_SCALE = 2.0**16, 2.0**64
 # The next batch's values will be larger than this one's.
 HEADROOM = 2
-_ONE = Summary((), np.ones(1), 0, 1.0, 1.0, 1.0)
+_ONE = Summary((), np.ones(1), 0, 0, 1.0, 1.0, 1.0)
 
 
 @dataclass(frozen=True)
@@ -53,8 +53,12 @@ class ScaleRange(NamedTuple):
         return f"{power_of_two(self.low)} to {power_of_two(self.high)}"
 
 
+def figure(size: float) -> str:
+    return f"{size:,.0f}" if 100 <= size < 1e7 else f"{size:.3g}"
+
+
 def power_of_two(scale: float) -> str:
-    return "1" if scale == 1 else f"2**{round(math.log2(scale))}"
+    return f"{scale:g}" if scale <= 2 else f"2**{round(math.log2(scale))}"
 
 
 def gradients_in(traces: Iterable[Trace], only_half: bool = True) -> Iterator[Summary]:
@@ -70,19 +74,19 @@ def gradients_in(traces: Iterable[Trace], only_half: bool = True) -> Iterator[Su
 
 
 def predicted_range(
-    gradients: Iterable[Summary], limits: Limits, passed: float | None = None
+    gradients: Iterable[Summary], limits: Limits, passed: float = 1.0
 ) -> ScaleRange:
     """Its ends are crossed if no scale suits them all. Neither is below 1.
 
-    A gradient that no scale can fit has no say. Nor has one that is out of range at a scale which
+    A gradient that no scale can fit has no say. Nor has one that overflows at a scale which
     `passed`, as it then cannot matter to any parameter.
     """
     low, high = 1.0, MOST_SCALE
     for each in filter(lambda each: each.typical, gradients):
-        if (least := limits.faint / each.typical) <= (passed or MOST_SCALE):
+        if (least := limits.faint / each.typical) <= MOST_SCALE:
             low = max(low, least)
-        if (most := limits.largest / each.peak) >= (passed or 1.0):
-            high = min(high, max(most / HEADROOM, passed or 1.0))
+        if (most := limits.largest / each.peak) >= passed:
+            high = min(high, max(most / HEADROOM, passed))
     return ScaleRange(2.0 ** math.ceil(math.log2(low)), 2.0 ** math.floor(math.log2(high)))
 
 
@@ -110,22 +114,22 @@ def best_scaled(trials: Trials, plan: PrecisionPlan, guess: float, limits: Limit
 
 
 def safe_range(trials: Trials, passed: Trial, limits: Limits) -> ScaleRange:
-    """Each end is the predicted one if a run there passes, and is otherwise found by halving."""
+    """The scales at which runs are about as accurate as `passed`, up to the predicted high end."""
     if not trials.has_gradients:
         return ScaleRange(1.0, MOST_SCALE)
 
-    def furthest(guess: float) -> float:
-        good, bad = round(math.log2(passed.scale)), round(math.log2(guess))
-        if good == bad or trials.run(passed.plan, guess).passed:
-            return guess
+    def is_safe(power: int) -> bool:
+        return trials.run(passed.plan, 2.0**power).is_nearly_as_good(passed.miss, CLOSE_MISS)
+
+    def furthest(bound: float) -> float:
+        good, bad = round(math.log2(passed.scale)), round(math.log2(bound))
+        if good == bad or is_safe(bad):
+            return bound
         while abs(good - bad) > 1:
             middle = (good + bad) // 2
-            if trials.run(passed.plan, 2.0**middle).passed:
-                good = middle
-            else:
-                bad = middle
+            good, bad = (middle, bad) if is_safe(middle) else (good, middle)
         return 2.0**good
 
-    return ScaleRange(
-        *map(furthest, predicted_range(gradients_in(passed.traces), limits, passed.scale))
-    )
+    # The low end cannot be predicted, as the faintest gradients may matter to no parameter.
+    high = predicted_range(gradients_in(passed.traces), limits, passed.scale).high
+    return ScaleRange(furthest(1.0), furthest(high))

@@ -8,12 +8,11 @@ from collections.abc import Iterable, Iterator
 from html import escape
 from importlib.resources import files
 
-from oarlock.diagnosis.findings import Finding, Kind
-from oarlock.diagnosis.limits import Limits, power_of_two
+from oarlock.diagnosis.findings import Finding
+from oarlock.diagnosis.limits import Limits, figure, power_of_two
 from oarlock.diagnosis.ranges import LayerRange, Spread
-from oarlock.diagnosis.report import Report, shown_path
+from oarlock.diagnosis.report import PLAN_INTRODUCTION, Report, shown_path
 
-_GRADIENT_KINDS = (Kind.GRADIENT_OVERFLOW, Kind.GRADIENT_UNDERFLOW)
 _MOST_TICKS = 8
 
 
@@ -39,7 +38,7 @@ def fragment(report: Report) -> str:
         parts += [_tag("h2", "Plan"), _tag("p", f"{verdict} {report._scales()}")]
     if report.plan:
         entries = "".join(_tag("li", each) for each in report._entries())
-        parts += [_tag("p", "It keeps these in float32:"), f"<ul>{entries}</ul>"]
+        parts += [_tag("p", f"It {PLAN_INTRODUCTION}"), f"<ul>{entries}</ul>"]
     if usage := report._usage():
         parts.append(_tag("pre", usage))
     parts += _chart(report)
@@ -72,6 +71,7 @@ class _Axis:
 
     def __init__(self, spreads: Iterable[Spread | None], limits: Limits) -> None:
         present = [each for each in spreads if each is not None]
+        present = [each for each in present if each.is_half] or present
         self.limits = limits
         low = math.floor(math.log10(min([1e-9, *(each.low / 10 for each in present)])))
         high = math.ceil(math.log10(max([1e6, *(each.peak * 3 for each in present)])))
@@ -102,7 +102,7 @@ class _Axis:
             self.span("zone coarse", limits.least, limits.least_normal),
             self.span("zone lost", limits.largest, 1e300),
         ]
-        label = "none"
+        label, kind = "none", "track" if spread and spread.is_half else "track wide"
         if spread is not None:
             label = f"{spread.least:.2g} to {spread.peak:.3g}"
             label += f"; most from {spread.low:.2g} to {spread.high:.2g}"
@@ -110,13 +110,13 @@ class _Axis:
                 self.span("whisker", spread.least, spread.peak),
                 self.span("bar", spread.low, spread.high),
             ]
-            if spread.peak > limits.largest:
+            if spread.is_half and spread.peak > limits.largest:
                 shapes.append(self.span("bar beyond", max(limits.largest, spread.low), spread.peak))
-            if spread.low < limits.least:
+            if spread.is_half and spread.low < limits.least:
                 shapes.append(self.span("bar beyond", spread.low, min(limits.least, spread.high)))
         return (
             f'<td class="marks">{"".join(map(_badge, marks))}</td>'
-            f'<td><div class="track" role="img" aria-label="{label}" title="{label}">'
+            f'<td><div class="{kind}" role="img" aria-label="{label}" title="{label}">'
             f"{''.join(shapes)}</div></td>"
         )
 
@@ -124,22 +124,24 @@ class _Axis:
 def _chart(report: Report) -> Iterator[str]:
     limits, scale = report._limits, report._scale
     rows = [
-        each._replace(gradients=each.gradients and Spread(*(x * scale for x in each.gradients)))
+        each._replace(gradients=each.gradients and each.gradients.times(scale))
         for each in report._ranges
     ]
     values = _Axis((each.values for each in rows), limits)
     gradients = _Axis((each.gradients for each in rows), limits)
+    width = min(max([18, *(0.72 * len(each.layer or "") for each in rows)]), 40)
     scaled = "" if scale == 1 else f", times a loss scale of {power_of_two(scale)}"
-    yield _tag("h2", f"Each layer's magnitudes in float32, against the range of {limits.name}")
+    yield _tag("h2", f"Each layer's true magnitudes, against the range of {limits.name}")
     yield (
         '<p class="legend quiet"><span><i class="bar"></i>nine tenths of the elements</span>'
         '<span><i class="whisker"></i>all but zeros</span>'
+        '<span class="wide"><i class="bar"></i>float32 even without a plan</span>'
         f'<span><i class="zone coarse"></i>fewer digits: below {limits.least_normal:.1g}</span>'
         f'<span><i class="zone lost"></i>zero below {limits.least:.1g}, '
-        f"inf above {limits.largest:.5g}</span></p>"
+        f"inf above {figure(limits.largest)}</span></p>"
     )
     yield (
-        '<table><thead><tr><th class="name">Layer</th><th class="marks"></th>'
+        f'<table><thead><tr><th style="width:{width:.0f}%">Layer</th><th class="marks"></th>'
         f'<th>Values<div class="ticks">{values.ticks()}</div></th><th class="marks"></th>'
         f'<th>Gradients{scaled}<div class="ticks">{gradients.ticks()}</div></th></tr></thead>'
         "<tbody>"
@@ -147,7 +149,7 @@ def _chart(report: Report) -> Iterator[str]:
     marks = defaultdict[tuple[str | None, bool], list[int]](list)
     for number, finding in enumerate(report.findings, 1):
         for layer in (finding.layer, *finding.other_layers):
-            marks[layer, finding.kind in _GRADIENT_KINDS].append(number)
+            marks[layer, finding.kind.is_in_backward].append(number)
     for row in rows:
         forward, backward = marks[row.layer, False], marks[row.layer, True]
         yield (

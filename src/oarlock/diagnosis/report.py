@@ -18,6 +18,7 @@ from oarlock.diagnosis.ranges import LayerRange
 from oarlock.diagnosis.trials import Tolerance
 
 _MOST_FINDINGS, _MOST_ENTRIES, _WIDTH = 5, 8, 96
+PLAN_INTRODUCTION = "keeps these in float32, which later ops follow up to the next product:"
 
 
 class Errors(NamedTuple):
@@ -42,7 +43,6 @@ class Report:
     tolerance: Tolerance
     _batches: int
     _limits: Limits
-    _ranges: list[LayerRange]
     findings: list[Finding] = field(default_factory=list)
     verified: bool = False
     half_flops: float = 0.0
@@ -50,6 +50,7 @@ class Report:
     loss_scale_with_plan: ScaleRange | None = None
     errors: Errors | None = None
     errors_with_plan: Errors | None = None
+    _ranges: list[LayerRange] = field(default_factory=list)
     _scale: float = 1.0
     _has_gradients: bool = True
 
@@ -76,10 +77,10 @@ class Report:
         if (more := len(self.findings) - _MOST_FINDINGS) > 0:
             parts.append(f"There are {more} more in report.findings.")
         if self.plan:
-            entries = [_shortened(each) for each in self._entries()]
+            entries = list(self._entries())
             if len(entries) > _MOST_ENTRIES:
                 entries[_MOST_ENTRIES - 1 :] = ["and more, which report.plan.save(path) lists"]
-            parts.append("\n  - ".join(["The plan keeps these in float32:", *entries]))
+            parts.append("\n  - ".join([f"The plan {PLAN_INTRODUCTION}", *entries]))
         parts.append(_wrapped(f"{self._verdict()} {self._scales()}"))
         if usage := self._usage():
             parts.append(textwrap.indent(usage, "    "))
@@ -115,8 +116,9 @@ class Report:
             return f"{loss}, and no parameter has a gradient to compare"
         if errors.gradient <= self.tolerance.gradient:
             return f"{loss}, and each layer's gradients are within {_percent(errors.gradient)}"
+        owner = f"layer {layer}" if layer else "its own parameters"
         state = "inf or NaN" if errors.gradient == math.inf else f"{_percent(errors.gradient)} off"
-        return f"{loss}, and the gradients of {layer or 'its own parameters'} are {state}"
+        return f"{loss}, and the gradients of {owner} are {state}"
 
     def _entries(self) -> Iterator[str]:
         """The plan, with one line for a site that several layers share."""
@@ -124,10 +126,10 @@ class Report:
         for site in self.plan.sites:
             alike[replace(site, layer=None if site.layer is None else "")].append(site)
         for first, *others in alike.values():
-            yield str(replace(first, layer=_and_more(first.layer, others)) if others else first)
+            yield f"{first}{f', and in {len(others)} more' if others else ''}"
         if self.plan.parameters:
-            first_name, *other_names = self.plan.parameters
-            yield f"the stored values of {_and_more(first_name, other_names)}"
+            name, more = self.plan.parameters[0], len(self.plan.parameters) - 1
+            yield f"the stored values of {name}{f' and {more} more' if more else ''}"
 
     def _verdict(self) -> str:
         if self.errors_with_plan is None:
@@ -141,7 +143,7 @@ class Report:
             )
         share = f"{math.floor(self.half_flops * 1000) / 10:g}% of FLOPs"
         if not self.plan:
-            return f"No plan is needed, and {share} are in half."
+            return f"That is within tolerance, so no plan is needed. {share} are in half."
         return f"The plan was verified by running it: {outcome}. {share} stay in half."
 
     def _scales(self) -> str:
@@ -151,7 +153,7 @@ class Report:
         if self.plan.dtype == "bfloat16" and scales.low == 1:
             return "It needs no loss scaling."
         if self.plan:
-            return f"No loss scale is safe without the plan. With it, {scales} are."
+            return f"With it, loss scales from {scales} are safe. Without it, none is."
         return f"Loss scales from {scales} are safe."
 
     def _usage(self) -> str:
@@ -171,10 +173,6 @@ class Report:
 
 def shown_path(file: str) -> str:
     return file.removeprefix(os.getcwd() + os.sep)
-
-
-def _and_more(first: str | None, others: list[Site] | list[str]) -> str:
-    return f"{first or 'the model itself'}{f' and {len(others)} more' if others else ''}"
 
 
 def _percent(share: float) -> str:

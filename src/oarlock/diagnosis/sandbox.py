@@ -34,7 +34,7 @@ class Sandbox(Mode):
         self._is_float32 = is_float32
         self._overwritten: list[tuple[torch.Tensor, torch.Tensor]] = []
 
-    def apply(self, op: Op, args: Sequence[Any]) -> Any:  # type: ignore[override]
+    def apply(self, op: Op, args: Sequence[Any]) -> Any:
         if self._is_float32 and can_keep_in_float32(op):
             with running_in(EAGER), casting(None):
                 args = in_float32(op, args)
@@ -52,7 +52,7 @@ class Sandbox(Mode):
         self._remember(tensor)
         super().overwrite(tensor, values)
 
-    def intercept(  # type: ignore[override]
+    def intercept(
         self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any
     ) -> Any:
         if name == "backward":

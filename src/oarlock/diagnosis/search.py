@@ -12,15 +12,10 @@ from oarlock.amp.plans.plan import PrecisionPlan, Site
 from oarlock.diagnosis.causes import Entry, Reading, Suspect, everything
 from oarlock.diagnosis.findings import Finding, Kind
 from oarlock.diagnosis.limits import Limits, best_scaled
-from oarlock.diagnosis.tracing import Step
-from oarlock.diagnosis.trials import Trial, Trials
+from oarlock.diagnosis.tracing import Step, Where
+from oarlock.diagnosis.trials import CLOSE_MISS, COMFORTABLE_MISS, Trial, Trials
 
 _MOST_ROUNDS, _MOST_REACH, _MOST_PRUNING_RUNS = 8, 2, 40
-# A plan that only just passes on these batches would fail on the next. Some accuracy is
-# given up to have a product in half, and little for any other op.
-_COMFORTABLE_MISS, _CLOSE_MISS = 0.5, 0.15
-# Errors vary by this factor with the luck of rounding.
-_SLACK = 1.5
 
 
 class Search:
@@ -126,8 +121,9 @@ class Search:
         def cost(group: list[Entry]) -> int:
             return sum(self._costs[each] for each in group)
 
-        self._drop(sorted(filter(cost, groups), key=cost, reverse=True), _COMFORTABLE_MISS)
-        self._drop([each for each in groups if not cost(each)], _CLOSE_MISS)
+        # Some accuracy is given up to have a product in half, and little for any other op.
+        self._drop(sorted(filter(cost, groups), key=cost, reverse=True), COMFORTABLE_MISS)
+        self._drop([each for each in groups if not cost(each)], CLOSE_MISS)
 
     def _drop(self, groups: Sequence[list[Entry]], allowed: float) -> None:
         """Drops them all if it can, and otherwise tries each half."""
@@ -135,9 +131,7 @@ class Search:
         if not dropped or self._runs_left <= 0:
             return
         rest = dict.fromkeys(each for each in self._entries if each not in dropped)
-        if rest and (trial := self._pruned_trial(rest)).miss <= min(
-            max(allowed, _SLACK * self._miss), 1
-        ):
+        if rest and (trial := self._pruned_trial(rest)).is_nearly_as_good(self._miss, allowed):
             self._entries, self._scale = rest, trial.scale
             self._miss = max(self._miss, min(trial.miss, allowed))
         elif len(groups) > 1:
@@ -167,13 +161,22 @@ class Search:
 
     def findings(self) -> list[Finding]:
         """The suspects whose remedies were needed, worst first, and one for each line."""
+        steps = [step for trace in self._failed.traces for step in trace.steps]
+        times = {step.where: at for at, step in reversed(list(enumerate(steps)))}
+
+        def rank(suspect: Suspect) -> tuple[float, int]:
+            """Of two that are as bad, the one that a training step meets first."""
+            found = suspect.finding
+            time = times.get(Where(found.op, found.layer, found.file, found.line), len(steps))
+            return -suspect.error, 2 * len(steps) - time if found.kind.is_in_backward else time
+
         suspects = self._suspects
         if self.best.passed:
             suspects = [x for x in suspects if x.is_certain or self._needed.intersection(x.remedy)]
         grave = [each for each in suspects if each.error > self._failed.tolerance.gradient]
         suspects = grave or suspects
         by_line: dict[Hashable, list[Finding]] = defaultdict(list)
-        for suspect in sorted(suspects, key=lambda each: -each.error):
+        for suspect in sorted(suspects, key=rank):
             finding = suspect.finding
             by_line[finding.kind, finding.op, finding.file, finding.line].append(finding)
         return [*map(_merged, by_line.values())] or self._unexplained()

@@ -24,6 +24,7 @@ class Summary:
     shape: tuple[int, ...]
     sample: npt.NDArray[np.float64]
     non_finite: int
+    zeros: int
     peak: float
     least: float = math.inf
     typical: float = 0.0
@@ -39,6 +40,9 @@ class Summary:
         size = np.linalg.norm(expected.sample[known]) or expected.peak or distance
         return float(distance / size) if distance else 0.0
 
+    def is_like(self, other: Summary) -> bool:
+        return self.shape == other.shape and np.array_equal(self.sample, other.sample, True)
+
     def plus(self, other: Summary) -> Summary:
         """An estimate for the sum of two shares of a gradient. The sample is exact."""
         with np.errstate(invalid="ignore"):
@@ -47,6 +51,7 @@ class Summary:
             self.shape,
             sample,
             max(self.non_finite, other.non_finite),
+            min(self.zeros, other.zeros),
             self.peak + other.peak,
             min(self.least, other.least),
             max(self.typical, other.typical),
@@ -54,31 +59,29 @@ class Summary:
 
     def divided_by(self, scale: float) -> Summary:
         figures = (each / scale for each in (self.peak, self.least, self.typical))
-        return Summary(self.shape, self.sample / scale, self.non_finite, *figures)
+        return Summary(self.shape, self.sample / scale, self.non_finite, self.zeros, *figures)
 
 
 def summary_of(tensor: torch.Tensor, is_thorough: bool) -> Summary:
-    """`least` and `typical` take four more passes, and so are found only if `is_thorough`."""
+    """`least` and `typical` take more passes, and so are found only if `is_thorough`."""
     shape, data = tuple(tensor.shape), tensor.detach()
     data = sparse_values(data.coalesce()) if data.is_sparse else data
     if not data.numel():
-        return Summary(shape, np.zeros(0), 0, 0.0)
+        return Summary(shape, np.zeros(0), 0, 0, 0.0)
     sample = data.take(_sampled(data.numel(), data.device)).cpu().double().numpy()
     if tensor.is_sparse:  # Which rows are stored differs from one share to the next.
         sample = np.resize(sample, _SAMPLE_SIZE)
-    non_finite, peak = 0, _peak(data)
+    non_finite, zeros, peak = 0, data.numel() - int(data.count_nonzero()), _peak(data)
     if not math.isfinite(peak):
         non_finite = data.numel() - int(data.isfinite().count_nonzero())
         data = data.nan_to_num(0.0, 0.0, 0.0)
         peak = _peak(data)
     if not (is_thorough and peak):
-        return Summary(shape, sample, non_finite, peak)
-    sizes, count = data.abs(), data.numel()
-    norm, least = norm_of(sizes, peak), float(sizes.min())
-    if not least:
-        count = int(sizes.count_nonzero())
-        least = float(torch.threshold_(sizes, 0.0, peak).min())
-    return Summary(shape, sample, non_finite, peak, least, norm / math.sqrt(count))
+        return Summary(shape, sample, non_finite, zeros, peak)
+    sizes = data.abs()
+    typical = norm_of(sizes, peak) / math.sqrt(data.numel() - zeros - non_finite)
+    least = float((torch.threshold_(sizes, 0.0, peak) if zeros or non_finite else sizes).min())
+    return Summary(shape, sample, non_finite, zeros, peak, least, typical)
 
 
 def _peak(data: torch.Tensor) -> float:

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import functools
 import os
+import weakref
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -135,11 +136,12 @@ class Tracer(Sandbox):
         self._reference, self._scale = reference, scale
         self._paths = {layer: path for path, layer in model.named_sublayers(include_self=True)}
         self._names = {tensor: path for path, tensor in reversed(named_tensors(model).items())}
-        self._files_of = functools.cache(files_of)
+        self._files_of: Callable[[type], set[str]] = functools.cache(files_of)
         self._calls = Counter[Where]()
         self.values = WeakIdKeyDictionary()
+        self._last_in = weakref.WeakKeyDictionary[torch.UntypedStorage, Value]()
 
-    def apply(self, op: Op, args: Sequence[Any]) -> Any:  # type: ignore[override]
+    def apply(self, op: Op, args: Sequence[Any]) -> Any:
         if self.is_casting:
             return super().apply(op, args)
         uncast, self.uncast = self.uncast, None
@@ -180,6 +182,8 @@ class Tracer(Sandbox):
         for position, data in enumerate(results):
             value = self.values[data] = self._measured(data, counterparts, position)
             value.maker = step
+            if not data.is_sparse:
+                self._last_in[data.untyped_storage()] = value
             step.outputs.append(value)
         taps.attach(results, functools.partial(self._note_gradient, step, twin))
         return result
@@ -213,6 +217,10 @@ class Tracer(Sandbox):
             counterparts = [] if reader is None else reader.inputs
             self.values[data] = self._measured(data, counterparts, position)
             self.values[data].name = self._names.get(tensor)
+            # A `PyLayer` gives its result a new tensor, on the same memory.
+            made = None if data.is_sparse else self._last_in.get(data.untyped_storage())
+            if made is not None and made.actual.is_like(self.values[data].actual):
+                self.values[data] = made
         return self.values[data]
 
     def _measured(self, data: torch.Tensor, counterparts: list[Value], position: int) -> Value:

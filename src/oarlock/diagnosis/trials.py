@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -29,6 +30,12 @@ LossFunction = Callable[[], Tensor]
 _ODD_SCALE = 1.7
 # A float32 gradient that moves this much when it is rounded differently is only noise.
 _NOISE = 1e-2
+# Every op's rounding together moves gradients a few times as far as the weights' rounding alone.
+_ROUNDINGS, _WIDEST_TOLERANCE = 3, 0.75
+# Errors vary by this factor with the luck of rounding.
+_LUCK = 1.5
+# Shares of the tolerance. What only just passes on these batches would fail on the next.
+COMFORTABLE_MISS, CLOSE_MISS = 0.5, 0.15
 
 
 class Tolerance(NamedTuple):
@@ -78,6 +85,9 @@ class Trial:
     @property
     def passed(self) -> bool:
         return self.miss <= 1
+
+    def is_nearly_as_good(self, best_miss: float, allowed_miss: float) -> bool:
+        return self.passed and self.miss <= max(allowed_miss, _LUCK * best_miss)
 
 
 class Trials:
@@ -136,6 +146,32 @@ class Trials:
             errors = _gradient_errors(run, reference)
             self._noisy[at] = {layer for layer, error in errors.items() if error > _NOISE}
         return any(self._noisy)
+
+    def allow_for_sensitivity(self) -> bool:
+        """Widens the tolerance to what any rounding does to this model. Returns whether it did.
+
+        In a deep network of ReLUs and batch norms, merely rounding the weights turns the float32
+        gradients by a large angle. They are then true for a model next to it, and train as well.
+        """
+        moved = 0.0
+        for at, (batch, reference) in enumerate(zip(self._batches, self.references, strict=True)):
+            run = self._run(
+                functools.partial(self._rounded, batch), self._float32, set(), 1.0, None
+            )
+            errors = _gradient_errors(run, reference)
+            moved = max([moved, *(errors[each] for each in errors.keys() - self._noisy[at])])
+        earlier = self.tolerance
+        widened = max(earlier.gradient, min(_ROUNDINGS * moved, _WIDEST_TOLERANCE))
+        self.tolerance = earlier._replace(gradient=widened)
+        return self.tolerance != earlier
+
+    def _rounded(self, batch: LossFunction) -> Tensor:
+        """Runs it with the weights' digits rounded as half would, but their range kept."""
+        for each in self.model.parameters():
+            if not each.stop_gradient and each._data.dtype is torch.float32:
+                fraction, power = each._data.detach().frexp()
+                each._data.detach().copy_(fraction.to(self.policy.half).float().ldexp(power))
+        return batch()
 
     def _loss_error(self, run: Run, at: int) -> float:
         expected = self.references[at].loss

@@ -141,8 +141,9 @@ class _Reader:
         (count, container, is_view), results = described["returns"], described["results"]
         types = tuple(_type(each) for each in results[:count])
         outcome = Outcome(types, (True,) * len(types), _CONTAINERS[container], bool(is_view))
-        location, layer, role, *flags = described["origin"]
-        origin = Origin(str(location), layer and str(layer), Role(role), *map(bool, flags))
+        location, layer, role, records_grad, in_guard = described["origin"]
+        flags = (bool(records_grad), bool(in_guard))
+        origin = Origin(str(location), layer and str(layer), Role(role), *flags)
         op = block._insert(Operation(definition, arguments, outcome, origin, blocks))
         if len(results) > op.num_results():
             op.taped()

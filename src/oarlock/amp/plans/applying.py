@@ -35,8 +35,8 @@ def checked_plan(plan: Any, level: str, half: torch.dtype) -> PrecisionPlan:
 def bind_among(plan: PrecisionPlan, models: Sequence[Layer]) -> list[Layer]:
     """The models that the plan fits, of which there must be one. One may be inside a wrapper."""
     layers = [each for model in models for each in model.sublayers(include_self=True)]
-    given = ", ".join(type(each).__name__ for each in models)
-    error = plan._misfit(f"it is for a {plan.model}, and the model is a {given}")
+    given = ", ".join(repr(type(each).__name__) for each in models)
+    error = plan._misfit(f"it is for the class {plan.model!r}, and the model is {given}")
     fitted: list[Layer] = []
     inside: set[Layer] = set()
     for layer in layers:

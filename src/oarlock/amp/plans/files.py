@@ -71,6 +71,8 @@ def _fault(error: json.JSONDecodeError) -> str:
     before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
     if not error.doc.strip():
         return "the file is empty"
+    if after.startswith("```"):
+        return "remove the Markdown fence around it"
     if after.startswith(("//", "/*", "#")):
         return "JSON has no comments"
     if before.endswith(",") and after.startswith(("]", "}")):
@@ -90,15 +92,17 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _plan(document: Any, file: str) -> PrecisionPlan:
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
+    if not isinstance(document, dict) or "format" not in document:
         raise ValueError(f'it is not a plan, which is an object with "format": "{FORMAT}"')
+    if document["format"] != FORMAT:
+        raise ValueError(f'its format is {_shown(document["format"])}, not "{FORMAT}"')
     version = document.get("version")
-    if isinstance(version, bool) or version != VERSION:
+    if isinstance(version, bool) or version not in (VERSION, str(VERSION)):
         raise ValueError(f"its version is {_shown(version)}, and this Oarlock reads {VERSION}")
     _check_keys(document, "the plan", _HEADER, (*_HEADER, "sites", "parameters"))
     sites, parameters = (_entries(document, key) for key in ("sites", "parameters"))
     return PrecisionPlan(
-        _text(document["model"], "model"),
+        _text(document["model"], "model").strip(),
         _choice(document, "dtype", ("float16", "bfloat16")),
         _choice(document, "level", ("OD", "O1", "O2")),
         tuple(dict.fromkeys(_site(entry, where) for where, entry in sites)),
@@ -142,7 +146,8 @@ def _check_keys(
 ) -> None:
     for key in entry:
         if key not in allowed:
-            raise ValueError(f"{where} has the unknown key {_shown(key)}{_hint(key, allowed)}")
+            hint = _hint(key, allowed) or f"; it may have {', '.join(allowed)}"
+            raise ValueError(f"{where} has the unknown key {_shown(key)}{hint}")
     for key in required:
         if key not in entry:
             raise ValueError(f'{where} lacks the key "{key}"')

@@ -47,7 +47,9 @@ class Site:
 
 
 def placed(layer: str | None) -> str:
-    return "outside the model" if layer is None else f"in {layer or 'the model itself'}"
+    if layer is None:
+        return "outside the model"
+    return f"in layer {layer}" if layer else "in the model itself"
 
 
 def matches(pattern: str, path: str) -> bool:
@@ -111,7 +113,7 @@ class PrecisionPlan:
     def _tensors_of(self, model: Layer) -> dict[str, Tensor]:
         """The parameters and buffers that stay in float32."""
         named = named_tensors(model) if self.parameters else {}
-        kept = {}
+        kept: dict[str, Tensor] = {}
         for pattern in self.parameters:
             found = {path: each for path, each in named.items() if matches(pattern, path)}
             if not found:
