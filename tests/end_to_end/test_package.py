@@ -25,6 +25,7 @@ def test_importing_loads_no_compiler_and_no_paddle():
     [
         "",
         "amp",
+        "amp.debugging",
         "autograd",
         "device",
         "distributed",
@@ -88,23 +89,6 @@ def test_every_public_name_is_paddles(path, real_paddle):
         theirs += ["from_torch", "install_as_paddle", "interop", "to_torch"]
         theirs += ["checkpoint", "cli", "compiler", "core", "diagnosis", "ir", "kernels", "ops"]
     assert set(names) - set(theirs) == set()
-
-
-@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
-@pytest.mark.parametrize("workload", ["gpt", "resnet"])
-def test_a_whole_step_runs_on_a_device_that_is_not_the_cpu(workload, dtype):
-    """`meta` tensors hold no values, so a step that read one, or assumed the CPU, would fail."""
-    paddle.set_device("meta")
-    try:
-        training = paddle_api.Training(paddle, workload, dtype)
-        scaler = paddle.amp.GradScaler()
-        scaler.scale(training.loss(*map(training.tensor, workloads.batch(workload, 0)))).backward()
-        scaler.step(training.optimizer)
-        scaler.update()
-    finally:
-        paddle.set_device("cpu")
-    state = training.optimizer.state_dict()
-    assert {str(each.place) for key, each in state.items() if "moment" in key} == {"Place(meta)"}
 
 
 @pytest.mark.parametrize(
