@@ -247,7 +247,7 @@ def _norms(
 ) -> Tensor:
     # PyTorch has `ceil_mode` in the place of `padding`, and Paddle takes it there too.
     if isinstance(padding, bool):
-        padding, ceil_mode = 0, padding
+        return _norms(rank, x, norm_type, kernel_size, stride, 0, padding, data_format)
     windows = sliding_windows(rank, x, kernel_size, stride, padding, ceil_mode, data_format)
     if checked_number("norm_type", norm_type, infinite=True) in (0, -math.inf):
         raise ValueError(f"norm_type cannot be {norm_type}")
