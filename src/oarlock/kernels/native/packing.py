@@ -15,11 +15,12 @@ from llvmlite import ir
 
 from oarlock.kernels.native.emitter import Emitter, Span
 from oarlock.kernels.native.llvm import F32, I32
-from oarlock.kernels.native.product import MOST_WORDS
+from oarlock.kernels.native.product import LINE_BYTES
 from oarlock.kernels.native.values import Floats, Int
 
 _F32 = torch.float32
-ROW_BYTES = (MOST_WORDS + 16) * 4
+# Each line or depth is somewhere else in memory, so the hardware cannot guess where to read next.
+_AHEAD = 4
 
 
 class Packing(NamedTuple):
@@ -28,31 +29,30 @@ class Packing(NamedTuple):
     lanes: int
     panel_lines: int = 0
 
-    @property
-    def panel_bytes(self) -> int:
-        return self.panel_lines * ROW_BYTES
-
 
 def copy_rows(k: Emitter, packing: Packing) -> None:
-    """For lines that are consecutive in depth. They stay so, `ROW_BYTES` apart."""
+    """For lines that are consecutive in depth. They stay so, `LINE_BYTES` apart."""
     address, line_list, lines, depth_list, depth, packed, *_ = k.parameters
     address += k.word(depth_list)
     with k.each(0, lines) as line:
-        source, target = address + k.word(line_list, line), packed + line * ROW_BYTES
-        for word, (vector,) in _words_along(k, packing, [source], depth):
+        source, target = address + k.word(line_list, line), packed + line * LINE_BYTES
+        ahead = address + k.word(line_list, (line + _AHEAD).minimum(lines - 1))
+        for word, (vector,) in _words_along(k, packing, [source], [ahead], depth):
             k.store(target, _F32, Span(word), vector)
 
 
 def transpose_lines(k: Emitter, packing: Packing) -> None:
-    """Makes one panel of lines that are consecutive in depth."""
-    address, line_list, lines, depth_list, depth, panel, *_ = k.parameters
+    """Makes panels of lines that are consecutive in depth."""
+    address, line_list, lines, depth_list, depth, panels, *_ = k.parameters
     address += k.word(depth_list)
-    with k.each(0, k.integer(packing.panel_lines), packing.lanes) as first:
-        listed = [(first + at).minimum(lines - 1) for at in range(packing.lanes)]
+    width, lanes = packing.panel_lines, packing.lanes
+    with k.each(0, lines.ceil_divide(width) * width, lanes) as first:
+        listed = [(first + at).minimum(lines - 1) for at in range(2 * lanes)]
         sources = [address + k.word(line_list, each) for each in listed]
-        for word, vectors in _words_along(k, packing, sources, depth):
+        panel, span = panels + first // width * width * LINE_BYTES, Span(first % width)
+        for word, vectors in _words_along(k, packing, sources[:lanes], sources[lanes:], depth):
             for at, vector in enumerate(_transposed(vectors)):
-                k.store(panel + (word + at) * (packing.panel_lines * 4), _F32, Span(first), vector)
+                k.store(panel + (word + at) * (width * 4), _F32, span, vector)
 
 
 def copy_panels(k: Emitter, packing: Packing) -> None:
@@ -64,9 +64,13 @@ def copy_panels(k: Emitter, packing: Packing) -> None:
     with k.each(0, depth, packing.per_word) as at:
         listed = [at, (at + 1).minimum(depth - 1)][: packing.per_word]
         sources = [address + k.word(depth_list, each) for each in listed]
+        later = [(each + _AHEAD * packing.per_word).minimum(depth - 1) for each in listed]
+        ahead = [address + k.word(depth_list, each) for each in later]
 
         def copy(first: Int, spans: Sequence[Span]) -> None:
-            target = panels + first // width * packing.panel_bytes
+            target = panels + first * LINE_BYTES
+            for each in ahead:
+                k.prefetch(each + first * packing.dtype.itemsize, width * packing.dtype.itemsize)
             for index, span in enumerate(spans):
                 word, *second = (k.load(each, packing.dtype, span) for each in sources)
                 if second:
@@ -82,11 +86,13 @@ def copy_panels(k: Emitter, packing: Packing) -> None:
 
 
 def _words_along(
-    k: Emitter, packing: Packing, sources: Sequence[Int], depth: Int
+    k: Emitter, packing: Packing, sources: Sequence[Int], ahead: Sequence[Int], depth: Int
 ) -> Iterator[tuple[Int, list[Floats]]]:
     """Each position in words, with a vector of them from every source."""
     k.lanes = packing.lanes * packing.per_word
     for span in k.spans(k.integer(0), depth):
+        for each in ahead:
+            k.prefetch(each + span.start * packing.dtype.itemsize, 1)
         if packing.per_word == 1:
             vectors = [k.load(each, packing.dtype, span) for each in sources]
         else:

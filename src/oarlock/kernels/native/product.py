@@ -22,6 +22,7 @@ _F32 = torch.float32
 # A tile's sums and its share of the left operand stay in the second-level cache.
 MOST_ROWS, MOST_COLUMNS, MOST_WORDS = 288, 256, 320
 _WIDEST_PANEL = 64
+LINE_BYTES = (MOST_WORDS + 16) * 4  # What one row or column of a block takes once it is packed.
 
 
 class Registers(NamedTuple):
@@ -68,14 +69,14 @@ def sum_tile(k: Emitter) -> None:
     left = k.record(Operand, k.arguments + len(job) * WORD)
     right = k.record(Operand, k.arguments + (len(job) + len(left)) * WORD)
     formula = k.arguments + (len(job) + 2 * len(left)) * WORD
-    sums, panel = k.scratch(MOST_ROWS * SUMS_STRIDE), k.scratch(MOST_WORDS * _WIDEST_PANEL * 4)
-    packed = k.scratch(MOST_ROWS * (MOST_WORDS + 16) * 4)
+    sums, packed = k.scratch(MOST_ROWS * SUMS_STRIDE), k.scratch(MOST_ROWS * LINE_BYTES)
+    panels = k.scratch((MOST_COLUMNS + _WIDEST_PANEL) * LINE_BYTES)
 
     across, down = job.columns.ceil_divide(job.tile_columns), job.rows.ceil_divide(job.tile_rows)
     layer, column = k.task // across, k.task % across * job.tile_columns
     batch, row = layer // down, layer % down * job.tile_rows
     rows = job.tile_rows.minimum(job.rows - row)
-    end_column = job.columns.minimum(column + job.tile_columns)
+    columns = job.tile_columns.minimum(job.columns - column)
 
     with k.each(0, job.depth, job.block_depth) as start:
         depth = job.block_depth.minimum(job.depth - start)
@@ -90,13 +91,12 @@ def sum_tile(k: Emitter) -> None:
         in_place = address, row_list, left.depths + start // job.per_word * WORD
         elsewhere = packed, job.packed_rows, job.packed_depths
         words = [a.where(left.pack.eq(0), b) for a, b in zip(in_place, elsewhere, strict=True)]
-        with k.each(column, end_column, job.panel_columns) as first:
-            count = job.panel_columns.minimum(end_column - first)
-            k.call(right.pack, *share(right, first, count), panel)
-            sizes = rows, depth.ceil_divide(job.per_word)
-            k.call(job.multiply, *words, *sizes, panel, sums + (first - column) * 4, start)
+        k.call(right.pack, *share(right, column, columns), panels)
+        sizes = rows, depth.ceil_divide(job.per_word)
+        with k.each(0, columns, job.panel_columns) as at:
+            k.call(job.multiply, *words, *sizes, panels + at * LINE_BYTES, sums + at * 4, start)
     first_row = batch * job.rows + row
-    k.call(job.finish, formula, first_row, first_row + rows, column, end_column, layer, sums)
+    k.call(job.finish, formula, first_row, first_row + rows, column, column + columns, layer, sums)
 
 
 def multiply(k: Emitter, registers: Registers) -> None:
@@ -120,9 +120,8 @@ def multiply(k: Emitter, registers: Registers) -> None:
                 factor = k.element(start + offset, _F32)
                 for at, vector in enumerate(vectors):
                     totals[row, at].set(accumulate(vector, factor, totals[row, at].get()))
-        places = {
-            (row, at): (sums + (first + row) * SUMS_STRIDE, _F32, spans[at]) for row, at in cells
-        }
+        block = sums + first * SUMS_STRIDE
+        places = {(row, at): (block + row * SUMS_STRIDE, _F32, spans[at]) for row, at in cells}
         with k.when(k.integer(0) < depth_before):
             for cell, total in totals.items():
                 total.set(total.get() + k.load(*places[cell]))

@@ -149,8 +149,8 @@ class Product:
         if left.holds_words(self.per_word) and (is_near or is_read_once or not left.can_be_packed):
             return None, (), ()
         if is_along:
-            return packing.copy_rows, ((MOST_ROWS, packing.ROW_BYTES),), ((MOST_WORDS, 4),)
-        panels = (MOST_ROWS // _LEFT_PANEL, _LEFT_PANEL * packing.ROW_BYTES)
+            return packing.copy_rows, ((MOST_ROWS, product.LINE_BYTES),), ((MOST_WORDS, 4),)
+        panels = (MOST_ROWS // _LEFT_PANEL, _LEFT_PANEL * product.LINE_BYTES)
         return packing.copy_panels, (panels, (_LEFT_PANEL, 4)), ((MOST_WORDS, _LEFT_PANEL * 4),)
 
 
