@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
+from typing import Any
 
 from oarlock import version
 from oarlock.compat.completion import refuse_import
@@ -64,10 +65,15 @@ class _Alias(Loader):
         is_ours = not parent or sys.modules.get(parent) is sys.modules.get(_ours(parent))
         if name.partition(".")[0] != "paddle" or not is_ours:
             return None
-        if importlib.util.find_spec(_ours(name)) is None:
+        if (ours := importlib.util.find_spec(_ours(name))) is None:
             refuse_import(_ours(name))
             return None
-        return ModuleSpec(name, cls())
+        return ModuleSpec(name, cls(), origin=ours.origin)
+
+    def get_code(self, name: str) -> CodeType | None:
+        """For `python -m paddle.distributed.launch`."""
+        spec: Any = importlib.util.find_spec(_ours(name))
+        return spec.loader.get_code(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
         ours = importlib.import_module(_ours(module.__name__))

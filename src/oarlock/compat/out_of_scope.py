@@ -36,7 +36,6 @@ _TABLE = {
             "RowSequenceParallelLinear ScatterOp all_gather mark_as_sequence_parallel_parameter "
             "register_sequence_parallel_allreduce_hooks scatter"
         ),
-        f"{_FLEET}.utils.timer_helper": "get_timers",
         _OPTIMIZERS: "HybridParallelOptimizer",
         f"{_OPTIMIZERS}.hybrid_parallel_optimizer": "HybridParallelOptimizer",
     },

@@ -86,7 +86,9 @@ def line_before(
 
     def trace(frame: FrameType, event: str, argument: Any) -> Any:
         nonlocal is_found
-        if is_found or is_library(frame.f_code.co_filename):
+        # A named tuple's constructor has no file, and libraries call them by the thousand.
+        is_generated = frame.f_globals.get("__name__", "").startswith("namedtuple_")
+        if is_found or is_generated or is_library(frame.f_code.co_filename):
             return None
         is_found = event != "call" and bool(has_happened())
         if not is_found and event != "call":

@@ -9,6 +9,7 @@ from __future__ import annotations
 import dis
 import enum
 import functools
+import logging
 import re
 import sys
 import weakref
@@ -33,6 +34,8 @@ _PLAIN = (
     *(np.generic, np.dtype, dtypes.dtype, Place),
 )
 _WRAPPERS = (MethodType, functools.partial, property, staticmethod, classmethod)
+# Logging is repeated by each run, so how a message gets out is no part of a recording.
+_LOG_OUTPUT = (logging.Handler, logging.Formatter)
 _CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
 _LONGEST_LABEL = 80
 
@@ -118,7 +121,7 @@ class Reach:
         elif isinstance(thing, ModuleType):
             if is_users_module(thing):
                 self._table(thing.__name__, vars(thing))
-        else:
+        elif not isinstance(thing, _LOG_OUTPUT):
             self._contents(label, thing)
             self._attributes(label, thing)
 
