@@ -26,3 +26,9 @@ def test_a_shape_mixes_with_tensors_on_the_device(place):
 def test_another_error_is_still_reported():
     with pytest.raises(ValueError, match="add"):
         paddle.ones([3]) + paddle.ones([2], device="cpu")
+
+
+def test_so_it_does_in_a_static_graph(graph, place):
+    results = with_its_shape(graph.input([[1.0, 1.0]] * 3, shape=[-1, 2]))
+    found = graph.executor.run(graph.main, graph.feed, list(results), return_numpy=False)
+    assert [(each.place, each.shape) for each in found] == [(place, [3, 2]), (place, [3])]

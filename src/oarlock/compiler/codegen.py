@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from oarlock.compiler import runtime
+from oarlock.compiler import handover, runtime
 from oarlock.compiler.lowering import NAMING, grouped
 from oarlock.compiler.passes.isolation import is_taped, writes_state
 from oarlock.compiler.recomputing import run_recomputed
@@ -47,11 +47,12 @@ class Code:
         guarded: Sequence[Value] = (),
     ) -> None:
         self._optional = set(optional)
-        self._groups = grouped(block) if fuses else block.ops
+        self._groups = grouped(block) if fuses else handover.grouped(block)
         fetch = block.ops[-1]
         hidden = set() if shown is None else set(fetch._operands) - set(fetch._operands[:shown])
         steady = {*guarded, *(x.returned[0] for x in block if x.definition is builtin.CONSTANT)}
-        self._regions = [Region(x, hidden, steady) for x in self._groups if isinstance(x, list)]
+        runs = [each for each in self._groups if isinstance(each, list)]
+        self._regions = [Region(x, hidden, steady) if fuses else handover.Handover(x) for x in runs]
         self._callers: dict[str, Operation] = {}  # By the global name of the kernel that they call.
         self.inputs = [op.returned[0] for op in block.ops if op.definition in _READ_BY_NAME]
         self.inputs += [each for each in block._kwargs.values() if each._uses]
@@ -169,7 +170,9 @@ class Code:
         local = {self._name(x): None for x in values if not x._is_defined_by(builtin.CONSTANT)}
         return [f"del {', '.join(local)}"] if local else []
 
-    def _fused(self, region: Region, last_reader: dict[Value, Operation]) -> list[str]:
+    def _fused(
+        self, region: Region | handover.Handover, last_reader: dict[Value, Operation]
+    ) -> list[str]:
         """Tries the region. Its ops follow one by one, in the `else`."""
         inputs, outputs = (", ".join(map(self._name, x)) for x in (region.inputs, region.outputs))
         inside = set(region.ops)
@@ -257,7 +260,7 @@ class Code:
             kernel = (
                 runtime.pull_back if builtin.is_gradient(op.definition) else op.definition.kernel
             )
-            function = self._global(op.kernel or kernel)
+            function = self._global(op.kernel or runtime.across_devices(op, kernel))
             self._callers[function] = op
         call = f"{function}({', '.join(arguments)})"
         if op.container is not None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -57,10 +57,10 @@ def is_covered(
     if any(each._type.kind is not Kind.DENSE for each in (*operands, *results)):
         return False
     types = tuple(tuple((x._type, x._type.layout) for x in each) for each in (operands, results))
-    return _is_covered(definition.name, _Template(template), *types, host.target())
+    return _is_covered(definition.name, Template(template), *types, host.target())
 
 
-class _Template(tuple[Any, ...]):
+class Template(tuple[Any, ...]):
     """Compared by its text, which tells 1 from 1.0 and works for lists."""
 
     def __hash__(self) -> int:
@@ -73,7 +73,7 @@ class _Template(tuple[Any, ...]):
 @functools.lru_cache(maxsize=4096)
 def _is_covered(
     name: str,
-    template: _Template,
+    template: Template,
     operands: Sequence[tuple[TensorType, Any]],
     results: Sequence[tuple[TensorType, Any]],
     target: host.Target,
@@ -90,7 +90,16 @@ def _is_covered(
     )
 
 
-def grouped(block: Block) -> list[Operation | list[Operation]]:
+def boundary(ops: Sequence[Operation]) -> tuple[list[Value], list[Value]]:
+    """What a region reads from outside, and what it makes that is read there."""
+    made = dict.fromkeys(each for op in ops for each in (*op.returned, *op.versions))
+    inputs, inside = list({x: None for op in ops for x in op._operands if x not in made}), set(ops)
+    return inputs, [x for x in made if any(use.operation not in inside for use in x._uses)]
+
+
+def grouped(
+    block: Block, joins: Callable[[Operation], bool] = has_recipe
+) -> list[Operation | list[Operation]]:
     """The block's ops in an order that they can run in, with a list for each region."""
     groups: list[Operation | list[Operation]] = []
     region: list[Operation] = []
@@ -107,7 +116,7 @@ def grouped(block: Block) -> list[Operation | list[Operation]]:
         is_independent = made.isdisjoint(op._operands)
         if op.definition in NAMING:
             groups.append(op)
-        elif has_recipe(op):
+        elif joins(op):
             region.append(op)
             made.update(op.results())
         elif is_independent and op.is_repeatable and op.kernel is None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from oarlock.compiler.lowering import REFUSALS, sizing_operands
+from oarlock.compiler.lowering import REFUSALS, boundary, sizing_operands
 from oarlock.compiler.recipes import RECIPES
 from oarlock.core import heap, timing
 from oarlock.core.flags import FUSION, FUSION_MIN_ELEMENTS
@@ -37,9 +37,7 @@ class Region:
         same_layout: Collection[Value],
     ) -> None:
         self.ops, inside = ops, set(ops)
-        made = dict.fromkeys(each for op in ops for each in (*op.returned, *op.versions))
-        self.inputs = list({x: None for op in ops for x in op._operands if x not in made})
-        self.outputs = [x for x in made if any(use.operation not in inside for use in x._uses)]
+        self.inputs, self.outputs = boundary(ops)
         written = (op._operands[at] for op in ops for at in op.written)
         # A value that an op outside reads could pass its layout on to a result.
         hidden = {x for x in any_layout if sum(op not in inside for op in x.all_used_ops()) == 1}

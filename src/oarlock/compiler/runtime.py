@@ -8,7 +8,10 @@ from typing import Any, NamedTuple
 import torch
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 
+from oarlock.core.eager import on_one_device
+from oarlock.core.places import torch_device
 from oarlock.core.torch_private import sparse_values, vector_jacobian_product
+from oarlock.ir import Operation
 
 Block = Callable[..., Sequence[Any]]
 
@@ -74,6 +77,23 @@ def pull_back(
 
 def _memory(tensor: torch.Tensor) -> int:
     return (sparse_values(tensor) if tensor.is_sparse else tensor).untyped_storage().data_ptr()
+
+
+def across_devices(op: Operation, kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """`kernel`, made to accept some operands on the CPU as it does in eager mode."""
+    has_accelerator = torch_device().type != "cpu" or torch.accelerator.is_available()
+    if len(op._operands) < 2 or not has_accelerator:
+        return kernel
+
+    def call(*arguments: Any) -> Any:
+        try:
+            return kernel(*arguments)
+        except RuntimeError as error:
+            if (moved := on_one_device(op.definition, arguments, error)) is None:
+                raise
+        return kernel(*moved)
+
+    return call
 
 
 def or_zeros(

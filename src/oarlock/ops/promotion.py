@@ -35,7 +35,8 @@ def result_type(x: Any, y: Any) -> torch.dtype:
                 f"{dtype_label(x.dtype)} and {dtype_label(y.dtype)} tensors do not promote to a "
                 "common dtype: convert one with astype()"
             )
-    return torch.result_type(x, y)
+    # `torch.compile` cannot trace `result_type`, and drops a sum that nothing reads.
+    return (x + y).dtype if torch.compiler.is_compiling() else torch.result_type(x, y)
 
 
 def promoted(x: Any, y: Any) -> tuple[torch.Tensor, torch.Tensor]:

@@ -6,6 +6,7 @@ import functools
 import os
 from collections.abc import Callable, Sequence
 
+from oarlock.compiler import handover
 from oarlock.compiler.passes import rules
 from oarlock.compiler.passes.heads import fuse_heads
 from oarlock.compiler.passes.inspection import inspect_results
@@ -47,6 +48,7 @@ SIMPLIFYING: list[tuple[str, Pass]] = [
     ("common subexpressions", functools.partial(rewrite, rules.RepeatedOp)),
     ("dead code", _remove_dead_code),
     ("early shapes", measure_early),
+    ("gradients for torch.compile", functools.partial(remove_tapes, covers=handover.fuses)),
 ]
 # These two serve fusion. The first needs both passes of a model, and the second one program.
 UNTAPING: list[tuple[str, Pass]] = [("no tapes", remove_tapes)]

@@ -6,7 +6,7 @@ A tape belongs to PyTorch's autograd, which the compiler cannot see into.
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -43,7 +43,7 @@ def backward_of(forward: Op) -> Op:
     )
 
 
-def remove_tapes(block: Block) -> None:
+def remove_tapes(block: Block, covers: Callable[..., bool] = is_covered) -> None:
     ops = block.ops
     if not is_worth_fusing([each for op in ops for each in op.returned]):
         return
@@ -51,8 +51,8 @@ def remove_tapes(block: Block) -> None:
         if backward_name(op.definition.name) not in RECIPES:
             continue
         readers = op.taped().all_used_ops()
-        calls = [_gradient_arguments(op, each) for each in readers]
-        if None in calls or not is_covered(op.definition, op.template, op._operands, op.returned):
+        calls = [_gradient_arguments(op, each, covers) for each in readers]
+        if None in calls or not covers(op.definition, op.template, op._operands, op.returned):
             continue
         for reader, arguments in zip(readers, calls, strict=True):
             assert arguments is not None
@@ -63,7 +63,9 @@ def remove_tapes(block: Block) -> None:
             block.remove_op(reader)
 
 
-def _gradient_arguments(op: Operation, reader: Operation) -> list[Any] | None:
+def _gradient_arguments(
+    op: Operation, reader: Operation, covers: Callable[..., bool]
+) -> list[Any] | None:
     if not builtin.is_gradient(reader.definition) or is_taped(reader):
         return None
     _, (seed, *other_seeds), sources = reader.arguments()
@@ -72,5 +74,5 @@ def _gradient_arguments(op: Operation, reader: Operation) -> list[Any] | None:
     if seed is None or any(x is not None for x in other_seeds) or not names.keys() >= set(sources):
         return None
     arguments = [seed, [names[each] for each in sources], *op.arguments()]
-    is_possible = is_covered(backward_of(op.definition), *split(arguments), reader.returned)
+    is_possible = covers(backward_of(op.definition), *split(arguments), reader.returned)
     return arguments if is_possible else None
