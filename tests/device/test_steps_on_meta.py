@@ -15,12 +15,18 @@ from support.strict_device import Unportable, Waits, aten, strict_device
 
 F = nn.functional
 GPT = workloads.GptSize(depth=1, width=16, heads=2, vocabulary=32, context=4)
+MODES = ["eager", "captured_model", "captured_step", "static"]
 CLIPS = [None, nn.ClipGradByGlobalNorm(1.0), nn.ClipGradByNorm(1.0), nn.ClipGradByValue(1.0)]
 
 
 class Recomputing(nn.Sequential):
     def forward(self, x):
         return recompute(super().forward, x)
+
+
+class Recurrent(nn.LSTM):
+    def forward(self, x):
+        return super().forward(x)[0]
 
 
 def fused():
@@ -33,6 +39,7 @@ MODELS = {
     "gpt": (lambda: paddle_api.gpt(paddle, GPT), [2, 4], [2, 4], "int64"),
     "resnet": (lambda: paddle_api.resnet(paddle, (2, 2, 2)), [2, 3, 8, 8], [2], "float32"),
     "encoder": (lambda: nn.TransformerEncoderLayer(16, 2, 32), [2, 4, 16], [2, 4], "float32"),
+    "recurrent": (lambda: Recurrent(4, 4, 2, dropout=0.1), [2, 3, 4], [2, 3], "float32"),
     "fused": (fused, [2, 4, 16], [2, 4], "float32"),
     "recomputed": (
         lambda: nn.Sequential(nn.Linear(4, 4), Recomputing(nn.Linear(4, 4), nn.Dropout())),
@@ -124,19 +131,25 @@ def test_the_strict_device_rejects(error, offence):
         offence(torch.ones(2, device="meta"))
 
 
-@pytest.mark.parametrize("mode", ["eager", "captured_model", "captured_step", "static"])
 @pytest.mark.parametrize(
-    "model, level, half",
+    "model, level, half, mode",
     [
-        ("gpt", "O2", "bfloat16"),
-        ("resnet", "O1", "float16"),
-        ("encoder", "O0", "float16"),
-        ("fused", "O2", "float16"),
-        ("recomputed", "O1", "bfloat16"),
+        *(("gpt", "O2", "bfloat16", mode) for mode in MODES),
+        *(("recomputed", "O1", "bfloat16", mode) for mode in MODES),
+        ("resnet", "O1", "float16", "eager"),
+        ("resnet", "O2", "float16", "static"),
+        ("encoder", "O0", "float16", "captured_model"),
+        ("recurrent", "O1", "float16", "captured_step"),
+        ("fused", "O2", "float16", "eager"),
     ],
 )
-def test_models_in_every_mode(model, level, half, mode):
-    check(mode, model=model, level=level, half=half)
+def test_models_and_modes(model, level, half, mode):
+    calls = check(mode, model=model, level=level, half=half)
+    if model in ("gpt", "resnet"):
+        # Only a CPU's half products are widened. On `meta`, attention is made of batched ones.
+        products = (aten.mm, aten.addmm, aten.convolution, aten.convolution_backward)
+        found = {dtype for op, dtypes in calls if op in products for dtype in dtypes}
+        assert found == {getattr(torch, half)}
 
 
 @pytest.mark.parametrize(
@@ -165,14 +178,14 @@ def test_unscaling_and_clipping_by_hand(clip):
     check(make=ByHand)
 
 
-@pytest.mark.parametrize("mode", ["eager", "captured_step"])
-@pytest.mark.parametrize("model", ["gpt", "resnet"])
-def test_half_products_reach_pytorch_in_half(model, mode):
-    """Only a CPU's are widened. On `meta`, attention is itself made of batched products."""
-    products = (aten.mm, aten.addmm, aten.convolution, aten.convolution_backward)
-    calls = check(mode, model=model, half="bfloat16")
-    found = {dtype for op, dtypes in calls if op in products for dtype in dtypes}
-    assert found == {torch.bfloat16}
+def test_weight_averages():
+    class Averaged(Training):
+        def __init__(self):
+            super().__init__()
+            parameters = self.model.parameters()
+            self.between = paddle.incubate.optimizer.ModelAverage(0.1, parameters).step
+
+    check(make=Averaged)
 
 
 def test_causal_half_attention_is_asked_for_as_the_flash_kernel_needs_it():

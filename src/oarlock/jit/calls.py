@@ -18,6 +18,7 @@ from oarlock.jit.capture import Capture
 from oarlock.jit.reach import is_plain
 from oarlock.jit.rewriting import Symbolic
 from oarlock.jit.rewriting.source import is_library
+from oarlock.nn.layer import Layer
 from oarlock.optimizer.lr import LRScheduler
 
 # Changes that these make to the user's objects are found afterwards, by a snapshot.
@@ -79,7 +80,8 @@ def _is_data(value: Any) -> bool:
 
 
 def _is_pure(callee: Any, owner: Any, name: str) -> bool:
-    if getattr(callee, "__qualname__", None) in _SETTINGS:
+    # A layer's `forward` is observed when the layer calls it.
+    if isinstance(callee, Layer) or getattr(callee, "__qualname__", None) in _SETTINGS:
         return True
     # A class or a callable object of the user's is not observed, but what it reaches is watched.
     kind = callee if isinstance(callee, type) else type(callee)
