@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 import oarlock as paddle
-from benchmarks import paddle_api, workloads
 
 ROOT = Path(__file__).parents[2]
 

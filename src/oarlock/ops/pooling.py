@@ -13,6 +13,7 @@ from oarlock.core.declare import internal_op
 from oarlock.core.dtypes import HALF_TYPES, dtype_label, wide_type
 from oarlock.core.errors import checked_integer
 from oarlock.core.op import Precision
+from oarlock.core.transfers import constant
 from oarlock.kernels.widening import widened
 from oarlock.ops.arguments import number
 from oarlock.ops.padding_spec import spatial_padding
@@ -190,7 +191,9 @@ def _means(images: torch.Tensor, axes: list[_Axis], exclusive: bool) -> torch.Te
     source = images.to(wide) if len(axes) == 3 else images
     if _is_native(axes):
         return pool(source, window, strides, before, False, not exclusive).to(images.dtype)
-    factors = [axis.window / images.new_tensor(axis.counts(exclusive), dtype=wide) for axis in axes]
+    factors = [
+        axis.window / constant(tuple(axis.counts(exclusive)), wide, images.device) for axis in axes
+    ]
     corrections = functools.reduce(lambda outer, inner: outer.unsqueeze(-1) * inner, factors)
     return (pool(_padded(source, axes, 0.0), window, strides) * corrections).to(images.dtype)
 
