@@ -84,9 +84,11 @@ def started(stack: ExitStack, contender: Contender) -> Callable[[int], float]:
     def turn(steps: int) -> float:
         for pipe in ours:
             pipe.send(steps)
-        while not all(pipe.poll(1) for pipe in ours):
-            job.join(0)  # It raises a rank's error.
-        return max(pipe.recv() for pipe in ours)
+        try:
+            return max(pipe.recv() for pipe in ours)
+        except EOFError:
+            job.join()  # It raises the rank's own error.
+            raise
 
     turn(WARM_UP_STEPS)
     return turn

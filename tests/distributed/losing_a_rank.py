@@ -1,6 +1,7 @@
 """Jobs that lose a rank, for `test_jobs.py`. They are forked, which spares importing for each."""
 
 import os
+import re
 import signal
 import sys
 import time
@@ -49,4 +50,7 @@ if __name__ == "__main__":
     try:
         dist.spawn(stall, nprocs=2, start_method="fork")
     except Exception as error:
-        print("stalled:", "timed out" if "timed out" in str(error).lower() else error)
+        print(
+            "stalled:",
+            "timed out" if re.search("(?i)timed out|wait timeout", str(error)) else error,
+        )

@@ -140,7 +140,8 @@ def test_the_launcher_ends_the_others_when_a_rank_is_killed(tmp_path):
         "os.kill(os.getpid(), 9) if os.environ['RANK'] == '1' else time.sleep(3600)\n"
     )
     options = ["--nproc_per_node=2", "--max_restart=1", "--log_dir", tmp_path / "logs"]
-    with started([*LAUNCH, *options, script, "--rank", "a b; $c"]) as job:
+    under_the_alias = [sys.executable, "-m", "oarlock", "run", "-m", "paddle.distributed.launch"]
+    with started([*under_the_alias, *options, script, "--rank", "a b; $c"]) as job:
         assert "rank 1 ended with status -9" in output_of(job, status=1)
     logs = [each.read_text() for each in (tmp_path / "logs").glob("*/attempt_*/1/stdout.log")]
     assert logs == ["1 2 ['--rank', 'a b; $c']\n"] * 2

@@ -131,6 +131,36 @@ def test_other_orders_of_setting_up(order):
     assert state_bytes(run) <= 0.55 * state_bytes(twin)
 
 
+def test_a_weight_that_is_frozen_at_first_and_a_clip_by_hand():
+    run, twin = (twin_of(half="float16", grad_clip=None) for _ in range(2))
+    for each in (run, twin):
+        each.net.table.weight.stop_gradient = True
+        if each is run:
+            group_sharded_parallel(each.model, each.optimizer, "os")
+        each.train([0]).net.table.weight.stop_gradient = False
+        each.scaler.scale(each.loss(*each.batch(1))).backward()
+        each.scaler.unscale_(each.optimizer)
+        nn.utils.clip_grad_norm_(each.model.parameters(), 0.1)
+        each.update()
+    assert torch.equal(run.weights(), twin.weights())
+
+
+def test_a_captured_step_goes_on_from_a_checkpoint(folder):
+    options = {"half": "float16", "moment_dtype": "int8", "sparse": True, "lazy_mode": True}
+    run = Run("sharded", **options)
+    captured, found = paddle.jit.to_static(run.step, full_graph=True), []
+    captured(*run.batch(0))
+    dist.save_state_dict(run.state(), folder)
+    for _ in range(2):
+        run.resume(folder)
+        for step in (1, 2):
+            captured(*run.batch(step))
+        found.append(run.weights())
+    assert torch.equal(*found)
+    eager = Run("sharded", **options).resume(folder).train([1, 2])
+    torch.testing.assert_close(eager.weights(), found[0], rtol=0, atol=2e-3)
+
+
 def test_groups_and_a_rank_with_nothing_to_hold():
     def trained(shards):
         paddle.seed(0)
