@@ -36,6 +36,8 @@ from oarlock.core.places import (
 from oarlock.core.sizes import Size
 from oarlock.core.tensor import Tensor
 from oarlock.device import (
+    device_guard,
+    get_cudnn_version,
     get_rng_state,
     is_compiled_with_cinn,
     is_compiled_with_cuda,

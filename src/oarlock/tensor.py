@@ -8,7 +8,10 @@ from oarlock import ops as _ops  # noqa: F401 (importing it declares the ops)
 from oarlock.core.declare import PUBLIC as _PUBLIC
 from oarlock.core.declare import exported as _exported
 
-_NOT_AT_THE_TOP = ("eigh", "fill_constant", "gaussian", "lu_solve", "svd", "svdvals")
+_NOT_AT_THE_TOP = (
+    *("array_length", "array_read", "array_write", "create_array", "fill_constant", "gaussian"),
+    *("eigh", "lu_solve", "svd", "svdvals"),
+)
 
 __all__ = [name for name, each in _PUBLIC.items() if each.function]
 globals().update(_exported(__name__, [name for name in _PUBLIC if not name.startswith("__")]))

@@ -137,6 +137,23 @@ def test_events_of_several_elements_count_each_ones_stretch():
     assert D.IndependentTransform(stretch, 2).forward_log_det_jacobian(x).shape == [5]
 
 
+def transformed(paddle, arrays):
+    D, x = paddle.distribution, paddle.to_tensor(arrays["a"] - 1)
+    results = [D.SoftmaxTransform()(x), *D.AbsTransform().inverse(D.AbsTransform()(x))]
+    for each in (
+        D.StickBreakingTransform(),
+        D.StackTransform([D.ExpTransform(), D.TanhTransform()]),
+    ):
+        results += [each(x), each.inverse(each(x)), each.forward_log_det_jacobian(x)]
+    return results
+
+
+def test_the_other_transforms_are_paddles(real_paddle):
+    pairs = zip(transformed(paddle, ARRAYS), real_paddle(transformed, ARRAYS), strict=True)
+    for ours, theirs in pairs:
+        np.testing.assert_allclose(ours.numpy(), theirs, 1e-4, 1e-5, strict=True)
+
+
 def test_divergences_against_their_definition():
     p, q = D.Geometric(0.3), D.Geometric(0.6)
     counts = paddle.arange(100.0)

@@ -15,18 +15,21 @@ NAMESPACES = """
 
 # The differences that are meant: which callables, and which of Paddle's parameters.
 DELIBERATE = {
-    # Refused, since they could not be honoured.
+    # Refused: Oarlock has nothing that they would apply to.
     r"(autograd\.)?(grad|backward)|Tensor\.backward": "dump_backward_graph_path",
     r"Tensor\.random_": "generator",
     r"\w+_window": "layout",
     r"optimizer\.\w+\.backward": "callbacks",
+    r"utils\.assert_same_structure": "skip_if",
+    r"utils\.unique_name\.switch": "new_para_name_checker",
     # It comes after `out`, which is taken only by keyword.
     r"(linalg\.|Tensor\.)?norm": "dtype",
     # None stands for the same default, which depends on the class's rank.
     r"nn\.\w*(Norm|Conv|Pad|[Pp]ool)\d[Dd](Transpose)?": "data_format",
     # None stands for PADDLE_PG_TIMEOUT, which has the same default.
     r"distributed\.new_group": "timeout",
-    # Only the framework makes these.
+    # Only the framework makes, or calls, these.
+    r"callbacks\.ProgBarLogger\.on_epoch_begin": "epoch",
     r"jit\.TranslatedLayer": "persistable_vars programs",
     r"distributed\.fleet\.HybridCommunicateGroup": "hybrid_configs topology",
 }
@@ -107,7 +110,8 @@ def differences(ours, theirs, takes_general_keywords):
 
 
 def test_signatures_are_paddles(real_paddle):
-    ours = describe(oarlock, NAMESPACES)
+    # `static.Variable` is only for `isinstance`. In Paddle it is the class of an older IR.
+    ours = {k: v for k, v in describe(oarlock, NAMESPACES).items() if "static.Variable" not in k}
     theirs = real_paddle(describe, NAMESPACES, list(ours))
     assert len(theirs) > 1500
     found = {

@@ -22,6 +22,12 @@ def test_out_takes_the_results_shape_dtype_and_gradient():
     assert out.dtype is paddle.float32 and x.grad.tolist() == [2, 2]
 
 
+def test_a_parameter_that_is_written_to_is_still_trained():
+    weight = paddle.create_parameter([2], "float32")
+    paddle.ones([2], out=weight)
+    assert weight.tolist() == [1, 1] and weight.trainable and weight.is_leaf
+
+
 def test_out_holds_each_of_several_results():
     values, indices = paddle.empty([1]), paddle.empty([1], "int64")
     result = paddle.topk(paddle.to_tensor([1.0, 5, 2]), 1, out=(values, indices))

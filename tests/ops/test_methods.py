@@ -60,6 +60,38 @@ def test_random_fills_have_their_medians(fill, median, dtype):
     assert float(x.median()) == pytest.approx(median, rel=0.04)
 
 
+def test_a_tensor_that_was_detached_in_place_starts_a_graph_of_its_own():
+    x = paddle.ones([2], requires_grad=True)
+    y = (x * 2).detach_().requires_grad_()
+    y.square().backward()
+    assert x.grad is None and y.grad.tolist() == [4, 4]
+
+
+def test_half_with_a_complex_number_is_complex64():
+    assert (paddle.ones([2], "float16") * 1j).tolist() == [1j, 1j]
+    assert (paddle.ones([2], "float16") + paddle.to_tensor(1j)).dtype is paddle.complex64
+
+
+def test_a_tensor_array_is_a_list():
+    array = paddle.tensor.create_array("float32", [paddle.ones([1])])
+    for position in (1, 0):
+        paddle.tensor.array_write(paddle.zeros([2]), paddle.to_tensor([position]), array)
+    assert paddle.tensor.array_length(array) == 2
+    assert paddle.tensor.array_read(array, paddle.to_tensor([0])).tolist() == [0, 0]
+    with pytest.raises(IndexError, match="from 0 to 2"):
+        paddle.tensor.array_write(array[0], paddle.to_tensor([5]), array)
+
+
+def test_a_programs_state_can_be_taken_by_kind_and_from_another_scope():
+    with building() as graph:
+        weight = paddle.create_parameter([1], "float32", "weight")
+        paddle.optimizer.Momentum().minimize(weight.sum())
+        scope = paddle.static.Scope()
+        graph.executor.run(graph.startup, scope=scope)
+        kinds = [set(graph.main.state_dict(mode, scope)) for mode in ("param", "opt", "all")]
+    assert kinds[0] == {"weight"} and kinds[1] == kinds[2] - kinds[0] != set()
+
+
 def test_low_rank_factors_rebuild_a_matrix_of_that_rank():
     paddle.seed(0)
     x = paddle.randn([9, 2]) @ paddle.randn([2, 7])

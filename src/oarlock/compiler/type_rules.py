@@ -98,6 +98,13 @@ def _densified(x: Value) -> Outcome | None:
     return _one(x.shape, x.dtype) if x.is_selected_rows() else None
 
 
+def _counted(x: Value, weights: Value | None, minlength: Any) -> Outcome:
+    """Made-up data would never reach beyond `minlength`."""
+    if weights is None:
+        return _one([None], dtypes.int64)
+    return _one([None], weights.dtype if weights.dtype.is_floating_point else dtypes.float64)
+
+
 def _norms(tensors: list[Value]) -> Outcome:
     is_double = any(each.dtype is dtypes.float64 for each in tensors)
     return _one([len(tensors)], dtypes.float64 if is_double else dtypes.float32)
@@ -161,6 +168,7 @@ RULES: dict[str, Rule] = {
     "merge_selected_rows": _merged_rows,
     "get_tensor_from_selected_rows": _stored_rows,
     "to_dense": _densified,
+    "bincount": _counted,
     "l2_norms": _norms,
     "optimizer_step_": lambda *args: Outcome(),
 }

@@ -10,6 +10,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+import torch
+
 from oarlock.core.tensor import Tensor
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -151,12 +153,17 @@ def _stored(result: Any, out: Any, name: str) -> Any:
     if len(results) != len(targets) or not all(isinstance(e, Tensor) for e in (*results, *targets)):
         raise TypeError(f"{name}(): out must be one Tensor for each of the {len(results)} results")
     for value, target in zip(results, targets, strict=True):
-        if target.is_leaf:
-            target.stop_gradient = True
+        if target.is_leaf and not value.stop_gradient:
+            target.stop_gradient = True  # It gives up being a leaf.
         if target.shape == value.shape and target.dtype is value.dtype:
-            target.copy_(value)
+            with torch.set_grad_enabled(torch.is_grad_enabled() and not _is_trained(target)):
+                target.copy_(value)
         else:
             target._become(value)
     if isinstance(result, Tensor):
         return targets[0]
     return getattr(result, "_make", type(result))(targets)
+
+
+def _is_trained(x: Tensor) -> bool:
+    return x.is_leaf and not x.stop_gradient

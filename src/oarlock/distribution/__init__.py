@@ -21,6 +21,7 @@ from oarlock.distribution.located import (
 )
 from oarlock.distribution.positive import Beta, Chi2, Dirichlet, Exponential, Gamma
 from oarlock.distribution.transform import (
+    AbsTransform,
     AffineTransform,
     ChainTransform,
     ExpTransform,
@@ -28,11 +29,15 @@ from oarlock.distribution.transform import (
     PowerTransform,
     ReshapeTransform,
     SigmoidTransform,
+    SoftmaxTransform,
+    StackTransform,
+    StickBreakingTransform,
     TanhTransform,
     Transform,
 )
 
 __all__ = [
+    "AbsTransform",
     "AffineTransform",
     "Bernoulli",
     "Beta",
@@ -60,6 +65,9 @@ __all__ = [
     "PowerTransform",
     "ReshapeTransform",
     "SigmoidTransform",
+    "SoftmaxTransform",
+    "StackTransform",
+    "StickBreakingTransform",
     "StudentT",
     "TanhTransform",
     "Transform",

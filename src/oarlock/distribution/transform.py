@@ -150,6 +150,82 @@ class TanhTransform(Transform):
         return 2 * (math.log(2) - x - ops.softplus(-2 * x))
 
 
+class AbsTransform(Transform):
+    """`abs(x)`. Its inverse is the pair of values that give `y`."""
+
+    def _forward(self, x: Tensor) -> Tensor:
+        return x.abs()
+
+    def _inverse(self, y: Tensor) -> tuple[Tensor, Tensor]:
+        return -y, y
+
+    def inverse_log_det_jacobian(self, y: Tensor) -> Any:
+        return y.new_zeros([]), y.new_zeros([])
+
+
+class SoftmaxTransform(Transform):
+    """`softmax(x)` along the last axis. Many inputs give one output, so it has no Jacobian."""
+
+    _input_rank = _output_rank = 1
+
+    def _forward(self, x: Tensor) -> Tensor:
+        return ops.softmax(x)
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        return y.log()
+
+
+class StickBreakingTransform(Transform):
+    """n numbers as n + 1 shares of 1. Each number says how much of what is left to break off."""
+
+    _input_rank = _output_rank = 1
+
+    def _forward(self, x: Tensor) -> Tensor:
+        logits = x - self._log_pieces_left(x)
+        ones = ops.ones_like(x[..., :1])
+        left = ops.concat([ones, (-logits).sigmoid().cumprod(-1)], -1)
+        return ops.concat([logits.sigmoid(), ones], -1) * left
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        left = y[..., 1:].flip(-1).cumsum(-1).flip(-1)
+        return (y[..., :-1] / left).log() + self._log_pieces_left(left)
+
+    def _forward_log_det_jacobian(self, x: Tensor) -> Tensor:
+        logits = x - self._log_pieces_left(x)
+        return (self._forward(x)[..., :-1].log() - ops.softplus(logits)).sum(-1)
+
+    def _log_pieces_left(self, x: Tensor) -> Tensor:
+        """The offsets that make zeros give equal shares."""
+        return ops.arange(ops.sizes_of(x)[-1], 0, -1, x.dtype, device=x.place).log()
+
+    def _forward_shape(self, shape: Shape) -> Shape:
+        return (*shape[:-1], shape[-1] + 1)
+
+    def _inverse_shape(self, shape: Shape) -> Shape:
+        return (*shape[:-1], shape[-1] - 1)
+
+
+class StackTransform(Transform):
+    """One of `transforms` for each slice along `axis`."""
+
+    def __init__(self, transforms: Sequence[Transform], axis: int = 0) -> None:
+        self.transforms, self.axis = transforms, axis
+
+    def _forward(self, x: Tensor) -> Tensor:
+        return self._for_each_slice("forward", x)
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        return self._for_each_slice("inverse", y)
+
+    def _forward_log_det_jacobian(self, x: Tensor) -> Tensor:
+        return self._for_each_slice("forward_log_det_jacobian", x)
+
+    def _for_each_slice(self, method: str, x: Tensor) -> Tensor:
+        pairs = zip(self.transforms, x.unstack(self.axis, len(self.transforms)), strict=True)
+        results = [getattr(each, method)(part).expand_as(part) for each, part in pairs]
+        return ops.stack(results, self.axis)
+
+
 class ChainTransform(Transform):
     """Each of `transforms` in turn."""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from oarlock.core.parameter import Parameter
 from oarlock.core.tensor import Tensor
 from oarlock.ir import builtin
 from oarlock.ir.block import Block
@@ -12,6 +13,7 @@ from oarlock.ir.copying import Copier
 from oarlock.ir.inference_mode import switch_to_inference
 from oarlock.ir.operation import Operation, Origin, Outcome, Role
 from oarlock.ir.printer import program_text
+from oarlock.ir.scope import Scope, global_scope, scope_guard
 from oarlock.ir.value import ParameterValue, Value
 
 
@@ -62,9 +64,13 @@ class Program:
         """Every result in the global block."""
         return [result for op in self._block.ops for result in op.results()]
 
-    def state_dict(self) -> dict[str, Tensor]:
-        """A copy of the program's state in the global scope, by name."""
-        return {each.name: Tensor(each) for each in self._states()}
+    def state_dict(self, mode: str = "all", scope: Scope | None = None) -> dict[str, Tensor]:
+        """A copy of the state by name: 'all', 'param' (parameters) or 'opt' (the rest)."""
+        if mode not in ("all", "param", "opt"):
+            raise ValueError(f"mode must be 'all', 'param' or 'opt', got {mode!r}")
+        kinds = {each: "param" if isinstance(each, Parameter) else "opt" for each in self._states()}
+        with scope_guard(global_scope() if scope is None else scope):
+            return {x.name: Tensor(x) for x, kind in kinds.items() if mode in ("all", kind)}
 
     def clone(self, for_test: bool = False) -> Program:
         """A copy that shares this program's state, and answers to its values as well as its own.

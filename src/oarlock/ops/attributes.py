@@ -7,12 +7,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
-
 from oarlock.core.declare import composite
 from oarlock.core.interception import intercepted
 from oarlock.core.methods import OpMethods
-from oarlock.core.tensor import Tensor, wrap
+from oarlock.core.tensor import Tensor
 from oarlock.core.torch_private import version
 from oarlock.core.typing import PlaceLike
 from oarlock.ops.assembly import concat
@@ -154,11 +152,8 @@ def apply_(x: Tensor, func: Callable[[Tensor], Tensor]) -> Tensor:
 
 @_method
 def pin_memory(x: Tensor, blocking: bool = True) -> Tensor:
-    """`x` on the host. With a GPU, it is in the page-locked memory that copies to it fastest."""
-    host = x.cpu()
-    if torch.cuda.is_available() and not host._data.is_meta:
-        return wrap(host._data.pin_memory())
-    return host
+    """`x` on `CUDAPinnedPlace`, which here is ordinary host memory."""
+    return x.cpu()
 
 
 @_method

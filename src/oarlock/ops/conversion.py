@@ -49,7 +49,7 @@ def detach(x: torch.Tensor) -> torch.Tensor:
 @composite(function=False)
 def detach_(x: Tensor) -> Tensor:
     """Cuts `x` itself from the graph."""
-    x.stop_gradient = True
+    x.stop_gradient, x._stopped = True, None
     return x
 
 

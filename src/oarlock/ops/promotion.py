@@ -36,7 +36,8 @@ def result_type(x: Any, y: Any) -> torch.dtype:
                 "common dtype: convert one with astype()"
             )
     # `torch.compile` cannot trace `result_type`, and drops a sum that nothing reads.
-    return (x + y).dtype if torch.compiler.is_compiling() else torch.result_type(x, y)
+    common = (x + y).dtype if torch.compiler.is_compiling() else torch.result_type(x, y)
+    return torch.complex64 if common is torch.complex32 else common
 
 
 def promoted(x: Any, y: Any) -> tuple[torch.Tensor, torch.Tensor]:

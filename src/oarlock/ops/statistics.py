@@ -154,7 +154,10 @@ def counts_and_edges(
     x: torch.Tensor, bins: Any, ranges: Any, density: bool, weights: torch.Tensor | None
 ) -> list[torch.Tensor]:
     # PyTorch has this kernel for the CPU alone.
-    options = {"density": density, "weight": None if weights is None else weights.detach().cpu()}
+    options: dict[str, Any] = {
+        "density": density,
+        "weight": None if weights is None else weights.detach().cpu(),
+    }
     if isinstance(bins, int) or not isinstance(bins[0], torch.Tensor):
         options["range"] = ranges
     else:

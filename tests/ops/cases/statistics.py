@@ -15,7 +15,8 @@ CASES = [
         x=X,
     ),
     Case(
-        "[x.bincount(), x.bincount(x, 9), x.bincount(w), x.histogram(3), x.histogram(4, 1, 3)]",
+        "[x.bincount(), (x * x).bincount(x, 9), x.bincount(minlength=9), x.bincount(w), "
+        "x.histogram(3), x.histogram(4, 1, 3)]",
         x=integers(0, 6, 12),
         w=normal(12),
         grad=False,
