@@ -433,3 +433,30 @@ def test_reading_a_scheduler_that_is_stepped_is_refused():
 
     refused(function, tensor(1.0))
     assert schedule.last_epoch == 0
+
+
+def test_a_layer_may_gain_a_plain_attribute_in_its_first_call():
+    class Warming(nn.Layer):
+        def forward(self, x):
+            factor = 3 if hasattr(self, "is_warm") else 2
+            self.is_warm = True
+            return x * factor
+
+    model = paddle.jit.to_static(Warming(), full_graph=True)
+    assert [model(tensor([1.0])).item() for _ in range(4)] == [2, 3, 3, 3]
+    assert model.is_warm and model.forward.get_traced_count() == 2
+
+
+def test_a_loggers_stream_is_not_taken_for_an_iterator():
+    class Console(logging.StreamHandler):
+        def peek(self):
+            return self.stream
+
+    log = types.SimpleNamespace(handler=Console())
+
+    def double(x):
+        if x.ndim > 1:
+            log.handler.peek()
+        return x * 2
+
+    assert paddle.jit.to_static(double, full_graph=True)(tensor([1.0])).item() == 2

@@ -16,9 +16,10 @@ import torch
 from oarlock.core import dtypes, places
 from oarlock.core.tensor import Tensor
 from oarlock.jit.errors import NotCapturable
-from oarlock.jit.reach import Reach
+from oarlock.jit.reach import Reach, is_plain
 from oarlock.jit.rewriting.snapshots import Snapshot
 from oarlock.jit.rewriting.source import is_library
+from oarlock.nn import Layer
 
 _SETTINGS: list[tuple[str, Callable[[], Any], Callable[[Any], Any]]] = [
     ("draws one of Python's random numbers", random.getstate, random.setstate),
@@ -41,6 +42,7 @@ class Effects:
     def __init__(self, roots: Iterable[tuple[str, Any]]) -> None:
         self.reach, self._snapshot, self._count = Reach(roots), Snapshot([]), 0
         self._settings = [get() for _, get, _ in _SETTINGS]
+        self._layers: list[tuple[Layer, set[str]]] = []
 
     def __contains__(self, thing: Any) -> bool:
         return id(thing) in self.reach.things
@@ -57,11 +59,22 @@ class Effects:
                 )
             if not isinstance(thing, Tensor):
                 self._snapshot.add_with_attributes(label, thing)
+            if isinstance(thing, Layer):
+                self._layers.append((thing, set(vars(thing))))
         self._count = len(reach.things)
         for label, thing in (*reach.cells, *((x.__name__, x) for x in reach.classes.values())):
             self._snapshot.add(label, thing)
         for scope in reach.scopes.values():
             self._snapshot.add("a global variable", scope)
+
+    def take_additions(self) -> list[tuple[Layer, str, Any]]:
+        """Removes and returns the new attributes of layers that hold plain values."""
+        return [
+            (layer, name, vars(layer).pop(name))
+            for layer, known in self._layers
+            for name, value in list(vars(layer).items())
+            if name not in known and is_plain(value)
+        ]
 
     def changes(self) -> list[str]:
         """What the code did, in words."""

@@ -59,6 +59,9 @@ def save(
         recording.function = _calling(layer)
     with _evaluating(owner), torch.enable_grad(), casting(active_policy.get() or CALLERS_PRECISION):
         recording.record()
+        if recording.additions:  # The file stands for the calls after the first.
+            recording.make_additions()
+            recording.record()
     nest = _describe(recording.result)
     program, state = _exported(recording, skip_prune_program)
     text = serial.to_json(program, **{_RESULTS: nest})

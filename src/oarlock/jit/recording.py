@@ -37,6 +37,8 @@ class Recording:
     # The sources that an earlier attempt found, of which `groups` speaks.
     known: Sequence[Source] = ()
     result: Any = None
+    # Attributes that the code gave to layers. With any, the program stands for this call alone.
+    additions: list[tuple[Any, str, Any]] = field(default_factory=list)
     capture: Capture = field(init=False)
     calls: Calls = field(init=False)
     effects: Effects = field(init=False)
@@ -60,6 +62,10 @@ class Recording:
             self.groups, self.has_open_sizes = groups, False
             self._attempt()
 
+    def make_additions(self) -> None:
+        for layer, name, value in self.additions:
+            vars(layer)[name] = value
+
     def data(self) -> list[torch.Tensor]:
         return [each._data for each in self.capture.sources]
 
@@ -73,6 +79,7 @@ class Recording:
         self.effects = Effects([])
         try:
             self._run()
+            self.additions = self.effects.take_additions()
             changes = self.effects.changes()
         finally:
             self.effects.undo()

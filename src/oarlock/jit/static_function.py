@@ -155,13 +155,17 @@ class StaticFunction:
         self._refusals = []
         self._recordings += 1
         if self._recordings == _RECORDINGS_BEFORE_WARNING:
-            reason = reason or _difference(arguments, key, self._entries[0].key)
+            earlier = self._entries[0].key if self._entries else key
+            reason = reason or _difference(arguments, key, earlier)
             warn(
                 f"{self._label} has been recorded {self._recordings} times, which is slow. The "
                 f"latest change was in {reason}. Pass what varies as a tensor, and give sizes that "
                 "vary as None in an input_spec."
             )
-        self._keep(_Entry(key, Guards(recording), program))
+        if recording.additions:
+            recording.make_additions()
+        else:
+            self._keep(_Entry(key, Guards(recording), program))
         inputs = program._inputs_for(arguments.tensors)
         assert inputs is not None
         result = program._run(*inputs)
