@@ -160,6 +160,7 @@ def test_a_deep_network_that_any_rounding_disturbs_is_sound():
     x, labels = paddle.randn([256, 32]), paddle.randint(4, shape=[256])
     report = diagnose(model, lambda: F.cross_entropy(model(x), labels), "bfloat16")
     assert not report.findings and 0.35 < report.errors.gradient < report.tolerance.gradient
+    assert "Rounding the weights alone" in str(report)
 
 
 def test_rounding_that_only_adds_up_is_found_by_trials():
@@ -286,6 +287,22 @@ def test_the_share_of_flops_counts_products():
     report = diagnose(model, lambda: model(x).square().mean(), custom_black_list=["linear"])
     convolution, linear = 8 * 36 * 4 * 9, 8 * 36 * 100
     assert report.half_flops == pytest.approx(convolution / (convolution + linear), rel=0.01)
+
+
+@pytest.mark.parametrize(
+    "product",
+    [
+        lambda h: paddle.matmul(h, h, transpose_y=True),
+        lambda h: paddle.matmul(h.T, h.T, transpose_x=True),
+        lambda h: paddle.einsum("...k,jk->...j", h, h),
+        lambda h: paddle.inner(h, h),
+        lambda h: paddle.tensordot(h, h.T, 1),
+    ],
+)
+def test_each_way_to_write_a_product_counts_alike(product):
+    report = report_for(lambda h: product(h).mean(), custom_black_list=["linear"])
+    ours, linears = 32 * 32 * 8, 32 * 96 * (16 + 96 + 8)
+    assert report.half_flops == pytest.approx(ours / (ours + linears), rel=0.1)
 
 
 def test_bad_arguments():

@@ -201,6 +201,14 @@ def test_a_plan_that_decorate_was_not_given():
         auto_cast(plan="plan.json")
 
 
+def test_a_patterns_stars_and_a_statements_depth_cost_little(edited):
+    plan = edited(sites=[{"layer": "*s" * 500 + "!", "code": "a" + "+a" * 2000}])
+    model = Net()
+    model.add_sublayer("s" * 2000, Block())
+    with pytest.raises(ValueError, match="has no layer"):
+        decorate(model, level="O2", plan=plan)
+
+
 def test_saving_gives_the_file_of_version_1(tmp_path):
     PrecisionPlan.load(SAVED).save(tmp_path / "plan.json")
     assert (tmp_path / "plan.json").read_text() == TEXT

@@ -78,7 +78,7 @@ def diagnose(
         return report
 
     plain = best = _without_plan(trials, no_plan, limits, may_widen=tolerance is None)
-    report.tolerance = trials.tolerance
+    report.tolerance, report._is_sensitive = trials.tolerance, trials.tolerance.gradient > allowed
     if not plain.passed:
         search = Search(trials, plain, limits)
         best, report.findings = search.best, search.findings()

@@ -53,6 +53,7 @@ class Report:
     _ranges: list[LayerRange] = field(default_factory=list)
     _scale: float = 1.0
     _has_gradients: bool = True
+    _is_sensitive: bool = False
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
         """Writes one self-contained page, with each layer's ranges against the dtype's limits."""
@@ -143,7 +144,10 @@ class Report:
             )
         share = f"{math.floor(self.half_flops * 1000) / 10:g}% of FLOPs"
         if not self.plan:
-            return f"That is within tolerance, so no plan is needed. {share} are in half."
+            reason = "That is within tolerance"
+            if self._is_sensitive:
+                reason = "Rounding the weights alone moves this model's gradients by a like amount"
+            return f"{reason}, so no plan is needed. {share} are in half."
         return f"The plan was verified by running it: {outcome}. {share} stay in half."
 
     def _scales(self) -> str:

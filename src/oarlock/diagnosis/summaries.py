@@ -67,7 +67,7 @@ def summary_of(tensor: torch.Tensor, is_thorough: bool) -> Summary:
     shape, data = tuple(tensor.shape), tensor.detach()
     data = sparse_values(data.coalesce()) if data.is_sparse else data
     if not data.numel():
-        return Summary(shape, np.zeros(0), 0, 0, 0.0)
+        return Summary(shape, np.zeros(_SAMPLE_SIZE if tensor.is_sparse else 0), 0, 0, 0.0)
     sample = data.take(_sampled(data.numel(), data.device)).cpu().double().numpy()
     if tensor.is_sparse:  # Which rows are stored differs from one share to the next.
         sample = np.resize(sample, _SAMPLE_SIZE)

@@ -6,6 +6,7 @@ import ast
 import functools
 import linecache
 import warnings
+from contextlib import suppress
 from types import CodeType, FrameType
 
 
@@ -34,15 +35,13 @@ def normalized(statement: str) -> str:
 
 @functools.lru_cache(maxsize=64)
 def _by_line(source: str, innermost: bool = True) -> dict[int, str]:
-    try:
+    found: dict[int, str] = {}
+    with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return {}
-    found: dict[int, str] = {}
-    # `walk` gives parents first, so a child takes over its own lines.
-    for node in ast.walk(tree) if innermost else tree.body:
-        if isinstance(node, ast.stmt) and not isinstance(node, ast.FunctionDef | ast.ClassDef):
-            lines = range(node.lineno, (node.end_lineno or node.lineno) + 1)
-            found |= dict.fromkeys(lines, ast.unparse(node).partition("\n")[0])
+        # `walk` gives parents first, so a child takes over its own lines.
+        for node in ast.walk(tree) if innermost else tree.body:
+            if isinstance(node, ast.stmt) and not isinstance(node, ast.FunctionDef | ast.ClassDef):
+                lines = range(node.lineno, (node.end_lineno or node.lineno) + 1)
+                found |= dict.fromkeys(lines, ast.unparse(node).partition("\n")[0])
     return found
