@@ -13,6 +13,7 @@ import pytest
 import oarlock as paddle
 from oarlock import nn
 from oarlock.amp import PrecisionPlan, auto_cast, decorate
+from oarlock.amp.casting import amp_state
 from support import failing_models
 from support.failing_models import MODELS, built, diagnosed, tensors
 from support.graphs import building
@@ -138,6 +139,11 @@ def test_a_model_is_found_inside_a_wrapper_and_after_copying():
     wrapped = decorate(nn.Sequential(Net()), level="O2", plan=plan)
     for twin in (plan, copy.deepcopy(plan), pickle.loads(pickle.dumps(plan))):
         assert twin == plan and wide_results(copy.deepcopy(wrapped), twin) == [0, 6, 7]
+
+
+def test_a_block_that_is_rebuilt_from_amp_state_keeps_the_plan():
+    with auto_cast(level="O2", plan=PrecisionPlan.load(SAVED)), auto_cast(**amp_state()):
+        assert Net()(paddle.to_tensor(X))[0].dtype == F32
 
 
 def test_parts_of_a_decorated_model_can_be_called_alone():

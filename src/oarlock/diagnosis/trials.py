@@ -151,7 +151,7 @@ class Trials:
         """Widens the tolerance to what any rounding does to this model. Returns whether it did.
 
         In a deep network of ReLUs and batch norms, merely rounding the weights turns the float32
-        gradients by a large angle. They are then true for a model next to it, and train as well.
+        gradients by a large angle. No plan short of float32 throughout would prevent that.
         """
         moved = 0.0
         for at, (batch, reference) in enumerate(zip(self._batches, self.references, strict=True)):
