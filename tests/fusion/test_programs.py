@@ -124,6 +124,19 @@ def test_a_result_is_never_overwritten_and_lies_as_in_eager_mode():
     assert first.is_contiguous()
 
 
+@pytest.mark.parametrize("ends_with_pool", [False, True])
+def test_images_keep_their_layout_through_pytorchs_kernels(ends_with_pool):
+    nn = paddle.nn
+    layers = [nn.Conv2D(3, 4, 3), nn.ReLU(), nn.Conv2D(4, 4, 3, groups=2), nn.GELU()]
+    model = nn.Sequential(*layers, *([nn.MaxPool2D(2)] if ends_with_pool else []))
+    x = paddle.randn([2, 3, 8, 8])
+    static = captured(model.forward)
+    found = [(y := f(x), *paddle.grad(y.sum(), model.parameters())) for f in (static, model)]
+    for ours, eager in zip(*found, strict=True):
+        np.testing.assert_allclose(ours.numpy(), eager.numpy(), atol=1e-4)
+        assert ours.is_contiguous()
+
+
 def test_open_sizes_share_one_recording():
     model, _ = gpt_and_batch()
     block = model.blocks[0]

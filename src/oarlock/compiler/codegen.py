@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 from oarlock.compiler import handover, runtime
+from oarlock.compiler.layouts import Layouts
 from oarlock.compiler.lowering import NAMING, grouped
 from oarlock.compiler.passes.isolation import is_taped, writes_state
 from oarlock.compiler.recomputing import run_recomputed
@@ -48,11 +49,13 @@ class Code:
     ) -> None:
         self._optional = set(optional)
         self._groups = grouped(block) if fuses else handover.grouped(block)
-        fetch = block.ops[-1]
-        hidden = set() if shown is None else set(fetch._operands) - set(fetch._operands[:shown])
+        self._layouts = Layouts(self._groups if fuses else [], shown)
         steady = {*guarded, *(x.returned[0] for x in block if x.definition is builtin.CONSTANT)}
-        runs = [each for each in self._groups if isinstance(each, list)]
-        self._regions = [Region(x, hidden, steady) if fuses else handover.Handover(x) for x in runs]
+        self._regions = [
+            Region(each, self._layouts.free, steady) if fuses else handover.Handover(each)
+            for each in self._groups
+            if isinstance(each, list)
+        ]
         self._callers: dict[str, Operation] = {}  # By the global name of the kernel that they call.
         self.inputs = [op.returned[0] for op in block.ops if op.definition in _READ_BY_NAME]
         self.inputs += [each for each in block._kwargs.values() if each._uses]
@@ -159,6 +162,7 @@ class Code:
                 if op.definition in NAMING:
                     continue
                 statements = list(self._statements(op, is_differentiated))
+                statements += self._restored(self._layouts.to_restore_after(op))
                 finished = [each for each in op._operands if last_reader[each] is op]
                 finished += [x for x in op.results() if not x._uses and x is not op.tape]
                 statements += self._deletion(finished) if op is not ops[-1] else []
@@ -181,7 +185,14 @@ class Code:
             f"if (found := {self._global(region)}([{inputs}])) is not None:",
             f"    {'; '.join([f'[{outputs}] = found', 'del found', *deletion])}",
             "else:",
+            *(
+                f"    {x}"
+                for x in self._restored([x for x in region.inputs if x in self._layouts.free])
+            ),
         ]
+
+    def _restored(self, values: Sequence[Value]) -> list[str]:
+        return [f"{name} = runtime.contiguous({name})" for name in map(self._name, values)]
 
     def _statements(self, op: Operation, is_differentiated: bool) -> Iterator[str]:
         operands = [self._name(each) for each in op._operands]

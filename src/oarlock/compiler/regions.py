@@ -39,9 +39,7 @@ class Region:
         self.ops, inside = ops, set(ops)
         self.inputs, self.outputs = boundary(ops)
         written = (op._operands[at] for op in ops for at in op.written)
-        # A value that an op outside reads could pass its layout on to a result.
-        hidden = {x for x in any_layout if sum(op not in inside for op in x.all_used_ops()) == 1}
-        self._fixed_layout = {*written, *self.outputs} - hidden
+        self._fixed_layout = {x for x in (*written, *self.outputs) if x not in any_layout}
         sizing = {each for op in ops for each in sizing_operands(op)}
         self._sizing = [at for at, each in enumerate(self.inputs) if each in sizing]
         self._ids = [at for at, each in enumerate(self.inputs) if each.dtype._torch is torch.int64]

@@ -102,6 +102,10 @@ def or_zeros(
     return next(x for x in others if x is not None).new_zeros(shape) if seed is None else seed
 
 
+def contiguous(x: torch.Tensor | None) -> torch.Tensor | None:
+    return None if x is None else x.contiguous()
+
+
 def check_rank(tensor: torch.Tensor, recorded: int) -> None:
     if tensor.ndim != recorded:
         raise ValueError(
