@@ -173,6 +173,7 @@ def test_batch_norm(shape, options, dtype):
     [
         ([2, 3, 9, 8], [5, 3, 3, 3], {"padding": 1}),
         ([4, 18, 9, 8], [20, 18, 3, 3], {"padding": 1, "stride": 2}),
+        ([4, 66, 5, 4], [7, 66, 3, 2], {"padding": 1}),
         ([3, 4, 7, 7], [6, 4, 1, 1], {"stride": 2}),
         ([2, 4, 11, 12], [6, 4, 5, 2], {"stride": [3, 2], "padding": [0, 2, 3, 1]}),
         ([2, 4, 11, 9], [6, 4, 3, 2], {"dilation": 2, "padding": 5}),
@@ -208,6 +209,15 @@ def test_attention(queries, keys, key_heads, mask, is_causal, dtype):
 
     shapes = [2, queries, 4, 10], [2, keys, key_heads, 10], [2, keys, key_heads, 10]
     assert_fuses(function, normal(*shapes), dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_dropout_draws_what_eager_mode_draws(dtype):
+    def function(q, k):
+        mixed = F.scaled_dot_product_attention(F.dropout(q, 0.25), k, k, None, 0.5, is_causal=True)
+        return F.dropout(mixed, 0.5, axis=[0, 2], mode="downscale_in_infer")
+
+    assert_fuses(function, normal([2, 140, 4, 16], [2, 140, 2, 16]), dtype)
 
 
 @in_each_dtype
@@ -252,4 +262,4 @@ def test_every_recipe_is_for_an_op():
     from oarlock.core.op import OPS
 
     names = {each.removesuffix("_vjp") for each in RECIPES}
-    assert names - set(OPS) == {"linear_cross_entropy"}
+    assert names - set(OPS) == {"linear_cross_entropy", "keep", "attend_keeping"}

@@ -57,6 +57,7 @@ def outcome(function, arrays, dtype, compute=None):
     for at in floats:
         inputs[at] = inputs[at].astype(dtype).astype(compute or dtype).detach()
         inputs[at].stop_gradient = False
+    paddle.seed(0)
     result = function(*inputs)
     seed = np.random.default_rng(1).uniform(-1, 1, result.shape)
     seed = paddle.to_tensor(seed).astype(dtype).astype(result.dtype)
@@ -71,7 +72,7 @@ def fused_outcome(function, arrays, dtype):
             stepped = outcome(static, arrays, dtype)
         spoil_arena()
         found = outcome(static, arrays, dtype)
-    assert kernels and set(alone) <= {"reshape", "transpose"}
+    assert kernels and set(alone) <= {"reshape", "transpose", "draw_kept"}
     for ours, again in zip(found, stepped, strict=True):
         np.testing.assert_array_equal(as_array(ours), as_array(again))
     return found

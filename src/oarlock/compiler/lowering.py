@@ -113,13 +113,14 @@ def grouped(
         made.clear()
 
     for op in block.ops:
-        is_independent = made.isdisjoint(op._operands)
+        # A region draws nothing, so a draw that overtakes one keeps its turn.
+        may_move = op.is_repeatable or op.definition.effect is Effect.RANDOM
         if op.definition in NAMING:
             groups.append(op)
         elif joins(op):
             region.append(op)
             made.update(op.results())
-        elif is_independent and op.is_repeatable and op.kernel is None:
+        elif may_move and op.kernel is None and made.isdisjoint(op._operands) and not op.written:
             groups.append(op)  # Ahead of the region, which can then go on.
         else:
             close()

@@ -11,6 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from oarlock.core.declare import internal_op
 from oarlock.core.dtypes import HALF_TYPES
 from oarlock.core.op import Effect, Precision
+from oarlock.kernels.dropout import draw_kept, kept_share_factor
 from oarlock.kernels.widening import widened
 from oarlock.ops.products import check_one_dtype
 
@@ -26,14 +27,36 @@ def _attend(
     scale: float | None,
     dropout: float = 0.0,
 ) -> torch.Tensor:
+    kept = None
+    if dropout and query.is_cpu:
+        batch, queries, heads, _ = query.shape
+        kept = draw_kept([batch, heads, queries, key.shape[1]], dropout, query.device)
+    return attend_keeping(query, key, value, mask, is_causal, scale, dropout, kept)
+
+
+def attend_keeping(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    mask: torch.Tensor | None,
+    is_causal: bool,
+    scale: float | None,
+    dropout: float,
+    kept: torch.Tensor | None,
+) -> torch.Tensor:
+    """`kept` says which weights the dropout spares. Without it, PyTorch's kernel draws its own."""
     check_one_dtype(query, key, value)
-    if mask is not None and is_causal:
-        allowed = mask.new_ones((query.shape[1], key.shape[1]), dtype=torch.bool).tril()
+    if is_causal and (mask is not None or kept is not None):
+        allowed = query.new_ones((query.shape[1], key.shape[1]), dtype=torch.bool).tril()
+        mask = allowed if mask is None else mask
         mask = mask & allowed if mask.dtype is torch.bool else mask.where(allowed, -math.inf)
         is_causal = False
 
     def kernel(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
         bias = mask if mask is None or mask.dtype is torch.bool else mask.to(q.dtype)
+        if kept is not None:
+            weights = _weights(q, k, bias, scale).where(kept, 0) * kept_share_factor(dropout)
+            return weights @ _for_each_head(v, q)
         with sdpa_kernel(SDPBackend.MATH) if _spoils_gradient(bias, q, k, v) else nullcontext():
             return torch.nn.functional.scaled_dot_product_attention(
                 q, k, v, bias, dropout, is_causal, scale=scale, enable_gqa=q.shape[1] != k.shape[1]
@@ -50,6 +73,23 @@ def _attend(
     if query.is_cpu and query.dtype in HALF_TYPES:
         return widened(kernel, *heads_first, stays_wide=stays_wide).transpose(1, 2)
     return kernel(*heads_first).transpose(1, 2)
+
+
+def _for_each_head(x: torch.Tensor, query: torch.Tensor) -> torch.Tensor:
+    group = query.shape[1] // x.shape[1]
+    return x if group == 1 else x.repeat_interleave(group, 1)
+
+
+def _weights(
+    query: torch.Tensor, key: torch.Tensor, bias: torch.Tensor | None, scale: float | None
+) -> torch.Tensor:
+    scale = 1 / math.sqrt(query.shape[-1]) if scale is None else scale
+    scores = query @ _for_each_head(key, query).mT * scale
+    if bias is None:
+        return scores.softmax(-1)
+    scores = scores.where(bias, -math.inf) if bias.dtype is torch.bool else scores + bias
+    sees_nothing = scores.detach().amax(-1, keepdim=True) == -math.inf
+    return scores.masked_fill(sees_nothing, 0).softmax(-1).masked_fill(sees_nothing, 0)
 
 
 def _spoils_gradient(bias: torch.Tensor | None, *operands: torch.Tensor) -> bool:

@@ -9,6 +9,7 @@ import torch
 from oarlock.core.declare import internal_op
 from oarlock.core.dtypes import dtype_label
 from oarlock.core.op import Effect
+from oarlock.kernels.dropout import draw_kept, kept_share_factor
 
 
 @internal_op(effect=Effect.RANDOM)
@@ -21,6 +22,13 @@ def dropout(
     upscale = upscale and p < 1
     if upscale and axes is None and x.is_cuda:
         return torch.native_dropout(x, p, True)[0]
-    shape = [size if axes is None or axis in axes else 1 for axis, size in enumerate(x.shape)]
-    kept = torch.where(torch.rand(shape, dtype=torch.float32, device=x.device) >= p, x, 0.0)
-    return kept.mul_(1 / (1 - p)) if upscale else kept
+    kept = draw_kept(drawn_shape(x.shape, axes), p, x.device)
+    return keep(x, kept, kept_share_factor(p) if upscale else 1.0)
+
+
+def drawn_shape(shape: Sequence[int], axes: Sequence[int] | None) -> list[int]:
+    return [size if axes is None or axis in axes else 1 for axis, size in enumerate(shape)]
+
+
+def keep(x: torch.Tensor, kept: torch.Tensor, factor: float) -> torch.Tensor:
+    return torch.where(kept, x, 0.0) if factor == 1 else torch.where(kept, x, 0.0).mul_(factor)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 from oarlock.compiler import handover
 from oarlock.compiler.passes import rules
+from oarlock.compiler.passes.draws import separate_draws
 from oarlock.compiler.passes.heads import fuse_heads
 from oarlock.compiler.passes.inspection import inspect_results
 from oarlock.compiler.passes.isolation import isolate_writes
@@ -51,7 +52,7 @@ SIMPLIFYING: list[tuple[str, Pass]] = [
     ("gradients for torch.compile", functools.partial(remove_tapes, covers=handover.fuses)),
 ]
 # These two serve fusion. The first needs both passes of a model, and the second one program.
-UNTAPING: list[tuple[str, Pass]] = [("no tapes", remove_tapes)]
+UNTAPING: list[tuple[str, Pass]] = [("separate draws", separate_draws), ("no tapes", remove_tapes)]
 PATTERNS: list[tuple[str, Pass]] = [("fused heads", fuse_heads)]
 PLANNING: list[tuple[str, Pass]] = [
     ("isolated writes", isolate_writes),

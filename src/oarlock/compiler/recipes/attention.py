@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from oarlock.compiler.recipes.registry import FLOATS, Gradients, gradients_of, recipe, require
+from oarlock.kernels.dropout import kept_share_factor
 from oarlock.kernels.schedules.products import word_type
 from oarlock.kernels.schedules.terms import Term, read
 from oarlock.kernels.schedules.trace import Trace
@@ -36,8 +37,9 @@ class _Attention:
         is_causal: bool,
         scale: float | None,
         dropout: float,
+        kept: torch.Tensor | None = None,
     ) -> None:
-        require(query.ndim == key.ndim == value.ndim == 4 and not dropout)
+        require(query.ndim == key.ndim == value.ndim == 4 and (kept is not None or not dropout))
         require(query.dtype is key.dtype is value.dtype and query.dtype in FLOATS)
         (batch, self.queries, heads, size), self.keys = query.shape, key.size(1)
         require(key.shape[:3] == value.shape[:3] and len(key) == batch and heads % key.size(2) == 0)
@@ -54,6 +56,8 @@ class _Attention:
             require(mask.dtype in (*FLOATS, torch.bool))
             whole = mask.expand(batch, heads, self.queries, self.keys)
             self.mask = whole.unflatten(1, (self.key_heads, -1))
+        self.kept = None if kept is None else kept.unflatten(1, (self.key_heads, -1))
+        self.factor = kept_share_factor(dropout)
         self.positions = torch.arange(max(self.queries, self.keys), device="cpu").float()
         self.samples = _cut(batch, max(_WEIGHTS_AT_ONCE // weights, 1))
         self.is_triangular = is_causal and self.queries == self.keys
@@ -86,24 +90,30 @@ class _Attention:
         weights = (scores - peak.unless(peak.eq(-math.inf), 0)).exp_of_negative()
         return weights * (1 / weights.row_sum()).unless(weights.row_sum().eq(0), 0)
 
+    def dropped(self, x: Term, samples: slice, queries: slice, keys: slice) -> Term:
+        if self.kept is None:
+            return x
+        return (x * self.factor).where(read(self.kept[samples, :, :, queries, keys]), 0)
+
 
 def _cut(length: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, length)) for start in range(0, length, size)]
 
 
-@recipe("flash_attn")
+@recipe("flash_attn", "attend_keeping")
 def _attend(t: Trace, query: torch.Tensor, key: Any, value: Any, *options: Any) -> torch.Tensor:
     a = _Attention(t, query, key, value, *options)
     result = a.like(query, value.size(-1))
     for samples in a.samples:
         for queries, keys in a.blocks(a.queries):
-            weights = t.evaluate(a.weights(samples, queries, keys), word_type(a.dtype))
+            block = samples, queries, keys
+            weights = t.evaluate(a.dropped(a.weights(*block), *block), word_type(a.dtype))
             mixed = t.product(weights, a.value[samples, :, :, keys])
             t.assign((a.grouped(result)[samples, :, :, queries], read(mixed)))
     return result
 
 
-@gradients_of("flash_attn")
+@gradients_of("flash_attn", "attend_keeping")
 def _gradients(
     t: Trace, seed: torch.Tensor, query: Any, key: Any, value: Any, *options: Any
 ) -> Gradients:
@@ -114,9 +124,13 @@ def _gradients(
         weights, of_scores = (t.empty(shape, word_type(a.dtype)) for _ in range(2))
         for queries, keys in a.blocks(a.queries):
             here, slopes = weights[..., queries, keys], of_scores[..., queries, keys]
-            t.assign((here, a.weights(samples, queries, keys)))
+            block = samples, queries, keys
+            whole = here if a.kept is None else t.empty(here.shape, here.dtype)
+            found = a.weights(*block)
+            t.assign((whole, found), (here, a.dropped(found, *block)))
             back = read(t.product(grad[samples, :, :, queries], a.value[samples, :, :, keys].mT))
-            t.assign((slopes, read(here) * (back - (read(here) * back).row_sum()) * a.scale))
+            back = a.dropped(back, *block)
+            t.assign((slopes, read(whole) * (back - (read(whole) * back).row_sum()) * a.scale))
             summed = t.product(slopes, a.key[samples, :, :, keys])
             t.assign((a.grouped(of_query)[samples, :, :, queries], read(summed)))
         for keys, _ in a.blocks(a.keys):

@@ -25,6 +25,8 @@ from oarlock.ops.padding_spec import per_axis, spatial_padding
 
 # A weight's gradient is a small matrix, so the images are shared out to make about this many tasks.
 _TASKS = 16
+# With more, the cells of one channel are so far apart that they compete for the same cache sets.
+_MOST_CHANNELS_IN_PLACE = 64
 
 
 class _Axis(NamedTuple):
@@ -102,6 +104,11 @@ def _windows(images: torch.Tensor, axes: Sequence[_Axis]) -> torch.Tensor:
     return images.movedim((-2, -1), (3, 4))
 
 
+def _taps(t: Trace, weight: torch.Tensor) -> torch.Tensor:
+    """[out, down, across, in], which both passes can pack."""
+    return t.contiguous(weight.movedim(1, -1))
+
+
 def _channels_last(x: torch.Tensor, is_last: bool) -> torch.Tensor:
     return x if is_last else x.movedim(1, -1)
 
@@ -119,7 +126,7 @@ def _convolve(
     x = _channels_last(x, last)
     axes = _axes(x, weight, stride, padding, dilation, last)
     windows = _windows(_padded(t, x, [each[-2:] for each in axes]), axes)
-    sums = t.product(windows, t.contiguous(weight.permute(2, 3, 1, 0)), depth_axes=3)
+    sums = t.product(windows, _taps(t, weight).movedim(0, -1), depth_axes=3)
     return _restored(t.evaluate(read(sums), x.dtype), last)
 
 
@@ -154,7 +161,7 @@ def _image_gradient(
         ends = [p.first + p.cell_count + (p.tap_count - 1) * axis.dilation for p in reached]
         before = -min([0, *(each.first for each in reached)])
         margins.append((before, max([axis.windows, *ends]) - axis.windows))
-    padded, taps = _padded(t, seed, margins), t.contiguous(weight.permute(2, 3, 0, 1))
+    padded, taps = _padded(t, seed, margins), _taps(t, weight).movedim(0, 2)
 
     result = t.empty(x.shape, x.dtype)
     for down, across in itertools.product(*phases):
@@ -174,18 +181,44 @@ def _weight_gradient(
 ) -> torch.Tensor:
     """The depth of this product is every window of every image."""
     images = _padded(t, x, [each[-2:] for each in axes])
-    if multiplies_pairs(x.dtype) and len(x) % 2 == 0:
+    by_tap = _by_tap if x.size(-1) > _MOST_CHANNELS_IN_PLACE else _by_window
+    result = t.empty(weight.shape, weight.dtype)
+    t.assign((result.movedim(1, -1), read(by_tap(t, seed, images, axes))))
+    return result
+
+
+def _shares(images: int, tiles: int) -> int:
+    return max(n for n in range(1, -(-_TASKS // tiles) + 1) if images % n == 0)
+
+
+def _by_tap(t: Trace, seed: torch.Tensor, images: torch.Tensor, axes: Sequence[_Axis]) -> Any:
+    """For many channels: one product for each tap, with both operands packed."""
+    windows, outputs = _windows(images, axes), seed.size(-1)
+    taps = windows.shape[3:5]
+    tiles = taps.numel() * -(-outputs // MOST_ROWS) * -(-images.size(-1) // MOST_COLUMNS)
+    shares = _shares(len(images), tiles)
+    left = (
+        seed.unflatten(0, (shares, -1)).movedim(-1, 1)[:, None, None].expand(-1, *taps, *[-1] * 4)
+    )
+    parts = t.product(left, windows.unflatten(0, (shares, -1)).movedim((4, 5), (1, 2)), 3)
+    return (parts[0] if shares == 1 else t.evaluate(read_sum(parts, 0))).movedim(2, 0)
+
+
+def _by_window(t: Trace, seed: torch.Tensor, images: torch.Tensor, axes: Sequence[_Axis]) -> Any:
+    """For few channels: the left operand is the windows, read in place."""
+    if multiplies_pairs(seed.dtype) and len(seed) % 2 == 0:
         # Two images are interleaved, so that each word holds the same cell of both.
         words = t.evaluate(read(images[::2]).pair(read(images[1::2])))
-        images, seed = words[..., None].view(x.dtype), seed.unflatten(0, (-1, 2)).movedim(1, -2)
+        images, seed = words[..., None].view(seed.dtype), seed.unflatten(0, (-1, 2)).movedim(1, -2)
     else:
         images = images if images.dtype is torch.float32 else t.evaluate(read(images))
         images, seed = images[..., None], seed[..., None, :]
-    tiles = -(-weight[0].numel() // MOST_ROWS) * -(-len(weight) // MOST_COLUMNS)
-    shares = max(n for n in range(1, -(-_TASKS // tiles) + 1) if len(images) % n == 0)
-    windows = _windows(images, axes).unflatten(0, (shares, -1)).permute(0, 4, 5, 6, 1, 2, 3, 7)
-    parts = t.product(windows, seed.unflatten(0, (shares, -1)), depth_axes=4)
-    return t.copy(t.evaluate(read_sum(parts, 0), weight.dtype).permute(3, 2, 0, 1))
+    windows = _windows(images, axes)
+    tiles = -(-windows.shape[3:6].numel() // MOST_ROWS) * -(-seed.size(-1) // MOST_COLUMNS)
+    shares = _shares(len(images), tiles)
+    left = windows.unflatten(0, (shares, -1)).permute(0, 4, 5, 6, 1, 2, 3, 7)
+    parts = t.product(left, seed.unflatten(0, (shares, -1)), depth_axes=4)
+    return t.evaluate(read_sum(parts, 0)).movedim(-1, 0)
 
 
 def _pooled_axes(x: torch.Tensor, kind: str, size: Any, *options: Any) -> list[int]:

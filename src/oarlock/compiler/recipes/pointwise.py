@@ -142,6 +142,12 @@ def _cast(t: Trace, x: torch.Tensor, dtype: Any) -> torch.Tensor:
     return t.evaluate(read(x), torch_dtype(dtype))
 
 
+@recipe("keep")
+def _keep(t: Trace, x: torch.Tensor, kept: torch.Tensor, factor: float) -> torch.Tensor:
+    require_floats(x)
+    return t.evaluate((read(x) * factor).where(read(kept), 0), x.dtype)
+
+
 @recipe("where")
 def _where(t: Trace, condition: torch.Tensor, x: Any, y: Any) -> torch.Tensor:
     require_floats(x, y)

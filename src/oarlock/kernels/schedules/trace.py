@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from oarlock.kernels.native import lookup
+from oarlock.kernels.native.emitter import LANES
 from oarlock.kernels.native.jit import Kernel, compiled
 from oarlock.kernels.native.launcher import words
 from oarlock.kernels.native.sweep import REDUCTIONS, Step
@@ -21,6 +22,7 @@ from oarlock.kernels.schedules.memory import (
     Declined,
     Layers,
     axes_by_stride,
+    innermost,
     walk_of,
 )
 from oarlock.kernels.schedules.products import Matrices, Product
@@ -156,10 +158,7 @@ class Trace:
         has_rows = _reduces(parts) or first.layers or any(x.picks for x in _sources(parts))
         order: Sequence[int] = range(len(shape))
         if not has_rows:
-            # The order in which an operand was made lets the two fuse.
-            order, model = axes_by_stride(first.tensor), _first_whole(parts, shape)
-            if model is not None and axes_by_stride(model)[-1:] == order[-1:]:
-                order = axes_by_stride(model)
+            order = _loop_order(first.tensor, _first_whole(parts, shape))
 
         sweep = Sweep(math.prod(shape), shape[-1] if has_rows else None)
         positions: dict[Term, int] = {}
@@ -314,6 +313,18 @@ def _reduces(parts: Sequence[Term]) -> bool:
 
 def _shape_of(parts: Sequence[Term], *others: torch.Tensor) -> tuple[int, ...]:
     return np.broadcast_shapes(*(x.shape for x in (*others, *(x.tensor for x in _sources(parts)))))
+
+
+def _loop_order(target: torch.Tensor, source: torch.Tensor | None) -> list[int]:
+    """The source's order lets a sweep fuse with what made it. Where that would scatter the stores,
+    the target's is better, unless its rows would be too short for a vector."""
+    order = axes_by_stride(target)
+    if source is None:
+        return order
+    is_short = innermost(walk_of(source, order))[0] < LANES
+    return (
+        axes_by_stride(source) if is_short or axes_by_stride(source)[-1:] == order[-1:] else order
+    )
 
 
 def _first_whole(parts: Sequence[Term], shape: Sequence[int]) -> torch.Tensor | None:

@@ -1,0 +1,27 @@
+"""Chooses the elements that a dropout keeps."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import torch
+
+from oarlock.kernels import host
+
+_FEWEST_NATIVE_ELEMENTS = 1 << 14
+
+
+def draw_kept(shape: Sequence[int], rate: float, device: torch.device) -> torch.Tensor:
+    """A bool tensor, in which each element is false with probability `rate`."""
+    is_large = math.prod(shape) >= _FEWEST_NATIVE_ELEMENTS
+    if device.type == "cpu" and is_large and host.runs_native_kernels():
+        from oarlock.kernels.native import dropout
+
+        return dropout.draw_kept(shape, rate)
+    return torch.rand(shape, dtype=torch.float32, device=device) >= rate
+
+
+def kept_share_factor(rate: float) -> float:
+    """What keeps the mean as it was."""
+    return 1 / (1 - rate) if rate < 1 else 1.0
