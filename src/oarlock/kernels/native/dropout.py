@@ -1,5 +1,8 @@
-"""Native `draw_kept`. The CPU's generator is serial and slow, so it gives only a key for each chunk,
-and an element's number is a hash of that key and its index."""
+"""Native `draw_kept`.
+
+The CPU's generator is serial and slow, so it gives only a key for each chunk. An element's number
+is a hash of that key and its index.
+"""
 
 from __future__ import annotations
 
