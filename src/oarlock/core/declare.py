@@ -64,10 +64,12 @@ def op(
     """
 
     def declare(kernel: Callable[..., Any]) -> Callable[..., Any]:
+        # `inspect.signature` is slow enough to show in the time of `import oarlock`.
+        code = inspect.unwrap(kernel).__code__
         declared = Op(
             name=ir_name or name or kernel.__name__,
             kernel=kernel,
-            parameters=tuple(inspect.signature(kernel).parameters),
+            parameters=code.co_varnames[: code.co_argcount],
             legacy_names=(legacy,) if isinstance(legacy, str) else legacy,
             listed_with=None if listed_with is None else OPS[listed_with],
             precision=Precision.EXEMPT if writes and casts is Casts.INPUTS else precision,
@@ -140,8 +142,7 @@ def _register(declared: Op, name: str) -> Callable[..., Any]:
     source = f"def {name}({parameters}, name): return _dispatch(_op, ({parameters},))"
     exec(compile(source, GENERATED_FILE, "exec"), scope)
     call = scope[name]
-    defaults = [each.default for each in inspect.signature(kernel).parameters.values()]
-    call.__defaults__ = (*(each for each in defaults if each is not inspect.Parameter.empty), None)
+    call.__defaults__ = (*(inspect.unwrap(kernel).__defaults__ or ()), None)
     call.__doc__ = kernel.__doc__
     call.__annotations__ = {
         key: text.replace("torch.Tensor", "Tensor")
@@ -163,11 +164,12 @@ def _publish(
 
 
 def _expose(call: Callable[..., Any], names: tuple[str, ...], function: bool, method: bool) -> None:
-    named = Public(_public_form(call, "oarlock.tensor"), function, method)
-    for name in names:
-        public = Public(call, False, True) if name.startswith("__") else named
-        if public.function or public.method:
-            PUBLIC[name] = public
+    found = {name: Public(call, False, True) for name in names if name.startswith("__")}
+    if function or method:
+        named = Public(_public_form(call, "oarlock.tensor"), function, method)
+        found = dict.fromkeys(names, named) | found
+    PUBLIC.update(found)
+    for name, public in found.items():
         if public.method:
             setattr(OpMethods, name, public.call)
 
