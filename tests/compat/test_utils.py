@@ -152,3 +152,9 @@ def test_private_helpers_that_libraries_call_are_paddles(same_as_paddle):
         return [str(wide.dtype), str(weight.dtype), wide.stop_gradient, named.name, absent]
 
     same_as_paddle(run)
+
+
+def test_a_trainers_black_list_keeps_the_loss_in_float32():
+    logits, labels = paddle.ones([2, 3], "bfloat16"), paddle.zeros([2], "int64")
+    with paddle.amp.auto_cast(True, None, ["c_softmax_with_cross_entropy"], "O2", "bfloat16"):
+        assert paddle.nn.functional.cross_entropy(logits, labels).dtype == paddle.float32

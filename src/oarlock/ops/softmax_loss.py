@@ -12,7 +12,13 @@ from oarlock.kernels.softmax_loss import mean_softmax_loss, probability_loss, so
 
 
 @internal_op(
-    legacy=("softmax_with_cross_entropy", "cross_entropy", "cross_entropy2"),
+    # Trainers list the last, which is Paddle's parallel form, to keep the loss in float32.
+    legacy=(
+        "softmax_with_cross_entropy",
+        "cross_entropy",
+        "cross_entropy2",
+        "c_softmax_with_cross_entropy",
+    ),
     precision=Precision.FLOAT32_AT_O1,
     casts=Casts.RESULT,
 )
