@@ -22,7 +22,8 @@ _STEPS = 40
 def examples():
     """The label says which half of the vocabulary the tokens come from."""
     rng = np.random.default_rng(0)
-    labels = rng.integers(2, size=160)
+    # One epoch. The Trainer shuffles a later one anew when it resumes, on either framework.
+    labels = rng.integers(2, size=_STEPS * 8)
     return [{"input_ids": rng.integers(1, 50, 12) + 50 * y, "labels": int(y)} for y in labels]
 
 

@@ -65,6 +65,10 @@ class Generator:
         _restore([state], [self._generator])
 
 
+def get_cuda_device_count() -> int:
+    return GPU.count()
+
+
 def default_cpu_generator() -> Generator:
     return Generator(torch.default_generator)
 

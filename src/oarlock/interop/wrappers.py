@@ -77,7 +77,7 @@ class TorchLayer(_SharesTraining, Layer):
 
     def _parameter_on(self, data: torch.Tensor, is_bias: bool) -> Parameter:
         name = names.generate(f"{self.full_name()}.{'b' if is_bias else 'w'}")
-        parameter = Parameter(from_torch(data), name, trainable=False)
+        parameter = Parameter(from_torch(data), name=name, trainable=False)
         parameter._data = data
         return parameter
 

@@ -139,7 +139,7 @@ class ResNet(nn.Layer):
         return self.fc(x.flatten(1)) if self.num_classes > 0 else x
 
 
-def _variant(name: str, block: type[_Block], depth: int, **sizes: int) -> Callable[..., ResNet]:
+def _variant(name: str, block: type[_Block], depth: int, **sizes: Any) -> Callable[..., ResNet]:
     def build(pretrained: bool = False, **kwargs: Any) -> ResNet:
         """`pretrained` loads Paddle's ImageNet weights, which it downloads once."""
         model = ResNet(block, depth, **(kwargs | sizes))
