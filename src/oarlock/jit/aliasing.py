@@ -39,7 +39,11 @@ class Group(NamedTuple):
 
 
 def groups_in(data: Sequence[torch.Tensor], written: Collection[int]) -> tuple[Group, ...]:
-    memories: list[Any] = [id(each) if each.is_sparse else each.untyped_storage() for each in data]
+    memories: list[Any]
+    try:
+        memories = [*map(torch.Tensor.untyped_storage, data)]
+    except NotImplementedError:  # A sparse tensor has none.
+        memories = [id(each) if each.is_sparse else each.untyped_storage() for each in data]
     if len(set(memories)) == len(memories):
         return ()
     sharing = defaultdict(list)

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import operator
+
+import torch
+
 from oarlock.core.tensor import Tensor
-from oarlock.jit.arguments import Arguments, signature_of
+from oarlock.jit.arguments import Arguments
 from oarlock.jit.gradients import gradient_status
 from oarlock.jit.reach import Reach
 from oarlock.jit.recording import Recording
@@ -14,6 +18,8 @@ _OPTIONS = (
     *("optimize_attr", "regularizer", "need_clip", "gradient_clip_attr"),
     *("_master", "_master_grad", "_reducer"),
 )
+_data_of = operator.attrgetter("_data")
+_attributes_of = operator.attrgetter("dtype", "shape", "requires_grad", "device")
 
 
 class Guards:
@@ -39,7 +45,9 @@ class Guards:
         self._conditions = capture.conditions
 
     def _present_signatures(self) -> list[object]:
-        return [signature_of(each._data) for each in self._tensors]
+        """`signature_of` each tensor, in two halves that are read at C speed."""
+        data = [*map(_data_of, self._tensors)]
+        return [*map(_attributes_of, data), *map(torch.Tensor.stride, data)]
 
     def change(self, arguments: Arguments) -> str | None:
         """The first thing that is not as it was, if there is one."""
@@ -48,7 +56,7 @@ class Guards:
         if (changed := self._watch.change()) is not None:
             return changed
         if (signatures := self._present_signatures()) != self._signatures:
-            triples = zip(self._tensors, signatures, self._signatures, strict=True)
+            triples = zip(self._tensors * 2, signatures, self._signatures, strict=True)
             name = next(tensor.name for tensor, new, old in triples if new != old)
             return f"the dtype, shape or stop_gradient of {name}"
         for position, fixed, status in self._gradients:

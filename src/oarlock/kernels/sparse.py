@@ -22,12 +22,25 @@ def merged(x: torch.Tensor) -> torch.Tensor:
         return plain_merged(x)
     from oarlock.kernels.native.lookup import sum_by_id
 
-    rows, places = map(torch.from_numpy, np.unique(sparse_rows(x).numpy(), return_inverse=True))
+    rows, places = map(torch.from_numpy, _distinct(sparse_rows(x).numpy(), len(x)))
     sums = values.new_empty((len(rows), values.size(1)), dtype=torch.float32)
     sum_by_id(values, places, sums)
     return torch.sparse_coo_tensor(
         rows[None], sums, x.shape, check_invariants=False, is_coalesced=True
     )
+
+
+def _distinct(rows: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
+    """`np.unique` with the inverse. Sorting numbers is several times quicker than sorting indices,
+    so each row carries its position in its low bits."""
+    bits = len(rows).bit_length()
+    if limit.bit_length() + bits > 63:
+        return np.unique(rows, return_inverse=True)
+    keys = np.sort(rows << bits | np.arange(len(rows)))
+    ordered, places = keys >> bits, np.empty_like(rows)
+    is_first = np.concatenate(([True], ordered[1:] != ordered[:-1]))
+    places[keys & ((1 << bits) - 1)] = is_first.cumsum() - 1
+    return ordered[is_first], places
 
 
 def plain_merged(x: torch.Tensor) -> torch.Tensor:

@@ -14,6 +14,7 @@ from oarlock.compiler.passes.inspection import inspect_results
 from oarlock.compiler.passes.isolation import isolate_writes
 from oarlock.compiler.passes.lifetimes import measure_early
 from oarlock.compiler.passes.reuse import reuse_buffers
+from oarlock.compiler.passes.sparse_rows import merge_from_seeds
 from oarlock.compiler.passes.untaping import remove_tapes
 from oarlock.ir import Block, Operation, Program, Value
 from oarlock.ir.verifier import verify
@@ -52,7 +53,11 @@ SIMPLIFYING: list[tuple[str, Pass]] = [
     ("gradients for torch.compile", functools.partial(remove_tapes, covers=handover.fuses)),
 ]
 # These two serve fusion. The first needs both passes of a model, and the second one program.
-UNTAPING: list[tuple[str, Pass]] = [("separate draws", separate_draws), ("no tapes", remove_tapes)]
+UNTAPING: list[tuple[str, Pass]] = [
+    ("separate draws", separate_draws),
+    ("merged rows", merge_from_seeds),
+    ("no tapes", remove_tapes),
+]
 PATTERNS: list[tuple[str, Pass]] = [("fused heads", fuse_heads)]
 PLANNING: list[tuple[str, Pass]] = [
     ("isolated writes", isolate_writes),

@@ -15,9 +15,9 @@ class Run(NamedTuple):
     patches: int  # Pairs: a word of the image, and the array whose address to add to it.
     patch_count: int
     launches: int
-    launch_count: int
     run_on_team: int
     threads: int
+    launch_count: int
 
 
 class Launch(NamedTuple):

@@ -22,6 +22,7 @@ from oarlock.kernels.native.values import Floats, Int
 _F32 = torch.float32
 # The distance between rows of a product's sums. It is no power of two, so they share no cache set.
 SUMS_STRIDE = (256 + 16) * _F32.itemsize
+_ROWS_AHEAD, _ROW_BYTES_AHEAD = 16, 128
 
 
 class Step(NamedTuple):
@@ -48,6 +49,7 @@ class Array(NamedTuple):
     along: Along
     has_row_list: bool
     is_folded: bool
+    is_table: bool
 
 
 class Placing(NamedTuple):
@@ -163,6 +165,7 @@ class _Tile:
                 k.store(self._own_layer(at), _F32, span, k.floats(0))
         with k.each(self.first_row, self.end_row) as row:
             self.starts = [self._start(at, row) for at in range(len(formula.arrays))]
+            self._fetch_ahead(row)
             self.row_sums = self.sums + (row - self.first_row) * SUMS_STRIDE - self.columns[0] * 4
             known = dict(self.numbers)
             for number in range(max(self.passes) + 1):
@@ -181,6 +184,13 @@ class _Tile:
         if self.formula.arrays[array].has_row_list:
             row = self.k.word(placing.row_list, row)
         return placing.address + row * placing.row_stride
+
+    def _fetch_ahead(self, row: Int) -> None:
+        """A table's rows are each a miss in every cache."""
+        for at, array in enumerate(self.formula.arrays):
+            if array.is_table:
+                later = self._start(at, (row + _ROWS_AHEAD).minimum(self.end_row - 1))
+                self.k.prefetch(later, _ROW_BYTES_AHEAD)
 
     def _own_layer(self, array: int) -> Int:
         return self.placings[array].address + self.layer * self.placings[array].layer_stride
@@ -213,7 +223,7 @@ class _Tile:
                 k.set_element(self.starts[at], dtype, 0, _storable(known[step], dtype))
 
     def _store(self, at: int, span: Span, value: Floats) -> None:
-        k, (dtype, along, _, is_folded) = self.k, self.formula.arrays[at]
+        k, (dtype, along, _, is_folded, _) = self.k, self.formula.arrays[at]
         if is_folded:
             layer = self._own_layer(at)
             k.store(layer, _F32, span, k.load(layer, _F32, span) + value)

@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+from oarlock.core import heap
 from oarlock.kernels.moment_formats import Blocks, ScaledHalf
 from oarlock.kernels.native.emitter import Emitter, Span, Variable
 from oarlock.kernels.native.jit import Kernel, compiled
@@ -50,6 +51,9 @@ def update(step: Step, targets: Sequence[Target], runner: Runner = IMMEDIATE) ->
     ) in targets:
         state = (*counters, *slots, *scales)
         way = _DENSE if rows is None else sparse_walk
+        if way is Walk.ROWS:
+            for each in (weight, *slots) if master is None else (weight, master, *slots):
+                heap.use_huge_pages(each)
         key = (weight.dtype, grad.dtype, *formats, tuple(settings[:5]) != UNCONDITIONED, way)
         if key not in tables:
             tables[key] = Table(row_layout(len(state)))

@@ -88,6 +88,8 @@ def _placed(access: Access, width: int, trace: Trace) -> tuple[Array, Placing]:
     layers = (access.layers.count, access.layers.stride) if access.layers else (0, 0)
     address = trace.address(access.buffer, access.offset)
     return (
-        Array(access.dtype, along, bool(row_list), access.layers is not None),
+        Array(
+            access.dtype, along, bool(row_list), access.layers is not None, access.picks is not None
+        ),
         Placing(address, row_stride, row_list, stride, *layers),
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import array
 import ctypes
+import struct
 import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -83,9 +84,12 @@ class Schedule:
         for kernel, start, threads, _ in self._steps:
             launches.extend(sequencer.Launch(kernel.address, start, threads > 1))
         self._tables = image, patches, launches
-        self._addresses = [each.buffer_info()[0] for each in self._tables]
         self._run = compiled(sequencer.run).worker
-        self._team = ctypes.cast(team, ctypes.c_void_p).value if (team := openmp_team()) else None
+        self._team = ctypes.cast(team, ctypes.c_void_p).value if (team := openmp_team()) else 0
+        addresses = [each.buffer_info()[0] for each in self._tables]
+        lists = (addresses[0], len(image), addresses[1], len(patches) // 2, addresses[2])
+        self._job_start = (0, 1, *lists, self._team)
+        self._pack = struct.Struct(f"{2 + len(sequencer.Run._fields) + 1 + len(arrays)}q").pack
 
     @property
     def labels(self) -> list[Sequence[object]]:
@@ -100,25 +104,17 @@ class Schedule:
             torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
             for shape, strides, dtype in self._made
         ]
-        base, (image, patches, launches) = arena.reserve(self.arena_bytes), self._addresses
+        base = arena.reserve(self.arena_bytes)
         threads = 1 if forking.is_forked_child() else torch.get_num_threads()
-        is_stepped = observer is not None or (threads > 1 and self._team is None)
+        is_stepped = observer is not None or (threads > 1 and not self._team)
+        count = 0 if is_stepped else len(self._steps)
         job = array.array(
-            "q",
-            (
-                *(0, 1, image, len(self._tables[0]), patches, len(self._tables[1]) // 2, launches),
-                *(0 if is_stepped else len(self._steps), self._team or 0, threads),
-                *(base, *map(_data_ptr, arrays)),
-            ),
+            "q", self._pack(*self._job_start, threads, count, base, *map(_data_ptr, arrays))
         )
         self._run(job.buffer_info()[0])
         verdict = ctypes.c_int64.from_address(base)
-        for kernel, start, most_threads, labels in self._steps if is_stepped else ():
-            if not verdict.value:
-                began = time.perf_counter_ns()
-                run_job(kernel, base + start, most_threads)
-                if observer is not None and labels:
-                    observer(labels, began, time.perf_counter_ns())
+        if is_stepped:
+            self._step_through(base, verdict, observer)
         if verdict.value:
             return None
         if self._written:
@@ -127,6 +123,15 @@ class Schedule:
             arrays[at] if geometry is None else _view(arrays[at], *geometry)
             for at, geometry in self._results
         ]
+
+    def _step_through(self, base: int, verdict: ctypes.c_int64, observer: Observer | None) -> None:
+        for kernel, start, most_threads, labels in self._steps:
+            if verdict.value:
+                return
+            began = time.perf_counter_ns()
+            run_job(kernel, base + start, most_threads)
+            if observer is not None and labels:
+                observer(labels, began, time.perf_counter_ns())
 
 
 def _geometry_within(whole: torch.Tensor, x: torch.Tensor) -> _Geometry | None:
