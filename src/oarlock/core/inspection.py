@@ -6,7 +6,7 @@ Eager mode's `apply` is swapped for one that does so. A program that is planned 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from oarlock.core.eager import run_kernel, unwrapped
 from oarlock.core.errors import user_line
 from oarlock.core.gradient_taps import GradientTaps
 from oarlock.core.mode import EAGER
-from oarlock.core.op import Casts, Effect, Op, Precision
+from oarlock.core.op import Casts, Effect, Op, Precision, tensors_in
 from oarlock.core.running_layer import running_layer_name
 
 
@@ -65,11 +65,11 @@ def _show(sighting: Sighting, tensor: torch.Tensor) -> None:
 
 def _run_inspected(op: Op, args: Sequence[Any]) -> Any:
     named = zip(op.parameters, unwrapped(args), strict=True)
-    operands = [(name, each) for name, arg in named for each in _tensors_in(arg)]
+    operands = [(name, each) for name, arg in named for each in tensors_in(arg)]
     taps = GradientTaps([each for _, each in operands])
     result = run_kernel(op, args)
 
-    made = [("out", each) for each in _tensors_in(unwrapped([result]))]
+    made = [("out", each) for each in tensors_in(unwrapped([result]))]
     written = [(name, each) for name, each in operands if name in op.writes]
     made = [pair for pair in made if not any(pair[1] is each for _, each in written)] + written
     call = Sighting(op, False, "", running_layer_name(), user_line())
@@ -84,14 +84,6 @@ def _run_inspected(op: Op, args: Sequence[Any]) -> Any:
     for index, (name, tensor) in enumerate(made):
         _show(replace(call, tensor=name, is_first=index == 0), tensor)
     return result
-
-
-def _tensors_in(argument: Any) -> Iterator[torch.Tensor]:
-    if isinstance(argument, torch.Tensor):
-        yield argument
-    elif isinstance(argument, list | tuple):
-        for each in argument:
-            yield from _tensors_in(each)
 
 
 def _inspect(x: torch.Tensor, sighting: Sighting) -> torch.Tensor:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
+
+import torch
 
 
 class Effect(enum.Enum):
@@ -74,3 +76,12 @@ class Op:
 
 
 OPS: dict[str, Op] = {}
+
+
+def tensors_in(value: Any) -> Iterator[torch.Tensor]:
+    """Those among a kernel's arguments or results."""
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, list | tuple):
+        for each in value:
+            yield from tensors_in(each)

@@ -6,16 +6,14 @@ pays nothing.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from time import perf_counter_ns
 from typing import Any, NamedTuple
-
-import torch
 
 from oarlock.core import torch_private
 from oarlock.core.dtypes import dtype_label
 from oarlock.core.errors import user_line
-from oarlock.core.op import Op
+from oarlock.core.op import Op, tensors_in
 
 
 class Span(NamedTuple):
@@ -41,7 +39,7 @@ def run_timed(op: Op, operands: Sequence[Any]) -> Any:
     first_node, start = torch_private.next_node_number(), perf_counter_ns()
     result = op.kernel(*operands)
     end = perf_counter_ns()
-    types = (f"{dtype_label(each.dtype)}{list(each.shape)}" for each in _tensors(operands))
+    types = (f"{dtype_label(each.dtype)}{list(each.shape)}" for each in tensors_in(operands))
     span = Span(op.name, start, end, user_line(), ", ".join(types))
     report(span)
     gradient = _GradientTimer(span)
@@ -51,17 +49,9 @@ def run_timed(op: Op, operands: Sequence[Any]) -> Any:
     return result
 
 
-def _tensors(value: Any) -> Iterator[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, list | tuple):
-        for each in value:
-            yield from _tensors(each)
-
-
 def _nodes_behind(result: Any, numbers: range) -> set[Any]:
     """The autograd nodes that lead to `result` and have one of these numbers."""
-    found, waiting = set(), [each.grad_fn for each in _tensors(result)]
+    found, waiting = set(), [each.grad_fn for each in tensors_in(result)]
     while waiting:
         node = waiting.pop()
         if node is not None and node not in found and torch_private.node_number(node) in numbers:
