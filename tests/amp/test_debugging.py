@@ -3,17 +3,20 @@ import csv
 import re
 import shutil
 import sys
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import oarlock as paddle
+import oarlock.nn.functional as F
 from oarlock import nn
 from oarlock.amp import debugging
 from oarlock.amp.debugging import DebugMode, TensorCheckerConfig
 from oarlock.core.eager import run_kernel
 from oarlock.core.mode import EAGER
+from support.fusing import flags, watching
 from support.graphs import building
 
 MODES = ["eager", "captured", "static"]
@@ -251,6 +254,35 @@ def test_operator_stats(mode, capsys):
     assert counts["matmul_v2"] == [0, 4, 0, 0] and counts["matmul_v2_grad"] == [0, 2, 0, 0]
     assert counts["exp"] == counts["exp_grad"] == counts["reduce_sum"] == [0, 0, 2, 0]
     assert EAGER.apply is run_kernel
+
+
+@pytest.mark.parametrize("mode", ["captured", "static"])
+def test_fusion_hides_no_op_from_the_checker(mode, capsys):
+    class Classifier(Root):
+        def __init__(self):
+            super().__init__()
+            self.body = nn.Sequential(nn.Linear(1, 8), nn.LayerNorm(8), nn.GELU(), nn.Linear(8, 4))
+
+        def forward(self, x):
+            logits = self.body((x * self.gain).unsqueeze(0))
+            return F.cross_entropy(logits, paddle.zeros([1], "int64"))
+
+    def checked(is_fused):
+        with (
+            flags(use_fusion=is_fused, fusion_min_elements=0),
+            watching() as (kernels, _),
+            stepping(mode, Classifier) as step,
+        ):
+            step(1)
+            assert any("+" in each for each in kernels) == is_fused
+            with checking(DebugMode.CHECK_ALL):
+                step(1)
+        return Counter(re.findall(r"op=(\w+).*, at (\S+:\d+)", capsys.readouterr().out))
+
+    seen = checked(is_fused=True)
+    assert seen == checked(is_fused=False)
+    for op in ("linear", "layer_norm", "gelu", "cross_entropy_with_softmax"):
+        assert {op, f"{op}_grad"} <= {name for name, _ in seen}
 
 
 def table(first, second, path, **options):

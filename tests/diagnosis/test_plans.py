@@ -16,6 +16,7 @@ from oarlock.amp import PrecisionPlan, auto_cast, decorate
 from oarlock.amp.casting import amp_state
 from support import failing_models
 from support.failing_models import MODELS, built, diagnosed, tensors
+from support.fusing import flags, watching
 from support.graphs import building
 
 SAVED = Path(__file__).with_name("version_1.json")
@@ -109,6 +110,15 @@ def test_the_three_modes_agree_under_a_plan(kind, plain_kernels):
     for other_loss, other_grad in others:
         assert other_loss == pytest.approx(loss, rel=1e-2)
         assert np.abs(other_grad - grad).max() < 0.05 * np.abs(grad).max()
+
+
+def test_a_plan_holds_in_fused_kernels():
+    plan = PrecisionPlan.load(SAVED)
+    model = paddle.jit.to_static(decorate(Net(), level="O2", plan=plan), full_graph=True)
+    with flags(fusion_min_elements=0), watching() as (kernels, _), auto_cast(level="O2", plan=plan):
+        planned, _, h, unplanned, *_ = model(paddle.to_tensor(X))
+    assert any("multiply" in each for each in kernels) and unplanned.isinf().all()
+    np.testing.assert_allclose(planned.numpy(), (h + 300).astype("float32").square().numpy())
 
 
 def test_capture_records_again_only_for_another_plan(edited):
