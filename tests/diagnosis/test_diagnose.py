@@ -154,13 +154,65 @@ def test_what_a_py_layer_passes_on_is_not_a_second_cause():
     assert summary(report) == [("forward_overflow", "multiply")] and report.verified
 
 
-def test_a_deep_network_that_any_rounding_disturbs_is_sound():
-    blocks = ((nn.Linear(32, 32), nn.BatchNorm1D(32), nn.ReLU()) for _ in range(10))
-    model = nn.Sequential(*(layer for block in blocks for layer in block), nn.Linear(32, 4))
+def disturbed_by_any_rounding():
+    blocks = ((nn.Linear(32, 32), nn.BatchNorm1D(32), nn.ReLU()) for _ in range(12))
+    return nn.Sequential(*(layer for block in blocks for layer in block), nn.Linear(32, 4))
+
+
+def test_a_verdict_that_rests_on_a_widened_tolerance_says_so():
+    model = disturbed_by_any_rounding()
     x, labels = paddle.randn([256, 32]), paddle.randint(4, shape=[256])
-    report = diagnose(model, lambda: F.cross_entropy(model(x), labels), "bfloat16")
-    assert not report.findings and 0.35 < report.errors.gradient < report.tolerance.gradient
-    assert "Rounding the weights alone" in str(report)
+    arguments = (model, lambda: F.cross_entropy(model(x), labels), "bfloat16")
+    report = diagnose(*arguments)
+    assert report.verified and not report.findings and not report.plan
+    assert 0.35 < report.errors.gradient < report.tolerance.widened[report.errors.layer]
+    for text in (" ".join(str(report).split()), report._repr_html_()):
+        assert "only with a widened tolerance" in text and "pass tolerance=0.35" in text
+    strict = diagnose(*arguments, tolerance=0.35)
+    assert strict.plan and strict.errors_with_plan.gradient < 0.35 and "widened" not in str(strict)
+
+
+def test_one_parts_sensitivity_excuses_no_fault_in_another():
+    model = nn.LayerDict({"deep": disturbed_by_any_rounding(), "side": nn.Linear(32, 4)})
+    x, labels = paddle.randn([256, 32]), paddle.randint(4, shape=[256])
+
+    def loss():
+        h = model["side"](x) + 40
+        logits = h * h - 1600 - 80 * (h - 40)
+        return F.cross_entropy(model["deep"](x), labels) + F.cross_entropy(logits, labels) / 100
+
+    report = diagnose(model, loss, "bfloat16")
+    assert report.errors.layer == "side" and report.errors.gradient < report.tolerance.widest
+    assert report.findings[0].code.startswith("logits =") and report.verified
+    assert report.plan and "was widened" in " ".join(str(report).split())
+
+
+def test_weights_whose_rounding_one_op_magnifies_are_a_finding_and_no_excuse():
+    class Waves(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            uniform = nn.initializer.Uniform(200, 400)
+            self.frequencies = self.create_parameter([64], default_initializer=uniform)
+            self.head = nn.Linear(64, 3)
+
+        def forward(self, times):
+            phases = times * self.frequencies
+            return self.head(phases.sin())
+
+    model, times, labels = Waves(), paddle.rand([64, 1]) + 0.5, paddle.randint(3, shape=[64])
+    report = diagnose(model, lambda: F.cross_entropy(model(times), labels), "bfloat16")
+    assert report.errors.loss < report.tolerance.loss and 0.35 < report.errors.gradient < 0.75
+    assert report.findings[0].code == "phases = times * self.frequencies"
+    assert report.errors_with_plan.gradient < 0.05 and not report.tolerance.widened
+
+
+def test_rounding_is_blamed_on_the_op_that_needs_float32_and_not_on_one_before_it():
+    def angle(h):
+        cosine = F.tanh(h + 4)
+        return (paddle.acos(cosine) + h).square().mean()
+
+    report = report_for(angle)
+    assert report.findings[0].code == "cosine = F.tanh(h + 4)" and report.verified
 
 
 def test_rounding_that_only_adds_up_is_found_by_trials():
@@ -244,7 +296,8 @@ def test_gradients_that_are_only_rounding_noise_are_not_judged():
     model = nn.Sequential(trunk(8), Shift(), nn.BatchNorm1D(8))
     x, labels = paddle.randn([32, 16]), paddle.randint(8, shape=[32])
     report = diagnose(model, lambda: F.cross_entropy(model(x), labels))
-    assert report.verified and not report.findings
+    assert report.verified and not report.findings and report.unjudged_layers == ["1"]
+    assert "only checked to be finite" in " ".join(str(report).split())
 
 
 def test_what_no_plan_can_reach_is_not_verified():
@@ -320,6 +373,7 @@ def test_bad_arguments():
         ((model, []), "empty list"),
         ((model, lambda: 1.0), "floating Tensor, got float"),
         ((model, lambda: earlier), "ran no op"),
+        ((copy.deepcopy(model), model), "read no parameter of the Around"),
         ((model, lambda: model().backward()), "leave backward"),
         ((model, lambda: model() * (1 + next(batches))), "same batch each time"),
         ((model, cast), "under its own auto_cast"),

@@ -12,7 +12,7 @@ from oarlock.amp.plans.plan import PrecisionPlan
 from oarlock.core.dispatch import active_mode
 from oarlock.core.dtypes import HALF_TYPES, DTypeLike
 from oarlock.core.errors import checked_number
-from oarlock.diagnosis.causes import non_finite_origin
+from oarlock.diagnosis.causes import Reading, non_finite_origin
 from oarlock.diagnosis.findings import Finding, Kind
 from oarlock.diagnosis.limits import (
     USUAL_SCALE,
@@ -28,6 +28,7 @@ from oarlock.diagnosis.limits import (
 from oarlock.diagnosis.ranges import layer_ranges
 from oarlock.diagnosis.report import Errors, Report
 from oarlock.diagnosis.search import Search
+from oarlock.diagnosis.tracing import Trace
 from oarlock.diagnosis.trials import LossFunction, Tolerance, Trial, Trials
 from oarlock.nn import Layer
 
@@ -55,7 +56,8 @@ def diagnose(
 
     `tolerance` is the relative error allowed in each layer's gradients: by default 0.15 in float16
     and 0.35 in bfloat16. The loss is allowed a tenth of it. The default widens, to at most 0.75,
-    for a model whose float32 gradients move far when only its weights are rounded.
+    for layers whose float32 gradients move far when only the weights are rounded, unless one op is
+    to blame for that. The report says when it did.
     """
     batches = _checked_batches(model, loss_fn)
     level = checked_level(level, ("OD", "O1", "O2"))
@@ -69,8 +71,7 @@ def diagnose(
     no_plan = PrecisionPlan(type(model).__name__, limits.name, level)
 
     trials = Trials(model, batches, policy, Tolerance(allowed * _LOSS_SHARE, allowed))
-    if not any(trace.by_call for trace in trials.reference_traces):
-        raise ValueError("loss_fn ran no op: it must run the model, not return an earlier loss")
+    _check_that_it_ran(model, trials.reference_traces)
     report = Report(no_plan, trials.tolerance, len(batches), limits)
     if broken := [each.trace for each in trials.references if each.trace and not each.is_finite()]:
         report.findings = [*dict.fromkeys(filter(None, map(non_finite_origin, broken)))]
@@ -78,7 +79,7 @@ def diagnose(
         return report
 
     plain = best = _without_plan(trials, no_plan, limits, may_widen=tolerance is None)
-    report.tolerance, report._is_sensitive = trials.tolerance, trials.tolerance.gradient > allowed
+    report.tolerance, report.unjudged_layers = trials.tolerance, trials.noisy_layers
     if not plain.passed:
         search = Search(trials, plain, limits)
         best, report.findings = search.best, search.findings()
@@ -120,6 +121,17 @@ def _checked_batches(model: Any, loss_fn: Any) -> list[LossFunction]:
     return batches
 
 
+def _check_that_it_ran(model: Layer, traces: list[Trace]) -> None:
+    steps = [step for trace in traces for step in trace.steps]
+    if not steps:
+        raise ValueError("loss_fn ran no op: it must run the model, not return an earlier loss")
+    if model.parameters() and not any(each.name for step in steps for each in step.inputs):
+        raise ValueError(
+            f"loss_fn read no parameter of the {type(model).__name__} that diagnose was given: it "
+            "must run that very model, and not a copy"
+        )
+
+
 def _without_plan(trials: Trials, no_plan: PrecisionPlan, limits: Limits, may_widen: bool) -> Trial:
     """A trial that fails only if neither the loss scale nor the model's own noise is to blame."""
     # Until a mixed run shows which gradients are half, all are taken to be.
@@ -127,7 +139,11 @@ def _without_plan(trials: Trials, no_plan: PrecisionPlan, limits: Limits, may_wi
     trial = best_scaled(trials, no_plan, preferred_scale(scales, limits), limits)
     if trial.passed:
         return trial
-    changes = [trials.rule_out_chance(), may_widen and trials.allow_for_sensitivity()]
+
+    def shows_a_cause(trace: Trace) -> bool:
+        return any(Reading(trace, limits, 1.0, trials.tolerance.gradient).forward_suspects())
+
+    changes = [trials.rule_out_chance(), may_widen and trials.allow_for_sensitivity(shows_a_cause)]
     return trials.run(no_plan, trial.scale, is_traced=True) if any(changes) else trial
 
 
@@ -149,7 +165,11 @@ def _needs_large_scale(trial: Trial, scales: ScaleRange, limits: Limits) -> Find
 
 
 def _errors(trial: Trial) -> Errors:
-    return Errors(trial.loss_error, trial.gradient_error, trial.layer)
+    """The worst layer is one that is beyond its tolerance, if any is."""
+    errors = trial.gradient_errors
+    beyond = [layer for layer, error in errors.items() if error > trial.tolerance.of(layer)]
+    worst = max(beyond or errors, key=errors.__getitem__, default=None)
+    return Errors(trial.loss_error, 0.0 if worst is None else errors[worst], worst)
 
 
 def _half_share(trial: Trial) -> float:

@@ -8,13 +8,13 @@ from __future__ import annotations
 import math
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from oarlock.amp.plans.plan import Site
 from oarlock.diagnosis.findings import Finding, Kind
 from oarlock.diagnosis.limits import HEADROOM, Limits, figure, power_of_two
-from oarlock.diagnosis.tracing import Measured, Step, Trace, Value
+from oarlock.diagnosis.tracing import Measured, Step, Trace, Value, Where
 
 # A site, or the path of a parameter or a buffer.
 Entry = Site | str
@@ -32,6 +32,13 @@ class Suspect:
     remedy: list[Entry]
     # Whether it does harm for sure, and so is reported even if another's remedy mends it.
     is_certain: bool = False
+    # A finding for each half op whose rounding may be to blame, the earliest first.
+    trail: Sequence[Finding] = ()
+
+    def narrowed_to(self, in_float32: Collection[Where]) -> Suspect:
+        """Blames the earliest op on its trail that a plan had to have in float32."""
+        blamed = (each for each in self.trail if each.where in in_float32)
+        return replace(self, finding=next(blamed, self.finding))
 
 
 @dataclass
@@ -174,6 +181,16 @@ class Reading:
         name = self.limits.name
         effect = "not finite" if error == math.inf else f"{_percent(error)} off"
         what = "gradient" if is_gradient else "result"
+
+        def blaming(culprit: Step, kind: Kind, reason: str) -> Finding:
+            if culprit is symptom:
+                return Finding.at(culprit, kind, f"{reason} Its {what} is then {effect}.")
+            file, line = os.path.basename(symptom.where.file), symptom.where.line
+            place = "" if symptom.where[2:] == culprit.where[2:] else f" at {file}:{line}"
+            outcome = f"The {what} of {symptom.where.op}{place} is then {effect}."
+            return Finding.at(culprit, kind, f"{reason} {outcome}")
+
+        trail: list[Finding] = []
         if flushed := self._flush_behind(symptom):
             culprit, kind = flushed, Kind.PRECISION_LOSS
             least = min(each.true.least for each in culprit.outputs)
@@ -193,17 +210,13 @@ class Reading:
             culprit, kind = symptom, Kind.GRADIENT_OVERFLOW
             reason = f"A term inside its backward is beyond the range of {name}."
         else:
-            culprit, kind = self._source_of_error(symptom, is_gradient), Kind.PRECISION_LOSS
+            sources = self._sources_of_error(symptom, is_gradient)
+            culprit, kind = sources[0], Kind.PRECISION_LOSS
             reason = self._how_digits_are_lost(culprit)
-        if culprit is symptom:
-            outcome = f"Its {what} is then {effect}."
-        else:
-            file, line = os.path.basename(symptom.where.file), symptom.where.line
-            place = "" if symptom.where[2:] == culprit.where[2:] else f" at {file}:{line}"
-            outcome = f"The {what} of {symptom.where.op}{place} is then {effect}."
+            trail = [blaming(x, kind, self._how_digits_are_lost(x)) for x in sources if x.is_half]
         # The same line in the other layers is hidden behind this one, or will be next.
         remedy = self._behind(self._kin[_line_of(symptom)])
-        return Suspect(Finding.at(culprit, kind, f"{reason} {outcome}"), error, remedy)
+        return Suspect(blaming(culprit, kind, reason), error, remedy, trail=trail)
 
     def _vanishing_constant(self, step: Step) -> float | None:
         return next((each for each in step.numbers if 0 < abs(each) < self.limits.least), None)
@@ -219,20 +232,20 @@ class Reading:
             step = maker
             culprit = step if step.site else culprit
 
-    def _source_of_error(self, step: Step, is_gradient: bool) -> Step:
-        """The op whose rounding `step` magnifies: where the error of its input mostly arose."""
+    def _sources_of_error(self, step: Step, is_gradient: bool) -> list[Step]:
+        """The ops whose rounding `step` magnifies, from the one where its input's error began."""
         if step.where.op in _CANCELLING and not is_gradient:
-            return step
-        culprit, error = step, 0.0
+            return [step]
+        symptom, sources, error = step, list[Step](), 0.0
         while step.inputs:
             worst = max(step.inputs, key=lambda each: each.error)
             if worst.maker is None or worst.error <= error / 2:
                 break
             step, error = worst.maker, max(error, worst.error)
-            culprit = step if step.site else culprit
+            sources += [step] if step.site else []
             if step.is_product:
                 break
-        return culprit
+        return sources[::-1] or [symptom]
 
     def _how_digits_are_lost(self, step: Step) -> str:
         name, result = self.limits.name, max(step.outputs, key=lambda each: each.error)
@@ -263,7 +276,7 @@ class Reading:
             if best.get(step, -1) >= reach:
                 continue
             best[step] = reach
-            entries += _entries(step, [each for each in step.inputs if each.name])
+            entries += _own_entries(step)
             if reach := reach + 1 - step.is_product:
                 pending += [(each.maker, reach - 1) for each in step.inputs if each.maker]
         return entries
@@ -271,7 +284,12 @@ class Reading:
 
 def everything(trace: Trace) -> Iterator[Entry]:
     for step in trace.steps:
-        yield from _entries(step, [each for each in step.inputs if each.name])
+        yield from _own_entries(step)
+
+
+def _own_entries(step: Step) -> Iterator[Entry]:
+    """Its site, and the parameters and buffers that it reads."""
+    return _entries(step, [each for each in step.inputs if each.name])
 
 
 def _entries(step: Step, inputs: Iterable[Value]) -> Iterator[Entry]:

@@ -6,7 +6,7 @@ import enum
 from dataclasses import dataclass
 
 from oarlock.amp.plans.plan import placed
-from oarlock.diagnosis.tracing import Step
+from oarlock.diagnosis.tracing import Step, Where
 
 
 class Kind(enum.StrEnum):
@@ -48,6 +48,10 @@ class Finding:
     @staticmethod
     def at(step: Step, kind: Kind, explanation: str) -> Finding:
         return Finding(kind, *step.where, step.statement, explanation)
+
+    @property
+    def where(self) -> Where:
+        return Where(self.op, self.layer, self.file, self.line)
 
     @property
     def title(self) -> str:

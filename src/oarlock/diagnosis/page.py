@@ -36,6 +36,7 @@ def fragment(report: Report) -> str:
         parts += [_tag("h2", "Findings"), *map(_finding, report.findings, range(1, 1 << 30))]
     if verdict := report._verdict():
         parts += [_tag("h2", "Plan"), _tag("p", f"{verdict} {report._scales()}")]
+    parts += [_tag("p", each) for each in report._caveats()]
     if report.plan:
         entries = "".join(_tag("li", each) for each in report._entries())
         parts += [_tag("p", f"It {PLAN_INTRODUCTION}"), f"<ul>{entries}</ul>"]

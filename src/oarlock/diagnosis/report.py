@@ -6,7 +6,7 @@ import math
 import os
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -36,7 +36,8 @@ class Report:
     `findings` come worst first. `loss_scale` is the range of scales that is safe without a plan, or
     None if there is none. `verified` says whether a run with `plan` came within `tolerance` of
     float32, and `half_flops` is the share of that run's arithmetic that was in half. The errors are
-    None if the model is not finite in float32.
+    None if the model is not finite in float32. The gradients of `unjudged_layers` are rounding
+    noise even in float32, and had only to be finite.
     """
 
     plan: PrecisionPlan
@@ -50,10 +51,10 @@ class Report:
     loss_scale_with_plan: ScaleRange | None = None
     errors: Errors | None = None
     errors_with_plan: Errors | None = None
+    unjudged_layers: list[str] = field(default_factory=list)
     _ranges: list[LayerRange] = field(default_factory=list)
     _scale: float = 1.0
     _has_gradients: bool = True
-    _is_sensitive: bool = False
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
         """Writes one self-contained page, with each layer's ranges against the dtype's limits."""
@@ -83,6 +84,7 @@ class Report:
                 entries[_MOST_ENTRIES - 1 :] = ["and more, which report.plan.save(path) lists"]
             parts.append("\n  - ".join([f"The plan {PLAN_INTRODUCTION}", *entries]))
         parts.append(_wrapped(f"{self._verdict()} {self._scales()}"))
+        parts += map(_wrapped, self._caveats())
         if usage := self._usage():
             parts.append(textwrap.indent(usage, "    "))
         text = "\n\n".join(filter(None, parts))
@@ -99,9 +101,16 @@ class Report:
             return f"{model} gives inf or NaN even in float32."
         if self.loss_scale is None:
             return f"{model} fails in {setting}."
-        return (
-            f"{model} {'needs a large loss scale' if self.findings else 'is sound'} in {setting}."
-        )
+        if self.findings:
+            return f"{model} needs a large loss scale in {setting}."
+        if self._is_excused():
+            return f"{model} passes in {setting}, but only with a widened tolerance."
+        return f"{model} is sound in {setting}."
+
+    def _is_excused(self) -> bool:
+        """Whether the verdict rests on a widened tolerance."""
+        errors = self.errors_with_plan
+        return self.verified and errors is not None and errors.gradient > self.tolerance.gradient
 
     def _symptoms(self) -> str:
         if self.errors is None:
@@ -115,11 +124,10 @@ class Report:
         loss, layer = f"the loss is {_percent(errors.loss)} from float32's", errors.layer
         if not self._has_gradients:
             return f"{loss}, and no parameter has a gradient to compare"
-        if errors.gradient <= self.tolerance.gradient:
+        if errors.gradient <= self.tolerance.of(layer):
             return f"{loss}, and each layer's gradients are within {_percent(errors.gradient)}"
-        owner = f"layer {layer}" if layer else "its own parameters"
         state = "inf or NaN" if errors.gradient == math.inf else f"{_percent(errors.gradient)} off"
-        return f"{loss}, and the gradients of {owner} are {state}"
+        return f"{loss}, and the gradients of {_listed([layer or ''])} are {state}"
 
     def _entries(self) -> Iterator[str]:
         """The plan, with one line for a site that several layers share."""
@@ -144,11 +152,27 @@ class Report:
             )
         share = f"{math.floor(self.half_flops * 1000) / 10:g}% of FLOPs"
         if not self.plan:
-            reason = "That is within tolerance"
-            if self._is_sensitive:
-                reason = "Rounding the weights alone moves this model's gradients by a like amount"
-            return f"{reason}, so no plan is needed. {share} are in half."
+            if self._is_excused():
+                return f"No plan was looked for. {share} are in half."
+            return f"That is within tolerance, so no plan is needed. {share} are in half."
         return f"The plan was verified by running it: {outcome}. {share} stay in half."
+
+    def _caveats(self) -> Iterator[str]:
+        """What the verdict lets pass."""
+        usual, widest = self.tolerance.gradient, self.tolerance.widest
+        if self._is_excused():
+            yield (
+                f"The tolerance for gradients was widened from {usual:.0%} to as much as "
+                f"{widest:.0%} for {_listed(self.tolerance.widened)}. Rounding the weights alone "
+                "moves those far, even in float32, and no one op is to blame. A smaller fault "
+                "there would not be seen. To look for a plan that needs no such allowance, pass "
+                f"tolerance={usual:g}."
+            )
+        if self.unjudged_layers:
+            yield (
+                f"The gradients of {_listed(self.unjudged_layers)} are rounding noise even in "
+                "float32, so they were only checked to be finite."
+            )
 
     def _scales(self) -> str:
         scales = self.loss_scale_with_plan
@@ -177,6 +201,12 @@ class Report:
 
 def shown_path(file: str) -> str:
     return file.removeprefix(os.getcwd() + os.sep)
+
+
+def _listed(layers: Collection[str]) -> str:
+    first, *others = layers
+    name = f"layer {first}" if first else "the model's own parameters"
+    return f"{name} and {len(others)} more" if others else name
 
 
 def _percent(share: float) -> str:

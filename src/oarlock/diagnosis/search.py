@@ -12,7 +12,7 @@ from oarlock.amp.plans.plan import PrecisionPlan, Site
 from oarlock.diagnosis.causes import Entry, Reading, Suspect, everything
 from oarlock.diagnosis.findings import Finding, Kind
 from oarlock.diagnosis.limits import Limits, best_scaled
-from oarlock.diagnosis.tracing import Step, Where
+from oarlock.diagnosis.tracing import Step
 from oarlock.diagnosis.trials import CLOSE_MISS, COMFORTABLE_MISS, Trial, Trials
 
 _MOST_ROUNDS, _MOST_REACH, _MOST_PRUNING_RUNS = 8, 2, 40
@@ -67,7 +67,7 @@ class Search:
         """Wrong values give wrong gradients, so those are looked at only once values are right."""
         for reach in range(_MOST_REACH + 1):
             readings = [
-                Reading(trace, self._limits, trial.scale, trial.tolerance.gradient, reach)
+                Reading(trace, self._limits, trial.scale, trial.tolerance.widest, reach)
                 for trace in trial.traces
             ]
             for suspects_in, at_risk_in in (
@@ -167,13 +167,18 @@ class Search:
         def rank(suspect: Suspect) -> tuple[float, int]:
             """Of two that are as bad, the one that a training step meets first."""
             found = suspect.finding
-            time = times.get(Where(found.op, found.layer, found.file, found.line), len(steps))
+            time = times.get(found.where, len(steps))
             return -suspect.error, 2 * len(steps) - time if found.kind.is_in_backward else time
 
         suspects = self._suspects
         if self.best.passed:
-            suspects = [x for x in suspects if x.is_certain or self._needed.intersection(x.remedy)]
-        grave = [each for each in suspects if each.error > self._failed.tolerance.gradient]
+            wide = {x.where for trace in self.best.traces for x in trace.steps if not x.is_half}
+            suspects = [
+                each.narrowed_to(wide)
+                for each in suspects
+                if each.is_certain or self._needed.intersection(each.remedy)
+            ]
+        grave = [each for each in suspects if each.error > self._failed.tolerance.widest]
         suspects = grave or suspects
         by_line: dict[Hashable, list[Finding]] = defaultdict(list)
         for suspect in sorted(suspects, key=rank):

@@ -128,7 +128,7 @@ class Tracer(Sandbox):
     """`reference` is the float32 trace, or None if this is to be it."""
 
     def __init__(self, model: Layer, policy: Policy, reference: Trace | None, scale: float) -> None:
-        super().__init__(is_float32=reference is None)
+        super().__init__(is_float32=policy.level == "O0")
         self.trace = Trace()
         self.policy = _Announcing(policy.level, policy.half, inner=policy, tracer=self)
         self.is_casting = False

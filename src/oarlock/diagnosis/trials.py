@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -39,10 +39,21 @@ COMFORTABLE_MISS, CLOSE_MISS = 0.5, 0.15
 
 
 class Tolerance(NamedTuple):
-    """Relative errors: the loss's, and that of each layer's gradients by norm."""
+    """Relative errors: the loss's, and that of each layer's gradients by norm.
+
+    `widened` has the layers that are allowed more than `gradient`, and how much.
+    """
 
     loss: float
     gradient: float
+    widened: Mapping[str, float] = {}
+
+    def of(self, layer: str | None) -> float:
+        return self.widened.get(layer or "", self.gradient)
+
+    @property
+    def widest(self) -> float:
+        return max(self.widened.values(), default=self.gradient)
 
 
 class _Float32(Policy):
@@ -65,22 +76,25 @@ class Run:
 
 @dataclass
 class Trial:
-    """The worst errors over the batches. `layer` is the one whose gradients were worst."""
+    """The worst errors over the batches."""
 
     plan: PrecisionPlan
     scale: float
     tolerance: Tolerance
     loss_error: float = 0.0
-    gradient_error: float = 0.0
-    layer: str | None = None
+    # By layer.
+    gradient_errors: dict[str, float] = field(default_factory=dict)
     traces: list[Trace] = field(default_factory=list)
+
+    @property
+    def gradient_error(self) -> float:
+        return max(self.gradient_errors.values(), default=0.0)
 
     @property
     def miss(self) -> float:
         """The worst error as a share of its tolerance."""
-        return max(
-            self.loss_error / self.tolerance.loss, self.gradient_error / self.tolerance.gradient
-        )
+        shares = (error / self.tolerance.of(layer) for layer, error in self.gradient_errors.items())
+        return max([self.loss_error / self.tolerance.loss, *shares])
 
     @property
     def passed(self) -> bool:
@@ -114,6 +128,11 @@ class Trials:
     def has_gradients(self) -> bool:
         return any(each.gradients for each in self.references)
 
+    @property
+    def noisy_layers(self) -> list[str]:
+        """Those whose gradients, on some batch, need only be finite."""
+        return sorted(set[str]().union(*self._noisy))
+
     def run(self, plan: PrecisionPlan, scale: float, is_traced: bool = False) -> Trial:
         plan._bind(self.model)
         narrowed: set[Tensor] = set()
@@ -129,8 +148,8 @@ class Trials:
             trial.loss_error = max(trial.loss_error, self._loss_error(run, at))
             for layer, error in _gradient_errors(run, reference).items():
                 is_judged = layer not in self._noisy[at] or error == math.inf
-                if is_judged and error > trial.gradient_error:
-                    trial.gradient_error, trial.layer = error, layer
+                if is_judged and error > trial.gradient_errors.get(layer, 0.0):
+                    trial.gradient_errors[layer] = error
         return trial
 
     def rule_out_chance(self) -> bool:
@@ -147,23 +166,27 @@ class Trials:
             self._noisy[at] = {layer for layer, error in errors.items() if error > _NOISE}
         return any(self._noisy)
 
-    def allow_for_sensitivity(self) -> bool:
-        """Widens the tolerance to what any rounding does to this model. Returns whether it did.
+    def allow_for_sensitivity(self, shows_a_cause: Callable[[Trace], bool]) -> bool:
+        """Widens each layer's tolerance to what any rounding does to it. Returns whether it did.
 
         In a deep network of ReLUs and batch norms, merely rounding the weights turns the float32
-        gradients by a large angle. No plan short of float32 throughout would prevent that.
+        gradients by a large angle. No plan short of float32 throughout would prevent that. But
+        if one op magnifies the rounding, a plan can, and so nothing is excused.
         """
-        moved = 0.0
+        widened: dict[str, float] = {}
         for at, (batch, reference) in enumerate(zip(self._batches, self.references, strict=True)):
-            run = self._run(
-                functools.partial(self._rounded, batch), self._float32, set(), 1.0, None
-            )
-            errors = _gradient_errors(run, reference)
-            moved = max([moved, *(errors[each] for each in errors.keys() - self._noisy[at])])
-        earlier = self.tolerance
-        widened = max(earlier.gradient, min(_ROUNDINGS * moved, _WIDEST_TOLERANCE))
-        self.tolerance = earlier._replace(gradient=widened)
-        return self.tolerance != earlier
+            tracer = Tracer(self.model, self._float32, reference.trace, 1.0)
+            rounded = functools.partial(self._rounded, batch)
+            run = self._run(rounded, self._float32, set(), 1.0, tracer)
+            if shows_a_cause(tracer.trace):
+                return False
+            for layer, moved in _gradient_errors(run, reference).items():
+                allowed = min(_ROUNDINGS * moved, _WIDEST_TOLERANCE)
+                is_wider = allowed > widened.get(layer, self.tolerance.gradient)
+                if is_wider and layer not in self._noisy[at]:
+                    widened[layer] = allowed
+        self.tolerance = self.tolerance._replace(widened=widened)
+        return bool(widened)
 
     def _rounded(self, batch: LossFunction) -> Tensor:
         """Runs it with the weights' digits rounded as half would, but their range kept."""
