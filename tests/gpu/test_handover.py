@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+import torch
 
 import oarlock as paddle
 from benchmarks import paddle_api, workloads
@@ -70,7 +71,9 @@ def test_every_op_that_is_handed_over_can_be_traced_whole(regions):
     assert handover._FUSIBLE | handover._CARRIED | gradients <= names_in(regions)
 
 
-def test_fusion_hides_no_overflow(regions, monkeypatch):
+def test_fusion_hides_no_overflow(regions, device, monkeypatch):
+    if device.type == "cpu" and torch.__version__ < "2.13":
+        pytest.skip("Inductor's C++ back end, unlike its Triton one, drops these roundings")
     monkeypatch.setattr(handover, "OPTIONS", INDUCTOR)
     x = paddle.to_tensor([3.0, 300.0], "float16")
     assert captured(lambda x: x * x / x)(x).tolist() == [3, math.inf]

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 
 from oarlock.core.torch_private import mps_generator
 
 
-class Backend(NamedTuple):
+@dataclass(frozen=True)
+class Backend:
     name: str
     torch_type: str
 

@@ -33,8 +33,8 @@ def prepared(step: Step, targets: Sequence[Target]) -> Callable[[], None]:
     groups: defaultdict[tuple[Any, ...], _Group] = defaultdict(_Group)
     written: list[torch.Tensor] = []
     for each in targets:
-        tensors = (each.weight, each.grad, each.master, each.seed)
-        tensors += (*each.slots, *each.scales, *each.counters)
+        state = (*each.slots, *each.scales, *each.counters)
+        tensors = (each.weight, each.grad, each.master, each.seed, *state)
         addresses, size = [0 if x is None else x.data_ptr() for x in tensors], each.weight.numel()
         aligned = is_aligned(size, addresses)
         group = groups[each.weight.dtype, each.grad.dtype, *each.formats, aligned]
