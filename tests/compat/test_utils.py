@@ -158,3 +158,20 @@ def test_a_trainers_black_list_keeps_the_loss_in_float32():
     logits, labels = paddle.ones([2, 3], "bfloat16"), paddle.zeros([2], "int64")
     with paddle.amp.auto_cast(True, None, ["c_softmax_with_cross_entropy"], "O2", "bfloat16"):
         assert paddle.nn.functional.cross_entropy(logits, labels).dtype == paddle.float32
+
+
+def test_a_library_can_load_weights_without_copying_them(same_as_paddle):
+    def run(paddle):
+        with paddle.LazyGuard():
+            layer = paddle.nn.Linear(2, 2, bias_attr=False)
+        array = np.ones((2, 2), np.float32)
+        loaded = paddle.Tensor(array, zero_copy=True)
+        layer.weight.get_tensor()._share_data_with(loaded.value().get_tensor())
+        loaded.value().get_tensor()._clear()
+        array[0, 0] = 5
+        result = layer(paddle.ones([1, 2]))
+        result.sum().backward()
+        bits = paddle.Tensor(np.array([0x3F80], np.uint16), zero_copy=True)
+        return [result, layer.weight.grad, loaded._is_initialized(), str(bits.dtype), bits]
+
+    same_as_paddle(run)

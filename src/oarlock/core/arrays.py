@@ -20,6 +20,14 @@ def to_array(data: torch.Tensor) -> npt.NDArray[Any]:
     return (data.view(torch.uint16) if data.dtype is torch.bfloat16 else data).numpy()
 
 
+def shared_with(array: npt.NDArray[Any]) -> torch.Tensor:
+    """A CPU tensor on an array's memory, or on a copy if PyTorch cannot use that memory."""
+    if not (array.flags.carray and array.dtype.isnative):
+        return from_data(array)
+    element_type = torch_dtype(array.dtype)
+    return torch.from_numpy(array).view(element_type)
+
+
 def from_data(data: Any, dtype: DTypeLike | None = None) -> torch.Tensor:
     """A new CPU tensor from an array, a number or nested lists of numbers.
 

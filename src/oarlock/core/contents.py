@@ -47,6 +47,18 @@ class DenseTensor:
         array = to_array(self._read())
         return array if dtype is None else array.astype(dtype)
 
+    def _share_data_with(self, other: DenseTensor) -> Self:
+        """Uses `other`'s memory from now on. Libraries load large models so, without a copy."""
+        self._adopt(other._read())
+        return self
+
+    def _clear(self) -> None:
+        """Lets go of the memory."""
+        self._adopt(self._read().to("meta"))
+
+    def _adopt(self, data: torch.Tensor) -> None:
+        self._owner._replace_data(data)
+
     def _read(self) -> torch.Tensor:
         return self._owner._data
 

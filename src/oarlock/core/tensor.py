@@ -17,7 +17,7 @@ import torch
 from torch.utils.hooks import RemovableHandle
 
 from oarlock.core import dtypes, heap, names
-from oarlock.core.arrays import from_data, to_array
+from oarlock.core.arrays import from_data, shared_with, to_array
 from oarlock.core.contents import DenseTensor, SelectedRows
 from oarlock.core.errors import warn
 from oarlock.core.interception import intercepted
@@ -57,8 +57,12 @@ class Tensor(OpMethods):
         *more: Any,
         place: PlaceLike | None = None,
         device: PlaceLike | None = None,
+        zero_copy: bool = False,
     ) -> None:
-        """A copy of a tensor, an array or a list, on a place. Ints alone are the sizes of zeros."""
+        """A copy of a tensor, an array or a list, on a place. Ints alone are the sizes of zeros.
+
+        With `zero_copy` it shares an array's memory, where the array and the place allow.
+        """
         if all(type(each) is int for each in (value, *more)):
             value, more = np.zeros((value, *more), np.float32), ()
         if len(more) > 1:
@@ -67,6 +71,8 @@ class Tensor(OpMethods):
         if isinstance(value, Tensor):
             source, device = value._contents().detach(), torch_device(place or value.place)
             self._data = with_scale_of(source, source.to(device, copy=True))
+        elif zero_copy and isinstance(value, np.ndarray):
+            self._data = shared_with(value).to(torch_device(place))
         else:
             dtype = None if isinstance(value, np.ndarray) else torch.float32
             self._data = from_data(value, dtype).to(torch_device(place))

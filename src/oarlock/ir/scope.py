@@ -50,6 +50,9 @@ class Variable(DenseTensor):
     def _write(self, data: torch.Tensor) -> None:
         self._scope._write(self._name, data)
 
+    def _adopt(self, data: torch.Tensor) -> None:
+        self._scope._tensors[self._name] = data.detach()
+
     def _scale(self) -> torch.Tensor | None:
         """A program's moment has its scale beside it, as state of its own."""
         return self._scope._tensors.get(self._name + SCALE_SUFFIX, super()._scale())
