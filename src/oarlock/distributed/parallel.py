@@ -71,11 +71,13 @@ class DataParallel(Layer):
             )
         if on_meta := [each.name for each in self.parameters() if each._data.is_meta]:
             raise ValueError(f"{on_meta[0]} is on the meta device, so has no values yet")
+        if own := [each.name for each in self.parameters() if getattr(each, "no_sync", False)]:
+            raise NotImplementedError(f"{own[0]} has no_sync set, but every parameter is averaged")
         _copy_from_first_rank(self._layers, self.group, bucket_bytes)
         trainable = [x for x in self.parameters() if x.dtype.is_floating_point or x.is_complex()]
         overlaps = not self.find_unused_parameters
         self._reducer = Reducer(trainable, self.group, bucket_bytes, last_bucket_bytes, overlaps)
-        self._reducer.attach()
+        self._reducer.attach(self._layers)
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
         return self._layers(*inputs, **kwargs)
@@ -108,7 +110,7 @@ class DataParallel(Layer):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if self._reducer is not None:
-            self._reducer.attach()
+            self._reducer.attach(self._layers)
 
 
 def _copy_from_first_rank(model: Layer, group: Group, bucket_bytes: float) -> None:

@@ -10,9 +10,9 @@ from __future__ import annotations
 import functools
 import itertools
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import torch
 
@@ -22,15 +22,23 @@ from oarlock.core.parameter import Parameter
 from oarlock.core.processes import Group
 from oarlock.core.tensor import GradientStamp, Tensor, wrap
 from oarlock.kernels import exchange
-from oarlock.ops.collectives import new_receipt
+from oarlock.nn import Layer
+from oarlock.ops.collectives import REDUCERS, new_receipt
 
 _HOOKED = "oarlock_reports_gradients"
+_numbers = itertools.count()
+
+_GradientAt: TypeAlias = Callable[[int], torch.Tensor | None]
 
 
 class _Sent(NamedTuple):
     positions: list[int]
-    stamps: list[GradientStamp]
+    stamps: Sequence[GradientStamp | None]
     averaging: exchange.Averaging
+
+    def means_of(self, wanted: set[int]) -> list[tuple[int, torch.Tensor]]:
+        pairs = zip(self.positions, self.averaging.means(), strict=True)
+        return [(at, mean) for at, mean in pairs if at in wanted]
 
 
 class _Finding(NamedTuple):
@@ -41,13 +49,20 @@ class _Finding(NamedTuple):
     is_dense: int
     changed_since_sent: int
     arrival: int
+    # A capture can only overwrite the gradients that it was recorded with.
+    has_no_room: int
+    has_no_dense_room: int
+
+    @property
+    def fits(self) -> bool:
+        return not (self.has_gradient & self.has_no_room or self.is_dense & self.has_no_dense_room)
 
 
 class Reducer:
     """Without `overlaps`, nothing is sent until backward has ended."""
 
     # For `jit`, which records again when any other attribute changes.
-    _CACHES = ("_plan", "_order", "_arrived", "_sent", "_passes")
+    _CACHES = ("_model", "_plan", "_order", "_arrived", "_sent", "_passes")
 
     def __init__(
         self,
@@ -59,6 +74,7 @@ class Reducer:
     ) -> None:
         self.group, self.is_paused = group, False
         self._parameters, self._overlaps = list(parameters), overlaps
+        self._model: Layer | None = None
         self._bucket_bytes, self._last_bucket_bytes = bucket_bytes, last_bucket_bytes
         # Parameters are known by their positions. These are the buckets, in the order of sending.
         self._plan: list[list[int]] = []
@@ -67,8 +83,10 @@ class Reducer:
         self._sent: list[_Sent] = []
         self._passes: set[int] = set()
 
-    def attach(self) -> None:
+    def attach(self, model: Layer) -> None:
         """Has backward report to this reducer, in place of any that the parameters had."""
+        self._model, self._number = model, next(_numbers)
+        REDUCERS[self._number] = self
         self._positions = {each: at for at, each in enumerate(self._parameters)}
         for each in self._parameters:
             each._reducer, data = self, each._data
@@ -78,6 +96,11 @@ class Reducer:
                 report = functools.partial(_report, weakref.ref(each))
                 data.requires_grad_().register_post_accumulate_grad_hook(report)
                 data.requires_grad_(is_trained)
+
+    def serves(self, parameters: Sequence[Parameter], group: Group) -> bool:
+        """Whether these are just the parameters that it trains."""
+        ours, theirs = ({x for x in each if x.trainable} for each in (self._parameters, parameters))
+        return group.id == self.group.id and ours == theirs
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -102,38 +125,66 @@ class Reducer:
             # The last is usually the one that is missing.
             if not all(at in self._arrived for at in reversed(bucket)):
                 break
-            self._sent.append(self._send(bucket))
+            self._sent.append(self._send(bucket, self._own_gradient))
 
-    def _send(self, positions: list[int]) -> _Sent:
+    def _send(self, positions: list[int], grad_at: _GradientAt) -> _Sent:
         parameters = [self._parameters[at] for at in positions]
         likes = [each._data for each in parameters]
-        averaging = exchange.Averaging([each.grad for each in likes], likes, self.group)
+        averaging = exchange.Averaging([*map(grad_at, positions)], likes, self.group)
         return _Sent(positions, [each._gradient_stamp() for each in parameters], averaging)
+
+    def _own_gradient(self, at: int) -> torch.Tensor | None:
+        data = self._parameters[at]._data
+        return data.grad if data.requires_grad else None
 
     # After it
 
     def finish(self) -> None:
         """Leaves each parameter that has a gradient on any rank with the mean of them all."""
-        sent = [*self._sent, *map(self._send, self._plan[len(self._sent) :])]
-        findings = self._agreed_findings(sent)
+        self._refuse_newcomers()
+        for at, mean in self._means(self._own_gradient, is_in_place=False):
+            parameter = self._parameters[at]
+            data = parameter._data
+            if data.grad is not None and not data.grad.is_sparse and not mean.is_sparse:
+                data.grad.copy_(mean)
+                continue
+            parameter._store_gradient(wrap(mean.to(data.grad_dtype or data.dtype, copy=True)))
+            if not mean.is_sparse:
+                parameter._note_arrival()
+
+    def _refuse_newcomers(self) -> None:
+        for name, each in () if self._model is None else self._model.named_parameters():
+            if each._reducer is None and not each.stop_gradient:
+                raise RuntimeError(
+                    f"{name} joined the model after DataParallel wrapped it, so the ranks would "
+                    "train it apart: wrap the model last, or again"
+                )
+
+    def _means(self, grad_at: _GradientAt, is_in_place: bool) -> Iterator[tuple[int, torch.Tensor]]:
+        """The rest of the exchange. Gives each mean, with its parameter's position."""
+        sent = [*self._sent, *(self._send(x, grad_at) for x in self._plan[len(self._sent) :])]
+        findings = self._agreed_findings(sent, grad_at, is_in_place)
         self._sent, self._arrived, self._passes = [], {}, set()
+        if not all(each.fits for each in findings):
+            raise ValueError(
+                "the ranks have gradients for different parameters, which a captured backward "
+                "cannot allow for: capture the model alone, and call backward() outside"
+            )
         wanted = {at: each for at, each in enumerate(findings) if each.has_gradient}
         dense = {at for at, each in wanted.items() if each.is_dense}
         foreseen = {at for at in dense & self._order.keys() if not wanted[at].changed_since_sent}
 
         while sent:
-            self._receive(sent.pop(0), foreseen)
+            yield from sent.pop(0).means_of(foreseen)
         # The order of a sum depends on the element's place in its bucket. So that a resumed run
         # repeats an unbroken one, even the first pass uses the buckets of the later ones.
         self._replan(findings)
         unforeseen = dense - foreseen
         for bucket in self._plan:
             if not unforeseen.isdisjoint(bucket):
-                self._receive(self._send(bucket), unforeseen)
+                yield from self._send(bucket, grad_at).means_of(unforeseen)
         for at in sorted(wanted.keys() - dense):
-            data = self._parameters[at]._data
-            mean = exchange.sparse_mean(data.grad, data, self.group)
-            self._parameters[at]._store_gradient(wrap(mean.to(data.grad_dtype or data.dtype)))
+            yield at, exchange.sparse_mean(grad_at(at), self._parameters[at]._data, self.group)
 
     def _replan(self, findings: Sequence[_Finding]) -> None:
         """A parameter that is merely unused stays in the plan, as the next pass may use it."""
@@ -145,31 +196,28 @@ class Reducer:
         if order.keys() != self._order.keys():
             self._order, self._plan = order, self._in_buckets(sorted(order, key=order.__getitem__))
 
-    def _agreed_findings(self, sent: Sequence[_Sent]) -> list[_Finding]:
+    def _agreed_findings(
+        self, sent: Sequence[_Sent], grad_at: _GradientAt, is_in_place: bool
+    ) -> list[_Finding]:
         stamps = dict(
             itertools.chain.from_iterable(zip(x.positions, x.stamps, strict=True) for x in sent)
         )
         own = []
         for at, each in enumerate(self._parameters):
-            is_trained = each._data.requires_grad
-            grad = each._data.grad if is_trained else None
-            has_changed = at in stamps and stamps[at] != each._gradient_stamp()
-            kind = (grad is not None, grad is not None and not grad.is_sparse)
-            own.append(_Finding(is_trained, *kind, has_changed, self._arrived.get(at, 0)))
+            grad = grad_at(at)
+            is_dense = grad is not None and not grad.is_sparse
+            finding = _Finding(
+                is_trained=each._data.requires_grad,
+                has_gradient=grad is not None,
+                is_dense=is_dense,
+                changed_since_sent=at in stamps and stamps[at] != each._gradient_stamp(),
+                arrival=self._arrived.get(at, 0),
+                has_no_room=is_in_place and grad is None,
+                has_no_dense_room=is_in_place and not is_dense,
+            )
+            own.append(finding)
         table = torch.tensor(own, dtype=torch.int32, device="cpu")
         return [*map(_Finding._make, exchange.reduced(table, "max", self.group).tolist())]
-
-    def _receive(self, sent: _Sent, wanted: set[int]) -> None:
-        for at, mean in zip(sent.positions, sent.averaging.means(), strict=True):
-            if at not in wanted:
-                continue
-            parameter = self._parameters[at]
-            data = parameter._data
-            if data.grad is None or data.grad.is_sparse:
-                parameter._store_gradient(wrap(mean.to(data.grad_dtype or data.dtype, copy=True)))
-                parameter._note_arrival()
-            else:
-                data.grad.copy_(mean)
 
     def _in_buckets(self, positions: Sequence[int]) -> list[list[int]]:
         """The last is small, as nothing is left to overlap with it."""
@@ -180,11 +228,22 @@ class Reducer:
 
     # For a capture, and for a scaler
 
-    def record(self) -> None:
+    def record(self, even_if_paused: bool = False) -> None:
         """`finish`, as an op. Every rank must have gradients for the same parameters."""
-        if not self.is_paused:
+        if even_if_paused or not self.is_paused:
+            self._refuse_newcomers()
             grads = [None if each.stop_gradient else each.grad for each in self._parameters]
-            ops.average_gradients_(grads, new_receipt(), self._bucket_bytes, self.group.id)
+            ops.average_gradients_(grads, new_receipt(), self._number, self.group.id)
+
+    @torch.no_grad()
+    def average_in_place(self, grads: Sequence[torch.Tensor | None]) -> None:
+        """That op's work. It sends what `finish` does, as another rank may be running eagerly."""
+        # What a failed backward left under way is not of these gradients.
+        self._sent = [each._replace(stamps=[None] * len(each.positions)) for each in self._sent]
+        present = {at: each for at, each in enumerate(grads) if each is not None}
+        self._arrived = {at: len(grads) - at for at in present}
+        for at, mean in self._means(present.get, is_in_place=True):
+            present[at].copy_(mean.to(present[at].dtype) if mean.is_sparse else mean)
 
     def on_any_rank(self, flag: Tensor) -> Tensor:
         shared = flag.clone()

@@ -168,7 +168,7 @@ def atleast_3d(*inputs: Any, name: str | None = None) -> Any: ...
 def average_gradients_(
     grads: Sequence[Tensor | None],
     receipt: Tensor,
-    bucket_bytes: float,
+    reducer: int,
     group: int,
     name: str | None = None,
 ) -> None: ...

@@ -7,6 +7,8 @@ Every rank must run each of them, even one that has no use for the result. So ea
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 
@@ -16,6 +18,9 @@ from oarlock.core.dispatch import active_mode
 from oarlock.core.processes import group_with
 from oarlock.core.tensor import Tensor
 from oarlock.kernels import exchange
+
+# By number, since an op's attributes are plain values.
+REDUCERS: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
 def new_receipt() -> Tensor:
@@ -55,25 +60,8 @@ def all_gather(x: torch.Tensor, receipt: torch.Tensor, group: int) -> torch.Tens
 
 @internal_op(writes=("grads", "receipt"), untracked=True)
 def average_gradients_(
-    grads: Sequence[torch.Tensor | None], receipt: torch.Tensor, bucket_bytes: float, group: int
+    grads: Sequence[torch.Tensor | None], receipt: torch.Tensor, reducer: int, group: int
 ) -> None:
-    """Overwrites each gradient, dense or sparse, with its mean over the group."""
-    if is_local(receipt, group):
-        return
-    ranks = group_with(group)
-    kinds = [0 if each is None else 1 + each.is_sparse for each in grads]
-    everyones = exchange.gathered(torch.tensor(kinds, device="cpu"), ranks)
-    if not (everyones == everyones[0]).all():
-        raise ValueError(
-            "the ranks have gradients for different parameters, which a captured backward cannot "
-            "allow for: capture the model alone, and call backward() outside"
-        )
-    dense = [each for each in grads if each is not None and not each.is_sparse]
-    for bucket in exchange.in_buckets(dense, bucket_bytes, bucket_bytes):
-        members = [dense[at] for at in bucket]
-        means = exchange.Averaging(members, members, ranks).means()
-        for each, mean in zip(members, means, strict=True):
-            each.detach().copy_(mean)
-    with torch.no_grad():
-        for each in (each for each in grads if each is not None and each.is_sparse):
-            each.copy_(exchange.sparse_mean(each, each, ranks).to(each.dtype))
+    """Overwrites the gradient of each of a reducer's parameters with its mean over the group."""
+    if not is_local(receipt, group):
+        REDUCERS[reducer].average_in_place(grads)

@@ -128,11 +128,18 @@ def test_no_sync_accumulates_and_the_next_backward_averages(rank):
     assert_close(gradients(run.model), gradients(alone.model), 1e-4)
 
 
-def test_averaging_by_hand():
+@pytest.mark.parametrize("captures", [False, True])
+def test_averaging_by_hand(captures):
     run, alone = Run("replicated", sparse=True), Run("alone", sparse=True)
-    with run.model.no_sync():
-        run.loss(*run.batch(0)).backward()
-    fleet.utils.hybrid_parallel_util.fused_allreduce_gradients(run.model.parameters(), None)
+    parameters = run.model.parameters()
+
+    def backward(ids, labels):
+        with run.model.no_sync():
+            run.loss(ids, labels).backward()
+            for part in [parameters] if captures else [parameters[:2], parameters[2:]]:
+                fleet.utils.hybrid_parallel_util.fused_allreduce_gradients(part, None)
+
+    (paddle.jit.to_static(backward, full_graph=True) if captures else backward)(*run.batch(0))
     alone.loss(*alone.batch(0)).backward()
     assert_close(gradients(run.model), gradients(alone.model))
     assert run.net.table.weight.grad.rows() == sorted(set(alone.net.table.weight.grad.rows()))
@@ -241,6 +248,15 @@ def test_a_captured_step(how, options, rank):
     assert captured.get_traced_count() <= 3
 
 
+def test_one_rank_may_run_eagerly_the_step_that_the_others_capture(rank):
+    """As happens when only its batch leads to a line that cannot be captured."""
+    run, alone = Run("replicated", sparse=True), Run("alone", sparse=True)
+    captured = paddle.jit.to_static(run.step, full_graph=True)
+    for step in range(3):
+        (run.step if rank == step else captured)(*run.batch(step))
+    assert_moved_alike(run, alone.train(range(3)), 2e-4)
+
+
 def test_a_captured_backward_heeds_no_sync(rank, size):
     layer = nn.Linear(1, 1, bias_attr=False)
     backward = paddle.jit.to_static(lambda x: layer(x).sum().backward(), full_graph=True)
@@ -268,6 +284,28 @@ def test_a_captured_backward_refuses_ranks_that_differ(rank):
 def test_models_that_differ_are_refused(rank):
     with pytest.raises(ValueError, match=r"rank 0 has weight: .*\[2, 1\], where rank 1 has"):
         paddle.DataParallel(nn.Linear(2, 1 + rank))
+
+
+@pytest.mark.parametrize("captures", [False, True])
+def test_a_parameter_that_is_added_after_wrapping_is_refused(captures):
+    model = paddle.DataParallel(layer := nn.Linear(2, 1))
+    nn.utils.weight_norm(layer)
+
+    def backward():
+        layer(paddle.ones([1, 2])).backward()
+
+    with pytest.raises(RuntimeError, match=r"weight_. joined the model after"):
+        (paddle.jit.to_static(backward, full_graph=True) if captures else backward)()
+    model = paddle.DataParallel(layer)
+    backward()
+    assert_same_on_all_ranks(gradients(model))
+
+
+def test_a_parameter_that_asks_not_to_be_averaged_is_refused():
+    layer = nn.Linear(1, 1)
+    layer.bias.no_sync = True
+    with pytest.raises(NotImplementedError, match="has no_sync set"):
+        paddle.DataParallel(layer)
 
 
 def test_a_model_without_values_is_refused():
