@@ -93,8 +93,8 @@ _MODELS = [
         """DLA46_c ESNet_x0_25 FasterNet_T0 GhostNet_x0_5 HarDNet39_ds MicroNet_M0 MobileNeXt_x0_35
         MobileNetV1_x0_25 MobileNetV2_x0_25 MobileNetV3_small_x0_35 MobileNetV4_conv_small
         MobileViTV2_x0_5 MobileViT_XXS PPHGNetV2_B0 PPLCNetV2_small PPLCNet_x0_25 PVT_V2_B0
-        ReXNet_1_0 RedNet26 RegNetX_200MF RepVGG_A0 ResNeSt50_fast_1s1x64d ResNet18_vd SE_ResNet18_vd
-        ShuffleNetV2_x0_25 SqueezeNet1_1 StarNet_S1 VAN_B0 ConvNeXt_tiny""",
+        ReXNet_1_0 RedNet26 RegNetX_200MF RepVGG_A0 ResNeSt50_fast_1s1x64d ResNet18_vd
+        SE_ResNet18_vd ShuffleNetV2_x0_25 SqueezeNet1_1 StarNet_S1 VAN_B0 ConvNeXt_tiny""",
     ),
     *_classifiers("paddleclas", "PeleeNet", drop_rate=0),
     *_classifiers("paddleclas", "EfficientNetB0", override_params={"drop_connect_rate": 0}),

@@ -4,6 +4,7 @@ paddle_names.txt, beside this file, has a line for each module. A test holds it 
 """
 
 import argparse
+import inspect
 import sys
 import textwrap
 from pathlib import Path
@@ -31,9 +32,11 @@ def paddles_names() -> dict[str, list[str]]:
 
 def works(name: str) -> bool:
     try:
-        return not isinstance(resolve(name.removeprefix("paddle.")), OutOfScope)
+        found = resolve(name.removeprefix("paddle."))
     except AttributeError:
         return False
+    is_hollow = inspect.ismodule(found) and not hasattr(found, "__file__") and not found.__all__
+    return not (is_hollow or isinstance(found, OutOfScope))
 
 
 def paragraph(label: str, names: list[str]) -> list[str]:

@@ -85,6 +85,6 @@ def test_the_api_page_counts_paddles_names_and_no_placeholder(real_paddle):
         "paddle.nn.Linear",
         "paddle.Tensor.sum",
         "paddle.inference.Config",
-        "paddle.sparse.abs",
+        "paddle.audio.features",
     )
     assert list(map(write_api.works, asked)) == [True, True, False, False]
