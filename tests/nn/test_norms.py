@@ -124,3 +124,23 @@ def test_batch_norm_updates_its_statistics_under_casting(policy, dtype):
 def test_norms_read_no_values(kind):
     x = paddle.ones([2, 8, 8, 8], "float16").to("meta")
     assert NORMS[kind]().to("meta")(x).shape == x.shape
+
+
+@pytest.mark.parametrize("kind", ["batch", "batch, frozen", "group", "instance"])
+@pytest.mark.parametrize("axis", [0, 2, 3])
+def test_gradients_do_not_depend_on_the_stride_of_an_axis_of_one(kind, axis):
+    def channels_last(x):
+        channels = 0 if axis == 0 else 1
+        cells = x.squeeze(axis).moveaxis(channels, -1).contiguous()
+        return cells.moveaxis(-1, channels).unsqueeze(axis)
+
+    def gradient(x, seed):
+        x = x.detach()
+        x.stop_gradient = False
+        return wide(paddle.grad(layer(x), x, seed)[0])
+
+    layer, shape = NORMS[kind](), [3, 8, 4, 5]
+    shape[axis] = 1
+    x, seed = paddle.randn(shape), paddle.randn(shape)
+    for operands in ((channels_last(x), seed), (x, channels_last(seed))):
+        np.testing.assert_allclose(gradient(*operands), gradient(x, seed), atol=1e-5)

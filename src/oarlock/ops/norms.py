@@ -46,25 +46,39 @@ def batch_norm(
     _check_size(channels, running_mean=running_mean, running_var=running_var)
     # PyTorch saves the statistics for backward, so it gets copies that no later call writes to.
     running = torch.stack((running_mean.detach(), running_var.detach())).to(weight.dtype)
-    cudnn = torch.backends.cudnn.enabled
     if not training if use_global_stats is None else use_global_stats:
         mean, variance = running.unbind()
-        return restore(
-            torch.batch_norm(x, weight, bias, mean, variance, False, 0.0, epsilon, cudnn)
-        )
+        return restore(_batch_norm(x, weight, bias, mean, variance, False, 0.0, epsilon))
 
     count = x.numel() // channels
     if count <= 1:
         return restore(x.clone())
     # With a momentum of one, the kernel leaves the batch's mean and unbiased variance in these.
     mean, variance = torch.zeros_like(running).unbind()
-    result = torch.batch_norm(x, weight, bias, mean, variance, True, 1.0, epsilon, cudnn)
+    result = _batch_norm(x, weight, bias, mean, variance, True, 1.0, epsilon)
     batch = torch.stack((mean, variance * ((count - 1) / count)))
     updated = batch.lerp_(running, momentum).to(running_var.dtype)
     new_mean, new_var = torch.where(updated.isfinite().all(), updated, running)
     running_mean.detach().copy_(new_mean)
     running_var.detach().copy_(new_var)
     return restore(result)
+
+
+def _batch_norm(x: torch.Tensor, *arguments: Any) -> torch.Tensor:
+    """PyTorch's CPU backward guesses each layout from every stride, even that of an axis of size 1.
+    It can then take a channels-last `x` or seed for a contiguous one, and give a wrong gradient."""
+    may_misread = x.is_cpu and x.ndim > 3 and 1 in x.shape
+    source = _with_usual_strides(x) if may_misread else x
+    result = torch.batch_norm(source, *arguments, torch.backends.cudnn.enabled)
+    if may_misread and result.grad_fn is not None:
+        result.grad_fn.register_prehook(lambda seeds: tuple(map(_with_usual_strides, seeds)))
+    return result
+
+
+def _with_usual_strides(x: Any) -> Any:
+    if x is None or x.is_contiguous() or not (cells := x.movedim(1, -1)).is_contiguous():
+        return x
+    return cells.view(-1).view(cells.shape).movedim(-1, 1)
 
 
 @internal_op(precision=Precision.FLOAT32_AT_O1, casts=Casts.FIRST)
@@ -160,7 +174,10 @@ def instance_norm(
     x, restore = _channels_first(x, data_format)
     weight, bias = _affine(x, x.shape[1], weight, bias, epsilon)
     cudnn = torch.backends.cudnn.enabled
-    return restore(torch.instance_norm(x, weight, bias, None, None, True, 0.0, epsilon, cudnn))
+    # With one axis of cells, the kernel cannot misread a seed's layout as in `_batch_norm`.
+    cells = x.flatten(2) if x.ndim > 3 else x
+    result = torch.instance_norm(cells, weight, bias, None, None, True, 0.0, epsilon, cudnn)
+    return restore(result.view(x.shape))
 
 
 @internal_op(legacy=("p_norm", "pnorm"), precision=Precision.FLOAT32_AT_O1)
