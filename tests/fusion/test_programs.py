@@ -137,6 +137,15 @@ def test_images_keep_their_layout_through_pytorchs_kernels(ends_with_pool):
         assert ours.is_contiguous()
 
 
+def test_a_seed_from_complex_arithmetic_keeps_its_sign():
+    static, x = captured(lambda x: x * 2), paddle.ones([4])
+    x.stop_gradient = False
+    for function in (static, lambda x: x * 2):
+        z = paddle.complex(paddle.zeros([4]), function(x))
+        loss = paddle.linalg.vecdot(z, paddle.full([4], 1j)).real()
+        assert paddle.grad(loss, x)[0].tolist() == [2] * 4
+
+
 def test_open_sizes_share_one_recording():
     model, _ = gpt_and_batch()
     block = model.blocks[0]

@@ -258,6 +258,47 @@ def test_empty_tensors_are_left_to_the_twins():
         assert static(paddle.ones([0, 3]), paddle.ones([3, 2])).tolist() == [0, 0]
 
 
+SPOILED = {
+    "sums": lambda x: x.sum(-1, keepdim=True) + x.mean([0, 1, 2]),
+    "softmax": F.softmax,
+    "layer norm": lambda x: F.layer_norm(x, [17]),
+    "batch norm": lambda x: F.batch_norm(x, paddle.zeros([3]), paddle.ones([3]), training=True),
+    "convolution": lambda x: F.conv2d(x, x[:, :, :2, :2]),
+    "attention": lambda x: F.scaled_dot_product_attention(x, x, x),
+    "cross-entropy": lambda x: F.cross_entropy(x, paddle.zeros([2, 3, 4], "int64")),
+}
+
+
+@pytest.mark.parametrize("name", SPOILED)
+def test_a_composite_hides_nothing_that_is_not_finite(name):
+    static = paddle.jit.to_static(SPOILED[name], full_graph=True)
+    for bad in (np.inf, -np.inf, np.nan):
+        (x,) = normal([2, 3, 4, 17])
+        x[1, 2, 3, 16] = bad
+        with flags(fusion_min_elements=0):
+            found = outcome(static, [x], "float32")
+        for ours, twin in zip(found, outcome(SPOILED[name], [x], "float32"), strict=True):
+            assert not np.isfinite(as_array(ours)[~np.isfinite(as_array(twin))]).any()
+    assert "kernels" in str(static.concrete_program)
+
+
+def test_rare_arguments_mean_what_they_do_in_eager_mode():
+    def run(function):
+        with flags(fusion_min_elements=0):
+            return paddle.jit.to_static(function, full_graph=True)(paddle.to_tensor([1.0, -1.0]))
+
+    assert run(lambda x: x.sum(dtype="bool")).item() is True
+    assert run(lambda x: x.split(np.int64(2))[1] * 2).tolist() == [-2]
+
+
+def test_a_mask_that_eager_mode_refuses_is_refused():
+    query, mask = paddle.ones([1, 2, 1, 3]), paddle.zeros([2])
+    static = paddle.jit.to_static(F.scaled_dot_product_attention, full_graph=True)
+    for function in (F.scaled_dot_product_attention, static):
+        with flags(fusion_min_elements=0), pytest.raises(IndexError):
+            function(query, query, query, mask)
+
+
 def test_every_recipe_is_for_an_op():
     from oarlock.core.op import OPS
 

@@ -50,3 +50,9 @@ def test_it_takes_only_large_products_that_fit(monkeypatch):
     assert not wants_own_product(x, matrix[1:], None)
     assert not wants_own_product(x, matrix, matrix)
     assert not wants_own_product(x.double(), matrix.double(), None)
+
+
+def test_a_seed_that_is_stored_negated_keeps_its_sign():
+    x, seed = torch.ones(4, 4, requires_grad=True), torch.full((4, 4), 1j).conj().imag
+    assert seed.is_neg()
+    assert torch.autograd.grad(own_product(x, torch.ones(4, 4), None), x, seed)[0].eq(-4).all()

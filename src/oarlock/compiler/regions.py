@@ -36,7 +36,7 @@ class Region:
         any_layout: Collection[Value],
         same_layout: Collection[Value],
     ) -> None:
-        self.ops, inside = ops, set(ops)
+        self.ops = ops
         self.inputs, self.outputs = boundary(ops)
         written = (op._operands[at] for op in ops for at in op.written)
         self._fixed_layout = {x for x in (*written, *self.outputs) if x not in any_layout}
@@ -55,7 +55,7 @@ class Region:
             for at in self._ids:
                 inputs[at] = inputs[at].contiguous()
             layouts = [
-                (x.shape, x.stride(), x.dtype, x.is_cpu)
+                (x.shape, x.stride(), x.dtype, x.is_cpu, x.is_neg())
                 for x in map(inputs.__getitem__, self._varying)
             ]
         except AttributeError:  # A seed is None.
@@ -86,7 +86,8 @@ class Region:
         return "\n  ".join([head, *names])
 
     def _trace(self, inputs: Sequence[torch.Tensor]) -> _Traced | None:
-        if not all(each.is_cpu and each.layout is torch.strided for each in inputs):
+        # A gradient that comes out of complex arithmetic may be stored with the opposite sign.
+        if not all(x.is_cpu and x.layout is torch.strided and not x.is_neg() for x in inputs):
             return None
         trace = Trace()
         try:

@@ -47,7 +47,8 @@ class _Product(torch.autograd.Function):
         wants_x, wants_matrix, _ = ctx.needs_input_grad
         ctx.save_for_backward(x if wants_matrix else None, matrix if wants_x else None)
         ctx.is_by_columns = matrix.stride(0) == 1
-        operands = [x, matrix] if bias is None else [x, matrix, bias]
+        # A gradient that comes out of complex arithmetic may be stored with the opposite sign.
+        operands = [each.resolve_neg() for each in (x, matrix, bias) if each is not None]
         layouts = [(each.shape, each.stride()) for each in operands]
         results = _schedule(x.dtype, torch.get_num_threads(), *layouts)(operands)
         assert results is not None

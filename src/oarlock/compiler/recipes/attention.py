@@ -53,7 +53,7 @@ class _Attention:
         )
         self.mask = None
         if mask is not None:
-            require(mask.dtype in (*FLOATS, torch.bool))
+            require(mask.dtype in (*FLOATS, torch.bool) and mask.ndim > 1)
             whole = mask.expand(batch, heads, self.queries, self.keys)
             self.mask = whole.unflatten(1, (self.key_heads, -1))
         self.kept = None if kept is None else kept.unflatten(1, (self.key_heads, -1))

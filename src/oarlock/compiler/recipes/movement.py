@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from oarlock.compiler.recipes.registry import (
@@ -89,7 +90,7 @@ def _expand(t: Trace, x: torch.Tensor, shape: Any) -> torch.Tensor:
 def _split(t: Trace, x: torch.Tensor, sections: Any, axis: Any) -> list[torch.Tensor]:
     require(not any(True for _ in instances((sections, axis), torch.Tensor)))
     axis = axis_index(axis, x.ndim)
-    if isinstance(sections, int):
+    if isinstance(sections, int | np.integer):
         require(sections > 0 and x.size(axis) % sections == 0)
         sections = [x.size(axis) // sections] * sections
     rest = x.size(axis) - sum(sections) - 1

@@ -20,7 +20,7 @@ def summed(
     t: Trace, x: torch.Tensor, axes: Sequence[int], dtype: torch.dtype, divisor: int = 1
 ) -> torch.Tensor:
     """The sum over `axes`, which are kept with size 1. It reads `x` in the order of its memory."""
-    require(x.dtype in FLOATS and x.ndim)
+    require(x.dtype in FLOATS and dtype in FLOATS and x.ndim)
     order = [each for each in axes_by_stride(x) if x.size(each) > 1]
     kept, gone = [at for at in range(x.ndim) if at not in axes], [a for a in order if a in axes]
     kept_shape, count = [x.size(at) for at in kept], math.prod(x.size(at) for at in gone)
