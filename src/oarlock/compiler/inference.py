@@ -7,6 +7,7 @@ A kernel that reads data cannot run on `meta`, so it runs on small made-up CPU t
 from __future__ import annotations
 
 import itertools
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -24,6 +25,8 @@ from oarlock.ir.value import Value
 _MOST_CACHED = 20_000
 _MOST_ASSIGNMENTS = 128
 _PROBES, _ENOUGH_PROBES = 64, 12
+# A longer operand is not a shape, and a larger number only stands for "to the end".
+_MOST_BOUNDS, _FARTHEST = 16, 2**24
 # A sparse gradient stays sparse through these.
 _KEEP_SELECTED_ROWS = ("cast", "assign", "merge_selected_rows", "scale_gradient", "clamp_gradient")
 
@@ -118,28 +121,75 @@ class _Trials:
 
     def _on_cpu(self) -> list[Outcome | None]:
         found: list[Outcome | None] = []
-        sizes = itertools.cycle([12, 6, 24, *self._known_sizes()])
-        # Made-up data, and a random op, must not disturb the user's random numbers.
-        with torch.random.fork_rng(devices=[]):
+        candidates = [12, 6, 24, *self._known_sizes()]
+        uniform = itertools.cycle([size] * self.unknowns for size in candidates)
+        # Made-up data, and a random op, must not disturb the user's random numbers, or warn.
+        with torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
             torch.default_generator.manual_seed(0)
-            for probe in range(_PROBES):
-                shapes = self._shapes([next(sizes)] * self.unknowns)
-                found += self._run(list(self._made_up(shapes, probe)), "cpu")
-                if len(found) >= _ENOUGH_PROBES:
+            for probe, sizes in zip(range(_PROBES), uniform, strict=False):
+                if not (outcomes := self._probe(sizes, probe)):
+                    continue
+                if not found:
+                    # Sizes that worked when equal may each be free. Some only work one at a time.
+                    for at in range(self.unknowns):
+                        outcomes += self._probe(
+                            [*sizes[:at], 2 * sizes[at], *sizes[at + 1 :]], probe
+                        )
+                found += outcomes
+                if len(found) >= _ENOUGH_PROBES + self.unknowns:
                     break
+            return found + self._with_far_bounds()
+
+    def _probe(self, sizes: Sequence[int], probe: int) -> list[Outcome | None]:
+        return self._run(list(self._made_up(self._shapes(sizes), probe)), "cpu")
+
+    def _with_far_bounds(self) -> list[Outcome | None]:
+        """Trials in which the operands that may be sizes or bounds pass every number in sight.
+
+        Small numbers alone would all agree on `x[10:n]`. The other operands, and so the results,
+        are on `meta`, where a large size costs nothing.
+        """
+        first = 0 if "place" in self.op.parameters else 1
+        bounds = {
+            at
+            for at, each in enumerate(self.operands)
+            if at >= first
+            and each._type.is_static
+            and len(each.shape) <= 1
+            and each.shape.numel() <= _MOST_BOUNDS
+            and (first == 0 or not each.dtype.is_floating_point)
+        }
+        if not bounds:
+            return []
+        shapes = self._shapes([STAND_IN] * self.unknowns)
+        numbers = (
+            abs(each) for kind in (int, float) for each in instances([shapes, self.template], kind)
+        )
+        far = 2 * int(max((each for each in numbers if each < _FARTHEST), default=0)) + 7
+        found: list[Outcome | None] = []
+        for start, rise in ((far, 0), (far, far), (-far, 0), (-far, -far), (-1, 0)):
+            tensors = [
+                self._filled(value, shape, start + rise * at)
+                if at in bounds
+                else value._type.prototype(shape)
+                for at, (value, shape) in enumerate(zip(self.operands, shapes, strict=True))
+            ]
+            found += self._run(tensors, "meta")
         return found
 
     def _made_up(self, shapes: list[list[int]], probe: int) -> Iterator[torch.Tensor]:
         """All zeros, all ones, numbers that rise as bounds do, then small random integers."""
         for position, (value, shape) in enumerate(zip(self.operands, shapes, strict=True)):
-            if value._is_defined_by(builtin.CONSTANT):
-                self.read_constants = True
-                yield value._maker.arguments()[0].data.cpu().clone()
-            elif probe < 4:
-                fill = (0, 1, position, 2 * position)[probe]
-                yield torch.full(shape, fill).to(value.dtype._torch)
-            else:
-                yield torch.randint(2 + probe % 4, shape).to(value.dtype._torch)
+            fills = (0, 1, position, 2 * position)
+            fill = fills[probe] if probe < len(fills) else torch.randint(2 + probe % 4, shape)
+            yield self._filled(value, shape, fill)
+
+    def _filled(self, value: Value, shape: list[int], fill: torch.Tensor | int) -> torch.Tensor:
+        """A CPU tensor for `value`, which holds `fill` unless the value is a constant."""
+        if value._is_defined_by(builtin.CONSTANT):
+            self.read_constants = True
+            return value._maker.arguments()[0].data.cpu().clone()
+        return torch.as_tensor(fill).expand(shape).to(value.dtype._torch, copy=True).contiguous()
 
     def _run(self, tensors: list[torch.Tensor], place: str) -> list[Outcome | None]:
         """The outcome of one trial, or nothing if the kernel refuses it."""
