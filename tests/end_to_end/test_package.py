@@ -13,7 +13,8 @@ ROOT = Path(__file__).parents[2]
 
 def test_importing_loads_no_compiler_and_no_paddle():
     script = (
-        "import sys, oarlock; oarlock.amp; print(*{name.split('.')[0] for name in sys.modules})"
+        "import gc, sys, oarlock; oarlock.amp; assert gc.isenabled();"
+        "print(*{name.split('.')[0] for name in sys.modules})"
     )
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "torch" in loaded and not {"llvmlite", "paddle", "rich"} & set(loaded)
