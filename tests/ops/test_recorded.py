@@ -153,8 +153,15 @@ def test_in_half(case):
     compare(case, "float16", tolerance=2e-3)
 
 
-# PyTorch's CPU attention has no second derivative, in either mode.
-@each_case([each for each in CASES if each.differentiated and "attention" not in each.call])
+# PyTorch's CPU attention has no second derivative, in either mode. Nor have the weights of its
+# `embedding_bag`, with which `deform_conv2d` samples without keeping four copies of each patch.
+@each_case(
+    [
+        each
+        for each in CASES
+        if each.differentiated and "attention" not in each.call and "deform_conv" not in each.call
+    ]
+)
 def test_to_second_order(case):
     compare(case, order=2, tolerance=1e-5)
 
