@@ -47,7 +47,13 @@ from oarlock.device import (
     is_compiled_with_rocm,
     is_compiled_with_xpu,
 )
-from oarlock.device.generators import get_cuda_rng_state, seed, set_cuda_rng_state, set_rng_state
+from oarlock.device.generators import (
+    Generator,
+    get_cuda_rng_state,
+    seed,
+    set_cuda_rng_state,
+    set_rng_state,
+)
 from oarlock.tensor import *
 
 __version__ = "0.1.0"

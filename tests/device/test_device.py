@@ -73,3 +73,12 @@ def test_unique_names_match_paddle(same_as_paddle):
         return [*seen, names.generate("fc")]
 
     same_as_paddle(run)
+
+
+def test_a_generator_is_the_one_that_ops_draw_from():
+    state = paddle.seed(3).get_state()
+    first = paddle.rand([4]).tolist()
+    paddle.Generator("cpu").manual_seed(3)
+    assert paddle.rand([4]).tolist() == first
+    paddle.Generator().set_state(state)
+    assert paddle.rand([4]).tolist() == first

@@ -27,6 +27,14 @@ def quantiles(paddle, source):
         "nn.Conv3D(32, 64, 3).weight",
         "made(Normal(1.0, 2.0), 50000)",
         "made(Uniform(), 50000)",
+        "made(ConstantInitializer(2.0), 5)",
+        "made(NormalInitializer(loc=1.0, scale=2.0), 50000)",
+        "made(TruncatedNormalInitializer(0.5, 1.0, 0, -1.0), 50000)",
+        "made(UniformInitializer(-2.0, 3.0), 50000)",
+        "made(XavierInitializer(), 500, 100)",
+        "made(XavierInitializer(False, 10, gain=2.0), 500, 100)",
+        "made(MSRAInitializer(), 500, 100)",
+        "made(MSRAInitializer(False, 10), 500, 100)",
         "made(TruncatedNormal(std=0.02), 50000)",
         "made(TruncatedNormal(1.0, 2.0), 50000)",
         "made(TruncatedNormal(0.0, 1.0, 1.0, 3.0), 50000)",
@@ -154,3 +162,8 @@ def test_the_functions_of_init_spread_as_paddles_do(same_as_paddle):
         return spreads
 
     same_as_paddle(run, rtol=0.02)
+
+
+def test_a_seed_for_one_initializer_is_refused():
+    with pytest.raises(NotImplementedError, match="seed is not supported"):
+        init.NormalInitializer(seed=1)

@@ -1,18 +1,13 @@
 """`paddle.base.core`. Its dtypes are the same objects as `paddle.float32` and the rest."""
 
 from types import SimpleNamespace
-from typing import Any, Self
-
-import torch
 
 from oarlock.amp import is_bfloat16_supported, is_float16_supported
 from oarlock.core import dtypes
 from oarlock.core.backends import GPU
-from oarlock.core.dispatch import active_mode
-from oarlock.core.places import CPUPlace, CUDAPinnedPlace, CUDAPlace, Place, torch_device
-from oarlock.core.tensor import Tensor, wrap
+from oarlock.core.places import CPUPlace, CUDAPinnedPlace, CUDAPlace, Place
 from oarlock.device import is_compiled_with_cuda, is_compiled_with_rocm, is_compiled_with_xpu
-from oarlock.device.generators import _restore
+from oarlock.device.generators import Generator
 from oarlock.ir.scope import Scope
 
 __all__ = [
@@ -42,36 +37,13 @@ for _dtype in dtypes.FROM_TORCH.values():
 VarDesc = SimpleNamespace(VarType=DataType)
 
 
-class Generator:
-    """A device's random generator, whose state is a tensor that `save` can write."""
-
-    def __init__(self, generator: torch.Generator) -> None:
-        self._generator = generator
-
-    def manual_seed(self, seed: int) -> Self:
-        active_mode().frozen("seeding")
-        self._generator.manual_seed(seed)
-        return self
-
-    def initial_seed(self) -> int:
-        return self._generator.initial_seed()
-
-    def get_state(self) -> Tensor:
-        active_mode().frozen("reading a generator's state")
-        return wrap(self._generator.get_state())
-
-    def set_state(self, state: Any) -> None:
-        active_mode().frozen("setting a generator's state")
-        _restore([state], [self._generator])
-
-
 def get_cuda_device_count() -> int:
     return GPU.count()
 
 
 def default_cpu_generator() -> Generator:
-    return Generator(torch.default_generator)
+    return Generator("cpu")
 
 
 def default_cuda_generator(device_id: int) -> Generator:
-    return Generator(GPU.generators()[torch_device(f"gpu:{device_id}").index])
+    return Generator(f"gpu:{device_id}")

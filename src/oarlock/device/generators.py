@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -15,12 +15,43 @@ from oarlock.core.places import PlaceLike, device_label, torch_device
 from oarlock.core.tensor import Tensor, wrap
 
 
-def seed(seed: int) -> torch.Generator:
+class Generator:
+    """A handle on the one random generator of `device`, which defaults to the current one.
+
+    Its state is a tensor that `save` can write.
+    """
+
+    def __init__(self, device: PlaceLike | None = None) -> None:
+        at = torch_device(device)
+        backend = BACKENDS.get(at.type)
+        self._generator = (
+            torch.default_generator if backend is None else backend.generators()[at.index or 0]
+        )
+
+    def manual_seed(self, seed: int) -> Self:
+        active_mode().frozen("seeding")
+        self._generator.manual_seed(seed)
+        return self
+
+    def initial_seed(self) -> int:
+        return self._generator.initial_seed()
+
+    def get_state(self) -> Tensor:
+        active_mode().frozen("reading a generator's state")
+        return wrap(self._generator.get_state())
+
+    def set_state(self, state: Any) -> None:
+        active_mode().frozen("setting a generator's state")
+        _restore([state], [self._generator])
+
+
+def seed(seed: int) -> Generator:
     """Seeds the generator of every device, and returns the CPU's."""
     if checked_integer("seed", seed, at_least=0) >= 2**64:
         raise ValueError(f"seed must be less than 2**64, got {seed}")
     active_mode().frozen("seeding")
-    return torch.manual_seed(seed)
+    torch.manual_seed(seed)
+    return Generator("cpu")
 
 
 def get_rng_state(device: PlaceLike | None = None) -> list[Tensor]:

@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar
 import torch
 
 from oarlock.core.errors import checked_integer, warn
+from oarlock.device.generators import Generator
 
 _Sample = TypeVar("_Sample")
 
@@ -131,7 +132,7 @@ class Subset(Dataset[Any]):
 
 
 def random_split(
-    dataset: Any, lengths: Sequence[float], generator: torch.Generator | None = None
+    dataset: Any, lengths: Sequence[float], generator: Generator | torch.Generator | None = None
 ) -> list[Subset]:
     """Disjoint random subsets, whose `lengths` are counts, or fractions that add up to 1.
 
@@ -148,6 +149,8 @@ def random_split(
         counts = [checked_integer("each length", each, at_least=0) for each in lengths]
     if sum(counts) != total:
         raise ValueError(f"the lengths add up to {sum(counts)}, but there are {total} samples")
+    if isinstance(generator, Generator):
+        generator = generator._generator
     order = iter(torch.randperm(total, generator=generator).tolist())
     return [Subset(dataset, list(itertools.islice(order, count))) for count in counts]
 

@@ -18,13 +18,20 @@ __all__ = [
     "Assign",
     "Bilinear",
     "Constant",
+    "ConstantInitializer",
     "Dirac",
     "KaimingNormal",
     "KaimingUniform",
+    "MSRAInitializer",
     "Normal",
+    "NormalInitializer",
+    "NumpyArrayInitializer",
     "Orthogonal",
     "TruncatedNormal",
+    "TruncatedNormalInitializer",
     "Uniform",
+    "UniformInitializer",
+    "XavierInitializer",
     "XavierNormal",
     "XavierUniform",
     "calculate_gain",
@@ -257,6 +264,94 @@ class KaimingUniform(_Kaiming):
     """Uniform values within `gain * sqrt(3 / fan)` of zero; see `calculate_gain`."""
 
     _is_uniform = True
+
+
+class ConstantInitializer(Constant):
+    """The older spelling of `Constant`."""
+
+    def __init__(self, value: float = 0.0, force_cpu: bool = False) -> None:
+        _refuse(force_cpu=force_cpu)
+        super().__init__(value)
+
+
+class NumpyArrayInitializer(Assign):
+    """The older spelling of `Assign`."""
+
+    def __init__(self, value: Any) -> None:
+        super().__init__(value)
+
+
+class NormalInitializer(Normal):
+    """The older spelling of `Normal`."""
+
+    def __init__(self, loc: float = 0.0, scale: float = 1.0, seed: int = 0) -> None:
+        _refuse(seed=seed)
+        super().__init__(loc, scale)
+
+
+class TruncatedNormalInitializer(TruncatedNormal):
+    """The older spelling of `TruncatedNormal`."""
+
+    def __init__(
+        self, loc: float = 0.0, scale: float = 1.0, seed: int = 0, a: float = -2.0, b: float = 2.0
+    ) -> None:
+        _refuse(seed=seed)
+        super().__init__(loc, scale, a, b)
+
+
+class UniformInitializer(Uniform):
+    """The older spelling of `Uniform`."""
+
+    def __init__(
+        self,
+        low: float = -1.0,
+        high: float = 1.0,
+        seed: int = 0,
+        diag_num: int = 0,
+        diag_step: int = 0,
+        diag_val: float = 1.0,
+    ) -> None:
+        _refuse(seed=seed, diag_num=diag_num, diag_step=diag_step)
+        super().__init__(low, high)
+
+
+class XavierInitializer(_Xavier):
+    """The older spelling of `XavierUniform` and `XavierNormal`."""
+
+    def __init__(
+        self,
+        uniform: bool = True,
+        fan_in: float | None = None,
+        fan_out: float | None = None,
+        seed: int = 0,
+        gain: float = 1.0,
+    ) -> None:
+        _refuse(seed=seed)
+        super().__init__(fan_in, fan_out, gain)
+        self._is_uniform = uniform
+
+
+class MSRAInitializer(_Kaiming):
+    """The older spelling of `KaimingUniform` and `KaimingNormal`."""
+
+    def __init__(
+        self,
+        uniform: bool = True,
+        fan_in: float | None = None,
+        seed: int = 0,
+        negative_slope: float = 0,
+        nonlinearity: str = "relu",
+        mode: str = "fan_in",
+    ) -> None:
+        _refuse(seed=seed)
+        super().__init__(fan_in, negative_slope, nonlinearity, mode)
+        self._is_uniform = uniform
+
+
+def _refuse(**options: object) -> None:
+    for name, value in options.items():
+        if value:
+            raise NotImplementedError(f"an initializer's {name} is not supported, got {value!r}")
 
 
 def _number(value: Any) -> Any:

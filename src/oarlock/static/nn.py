@@ -13,8 +13,9 @@ from oarlock.core import dtypes
 from oarlock.core.dispatch import active_mode
 from oarlock.core.sizes import could_match
 from oarlock.core.tensor import Tensor
+from oarlock.static.layers import fc
 
-__all__ = ["case", "cond", "switch_case", "while_loop"]
+__all__ = ["case", "cond", "fc", "switch_case", "while_loop"]
 
 Branch = Callable[[], Any]
 
