@@ -11,7 +11,7 @@ from torch.utils.hooks import RemovableHandle
 
 from oarlock.autograd import ir_backward
 from oarlock.core.dispatch import active_mode
-from oarlock.core.tensor import Tensor, explained_backward, run_backward, wrap
+from oarlock.core.tensor import Tensor, explained_backward, on_this_thread, run_backward, wrap
 
 
 def backward(
@@ -57,7 +57,7 @@ def grad(
 
     found: dict[Tensor, Tensor] = {}
     if roots and wanted:
-        with explained_backward(), ExitStack() as blocks:
+        with explained_backward(), on_this_thread(), ExitStack() as blocks:
             for each in blocked:
                 if each._data.grad_fn is not None:
                     blocks.enter_context(_block(each._data.grad_fn, each._data.output_nr))

@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -496,8 +497,14 @@ def run_backward(
     if not outputs:
         return
     heap.keep_freed_memory()
-    with explained_backward():
+    with explained_backward(), on_this_thread():
         accumulate_gradients(outputs, gradients, bool(retain_graph))
+
+
+def on_this_thread() -> AbstractContextManager[None]:
+    """PyTorch would run a GPU's backward on a thread of its own. There a hook or a `PyLayer`
+    would not see the caller's `auto_cast`, and could race with those of the CPU's tensors."""
+    return torch.autograd.set_multithreading_enabled(False)
 
 
 class explained_backward:
