@@ -28,6 +28,8 @@ class Parameter(Tensor):
     _state_saved_as: str | None = None
     # What averages the gradient over the replicas, if `DataParallel` made any.
     _reducer: Any = None
+    # If a sharded optimizer has cut it: this process's rows, and the stand-in with their master.
+    _own_part: tuple[slice, Parameter] | None = None
 
     def __init__(
         self,
@@ -80,7 +82,10 @@ class Parameter(Tensor):
         Elements that lost nothing leave the master alone. So restoring a model after its optimizer
         keeps the restored masters, even from a checkpoint that holds widened half weights.
         """
-        if self._master is not None and loaded.dtype not in HALF_TYPES:
+        if self._master is None and self._own_part is not None:
+            rows, holder = self._own_part
+            holder._keep_precision_of(loaded.expand(self._data.shape)[rows])
+        elif self._master is not None and loaded.dtype not in HALF_TYPES:
             master = self._master._data
             loaded = loaded.detach().to(master.device, torch.float32)
             is_exact = loaded == self._data.detach()
@@ -98,7 +103,8 @@ class Parameter(Tensor):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has no replicas."""
-        return {key: value for key, value in super().__getstate__().items() if key != "_reducer"}
+        state = super().__getstate__()
+        return {key: value for key, value in state.items() if key not in ("_reducer", "_own_part")}
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"

@@ -131,6 +131,15 @@ def test_other_orders_of_setting_up(order):
     assert state_bytes(run) <= 0.55 * state_bytes(twin)
 
 
+def test_float32_weights_that_are_loaded_late_reach_the_masters():
+    pretrained = Run("alone").train([7]).model.state_dict()
+    run, twin = Run("sharded", "float16"), twin_of(half="float16")
+    for each in (run, twin):
+        each.model.set_state_dict(pretrained)
+        each.train([0])
+    assert torch.equal(run.weights(), twin.weights())
+
+
 def test_a_weight_that_is_frozen_at_first_and_a_clip_by_hand():
     run, twin = (twin_of(half="float16", grad_clip=None) for _ in range(2))
     for each in (run, twin):

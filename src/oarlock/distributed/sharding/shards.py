@@ -41,9 +41,12 @@ class Shards:
         return range(*self.cuts[parameter][self.group.rank : self.group.rank + 2])
 
     def _holder_for(self, parameter: Tensor) -> Tensor:
-        if len(self.rows_of(parameter)) == self.cuts[parameter][-1]:
+        if len(rows := self.rows_of(parameter)) == self.cuts[parameter][-1]:
             return parameter
-        return Parameter(wrap(parameter._data[:0]), name=parameter.name)
+        holder = Parameter(wrap(parameter._data[:0]), name=parameter.name)
+        if isinstance(parameter, Parameter):
+            parameter._own_part = slice(rows.start, rows.stop), holder
+        return holder
 
     def holders(self, parameters: Sequence[Tensor]) -> dict[Tensor, Tensor]:
         """Those that the parameters have, brought up to date: `decorate`, `to` and loading may
