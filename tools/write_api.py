@@ -11,6 +11,7 @@ from pathlib import Path
 
 from oarlock.compat.completion import resolve
 from oarlock.compat.out_of_scope import FEATURES, OutOfScope
+from oarlock.compat.paths import SOURCES
 
 NAMES = Path(__file__).with_name("paddle_names.txt")
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
@@ -31,11 +32,12 @@ def paddles_names() -> dict[str, list[str]]:
 
 
 def works(name: str) -> bool:
+    path = name.removeprefix("paddle.")
     try:
-        found = resolve(name.removeprefix("paddle."))
+        found = resolve(path)
     except AttributeError:
         return False
-    is_hollow = inspect.ismodule(found) and not hasattr(found, "__file__") and not found.__all__
+    is_hollow = inspect.ismodule(found) and not hasattr(found, "__file__") and path not in SOURCES
     return not (is_hollow or isinstance(found, OutOfScope))
 
 
