@@ -68,8 +68,8 @@ def _batch_norm(x: torch.Tensor, *arguments: Any) -> torch.Tensor:
     """PyTorch's CPU backward guesses each layout from every stride, even that of an axis of size 1.
     It can then take a channels-last `x` or seed for a contiguous one, and give a wrong gradient."""
     may_misread = x.is_cpu and x.ndim > 3 and 1 in x.shape
-    source = _with_usual_strides(x) if may_misread else x
-    result = torch.batch_norm(source, *arguments, torch.backends.cudnn.enabled)
+    arguments += (torch.backends.cudnn.enabled,)
+    result = torch.batch_norm(_with_usual_strides(x) if may_misread else x, *arguments)
     if may_misread and result.grad_fn is not None:
         result.grad_fn.register_prehook(lambda seeds: tuple(map(_with_usual_strides, seeds)))
     return result
