@@ -16,6 +16,7 @@ from oarlock.core.errors import OarlockWarning
 from oarlock.distributed.fleet.recompute import recompute_sequential
 from oarlock.distributed.fleet.utils import recompute
 from oarlock.ir.serial import from_json, to_json
+from oarlock.kernels.schedules import arena
 from support.graphs import building
 from support.memory import bytes_left_by
 
@@ -503,11 +504,13 @@ def test_a_recorded_region_keeps_only_its_inputs(precision):
                 for block in blocks:
                     x = call(block, x)
             grads = static.gradients([x.sum()], [blocks[0].mix.weight])
+            arena.release()
             graph.start().run(*grads)
             with torch.profiler.profile(profile_memory=True) as recording:
                 graph.run(*grads)
         events = sorted(recording.events(), key=lambda each: each.time_range.start)
-        return np.cumsum([each.self_cpu_memory_usage for each in events]).max()
+        # PyTorch does not see the memory that fused regions work in.
+        return np.cumsum([each.self_cpu_memory_usage for each in events]).max() + arena._arena.size
 
     assert peak(recompute) < 0.5 * peak(plainly)
 
