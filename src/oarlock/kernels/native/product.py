@@ -85,13 +85,14 @@ def sum_tile(k: Emitter) -> None:
             address = of.address + k.word(of.batches, batch)
             return address, of.lines + line * WORD, lines, of.depths + start * WORD, depth
 
+        # The left operand is read many times, so it comes last and is the likelier to stay cached.
+        k.call(right.pack, *share(right, column, columns), panels)
         address, row_list, *_ = own = share(left, row, rows)
         with k.when(k.integer(0) < left.pack):
             k.call(left.pack, *own, packed)
         in_place = address, row_list, left.depths + start // job.per_word * WORD
         elsewhere = packed, job.packed_rows, job.packed_depths
         words = [a.where(left.pack.eq(0), b) for a, b in zip(in_place, elsewhere, strict=True)]
-        k.call(right.pack, *share(right, column, columns), panels)
         sizes = rows, depth.ceil_divide(job.per_word)
         with k.each(0, columns, job.panel_columns) as at:
             k.call(job.multiply, *words, *sizes, panels + at * LINE_BYTES, sums + at * 4, start)
