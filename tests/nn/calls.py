@@ -16,6 +16,21 @@ LIKE_PADDLE = {
         F.dropout(x, 0.25, training=False, mode='downscale_in_infer')
         Dropout(0.25, mode='downscale_in_infer').eval()(x)
     """,
+    # Labels that are computed from the input, as in mutual learning, pass no gradient back to it.
+    "x=normal(3, 4)": """
+        F.kl_div(x, F.softmax(x * 2)); F.kl_div(x, x * 2, log_target=True)
+        F.cross_entropy(x, F.softmax(x * 2), soft_label=True); F.label_smooth(x, x[:1])
+        F.cross_entropy(x, F.softmax(x * 2), x[0].exp(), soft_label=True)
+        F.binary_cross_entropy(F.sigmoid(x), F.sigmoid(x * 2)); F.nll_loss(x, T([0, 1, 3]), x[0].exp())
+        F.binary_cross_entropy_with_logits(x, F.sigmoid(x * 2), pos_weight=x.exp())
+        F.binary_cross_entropy(F.sigmoid(x), x * 2)
+        F.sigmoid_focal_loss(x, F.sigmoid(x * 2)); F.log_loss(F.sigmoid(x[:, :1]), x[:, 1:2])
+    """,
+    # Windows that overhang the whole input.
+    "x=normal(2, 2, 3, 4)": """
+        AvgPool2D(7)(x); AvgPool2D(7, exclusive=False)(x); MaxPool2D([5, 2], return_mask=True)(x)
+        AvgPool2D(7, 4, 1, exclusive=False)(x); MaxPool2D(6, 3, ceil_mode=True)(x)
+    """,
     "x=normal(3, 4, 7)": """
         Conv1D(4, 2, 3, 2, 1)(x)
         Conv1D(7, 2, 3, padding=2, padding_mode='reflect', data_format='NLC')(x)

@@ -76,6 +76,14 @@ def test_resizing_matches_paddle_for_many_sizes(same_as_paddle):
     same_as_paddle(run, atol=5e-5)
 
 
+def test_integer_masks_are_resized_as_in_paddle(same_as_paddle):
+    def run(paddle):
+        mask = paddle.arange(35).reshape([1, 1, 5, 7]) + 2**40
+        return [paddle.nn.functional.interpolate(mask, size) for size in ([3, 3], [10, 16])]
+
+    same_as_paddle(run, rtol=0, atol=0)
+
+
 def test_adaptive_softmax_gives_a_distribution_and_trains_its_tails():
     layer, x, label = nn.AdaptiveLogSoftmaxWithLoss(16, 7, [2, 4]), paddle.randn([3, 16]), [0, 3, 6]
     (picked, loss), table = layer(x, T(label)), layer.log_prob(x).numpy()

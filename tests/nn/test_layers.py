@@ -150,7 +150,7 @@ def test_half_losses_do_not_overflow_inside():
         ("F.dropout(x, 0.5, False)", TypeError, "training"),
         ("F.dropout(x, axis=4)", ValueError, "axis"),
         ("F.dropout(x, mode='upscale')", ValueError, "mode"),
-        ("F.max_pool2d(x, 5)", ValueError, "does not fit"),
+        ("F.max_pool2d(x, 5, 1)", ValueError, "does not fit"),
         ("F.max_pool2d(x, 2, 0)", ValueError, "stride"),
         ("F.max_pool1d(x, 2)", ValueError, "shape"),
         ("F.avg_pool2d(x, 2, padding='VALID', ceil_mode=True)", ValueError, "VALID"),

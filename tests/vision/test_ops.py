@@ -52,3 +52,8 @@ def test_a_jpeg_file_is_decoded(tmp_path):
 def test_a_program_does_not_know_how_many_boxes_are_kept(graph):
     kept = ops.nms(graph.input([[0.0, 0, 9, 9], [0, 0, 9, 8]]), 0.8)
     assert kept.shape == [-1] and graph.lists(kept) == [[0]]
+
+
+def test_encoded_boxes_pass_no_gradient():
+    boxes = paddle.to_tensor([[0.0, 0.0, 2.0, 3.0]], stop_gradient=False)
+    assert paddle.vision.ops.box_coder(boxes, [1.0] * 4, boxes * 2).stop_gradient

@@ -18,7 +18,7 @@ _loss = internal_op(precision=Precision.FLOAT32_AT_O1)
 @_loss
 def log_loss(input: torch.Tensor, label: torch.Tensor, epsilon: float = 1e-4) -> torch.Tensor:
     """Each binary cross entropy of probabilities, with `epsilon` added inside the logarithms."""
-    x, y, dtype = widened_pair(input, label)
+    x, y, dtype = widened_pair(input, label.detach())
     return (-y * (x + epsilon).log() - (1 - y) * (1 - x + epsilon).log()).to(dtype)
 
 
@@ -42,7 +42,8 @@ def sigmoid_focal_loss(
     # Below a power of 1, a miss of exactly zero would have an infinite gradient.
     miss = (y * (-x).sigmoid() + (1 - y) * x.sigmoid()).clamp_min(torch.finfo(x.dtype).tiny)
     weights = (alpha * y + (1 - alpha) * (1 - y)) * miss**gamma
-    losses = weights * F.binary_cross_entropy_with_logits(x, y, reduction="none")
+    # As in Paddle, the label gets a gradient only through the weights.
+    losses = weights * F.binary_cross_entropy_with_logits(x, y.detach(), reduction="none")
     return reduced(losses if normalizer is None else losses / normalizer, reduction, dtype)
 
 

@@ -61,9 +61,16 @@ def binary_cross_entropy(
     weight: torch.Tensor | None = None,
     reduction: str = "mean",
 ) -> torch.Tensor:
-    """`-label * log(input) - (1 - label) * log(1 - input)`, each logarithm floored at -100."""
-    x, y, dtype = widened_pair(input, label)
-    losses = F.binary_cross_entropy(x, y, reduction="none")
+    """`-label * log(input) - (1 - label) * log(1 - input)`, each logarithm floored at -100.
+
+    As in Paddle, `label` gets no gradient.
+    """
+    x, y, dtype = widened_pair(input, label.detach())
+    # PyTorch refuses a label outside [0, 1], such as an overlap that rounding put just above 1.
+    if_one, if_zero = (
+        F.binary_cross_entropy(x, torch.full_like(y, each), reduction="none") for each in (1, 0)
+    )
+    losses = y * if_one + (1 - y) * if_zero
     return reduced(losses if weight is None else losses * weight, reduction, dtype)
 
 
@@ -79,8 +86,8 @@ def binary_cross_entropy_with_logits(
 
     A label of -100 gives a loss of zero, which still counts towards the mean.
     """
-    x, y, dtype = widened_pair(logit, label)
-    pos_weight = None if pos_weight is None else pos_weight.to(x.dtype)
+    x, y, dtype = widened_pair(logit, label.detach())
+    pos_weight = None if pos_weight is None else pos_weight.detach().to(x.dtype)
     losses = F.binary_cross_entropy_with_logits(x, y, reduction="none", pos_weight=pos_weight)
     losses = losses.masked_fill(y == _IGNORED_BINARY_LABEL, 0.0)
     return reduced(losses if weight is None else losses * weight, reduction, dtype)
@@ -93,9 +100,10 @@ def kl_div(
     """`label * (log(label) - input)`, or zero where `label` is not positive.
 
     `log_target` takes the labels as logarithms. 'batchmean' divides the sum by the batch size.
+    As in Paddle, `label` gets no gradient.
     """
     check_reduction(reduction, (*REDUCTIONS, "batchmean"))
-    x, y, dtype = widened_pair(input, label)
+    x, y, dtype = widened_pair(input, label.detach())
     impossible = y == -torch.inf if log_target else y <= 0
     y = y.masked_fill(impossible, 1.0)
     losses = y.exp() * (y - x) if log_target else y * (y.log() - x)
@@ -131,7 +139,7 @@ def nll_loss(
     if weight is not None:
         if weight.shape != input.shape[1:2]:
             raise ValueError(f"weight must have shape [{input.shape[1]}], got {list(weight.shape)}")
-        shares = weight.to(losses.dtype)[label * counted] * counted
+        shares = weight.detach().to(losses.dtype)[label * counted] * counted
         losses = losses * shares
     if reduction == "mean":
         total = shares.sum()

@@ -141,9 +141,10 @@ def _axes(
     axes = [_Axis(1, 1, 1, 0, 1)] * (2 - rank)
     for size, width, stride, (before, after) in zip(sizes, window, strides, pairs, strict=True):
         room = size + before + after - width + (stride - 1 if ceil_mode else 0)
-        if room < 0:
+        # Paddle rounds towards zero, so a window that overhangs by less than a stride counts.
+        if room <= -stride:
             raise ValueError(f"a window of {list(window)} does not fit an input of {list(sizes)}")
-        axes.append(_Axis(size, width, stride, before, room // stride + 1))
+        axes.append(_Axis(size, width, stride, before, max(room, 0) // stride + 1))
     return axes
 
 

@@ -91,7 +91,7 @@ def _resized(
     is_overlooked = any(new in (old, 2 * old) and old * scale != new for old, new, scale in axes)
     kernel = getattr(torch.ops.aten, _kernel_name(mode, len(sizes), antialias))
     if mode == "nearest":
-        if not is_overlooked:
+        if x.is_floating_point() and not is_overlooked:
             return kernel(x, sizes, *scales)
     elif mode == "bicubic" or align_corners or antialias or not (align_mode or is_overlooked):
         return kernel(x, sizes, align_corners, *scales)

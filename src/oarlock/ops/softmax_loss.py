@@ -42,6 +42,8 @@ def cross_entropy_with_softmax(
     # A recorded call could not be checked while its sizes were unknown.
     if label.shape != (logits.shape if label.is_floating_point() else rows):
         raise ValueError(f"labels of shape {list(label.shape)} do not fit {list(logits.shape)}")
+    if label.requires_grad:
+        label = label.detach()  # As in Paddle, a teacher is not trained through its soft labels.
     if len(rows) != 1:
         logits = logits.reshape(-1, classes)
         label = label.reshape(-1, classes) if label.is_floating_point() else label.reshape(-1)

@@ -33,7 +33,7 @@ def label_smooth(
     if not label.dtype.is_floating_point:
         raise TypeError(f"label_smooth needs floating one-hot labels, got {label.dtype}")
     if prior_dist is not None:
-        return label * (1 - epsilon) + prior_dist.flatten() * epsilon
+        return label * (1 - epsilon) + prior_dist.detach().flatten() * epsilon
     classes = label.shape[-1] if label.shape[-1] != -1 else ops.shape(label)[-1].astype(label.dtype)
     return label * (1 - epsilon) + epsilon / classes
 

@@ -140,6 +140,7 @@ def box_coder(
     """Encodes [N, 4] boxes against [M, 4] priors as [N, M, 4], or decodes such codes.
 
     Decoding shares the priors along `axis`. Unless `box_normalized`, a box includes its last pixel.
+    Codes are targets, so as in Paddle no gradient flows through encoding.
     """
     if code_type not in ("encode_center_size", "decode_center_size") or axis not in (0, 1):
         raise ValueError(f"unknown code_type {code_type!r} or axis {axis!r}")
@@ -155,7 +156,8 @@ def box_coder(
     if is_encoding:
         low, high = target_box[:, None, :2], target_box[:, None, 2:]
         moves = ((low + high) / 2 - prior_middles) / prior_sizes
-        return ops.concat([moves, ((high - low + pixel) / prior_sizes).abs().log()], -1) / variance
+        codes = ops.concat([moves, ((high - low + pixel) / prior_sizes).abs().log()], -1)
+        return (codes / variance).detach()
     codes = target_box * variance
     middles = codes[..., :2] * prior_sizes + prior_middles
     halves = codes[..., 2:].exp() * prior_sizes / 2
