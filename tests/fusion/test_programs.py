@@ -146,6 +146,18 @@ def test_a_seed_from_complex_arithmetic_keeps_its_sign():
         assert paddle.grad(loss, x)[0].tolist() == [2] * 4
 
 
+@pytest.mark.parametrize("fuses_backward", [True, False])
+def test_an_input_that_backward_only_measures_may_change_before_it(fuses_backward):
+    leaf = paddle.ones([2, 3, 4, 4])
+    leaf.stop_gradient = False
+    x = leaf * 1
+    total = captured(lambda x: x[:, 1:].sum() + F.adaptive_avg_pool2d(x, 1).sum())(x)
+    x.add_(leaf)
+    with flags(use_fusion=fuses_backward):
+        total.backward()
+    assert leaf.grad[0, :, 0, 0].tolist() == [1 / 16, 17 / 16, 17 / 16]
+
+
 def test_open_sizes_share_one_recording():
     model, _ = gpt_and_batch()
     block = model.blocks[0]

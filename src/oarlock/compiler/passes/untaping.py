@@ -17,8 +17,11 @@ from oarlock.compiler.lowering import is_covered, is_worth_fusing
 from oarlock.compiler.passes.isolation import is_taped
 from oarlock.compiler.recipes import RECIPES, backward_name
 from oarlock.core.op import Effect, Op
-from oarlock.ir import Block, Operation, builtin
-from oarlock.ir.operation import Slot, split
+from oarlock.ir import Block, Operation, Value, builtin
+from oarlock.ir.operation import Literal, Outcome, Slot, split
+
+# These gradients need only an operand's shape, so the operand itself is not kept for them.
+_ONLY_MEASURED = {"slice": "x", "pool2d": "x", "embedding": "weight"}
 
 
 @functools.cache
@@ -56,11 +59,24 @@ def remove_tapes(block: Block, covers: Callable[..., bool] = is_covered) -> None
             continue
         for reader, arguments in zip(readers, calls, strict=True):
             assert arguments is not None
+            if (name := _ONLY_MEASURED.get(op.definition.name)) is not None:
+                at = backward_of(op.definition).parameters.index(name)
+                arguments[at] = _stand_in(arguments[at], reader)
             new = Operation(backward_of(op.definition), arguments, reader.outcome(), reader.origin)
             block._insert(new, before=reader)
             for old, value in zip(reader.returned, new.returned, strict=True):
                 old.replace_all_uses_with(value)
             block.remove_op(reader)
+
+
+def _stand_in(value: Value, before: Operation) -> Value:
+    """A constant of its type, in one element of memory."""
+    if not value._type.is_static:
+        return value
+    zeros = torch.zeros((), dtype=value.dtype._torch, device="cpu").expand(value._type.shape)
+    outcome = Outcome((replace(value._type, layout=None),), (True,))
+    constant = Operation(builtin.CONSTANT, [Literal(zeros)], outcome, before.origin)
+    return before._as_block()._insert(constant, before).returned[0]
 
 
 def _gradient_arguments(

@@ -17,7 +17,6 @@ from oarlock.compiler.recipes.products import require_one_dtype
 from oarlock.compiler.recipes.reductions import summed
 from oarlock.compiler.recipes.registry import Gradients, gradients_of, recipe, require
 from oarlock.kernels.native.product import MOST_COLUMNS, MOST_ROWS
-from oarlock.kernels.schedules.memory import axes_by_stride
 from oarlock.kernels.schedules.products import multiplies_pairs, word_type
 from oarlock.kernels.schedules.terms import read, read_sum, term
 from oarlock.kernels.schedules.trace import Trace
@@ -236,6 +235,7 @@ def _pool(t: Trace, x: torch.Tensor, *options: Any) -> torch.Tensor:
 
 @gradients_of("pool2d")
 def _pool_gradient(t: Trace, seed: torch.Tensor, x: torch.Tensor, *options: Any) -> Gradients:
-    result = t.empty(x.shape, x.dtype, axes_by_stride(x))
-    t.assign((result, read(seed) / math.prod(map(x.size, _pooled_axes(x, *options)))))
+    axes = _pooled_axes(x, *options)
+    result = t.empty(x.shape, x.dtype, [0, *axes, 1 if axes == [2, 3] else 3])
+    t.assign((result, read(seed) / math.prod(map(x.size, axes))))
     return {"x": lambda: result}

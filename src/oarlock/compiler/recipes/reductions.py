@@ -69,7 +69,7 @@ def _sum_to(t: Trace, x: torch.Tensor, shape: Any) -> torch.Tensor:
 
 
 def softmax(x: Term) -> Term:
-    weights = (x - x.row_max()).exp_of_negative()
+    weights = (x - x.row_max()).exp()
     return weights * (1 / weights.row_sum())
 
 
