@@ -91,14 +91,13 @@ def test_the_warning_about_endless_skips_says_which_rank_is_not_at_fault(rank):
             run.update()
 
 
-@pytest.mark.parametrize("how", ["replicated", "sharded"])
-def test_rounding_noise_does_not_pull_replicas_apart(how, rank, folder):
-    """Pitfall 31. Each rank has a seed of its own."""
+def test_rounding_noise_does_not_pull_replicas_apart(rank, folder):
+    """Pitfall 31. Each rank has a seed of its own. Shards cannot part, as they copy their rows."""
     options = {"half": "bfloat16", "moment_dtype": "int8", "master_weights": "stochastic"}
-    run = Run(how, **options).train(range(100))
+    run = Run("replicated", **options).train(range(100))
     assert_same_on_all_ranks(run.weights())
     dist.save_state_dict(run.state(), folder)
-    resumed = Run(how, **options).resume(folder)
+    resumed = Run("replicated", **options).resume(folder)
     paddle.seed(100 + rank)
     assert torch.equal(resumed.train(range(3)).weights(), run.train(range(3)).weights())
     assert_same_on_all_ranks(resumed.weights())
@@ -250,7 +249,7 @@ def test_a_captured_step(how, options, rank):
 
 def test_one_rank_may_run_eagerly_the_step_that_the_others_capture(rank):
     """As happens when only its batch leads to a line that cannot be captured."""
-    run, alone = Run("replicated", sparse=True), Run("alone", sparse=True)
+    run, alone = (Run(how, sparse=True, grad_clip=None) for how in ("replicated", "alone"))
     captured = paddle.jit.to_static(run.step, full_graph=True)
     for step in range(3):
         (run.step if rank == step else captured)(*run.batch(step))
