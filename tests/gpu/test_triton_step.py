@@ -28,7 +28,7 @@ from oarlock.kernels.triton import update as on_gpu  # noqa: E402
 F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
 TILE, ADAM = update_kernels.TILE, RULES["adam"]
 HYPER = {"sgd": (), "momentum": (0.9,), "nesterov": (0.9,), "adagrad": (1e-3,)}
-HYPER["adadelta"] = (0.9, 1e-3)
+HYPER |= {"adadelta": (0.9, 1e-3), "nadam": (0.9, 0.99, 1e-3, 0.95)}
 
 
 def moved(value, device):

@@ -14,6 +14,7 @@ HYPER = {
     "sgd": (),
     "momentum": (0.9,),
     "nesterov": (0.9,),
+    "nadam": (0.9, 0.99, 1e-3, 0.95),
     "adagrad": (1e-3,),
     "adadelta": (0.9, 1e-3),
 }

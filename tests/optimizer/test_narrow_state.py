@@ -19,6 +19,7 @@ from support.training import floats, parameter
 NARROW = ["float16", "bfloat16", "int8", "int4"]
 MASTERS = ["float32", "residual", "stochastic"]
 KINDS = [SGD, Momentum, Adam, AdamW, Adagrad, RMSProp, Adadelta, Adamax, Lamb]
+KINDS += [paddle.optimizer.RAdam, paddle.optimizer.NAdam]
 PAIRS = [("float16", "float32"), ("bfloat16", "residual"), ("int8", "residual")]
 PAIRS += [("int4", "stochastic")]
 SIZE = 4096

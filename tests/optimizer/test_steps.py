@@ -101,6 +101,23 @@ def test_float64_matches_pytorch_to_the_last_digits(ours, theirs, rng):
     np.testing.assert_allclose(weight, reference.detach(), rtol=1e-12)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("source", ["RAdam(0.1, 0.8, 0.99, 0.01", "NAdam(0.1, 0.8, 0.9, 0.01, 2.0"])
+def test_radam_and_nadam_match_paddle_beyond_their_first_steps(same_as_paddle, source, dtype):
+    def run(paddle, source, dtype):
+        ps = [paddle.create_parameter([3], dtype, attr=paddle.nn.initializer.Assign([1.0, 2, -3]))]
+        optimizer = eval(f"paddle.optimizer.{source}, ps, 0.1)", {"paddle": paddle, "ps": ps})
+        weights = []
+        for step in range(12):
+            (ps[0].sin() * (step % 3 + 1)).sum().backward()
+            optimizer.step()
+            optimizer.clear_grad()
+            weights.append(ps[0].clone())
+        return weights
+
+    same_as_paddle(run, source, dtype, rtol=1e-4, atol=2e-5)
+
+
 @pytest.mark.parametrize("kind", [Momentum, Adam])
 def test_multi_tensor_over_mixed_dtypes_with_some_gradients_missing(kind, rng):
     dtypes = ["float32", "float16", "bfloat16"] * 2

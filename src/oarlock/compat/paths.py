@@ -68,7 +68,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     **_each("nn.utils", "spectral_norm_hook transform_parameters weight_norm_hook", "nn.utils"),
     **_each(
         "optimizer",
-        "adadelta adagrad adam adamax adamw lamb momentum optimizer rmsprop sgd",
+        "adadelta adagrad adam adamax adamw lamb momentum nadam optimizer radam rmsprop sgd",
         "optimizer",
     ),
     **_each("static", "input io", "static"),

@@ -72,8 +72,11 @@ class Rule(ABC):
         """What to subtract from the weight, and the new slots."""
 
     def advance(self, counters: Numbers, hyper: Numbers) -> Numbers:
-        """The counters for the next step. Those for the first are `advance` of ones."""
+        """The counters for the next step."""
         return ()
+
+    def first_counters(self, hyper: Sequence[float]) -> Numbers:
+        return self.advance([1.0] * len(self.counters), hyper)
 
     def step(
         self,
@@ -123,6 +126,10 @@ class Momentum(Rule):
         return rate * (grad + momentum * velocity if self.nesterov else velocity), (velocity,)
 
 
+def _moments(grad: Number, slots: Numbers, beta1: Number, beta2: Number) -> list[Number]:
+    return [beta1 * slots[0] + (1 - beta1) * grad, beta2 * slots[1] + (1 - beta2) * grad * grad]
+
+
 @dataclass(frozen=True, eq=False)
 class Adam(Rule):
     amsgrad: bool = False
@@ -144,10 +151,7 @@ class Adam(Rule):
         self, grad: Number, rate: Number, slots: Numbers, counters: Numbers, hyper: Numbers
     ) -> tuple[Number, Numbers]:
         beta1, beta2, epsilon = hyper
-        moments = [
-            beta1 * slots[0] + (1 - beta1) * grad,
-            beta2 * slots[1] + (1 - beta2) * grad * grad,
-        ]
+        moments = _moments(grad, slots, beta1, beta2)
         if self.amsgrad:
             moments.append(moments[1].maximum(slots[2]))
         # The bias corrections are kept apart from the moments, so they leave the inner loop.
@@ -157,6 +161,57 @@ class Adam(Rule):
 
     def advance(self, counters: Numbers, hyper: Numbers) -> Numbers:
         return counters[0] * hyper[0], counters[1] * hyper[1]
+
+
+class RAdam(Rule):
+    """The second moment weighs a gradient by `beta2 ** age`. Two counters add up those weights, and
+    the weighted ages. They give the average's length without the usual formula's cancellation,
+    which in float32 would decide at random whether the fifth step is rectified.
+    """
+
+    slots = ("moment1", "moment2")
+    squares = (1,)
+    counters = ("beta1_pow_acc", "weight_sum", "age_sum")
+
+    def change(
+        self, grad: Number, rate: Number, slots: Numbers, counters: Numbers, hyper: Numbers
+    ) -> tuple[Number, Numbers]:
+        (beta1, beta2, epsilon), (beta1_power, weights, ages) = hyper, counters
+        moments = _moments(grad, slots, beta1, beta2)
+        length, longest = 1 + 2 * ages / weights, (1 + beta2) / (1 - beta2)
+        rectifier = (length - 4) * (length - 2) * longest / ((longest - 4) * (longest - 2) * length)
+        adaptive = (rectifier * (1 - beta2) * weights).sqrt() / (moments[1].sqrt() + epsilon)
+        return rate / (1 - beta1_power) * moments[0] * adaptive.where(length > 5, 1.0), moments
+
+    def advance(self, counters: Numbers, hyper: Numbers) -> Numbers:
+        (beta1, beta2, _), (beta1_power, weights, ages) = hyper, counters
+        return beta1_power * beta1, 1 + beta2 * weights, beta2 * (ages + weights)
+
+    def first_counters(self, hyper: Sequence[float]) -> Numbers:
+        return hyper[0], 1.0, 0.0
+
+
+class NAdam(Rule):
+    """The momentum rises from half of beta1 towards it, as the powers of `decay` fall."""
+
+    slots = ("moment1", "moment2")
+    squares = (1,)
+    counters = ("decay_pow_acc", "beta2_pow_acc", "mu_product")
+
+    def change(
+        self, grad: Number, rate: Number, slots: Numbers, counters: Numbers, hyper: Numbers
+    ) -> tuple[Number, Numbers]:
+        (beta1, beta2, epsilon, decay), (power, beta2_power, product) = hyper, counters
+        moments = _moments(grad, slots, beta1, beta2)
+        now, later = beta1 * (1 - 0.5 * power), beta1 * (1 - 0.5 * power * decay)
+        ahead = later / (1 - product * later) * moments[0] + (1 - now) / (1 - product) * grad
+        spread = moments[1].sqrt() * (1 / (1 - beta2_power).sqrt()) + epsilon
+        return rate * ahead / spread, moments
+
+    def advance(self, counters: Numbers, hyper: Numbers) -> Numbers:
+        beta1, beta2, _, decay = hyper
+        power = counters[0] * decay
+        return power, counters[1] * beta2, counters[2] * beta1 * (1 - 0.5 * power)
 
 
 class Adamax(Rule):
@@ -224,6 +279,8 @@ RULES: dict[str, Rule] = {
     "adam": Adam(),
     "amsgrad": Adam(amsgrad=True),
     "lamb": Adam(has_trust_ratio=True),
+    "radam": RAdam(),
+    "nadam": NAdam(),
     "adamax": Adamax(),
     "adagrad": Adagrad(),
     "adadelta": Adadelta(),

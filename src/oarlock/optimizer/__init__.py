@@ -1,7 +1,7 @@
 """`paddle.optimizer`."""
 
 from oarlock.optimizer import lr
-from oarlock.optimizer.adam import Adam, Adamax, AdamW, Lamb
+from oarlock.optimizer.adam import Adam, Adamax, AdamW, Lamb, NAdam, RAdam
 from oarlock.optimizer.adaptive import Adadelta, Adagrad, RMSProp
 from oarlock.optimizer.optimizer import Optimizer
 from oarlock.optimizer.sgd import SGD, Momentum
@@ -15,7 +15,9 @@ __all__ = [
     "Adamax",
     "Lamb",
     "Momentum",
+    "NAdam",
     "Optimizer",
+    "RAdam",
     "RMSProp",
     "lr",
 ]

@@ -3,7 +3,7 @@ others, 2020)."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -146,9 +146,8 @@ class AdamW(Adam):
         return ratio, float(self._option(group, "weight_decay")) if decays else 0.0
 
 
-class Adamax(_TwoMoments):
-    """`peak = max(abs(grad), beta2 * peak + epsilon)`, then `weight -= rate * m / peak`, with the
-    bias-corrected mean gradient m."""
+class _AdamVariant(_TwoMoments):
+    """One that has no options beyond the betas and epsilon."""
 
     def __init__(
         self,
@@ -168,8 +167,51 @@ class Adamax(_TwoMoments):
             learning_rate, parameters, weight_decay, grad_clip, master_weights=master_weights
         )
 
+
+class Adamax(_AdamVariant):
+    """`peak = max(abs(grad), beta2 * peak + epsilon)`, then `weight -= rate * m / peak`, with the
+    bias-corrected mean gradient m."""
+
     def _rule(self, group: Group) -> str:
         return "adamax"
+
+
+class RAdam(_AdamVariant):
+    """Adam whose rate is cut while the second moment is young. Its first steps use m alone."""
+
+    def _rule(self, group: Group) -> str:
+        return "radam"
+
+
+class NAdam(_TwoMoments):
+    """Adam with Nesterov's momentum, which is `beta1 * (1 - 0.96 ** (t * momentum_decay) / 2)`."""
+
+    _checks: ClassVar[Mapping[str, Check]] = {**_TwoMoments._checks, "momentum_decay": non_negative}
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.002,
+        beta1: float | Tensor = 0.9,
+        beta2: float | Tensor = 0.999,
+        epsilon: float | Tensor = 1e-8,
+        momentum_decay: float = 0.004,
+        parameters: Parameters | None = None,
+        weight_decay: Any = None,
+        grad_clip: ClipGradBase | None = None,
+        name: str | None = None,
+        *,
+        master_weights: str | None = None,
+    ) -> None:
+        self._set_options(beta1=beta1, beta2=beta2, epsilon=epsilon, momentum_decay=momentum_decay)
+        super().__init__(
+            learning_rate, parameters, weight_decay, grad_clip, master_weights=master_weights
+        )
+
+    def _rule(self, group: Group) -> str:
+        return "nadam"
+
+    def _hyper(self, group: Group) -> Sequence[float | Tensor]:
+        return [*super()._hyper(group), 0.96 ** self._option(group, "momentum_decay")]
 
 
 class Lamb(_TwoMoments):

@@ -405,7 +405,7 @@ class Optimizer:
             moments,
             is_lazy and parameter.ndim == 2,
             self._first_slot_value(group),
-            rule.advance([1.0] * len(rule.counters), hyper),
+            rule.first_counters(hyper),
             first_seed(self._positions[parameter]) if self._storage.needs_seed(moments) else None,
         )
 
