@@ -166,8 +166,10 @@ def test_a_captured_step_goes_on_from_a_checkpoint(folder):
             captured(*run.batch(step))
         found.append(run.weights())
     assert torch.equal(*found)
-    eager = Run("sharded", **options).resume(folder).train([1, 2])
-    torch.testing.assert_close(eager.weights(), found[0], rtol=0, atol=2e-3)
+    eager = Run("sharded", **options).resume(folder)
+    start, expected = eager.weights(), eager.train([1, 2]).weights()
+    # By the distance travelled, as Adam moves by a whole step however small a gradient is.
+    assert (found[0] - expected).norm() < 0.05 * (expected - start).norm()
 
 
 def test_groups_and_a_rank_with_nothing_to_hold():
