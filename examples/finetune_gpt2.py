@@ -150,6 +150,9 @@ def load_model(source: str, config: Config) -> GPT2:
     names = {key for key in weights if not needless.fullmatch(key)}
     if unmatched := names ^ model.state_dict().keys():
         raise ValueError(f"{path} and config.json disagree on whether there is {min(unmatched)}")
+    for key, weight in model.state_dict().items():
+        if weight.shape != weights[key].shape:
+            raise ValueError(f"{path} and config.json disagree on the shape of {key}")
     model.set_state_dict(weights)
     return model
 

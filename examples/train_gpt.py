@@ -143,6 +143,9 @@ class Trainer:
         state = paddle.load(path)
         if not isinstance(state, dict) or state.keys() != {*self._parts(), "step"}:
             raise ValueError(f"{path} is not a checkpoint of this example")
+        shapes = {key: each.shape for key, each in self.model.state_dict().items()}
+        if shapes != {key: each.shape for key, each in state["model"].items()}:
+            raise ValueError(f"{path} holds a model of another shape")
         self.model.set_state_dict(state["model"])
         self.optimizer.set_state_dict(state["optimizer"])
         if state["scaler"]:

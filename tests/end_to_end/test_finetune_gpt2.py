@@ -150,7 +150,7 @@ def test_a_damaged_or_missing_file_is_named(run, folder, name):
         ({"tie_word_embeddings": False}, "tie_word_embeddings False"),
         ({"n_layer": 1}, "disagree on whether there is h.1"),
         ({"n_layer": 3}, "disagree on whether there is h.2"),
-        ({"n_inner": 64}, "cannot load 'h.0.mlp.c_fc.weight'"),
+        ({"n_inner": 64}, "disagree on the shape of h.0.mlp.c_fc.weight"),
         ({"n_positions": 8}, "--context is 16, but .* reads 8"),
     ],
 )

@@ -24,6 +24,7 @@ LIKE_PADDLE = {
         F.binary_cross_entropy(F.sigmoid(x), F.sigmoid(x * 2)); F.nll_loss(x, T([0, 1, 3]), x[0].exp())
         F.binary_cross_entropy_with_logits(x, F.sigmoid(x * 2), pos_weight=x.exp())
         F.binary_cross_entropy(F.sigmoid(x), x * 2)
+        F.hardshrink(x - x.detach() + 0.5)
         F.sigmoid_focal_loss(x, F.sigmoid(x * 2)); F.log_loss(F.sigmoid(x[:, :1]), x[:, 1:2])
     """,
     # Windows that overhang the whole input.

@@ -207,7 +207,7 @@ def test_loading_writes_the_live_tensors_and_converts_floats():
 
 
 @pytest.mark.parametrize(
-    ("bad", "error"), [(np.zeros(2, "float32"), ValueError), (np.zeros(1, "int64"), TypeError)]
+    ("bad", "error"), [([0.0, 0.0], ValueError), (np.zeros(1, "int64"), TypeError)]
 )
 def test_a_failed_load_changes_nothing(bad, error):
     model = small_model()
@@ -215,6 +215,17 @@ def test_a_failed_load_changes_nothing(bad, error):
     with pytest.raises(error, match=r"2\.bias"):
         model.set_state_dict(small_model().state_dict() | {"2.bias": bad})
     assert values(model) == before
+
+
+def test_an_old_head_is_skipped_with_a_warning_unless_the_load_is_strict():
+    layer, state = nn.Linear(2, 1), {"weight": paddle.ones([3, 1]), "bias": paddle.ones([1])}
+    weight = layer.weight.tolist()
+    with pytest.raises(RuntimeError, match="'weight' has shape"):
+        layer.load_state_dict(state)
+    assert layer.bias.item() == 0
+    with pytest.warns(OarlockWarning, match=r"'weight' has shape \[2, 1\].*\[3, 1\]"):
+        assert layer.set_state_dict(state) == (["weight"], ["weight"])
+    assert layer.bias.item() == 1 and layer.weight.tolist() == weight
 
 
 def test_missing_keys_warn_and_names_can_be_keys():

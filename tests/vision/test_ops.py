@@ -54,6 +54,7 @@ def test_a_program_does_not_know_how_many_boxes_are_kept(graph):
     assert kept.shape == [-1] and graph.lists(kept) == [[0]]
 
 
-def test_encoded_boxes_pass_no_gradient():
+@pytest.mark.parametrize("code_type", ["encode_center_size", "decode_center_size"])
+def test_coded_boxes_pass_no_gradient(code_type):
     boxes = paddle.to_tensor([[0.0, 0.0, 2.0, 3.0]], stop_gradient=False)
-    assert paddle.vision.ops.box_coder(boxes, [1.0] * 4, boxes * 2).stop_gradient
+    assert paddle.vision.ops.box_coder(boxes, [1.0] * 4, boxes * 2, code_type).stop_gradient

@@ -17,7 +17,7 @@ from oarlock.core.places import Place, PlaceLike, is_place_name, torch_device
 from oarlock.core.running_layer import LAYER_CALLS
 from oarlock.core.tensor import Tensor
 from oarlock.nn.members import HookKey, HookRemoveHelper, Hooks, Members, add_hook
-from oarlock.nn.module_methods import ModuleMethods
+from oarlock.nn.module_methods import ModuleMethods, misshapen
 from oarlock.nn.parameters import AttrLike, InitializerLike, LayerHelper, new_parameter
 from oarlock.ops.conversion import checked_value
 
@@ -378,26 +378,29 @@ class Layer(ModuleMethods):
         """Copies values into the layer, and returns the missing keys and the unexpected ones.
 
         Keys are dotted paths, or else the tensors' names. Floating values are converted to each
-        tensor's dtype. If any value does not fit, nothing is changed.
+        tensor's dtype. A value of another shape, such as a pretrained model's old head, is skipped
+        with a warning, and its key is in both lists. If a value is refused, nothing is changed.
         """
         if not isinstance(state_dict, Mapping):
             raise TypeError(f"state_dict must be a dict, got {type(state_dict).__name__}")
         live = Layer.state_dict(self, use_hook=False)
         keys = {path: path if use_structured_name else each.name for path, each in live.items()}
         overwritten = {id(each) for each in live.values()}
-        writes = []
+        given = {path: state_dict[key] for path, key in keys.items() if key in state_dict}
+        unfit, writes = misshapen(live, given), []
         for path, tensor in live.items():
-            if keys[path] not in state_dict:
+            if path not in given or path in unfit:
                 continue
             try:
-                value = checked_value(tensor, state_dict[keys[path]])
+                value = checked_value(tensor, given[path])
             except (TypeError, ValueError) as error:
                 raise type(error)(f"cannot load {path!r}: {error}") from None
             # One of our own tensors may be overwritten before its turn comes to be read.
             writes.append((tensor, Tensor(value) if id(value) in overwritten else value))
 
-        missing = [path for path, key in keys.items() if key not in state_dict]
-        if missing:
+        if unfit:
+            warn(f"these entries are skipped, and keep their values: {'; '.join(unfit.values())}")
+        if missing := [path for path in live if path not in given]:
             more = ", ..." if len(missing) > _NAMES_SHOWN else ""
             warn(
                 f"the state dict lacks {len(missing)} of {len(live)} entries, which keep their "
@@ -406,8 +409,9 @@ class Layer(ModuleMethods):
         note_saved_names(writes)
         for tensor, value in writes:
             tensor.set_value(value)
-        expected = set(keys.values())
-        return missing, [key for key in state_dict if key not in expected]
+        used = {key for path, key in keys.items() if path not in unfit}
+        unset = [path for path in live if path not in given or path in unfit]
+        return unset, [key for key in state_dict if key not in used]
 
     set_dict = load_dict = set_state_dict
 

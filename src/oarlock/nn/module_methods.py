@@ -8,10 +8,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from oarlock.core.dtypes import DTypeLike
 from oarlock.core.parameter import Parameter
+from oarlock.core.sizes import could_match
 from oarlock.core.tensor import Tensor
 
 if TYPE_CHECKING:
     from oarlock.nn.layer import Layer
+
+
+def misshapen(own: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, str]:
+    """A description of each given array or tensor whose shape is not that of our own."""
+    return {
+        key: f"{key!r} has shape {list(each.shape)}, but the value has {list(given[key].shape)}"
+        for key, each in own.items()
+        if hasattr(given.get(key), "shape") and not could_match(list(given[key].shape), each.shape)
+    }
 
 
 class IncompatibleKeys(NamedTuple):
@@ -74,7 +84,7 @@ class ModuleMethods:
     def load_state_dict(
         self: Any, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> IncompatibleKeys:
-        """`set_state_dict`. With `strict`, a missing or unexpected key changes nothing, and raises.
+        """`set_state_dict`. With `strict`, a key or shape that differs changes nothing, and raises.
 
         Values are always copied, so `assign` is refused.
         """
@@ -88,6 +98,8 @@ class ModuleMethods:
                 f"the state dict does not fit {type(self).__name__}. "
                 f"Missing key(s): {missing}. Unexpected key(s): {unexpected}"
             )
+        if strict and (unfit := misshapen(own, state_dict)):
+            raise RuntimeError(f"the state dict does not fit: {'; '.join(unfit.values())}")
         return IncompatibleKeys(*self.set_state_dict(state_dict))
 
     def requires_grad_(self: Any, requires_grad: bool = True) -> Any:

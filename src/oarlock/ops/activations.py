@@ -88,8 +88,8 @@ def hardtanh(x: torch.Tensor, min: float = -1.0, max: float = 1.0) -> torch.Tens
 
 @internal_op(legacy="hard_shrink")
 def hardshrink(x: torch.Tensor, threshold: float = 0.5) -> torch.Tensor:
-    """Zero within `threshold` of zero, and `x` elsewhere."""
-    return F.hardshrink(x, threshold)
+    """Zero where `x` is nearer to zero than `threshold`, and `x` elsewhere."""
+    return x.masked_fill(x.abs() < threshold, 0)
 
 
 @internal_op()

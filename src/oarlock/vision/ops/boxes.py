@@ -140,7 +140,7 @@ def box_coder(
     """Encodes [N, 4] boxes against [M, 4] priors as [N, M, 4], or decodes such codes.
 
     Decoding shares the priors along `axis`. Unless `box_normalized`, a box includes its last pixel.
-    Codes are targets, so as in Paddle no gradient flows through encoding.
+    As in Paddle, the result has no gradient.
     """
     if code_type not in ("encode_center_size", "decode_center_size") or axis not in (0, 1):
         raise ValueError(f"unknown code_type {code_type!r} or axis {axis!r}")
@@ -161,7 +161,7 @@ def box_coder(
     codes = target_box * variance
     middles = codes[..., :2] * prior_sizes + prior_middles
     halves = codes[..., 2:].exp() * prior_sizes / 2
-    return ops.concat([middles - halves, middles + halves - pixel], -1)
+    return ops.concat([middles - halves, middles + halves - pixel], -1).detach()
 
 
 def distribute_fpn_proposals(
