@@ -6,6 +6,7 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 from oarlock.core import names
 from oarlock.core.tensor import Tensor
@@ -26,8 +27,10 @@ def fc(
 
     Several inputs get a weight each, and their products are added.
     """
-    inputs = list(x) if isinstance(x, list | tuple) else [x]
-    attrs = weight_attr if isinstance(weight_attr, list | tuple) else [weight_attr] * len(inputs)
+    inputs = [x] if isinstance(x, Tensor) else list(x)
+    attrs: Any = (
+        weight_attr if isinstance(weight_attr, list | tuple) else [weight_attr] * len(inputs)
+    )
     if not inputs or len(attrs) != len(inputs) or any(each is False for each in attrs):
         raise ValueError("fc needs at least one input, and a weight for each")
     if activation is not None and activation not in F.__all__:
@@ -35,11 +38,11 @@ def fc(
     widths = [_width(each, num_flatten_dims) for each in inputs]
 
     owner, dtype = name or names.generate("fc"), inputs[0].dtype
-    products = [
-        each.flatten(num_flatten_dims)
-        @ new_parameter(owner, [width, size], attr, dtype, False, None)
-        for each, width, attr in zip(inputs, widths, attrs, strict=True)
+    weights: list[Any] = [
+        new_parameter(owner, [width, size], attr, dtype, False, None)
+        for width, attr in zip(widths, attrs, strict=True)
     ]
+    products = map(operator.matmul, (each.flatten(num_flatten_dims) for each in inputs), weights)
     total = functools.reduce(operator.add, products)
     if (bias := new_parameter(owner, [size], bias_attr, dtype, True, None)) is not None:
         total = total + bias

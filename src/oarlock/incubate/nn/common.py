@@ -45,7 +45,7 @@ class FusedDropoutAdd(Configured):
     ) -> None:
         super().__init__(p=checked_rate(p, mode), mode=mode)
 
-    def forward(self, x: Tensor, y: Tensor) -> Tensor:  # type: ignore[override]
+    def forward(self, x: Tensor, y: Tensor) -> Tensor:
         return F.fused_dropout_add(x, y, self.p, self.training, self.mode)
 
 
