@@ -14,6 +14,7 @@ from oarlock.amp.verdicts import Verdict, Verdicts
 from oarlock.amp.watchdog import Watchdog
 from oarlock.core import dtypes
 from oarlock.core.dispatch import active_mode, casting
+from oarlock.core.interrupts import Uninterrupted
 from oarlock.core.parameter import reducers_of
 from oarlock.core.tensor import Tensor
 from oarlock.optimizer import Optimizer
@@ -168,8 +169,9 @@ class AmpScaler:
     def _update(self, only_stepped: bool) -> None:
         overflowed = self._verdicts.close(only_stepped)
         if overflowed is not None:
-            self._report(overflowed)
-            self._loss_scale.update(overflowed)
+            with Uninterrupted():
+                self._report(overflowed)
+                self._loss_scale.update(overflowed)
 
     def _reschedule(self, **changes: Any) -> None:
         self._loss_scale.schedule = replace(self._loss_scale.schedule, **changes)

@@ -10,6 +10,7 @@ import torch
 from oarlock.compiler.lowering import fuses_on
 from oarlock.core import heap
 from oarlock.core.dispatch import casting
+from oarlock.core.interrupts import Uninterrupted
 from oarlock.core.parameter import Parameter
 from oarlock.core.places import torch_device
 from oarlock.core.tensor import Tensor, wrap
@@ -106,11 +107,16 @@ class ConcreteProgram:
         return sources, data
 
     def _run(self, sources: list[Any], data: list[torch.Tensor]) -> Any:
+        if not self._written:
+            return self._run_with_effects(sources, data)
+        heap.keep_freed_memory()
+        with Uninterrupted():
+            return self._run_with_effects(sources, data)
+
+    def _run_with_effects(self, sources: list[Any], data: list[torch.Tensor]) -> Any:
         for at in self._made_trainable:
             sources[at].stop_gradient = False
             data[at] = sources[at]._data
-        if self._written:
-            heap.keep_freed_memory()
         # Backward may need an input as it was, and autograd must hear of the write to it.
         given = (
             [x.clone() if at in self._rebased else x for at, x in enumerate(data)]

@@ -14,6 +14,7 @@ from oarlock import ops
 from oarlock.core import dtypes
 from oarlock.core.dispatch import active_mode, casting
 from oarlock.core.errors import checked_number
+from oarlock.core.interrupts import Uninterrupted
 from oarlock.core.places import Place
 from oarlock.core.sizes import could_match
 from oarlock.core.tensor import Tensor
@@ -308,7 +309,7 @@ class Optimizer:
 
         `inverse_scale` is only for batches that `can_fuse`.
         """
-        with casting(None):
+        with Uninterrupted(), casting(None):
             if not can_fuse(batches):
                 batches = clipped(batches)
             if self._shards is not None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from oarlock.core.arrays import from_data, to_array
 from oarlock.core.dispatch import casting, running_in
 from oarlock.core.errors import warn
 from oarlock.core.inspection import is_inspecting
+from oarlock.core.interrupts import Uninterrupted
 from oarlock.core.mode import EAGER
 from oarlock.core.places import PlaceLike, torch_device
 from oarlock.core.tensor import Tensor, wrap
@@ -73,13 +75,14 @@ class Executor:
             inputs.append(data)
         if plan.written:
             heap.keep_freed_memory()
-        results = plan.run(scope._write, inputs)
-        program._initialised |= plan.initialised
+        with Uninterrupted() if plan.written else nullcontext():
+            results = plan.run(scope._write, inputs)
+            program._initialised |= plan.initialised
 
-        observed = iter(results[len(fetches) :])
-        with running_in(EAGER), casting(None):
-            for callback, values in program._observers:
-                callback(*[wrap(next(observed)) for _ in values])
+            observed = iter(results[len(fetches) :])
+            with running_in(EAGER), casting(None):
+                for callback, values in program._observers:
+                    callback(*[wrap(next(observed)) for _ in values])
         convert = to_array if return_numpy else lambda data: wrap(data.clone())
         return [convert(each) for each in results[: len(fetches)]]
 
