@@ -62,6 +62,7 @@ def machine() -> str:
     halves = [name for name in HALVES if host.has_half_arithmetic(getattr(torch, name))]
     return (
         f"{CORES} cores of {model[1] if model else platform.machine()} "
-        f"({torch.backends.cpu.get_cpu_capability()}, {' and '.join(halves) or 'no half'} "
-        f"arithmetic). PyTorch {version('torch')}, JAX {version('jax')}, Paddle 3.3.1."
+        f"({host.target().cpu}, {torch.backends.cpu.get_cpu_capability()}, "
+        f"{' and '.join(halves) or 'no half'} arithmetic). "
+        f"PyTorch {version('torch')}, JAX {version('jax')}, Paddle 3.3.1."
     )
