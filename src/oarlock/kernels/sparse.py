@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
 import torch
 
 from oarlock.core.dtypes import wide_type
@@ -18,29 +17,15 @@ def merged(x: torch.Tensor) -> torch.Tensor:
         return plain_merged(x)
     values = sparse_values(x)
     is_large = values.ndim == 2 and values.numel() >= _FEWEST_NATIVE_ELEMENTS
-    if not (is_large and host.is_plain_buffer(values) and host.runs_native_kernels()):
+    keys_fit = len(x).bit_length() + len(values).bit_length() <= 63
+    if not (is_large and keys_fit and host.is_plain_buffer(values) and host.runs_native_kernels()):
         return plain_merged(x)
-    from oarlock.kernels.native.lookup import sum_by_id
+    from oarlock.kernels.native.lookup import sums_of_distinct
 
-    rows, places = map(torch.from_numpy, _distinct(sparse_rows(x).numpy(), len(x)))
-    sums = values.new_empty((len(rows), values.size(1)), dtype=torch.float32)
-    sum_by_id(values, places, sums)
+    rows, sums = sums_of_distinct(values, sparse_rows(x))
     return torch.sparse_coo_tensor(
         rows[None], sums, x.shape, check_invariants=False, is_coalesced=True
     )
-
-
-def _distinct(rows: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
-    """`np.unique` with the inverse. Sorting numbers is several times quicker than sorting indices,
-    so each row carries its position in its low bits."""
-    bits = len(rows).bit_length()
-    if limit.bit_length() + bits > 63:
-        return np.unique(rows, return_inverse=True)
-    keys = np.sort(rows << bits | np.arange(len(rows)))
-    ordered, places = keys >> bits, np.empty_like(rows)
-    is_first = np.concatenate(([True], ordered[1:] != ordered[:-1]))
-    places[keys & ((1 << bits) - 1)] = is_first.cumsum() - 1
-    return ordered[is_first], places
 
 
 def plain_merged(x: torch.Tensor) -> torch.Tensor:

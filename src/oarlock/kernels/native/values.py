@@ -49,6 +49,7 @@ class Int:
     __mul__ = __rmul__ = _arithmetic("mul")
     __sub__ = _arithmetic("sub")
     __floordiv__, __mod__ = _arithmetic("sdiv"), _arithmetic("srem")
+    __lshift__, __rshift__ = _arithmetic("shl"), _arithmetic("ashr")
 
     def __lt__(self, other: Int | int) -> ir.Value:
         return self.builder.icmp_signed("<", self.value, self.coerce(other))
