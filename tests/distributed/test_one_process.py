@@ -260,6 +260,7 @@ def flipped(contents):
         ("*.manifest", flipped, "0.manifest"),
         ("*/.metadata", lambda contents: contents[:-40], "damaged"),
         ("*/.metadata", lambda _: pickle.dumps(print), "builtins.print"),
+        ("*/.metadata", lambda x: x.replace(b"__0_0.distcp", b"../0.distcp_"), "not one of its"),
     ],
 )
 def test_a_damaged_checkpoint_changes_nothing(saved, pattern, damage, words):

@@ -111,6 +111,17 @@ def test_an_intermediate_value_can_be_the_feed(graph, tmp_path):
     assert infer(tmp_path / "model", **{hidden.name: [4]}) == [8]
 
 
+@pytest.mark.parametrize("name", ["x): raise SystemExit #", "'\"\nraise SystemExit\n", "../../x"])
+def test_names_in_a_file_are_neither_code_nor_paths(graph, tmp_path, name):
+    layer = nn.Linear(1, 1, paddle.ParamAttr(f"{name}.w", nn.initializer.Constant(3.0)))
+    x = graph.input([[1.0]], name)
+    out = static.nn.cond(x.sum() > 0, lambda: layer(x), lambda: x)
+    folder = tmp_path / "a" / "b"
+    static.save_inference_model(folder / "model", x, out, graph.start().executor)
+    assert infer(folder / "model", **{name: [[2]]})[0].tolist() == [[6]]
+    assert {each.parent for each in tmp_path.rglob("*") if each.is_file()} == {folder}
+
+
 def test_a_file_of_version_1_still_loads():
     """It computes `cond(sum(x) > 0, x @ w + [1, 2], x[:, ::-1])`, where w is all threes."""
     assert infer(VERSION_1, x=[[1, 2]])[0].tolist() == [[10, 11]]
@@ -135,6 +146,17 @@ def first_op(document, name):
     return next(op for op in document["block"]["ops"] if op["op"] == name)
 
 
+def nest_branches(document, depth):
+    names = first_op(document, "pd_op.if")["arguments"]
+    for _ in range(depth):
+        branch = {
+            "op": "pd_op.if",
+            "arguments": dict.fromkeys(names),
+            "blocks": [document["block"]],
+        }
+        document["block"] = {"args": [], "kwargs": {}, "ops": [branch]}
+
+
 @pytest.mark.parametrize(
     "damage, words",
     [
@@ -148,6 +170,12 @@ def first_op(document, name):
         ),
         (lambda d: first_op(d, "pd_op.linear")["arguments"].pop("bias"), "takes"),
         (lambda d: first_op(d, "pd_op.if")["results"].clear(), "damaged|results"),
+        (
+            lambda d: first_op(d, "pd_op.linear")["results"][0].update(shape=[2**40] * 2),
+            "too large",
+        ),
+        (lambda d: first_op(d, "pd_op.linear").update(op="pd_op.exp" + "_grad" * 9999), "longer"),
+        (lambda d: nest_branches(d, 129), "nested more than 128"),
     ],
 )
 def test_a_damaged_program_is_an_error_that_names_the_file(saved, damage, words):

@@ -74,6 +74,8 @@ def load(
         return layouts.from_stored(stored, literal, return_numpy, keep_name_table)
     except ValueError as error:
         raise ValueError(f"cannot load {label}: {error}") from error.__cause__
+    except (LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+        raise ValueError(f"cannot load {label}: it is damaged ({error!r:.200})") from error
 
 
 def _check_location(path: Location) -> None:

@@ -18,6 +18,7 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
+from oarlock.checkpoint.limits import Nests, Refused
 from oarlock.core.dtypes import as_dtype
 from oarlock.core.places import torch_device
 from oarlock.core.tensor import Tensor, wrap
@@ -34,15 +35,17 @@ _SLICE_BYTES = 2**26
 def to_stored(obj: Any, protocol: int) -> tuple[Any, list[int]]:
     """`obj` as a file holds it, with PyTorch tensors for its arrays, and the literal positions."""
     try:
-        if _is_state_dict(obj):
-            stored = {k: _data(v) if isinstance(v, Tensor) else _paired(v) for k, v in obj.items()}
-            stored[_NAME_TABLE] = {k: v.name for k, v in obj.items() if isinstance(v, Tensor)}
-            if protocol < 4:
-                _split(stored)
-        else:
-            stored = _paired(obj)
-    except RecursionError:
-        raise ValueError("cannot save a container that holds itself") from None
+        # A tensor's pair is one level more, and a set or an array is spelled with up to three.
+        Nests().check([[[obj]]])
+    except Refused as error:
+        raise ValueError(f"cannot save this: {error}") from None
+    if _is_state_dict(obj):
+        stored = {k: _data(v) if isinstance(v, Tensor) else _paired(v) for k, v in obj.items()}
+        stored[_NAME_TABLE] = {k: v.name for k, v in obj.items() if isinstance(v, Tensor)}
+        if protocol < 4:
+            _split(stored)
+    else:
+        stored = _paired(obj)
     literal = [
         position
         for position, (array, in_pair) in enumerate(_arrays(stored))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -30,6 +31,7 @@ _INDEX_CLASSES = {
     "torch.distributed.checkpoint.filesystem._StorageInfo",
     "torch.serialization._get_layout",
 }
+_DATA_FILE = re.compile(r"__\d+_\d+\.distcp")
 
 
 class Chunk(NamedTuple):
@@ -127,9 +129,12 @@ class _Reader(dcp.FileSystemReader):
         """Each saved chunk is a zip archive, whose checksums PyTorch writes but never checks."""
         for item in plan.items:
             stored = self.storage_data[item.storage_index]
-            with Path(self.path, stored.relative_path).open("rb") as file:
+            if not _DATA_FILE.fullmatch(stored.relative_path):
+                raise ValueError(f"{stored.relative_path!r} is not one of its files of tensors")
+            path = Path(self.path, stored.relative_path)
+            with path.open("rb") as file:
                 file.seek(stored.offset)
-                contents = io.BytesIO(file.read(stored.length))
+                contents = io.BytesIO(file.read(min(stored.length, path.stat().st_size)))
             if not zipfile.is_zipfile(contents) or zipfile.ZipFile(contents).testzip():
                 raise ValueError(f"{stored.relative_path} is truncated or damaged")
         return super().read_data(plan, planner)

@@ -23,6 +23,8 @@ from oarlock.ir.value import Value
 from oarlock.ir.verifier import verify
 
 FORMAT, VERSION = "oarlock program", 1
+# A tensor of more elements fits in no machine, and its size in bytes might not fit in 64 bits.
+_MOST_NESTED_BLOCKS, _MOST_AXES, _MOST_ELEMENTS, _LONGEST_OP_NAME = 128, 64, 1 << 56, 256
 _CONTAINERS: dict[str | None, type | None] = {None: None, "list": list, "tuple": tuple}
 
 
@@ -57,8 +59,10 @@ def from_json(text: str | bytes, label: str) -> Program:
         verify(program)
     except ValueError as error:
         raise ValueError(f"cannot load {label}: {error}") from None
+    except RecursionError:
+        raise ValueError(f"cannot load {label}: its brackets are nested too deeply") from None
     except (LookupError, TypeError, AttributeError, RuntimeError, OverflowError) as error:
-        raise ValueError(f"cannot load {label}: it is damaged ({error!r})") from None
+        raise ValueError(f"cannot load {label}: it is damaged ({error!r:.200})") from None
     return program
 
 
@@ -67,6 +71,7 @@ class _Writer:
         self._numbers: dict[Value, int] = {}
 
     def block(self, block: Block) -> dict[str, Any]:
+        _check_depth(block)
         return {
             "args": [self._define(each) for each in block._args],
             "kwargs": {name: self._define(each) for name, each in block._kwargs.items()},
@@ -124,6 +129,7 @@ class _Reader:
         self._values: list[Value] = []
 
     def block(self, described: dict[str, Any], block: Block) -> Block:
+        _check_depth(block)
         for each in described["args"]:
             self._define(block.add_arg(_type(each)), each)
         for name, each in described["kwargs"].items():
@@ -133,6 +139,8 @@ class _Reader:
         return block
 
     def _operation(self, described: dict[str, Any], block: Block) -> None:
+        if len(described["op"]) > _LONGEST_OP_NAME:
+            raise ValueError(f"an op's name is longer than {_LONGEST_OP_NAME} characters")
         definition, given = builtin.op_named(described["op"]), described["arguments"]
         if list(given) != list(definition.parameters):
             raise ValueError(f"{definition} takes {list(definition.parameters)}, not {list(given)}")
@@ -191,10 +199,19 @@ class _Reader:
         raise ValueError(f"an attribute cannot be {kind!r}: {content!r:.40}")
 
 
+def _check_depth(block: Block, depth: int = 0) -> None:
+    if depth > _MOST_NESTED_BLOCKS:
+        raise ValueError(f"branches and loops are nested more than {_MOST_NESTED_BLOCKS} deep")
+    if block.parent_block is not None:
+        _check_depth(block.parent_block, depth + 1)
+
+
 def _type(described: dict[str, Any]) -> TensorType:
     shape, layout = tuple(described["shape"]), described["layout"]
     if not all(type(size) is int and size >= UNKNOWN for size in shape):
         raise ValueError(f"{list(shape)} is not a shape")
+    if len(shape) > _MOST_AXES or math.prod(max(size, 1) for size in shape) > _MOST_ELEMENTS:
+        raise ValueError(f"the shape {list(shape)!s:.80} is too large for any tensor")
     if layout is not None and sorted(layout) != list(range(len(shape))):
         raise ValueError(f"{layout} is not an order of {len(shape)} axes")
     dtype, kind = dtypes.as_dtype(described["dtype"]), Kind(described["kind"])

@@ -97,7 +97,8 @@ def _sum_linked(
 ) -> None:
     count, width = table.shape
     per_task = max(CHUNK // width, 1)
-    job = _Sums(count, width, per_task, *map(runner.address, (rows, table)), first, following)
+    source, target = map(runner.address, (rows, table))
+    job = _Sums(count, width, per_task, source, target, first, following)
     runner.launch(
         compiled(_sum_rows, rows.dtype, table.dtype),
         words(*job),
