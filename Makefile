@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: train finetune diagnose test lint stubs bench compat test-gpu bench-gpu
+.PHONY: train finetune diagnose test lint stubs bench compat fuzz test-gpu bench-gpu
 
 train: .venv/.runtime
 	$(BIN)/python examples/train_gpt.py $(ARGS)
@@ -33,6 +33,10 @@ compat: .venv-compat/.ready
 
 bench: .venv/.bench .venv-paddle/.ready
 	$(BIN)/python -m benchmarks.run $(ARGS)
+
+fuzz: .venv/.tools
+	$(BIN)/python $(INSTALL) atheris
+	$(BIN)/python -m tools.fuzz $(ARGS)
 
 # These two install nothing: they use the PyTorch and Triton that $(PYTHON) already has.
 DEVICE ?= gpu
