@@ -91,7 +91,7 @@ def _read_program(path: Path) -> None:
         try:
             paddle.jit.load(path.with_suffix(""))
         except ValueError as error:
-            if kind == "static" or "lacks" not in str(error):
+            if kind == "static" or "it lacks" not in str(error):
                 raise
         else:
             return

@@ -94,6 +94,21 @@ def test_an_inference_model_is_pruned_in_eval_mode_and_needs_no_source(saved):
     assert not any("moment" in name for name in paddle.load(f"{prefix}.pdiparams"))
 
 
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (lambda state: {}, "lacks"),
+        (lambda state: {name: each[None] for name, each in state.items()}, "has shape"),
+        (lambda state: {name: each > 0 for name, each in state.items()}, "the value is .*bool"),
+    ],
+)
+def test_another_programs_weights_are_an_error_that_names_both_files(saved, damage, words):
+    weights = f"{saved[0]}.pdiparams"
+    paddle.save(damage(paddle.load(weights)), weights)
+    with pytest.raises(ValueError, match=rf"model\.pdiparams .*model\.json: .*{words}"):
+        infer(saved[0])
+
+
 def test_replacing_another_models_weights_warns(saved):
     with static.scope_guard(static.Scope()):
         for _ in range(2):

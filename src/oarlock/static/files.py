@@ -128,9 +128,12 @@ def read_inference_model(prefix: str) -> tuple[Program, dict[Value, Tensor], byt
     if last is None or last.definition is not builtin.FETCH:
         raise ValueError(f"cannot load {path}: static.save wrote it, so it names nothing to fetch")
     state = _read_state(prefix + ".pdiparams")
-    if missing := [each.name for each in program._states() if each.name not in state]:
-        raise ValueError(f"{prefix}.pdiparams lacks {missing}, so it is not this program's")
-    return program, _checked_contents(program._states(), state), text
+    try:
+        if missing := [each.name for each in program._states() if each.name not in state]:
+            raise ValueError(f"it lacks {missing}")
+        return program, _checked_contents(program._states(), state), text
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{prefix}.pdiparams is not the state of {path}: {error}") from None
 
 
 def _pruned(source: Program, feeds: list[Value], fetches: list[Value]) -> Program:
