@@ -38,7 +38,8 @@ def stepper(mode: str) -> Callable[[np.ndarray, np.ndarray], object]:
 
     def loss_of(ids: paddle.Tensor, labels: paddle.Tensor) -> paddle.Tensor:
         with paddle.amp.auto_cast(level="O2"):
-            return paddle.nn.functional.cross_entropy(model(ids), labels)
+            logits = model(ids, paddle.shape(ids)[1]) if mode == "static" else model(ids)
+            return paddle.nn.functional.cross_entropy(logits, labels)
 
     def step(ids: paddle.Tensor, labels: paddle.Tensor) -> None:
         scaler.scale(loss_of(ids, labels)).backward()

@@ -39,8 +39,10 @@ def gpt(paddle: Any, size: w.GptSize = w.GPT) -> Any:
             self.norm = nn.LayerNorm(width)
             self.head = None if size.is_gpt2 else nn.Linear(width, size.vocabulary)
 
-        def forward(self, ids: Any) -> Any:
-            x = self.tokens(ids) + self.positions(paddle.arange(ids.shape[1]))
+        def forward(self, ids: Any, length: Any = None) -> Any:
+            """A static graph gives `length` if it varies, since the shape then says -1."""
+            places = paddle.arange(ids.shape[1] if length is None else length)
+            x = self.tokens(ids) + self.positions(places)
             x = self.norm(self.blocks(x))
             if self.head is None:
                 return paddle.matmul(x, self.tokens.weight, transpose_y=True)

@@ -24,9 +24,10 @@ import atheris
 import numpy as np
 import torch
 
-_READING_CODE = ("checkpoint", "ir", "amp.plans", "static.files", "jit.files")
-with atheris.instrument_imports(include=[f"oarlock.{each}" for each in _READING_CODE]):
+with atheris.instrument_imports(include=["oarlock"]):
     import oarlock as paddle
+# Again, to get ahead of the finder that Oarlock installs for its public packages.
+with atheris.instrument_imports(include=["oarlock"]):
     import oarlock.amp.plans.files
     import oarlock.jit
     from oarlock.checkpoint import envelope
