@@ -103,6 +103,23 @@ def test_a_finished_operand_is_overwritten_and_a_needed_one_is_not(graph):
     assert reusing[1].operand_source(0).get_defining_op().name() == "pd_op.multiply"
 
 
+def test_an_overwritten_operand_of_unknown_size_may_still_broadcast(graph):
+    x, y = (graph.input([[1.0, 2.0]], name, [-1, 2]) for name in "xy")
+    assert graph.lists(x * 2 + y * 3, y=[[0, 0], [1, 1]]) == [[[2, 4], [5, 7]]]
+
+
+def test_a_cut_in_a_branch_is_not_merged_with_its_uncut_twin(graph):
+    x = graph.input([3.0], stop_gradient=False)
+
+    def branch():
+        cut = x * 2
+        cut.stop_gradient = True
+        return cut * (x * 2)
+
+    result = static.nn.cond(x > 0, branch, lambda: x * 1)
+    assert graph.lists(*static.gradients(result, x)) == [[12]]
+
+
 def test_a_broken_pass_is_named(graph):
     def reversing(block):
         block._unlink(last := block.ops[-1])

@@ -75,6 +75,15 @@ def test_a_residual_adds_eight_bits(half):
 
 
 @pytest.mark.parametrize("half", [F16, BF16])
+def test_a_change_too_small_for_the_residual_still_counts_on_average(half):
+    change = torch.finfo(half).eps / 256 / 4
+    x = torch.full([1 << 16], 1 + change)
+    stored = MASTER_FORMATS["residual"].encode(x, half, noise_for(x, seed_of()))
+    mean = half_bits.refined(*stored, half).double().mean().item()
+    assert mean - 1 == pytest.approx(change, rel=0.05)
+
+
+@pytest.mark.parametrize("half", [F16, BF16])
 @pytest.mark.parametrize("residual", [-128, -1, 127])
 def test_a_stale_residual_changes_no_weight(half, residual):
     weights = torch.cat([every_finite(half), torch.tensor([math.inf])])

@@ -21,6 +21,10 @@ def test_awkward_sizes_and_mixed_dtypes_match_float64(l2_norms, two_threads):
     np.testing.assert_allclose(result, expected, rtol=1e-6)
 
 
+def test_an_empty_tensor_and_one_of_two_chunks_are_not_taken_for_one_chunk_each():
+    assert norms.l2_norms([torch.ones(0), torch.ones(2 * CHUNK)]).tolist() == [0, 256]
+
+
 @both
 @pytest.mark.parametrize("unit", [1e-30, 1e20, 1e37])
 def test_squares_may_leave_the_range_of_float32(l2_norms, unit):
