@@ -115,3 +115,15 @@ def compare_with_eager(seed):
             tolerance = 2e-2 if "auto_cast" in source else 1e-4
             ours = outcome(static, *arguments(seed, rounds))
             assert_alike(ours, expected, tolerance, branches="if " in source or "for " in source)
+
+
+def test_a_detached_view_stays_cut_when_a_write_gives_its_source_a_gradient():
+    def function(x):
+        source = paddle.zeros([2])
+        detached = source.detach()
+        source[0] = x[0] * 3
+        return detached, (detached * x).sum()
+
+    detached, loss = captured(function)(x := tensor([1.0, 2.0], trains=True))
+    loss.backward()
+    assert detached.stop_gradient and x.grad.tolist() == [3, 0]

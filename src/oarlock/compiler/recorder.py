@@ -159,8 +159,8 @@ class Recorder(Mode):
         for step in steps_to(view):
             op, source = step._maker, step._maker._operands[0]
             args = filled(op.template, [whole, *op._operands[1:]])
-            # A view that the user cut from the graph stays cut.
-            is_cut = step._stops and not source._stops
+            # A view that the user cut from the graph stays cut, even if there was no graph yet.
+            is_cut = step._stops and (op.definition.name == "share_data" or not source._stops)
             stops = whole._stops or is_cut or not op.origin.records_grad
             types = [each._type for each in op.returned]
             if whole.dtype is not source.dtype:
