@@ -196,8 +196,9 @@ def test_backward_receives_each_saved_value_once_and_by_name():
 
 def test_it_is_one_node_in_eager_autograd():
     layer = captured(nn.Sequential(nn.Linear(2, 2), nn.Tanh(), nn.Linear(2, 2)))
-    node = layer(tensor(SQUARE))._data.grad_fn
-    assert [type(each).__name__ for each, _ in node.next_functions] == ["AccumulateGrad"] * 4
+    result = layer(tensor(SQUARE))
+    earlier = result._data.grad_fn.next_functions
+    assert [type(each).__name__ for each, _ in earlier] == ["AccumulateGrad"] * 4
 
 
 def test_each_call_keeps_its_own_saved_values_until_backward():

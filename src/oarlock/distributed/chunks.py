@@ -121,9 +121,17 @@ class _Writer(dcp.FileSystemWriter):
 
 
 class _Reader(dcp.FileSystemReader):
+    def __init__(self, folder: Path) -> None:
+        """Reads the index at once, since PyTorch 2.11 would hide why `read_metadata` failed."""
+        super().__init__(folder)
+        try:
+            with (folder / ".metadata").open("rb") as file:
+                self._index: metadata.Metadata = load_plain(file, _INDEX_CLASSES)
+        except Exception as error:
+            raise ValueError(f"cannot read {folder}: {error}") from error
+
     def read_metadata(self, *args: Any, **kwargs: Any) -> metadata.Metadata:
-        with Path(self.path, ".metadata").open("rb") as file:
-            return load_plain(file, _INDEX_CLASSES)
+        return self._index
 
     def read_data(self, plan: dcp.LoadPlan, planner: dcp.LoadPlanner) -> torch.futures.Future[None]:
         """Each saved chunk is a zip archive, whose checksums PyTorch writes but never checks."""
