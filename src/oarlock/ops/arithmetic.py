@@ -22,6 +22,7 @@ from oarlock.ops.promotion import (
     rounded_once,
     widened,
 )
+from oarlock.ops.ties import clamped
 
 
 @op(legacy="elementwise_add", inplace=True)
@@ -133,10 +134,10 @@ def clip(
     if min is None and max is None:
         return x.clone()
     if isinstance(min, torch.Tensor) or isinstance(max, torch.Tensor):
-        return x.clamp(_bound(min, x), _bound(max, x))
+        return clamped(x, _bound(min, x), _bound(max, x))
     if min is not None and max is not None and min > max:
         raise ValueError(f"min must not exceed max, got {min} and {max}")
-    return x.clamp(*(None if each is None else storable(each, x.dtype) for each in (min, max)))
+    return clamped(x, *(None if each is None else storable(each, x.dtype) for each in (min, max)))
 
 
 def _bound(bound: float | torch.Tensor | None, x: torch.Tensor) -> torch.Tensor | None:

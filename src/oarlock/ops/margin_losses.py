@@ -10,6 +10,7 @@ from oarlock.core.dtypes import wide_type
 from oarlock.core.errors import checked_number
 from oarlock.core.op import Precision
 from oarlock.ops.losses import check_ids, reduced, widened_floats, widened_pair
+from oarlock.ops.ties import clamped
 
 _loss = internal_op(precision=Precision.FLOAT32_AT_O1)
 # What Paddle adds to a squared norm in `cosine_embedding_loss`.
@@ -63,7 +64,7 @@ def cosine_embedding_loss(
     x, y, dtype = widened_pair(input1, input2)
     first, second = (each.square().sum(-1) + _COSINE_EPSILON for each in (x, y))
     cosine = (x * y).sum(-1) / (first.sqrt() * second.sqrt())
-    return reduced(_by_sign(label, 1 - cosine, (cosine - margin).clamp_min(0)), reduction, dtype)
+    return reduced(_by_sign(label, 1 - cosine, clamped(cosine - margin, 0)), reduction, dtype)
 
 
 @_loss
@@ -72,7 +73,7 @@ def triplet_hinge(
 ) -> torch.Tensor:
     """`max(0, positive - negative + margin)`, of two distances from an anchor."""
     near, far, dtype = widened_pair(positive, negative)
-    return reduced((near - far + margin).clamp_min(0), reduction, dtype)
+    return reduced(clamped(near - far + margin, 0), reduction, dtype)
 
 
 @_loss
@@ -92,7 +93,7 @@ def multi_margin_loss(
     if input.ndim != 2 or label.numel() != len(input):
         raise ValueError(f"labels of shape {list(label.shape)} do not fit {list(input.shape)}")
     x, label = widened_floats(input), label.long().reshape(-1, 1)
-    losses = ((margin - x.gather(1, label) + x).clamp_min(0) ** p).scatter(1, label, 0.0).mean(1)
+    losses = (clamped(margin - x.gather(1, label) + x, 0) ** p).scatter(1, label, 0.0).mean(1)
     if weight is not None:
         if weight.numel() != input.shape[1]:
             raise ValueError(f"weight has {weight.numel()} values for {input.shape[1]} classes")

@@ -10,6 +10,7 @@ from oarlock.core.declare import op
 from oarlock.core.op import Precision
 from oarlock.core.typing import Scalar
 from oarlock.ops.promotion import as_floating, computed_wide, promoted, rounded_once
+from oarlock.ops.ties import larger_number, smaller_number
 
 
 def _declare_unary(name: str, doc: str) -> None:
@@ -48,8 +49,8 @@ _declare_unary("i0e", "`exp(-abs(x)) * i0(x)`.")
 _declare_unary("i1", "The modified Bessel function of the first kind and order 1.")
 _declare_unary("i1e", "`exp(-abs(x)) * i1(x)`.")
 
-_declare_binary("fmax", torch.fmax, "The larger of each pair, passing over NaN.", False)
-_declare_binary("fmin", torch.fmin, "The smaller of each pair, passing over NaN.", False)
+_declare_binary("fmax", larger_number, "The larger of each pair, passing over NaN.", False)
+_declare_binary("fmin", smaller_number, "The smaller of each pair, passing over NaN.", False)
 _declare_binary("heaviside", _step, "0 where `x < 0`, `y` where it is 0, and 1 above.", False)
 _declare_binary("logaddexp", _of_floats(torch.logaddexp), "`log(exp(x) + exp(y))`.", False)
 _declare_binary("hypot", _of_floats(torch.hypot), "`sqrt(x * x + y * y)`, without overflow.")
