@@ -6,6 +6,7 @@ BINARY = {"x": uniform(0.1, 0.9, 4, 3), "y": uniform(0.1, 0.9, 4, 3), "grad": ("
 SIGNED = {"x": normal(4), "y": np.float32([1, -1, -1, 1]), "grad": ("x",)}
 LABELS = np.int32([[1, 2], [2, 0]])
 WEIGHTS = uniform(0.5, 2, 3)
+UNITS = np.eye(2, dtype=np.float32)
 
 CASES = [
     Case("F.mse_loss(x, y)", x=normal(4, 3), y=normal(3)),
@@ -28,6 +29,10 @@ CASES = [
     Case("F.cosine_embedding_loss(x, y, c)", x=normal(2, 3), y=normal(2, 3), c=[1, -1]),
     Case("F.triplet_margin_loss(x, y, z)", x=normal(4, 3), y=normal(4, 3), z=normal(4, 3)),
     Case("F.multi_margin_loss(x, y)", x=normal(4, 3), y=integers(0, 3, 4)),
+    # Exactly on the margin.
+    Case("F.cosine_embedding_loss(x, y, c)", x=UNITS, y=UNITS[::-1].copy(), c=[-1, -1]),
+    Case("F.triplet_margin_with_distance_loss(x, x * 2, x * 3)", x=UNITS),
+    Case("F.multi_margin_loss(x, y)", x=UNITS, y=[0, 1]),
     Case("F.multi_label_margin_loss(x, y)", x=normal(2, 3), y=[[2, -1, 0], [0, 1, -1]]),
     Case(
         "ops.with_angular_margin(x, y, 1.0, 0.5, 0.25)",
