@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 import oarlock as paddle
 from benchmarks import paddle_api, workloads
 from benchmarks.pages import outcome, publish, row
+from benchmarks.results import hardware
 from oarlock import nn
 
 HEALTHY_TARGET, SEARCH_TARGET = 20, 100
@@ -84,6 +85,7 @@ def measured(case: str, rounds: int, clock: Callable[[], float]) -> str:
 
 def rows(rounds: int = 3, clock: Callable[[], float] = time.perf_counter) -> Iterator[str]:
     headings = ("Findings", "Plan entries", "Gradient error", "FLOPs in half", "Seconds", "Steps")
+    yield from (hardware(), "")
     yield row("Model", *headings, "Target")
     yield "|---" * 8 + "|"
     for case in CASES:

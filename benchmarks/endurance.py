@@ -17,6 +17,7 @@ from benchmarks import paddle_api
 from benchmarks.contender import memory
 from benchmarks.pages import publish, row
 from benchmarks.race import ROOT, plain_environment
+from benchmarks.results import hardware
 from benchmarks.workloads import GptSize
 
 MODES = ("eager", "static", "captured model", "captured step")
@@ -72,6 +73,7 @@ def measure(mode: str) -> Iterator[tuple[int, int]]:
 
 
 def rows() -> Iterator[str]:
+    yield from (hardware(), "")
     yield row("Mode", *(f"MiB after {each:,} steps" for each in CHECKED_STEPS), "Python objects")
     yield f"|---|{'--:|' * (len(CHECKED_STEPS) + 1)}"
     for mode in MODES:

@@ -53,6 +53,10 @@ def median_ms(times: Sequence[float]) -> float:
 
 
 def machine() -> str:
+    return f"{hardware()} PyTorch {version('torch')}, JAX {version('jax')}, Paddle 3.3.1."
+
+
+def hardware() -> str:
     import torch
 
     from oarlock.kernels import host
@@ -63,6 +67,5 @@ def machine() -> str:
     return (
         f"{CORES} cores of {model[1] if model else platform.machine()} "
         f"({host.target().cpu}, {torch.backends.cpu.get_cpu_capability()}, "
-        f"{' and '.join(halves) or 'no half'} arithmetic). "
-        f"PyTorch {version('torch')}, JAX {version('jax')}, Paddle 3.3.1."
+        f"{' and '.join(halves) or 'no half'} arithmetic)."
     )
