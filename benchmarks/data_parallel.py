@@ -25,6 +25,7 @@ import oarlock as paddle
 import oarlock.distributed as dist
 from benchmarks import paddle_api, race, torch_api, workloads
 from benchmarks.pages import at_most, milliseconds, publish, row
+from benchmarks.results import hardware
 
 RANKS, BATCHES, WARM_UP_STEPS, STEPS_PER_TURN = 2, 4, 3, 2
 
@@ -101,6 +102,7 @@ def table(rounds: int) -> Iterator[str]:
         for _, each in itertools.product(range(rounds), turns):
             times[each].append(turns[each](STEPS_PER_TURN))
     best = min(THEIRS, key=lambda each: statistics.median(times[each]))
+    yield from (hardware(), "")
     yield row("Two ranks of one thread, float32", "Step, ms", "Over the faster DDP", "Target")
     yield row(*["---"] * 4)
     for each, found in times.items():

@@ -16,6 +16,7 @@ from collections.abc import Iterator
 
 from benchmarks.pages import printed, publish, row
 from benchmarks.race import ROOT, plain_environment
+from benchmarks.results import hardware
 
 FORMAT_OPTIONS = ("--dtype", "--moment-dtype", "--master-weights")
 FORMATS = [
@@ -44,6 +45,7 @@ def figures(arguments: list[str]) -> list[str]:
 
 
 def rows(shared: list[str]) -> Iterator[str]:
+    yield from (hardware(), "")
     yield row("Weights", "Moments", "Masters", *FIGURES)
     yield f"|---|---|---|{'--:|' * len(FIGURES)}"
     for values in FORMATS:

@@ -18,6 +18,7 @@ from torch.profiler import ProfilerActivity, profile
 
 import oarlock as paddle
 from benchmarks.pages import publish
+from benchmarks.results import hardware
 from oarlock import nn
 from oarlock.incubate.nn import FusedTransformerEncoderLayer
 from oarlock.nn import functional as F
@@ -116,6 +117,7 @@ def rows(rounds: int = 40, clock: Callable[[], float] = time.perf_counter) -> It
         training.step()
         return clock() - start
 
+    yield from (hardware(), "")
     yield (
         "| Encoder layer | Dtype | Dropout | Fused, ms "
         "| Time / plain | Saved / plain | Time / flash | Saved / flash |"
