@@ -134,6 +134,34 @@ def test_a_layer_trains_as_a_module_as_it_does_here():
     assert layer[0].weight.grad.dtype == paddle.float64
 
 
+@pytest.mark.parametrize(
+    ("name", "replacement"),
+    [
+        ("tied", lambda: nn.Linear(3, 5)),
+        ("tied.bias", lambda: paddle.create_parameter([3], "float32")),
+        ("calls", lambda: paddle.ones([])),
+    ],
+)
+def test_a_layer_refuses_a_member_that_its_module_would_not_use(name, replacement):
+    layer, x = as_layer(module := Counting()), paddle.ones([2, 3])
+    layer(x)
+    owner, _, member = name.rpartition(".")
+    setattr(getattr(layer, owner) if owner else layer, member, replacement())
+    with pytest.raises(RuntimeError, match=f"'{member}' was replaced in the wrapper"):
+        layer(x)
+    assert module.calls == 1
+
+
+def test_a_module_refuses_a_member_that_its_layer_would_not_use():
+    module, x = as_module(nn.Sequential(("head", nn.Linear(2, 2)))), torch.ones(1, 2)
+    with pytest.raises(RuntimeError, match="'weight' was replaced in the wrapper"):
+        torch.func.functional_call(module, {"head.weight": torch.ones(2, 2)}, x)
+    assert module(x).shape == (1, 2)
+    module.head = torch.nn.Linear(2, 5)
+    with pytest.raises(RuntimeError, match="'head' was replaced in the wrapper"):
+        module(x)
+
+
 def test_a_recording_never_freezes_pytorch_code():
     layer = as_layer(torch.nn.Dropout(0.5))
     functions = [layer, lambda x: paddle.from_torch(x.to_torch() * 2)]

@@ -1,7 +1,8 @@
 """A PyTorch module as a layer, and a layer as a module.
 
 A wrapper mirrors the whole tree, so its state dict has the same keys. Both sides hold the same
-tensors, so either side's optimizer trains them.
+tensors, so either side's optimizer trains them. Only the original runs, so a wrapper refuses a call
+once one of its own members has been replaced.
 """
 
 from __future__ import annotations
@@ -13,7 +14,6 @@ import torch
 from oarlock.core import names
 from oarlock.core.dispatch import active_mode, active_policy
 from oarlock.core.parameter import Parameter
-from oarlock.core.tensor import Tensor
 from oarlock.core.torch_private import map_leaves, members_of
 from oarlock.interop.tensors import all_from_torch, all_to_torch, from_torch
 from oarlock.nn import Layer
@@ -41,8 +41,25 @@ def as_module(layer: Layer) -> torch.nn.Module:
     return OarlockModule(layer, {})
 
 
-class _SharesTraining:
-    """Keeps `training` on what is wrapped, once there is one."""
+class _Mirror:
+    """What both wrappers do. `training` is kept on what is wrapped, once there is one."""
+
+    # The members as they were when they last came from what is wrapped.
+    _mirrored: dict[str, Any]
+
+    def _own_members(self) -> dict[str, Any]:
+        """The wrapper's parameters, buffers and children, by name."""
+        raise NotImplementedError
+
+    def _refuse_replacements(self) -> None:
+        members = self._own_members()
+        for name, mirrored in self._mirrored.items():
+            if members.get(name) is not mirrored:
+                original = type(vars(self)["_wrapped"]).__name__
+                raise RuntimeError(
+                    f"{name!r} was replaced in the wrapper, but the {original} that runs still has "
+                    "the old one: write into the tensor, or change the original and wrap it again"
+                )
 
     @property
     def training(self) -> bool:
@@ -54,7 +71,7 @@ class _SharesTraining:
             vars(self)["_wrapped"].training = training
 
 
-class TorchLayer(_SharesTraining, Layer):
+class TorchLayer(_Mirror, Layer):
     """What `as_layer` returns."""
 
     _wrapped: torch.nn.Module
@@ -74,6 +91,10 @@ class TorchLayer(_SharesTraining, Layer):
             if child is not None:
                 twin = twins[id(child)] if id(child) in twins else TorchLayer(child, twins)
                 self.add_sublayer(name, twin)
+        self._mirrored = self._own_members()
+
+    def _own_members(self) -> dict[str, Any]:
+        return {**self._parameters, **self._buffers, **self._sub_layers}
 
     def _parameter_on(self, data: torch.Tensor, is_bias: bool) -> Parameter:
         name = names.generate(f"{self.full_name()}.{'b' if is_bias else 'w'}")
@@ -83,13 +104,15 @@ class TorchLayer(_SharesTraining, Layer):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         _refuse_recording()
+        wrappers = [x for x in self.sublayers(include_self=True) if isinstance(x, TorchLayer)]
+        for each in wrappers:
+            each._refuse_replacements()
         args, kwargs = all_to_torch((args, kwargs))
         if active_policy.get() is not None:
             args, kwargs = self._in_own_dtype((args, kwargs))
         result = self._wrapped(*args, **kwargs)
-        for layer in self.sublayers(include_self=True):
-            if isinstance(layer, TorchLayer):
-                layer._follow_buffers()
+        for each in wrappers:
+            each._follow_buffers()
         return all_from_torch(result)
 
     def _in_own_dtype(self, inputs: Any) -> Any:
@@ -106,6 +129,7 @@ class TorchLayer(_SharesTraining, Layer):
         for name, data in buffers.items():
             if getattr(self._buffers.get(name), "_data", None) is not data:
                 self.register_buffer(name, all_from_torch(data), name not in transient)
+                self._mirrored[name] = self._buffers[name]
 
     def extra_repr(self) -> str:
         return type(self._wrapped).__name__
@@ -114,7 +138,7 @@ class TorchLayer(_SharesTraining, Layer):
         return as_layer, (self._wrapped,)
 
 
-class OarlockModule(_SharesTraining, torch.nn.Module):
+class OarlockModule(_Mirror, torch.nn.Module):
     """What `as_module` returns."""
 
     _wrapped: Layer
@@ -127,33 +151,43 @@ class OarlockModule(_SharesTraining, torch.nn.Module):
                 # A new `torch.nn.Parameter` would be another leaf, with a gradient of its own.
                 parameter._data.__class__ = torch.nn.Parameter
                 self.register_parameter(name, parameter._data)
-        self._show_buffers()
+        *_, children = members_of(self)
         for name, child in layer._sub_layers.items():
             if child is not None:
                 twin = twins[id(child)] if id(child) in twins else OarlockModule(child, twins)
-                members_of(self)[3][name] = twin
+                children[name] = twin  # `add_module` refuses some names that a sublayer may have.
+        self._mirrored = self._own_members()
+        self._follow_buffers()
+
+    def _own_members(self) -> dict[str, Any]:
+        parameters, buffers, _, children = members_of(self)
+        return parameters | buffers | children
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        wrappers = [x for x in self.modules() if isinstance(x, OarlockModule)]
+        for each in wrappers:
+            each._refuse_replacements()
         args, kwargs = all_from_torch((args, kwargs))
         result = self._wrapped(*args, **kwargs)
-        for module in self.modules():
-            if isinstance(module, OarlockModule):
-                module._show_buffers()
+        for each in wrappers:
+            each._follow_buffers()
         return all_to_torch(result)
 
-    def _show_buffers(self) -> None:
+    def _follow_buffers(self) -> None:
         layer = self._wrapped
         for name, buffer in layer._buffers.items():
             is_kept = name not in layer._non_persistable_buffer_names_set
-            self.register_buffer(name, all_to_torch(buffer), is_kept)
+            self._mirrored[name] = data = all_to_torch(buffer)
+            self.register_buffer(name, data, is_kept)
 
     def _apply(self, fn: Any, recurse: bool = True) -> Any:
         """`to`, `half` and the like replace a module's buffers, so the layer takes the new ones."""
         super()._apply(fn, recurse)
         for name, data in self.named_buffers(recurse=False, remove_duplicate=False):
-            self._wrapped._buffers[name]._data = data
-        for parameter in filter(_is_tensor, self._wrapped._parameters.values()):
-            parameter._replace_data(parameter._data)
+            self._wrapped._buffers[name]._data = self._mirrored[name] = data
+        for parameter in self._wrapped._parameters.values():
+            if parameter is not None:
+                parameter._replace_data(parameter._data)
         return self
 
     def extra_repr(self) -> str:
@@ -161,10 +195,6 @@ class OarlockModule(_SharesTraining, torch.nn.Module):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return as_module, (self._wrapped,)
-
-
-def _is_tensor(value: object) -> bool:
-    return isinstance(value, Tensor)
 
 
 def _refuse_recording() -> None:
