@@ -23,6 +23,8 @@ def test_nests_and_dtype_names_are_paddles(same_as_paddle):
         return [
             repr((utils.flatten(nest), doubled, utils.pack_sequence_as(nest, list("abcdef")))),
             [utils.flatten(3), utils.convert_to_list(2, 3, "x"), utils.is_sequence("ab")],
+            [int(x) for x in utils.convert_to_list(np.array([1, 2]), 2, "x")],
+            utils.convert_to_list((1, 2.5), 2, "x", float),
             [convert(each) for each in (paddle.bfloat16, "float16", np.int32, paddle.bool)],
             sorted(utils.download._get_unique_endpoints(["b:2", "a:9", "b:1"])),
         ]
@@ -36,6 +38,7 @@ def test_nests_and_dtype_names_are_paddles(same_as_paddle):
         (lambda utils: utils.map_structure(max, [1, 2], [1]), ValueError),
         (lambda utils: utils.assert_same_structure([1, [2]], [1, 2]), ValueError),
         (lambda utils: utils.assert_same_structure([1], (1,)), TypeError),
+        (lambda utils: utils.convert_to_list([1, 2.5], 2, "x"), ValueError),
         (lambda utils: utils.require_version("3.4"), RuntimeError),
         (lambda utils: utils.require_version("2.0", "3.3.0"), RuntimeError),
         (lambda utils: utils.require_version("new"), ValueError),

@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+
+import numpy as np
+
+# So that NumPy's scalars pass, and an integer passes for a float.
+_NUMBER_KINDS: dict[type, type] = {int: numbers.Integral, float: numbers.Real}
 
 
 def is_sequence(seq: Any) -> bool:
@@ -13,9 +19,9 @@ def is_sequence(seq: Any) -> bool:
 
 def flatten(nest: Any) -> list[Any]:
     """The leaves of a nest. A leaf gives a list of itself."""
-    return (
-        [leaf for each in _parts(nest) for leaf in flatten(each)] if is_sequence(nest) else [nest]
-    )
+    if not is_sequence(nest):
+        return [nest]
+    return [leaf for each in _parts(nest) for leaf in flatten(each)]
 
 
 def pack_sequence_as(structure: Any, flat_sequence: Sequence[Any]) -> Any:
@@ -49,8 +55,9 @@ def assert_same_structure(nest1: Any, nest2: Any, check_types: bool = True) -> N
 
 def convert_to_list(value: Any, n: int, name: str, dtype: type = int) -> list[Any]:
     """`value`, the argument `name`, as a list of `n`. A single number is repeated."""
-    values = list(value) if is_sequence(value) else [value] * n
-    if len(values) != n or not all(isinstance(each, dtype) for each in values):
+    is_listed = is_sequence(value) or (isinstance(value, np.ndarray) and value.ndim > 0)
+    values, kind = list(value) if is_listed else [value] * n, _NUMBER_KINDS.get(dtype, dtype)
+    if len(values) != n or not all(isinstance(each, kind) for each in values):
         raise ValueError(f"{name} must be one {dtype.__name__} or {n} of them, got {value!r}")
     return values
 
