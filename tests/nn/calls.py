@@ -55,7 +55,7 @@ LIKE_PADDLE = {
         BatchNorm2D(4, weight_attr=False, bias_attr=False).eval()(x); BatchNorm(4, 'relu')(x)
         BatchNorm(4, 'relu').eval()(x); BatchNorm(4, is_test=True)(x)
         BatchNorm(4, is_test=True).eval()(x); BatchNorm(4, trainable_statistics=True)(x)
-        GroupNorm(2, 4)(x)
+        BatchNorm(4, 'hard_sigmoid')(x); BatchNorm(4, 'hard_swish')(x); GroupNorm(2, 4)(x)
         GroupNorm(2, 4, data_format='NHWC')(x); InstanceNorm2D(4, 0.1)(x)
         PReLU(4, data_format='NHWC')(x); MaxPool2D(3, 2, 1)(x)
         MaxPool2D((3, 2), (2, 1), [1, 0], True)(x); MaxPool2D(2, 2, [0, 1, 1, 0])(x)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import ClassVar
@@ -165,8 +166,6 @@ class BatchNorm(_BatchNormBase):
         trainable_statistics: bool = False,
     ) -> None:
         _Norm.__init__(self, epsilon, dtype)
-        # Paddle's older names, such as 'hard_swish', differ only by an underscore.
-        act = act and act.replace("hard_", "hard")
         if act and act not in _ACTIVATIONS:
             raise ValueError(f"unknown act {act!r}; use one of {', '.join(_ACTIVATIONS)}")
         self._act, self._param_attr, self._data_layout = act, param_attr, data_layout
@@ -186,14 +185,23 @@ class BatchNorm(_BatchNormBase):
         )
 
     def forward(self, input: Tensor) -> Tensor:
-        output = super().forward(input)
-        return getattr(F, self._act)(output) if self._act else output
+        return activated(super().forward(input), self._act)
 
 
-_ACTIVATIONS = (
+_FUNCTION_NAMES = (
     "elu", "gelu", "hardsigmoid", "hardswish", "leaky_relu", "mish", "relu", "relu6", "sigmoid",
     "silu", "softmax", "softplus", "swish", "tanh",
 )  # fmt: skip
+_ACTIVATIONS = {name: getattr(F, name) for name in _FUNCTION_NAMES} | {
+    # The names of Paddle's older ops. That hard sigmoid is steeper than `functional`'s.
+    "hard_sigmoid": functools.partial(F.hardsigmoid, slope=0.2),
+    "hard_swish": F.hardswish,
+}
+
+
+def activated(x: Tensor, act: str | None) -> Tensor:
+    """`x` after the activation that a `BatchNorm`'s `act` names, if any."""
+    return _ACTIVATIONS[act](x) if act else x
 
 
 class LayerNorm(_Norm):

@@ -5,9 +5,8 @@ from __future__ import annotations
 from oarlock import ops
 from oarlock.core import processes
 from oarlock.core.tensor import Tensor
-from oarlock.nn import functional as F
 from oarlock.nn.layer import Layer
-from oarlock.nn.layers.norm import _BatchNormBase
+from oarlock.nn.layers.norm import _BatchNormBase, activated
 from oarlock.nn.parameters import AttrLike
 
 
@@ -43,7 +42,7 @@ class SyncBatchNorm(_BatchNormBase):
             output = ops.sync_batch_norm(x, *tensors, *settings)
         else:
             output = super().forward(x)
-        return getattr(F, self._act)(output) if self._act else output
+        return activated(output, self._act)
 
     @classmethod
     def convert_sync_batchnorm(cls, layer: Layer) -> Layer:
