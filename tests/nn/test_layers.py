@@ -66,6 +66,10 @@ def test_embedding_and_one_hot_match_paddle(same_as_paddle):
     same_as_paddle(run)
 
 
+def test_a_given_embedding_table_loses_its_padding_row(same_as_paddle):
+    same_as_paddle("lambda p: p.nn.Embedding(3, 2, 1, _weight=p.ones([3, 2])).weight")
+
+
 def test_embedding_takes_a_given_weight_and_can_be_sparse():
     table = paddle.to_tensor([[1.0], [2.0]], "float64")
     frozen = nn.Embedding(2, 1, _weight=table, _freeze=True)

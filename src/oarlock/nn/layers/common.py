@@ -82,7 +82,10 @@ class Bilinear(Layer):
 
 
 class Embedding(Layer):
-    """A table whose rows are looked up by id. The id `padding_idx` gives zeros."""
+    """A table whose rows are looked up by id. The id `padding_idx` gives zeros.
+
+    `_weight` is copied, to be the table's first values.
+    """
 
     # Subclasses in model libraries read these.
     _name, _is_distributed = None, False
@@ -121,7 +124,7 @@ class Embedding(Layer):
         self.weight = self.create_parameter(self._size, required(weight_attr), dtype, device=device)
         if _weight is not None:
             Assign(_weight)(self.weight)
-        elif padding_idx is not None:
+        if padding_idx is not None:
             after_initializer(self.weight, functools.partial(_zero_row, padding_idx))
         if _freeze:
             self.weight.trainable = False
