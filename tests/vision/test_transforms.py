@@ -53,7 +53,7 @@ CALLS = {
         affine(x, 10, [1, 2], 0.9, [10, 20], 'bilinear', 0, (4, 5))
         pad(x, 3, (1, 2, 3)); pad(x, 3, 0, 'symmetric'); pad(x.convert('P'), 1, 0, 'edge')
         to_tensor(x.convert('L')); to_tensor(x.convert('1')); center_crop(x, 20)
-        normalize(x, [1, 2, 3], [4, 5, 6], 'HWC', True)
+        normalize(x, [1, 2, 3], [4, 5, 6], 'HWC', True); normalize(x.convert('L'), [1], [2], 'HWC')
     """,
     "array": """
         resize(x[..., :1], 9, 'area'); to_tensor(x[..., 0]); to_tensor(x * 1.0)

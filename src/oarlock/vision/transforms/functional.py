@@ -106,10 +106,11 @@ def normalize(
 ) -> Any:
     """`(img - mean) / std` by channel. `to_rgb` first reverses the channels.
 
-    A Pillow image gives an array, whose format is 'HWC'.
+    A Pillow image gives an array, whose format is 'HWC'. As in Paddle, a grey image without a
+    channel axis gains a first axis, in either format.
     """
     axis = -3 if _is_channels_first(data_format) else -1
-    shape = (-1, 1, 1) if axis == -3 else (-1,)
+    shape = (-1, 1, 1) if axis == -3 else (1, 1, -1)
     means, stds = (np.asarray(each, np.float32).reshape(shape) for each in (mean, std))
     if not stds.all():
         raise ValueError(f"std must not be zero, got {std!r}")
