@@ -62,6 +62,23 @@ def test_num_iters_counts_training_batches_across_epochs():
     assert [each[0]["step"] for each in events if isinstance(each, list)] == [0, 1, 2, 0, 1]
 
 
+def test_a_stream_trains_on_its_last_accumulated_batches():
+    rows = np.float32([[1, 2], [3, -1], [-2, 1]])
+
+    class Stream(paddle.io.IterableDataset):
+        def __iter__(self):
+            return ((row, np.float32([1])) for row in rows)
+
+    network = nn.Linear(2, 1, nn.initializer.Constant(0.5), bias_attr=False)
+    model = paddle.Model(network)
+    model.prepare(paddle.optimizer.SGD(0.01, network.parameters()), nn.MSELoss())
+    model.fit(Stream(), epochs=2, verbose=0, accumulate_grad_batches=2)
+    weight = np.full(2, 0.5)
+    for x in [rows[:2], rows[2:]] * 2:
+        weight -= 0.01 * 2 * (x @ weight - 1) @ x
+    np.testing.assert_allclose(network.weight.numpy()[:, 0], weight, rtol=1e-5)
+
+
 def test_a_plateau_lowers_the_rate():
     events = trained(
         paddle, "epochs=6, more=[ReduceLROnPlateau('acc_top2', 0.5, 1, 0, 'auto', 5, 2, 0.03)]"

@@ -71,13 +71,13 @@ class Model:
         )
         casting = {"level": "O1", "dtype": "float16", **options}
         scaling = {name: casting.pop(name) for name in options if name not in _CASTING_OPTIONS}
-        amp.auto_cast(**casting)
+        amp.auto_cast(**casting)  # Refuses bad options now, and not at the first batch.
         is_scaled = casting["level"] != "O0" and casting["dtype"] == "float16"
-        self._scaler = amp.GradScaler(is_scaled, **scaling)
+        scaler = amp.GradScaler(is_scaled, **scaling)
         if casting["level"] == "O2":
             amp.decorate(self.network, optimizer, "O2", casting["dtype"])
         self._optimizer, self._loss, self._metrics = optimizer, loss, _listed(metrics)
-        self._casting = casting
+        self._casting, self._scaler = casting, scaler
 
     def parameters(self, *args: Any, **kwargs: Any) -> list[Any]:
         return self.network.parameters(*args, **kwargs)
@@ -98,9 +98,7 @@ class Model:
         outputs, labels, losses = self._forward("train", inputs, labels)
         self._scaler.scale(sum(losses[1:], losses[0])).backward()
         if update:
-            self._scaler.step(self._optimizer)
-            self._scaler.update()
-            self._optimizer.clear_grad()
+            self._update()
         return self._results(losses, outputs + labels)
 
     def eval_batch(self, inputs: Any, labels: Any = None) -> Any:
@@ -114,6 +112,11 @@ class Model:
         with no_grad():
             return list(map(_array, self._forward("test", inputs, None)[0]))
 
+    def _update(self) -> None:
+        self._scaler.step(self._optimizer)
+        self._scaler.update()
+        self._optimizer.clear_grad()
+
     def _forward(self, mode: str, inputs: Any, labels: Any) -> tuple[list[Any], ...]:
         self.mode = mode
         self.network.train() if mode == "train" else self.network.eval()
@@ -121,8 +124,7 @@ class Model:
         self._latest_inputs = [InputSpec([None, *x.shape[1:]][: x.ndim], x.dtype) for x in inputs]
         with amp.auto_cast(**self._casting):
             outputs = _listed(self.network(*inputs))
-            has_loss = self._loss is not None and mode != "test"
-            losses = self._loss(*outputs, *labels) if self._loss and has_loss else None
+            losses = None if self._loss is None or mode == "test" else self._loss(*outputs, *labels)
         return outputs, labels, _listed(losses)
 
     def _results(self, losses: list[Tensor], fields: list[Tensor]) -> Any:
@@ -157,7 +159,8 @@ class Model:
         """Trains on a dataset or a loader, for `epochs` or else for `num_iters` batches.
 
         `batch_size` may be a pair, for training and for evaluation. The gradients of
-        `accumulate_grad_batches` batches are added up for each update.
+        `accumulate_grad_batches` batches are added up for each update, and those left over
+        for one more at the end of the epoch.
         """
         if train_data is None:
             raise ValueError("fit needs train_data")
@@ -165,19 +168,23 @@ class Model:
             raise RuntimeError("Model.fit runs in one process; for several, use DataParallel")
         checked_integer("accumulate_grad_batches", accumulate_grad_batches, at_least=1)
         checked_integer("eval_freq", eval_freq, at_least=1)
+        if num_iters is not None:
+            checked_integer("num_iters", num_iters, at_least=1)
         sizes = _listed(batch_size)
         loader = _loader(train_data, sizes[0], num_workers, shuffle, drop_last)
         eval_loader = None if eval_data is None else _loader(eval_data, sizes[-1], num_workers)
         steps, left = _length(loader), num_iters
         if num_iters is not None and steps:
-            epochs = -(-checked_integer("num_iters", num_iters, at_least=1) // steps)
+            epochs = -(-num_iters // steps)
         listeners = self._listeners(
             callbacks, log_freq, verbose, epochs, steps, save_dir, save_freq
         )
 
+        def updates_after(batches: int) -> bool:
+            return batches % accumulate_grad_batches == 0 or batches in (steps, left)
+
         def train(step: int, inputs: list[Any], labels: list[Any]) -> Any:
-            update = (step + 1) % accumulate_grad_batches == 0 or step + 1 in (steps, left)
-            return self.train_batch(inputs, labels, update)
+            return self.train_batch(inputs, labels, updates_after(step + 1))
 
         self.stop_training, logs = False, dict[str, Any]()
         _tell(listeners, "on_train_begin", None)
@@ -186,9 +193,13 @@ class Model:
             if hasattr(getattr(loader, "batch_sampler", None), "set_epoch"):
                 loader.batch_sampler.set_epoch(epoch)
             logs = self._run("train", train, itertools.islice(loader, left), listeners)
+            done = logs.get("step", -1) + 1
+            # A stream has no length, so its last batch is known only afterwards.
+            if not (updates_after(done) or self.stop_training):
+                self._update()
             _tell(listeners, "on_epoch_end", epoch, logs)
             if left is not None:
-                left -= logs.get("step", -1) + 1
+                left -= done
             if eval_loader is not None and epoch % eval_freq == 0:
                 logs = self._evaluate(eval_loader, listeners, None)
             if self.stop_training or left == 0:
