@@ -19,6 +19,7 @@ from oarlock import nn
 from oarlock.core.errors import OarlockWarning
 from oarlock.jit.static_function import MOST_RECORDINGS
 from support.capturing import assert_alike, captured, marked_line, refused, tensor
+from support.rewriting import defined
 
 OFFSET, SETTINGS = 1, {"sizes": [1, 2]}
 
@@ -460,3 +461,12 @@ def test_a_loggers_stream_is_not_taken_for_an_iterator():
         return x * 2
 
     assert paddle.jit.to_static(double, full_graph=True)(tensor([1.0])).item() == 2
+
+
+@pytest.mark.parametrize("changed", [0, 1])
+def test_the_same_code_in_two_modules_reads_the_globals_of_each(changed):
+    first, second = twins = [defined("GAIN = 2\ndef f(x):\n    return x * GAIN\n") for _ in "ab"]
+    static = paddle.jit.to_static(lambda x: second(first(x)), full_graph=True)
+    assert first.__code__ == second.__code__ and static(paddle.ones([1])).item() == 4
+    twins[changed].__globals__["GAIN"] = 5
+    assert static(paddle.ones([1])).item() == 10

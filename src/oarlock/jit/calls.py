@@ -10,7 +10,7 @@ import functools
 import logging
 import warnings
 from collections.abc import Callable
-from types import FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from oarlock.core.tensor import Tensor
@@ -37,7 +37,8 @@ class Calls:
 
     def __init__(self, capture: Capture, before_call: Callable[[FunctionType], None]) -> None:
         self._capture, self._before_call = capture, before_call
-        self.functions: dict[Any, FunctionType] = {}  # The user's, by their code.
+        # The user's, by their code and the id of their globals.
+        self.functions: dict[tuple[CodeType, int], FunctionType] = {}
 
     def __call__(self, callee: Any) -> Callable[..., None] | None:
         """What to call instead, if anything."""
@@ -57,8 +58,8 @@ class Calls:
             return self(callee.func) and self._capture.frozen(f"calling {callee.func.__name__}")
         function = callee.__func__ if isinstance(callee, MethodType) else callee
         if isinstance(function, FunctionType) and not is_library(function.__code__.co_filename):
-            if function.__code__ not in self.functions:
-                self.functions[function.__code__] = function
+            if (key := (function.__code__, id(function.__globals__))) not in self.functions:
+                self.functions[key] = function
                 self._before_call(function)
         elif not _is_pure(function, owner, name):
             self._capture.frozen(

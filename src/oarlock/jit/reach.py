@@ -71,7 +71,8 @@ class Reach:
         self.classes: dict[int, type] = {}
         self._globals: set[tuple[int, str]] = set()
         self.names, self._options = {"forward"}, options
-        self._codes: dict[CodeType, None] = {}
+        # With the id of its globals, since code from two modules can be equal.
+        self._codes: dict[tuple[CodeType, int], None] = {}
         self._pending = deque(roots)
         self._follow()
 
@@ -83,7 +84,7 @@ class Reach:
     def line_naming(self, label: str) -> str | None:
         """Where the code uses the last name in `label`, if it does."""
         name = re.sub(r"\[.*", "", label.rpartition(".")[2])
-        for code in self._codes:
+        for code, _ in self._codes:
             for each in dis.get_instructions(code):
                 if each.opname.startswith("LOAD") and each.argval == name and each.positions:
                     return f"{code.co_filename}:{each.positions.lineno}"
@@ -191,9 +192,9 @@ class Reach:
     def _code_of(self, function: FunctionType) -> None:
         scope = self.scopes.setdefault(id(function.__globals__), function.__globals__)
         for code in codes_in(function.__code__):
-            if code in self._codes:
+            if (code, id(scope)) in self._codes:
                 continue
-            self._codes[code] = None
+            self._codes[code, id(scope)] = None
             # A string may be given to `getattr`.
             self.names.update(code.co_names, (x for x in code.co_consts if isinstance(x, str)))
             for each in dis.get_instructions(code):
