@@ -232,3 +232,20 @@ class TestStaticDecorate:
         lists = static.amp.CustomOpLists(custom_black_varnames=["x"])
         static.amp.decorate(SGD(), lists).minimize(loss)
         assert self.dtypes(graph, "linear") == ["float32", "float16"]
+
+
+def test_a_scaler_does_not_bypass_an_optimizers_own_apply_gradients(graph):
+    class Halving(SGD):
+        def apply_gradients(self, params_grads):
+            return super().apply_gradients([(each, grad / 2) for each, grad in params_grads])
+
+    weight, optimizer, loss = one_weight(graph, kind=Halving)
+    recorded = graph.op_names()
+    with pytest.raises(NotImplementedError, match="bypass Halving's own apply_gradients"):
+        GradScaler().minimize(optimizer, loss)
+    with pytest.raises(NotImplementedError, match="bypass Halving's own apply_gradients"):
+        static.amp.decorate(Halving(1.0))
+    assert graph.op_names() == recorded
+    optimizer.minimize(loss)
+    graph.start()
+    assert graph.run(weight, g=1)[0].item() == -0.5

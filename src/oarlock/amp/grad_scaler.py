@@ -9,7 +9,7 @@ from typing import Any
 
 from oarlock import ops
 from oarlock.amp.loss_scale import LossScale, Schedule
-from oarlock.amp.mixed_optimizer import OptimizerWithMixedPrecision
+from oarlock.amp.mixed_optimizer import OptimizerWithMixedPrecision, check_skippable, overrides
 from oarlock.amp.verdicts import Verdict, Verdicts
 from oarlock.amp.watchdog import Watchdog
 from oarlock.core import dtypes
@@ -84,14 +84,17 @@ class AmpScaler:
         if not self._enable:
             return optimizer.minimize(loss, startup_program, *args, **kwargs)
         mode = active_mode()
-        if mode.keeps_gradients and _overrides(optimizer, "minimize", "apply_gradients", "step"):
+        # Only Python can skip somebody else's step, and only `.grad` can hand it the gradients.
+        if mode.keeps_gradients and overrides(optimizer, "minimize", "apply_gradients", "step"):
             result = None, None
             if not self._overflowed_before_step(optimizer):
                 result = optimizer.minimize(loss, startup_program, *args, **kwargs)
             self._update(only_stepped=True)
             return result
+        is_wrapped = isinstance(optimizer, OptimizerWithMixedPrecision)
+        check_skippable(optimizer._optimizer if is_wrapped else optimizer)
         with mode.resuming(loss, startup_program) as recorded:
-            if isinstance(optimizer, OptimizerWithMixedPrecision):
+            if is_wrapped:
                 optimizer = optimizer._prepared_for(loss)
             if mode.awaits_scaling(loss, self._verdicts.applied_scale):
                 loss = self.scale(loss)
@@ -275,7 +278,7 @@ class GradScaler(AmpScaler):
         """Unscales, if `unscale_` has not, and steps unless one of its gradients overflowed."""
         if not self._enable:
             optimizer.step()
-        elif not _overrides(optimizer, "step"):
+        elif not overrides(optimizer, "step"):
             self._step(optimizer, optimizer._batches())
         elif not self._overflowed_before_step(optimizer):
             optimizer.step()
@@ -283,14 +286,6 @@ class GradScaler(AmpScaler):
     def update(self) -> None:
         """Moves the scale by the steps since the last call: down if any of them overflowed."""
         self._update(only_stepped=False)
-
-
-def _overrides(optimizer: Any, *methods: str) -> bool:
-    """Whether going straight to the optimizer's own pass would bypass somebody's code."""
-    return not isinstance(optimizer, Optimizer) or any(
-        getattr(getattr(optimizer, name), "__func__", None) is not getattr(Optimizer, name)
-        for name in methods
-    )
 
 
 def _batches(optimizer: Any) -> list[Batch]:

@@ -21,6 +21,8 @@ class OptimizerWithMixedPrecision:
     """
 
     def __init__(self, optimizer: Optimizer, scaler: AmpScaler | None = None) -> None:
+        if scaler is not None:
+            check_skippable(optimizer)
         self._optimizer, self._scaler = optimizer, scaler
         self._scaled_loss: Tensor | None = None
 
@@ -62,6 +64,7 @@ class OptimizerWithMixedPrecision:
         return ops.ones([1], "float32") if self._scaler is None else self._scaler._loss_scale.tensor
 
     def get_scaled_loss(self) -> Tensor | None:
+        """What the latest `backward` differentiated, or None before the first."""
         return self._scaled_loss
 
     def amp_init(
@@ -73,3 +76,20 @@ class OptimizerWithMixedPrecision:
             raise ValueError(
                 "use_fp16_test needs static.amp.decorate; record under auto_cast instead"
             )
+
+
+def overrides(optimizer: Any, *methods: str) -> bool:
+    """Whether going straight to the optimizer's own pass would bypass somebody's code."""
+    return not isinstance(optimizer, Optimizer) or any(
+        getattr(getattr(optimizer, name), "__func__", None) is not getattr(Optimizer, name)
+        for name in methods
+    )
+
+
+def check_skippable(optimizer: Any) -> None:
+    """A static graph skips a step inside the optimizer's own pass, so no other code can run."""
+    if overrides(optimizer, "apply_gradients"):
+        raise NotImplementedError(
+            f"a static graph's loss scaler would bypass {type(optimizer).__name__}'s own "
+            "apply_gradients: use bfloat16, which needs no scaler, or train in eager mode"
+        )
