@@ -9,7 +9,7 @@ import numpy as np
 
 from oarlock.core import processes
 from oarlock.core.errors import checked_integer
-from oarlock.io.samplers import BatchSampler, in_batches
+from oarlock.io.samplers import BatchSampler, batch_count, in_batches
 
 
 class DistributedBatchSampler(BatchSampler):
@@ -55,5 +55,4 @@ class DistributedBatchSampler(BatchSampler):
         yield from in_batches(own, self.batch_size, self.drop_last)
 
     def __len__(self) -> int:
-        whole, rest = divmod(self.num_samples, self.batch_size)
-        return whole + bool(rest and not self.drop_last)
+        return batch_count(self.num_samples, self.batch_size, self.drop_last)

@@ -152,8 +152,13 @@ class BatchSampler(Sampler[list[int]]):
         return in_batches(self.sampler, self.batch_size, self.drop_last)
 
     def __len__(self) -> int:
-        whole, rest = divmod(len(self.sampler), self.batch_size)
-        return whole + bool(rest and not self.drop_last)
+        return batch_count(len(self.sampler), self.batch_size, self.drop_last)
+
+
+def batch_count(items: int, size: int, drop_last: bool) -> int:
+    """How many lists `in_batches` makes of that many items."""
+    whole, rest = divmod(items, size)
+    return whole + bool(rest and not drop_last)
 
 
 def in_batches(items: Iterable[_Item], size: int, drop_last: bool) -> Iterator[list[_Item]]:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from oarlock import ops
 from oarlock.core.dispatch import active_mode
-from oarlock.core.dtypes import FROM_TORCH, wide_type
 from oarlock.core.errors import checked_integer
 from oarlock.core.tensor import Tensor
+from oarlock.nn.functional.common import widened
 from oarlock.nn.stepping import advanced, run_steps, swap_batch_and_time
 from oarlock.utils.layers_utils import flatten, map_structure
 
@@ -113,7 +113,7 @@ class BeamSearchDecoder(Decoder):
     ) -> tuple[Any, Any]:
         self.vocab_size = logits.shape[-1]
         # Scores add up over the whole sequence, which a half type is too coarse for.
-        log_probs = ops.log_softmax(logits.astype(FROM_TORCH[wide_type(logits.dtype._torch)]))
+        log_probs = ops.log_softmax(widened(logits))
         totals = self._mask_probs(log_probs, beam_state.finished) + beam_state.log_probs[..., None]
         scores, best = ops.topk(totals.flatten(1), self.beam_size)
         parents, ids = best // self.vocab_size, best % self.vocab_size

@@ -30,7 +30,8 @@ class HSigmoidLoss(Layer):
         name: str | None = None,
     ) -> None:
         super().__init__(dtype=get_default_dtype())
-        self._num_classes = checked_integer("num_classes", num_classes, at_least=2 - is_custom)
+        fewest = 1 if is_custom else 2
+        self._num_classes = checked_integer("num_classes", num_classes, at_least=fewest)
         self._feature_size, self._is_custom, self._is_sparse = feature_size, is_custom, is_sparse
         self._weight_attr, self._bias_attr = weight_attr, bias_attr
         nodes = num_classes if is_custom else num_classes - 1

@@ -20,7 +20,7 @@ from oarlock.nn.layers.attention import _convert_attention_mask as _convert_atte
 from oarlock.nn.layers.common import Dropout, Linear
 from oarlock.nn.layers.containers import LayerList
 from oarlock.nn.layers.norm import LayerNorm
-from oarlock.nn.parameters import AttrLike, _as_attr
+from oarlock.nn.parameters import AttrLike, ParamAttr
 
 Attrs: TypeAlias = AttrLike | Sequence[AttrLike]
 
@@ -30,10 +30,10 @@ def _convert_param_attr_to_list(param_attr: Attrs, n: int) -> list[Any]:
     if isinstance(param_attr, list | tuple):
         if len(param_attr) != n:
             raise ValueError(f"expected one attribute or a list of {n}, got {len(param_attr)}")
-        return [each if each is False else _as_attr(each) for each in param_attr]
+        return ParamAttr._to_attr(param_attr)
     if param_attr is False:
         return [False] * n
-    attrs = [copy.copy(_as_attr(param_attr)) for _ in range(n)]  # type: ignore[arg-type]
+    attrs = [copy.copy(ParamAttr._to_attr(param_attr)) for _ in range(n)]
     for index, attr in enumerate(attrs):
         attr.name = attr.name and f"{attr.name}_{index}"
     return attrs

@@ -10,6 +10,7 @@ import numpy as np
 
 from oarlock import ops
 from oarlock.core.tensor import Tensor
+from oarlock.nn.functional.common import widened
 
 
 def nms(
@@ -59,7 +60,7 @@ def yolo_box(
     channels = count * (5 + class_num + iou_aware)
     if x.shape[1] not in (channels, -1):
         raise ValueError(f"x must have {channels} channels, got shape {list(x.shape)}")
-    dtype, x = x.dtype, _wide(x.detach())
+    dtype, x = x.dtype, widened(x.detach())
     head = x[:, count * iou_aware :].reshape([batch, count, 5 + class_num, height, width])
     head = head.transpose([0, 1, 3, 4, 2])
     confidence = head[..., 4:5].sigmoid()
@@ -116,7 +117,7 @@ def prior_box(
             shapes.insert(1 if min_max_aspect_ratios_order else len(shapes), square)
         sizes += shapes
 
-    like = _wide(input)
+    like = widened(input)
     cells, grid = _cells(like, *ops.sizes_of(input)[2:])
     extent = _constant(like, ops.sizes_of(image)[:1:-1])
     middles = (cells[:, :, None] + offset) * (
@@ -179,7 +180,7 @@ def distribute_fpn_proposals(
     Returns each level's boxes, the indices that restore their order, and, given the number of
     boxes of each image, that number at each level.
     """
-    sides = _wide(fpn_rois[:, 2:] - fpn_rois[:, :2])
+    sides = widened(fpn_rois[:, 2:] - fpn_rois[:, :2])
     scales = ops.where((sides < 0).any(1), 0.0, (sides + float(pixel_offset)).prod(1)).sqrt()
     levels = ((scales / refer_scale + 1e-6).log2() + refer_level).floor().clip(min_level, max_level)
     chosen = [(levels == level).nonzero().flatten() for level in range(min_level, max_level + 1)]
@@ -190,10 +191,6 @@ def distribute_fpn_proposals(
         starts = ends - rois_num.astype("int64")[:, None]
         counts = [((each >= starts) & (each < ends)).sum(1).astype("int32") for each in chosen]
     return [fpn_rois[each] for each in chosen], restore, counts
-
-
-def _wide(x: Tensor) -> Tensor:
-    return x.astype("float32") if x.element_size() < 4 else x
 
 
 def _constant(like: Tensor, values: Any) -> Tensor:

@@ -66,7 +66,7 @@ class _BoxPooling(Configured):
         super().__init__(output_size=output_size, spatial_scale=spatial_scale)
 
     def forward(self, x: Tensor, boxes: Tensor, boxes_num: Tensor) -> Tensor:
-        return type(self)._function(x, boxes, boxes_num, **self._settings())
+        return self._call(x, boxes, boxes_num)
 
 
 class RoIPool(_BoxPooling, function=roi_pool):
@@ -77,11 +77,11 @@ class PSRoIPool(_BoxPooling, function=psroi_pool):
     """`psroi_pool`."""
 
 
-class RoIAlign(_BoxPooling):
+class RoIAlign(_BoxPooling, function=roi_align):
     """`roi_align`."""
 
     def forward(self, x: Tensor, boxes: Tensor, boxes_num: Tensor, aligned: bool = True) -> Tensor:
-        return roi_align(x, boxes, boxes_num, aligned=aligned, **self._settings())
+        return self._call(x, boxes, boxes_num, aligned=aligned)
 
 
 def deform_conv2d(

@@ -68,7 +68,7 @@ class ColorJitter(RandomTransform):
         self.contrast = contrast
         self.saturation = saturation
         self.hue = hue
-        self._adjustments(brightness, contrast, saturation, hue)
+        self._adjustments(brightness, contrast, saturation, hue)  # Refuses bad values now.
 
     def _adjustments(self, *values: Any) -> list[_Adjustment]:
         kinds = (BrightnessTransform, ContrastTransform, SaturationTransform, HueTransform)
