@@ -175,3 +175,12 @@ def calls_to_build_and_plan(count):
 def test_a_long_program_takes_proportionate_work_and_no_deep_recursion():
     calls_to_build_and_plan(4)
     assert calls_to_build_and_plan(2000) < 10.5 * calls_to_build_and_plan(200)
+
+
+@pytest.mark.parametrize("kind", [np.asarray, torch.from_numpy])
+def test_ops_on_arrays_that_print_alike_are_not_merged(graph, kind):
+    first, second = np.ones(2000, "float32"), np.ones(2000, "float32")
+    second[1000] = 5
+    x = graph.input(np.full(2000, 2.0, "float32"))
+    results = graph.run(paddle.multiply(x, kind(first)), paddle.multiply(x, kind(second)))
+    np.testing.assert_array_equal(results, [2 * first, 2 * second])
