@@ -26,8 +26,8 @@ from oarlock.core.parameter import note_saved_names
 from oarlock.core.processes import Group, checked_group
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.distributed import entries
-from oarlock.distributed.collectives import position_of, require_eager
-from oarlock.distributed.entries import Extent
+from oarlock.distributed.checks import position_of, require_eager
+from oarlock.distributed.entries import Extent, KeyPath
 from oarlock.distributed.objects import from_everyone, together
 
 FORMAT_VERSION = 1
@@ -38,7 +38,7 @@ _TENSORS = re.compile(r"(\d+)\.[0-9a-f]{12}\.tensors")
 class _Saved(NamedTuple):
     """One line of a manifest: a tensor's description, or else a plain value."""
 
-    path: entries.Path
+    path: KeyPath
     dtype: str | None
     shape: tuple[int, ...]
     # For a tensor, its name if it has one.
@@ -57,24 +57,25 @@ def save_state_dict(
 ) -> None:
     """Saves nested dicts of tensors and plain values, in a folder that all ranks can reach.
 
-    Every rank must call it. Each writes its part of a sharded optimizer's state. Of anything else
-    that several ranks have, the first one's is saved. `unique_id` numbers the checkpoint, by
-    default after the folder's latest.
+    Every rank of the group must call it, and any other does nothing. Each writes its part of a
+    sharded optimizer's state. Of anything else that several ranks have, the first one's is saved.
+    `unique_id` numbers the checkpoint, by default after the folder's latest.
     """
     from oarlock.distributed.chunks import Chunk, write_chunks
 
     _refuse(async_save=async_save, safetensors=safetensors, save_replicas=save_replicas)
     group, folder = _checked(state_dict, process_group, unique_id), Path(path)
+    if not group.is_member():
+        return
     coordinator = position_of("coordinator_rank", coordinator_rank or group.ranks[0], group)
     with together(group):
         values, extents = entries.leaves(state_dict), entries.extents_in(state_dict)
         own = {at: (_described(at, values[at], extents[at]), extents[at]) for at in values}
         folder.mkdir(parents=True, exist_ok=True)
         number = max(_numbers_in(folder), default=-1) + 1 if unique_id is None else unique_id
-    numbers, tables = zip(
-        *from_everyone(((number, uuid.uuid4().hex[:12]), own), group), strict=True
-    )
-    number, mark = numbers[coordinator]
+    proposal = number, uuid.uuid4().hex[:12]
+    proposals, tables = zip(*from_everyone((proposal, own), group), strict=True)
+    number, mark = proposals[coordinator]
     manifest, tensors = _manifest_of(tables), folder / f"{number}.{mark}.tensors"
 
     chunks = {}
@@ -102,7 +103,7 @@ def _checked(state_dict: Any, process_group: Group | None, unique_id: int | None
     return checked_group(process_group)
 
 
-def _label(path: entries.Path) -> str:
+def _label(path: KeyPath) -> str:
     return "".join(f"[{key!r}]" for key in path)
 
 
@@ -111,7 +112,7 @@ def _numbers_in(folder: Path) -> list[int]:
     return [int(each[1]) for each in matches if each]
 
 
-def _described(path: entries.Path, value: Any, extent: Extent) -> _Saved:
+def _described(path: KeyPath, value: Any, extent: Extent) -> _Saved:
     if isinstance(value, Tensor) and value.is_dense():
         return _Saved(path, dtype_label(value._contents().dtype), extent.shape, value._name)
     try:
@@ -124,8 +125,8 @@ def _described(path: entries.Path, value: Any, extent: Extent) -> _Saved:
     return _Saved(path, None, (), value)
 
 
-def _manifest_of(tables: Sequence[Mapping[entries.Path, tuple[_Saved, Extent]]]) -> list[_Saved]:
-    merged: dict[entries.Path, tuple[_Saved, Extent]] = {}
+def _manifest_of(tables: Sequence[Mapping[KeyPath, tuple[_Saved, Extent]]]) -> list[_Saved]:
+    merged: dict[KeyPath, tuple[_Saved, Extent]] = {}
     for table in tables:
         for path, (saved, extent) in table.items():
             if merged.setdefault(path, (saved, extent))[0][:3] != saved[:3]:
@@ -215,9 +216,9 @@ def _read_manifest(folder: Path, number: int | None) -> tuple[Path, list[_Saved]
 
 
 def _check_fit(
-    values: Mapping[entries.Path, Any],
-    extents: Mapping[entries.Path, Extent],
-    manifest: Mapping[entries.Path, _Saved],
+    values: Mapping[KeyPath, Any],
+    extents: Mapping[KeyPath, Extent],
+    manifest: Mapping[KeyPath, _Saved],
 ) -> None:
     for path, value in values.items():
         if isinstance(value, Mapping):  # An empty one, to be filled.

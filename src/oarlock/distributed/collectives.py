@@ -17,6 +17,7 @@ from oarlock import ops
 from oarlock.core.dispatch import active_mode
 from oarlock.core.processes import Group, checked_group
 from oarlock.core.tensor import Tensor, wrap
+from oarlock.distributed.checks import checked_list, checked_peer, position_of, require_eager
 from oarlock.kernels.exchange import (
     REDUCTIONS,
     as_bytes,
@@ -30,8 +31,9 @@ from oarlock.ops.collectives import new_receipt
 
 
 class ReduceOp:
-    """The values are positions in `REDUCTIONS`."""
+    """How `all_reduce`, `reduce` and `reduce_scatter` combine the ranks' values."""
 
+    # Positions in `REDUCTIONS`.
     SUM = 0
     MAX = 1
     MIN = 2
@@ -56,6 +58,10 @@ class Task:
     synchronize = wait
 
     def is_completed(self) -> bool:
+        """Whether it has ended. If it has, the results are in place.
+
+        Do not poll it in a loop: Gloo ends `send`, `recv` and `reduce_scatter` only in `wait`.
+        """
         return (self._work is None or self._work.is_completed()) and self.wait()
 
 
@@ -66,30 +72,7 @@ def _task(work: Any, deliver: Callable[[], object], sync_op: bool) -> Task:
     return task
 
 
-# Checks
-
-
-def require_eager(what: str) -> None:
-    mode = active_mode()
-    mode.frozen(what)
-    if mode.is_recording:
-        raise NotImplementedError(
-            f"{what} cannot be part of a static graph: all_reduce, all_gather and broadcast can"
-        )
-
-
-def position_of(name: str, rank: Any, group: Group) -> int:
-    if isinstance(rank, bool) or rank not in group.ranks:
-        raise ValueError(f"{name} must be one of the group's ranks {group.ranks}, got {rank!r}")
-    return group.ranks.index(rank)
-
-
-def checked_list(name: str, value: Any, length: int | None = None) -> list[Any]:
-    if not isinstance(value, list):
-        raise TypeError(f"{name} must be a list, got {type(value).__name__}")
-    if length is not None and len(value) != length:
-        raise ValueError(f"{name} needs an item for each of {length} ranks, but has {len(value)}")
-    return value
+# Arguments and results
 
 
 def _dense(tensor: Any) -> Tensor:
@@ -165,7 +148,9 @@ def broadcast(
         return Task()
     raw = as_bytes(data := _data("broadcast with sync_op=False", tensor)).clone()
     work = dist.broadcast(raw, src, group.process_group, async_op=True)
-    return Task(work, lambda: group.rank == source or data.copy_(from_bytes(raw, data)))
+    if group.rank == source:
+        return Task(work)
+    return Task(work, lambda: data.copy_(from_bytes(raw, data)))
 
 
 def all_gather(
@@ -215,7 +200,9 @@ def reduce(
     total = summand(data := _data("reduce", tensor))
     if group.nranks > 1:
         work = dist.reduce(total, dst, backend_reduction(reduction), group.process_group, True)
-    return _task(work, lambda: is_target and data.copy_(finished(total, reduction, group)), sync_op)
+    if not is_target:
+        return _task(work, lambda: None, sync_op)
+    return _task(work, lambda: data.copy_(finished(total, reduction, group)), sync_op)
 
 
 def gather(
@@ -314,16 +301,14 @@ def alltoall_single(
     target, source = _data("alltoall_single", out_tensor), _data("alltoall_single", in_tensor)
     if target.dtype is not source.dtype:
         raise TypeError(f"out_tensor is {out_tensor.dtype}, but in_tensor is {in_tensor.dtype}")
-    splits = (
-        _split_bytes(target, out_split_sizes, group),
-        _split_bytes(source, in_split_sizes, group),
-    )
-    if splits[0][group.rank] != splits[1][group.rank]:
+    out_bytes = _split_bytes(target, out_split_sizes, group)
+    in_bytes = _split_bytes(source, in_split_sizes, group)
+    if out_bytes[group.rank] != in_bytes[group.rank]:
         raise ValueError("this rank's own parts of out_tensor and in_tensor differ in size")
     raw, work = as_bytes(source).clone(), None
     if group.nranks > 1:
         sent, raw = raw, bytes_for(target)
-        work = dist.all_to_all_single(raw, sent, *splits, group.process_group, async_op=True)
+        work = dist.all_to_all_single(raw, sent, out_bytes, in_bytes, group.process_group, True)
     return _task(work, lambda: target.copy_(from_bytes(raw, target)), sync_op)
 
 
@@ -340,19 +325,14 @@ def _split_bytes(x: torch.Tensor, sizes: Sequence[int] | None, group: Group) -> 
 # From one rank to another
 
 
-def other_rank(name: str, rank: Any, group: Group) -> int:
-    if position_of(name, rank, group) == group.rank:
-        raise ValueError(f"{name} must be another rank than this one, which is {rank}")
-    return int(rank)
-
-
 def send(
     tensor: Tensor, dst: int = 0, group: Group | None = None, sync_op: bool = True
 ) -> Task | None:
+    """Sends `tensor` to `dst`, which must `recv` it. Do not write to it until the task ends."""
     if not (group := checked_group(group)).is_member():
         return None
     raw = as_bytes(_data("send", tensor))
-    work = dist.isend(raw, other_rank("dst", dst, group), group.process_group)
+    work = dist.isend(raw, checked_peer("dst", dst, group), group.process_group)
     return _task(work, lambda: None, sync_op)
 
 
@@ -363,15 +343,17 @@ def recv(
     if not (group := checked_group(group)).is_member():
         return None
     raw = bytes_for(data := _data("recv", tensor))
-    work = dist.irecv(raw, other_rank("src", src, group), group.process_group)
+    work = dist.irecv(raw, checked_peer("src", src, group), group.process_group)
     return _task(work, lambda: data.copy_(from_bytes(raw, data)), sync_op)
 
 
 def isend(tensor: Tensor, dst: int, group: Group | None = None) -> Task | None:
+    """`send` with `sync_op=False`."""
     return send(tensor, dst, group, sync_op=False)
 
 
 def irecv(tensor: Tensor, src: int | None = None, group: Group | None = None) -> Task | None:
+    """`recv` with `sync_op=False`. Unlike in Paddle, `src` must be given."""
     if src is None:
         raise NotImplementedError("irecv needs a src: it cannot wait for any rank")
     return recv(tensor, src, group, sync_op=False)
@@ -394,14 +376,15 @@ def batch_isend_irecv(p2p_op_list: Sequence[P2POp]) -> list[Task]:
         if each.op not in (isend, irecv):
             raise ValueError(f"a P2POp's op must be isend or irecv, got {each.op!r}")
         group, data = checked_group(each.group), _data("batch_isend_irecv", each.tensor)
-        call, raw = (
-            (dist.isend, as_bytes(data)) if each.op is isend else (dist.irecv, bytes_for(data))
-        )
-        batch.append(
-            dist.P2POp(call, raw, other_rank("peer", each.peer, group), group.process_group)
-        )
-        received += [(data, raw)] if each.op is irecv else []
-    works = dist.batch_isend_irecv(batch)
+        if not group.is_member():
+            continue
+        peer = checked_peer("peer", each.peer, group)
+        if each.op is isend:
+            batch.append(dist.P2POp(dist.isend, as_bytes(data), peer, group.process_group))
+        else:
+            batch.append(dist.P2POp(dist.irecv, raw := bytes_for(data), peer, group.process_group))
+            received.append((data, raw))
+    works = dist.batch_isend_irecv(batch) if batch else []
 
     def deliver() -> None:
         for work in works:

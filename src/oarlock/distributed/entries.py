@@ -12,13 +12,14 @@ from oarlock.core.tensor import Tensor
 
 SHARD, SHARD_VERSION = "oarlock_shard", 1
 
-Path: TypeAlias = tuple[Any, ...]
+# The keys that lead from the outermost dict to an entry.
+KeyPath: TypeAlias = tuple[Any, ...]
 
 
 class Extent(NamedTuple):
     """Where an entry belongs. For a value that is no tensor, `offsets` and `shape` are empty."""
 
-    # Its parameter's, in the optimizer. Loading may match state to parameters by its order.
+    # Where its parameter comes in the optimizer, as loading may match the two by their order.
     position: int
     offsets: tuple[int, ...]
     shape: tuple[int, ...]
@@ -32,9 +33,9 @@ class Extent(NamedTuple):
         return tuple(slice(at, at + n) for at, n in zip(self.offsets, sizes, strict=True))
 
 
-def leaves(nest: Mapping[Any, Any], prefix: Path = ()) -> dict[Path, Any]:
+def leaves(nest: Mapping[Any, Any], prefix: KeyPath = ()) -> dict[KeyPath, Any]:
     """Every value that is not a dict with items, by the keys that lead to it."""
-    found: dict[Path, Any] = {}
+    found: dict[KeyPath, Any] = {}
     for key, value in nest.items():
         if key != SHARD:
             is_nest = isinstance(value, Mapping) and value
@@ -42,7 +43,9 @@ def leaves(nest: Mapping[Any, Any], prefix: Path = ()) -> dict[Path, Any]:
     return found
 
 
-def shards_in(nest: Mapping[Any, Any], prefix: Path = ()) -> dict[Path, dict[Path, Extent]]:
+def shards_in(
+    nest: Mapping[Any, Any], prefix: KeyPath = ()
+) -> dict[KeyPath, dict[KeyPath, Extent]]:
     """The extents of each sharded dict's entries, by the path of that dict."""
     found = {}
     for key, value in nest.items():
@@ -61,30 +64,32 @@ def shards_in(nest: Mapping[Any, Any], prefix: Path = ()) -> dict[Path, dict[Pat
     return found
 
 
-def extents_in(nest: Mapping[Any, Any]) -> dict[Path, Extent]:
+def extents_in(nest: Mapping[Any, Any]) -> dict[KeyPath, Extent]:
     """The extent of every leaf."""
     parts = {path: x for shard in shards_in(nest).values() for path, x in shard.items()}
     return {path: parts.get(path) or Extent.of_whole(x) for path, x in leaves(nest).items()}
 
 
-def marker(extents: Mapping[Path, Extent]) -> dict[str, Any]:
+def marker(extents: Mapping[KeyPath, Extent]) -> dict[str, Any]:
     """What goes under `SHARD`, in plain lists."""
     rows = [[list(path), x.position, list(x.offsets), list(x.shape)] for path, x in extents.items()]
     return {"version": SHARD_VERSION, "extents": rows}
 
 
-def in_order(extents: Mapping[Path, Extent]) -> list[Path]:
+def in_order(extents: Mapping[KeyPath, Extent]) -> list[KeyPath]:
     """The paths of several ranks' entries, as one process would have written them."""
     return sorted(extents, key=lambda path: extents[path].position)
 
 
-def put(nest: dict[Any, Any], path: Path, value: Any) -> None:
+def put(nest: dict[Any, Any], path: KeyPath, value: Any) -> None:
+    """Sets an entry, and makes the dicts that lead to it."""
     for key in path[:-1]:
         nest = nest.setdefault(key, {})
     nest[path[-1]] = value
 
 
-def nested(flat: Mapping[Path, Any]) -> dict[Any, Any]:
+def nested(flat: Mapping[KeyPath, Any]) -> dict[Any, Any]:
+    """The inverse of `leaves`."""
     nest: dict[Any, Any] = {}
     for path, value in flat.items():
         put(nest, path, value)

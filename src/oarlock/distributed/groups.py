@@ -17,7 +17,7 @@ from oarlock.core.dispatch import active_mode
 from oarlock.core.errors import checked_integer
 from oarlock.core.places import set_device, torch_device
 from oarlock.core.processes import GROUPS, WORLD, Group, checked_group
-from oarlock.distributed import environment
+from oarlock.distributed import environment, rendezvous
 
 # Host tensors always go through Gloo, so that ranks can agree without waiting for a device.
 _BACKENDS = {"gloo": "gloo", "nccl": "cpu:gloo,cuda:nccl"}
@@ -26,6 +26,7 @@ _times_joined = itertools.count()
 
 
 def is_available() -> bool:
+    """Whether this PyTorch was built with `torch.distributed`."""
     return dist.is_available()
 
 
@@ -45,6 +46,7 @@ def get_world_size(group: Group | None = None) -> int:
 
 
 def get_group(id: int = WORLD) -> Group:
+    """The group whose `id` this is, by default that of all the processes."""
     return processes.group_with(id)
 
 
@@ -83,10 +85,10 @@ def _join() -> None:
     backend = _backend(chosen)
     if chosen == "nccl":
         set_device(torch_device())  # NCCL goes by PyTorch's current GPU.
-    environment.choose_interface()
+    rendezvous.choose_interface()
     # A launcher's store outlives a restart, and would give out the old processes' addresses.
     attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-    store = dist.PrefixStore(f"oarlock/{attempt}/{next(_times_joined)}", environment.join_store())
+    store = dist.PrefixStore(f"oarlock/{attempt}/{next(_times_joined)}", rendezvous.join_store())
     dist.init_process_group(
         backend, store=store, rank=rank, world_size=size, timeout=environment.timeout()
     )
@@ -119,7 +121,8 @@ def new_group(
     )
     if not members or members[-1] >= world.nranks or len(set(members)) < len(members):
         raise ValueError(f"ranks must be some of {world.ranks}, each once, got {members}")
-    backend, joined = None if backend is None else _backend(backend), None
+    backend = None if backend is None else _backend(backend)
+    joined = None
     if len(members) > 1:
         joined = dist.new_group(members, timeout or environment.timeout(), backend)
     group = Group(next(_group_ids), members, joined if world.rank in members else None)

@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 
 from oarlock.core.processes import Group, checked_group
-from oarlock.distributed.collectives import checked_list, other_rank, position_of, require_eager
+from oarlock.distributed.checks import checked_list, checked_peer, position_of, require_eager
 from oarlock.kernels.exchange import gathered
 
 
@@ -32,6 +32,7 @@ def _length(size: int = 0) -> torch.Tensor:
 
 
 def from_everyone(obj: Any, group: Group) -> list[Any]:
+    """Each rank's `obj`, in order."""
     require_eager("all_gather_object")
     raw = _packed(obj)
     if group.nranks == 1:
@@ -80,11 +81,14 @@ def broadcast_object_list(object_list: list[Any], src: int, group: Group | None 
     if not (group := checked_group(group)).is_member():
         return
     is_source = position_of("src", src, group) == group.rank
-    if group.nranks > 1:
-        raw = _packed(object_list if is_source else None)
-        dist.broadcast(size := _length(len(raw)), src, group.process_group)
-        dist.broadcast(raw := raw if is_source else _room(int(size)), src, group.process_group)
-        object_list[:] = object_list if is_source else _unpacked(raw)
+    if not is_source:
+        dist.broadcast(size := _length(), src, group.process_group)
+        dist.broadcast(raw := _room(int(size)), src, group.process_group)
+        object_list[:] = _unpacked(raw)
+    elif group.nranks > 1:
+        raw = _packed(object_list)
+        dist.broadcast(_length(len(raw)), src, group.process_group)
+        dist.broadcast(raw, src, group.process_group)
 
 
 def scatter_object_list(
@@ -112,7 +116,7 @@ def _peer(name: str, rank: int | None, in_group: int | None, group: Group) -> in
     require_eager("sending objects")
     if (rank is None) == (in_group is None):
         raise ValueError(f"give one of {name} and {name}_in_group")
-    return other_rank(name, rank if in_group is None else group.get_global_rank(in_group), group)
+    return checked_peer(name, rank if in_group is None else group.get_global_rank(in_group), group)
 
 
 def send_object_list(
@@ -121,6 +125,7 @@ def send_object_list(
     group: Group | None = None,
     dst_in_group: int | None = None,
 ) -> None:
+    """Sends the list to the global rank `dst`, or to the one at `dst_in_group` in `group`."""
     if (group := checked_group(group)).is_member():
         peer = _peer("dst", dst, dst_in_group, group)
         send_object(checked_list("object_list", object_list), peer, group)

@@ -11,6 +11,7 @@ from oarlock.core.dispatch import active_mode
 from oarlock.core.errors import checked_number
 from oarlock.core.processes import Group, checked_group
 from oarlock.core.tensor import Tensor
+from oarlock.distributed.checks import refuse_static_training
 from oarlock.distributed.environment import ParallelEnv
 from oarlock.distributed.objects import from_everyone
 from oarlock.distributed.reducer import Reducer
@@ -65,10 +66,7 @@ class DataParallel(Layer):
 
     def _replicate(self, bucket_bytes: float, last_bucket_bytes: float) -> None:
         active_mode().frozen("making a DataParallel")
-        if active_mode().is_recording:
-            raise NotImplementedError(
-                "a static graph cannot be trained by several processes: use jit.to_static"
-            )
+        refuse_static_training()
         if on_meta := [each.name for each in self.parameters() if each._data.is_meta]:
             raise ValueError(f"{on_meta[0]} is on the meta device, so has no values yet")
         if own := [each.name for each in self.parameters() if getattr(each, "no_sync", False)]:
@@ -98,11 +96,13 @@ class DataParallel(Layer):
         return self._layers.state_dict(*args, **kwargs)
 
     def register_state_dict_hook(self, hook: Callable[[Any], Any]) -> HookRemoveHelper:
+        """Registers it on the model, whose dict `state_dict` gives."""
         return self._layers.register_state_dict_hook(hook)
 
     def set_state_dict(
         self, state_dict: Mapping[str, Any], use_structured_name: bool = True
     ) -> tuple[list[str], list[str]]:
+        """Loads the model's own dict, on this rank alone."""
         return self._layers.set_state_dict(state_dict, use_structured_name)
 
     set_dict = load_dict = set_state_dict

@@ -59,9 +59,9 @@ class _Finding(NamedTuple):
 
 
 class Reducer:
-    """Without `overlaps`, nothing is sent until backward has ended."""
+    """Averages some parameters' gradients. Without `overlaps`, it waits until backward ends."""
 
-    # For `jit`, which records again when any other attribute changes.
+    # `jit` ignores changes to these, and records again when any other attribute changes.
     _CACHES = ("_model", "_plan", "_order", "_arrived", "_sent", "_passes")
 
     def __init__(
@@ -113,6 +113,7 @@ class Reducer:
     # During backward
 
     def note_arrival(self, parameter: Parameter) -> None:
+        """Sends the buckets that this parameter's gradient completes."""
         if self.is_paused:
             return
         if torch.is_grad_enabled():
@@ -246,6 +247,7 @@ class Reducer:
             present[at].copy_(mean.to(present[at].dtype) if mean.is_sparse else mean)
 
     def on_any_rank(self, flag: Tensor) -> Tensor:
+        """Whether `flag` is set on any rank, so that all skip a step together."""
         shared = flag.clone()
         ops.all_reduce_(shared, new_receipt(), "max", self.group.id)
         return shared

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from oarlock.core.errors import checked_integer
-from oarlock.distributed import environment
+from oarlock.distributed import environment, rendezvous
 from oarlock.distributed.launch.worker import paddles_variables
 
 
@@ -32,13 +32,13 @@ def spawn(
     """
     if not callable(func):
         raise TypeError(f"func must be a function, got {type(func).__name__}")
-    variables = {"PADDLE_DISTRI_BACKEND": backend} | environment.selecting(gpus)
+    variables = {"PADDLE_DISTRI_BACKEND": backend} | environment.variables_showing(gpus)
     if nprocs == -1:
         nprocs = environment.device_count(gpus) or environment.core_count()
     count = checked_integer("nprocs", nprocs, at_least=1)
-    store = environment.serve_store(environment.LOOPBACK, 0)
+    store = rendezvous.serve_store(rendezvous.LOOPBACK, 0)
     variables |= {
-        "MASTER_ADDR": environment.LOOPBACK,
+        "MASTER_ADDR": rendezvous.LOOPBACK,
         "MASTER_PORT": str(store.port),
         "TORCHELASTIC_USE_AGENT_STORE": "True",
         "WORLD_SIZE": str(count),

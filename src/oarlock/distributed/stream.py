@@ -32,6 +32,7 @@ _Parts = Tensor | list[Tensor]
 
 
 def _streamed(call: Callable[..., Task | None]) -> Callable[..., Task | None]:
+    """Gives `call` a last argument, `use_calc_stream`, by position or by keyword."""
     count = call.__code__.co_argcount
 
     @functools.wraps(call)
@@ -71,6 +72,7 @@ def reduce(
     group: Group | None = None,
     sync_op: bool = True,
 ) -> Task | None:
+    """`distributed.reduce`, to rank 0 by default."""
     return collectives.reduce(tensor, dst, op, group, sync_op)
 
 
@@ -78,6 +80,7 @@ def reduce(
 def all_gather(
     tensor_or_tensor_list: _Parts, tensor: Tensor, group: Group | None = None, sync_op: bool = True
 ) -> Task | None:
+    """Puts every rank's `tensor` in a list, or one after another in a contiguous tensor."""
     parts = _listed(tensor_or_tensor_list, group, tensor)
     return collectives.all_gather(parts, tensor, group, sync_op)
 
@@ -90,6 +93,7 @@ def scatter(
     group: Group | None = None,
     sync_op: bool = True,
 ) -> Task | None:
+    """Replaces each rank's `tensor` by its part of `src`'s list or tensor."""
     parts = _listed(tensor_or_tensor_list, group, tensor)
     return collectives.scatter(tensor, parts, src, group, sync_op)
 
@@ -102,6 +106,7 @@ def reduce_scatter(
     group: Group | None = None,
     sync_op: bool = True,
 ) -> Task | None:
+    """Replaces each rank's `tensor` by the reduction of its part of everyone's list or tensor."""
     parts = _listed(tensor_or_tensor_list, group, tensor)
     return collectives.reduce_scatter(tensor, parts, op, group, sync_op)
 
@@ -113,6 +118,7 @@ def alltoall(
     group: Group | None = None,
     sync_op: bool = True,
 ) -> Task | None:
+    """Sends each rank its part of the input, and makes theirs the parts of the output."""
     sent = _listed(in_tensor_or_tensor_list, group)
     received = _listed(out_tensor_or_tensor_list, group, sent[0])
     return collectives.alltoall(received, sent, group, sync_op)

@@ -179,6 +179,24 @@ def test_a_group_leaves_the_others_alone(rank, size):
         dist.all_reduce(x, group=pair)
 
 
+def test_a_rank_outside_the_group_neither_transfers_nor_saves(rank, size, folder):
+    pair, x = dist.new_group([0, 1]), paddle.to_tensor(-1)
+    peer = 0 if rank else 1
+    transfers = [
+        dist.P2POp(dist.isend, paddle.to_tensor(rank), peer, pair),
+        dist.P2POp(dist.irecv, x, peer, pair),
+    ]
+    for task in dist.batch_isend_irecv(transfers):
+        task.wait()
+    assert x.item() == (peer if pair.is_member() else -1)
+
+    last = dist.new_group([size - 1])
+    dist.save_state_dict({"rank": paddle.to_tensor(rank)}, folder, last)
+    dist.barrier()
+    dist.load_state_dict(state := {}, folder)
+    assert state["rank"].item() == size - 1 and len(list(folder.iterdir())) == 2
+
+
 def test_a_barrier_waits_for_the_last_rank(rank, size, folder):
     if rank == size - 1:
         torch.ones(500, 500).svd()

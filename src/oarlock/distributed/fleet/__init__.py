@@ -1,4 +1,4 @@
-"""`paddle.distributed.fleet`."""
+"""`paddle.distributed.fleet`: its data parallelism, and `recompute`."""
 
 from oarlock.distributed.fleet import recompute, utils
 from oarlock.distributed.fleet.jobs import Fleet

@@ -6,9 +6,9 @@ from typing import Any
 
 from oarlock.amp import AmpScaler
 from oarlock.core import processes
-from oarlock.core.dispatch import active_mode
 from oarlock.distributed import collectives, environment, groups
-from oarlock.distributed.fleet.strategy import DistributedStrategy, check_degrees
+from oarlock.distributed.checks import refuse_static_training
+from oarlock.distributed.fleet.strategy import DistributedStrategy, checked_degrees
 from oarlock.distributed.fleet.topology import HybridCommunicateGroup
 from oarlock.distributed.parallel import DataParallel
 from oarlock.nn import Layer, SyncBatchNorm
@@ -47,12 +47,13 @@ class Fleet:
         if not isinstance(strategy, DistributedStrategy):
             raise TypeError(f"strategy must be a DistributedStrategy, got {strategy!r}")
         # As in Paddle, a degree of 1 grows to take in the ranks that no other axis uses.
-        degree, size = check_degrees(strategy.hybrid_configs)["dp_degree"], processes.world_size()
+        degree, size = checked_degrees(strategy.hybrid_configs)["dp_degree"], processes.world_size()
         if degree not in (-1, 1, size):
             raise ValueError(f"dp_degree is {degree}, but the job has {size} processes")
         self._user_defined_strategy = strategy
 
     def get_hybrid_communicate_group(self) -> HybridCommunicateGroup:
+        """The arrangement of the ranks that `init` made."""
         if not hasattr(self, "_hcg"):
             raise RuntimeError("call fleet.init(is_collective=True) first")
         return self._hcg
@@ -78,10 +79,8 @@ class Fleet:
         self, optimizer: Any, strategy: DistributedStrategy | None = None
     ) -> Any:
         """`optimizer` itself, as the gradients that it meets are already the same on every rank."""
-        if self.get_hybrid_communicate_group().nranks > 1 and active_mode().is_recording:
-            raise NotImplementedError(
-                "a static graph cannot be trained by several processes: use jit.to_static"
-            )
+        if self.get_hybrid_communicate_group().nranks > 1:
+            refuse_static_training()
         if not hasattr(optimizer, "minimize"):
             raise TypeError(f"optimizer must be an Optimizer, got {type(optimizer).__name__}")
         self._adopt(strategy)
@@ -94,12 +93,15 @@ class Fleet:
         return scaler
 
     def worker_index(self) -> int:
+        """This process's rank in the job."""
         return processes.rank()
 
     def worker_num(self) -> int:
+        """The number of processes in the job."""
         return processes.world_size()
 
     def is_first_worker(self) -> bool:
+        """Whether this is rank 0."""
         return processes.rank() == 0
 
     def local_rank(self) -> int:
@@ -107,4 +109,5 @@ class Fleet:
         return environment.rank_on_machine()
 
     def barrier_worker(self) -> None:
+        """Returns once every process of the job has called it."""
         collectives.barrier()

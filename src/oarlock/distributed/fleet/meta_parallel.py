@@ -19,6 +19,7 @@ class RNGStatesTracker:
         self.reset()
 
     def reset(self) -> None:
+        """Forgets every stream."""
         self.states_: dict[str, list[Tensor]] = {}
         self.seeds_: set[int] = set()
 
@@ -35,9 +36,11 @@ class RNGStatesTracker:
             generator.set_state(state)
 
     def get_states_tracker(self) -> dict[str, list[Tensor]]:
+        """Each stream's state by its name, for a checkpoint."""
         return dict(self.states_)
 
     def set_states_tracker(self, states: dict[str, list[Tensor]]) -> None:
+        """Replaces the streams by those that `get_states_tracker` gave."""
         self.states_ = dict(states)
 
     @contextmanager

@@ -57,7 +57,7 @@ class DistributedStrategy:
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "hybrid_configs":
-            value = check_degrees(self.hybrid_configs | dict(value))
+            value = checked_degrees(self.hybrid_configs | dict(value))
         elif name in _REFUSED and value:
             raise NotImplementedError(f"strategy.{name} is not supported: use {_REFUSED[name]}")
         # A switch's own settings mean nothing while it is off.
@@ -70,7 +70,8 @@ class DistributedStrategy:
         return f"DistributedStrategy({', '.join(shown)})"
 
 
-def check_degrees(configs: Mapping[str, Any]) -> Mapping[str, Any]:
+def checked_degrees(configs: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Returns `hybrid_configs`, unless they split the ranks along another axis than the data's."""
     checked_integer("dp_degree", configs["dp_degree"], at_least=-1)
     for name, degree in configs.items():
         if name.endswith("_degree") and name != "dp_degree" and degree != 1:

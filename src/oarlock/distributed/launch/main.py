@@ -8,7 +8,7 @@ import shutil
 import sys
 from collections.abc import Sequence
 
-from oarlock.distributed import environment
+from oarlock.distributed import environment, rendezvous
 from oarlock.distributed.launch import worker
 
 
@@ -20,17 +20,17 @@ def launch(arguments: Sequence[str] | None = None) -> None:
     parser = _parser()
     options = parser.parse_args(arguments)
     try:
-        command, count = _command(options), _checked_count(options)
-        os.environ.update(environment.selecting(options.devices))
-        host, port = environment.parsed_address(options.master or f"{environment.LOOPBACK}:0")
+        command, machine, count = _command(options), _machine_rank(options), _process_count(options)
+        os.environ.update(environment.variables_showing(options.devices))
+        host, port = rendezvous.parsed_address(options.master or f"{rendezvous.LOOPBACK}:0")
         # PyTorch's launcher then shares this server, in place of one that listens everywhere.
-        store = environment.serve_store(host, port) if options.rank == 0 else None
+        store = rendezvous.serve_store(host, port) if machine == 0 else None
     except (OSError, ValueError) as error:
         parser.error(str(error))
     os.environ.setdefault("OMP_NUM_THREADS", str(environment.threads_each(count)))
     translated = {
         "nnodes": options.nnodes,
-        "node-rank": options.rank,
+        "node-rank": machine,
         "nproc-per-node": count,
         "master-addr": host,
         "master-port": port if store is None else store.port,
@@ -78,15 +78,20 @@ def _command(options: argparse.Namespace) -> list[str]:
     return [script, *options.arguments]
 
 
-def _checked_count(options: argparse.Namespace) -> int:
-    """The number of processes on this machine."""
+def _machine_rank(options: argparse.Namespace) -> int:
     if options.nnodes > 1 and None in (options.master, options.rank):
         raise ValueError("several machines need --master, and each its own --rank")
-    options.rank = options.rank or 0
-    if not 0 <= options.rank < options.nnodes:
-        raise ValueError(f"--rank is {options.rank}, but --nnodes is {options.nnodes}")
+    rank = options.rank or 0
+    if not 0 <= rank < options.nnodes:
+        raise ValueError(f"--rank is {rank}, but --nnodes is {options.nnodes}")
+    return rank
+
+
+def _process_count(options: argparse.Namespace) -> int:
+    """The number of processes on this machine."""
     count = options.nproc_per_node
-    count = environment.device_count(options.devices) or 1 if count is None else count
+    if count is None:
+        count = environment.device_count(options.devices) or 1
     if count < 1 or options.max_restart < 0:
         raise ValueError("--nproc_per_node must be positive, and --max_restart cannot be negative")
     return int(count)

@@ -1,73 +1,20 @@
-"""What one rank holds of a sharded optimizer's state, and its part in a step."""
+"""One rank's part in a sharded optimizer's step."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from oarlock import ops
-from oarlock.core.parameter import Parameter
-from oarlock.core.processes import Group
-from oarlock.core.tensor import Tensor, wrap
+from oarlock.core.tensor import Tensor
 from oarlock.distributed.sharding import state_dicts
-from oarlock.distributed.sharding.partition import Load, cuts_for
-from oarlock.kernels.moment_formats import MOMENT_FORMATS, Blocks
+from oarlock.distributed.sharding.holdings import Holdings
 from oarlock.ops.collectives import new_receipt
-from oarlock.optimizer import Optimizer
 from oarlock.optimizer.batches import Batch
-from oarlock.optimizer.state import Blueprint
-from oarlock.optimizer.storage import _FEWEST_CODED_ELEMENTS
-
-_BLOCK = math.lcm(*(x.size for x in MOMENT_FORMATS.values() if isinstance(x, Blocks)))
 
 
-class Shards:
-    """State is kept for *holders*: a parameter that this rank owns whole, or a stand-in that views
-    the rows that it owns. Cuts fall where they change no bit of any result."""
-
-    def __init__(self, optimizer: Optimizer, group: Group) -> None:
-        self.optimizer, self.group = optimizer, group
-        self.cuts: dict[Tensor, list[int]] = {}
-        members = [(each, x) for each in optimizer._groups for x in each.parameters]
-        # Frozen parameters have no state yet, so they are shared out on their own.
-        for is_frozen in (False, True):
-            alike = [(each, x) for each, x in members if x.stop_gradient is is_frozen]
-            loads = [_load_of(x, optimizer._blueprint(each, x)) for each, x in alike]
-            self.cuts.update(zip([x for _, x in alike], cuts_for(loads, group.nranks), strict=True))
-        self._holders = {x: self._holder_for(x) for _, x in members if len(self.rows_of(x))}
-
-    def rows_of(self, parameter: Tensor) -> range:
-        return range(*self.cuts[parameter][self.group.rank : self.group.rank + 2])
-
-    def _holder_for(self, parameter: Tensor) -> Tensor:
-        if len(rows := self.rows_of(parameter)) == self.cuts[parameter][-1]:
-            return parameter
-        holder = Parameter(wrap(parameter._data[:0]), name=parameter.name)
-        if isinstance(parameter, Parameter):
-            parameter._own_part = slice(rows.start, rows.stop), holder
-        return holder
-
-    def holders(self, parameters: Sequence[Tensor]) -> dict[Tensor, Tensor]:
-        """Those that the parameters have, brought up to date: `decorate`, `to` and loading may
-        have given a parameter new memory, or a whole master."""
-        for each in parameters:
-            holder = self._holders.get(each)
-            if holder is not each:
-                if holder is not None:
-                    self._follow(each, holder)
-                each._master = None
-        return {each: self._holders[each] for each in parameters if each in self._holders}
-
-    def _follow(self, parameter: Tensor, holder: Tensor) -> None:
-        rows, positions = self.rows_of(parameter), self.optimizer._positions
-        view = parameter._data.detach()[rows.start : rows.stop]
-        holder._data = view.requires_grad_(parameter._data.requires_grad)
-        if parameter._master is not None:
-            holder._master = wrap(parameter._master._data[rows.start : rows.stop].clone())
-        positions[holder] = positions[parameter]
-
-    # What the optimizer hands over
+class Shards(Holdings):
+    """What a sharded optimizer hands its step and its state dicts to."""
 
     def update(
         self,
@@ -76,6 +23,7 @@ class Shards:
         inverse_scale: Tensor | None,
         skip: Tensor | None,
     ) -> None:
+        """Updates this rank's rows, and then takes the other ranks'."""
         calls = []
         for at, batch in enumerate(batches):
             shared = self._shared_norms(batch, None if norms is None else norms[at])
@@ -98,17 +46,3 @@ class Shards:
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         state_dicts.load(self, state_dict)
-
-
-def _load_of(parameter: Tensor, blueprint: Blueprint) -> Load:
-    rows, width = parameter.shape[0] if parameter.ndim else 1, math.prod(parameter.shape[1:])
-    slot_bytes = sum(math.prod(x.shape) * x.dtype.itemsize for x in blueprint.arrays(parameter))
-    size: float = slot_bytes * len(blueprint.rule.slots)
-    if (master := parameter._master) is not None:
-        size += master._data.nbytes
-    # A rule without state still has work to share out.
-    size += rows * width / 8
-    # These two need a number that depends on the whole tensor.
-    stays_whole = blueprint.rule.has_trust_ratio or MOMENT_FORMATS[blueprint.moments].needs_peaks
-    fewest = rows + 1 if stays_whole or not width else -(-_FEWEST_CODED_ELEMENTS // width)
-    return Load(max(rows, 1), size / max(rows, 1), _BLOCK // math.gcd(_BLOCK, width), fewest)

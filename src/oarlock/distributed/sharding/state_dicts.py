@@ -9,12 +9,13 @@ from __future__ import annotations
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.distributed import entries
-from oarlock.distributed.entries import SHARD, Extent, Path
+from oarlock.distributed.entries import SHARD, Extent, KeyPath
 from oarlock.distributed.objects import received_object, send_object
+from oarlock.distributed.sharding.holdings import Holdings
 from oarlock.kernels.moment_formats import slot_arrays
 from oarlock.optimizer import Optimizer
 from oarlock.optimizer.groups import Group
@@ -22,9 +23,6 @@ from oarlock.optimizer.lr import LRScheduler
 from oarlock.optimizer.state import State
 from oarlock.optimizer.state_dicts import load_state, write_state
 from oarlock.optimizer.state_dicts.writing import FORMATS, MASTER_TABLES, SCHEDULER, has_state
-
-if TYPE_CHECKING:
-    from oarlock.distributed.sharding.shards import Shards
 
 
 def _narrowed(optimizer: Optimizer, groups: Sequence[Group]) -> Optimizer:
@@ -34,40 +32,40 @@ def _narrowed(optimizer: Optimizer, groups: Sequence[Group]) -> Optimizer:
     return twin
 
 
-def _held_groups(shards: Shards) -> list[Group]:
+def _held_groups(holdings: Holdings) -> list[Group]:
     return [
-        replace(each, parameters=[*shards.holders(each.parameters).values()])
-        for each in shards.optimizer._groups
+        replace(each, parameters=[*holdings.holders(each.parameters).values()])
+        for each in holdings.optimizer._groups
     ]
 
 
-def own_state(shards: Shards) -> dict[str, Any]:
-    """State that no step has made yet is made now, so that a checkpoint has a place to load to."""
-    optimizer = shards.optimizer
-    extents: dict[Path, Extent] = {}
+def own_state(holdings: Holdings) -> dict[str, Any]:
+    """This rank's dict. It makes any state that no step has yet, for a checkpoint to load into."""
+    optimizer = holdings.optimizer
+    extents: dict[KeyPath, Extent] = {}
     for group in optimizer._groups:
-        for parameter, holder in shards.holders(group.parameters).items():
+        for parameter, holder in holdings.holders(group.parameters).items():
             if has_state(optimizer, holder):
                 optimizer._settle_master(holder)
-                extents |= _extents_of(shards, replace(group, parameters=[holder]), parameter)
-    state = write_state(_narrowed(optimizer, _held_groups(shards)))
+                extents |= _extents_of(holdings, replace(group, parameters=[holder]), parameter)
+    state = write_state(_narrowed(optimizer, _held_groups(holdings)))
     _describe_shapes(state, optimizer._parameter_list)
     return state | {SHARD: entries.marker(extents)}
 
 
-def _extents_of(shards: Shards, alone: Group, parameter: Tensor) -> dict[Path, Extent]:
+def _extents_of(holdings: Holdings, alone: Group, parameter: Tensor) -> dict[KeyPath, Extent]:
     """Where the state of the group's one holder lies in its parameter's."""
-    optimizer, (holder,) = shards.optimizer, alone.parameters
+    optimizer, (holder,) = holdings.optimizer, alone.parameters
     blueprint, position = optimizer._state_of(alone, holder).blueprint, optimizer._positions[holder]
     state = write_state(_narrowed(optimizer, [alone]))
     state.pop(SCHEDULER, None)
     # The shapes of this rank's rows, of those before them, and of all.
-    start = shards.rows_of(parameter).start
+    start = holdings.rows_of(parameter).start
     shapes = [tuple(holder.shape), (start, *parameter.shape[1:]), tuple(parameter.shape)]
     arrays = [slot_arrays(blueprint.moments, each, blueprint.by_rows) for each in shapes]
     of_slots = [[each.shape for each in alike] for alike in zip(*arrays, strict=True)]
 
-    def extent(path: Path, value: Any) -> Extent:
+    def extent(path: KeyPath, value: Any) -> Extent:
         for own, before, whole in [shapes] if path[0] in MASTER_TABLES.values() else of_slots:
             if holder is not parameter and Extent.of_whole(value).shape == own:
                 sizes = zip(own, before, whole, strict=True)
@@ -86,25 +84,25 @@ def _describe_shapes(state: dict[str, Any], tensors: Sequence[Tensor]) -> None:
             described["shape"] = shapes.get(name, described["shape"])
 
 
-def load(shards: Shards, state_dict: Mapping[str, Any]) -> None:
+def load(holdings: Holdings, state_dict: Mapping[str, Any]) -> None:
     """Takes this rank's own state, or a whole one."""
     if isinstance(state_dict, Mapping) and SHARD in state_dict:
-        if _parts_in(state_dict) != _parts_in(own_state(shards)):
+        if _parts_in(state_dict) != _parts_in(own_state(holdings)):
             raise ValueError(
                 "this is the state of another rank, world size, model or format: "
                 "distributed.save_state_dict writes one that loads anywhere"
             )
-        _load_own(shards, {key: value for key, value in state_dict.items() if key != SHARD})
+        _load_own(holdings, {key: value for key, value in state_dict.items() if key != SHARD})
     else:
-        _load_whole(shards, state_dict)
+        _load_whole(holdings, state_dict)
 
 
-def _parts_in(state_dict: Mapping[str, Any]) -> dict[Path, Extent]:
+def _parts_in(state_dict: Mapping[str, Any]) -> dict[KeyPath, Extent]:
     return entries.shards_in(state_dict)[()]
 
 
-def _load_own(shards: Shards, state: dict[str, Any]) -> None:
-    own = _narrowed(shards.optimizer, _held_groups(shards))
+def _load_own(holdings: Holdings, state: dict[str, Any]) -> None:
+    own = _narrowed(holdings.optimizer, _held_groups(holdings))
     if any(has_state(own, each) for each in own._parameter_list):
         _describe_shapes(state, own._parameter_list)
         load_state(own, state)
@@ -112,9 +110,9 @@ def _load_own(shards: Shards, state: dict[str, Any]) -> None:
         own._learning_rate.set_state_dict(state[SCHEDULER])
 
 
-def _load_whole(shards: Shards, state_dict: Mapping[str, Any]) -> None:
+def _load_whole(holdings: Holdings, state_dict: Mapping[str, Any]) -> None:
     """An unsharded twin matches the names and converts the formats, and its state is then cut."""
-    whole = _narrowed(shards.optimizer, shards.optimizer._groups)
+    whole = _narrowed(holdings.optimizer, holdings.optimizer._groups)
     whole._state = State()
     load_state(whole, state_dict)
     for group in whole._groups:
@@ -123,25 +121,25 @@ def _load_whole(shards: Shards, state_dict: Mapping[str, Any]) -> None:
                 whole._settle_master(each)
                 whole._state_of(group, each)
     saved = entries.leaves(write_state(whole))
-    own = own_state(shards)
+    own = own_state(holdings)
     extents, flat = entries.extents_in(own), entries.leaves(own)
     for path, value in flat.items():
         if path in saved and isinstance(value, Tensor):
             flat[path] = wrap(saved[path]._data[extents[path].slices(value.shape)])
         elif path in saved:
             flat[path] = saved[path]
-    _load_own(shards, entries.nested(flat))
+    _load_own(holdings, entries.nested(flat))
 
 
-def whole_state(shards: Shards) -> dict[str, Any] | None:
+def whole_state(holdings: Holdings) -> dict[str, Any] | None:
     """On the group's first rank, what an unsharded optimizer would give. Every rank must call."""
-    group, own = shards.group, own_state(shards)
+    group, own = holdings.group, own_state(holdings)
     if group.rank:
         flat = {k: x.cpu() if isinstance(x, Tensor) else x for k, x in entries.leaves(own).items()}
         send_object(entries.nested(flat) | {SHARD: own[SHARD]}, group.ranks[0], group)
         return None
-    whole: dict[Path, Any] = {}
-    extents: dict[Path, Extent] = {}
+    whole: dict[KeyPath, Any] = {}
+    extents: dict[KeyPath, Extent] = {}
     for rank in group.ranks:
         part = own if rank == group.ranks[0] else received_object(rank, group)
         extents |= entries.extents_in(part)

@@ -1,4 +1,4 @@
-"""The public functions."""
+"""`recompute`, which logs its function's ops or records them, and `recompute_sequential`."""
 
 from __future__ import annotations
 

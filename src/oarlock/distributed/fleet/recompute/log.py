@@ -41,6 +41,7 @@ _UNSEEN_WRITE = "reads a tensor that code other than an op then changes"
 
 
 def run_logged(mode: Mode, call: Callable[[], Any]) -> Any:
+    """What `call` returns, with the tensors that its graph saved left for backward to remake."""
     if isinstance(mode, _Log):  # The outer call drops this one's tensors too.
         return call()
     log = _Log(mode)
@@ -70,7 +71,7 @@ class _Log(Mode):
             self._logged(OPS["assign_out_"], args, lambda: self._outer.overwrite(*args))
 
     def drop_saved_tensors(self) -> str | None:
-        """Gives the reason, if they have to stay."""
+        """Leaves what autograd saved to a replay. If it has to stay, returns the reason."""
         if self._problem is not None:
             return self._problem
         saved = (each() for step in self._steps for each in step.saved)

@@ -79,6 +79,7 @@ class Saved:
         self.tensor = tensor.detach().clone() if self.is_overwritten else tensor.detach()
 
     def take(self) -> torch.Tensor:
+        """Autograd's unpack hook. The first dropped tensor that is asked for runs the replay."""
         if self.replay is None:
             # PyTorch makes this check itself, except for tensors that were saved through hooks.
             if version(self.tensor) != self.version:
@@ -162,6 +163,7 @@ class Replay:
         return next((each for each in changed if each is not None), None)
 
     def run(self) -> None:
+        """Refills the dropped tensors. It frees each buffer after its last use."""
         if (changed := self.changed_input()) is not None:
             raise _changed(changed)
         with torch.no_grad():

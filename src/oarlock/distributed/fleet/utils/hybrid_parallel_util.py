@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from oarlock.core.dispatch import active_mode
 from oarlock.core.parameter import Parameter, reducers_of
 from oarlock.core.processes import checked_group
-from oarlock.distributed.collectives import require_eager
+from oarlock.distributed.checks import require_eager
 from oarlock.distributed.fleet.topology import HybridCommunicateGroup
 from oarlock.distributed.reducer import Reducer
 
