@@ -141,8 +141,9 @@ class Profiler:
         views: SummaryView | list[SummaryView] | None = None,
     ) -> None:
         """Prints the latest finished recording's tables. `op_detail` splits each op by line."""
-        chosen = [] if views is None else views if isinstance(views, list | tuple) else [views]
-        summary = Summary(sorted_by, op_detail, thread_sep, time_unit, chosen)
+        if not isinstance(views, list | tuple):
+            views = [] if views is None else [views]
+        summary = Summary(sorted_by, op_detail, thread_sep, time_unit, views)
         if trace := self._finished("summarise"):
             summary.show(trace.events)
 
@@ -158,7 +159,7 @@ class Profiler:
         self.current_state, self._step_start = state, perf_counter_ns()
 
     def _end_step(self, start: int) -> int:
-        """Returns its nanoseconds."""
+        """Adds the step's event to the recording, if there is one, and returns its nanoseconds."""
         name = f"ProfileStep#{self.step_num}"
         event = Event(TracerEventType.ProfileStep, name, start, perf_counter_ns())
         if self._recording is not None:
@@ -166,6 +167,7 @@ class Profiler:
         return event.duration_ns
 
     def _deliver(self) -> None:
+        """Closes the recording, if there is one, and hands it to `on_trace_ready`."""
         recording, self._recording = self._recording, None
         if recording is not None:
             recording.close()

@@ -53,16 +53,19 @@ _FIGURES: dict[SortedKeys, Callable[[list[int]], float]] = {
 }
 _TITLES = {
     SummaryView.OverView: "Overview",
-    SummaryView.ModelView: "Overview",
     SummaryView.OperatorView: "Operators",
     SummaryView.UDFView: "Your events",
 }
+# Paddle's table of forward, backward and optimization is part of the overview here.
+_SHOWN_AS = {SummaryView.ModelView: SummaryView.OverView}
 # Where the output is not a terminal, no row is folded.
 _WIDTH_OF_A_FILE = 1000
 
 
 @dataclass(frozen=True)
 class Summary:
+    """The options of `Profiler.summary`, checked, and the tables that they ask for."""
+
     sorted_by: SortedKeys
     op_detail: bool
     thread_sep: bool
@@ -78,7 +81,7 @@ class Summary:
         for view in self.views:
             if not isinstance(view, SummaryView):
                 raise TypeError(f"views must be a SummaryView or a list of them, got {view!r}")
-            if view not in _TITLES:
+            if _SHOWN_AS.get(view, view) not in _TITLES:
                 warn(f"the profiler records nothing for {view.name}")
 
     def show(self, events: Sequence[Event]) -> None:
@@ -87,18 +90,19 @@ class Summary:
             console.width = _WIDTH_OF_A_FILE
         whole = max(each.end_ns for each in events) - min(each.start_ns for each in events)
         threads = _grouped(events, lambda x: f", thread {x.thread_id}" if self.thread_sep else "")
-        titles = dict.fromkeys(_TITLES[each] for each in self.views or _TITLES if each in _TITLES)
+        asked = dict.fromkeys(_SHOWN_AS.get(each, each) for each in self.views or _TITLES)
+        views = [each for each in asked if each in _TITLES]
         for thread, own in threads.items():
-            for title in titles:
-                table = self._table(f"{title}{thread}", self._rows(title, own), whole)
+            for view in views:
+                table = self._table(f"{_TITLES[view]}{thread}", self._rows(view, own), whole)
                 if table.rows:
                     console.print(table)
 
-    def _rows(self, title: str, events: list[Event]) -> Iterator[tuple[str, list[Event]]]:
-        if title == "Overview":
+    def _rows(self, view: SummaryView, events: list[Event]) -> Iterator[tuple[str, list[Event]]]:
+        if view is SummaryView.OverView:
             outermost = (each for root in nested(events).values() for each in _outermost(root))
             yield from self._sorted(outermost, lambda each: each.type.name)
-        elif title == "Your events":
+        elif view is SummaryView.UDFView:
             ours = (TracerEventType.Operator, TracerEventType.ProfileStep)
             yield from self._sorted((x for x in events if x.type not in ours), lambda x: x.name)
         else:
