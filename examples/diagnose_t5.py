@@ -62,10 +62,8 @@ class Norm(nn.Layer):
 
     def __init__(self, config: Config) -> None:
         super().__init__()
-        self.weight, self.epsilon = (
-            self.create_parameter([config.d_model]),
-            config.layer_norm_epsilon,
-        )
+        self.weight = self.create_parameter([config.d_model])
+        self.epsilon = config.layer_norm_epsilon
 
     def forward(self, x: paddle.Tensor) -> paddle.Tensor:
         x = x.astype("float32")
@@ -120,15 +118,18 @@ class Residual(nn.Layer):
 class Block(nn.Layer):
     def __init__(self, config: Config, is_decoder: bool) -> None:
         super().__init__()
-        names = ["SelfAttention", "EncDecAttention"][: 1 + is_decoder]
+        names = ["SelfAttention", "EncDecAttention"] if is_decoder else ["SelfAttention"]
         self.layer = nn.LayerList(Residual(config, each, Attention(config)) for each in names)
         self.layer.append(Residual(config, "DenseReluDense", FeedForward(config)))
 
     def forward(
         self, x: paddle.Tensor, bias: paddle.Tensor, *cross: paddle.Tensor
     ) -> paddle.Tensor:
+        """In the decoder, `cross` is the source's padding mask and the encoder's output."""
         x = self.layer[0](x, bias)
-        return self.layer[-1](self.layer[1](x, *cross) if cross else x)
+        if cross:
+            x = self.layer[1](x, *cross)
+        return self.layer[-1](x)
 
 
 class Stack(nn.Layer):
@@ -143,7 +144,8 @@ class Stack(nn.Layer):
         """Near distances each have a bucket, and far ones share them on a log scale."""
         ahead = np.arange(length) - np.arange(length)[:, None]
         count = self.config.relative_attention_num_buckets // (1 if self.is_decoder else 2)
-        distance, near = np.maximum(-ahead, 0) if self.is_decoder else abs(ahead), count // 2
+        distance = np.maximum(-ahead, 0) if self.is_decoder else abs(ahead)
+        near = count // 2
         span = math.log(self.config.relative_attention_max_distance / near)
         far = near + (np.log(np.maximum(distance, near) / near) / span * (count - near)).astype(int)
         bucket = np.where(distance < near, distance, np.minimum(far, count - 1))
@@ -160,6 +162,8 @@ class Stack(nn.Layer):
 
 
 class T5(nn.Layer):
+    """T5 without dropout. Sublayers have the names that their weights are published under."""
+
     def __init__(self, config: Config) -> None:
         super().__init__()
         self.config, self.shared = config, nn.Embedding(config.vocab_size, config.d_model)

@@ -32,6 +32,7 @@ def paddles_names() -> dict[str, list[str]]:
 
 
 def works(name: str) -> bool:
+    """False also for a name that only imports: a stand-in, or a module of nothing else."""
     path = name.removeprefix("paddle.")
     try:
         found = resolve(path)

@@ -55,7 +55,9 @@ def definition(name: str, call: Callable[..., Any], as_method: bool = False) -> 
 
 
 def stubs() -> Iterator[tuple[Path, str]]:
-    functions = [definition(*each) for each in sorted(DECLARED.items()) if each[0][:2] != "__"]
+    """Each stub's path and text."""
+    names = sorted(name for name in DECLARED if not name.startswith("__"))
+    functions = [definition(name, DECLARED[name]) for name in names]
     yield PACKAGE / "ops" / "__init__.pyi", IMPORTS + "".join(functions)
 
     public = sorted(PUBLIC.items())

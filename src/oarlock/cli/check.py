@@ -43,12 +43,12 @@ def _python_files(path: Path) -> Iterator[Path]:
     if not path.is_dir():
         yield path
     for folder, inner, names in os.walk(path):
-        inner[:] = sorted(each for each in inner if _is_the_projects(Path(folder, each)))
+        inner[:] = sorted(each for each in inner if not _is_hidden_or_venv(Path(folder, each)))
         yield from (Path(folder, name) for name in sorted(names) if name.endswith(".py"))
 
 
-def _is_the_projects(folder: Path) -> bool:
-    return not (folder.name.startswith(".") or (folder / "pyvenv.cfg").exists())
+def _is_hidden_or_venv(folder: Path) -> bool:
+    return folder.name.startswith(".") or (folder / "pyvenv.cfg").exists()
 
 
 @functools.cache
@@ -98,10 +98,11 @@ def _bindings(function: ast.AST, outer: _Scope) -> _Scope:
                 for alias, name in _imported(node):
                     if isinstance(node, ast.Import) and alias.asname is None:
                         name = name.partition(".")[0]
+                    variable = alias.asname or alias.name.partition(".")[0]
                     if _is_paddles(name):
-                        scope[alias.asname or alias.name.partition(".")[0]] = name
+                        scope[variable] = name
                     else:
-                        scope.setdefault(alias.asname or alias.name.partition(".")[0], None)
+                        scope.setdefault(variable, None)
             case ast.Assign([ast.Name(variable)], value) if known := _dotted(value, outer | scope):
                 scope[variable] = known
             case ast.Name(variable, ast.Store()) | ast.arg(variable):

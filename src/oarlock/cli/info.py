@@ -15,6 +15,7 @@ from oarlock.kernels import host
 
 
 def report() -> int:
+    """Prints the table. The status is always 0."""
     rows = _versions() | _devices() | _kernels()
     width = max(map(len, rows))
     for name, value in rows.items():

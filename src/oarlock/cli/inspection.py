@@ -18,7 +18,10 @@ _MARKS = (b"oarlock checkpoint v", b"oarlock checksum v")
 
 
 def report(file: Path) -> int:
-    """A file that is damaged, or holds more than tensors and plain values, is a ValueError."""
+    """Prints a line for each entry, the totals, and whether a checksum vouches for them.
+
+    A file that is damaged, or holds more than tensors and plain values, is a ValueError.
+    """
     with file.open("rb") as opened:
         head = opened.read(64)
         is_safetensors = head[8:10] == b'{"'

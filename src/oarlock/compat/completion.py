@@ -19,6 +19,7 @@ from typing import Any
 from oarlock.compat.out_of_scope import FEATURES, OutOfScope
 from oarlock.compat.paths import RENAMED, SOURCES
 
+# Prefixes of module names. Two end in a dot, as Paddle has a `compat` and a `core` of its own.
 _INTERNAL = tuple(
     f"oarlock.{each}"
     for each in ("checkpoint", "cli", "compat.", "compiler", "core.", "ir", "kernels", "ops")
@@ -29,6 +30,7 @@ def _prefixes(path: str) -> list[str]:
     return [path[:index] for index, letter in enumerate(path) if letter == "."]
 
 
+# Every module that a table names, or names something in.
 _MODULES = set(SOURCES).union(*map(_prefixes, (*SOURCES, *RENAMED, *FEATURES)))
 
 
@@ -87,6 +89,7 @@ class _Finder:
 
 def refuse_import(name: str) -> None:
     """Raises, if a finder was asked for an import. `importlib.util.find_spec` expects None."""
+    # Above this frame are the finder, importlib's `_find_spec`, and then whatever called that.
     if sys._getframe(3).f_globals["__name__"] != "importlib.util":
         # `from a import b` would replace an error that named `a.b` with one of its own.
         raise ModuleNotFoundError(_lacks(name), name="paddle" + name.removeprefix("oarlock"))
@@ -151,6 +154,7 @@ def _attribute(module: ModuleType, own: Callable[[str], Any] | None, name: str) 
 
 
 def _listed(path: str) -> Any:
+    """What the tables give for `paddle.<path>`, or None."""
     if path in RENAMED:
         return resolve(RENAMED[path])
     module, _, name = path.rpartition(".")

@@ -24,8 +24,10 @@ def from_torch(tensor: torch.Tensor) -> Tensor:
 
 
 def all_from_torch(nest: Any) -> Any:
+    """`from_torch` of each PyTorch tensor inside containers. All else stays as it is."""
     return map_leaves(torch.Tensor, from_torch, nest)
 
 
 def all_to_torch(nest: Any) -> Any:
+    """The inverse of `all_from_torch`."""
     return map_leaves(Tensor, lambda each: each.to_torch(), nest)

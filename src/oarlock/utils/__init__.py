@@ -1,4 +1,4 @@
-"""Small tools."""
+"""`paddle.utils`: nests, DLPack, downloads, generated names, and checks of the installation."""
 
 from oarlock.utils import dlpack, download, layers_utils, unique_name
 from oarlock.utils.layers_utils import (

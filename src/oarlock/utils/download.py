@@ -1,4 +1,7 @@
-"""Fetches files into Paddle's cache folder, so that either framework finds the other's."""
+"""Fetches files into Paddle's cache folder, so that either framework finds the other's.
+
+`_decompress` and `_get_unique_endpoints` have Paddle's private names, since libraries import them.
+"""
 
 from __future__ import annotations
 
@@ -24,6 +27,7 @@ logger = logging.getLogger(__name__)
 
 
 def is_url(path: str) -> bool:
+    """Whether `path` is an http or https address."""
     return path.startswith(("http://", "https://"))
 
 

@@ -18,6 +18,7 @@ def epsilon(name: str, value: float) -> float:
 
 
 def upscales(mode: str) -> bool:
+    """Whether a dropout's `mode`, once checked, divides what it keeps by `1 - p` in training."""
     checked_rate(0.0, mode)
     return mode == "upscale_in_train"
 
@@ -33,6 +34,7 @@ def refuse_tensor_parallelism(ring_id: int, nranks: int = 1) -> None:
 
 
 def refuse(feature: str, **given_and_default: tuple[Any, Any]) -> None:
+    """Raises if any of the arguments that ask for `feature` is not at its default."""
     for name, (given, default) in given_and_default.items():
         if given != default:
             raise NotImplementedError(

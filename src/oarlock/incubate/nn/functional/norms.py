@@ -84,7 +84,9 @@ def fused_layer_norm(
     epsilon = arguments.epsilon("epsilon", epsilon)
     if norm_weight is None and norm_bias is None:
         added = x.clone() if bias is None else x + bias.reshape(x.shape[begin_norm_axis:])
-        return added if residual is None else added + alpha * residual, None, None, None
+        if residual is not None:
+            added = added + alpha * residual
+        return added, None, None, None
     result, mean, inverse_deviation, *total = ops.fused_layer_norm(
         x, norm_weight, norm_bias, bias, residual, alpha, epsilon, begin_norm_axis
     )
