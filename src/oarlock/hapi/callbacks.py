@@ -215,7 +215,7 @@ class EarlyStopping(_Monitor):
 class ReduceLROnPlateau(_Monitor):
     """Multiplies a fixed learning rate by `factor` after `patience` evaluations without progress.
 
-    It then lets `cooldown` evaluations pass before it counts again.
+    It then counts again from the `cooldown`-th evaluation on.
     """
 
     def __init__(
@@ -242,6 +242,7 @@ class ReduceLROnPlateau(_Monitor):
         self.cooldown_counter = 0
 
     def in_cooldown(self) -> bool:
+        """Whether the rate was lowered too recently for an evaluation to count."""
         return self.cooldown_counter > 0
 
     def on_eval_end(self, logs: Logs = None) -> None:

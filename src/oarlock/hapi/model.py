@@ -80,6 +80,7 @@ class Model:
         self._casting, self._scaler = casting, scaler
 
     def parameters(self, *args: Any, **kwargs: Any) -> list[Any]:
+        """The network's parameters."""
         return self.network.parameters(*args, **kwargs)
 
     def summary(self, input_size: Any = None, dtype: Any = None) -> dict[str, int]:

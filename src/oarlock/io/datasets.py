@@ -103,6 +103,7 @@ class ConcatDataset(Dataset[Any]):
 
     @staticmethod
     def cumsum(sequence: Iterable[Any]) -> list[int]:
+        """The running totals of the datasets' lengths."""
         return list(itertools.accumulate(map(len, sequence)))
 
     def __getitem__(self, idx: int) -> Any:
@@ -156,6 +157,7 @@ def random_split(
 
 
 def is_stream(dataset: object) -> bool:
+    """Whether `dataset` is an `IterableDataset`, ours or PyTorch's."""
     return isinstance(dataset, IterableDataset | torch.utils.data.IterableDataset)
 
 

@@ -162,6 +162,7 @@ def batch_count(items: int, size: int, drop_last: bool) -> int:
 
 
 def in_batches(items: Iterable[_Item], size: int, drop_last: bool) -> Iterator[list[_Item]]:
+    """Lists of `size` consecutive items, and a shorter last one unless `drop_last`."""
     batch = []
     for item in items:
         batch.append(item)

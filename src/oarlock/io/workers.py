@@ -92,6 +92,7 @@ class _Job:
     seed: int
 
     def start(self, worker_id: int) -> None:
+        """Runs first in each worker: resets what it inherited, and seeds it."""
         global _this_worker
         info = torch_data.get_worker_info()
         assert info is not None
@@ -109,6 +110,7 @@ class _Job:
             self.init(worker_id)
 
     def pack(self, batch: Any) -> _Parcel:
+        """A batch, ready to cross to the main process."""
         return _Parcel(map_arrays(self._portable, batch))
 
     def _portable(self, array: Any) -> Any:

@@ -10,6 +10,8 @@ __all__ = ["SDPBackend", "sdpa_kernel"]
 
 
 class SDPBackend(enum.IntEnum):
+    """The kernels that `sdpa_kernel` can name."""
+
     ERROR = -1
     MATH = 0
     FLASH_ATTENTION = 1

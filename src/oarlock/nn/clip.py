@@ -30,6 +30,7 @@ DEFAULT_GROUP = "default_group"
 
 
 def needs_clip(parameter: Tensor) -> bool:
+    """False only for a parameter whose `ParamAttr` turned `need_clip` off."""
     return getattr(parameter, "need_clip", True)
 
 

@@ -81,6 +81,7 @@ class BeamSearchDecoder(Decoder):
         return x.unsqueeze(1).tile([1, beam_size, *[1] * (x.ndim - 1)]).flatten(0, 1)
 
     def initialize(self, initial_cell_states: Any) -> tuple[Any, Any, Tensor]:
+        """The start tokens and a `StateWrapper`, whose tensors begin with [batch, beam]."""
         self.batch_size = ops.sizes_of(flatten(initial_cell_states)[0])[0]
         shape = [self.batch_size, self.beam_size]
         # The beams start alike, so only one may count.
@@ -94,6 +95,7 @@ class BeamSearchDecoder(Decoder):
         return self._embedded(ops.full(shape, self.start_token, "int64")), state, state.finished
 
     def step(self, time: Tensor, inputs: Any, states: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """Extends every beam by every token, and keeps the `beam_size` likeliest."""
         merged = map_structure(self._merge_batch_beams, (inputs, states.cell_states))
         results = self.cell(*merged, **kwargs)
         logits, cell_states = map_structure(self._split_batch_beams, results)

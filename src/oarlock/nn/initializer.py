@@ -387,4 +387,5 @@ def set_global_initializer(
 
 
 def global_initializer(is_bias: bool) -> Initializer | None:
+    """What `set_global_initializer` chose for a bias or for a weight, if anything."""
     return _for_biases if is_bias else _for_weights

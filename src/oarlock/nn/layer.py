@@ -239,10 +239,11 @@ class Layer(ModuleMethods):
     # Walking the tree
 
     def named_children(self) -> Iterator[tuple[str, Layer]]:
-        """The direct sublayers, a shared one once."""
+        """The direct sublayers with their names, a shared one once."""
         return _distinct(self._sub_layers.items())
 
     def children(self) -> Iterator[Layer]:
+        """The direct sublayers, a shared one once."""
         return (layer for _, layer in self.named_children())
 
     def named_sublayers(
@@ -265,6 +266,7 @@ class Layer(ModuleMethods):
                 yield from layer.named_sublayers(_path(prefix, name), True, seen, remove_duplicate)
 
     def sublayers(self, include_self: bool = False) -> list[Layer]:
+        """Every layer below this one, parents first, and a shared one once."""
         return [layer for _, layer in self.named_sublayers(include_self=include_self)]
 
     def named_parameters(
@@ -274,6 +276,7 @@ class Layer(ModuleMethods):
         return self._named("_parameters", prefix, include_sublayers, remove_duplicate)
 
     def parameters(self, include_sublayers: bool = True) -> list[Parameter]:
+        """Every parameter, trainable or not, and a shared one once."""
         return [each for _, each in self.named_parameters(include_sublayers=include_sublayers)]
 
     def named_buffers(
@@ -283,6 +286,7 @@ class Layer(ModuleMethods):
         return self._named("_buffers", prefix, include_sublayers, remove_duplicate)
 
     def buffers(self, include_sublayers: bool = True) -> list[Tensor]:
+        """Every buffer, persistable or not, and a shared one once."""
         return [each for _, each in self.named_buffers(include_sublayers=include_sublayers)]
 
     def _named(self, store: str, prefix: str, deep: bool, once: bool) -> Iterator[tuple[str, Any]]:
@@ -303,6 +307,7 @@ class Layer(ModuleMethods):
         return self
 
     def clear_gradients(self, set_to_zero: bool = True) -> None:
+        """Zeroes every parameter's gradient or, without `set_to_zero`, drops it."""
         for parameter in self.parameters():
             parameter.clear_gradient(set_to_zero)
 
@@ -453,15 +458,19 @@ class Layer(ModuleMethods):
         return self._astype_except("bfloat16", excluded_layers)
 
     def half(self) -> Self:
+        """Converts the floating parameters and buffers to float16."""
         return self.astype("float16")
 
     def double(self) -> Self:
+        """Converts the floating parameters and buffers to float64."""
         return self.astype("float64")
 
     def cpu(self) -> Self:
+        """Moves the parameters and buffers to the CPU."""
         return self.to("cpu")
 
     def cuda(self, device: int | PlaceLike | None = None) -> Self:
+        """Moves the parameters and buffers to a GPU, by default the current one."""
         return self.to(f"gpu:{device}" if isinstance(device, int) else device or "gpu")
 
     def _transform(self, t: Tensor, device: Any, dtype: DTypeLike | None, blocking: Any) -> Tensor:

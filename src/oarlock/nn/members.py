@@ -71,12 +71,14 @@ class HookRemoveHelper:
         self._hooks, self._key = hooks, key
 
     def remove(self) -> None:
+        """Unregisters the hook. A second call does nothing."""
         self._hooks.pop(self._key, None)
 
 
 def add_hook(
     hooks: Hooks, key: HookKey, hook: Callable[..., Any], prepend: bool = False
 ) -> HookRemoveHelper:
+    """Puts `hook` last or, with `prepend`, first. `hooks` stays the dict that handles refer to."""
     if not callable(hook):
         raise TypeError(f"a hook must be callable, got {type(hook).__name__}")
     ordered = {key: hook} | hooks if prepend else hooks | {key: hook}

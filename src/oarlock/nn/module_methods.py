@@ -25,6 +25,8 @@ def misshapen(own: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, str
 
 
 class IncompatibleKeys(NamedTuple):
+    """What `load_state_dict` did not load: the layer's keys, and the state dict's."""
+
     missing_keys: list[str]
     unexpected_keys: list[str]
 
@@ -47,17 +49,21 @@ class ModuleMethods:
     def named_modules(
         self: Any, memo: set[Layer] | None = None, prefix: str = "", remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Layer]]:
+        """This layer and every one below it, with their dotted paths."""
         return self.named_sublayers(prefix, True, memo, remove_duplicate)
 
     def add_module(self: Any, name: str, module: Layer | None) -> None:
+        """`add_sublayer`."""
         self.add_sublayer(name, module)
 
     register_module = add_module
 
     def register_parameter(self: Any, name: str, param: Parameter | None) -> None:
+        """`add_parameter`."""
         self.add_parameter(name, param)
 
     def get_sublayer(self: Any, target: str) -> Layer:
+        """The layer at a dotted path, or this one for ''. A missing one is an AttributeError."""
         child = functools.partial(_member, "_sub_layers")
         return functools.reduce(child, target.split(".") if target else (), self)
 
@@ -74,10 +80,12 @@ class ModuleMethods:
     get_submodule, set_submodule = get_sublayer, set_sublayer
 
     def get_parameter(self: Any, target: str) -> Parameter:
+        """The parameter at a dotted path. A missing one is an AttributeError."""
         path, _, name = target.rpartition(".")
         return _member("_parameters", self.get_sublayer(path), name)
 
     def get_buffer(self: Any, target: str) -> Tensor:
+        """The buffer at a dotted path. A missing one is an AttributeError."""
         path, _, name = target.rpartition(".")
         return _member("_buffers", self.get_sublayer(path), name)
 
@@ -103,11 +111,13 @@ class ModuleMethods:
         return IncompatibleKeys(*self.set_state_dict(state_dict))
 
     def requires_grad_(self: Any, requires_grad: bool = True) -> Any:
+        """Sets every parameter's `stop_gradient` to the opposite, and returns the layer."""
         for parameter in self.parameters():
             parameter.stop_gradient = not requires_grad
         return self
 
     def zero_grad(self: Any, set_to_none: bool = True) -> None:
+        """`clear_gradients`, except that by default it drops them."""
         self.clear_gradients(set_to_zero=not set_to_none)
 
     def type(self: Any, dst_type: DTypeLike) -> Any:

@@ -70,6 +70,7 @@ def advanced(is_active: Tensor, new: Any, old: Any) -> Any:
 
 
 def swap_batch_and_time(nest: Any) -> Any:
+    """Transposes the first two axes of every tensor in the nest."""
     return map_structure(lambda x: x.transpose([1, 0, *range(2, x.ndim)]), nest)
 
 

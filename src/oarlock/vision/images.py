@@ -35,6 +35,7 @@ def set_image_backend(backend: str) -> None:
 
 
 def get_image_backend() -> str:
+    """What `set_image_backend` chose, which is 'pil' at first."""
     return _backend
 
 

@@ -210,6 +210,7 @@ def sliding_windows(
     ceil_mode: bool,
     data_format: str,
 ) -> _Windows:
+    """The ops' arguments for windows of one size, once they are found valid."""
     check_spatial_rank(x.shape, rank)
     if ceil_mode and isinstance(padding, str) and padding.upper() == "VALID":
         raise ValueError("ceil_mode needs padding, so padding cannot be 'VALID'")
@@ -219,6 +220,7 @@ def sliding_windows(
 
 
 def adaptive_windows(rank: int, x: Tensor, output_size: OutputSize, data_format: str) -> _Windows:
+    """The ops' arguments for as many windows as `output_size` says."""
     check_spatial_rank(x.shape, rank)
     sizes = (
         output_size.flatten().unbind() if isinstance(output_size, Tensor) else plain(output_size)

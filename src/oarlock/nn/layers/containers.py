@@ -44,11 +44,13 @@ class _LayerSequence(Layer):
         self._sub_layers.replace((str(position), each) for position, each in enumerate(layers))
 
     def append(self, sublayer: Layer) -> Self:
+        """Adds a layer at the end, named by the first free number from its position on."""
         names = map(str, itertools.count(len(self)))
         self.add_sublayer(next(name for name in names if name not in self._sub_layers), sublayer)
         return self
 
     def extend(self, sublayers: Iterable[Layer]) -> Self:
+        """Appends each layer, or none if one of them is refused."""
         for layer in _checked_layers(sublayers):
             self.append(layer)
         return self
@@ -114,6 +116,7 @@ class LayerList(_LayerSequence):
         self._number(layers)
 
     def pop(self, key: int | slice) -> Any:
+        """Removes and returns a layer or a slice. The rest are renumbered."""
         removed = self[key]
         del self[key]
         return removed

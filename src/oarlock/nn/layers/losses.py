@@ -22,6 +22,8 @@ class Loss(Configured):
 
 
 class LossOfLabels(Loss):
+    """A loss that is called with `(input, label)`."""
+
     def forward(self, input: Tensor, label: Tensor) -> Tensor:
         return self._call(input, label)
 

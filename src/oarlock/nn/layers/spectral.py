@@ -62,6 +62,7 @@ def power_iteration(
 
 
 def spectrally_normalized(weight: Tensor, u: Tensor, v: Tensor, axis: int) -> Tensor:
+    """`weight / (u @ matrix @ v)`, computed in float32 for a half weight."""
     with casting(None):
         # Backward needs these vectors, although the next call overwrites the originals.
         u, v = widened(u).clone(), widened(v).clone()

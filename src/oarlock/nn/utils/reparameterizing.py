@@ -113,6 +113,7 @@ class _SpectralNorm:
         return spectrally_normalized(*self._members(layer), self.axis)
 
     def refine(self, layer: Layer, inputs: Any) -> None:
+        """The hook that improves `u` and `v` before each call in training mode."""
         if layer.training:
             weight, u, v = self._members(layer)
             new_u, new_v = power_iteration(weight, u, v, self.axis, self.iterations, self.epsilon)

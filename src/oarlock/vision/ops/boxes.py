@@ -24,6 +24,7 @@ def nms(
     """The indices of the boxes that no better one of their category overlaps by the threshold.
 
     The best come first; without `scores`, an earlier box is better. Only `categories` count.
+    `top_k` always applies, where Paddle ignores it without `category_idxs`.
     """
     if scores is None:
         order = ops.arange(ops.sizes_of(boxes)[0])

@@ -17,6 +17,8 @@ from oarlock.vision.transforms.functional import _is_tensor_image
 
 
 class RandomTransform(BaseTransform):
+    """A transform that draws in Python, and so refuses a tensor that is being recorded."""
+
     def __call__(self, inputs: Any) -> Any:
         fields = inputs if isinstance(inputs, tuple) else (inputs,)
         if active_mode().is_recording and any(map(_is_tensor_image, fields)):

@@ -1,4 +1,8 @@
-"""Transforms as functions. Each takes a Pillow image, an HWC array or a CHW tensor."""
+"""Transforms as functions. Each takes a Pillow image, an HWC array or a CHW tensor.
+
+They check their arguments, and leave the work to `on_pillow`, `on_arrays` or `on_tensors`, which
+all define the same functions.
+"""
 
 from __future__ import annotations
 

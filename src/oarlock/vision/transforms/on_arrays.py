@@ -1,6 +1,7 @@
 """The transforms of an [height, width] or [height, width, channels] array.
 
-Those that resample or change the colour space use OpenCV, as Paddle's do.
+Those that resample or change the colour space use OpenCV, as Paddle's do. Changes of colour take
+pixels to run from 0 to 255, floating ones too.
 """
 
 from __future__ import annotations

@@ -114,6 +114,7 @@ def adjust_hue(img: Tensor, turn: float) -> Tensor:
 
 
 def per_channel(img: Tensor, values: Any) -> Tensor:
+    """One number, or one for each channel, as a tensor that broadcasts to `img`."""
     return _beside(img, np.reshape(values, (-1, 1, 1)), img.dtype)
 
 
