@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 from oarlock.core import dtypes
@@ -192,7 +192,8 @@ _FUNCTION_NAMES = (
     "elu", "gelu", "hardsigmoid", "hardswish", "leaky_relu", "mish", "relu", "relu6", "sigmoid",
     "silu", "softmax", "softplus", "swish", "tanh",
 )  # fmt: skip
-_ACTIVATIONS = {name: getattr(F, name) for name in _FUNCTION_NAMES} | {
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    **{name: getattr(F, name) for name in _FUNCTION_NAMES},
     # The names of Paddle's older ops. That hard sigmoid is steeper than `functional`'s.
     "hard_sigmoid": functools.partial(F.hardsigmoid, slope=0.2),
     "hard_swish": F.hardswish,
