@@ -14,9 +14,11 @@ from oarlock.core.dtypes import HALF_TYPES, DTypeLike
 from oarlock.core.errors import checked_number
 from oarlock.diagnosis.causes import Reading, non_finite_origin
 from oarlock.diagnosis.findings import Finding, Kind
-from oarlock.diagnosis.limits import (
+from oarlock.diagnosis.limits import Limits
+from oarlock.diagnosis.ranges import layer_ranges
+from oarlock.diagnosis.report import Errors, Report
+from oarlock.diagnosis.scales import (
     USUAL_SCALE,
-    Limits,
     ScaleRange,
     best_scaled,
     gradients_in,
@@ -25,8 +27,6 @@ from oarlock.diagnosis.limits import (
     preferred_scale,
     safe_range,
 )
-from oarlock.diagnosis.ranges import layer_ranges
-from oarlock.diagnosis.report import Errors, Report
 from oarlock.diagnosis.search import Search
 from oarlock.diagnosis.tracing import Trace
 from oarlock.diagnosis.trials import LossFunction, Tolerance, Trial, Trials

@@ -11,9 +11,10 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from oarlock.amp.plans.plan import Site
+from oarlock.amp.plans.sites import Site
 from oarlock.diagnosis.findings import Finding, Kind
-from oarlock.diagnosis.limits import HEADROOM, Limits, figure, power_of_two
+from oarlock.diagnosis.limits import HEADROOM, Limits, figure
+from oarlock.diagnosis.scales import power_of_two
 from oarlock.diagnosis.tracing import Measured, Step, Trace, Value, Where
 
 # A site, or the path of a parameter or a buffer.
@@ -27,6 +28,8 @@ _CANCELLING = ("subtract", "add", "scale", "sum", "mean", "cumsum")
 
 @dataclass
 class Suspect:
+    """A finding on trial: the relative `error` that it causes, and the entries to mend it."""
+
     finding: Finding
     error: float
     remedy: list[Entry]
@@ -282,7 +285,8 @@ class Reading:
         return entries
 
 
-def everything(trace: Trace) -> Iterator[Entry]:
+def all_entries(trace: Trace) -> Iterator[Entry]:
+    """All that a plan could keep in float32."""
     for step in trace.steps:
         yield from _own_entries(step)
 

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import enum
+import os
 from dataclasses import dataclass
 
-from oarlock.amp.plans.plan import placed
+from oarlock.amp.plans.sites import placed
 from oarlock.diagnosis.tracing import Step, Where
 
 
 class Kind(enum.StrEnum):
+    """How a finding goes wrong. Each compares equal to its value, a string."""
+
     FORWARD_OVERFLOW = "forward_overflow"
     GRADIENT_OVERFLOW = "gradient_overflow"
     GRADIENT_UNDERFLOW = "gradient_underflow"
@@ -54,7 +57,13 @@ class Finding:
         return Where(self.op, self.layer, self.file, self.line)
 
     @property
+    def location(self) -> str:
+        """`file:line`, relative to the working folder if the file is inside it."""
+        return f"{self.file.removeprefix(os.getcwd() + os.sep)}:{self.line}"
+
+    @property
     def title(self) -> str:
+        """Such as "Forward overflow at exp, in layer head"."""
         count = len(self.other_layers)
         others = f" and {count} more layer{'s' * (count > 1)}" if count else ""
         return f"{self.kind.heading} at {self.op}, {placed(self.layer)}{others}"

@@ -26,6 +26,8 @@ class Spread(NamedTuple):
 
 
 class LayerRange(NamedTuple):
+    """One row of the chart. A spread is None if there are only zeros."""
+
     layer: str | None
     values: Spread | None
     gradients: Spread | None

@@ -10,15 +10,19 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from oarlock.amp.plans.plan import PrecisionPlan, Site
+from oarlock.amp.plans.plan import PrecisionPlan
+from oarlock.amp.plans.sites import Site
 from oarlock.checkpoint.atomic import replacing
+from oarlock.diagnosis.chart import chart
 from oarlock.diagnosis.findings import Finding
-from oarlock.diagnosis.limits import Limits, ScaleRange, power_of_two
+from oarlock.diagnosis.limits import Limits
+from oarlock.diagnosis.page import Page
 from oarlock.diagnosis.ranges import LayerRange
+from oarlock.diagnosis.scales import ScaleRange, power_of_two
 from oarlock.diagnosis.trials import Tolerance
 
 _MOST_FINDINGS, _MOST_ENTRIES, _WIDTH = 5, 8, 96
-PLAN_INTRODUCTION = "keeps these in float32, which later ops follow up to the next product:"
+_PLAN_INTRODUCTION = "keeps these in float32, which later ops follow up to the next product:"
 
 
 class Errors(NamedTuple):
@@ -58,22 +62,33 @@ class Report:
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
         """Writes one self-contained page, with each layer's ranges against the dtype's limits."""
-        from oarlock.diagnosis.page import whole_page
-
+        text = self._page().document()
         with replacing(path) as temporary:
-            temporary.write_text(whole_page(self), encoding="utf-8", errors="backslashreplace")
+            temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
 
     def _repr_html_(self) -> str:
-        from oarlock.diagnosis.page import fragment
+        return self._page().fragment()
 
-        return fragment(self)
+    def _page(self) -> Page:
+        verdict = self._verdict()
+        introduction = [f"It {_PLAN_INTRODUCTION}"] if self.plan else []
+        return Page(
+            headline=self._headline(),
+            symptoms=self._symptoms(),
+            findings=self.findings,
+            verdict=verdict and f"{verdict} {self._scales()}",
+            remarks=[*self._caveats(), *introduction],
+            entries=[*self._entries()],
+            usage=self._usage(),
+            chart=[*chart(self.plan.model, self._ranges, self.findings, self._limits, self._scale)],
+        )
 
     def __str__(self) -> str:
         parts = [_wrapped(f"{self._headline()} {self._symptoms()}")]
         for number, finding in enumerate(self.findings[:_MOST_FINDINGS], 1):
             code = "" if finding.code is None else f"\n     {_shortened(finding.code)}"
             parts.append(
-                f"{number}. {finding.title}\n   {shown_path(finding.file)}:{finding.line}{code}\n"
+                f"{number}. {finding.title}\n   {finding.location}{code}\n"
                 + _wrapped(finding.explanation, indent="   ")
             )
         if (more := len(self.findings) - _MOST_FINDINGS) > 0:
@@ -82,7 +97,7 @@ class Report:
             entries = list(self._entries())
             if len(entries) > _MOST_ENTRIES:
                 entries[_MOST_ENTRIES - 1 :] = ["and more, which report.plan.save(path) lists"]
-            parts.append("\n  - ".join([f"The plan {PLAN_INTRODUCTION}", *entries]))
+            parts.append("\n  - ".join([f"The plan {_PLAN_INTRODUCTION}", *entries]))
         parts.append(_wrapped(f"{self._verdict()} {self._scales()}"))
         parts += map(_wrapped, self._caveats())
         if usage := self._usage():
@@ -93,7 +108,7 @@ class Report:
 
     __repr__ = __str__
 
-    # The sentences, which the page shares
+    # The sentences, for both the text and the page
 
     def _headline(self) -> str:
         model, setting = self.plan.model, f"{self.plan.dtype} at {self.plan.level}"
@@ -197,10 +212,6 @@ class Report:
         if self.plan:
             lines += [f"with paddle.amp.auto_cast({settings}):", "    loss = ..."]
         return "\n".join(lines)
-
-
-def shown_path(file: str) -> str:
-    return file.removeprefix(os.getcwd() + os.sep)
 
 
 def _listed(layers: Collection[str]) -> str:

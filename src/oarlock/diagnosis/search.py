@@ -8,10 +8,12 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
 
-from oarlock.amp.plans.plan import PrecisionPlan, Site
-from oarlock.diagnosis.causes import Entry, Reading, Suspect, everything
+from oarlock.amp.plans.plan import PrecisionPlan
+from oarlock.amp.plans.sites import Site
+from oarlock.diagnosis.causes import Entry, Reading, Suspect, all_entries
 from oarlock.diagnosis.findings import Finding, Kind
-from oarlock.diagnosis.limits import Limits, best_scaled
+from oarlock.diagnosis.limits import Limits
+from oarlock.diagnosis.scales import best_scaled
 from oarlock.diagnosis.tracing import Step
 from oarlock.diagnosis.trials import CLOSE_MISS, COMFORTABLE_MISS, Trial, Trials
 
@@ -51,7 +53,7 @@ class Search:
             if trial.passed:
                 return trial
         # The suspects were not enough, so it is left to pruning to find what is needed.
-        if self._add(each for trace in self._failed.traces for each in everything(trace)):
+        if self._add(each for trace in self._failed.traces for each in all_entries(trace)):
             trial = self._traced(trial.scale)
         return trial
 

@@ -17,7 +17,8 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from oarlock.amp.plans.plan import Site, files_of, named_tensors
+from oarlock.amp.plans.plan import files_of, named_tensors
+from oarlock.amp.plans.sites import Site
 from oarlock.amp.plans.statements import running_statement
 from oarlock.core.dispatch import active_policy
 from oarlock.core.dtypes import HALF_TYPES
@@ -35,6 +36,8 @@ from oarlock.nn import Layer
 
 
 class Where(NamedTuple):
+    """An op's name, the path of its innermost layer, and the user's line that called it."""
+
     op: str
     layer: str | None
     file: str
@@ -60,6 +63,8 @@ class Measured:
 
 @dataclass(eq=False)
 class Value(Measured):
+    """A tensor of the forward pass. One that no traced op made has no `maker`."""
+
     maker: Step | None = None
     # Its path, if it is one of the model's parameters or buffers.
     name: str | None = None
@@ -97,6 +102,8 @@ class Step:
 
 @dataclass
 class Trace:
+    """The steps of one run, in order, by where each was called and how many came before there."""
+
     by_call: dict[tuple[Where, int], Step] = field(default_factory=dict)
     loss: Value | None = None
 

@@ -65,6 +65,8 @@ class _Float32(Policy):
 
 @dataclass
 class Run:
+    """One forward and backward pass on one batch, with its results in float32."""
+
     loss: torch.Tensor
     # By parameter, without the loss scale.
     gradients: dict[str, torch.Tensor]

@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-from oarlock.amp.plans.plan import PrecisionPlan, Site
+from oarlock.amp.plans.plan import PrecisionPlan
+from oarlock.amp.plans.sites import Site
 from oarlock.amp.plans.statements import running_statement
 from oarlock.core.dtypes import HALF_TYPES, dtype_label
 from oarlock.core.op import Op

@@ -6,9 +6,9 @@ import difflib
 import json
 import os
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
 
-from oarlock.amp.plans.plan import PrecisionPlan, Site
+from oarlock.amp.plans.sites import Site
 from oarlock.amp.plans.statements import normalized
 from oarlock.checkpoint.atomic import replacing
 from oarlock.core.op import OPS
@@ -20,7 +20,19 @@ _HEADER = ("format", "version", "model", "dtype", "level")
 _SITE_KEYS = ("layer", "op", "code", "file")
 
 
-def write_plan(plan: PrecisionPlan, path: str | os.PathLike[str]) -> None:
+class PlanFields(NamedTuple):
+    """What a file holds of a `PrecisionPlan`, in the order of its constructor."""
+
+    model: str
+    dtype: str
+    level: str
+    sites: tuple[Site, ...]
+    parameters: tuple[str, ...]
+
+
+def write_plan(plan: PlanFields, path: str | os.PathLike[str]) -> None:
+    """Writes one entry a line, so that an edit makes a small diff."""
+
     def text(value: Any) -> str:
         return json.dumps(value, ensure_ascii=False)
 
@@ -40,12 +52,13 @@ def write_plan(plan: PrecisionPlan, path: str | os.PathLike[str]) -> None:
         temporary.write_text(f"{{\n{body}\n}}\n", encoding="utf-8", errors="backslashreplace")
 
 
-def read_plan(path: str | os.PathLike[str]) -> PrecisionPlan:
+def read_plan(path: str | os.PathLike[str]) -> PlanFields:
+    """Raises ValueError, with the file's name, for anything that is not a plan."""
     name = os.fspath(path)
     with open(name, "rb") as file:
         contents = file.read(_MOST_BYTES + 1)
     try:
-        return _plan(_parsed(contents), name)
+        return _plan(_parsed(contents))
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from None
 
@@ -91,7 +104,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _plan(document: Any, file: str) -> PrecisionPlan:
+def _plan(document: Any) -> PlanFields:
     if not isinstance(document, dict) or "format" not in document:
         raise ValueError(f'it is not a plan, which is an object with "format": "{FORMAT}"')
     if document["format"] != FORMAT:
@@ -101,13 +114,12 @@ def _plan(document: Any, file: str) -> PrecisionPlan:
         raise ValueError(f"its version is {_shown(version)}, and this Oarlock reads {VERSION}")
     _check_keys(document, "the plan", _HEADER, (*_HEADER, "sites", "parameters"))
     sites, parameters = (_entries(document, key) for key in ("sites", "parameters"))
-    return PrecisionPlan(
+    return PlanFields(
         _text(document["model"], "model").strip(),
         _choice(document, "dtype", ("float16", "bfloat16")),
         _choice(document, "level", ("OD", "O1", "O2")),
         tuple(dict.fromkeys(_site(entry, where) for where, entry in sites)),
         tuple(dict.fromkeys(_text(entry, where) for where, entry in parameters)),
-        file,
     )
 
 

@@ -2,67 +2,20 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import linecache
 import os
-import re
 import sys
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from oarlock.amp.plans.files import PlanFields, read_plan, write_plan
+from oarlock.amp.plans.sites import Site, matches
 from oarlock.amp.plans.statements import statements_in
 from oarlock.core.tensor import Tensor
 from oarlock.nn import Layer
-
-
-@dataclass(frozen=True)
-class Site:
-    """Some calls of an op. It holds no line number, so it survives edits to the code around it.
-
-    `layer` is the dotted path of the innermost layer, in which `*` matches anything. The model
-    itself is `''`, and None is the code outside it, such as a loss. Without `code`, the site is
-    every call of `op` in the layer. Without both, it is every op there and in the sublayers.
-    `file` says where to check that the statement still exists, if it is not with the layer's class.
-    """
-
-    layer: str | None
-    op: str | None = None
-    code: str | None = None
-    file: str | None = field(default=None, compare=False)
-
-    def covers(self, path: str | None) -> bool:
-        if path is None or self.layer is None:
-            return path == self.layer
-        is_whole = self.op is None and self.code is None
-        return matches(self.layer, path) or (
-            is_whole and (not self.layer or matches(f"{self.layer}.*", path))
-        )
-
-    def __str__(self) -> str:
-        code = "" if self.code is None else f", at `{self.code}`"
-        return f"{self.op or 'every op'} {placed(self.layer)}{code}"
-
-
-def placed(layer: str | None) -> str:
-    if layer is None:
-        return "outside the model"
-    return f"in layer {layer}" if layer else "in the model itself"
-
-
-def matches(pattern: str, path: str) -> bool:
-    """Whether `path` is `pattern` with any text for each `*`."""
-    first, *rest = pattern.split("*")
-    return _pattern(first, *rest).match(path) is not None if rest else pattern == path
-
-
-@functools.lru_cache(maxsize=256)
-def _pattern(first: str, *rest: str) -> re.Pattern[str]:
-    # Atomic groups keep a pattern with many stars from backtracking for ever.
-    middle = "".join(f"(?>.*?{re.escape(each)})" for each in rest[:-1])
-    return re.compile(rf"{re.escape(first)}{middle}.*{re.escape(rest[-1])}\Z", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -91,20 +44,19 @@ class PrecisionPlan:
         return len(self.sites) + len(self.parameters)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PrecisionPlan, (self.model, self.dtype, self.level, self.sites, self.parameters)
+        return PrecisionPlan, tuple(self._fields())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the plan as JSON, with one entry a line."""
-        from oarlock.amp.plans.files import write_plan
-
-        write_plan(self, path)
+        write_plan(self._fields(), path)
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> PrecisionPlan:
         """Reads what `save` wrote, or somebody edited."""
-        from oarlock.amp.plans.files import read_plan
+        return PrecisionPlan(*read_plan(path), _file=os.fspath(path))
 
-        return read_plan(path)
+    def _fields(self) -> PlanFields:
+        return PlanFields(self.model, self.dtype, self.level, self.sites, self.parameters)
 
     def _misfit(self, reason: str) -> ValueError:
         source = "" if self._file is None else f" from {self._file}"
