@@ -2,62 +2,19 @@
 
 from __future__ import annotations
 
-import copy
-import dataclasses
 import operator
-from collections import OrderedDict
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
-from oarlock.core.sizes import Size, could_match
+from oarlock.core.sizes import could_match
 from oarlock.core.tensor import Tensor
 from oarlock.ir.types import UNKNOWN
+from oarlock.jit.nests import PLAIN_CONTAINERS, children_of, mapped_leaves, rebuilt
 from oarlock.jit.reach import is_plain, plain_key
 from oarlock.ops.conversion import host_tensor
 from oarlock.static.input_spec import InputSpec
-
-_SEQUENCES, _MAPPINGS = (tuple, list, Size), (dict, OrderedDict)
-
-
-def signature_of(data: torch.Tensor) -> tuple[Any, ...]:
-    return data.dtype, data.shape, data.stride(), data.requires_grad, data.device
-
-
-def children_of(nest: Any) -> dict[Any, Any] | None:
-    """What a container holds, or None for anything else."""
-    kind = type(nest)
-    if kind in _MAPPINGS:
-        return nest
-    if kind in _SEQUENCES or (issubclass(kind, tuple) and hasattr(kind, "_make")):
-        return dict(enumerate(nest))
-    if dataclasses.is_dataclass(kind) and not isinstance(nest, dict):
-        fields = {each.name: getattr(nest, each.name) for each in dataclasses.fields(kind)}
-        fields |= getattr(nest, "__dict__", {})
-        return fields if any(isinstance(each, Tensor) for each in fields.values()) else None
-    return None
-
-
-def mapped_leaves(nest: Any, convert: Callable[[Any], Any], kept: Container[int] = ()) -> Any:
-    """A nest of the same kinds of container, with everything else converted, as is a container
-    whose id is in `kept`."""
-    if id(nest) in kept or (children := children_of(nest)) is None:
-        return convert(nest)
-    return _rebuilt(nest, {key: mapped_leaves(x, convert, kept) for key, x in children.items()})
-
-
-def _rebuilt(nest: Any, items: dict[Any, Any]) -> Any:
-    kind = type(nest)
-    if kind in _MAPPINGS:
-        return kind(items)
-    if issubclass(kind, tuple | list):
-        return getattr(kind, "_make", kind)(items.values())
-    twin = copy.copy(nest)
-    for name, each in items.items():
-        object.__setattr__(twin, name, each)
-    return twin
 
 
 class Arguments:
@@ -89,7 +46,7 @@ class Arguments:
             for key, each in children.items()
         }
         is_same = all(map(operator.is_, items.values(), children.values()))
-        return given if is_same else _rebuilt(given, items)
+        return given if is_same else rebuilt(given, items)
 
     def _key(self, thing: Any) -> Any:
         if isinstance(thing, Tensor) and not _has_attributes(thing):
@@ -97,7 +54,7 @@ class Arguments:
         if is_plain(thing):
             return plain_key(thing)
         if (children := children_of(thing)) is not None:
-            if type(thing) not in _SEQUENCES + _MAPPINGS:
+            if type(thing) not in PLAIN_CONTAINERS:
                 self.objects.append(type(thing))
             return type(thing), tuple(children), tuple(map(self._key, children.values()))
         if isinstance(thing, np.ndarray):
@@ -114,11 +71,12 @@ class Arguments:
         position = self._positions[id(tensor)] = len(self.tensors)
         self.tensors.append(tensor)
         data = tensor._data
-        signature = signature_of(data)
+        layout: tuple[Any, Any] = data.shape, data.stride()
         if id(tensor) in self._open:
-            self.shapes[position] = shape = self._open[id(tensor)]
-            signature = (data.dtype, shape, None, *signature[3:])
-        return *signature, data.is_leaf, data.is_sparse, tensor._master_grad
+            self.shapes[position] = self._open[id(tensor)]
+            layout = self.shapes[position], None
+        gradient = data.requires_grad, data.is_leaf, tensor._master_grad
+        return data.dtype, data.device, data.is_sparse, layout, gradient
 
     def names(self) -> list[str]:
         """A name for each tensor: its spec's, or else the way to it."""
@@ -146,6 +104,7 @@ def _has_attributes(tensor: Tensor) -> bool:
 
 
 def checked_input(given: Any, spec: InputSpec, label: str) -> Tensor:
+    """`given` as a tensor, if it fits `spec`. Any floating dtype fits another, for `auto_cast`."""
     tensor = host_tensor(given) if isinstance(given, np.ndarray) else given
     if not isinstance(tensor, Tensor):
         raise TypeError(f"input_spec says that {label} is a tensor, got {type(given).__name__}")

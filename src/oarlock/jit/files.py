@@ -18,9 +18,9 @@ from oarlock.core.tensor import Tensor
 from oarlock.ir import Program, builtin, serial
 from oarlock.ir.operation import Outcome, instances
 from oarlock.ir.slicing import ops_behind
-from oarlock.jit.arguments import children_of, mapped_leaves
 from oarlock.jit.capture import CALLERS_PRECISION
 from oarlock.jit.errors import NotCapturable
+from oarlock.jit.nests import children_of, leaves_of, mapped_leaves
 from oarlock.jit.recording import Recording
 from oarlock.jit.static_function import StaticFunction
 from oarlock.jit.translated_layer import TranslatedLayer
@@ -77,7 +77,7 @@ def load(path: Prefix) -> TranslatedLayer:
     nest = json.loads(text).get(_RESULTS, {"list": [None] * count} if count > 1 else None)
     try:
         template = _rebuild(nest)
-        fits = len(list(instances(_flat(template), _Place))) == count
+        fits = len(list(instances(leaves_of(template), _Place))) == count
     except (ValueError, TypeError, AttributeError, RecursionError):
         fits = False
     if not fits:
@@ -114,7 +114,7 @@ def _exported(recording: Recording, keeps_unused: bool) -> tuple[Program, dict[s
     if capture.deferred or capture.leaves.statuses or has_gradients or recording.groups:
         raise NotCapturable("a saved program cannot print, take gradients or train")
     with capture.using(), casting(None):
-        results = [capture.current(each) for each in instances(_flat(recording.result), Tensor)]
+        results = [capture.current(each) for each in instances(leaves_of(recording.result), Tensor)]
         capture.append(builtin.FETCH, [results], Outcome())
     capture.program._keeps_draws = False
     needed = set(ops_behind([*results, *block._versions.values()]))
@@ -138,12 +138,6 @@ def _exported(recording: Recording, keeps_unused: bool) -> tuple[Program, dict[s
 
 class _Place:
     """Where a tensor goes."""
-
-
-def _flat(nest: Any) -> list[Any]:
-    leaves: list[Any] = []
-    mapped_leaves(nest, leaves.append)
-    return leaves
 
 
 def _describe(result: Any) -> Any:

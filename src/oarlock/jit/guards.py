@@ -23,6 +23,8 @@ _attributes_of = operator.attrgetter("dtype", "shape", "requires_grad", "device"
 
 
 class Guards:
+    """Made after recording. The recording serves a call for which `change` finds nothing."""
+
     def __init__(self, recording: Recording) -> None:
         capture, arguments = recording.capture, recording.arguments
         roots = [*recording.roots(), *((type(each).__name__, each) for each in arguments.objects)]
@@ -45,7 +47,7 @@ class Guards:
         self._conditions = capture.conditions
 
     def _present_signatures(self) -> list[object]:
-        """`signature_of` each tensor, in two halves that are read at C speed."""
+        """Each tensor's attributes, and then each one's strides. Both are read at C speed."""
         data = [*map(_data_of, self._tensors)]
         return [*map(_attributes_of, data), *map(torch.Tensor.stride, data)]
 

@@ -23,12 +23,11 @@ import numpy as np
 from oarlock.core import dtypes
 from oarlock.core.places import Place
 from oarlock.core.tensor import Tensor
-from oarlock.jit.rewriting.snapshots import is_users_module, slots_of
+from oarlock.jit.rewriting.snapshots import UNSET, contents_of, is_users_module, slots_of
 from oarlock.jit.rewriting.source import codes_in, is_library
 from oarlock.nn import Layer
 from oarlock.optimizer.lr import LRScheduler
 
-ABSENT = object()
 _PLAIN = (
     *(type(None), bool, int, float, complex, str, bytes, range, type(...), enum.Enum),
     *(np.generic, np.dtype, dtypes.dtype, Place),
@@ -41,19 +40,13 @@ _LONGEST_LABEL = 80
 
 
 def is_plain(value: Any) -> bool:
+    """Whether it is an immutable value, such as a number or a dtype, that leads to nothing else."""
     return isinstance(value, _PLAIN)
 
 
 def plain_key(value: Any) -> Any:
     """Equal exactly if the values would act alike: 1 is not True, nor 0.0 -0.0, and NaN is NaN."""
     return type(value), repr(value) if isinstance(value, float | complex | np.generic) else value
-
-
-def contents_of(cell: CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return ABSENT
 
 
 class Reach:
@@ -228,7 +221,7 @@ class _Slots(Mapping[str, Any]):
         self._owner, self._names = owner, names
 
     def __getitem__(self, name: str) -> Any:
-        return getattr(self._owner, name, ABSENT)
+        return getattr(self._owner, name, UNSET)
 
     def __iter__(self) -> Any:
         return iter(self._names)

@@ -13,9 +13,9 @@ from oarlock.compiler.recorder import steps_to
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import Value
 from oarlock.ir.operation import filled, instances
-from oarlock.jit.arguments import children_of, mapped_leaves
 from oarlock.jit.capture import Capture
 from oarlock.jit.errors import NotCapturable
+from oarlock.jit.nests import children_of, mapped_leaves
 from oarlock.jit.reach import is_plain
 from oarlock.jit.rewriting import Symbolic
 from oarlock.jit.rewriting.snapshots import reachable

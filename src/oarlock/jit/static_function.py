@@ -24,10 +24,11 @@ from oarlock.core.tensor import Tensor
 from oarlock.ir import Program
 from oarlock.ir.types import UNKNOWN
 from oarlock.jit import rewriting
-from oarlock.jit.arguments import Arguments, mapped_leaves
+from oarlock.jit.arguments import Arguments
 from oarlock.jit.concrete_program import ConcreteProgram
 from oarlock.jit.errors import NotCapturable
 from oarlock.jit.guards import Guards
+from oarlock.jit.nests import mapped_leaves
 from oarlock.jit.recording import Recording
 from oarlock.jit.rewriting.source import is_library
 from oarlock.static.input_spec import InputSpec

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.jit.reach import ABSENT, Reach, contents_of, is_plain, plain_key
+from oarlock.jit.reach import Reach, is_plain, plain_key
+from oarlock.jit.rewriting.snapshots import UNSET, contents_of
 
 _call: Any = operator.call
 
@@ -30,7 +31,7 @@ class Watch:
 
     def _read(self) -> list[Any]:
         return [
-            *map(_call, self._getters, self._keys, itertools.repeat(ABSENT)),
+            *map(_call, self._getters, self._keys, itertools.repeat(UNSET)),
             *map(contents_of, self._cells),
             *itertools.chain.from_iterable(self._containers),
         ]

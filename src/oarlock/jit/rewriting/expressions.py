@@ -11,6 +11,7 @@ from typing import Any
 from oarlock.jit.rewriting.scopes import FRAME_READERS, Scope, own_nodes, parameters_of
 from oarlock.jit.rewriting.syntax import (
     ADDED,
+    CALLEE,
     FRAME,
     at,
     call,
@@ -22,6 +23,8 @@ from oarlock.jit.rewriting.syntax import (
 
 
 class Expressions(ast.NodeTransformer):
+    """The half of `statements.Rewriter` that visits expressions."""
+
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
         # The parameters of the user's lambda that is being visited, if one is.
@@ -61,7 +64,7 @@ class Expressions(ast.NodeTransformer):
         function = node.func
         bare = getattr(function, "id", None) if not node.args and not node.keywords else None
         self.generic_visit(node)
-        node.func = call(function, runtime("callee"), node.func)
+        node.func = call(function, constant(CALLEE), node.func)
         if isinstance(function, ast.Attribute) and function.end_lineno != node.lineno:
             # As Python does, blame a link in a chain of methods on the line that names it.
             node.lineno = node.func.lineno = node.func.end_lineno = function.end_lineno or 0

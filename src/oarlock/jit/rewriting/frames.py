@@ -13,10 +13,9 @@ from oarlock.jit.rewriting.jumps import EXHAUSTED, ONWARD, Jump, Way
 from oarlock.jit.rewriting.sizes import Range, as_index, length_of
 from oarlock.jit.rewriting.snapshots import reachable
 from oarlock.jit.rewriting.source import is_library
-from oarlock.jit.rewriting.symbolic import Number, is_recorded, truth
-from oarlock.jit.rewriting.tracing import Branch, Loop, Part, Variables
+from oarlock.jit.rewriting.symbolic import Number, Operand, is_recorded, truth
+from oarlock.jit.rewriting.tracing import Branch, Loop, Part, Variables, choose
 
-Operand = Callable[[], Any]
 Body = Callable[[Any], Jump | None]
 
 # After a jump that a tensor decides, a longer range becomes a loop, and an iterator is refused.
@@ -124,10 +123,7 @@ class Frame:
     # Expressions
 
     def choose(self, condition: Any, first: Operand, second: Operand) -> Any:
-        if not isinstance(condition, Number):
-            return first() if condition else second()
-        parts = (functools.partial(_giving, each) for each in (first, second))
-        return Branch(self._variables).record(condition, *parts).value
+        return choose(condition, first, second, self._variables)
 
     def and_(self, value: Any, *rest: Operand) -> Any:
         if not rest:
@@ -145,10 +141,6 @@ NO_FRAME = Frame(Variables({}))
 
 def _nothing() -> None:
     pass
-
-
-def _giving(operand: Operand) -> Jump:
-    return Jump.certain(Way.ONWARD, operand())
 
 
 def _round(body: Callable[..., Jump | None], *item: Any) -> Jump:

@@ -1,4 +1,4 @@
-"""Gives a callable's rewritten twin."""
+"""Gives a callable's rewritten twin. A twin's own calls come back here, through `callee`."""
 
 from __future__ import annotations
 
@@ -9,18 +9,32 @@ import inspect
 import operator
 import weakref
 from collections.abc import Callable
+from contextvars import ContextVar
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
-from oarlock.jit.rewriting import syntax
+from oarlock.core.dispatch import active_mode
+from oarlock.jit.rewriting import runtime, syntax
 from oarlock.jit.rewriting.scopes import Scope
 from oarlock.jit.rewriting.source import Definition, codes_in, compiled, definition_of, is_library
 from oarlock.jit.rewriting.statements import Rewriter
+from oarlock.jit.rewriting.substitutes import substitute_for
 
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _TWIN = syntax.ADDED + "twin"
 # By the id of the original, since code from two files can be equal.
 _twins: dict[int, CodeType | None] = {}
+
+# While this holds a function, it is shown each callee, and may return another to call.
+call_observer: ContextVar[Callable[[Any], Any] | None] = ContextVar("observer", default=None)
+
+
+def callee(function: Any) -> Any:
+    """What to call in place of `function`. The caller's own frame then makes the call."""
+    if (observer := call_observer.get()) is not None:
+        function = observer(function) or function
+    twin = rewritten(function)
+    return substitute_for(function) if twin is function and active_mode().is_recording else twin
 
 
 def rewritten(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -69,8 +83,6 @@ def _function_twin(function: FunctionType) -> FunctionType:
 
 def _redirected(wrapper: FunctionType) -> FunctionType:
     """A library's decorator, such as `no_grad`, keeps its code but calls the user's twin."""
-    from oarlock.jit.rewriting.runtime import callee
-
     wrapped, cells = vars(wrapper).get("__wrapped__"), wrapper.__closure__ or ()
     if wrapped is None or rewritten(wrapped) is wrapped:
         return wrapper
@@ -111,13 +123,13 @@ def _code_twin(original: CodeType, definition: Definition) -> CodeType:
 
 
 def _finished(code: CodeType, original: CodeType) -> CodeType:
-    """Links `code` to the runtime, and gives it the names that the user wrote."""
-    from oarlock.jit.rewriting import runtime
+    """Links `code` to the runtime and to `callee`, and gives it the names that the user wrote."""
+    links = {syntax.RUNTIME: runtime, syntax.CALLEE: callee}
 
     def linked(constant: Any) -> Any:
         if isinstance(constant, CodeType):
             return _untouched(constant, original) or _finished(constant, original)
-        return runtime if type(constant) is str and constant == syntax.RUNTIME else constant
+        return links.get(constant, constant) if type(constant) is str else constant
 
     is_part = code.co_name.startswith(syntax.ADDED)
     return code.replace(

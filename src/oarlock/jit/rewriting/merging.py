@@ -6,10 +6,9 @@ branch or loop yields the contents of the slots, and the variable gets the form 
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -21,11 +20,13 @@ from oarlock.core import dtypes
 from oarlock.core.sizes import Size
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Block, Value
-from oarlock.jit.rewriting.snapshots import reachable
+from oarlock.jit.nests import rebuilt
+from oarlock.jit.rewriting.snapshots import UNSET, reachable
 from oarlock.jit.rewriting.symbolic import (
     ABSENT,
     KINDS,
     NUMBER_TYPES,
+    Choose,
     Either,
     Number,
     Unusable,
@@ -33,8 +34,6 @@ from oarlock.jit.rewriting.symbolic import (
     tensor_of,
 )
 
-# What a variable that is not set holds.
-UNSET: Any = object()
 _PLAIN = (bool, int, float, complex, str, bytes, range, slice, np.number, np.bool_)
 
 
@@ -44,6 +43,8 @@ class Mismatch(Exception):
 
 @dataclass(eq=False)
 class Slot:
+    """The place of a tensor or a Python number. `kind` is one of `KINDS`."""
+
     kind: type
     dtype: dtypes.dtype
     shape: tuple[int, ...] = ()
@@ -140,15 +141,20 @@ def contents(form: Any, value: Any, found: dict[Slot, Any]) -> dict[Slot, Any]:
     return found
 
 
-def filled(form: Any, tensors: Mapping[Slot, Tensor], made: dict[Any, Any]) -> Any:
+def filled(form: Any, tensors: Mapping[Slot, Tensor], made: dict[Any, Any], choose: Choose) -> Any:
     """The value of that form. `made` holds those of the forms that were already filled."""
     if not isinstance(form, Slot | Nest):
         return form
-    if form not in made and isinstance(form, Slot):
+    if form in made:
+        return made[form]
+    if isinstance(form, Slot):
         made[form] = tensors[form] if form.kind is Tensor else Number(tensors[form])
-    elif form not in made and isinstance(form, Nest):
-        parts = {key: filled(part, tensors, made) for key, part in form.parts.items()}
-        made[form] = _built(form.model, parts)
+    else:
+        parts = {key: filled(part, tensors, made, choose) for key, part in form.parts.items()}
+        if form.model is None:
+            made[form] = Either(parts.pop("which"), parts, choose)
+        else:
+            made[form] = rebuilt(form.model, parts)
     return made[form]
 
 
@@ -198,20 +204,6 @@ def _parts(value: Any, is_either: bool) -> dict[Any, Any]:
     if isinstance(value, Either):
         return {"which": value._which, **value._options}
     return {"which": KINDS.index(_kind(value)), _kind(value): value}
-
-
-def _built(model: Any, parts: dict[Any, Any]) -> Any:
-    if model is None:
-        return Either(parts.pop("which"), parts)
-    if isinstance(model, dict):
-        return type(model)(parts)
-    if isinstance(model, tuple | list):
-        make: Callable[..., Any] = getattr(model, "_make", type(model))
-        return make(parts.values())
-    record = copy.copy(model)
-    for name, part in parts.items():
-        object.__setattr__(record, name, part)
-    return record
 
 
 def _contrast(given: list[Any]) -> str:

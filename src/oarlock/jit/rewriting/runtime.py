@@ -1,57 +1,28 @@
-"""What rewritten code calls, besides the methods of its `Frame`."""
+"""What rewritten code calls, besides `callee` and the methods of its `Frame`."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from contextvars import ContextVar
-from types import FunctionType, MethodType
 from typing import Any
 
 from oarlock.compiler.recorder import Recorder
 from oarlock.core.dispatch import active_mode
-from oarlock.core.tensor import Tensor
 from oarlock.ir import Value
 from oarlock.ir.operation import instances
 from oarlock.jit.errors import NotCapturable, refusals
 from oarlock.jit.rewriting import aliases
 from oarlock.jit.rewriting.frames import NO_FRAME, Frame
-from oarlock.jit.rewriting.functions import rewritten
 from oarlock.jit.rewriting.jumps import BREAK, CONTINUE, ONWARD, Jump, Way
-from oarlock.jit.rewriting.sizes import Indexer, as_index, length_of, range_of, shape_of
+from oarlock.jit.rewriting.sizes import Indexer, shape_of
 from oarlock.jit.rewriting.snapshots import Snapshot
-from oarlock.jit.rewriting.source import OARLOCK
 from oarlock.jit.rewriting.symbolic import Number, Opaque, Unusable, is_recorded, truth
 from oarlock.jit.rewriting.syntax import ADDED
 from oarlock.jit.rewriting.tracing import Variables, lookalikes
 
 # Rewritten code finds these here too.
 __all__ = ["BREAK", "CONTINUE", "NO_FRAME", "shape_of", "truth"]
-
-# While this holds a function, it is shown each callee, and may return another to call.
-call_observer: ContextVar[Callable[[Any], Any] | None] = ContextVar("observer", default=None)
-
-# Builtins that would need a tensor's contents or sizes. By id, as a callee may not be hashable.
-_SUBSTITUTES: dict[int, Any] = {
-    id(range): range_of,
-    id(len): length_of,
-    id(bool): lambda value=False, /: truth(value),
-}
-# To these, an integer tensor means just what a Python integer does.
-_TAKE_SIZES = frozenset(
-    (
-        *("reshape", "view", "expand", "broadcast_to", "tile", "unflatten", "slice", "arange"),
-        *("zeros", "ones", "empty", "full", "full_like", "rand", "randn", "to_tensor"),
-        *("interpolate", "upsample", "pad", "zeropad2d", "fold", "affine_grid", "sequence_mask"),
-        *(
-            family.format(rank)
-            for family in ("conv{}d_transpose", "adaptive_avg_pool{}d", "max_unpool{}d")
-            for rank in (1, 2, 3)
-        ),
-    )
-)
-
 
 # Functions
 
@@ -92,43 +63,13 @@ def _result(frame: Frame, jump: Jump | None) -> Any:
 
 
 def returning(value: Any) -> Jump:
+    """`return value`."""
     return Jump.certain(Way.RETURN, value)
 
 
 def has_jumped(jump: Jump | None) -> bool:
+    """Whether a `finally` block ended in `return`, `break` or `continue`."""
     return jump is not None and not decided(jump.took(Way.ONWARD), "a jump out of `finally`")
-
-
-# Calls
-
-
-def callee(function: Any) -> Any:
-    """What to call in place of `function`. The caller's own frame then makes the call."""
-    if (observer := call_observer.get()) is not None:
-        function = observer(function) or function
-    twin = rewritten(function)
-    if twin is function and active_mode().is_recording:
-        if id(function) in _SUBSTITUTES:
-            return _SUBSTITUTES[id(function)]
-        if function is isinstance or function is type or _is_oarlocks(function):
-            return functools.partial(_call_checked, function)
-    return twin
-
-
-def _is_oarlocks(function: Any) -> bool:
-    function = function.__func__ if type(function) is MethodType else function
-    return type(function) is FunctionType and function.__code__.co_filename.startswith(OARLOCK)
-
-
-def _call_checked(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """These callees go by an argument's type, so a stand-in would mislead them."""
-    if stand_ins := list(instances([args, list(kwargs.values())], Opaque)):
-        if function.__name__ in _TAKE_SIZES:
-            args, kwargs = as_index(args), {key: as_index(each) for key, each in kwargs.items()}
-        elif function not in (isinstance, type) or isinstance(args[0], Opaque):
-            stand_ins[0]._refuse()
-    result = function(*args, **kwargs)
-    return Tensor if function is type and result is Value else result
 
 
 # Variables
@@ -146,6 +87,7 @@ def read(reader: Any) -> Any:
 
 
 def assign(reader: Any, value: Any) -> Any:
+    """`:=` inside an added lambda, for the variable that the closure `reader` gives."""
     reader.__closure__[0].cell_contents = value
     return value
 
@@ -162,10 +104,12 @@ def without_added(names: Any, order: Sequence[str]) -> Any:
 
 
 def negated(condition: Any) -> Any:
+    """`not`, for a bool or the `Number` that stands for one."""
     return condition ^ True
 
 
 def decided(condition: Any, construct: str) -> bool:
+    """`condition`, for a `construct` that a program cannot hold, and so Python must decide."""
     if isinstance(condition, Number):
         raise NotCapturable(f"{construct} cannot depend on a tensor")
     return condition
@@ -179,10 +123,12 @@ def concrete(value: Any) -> Any:
 
 
 def subscripted(thing: Any) -> Any:
+    """What to index in place of `thing`, so that a tensor takes a `Number` as an index."""
     return Indexer(thing) if is_recorded(thing) else thing
 
 
 def identical(first: Any, second: Any) -> bool:
+    """`first is second`, unless the answer depends on which way the program goes."""
     if first is not second and first is not None and second is not None:
         for each in (first, second):
             if isinstance(each, Opaque):

@@ -35,6 +35,9 @@ from oarlock.ir import Value
 from oarlock.jit.rewriting.source import OARLOCK, codes_in, is_installed, is_library
 from oarlock.jit.rewriting.symbolic import Symbolic
 
+# What is read from a variable or an attribute that is not set.
+UNSET: Any = object()
+
 _ATOMS = frozenset((bool, int, float, complex, str, bytes, type(None), CodeType, range))
 _CLOSED = (Tensor, torch.Tensor, np.ndarray, Mode, FrameType, TracebackType)
 # What Python keeps for itself in modules and classes.
@@ -44,6 +47,8 @@ _MACHINERY = (*(f"oarlock.{each}" for each in ("core", "ir", "compiler", "static
 
 
 class Snapshot:
+    """The state of some objects, to compare with later and to put back."""
+
     def __init__(self, roots: Iterable[tuple[str, Any]], exempt: Collection[CellType] = ()) -> None:
         """`roots` are objects, each with the words for it in a message."""
         self._states: dict[int, tuple[str, Any, list[Any], Any]] = {}
@@ -166,7 +171,16 @@ def _are_identical(first: list[Any], second: list[Any]) -> bool:
     return len(first) == len(second) and all(map(operator.is_, first, second))
 
 
+def contents_of(cell: CellType) -> Any:
+    """What a closure's variable holds, or `UNSET`."""
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return UNSET
+
+
 def slots_of(kind: type) -> list[str]:
+    """The attributes that its instances keep in `__slots__`."""
     members = (each for base in kind.__mro__ for each in vars(base).items())
     return [
         name for name, each in members if type(each) is MemberDescriptorType and name[:2] != "__"

@@ -29,6 +29,10 @@ NUMBER_TYPES: dict[type, dtypes.dtype] = {
 }
 KINDS = (*NUMBER_TYPES, Tensor)
 
+Operand = Callable[[], Any]
+# `first() if condition else second()`, where the condition may be a `Number`.
+Choose = Callable[[Any, Operand, Operand], Any]
+
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod")
 _BITWISE = ("and", "or", "xor")
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
@@ -153,11 +157,12 @@ class Number(Symbolic):
 class Either(Symbolic):
     """A value whose kind depends on the path, as a sum that starts at 0 is an int or a tensor.
 
-    `which` is the position in `KINDS` of the option that holds. An operator is applied to each.
+    `which` is the position in `KINDS` of the option that holds. An operator is applied to each, in
+    the branches that `choose` records.
     """
 
-    def __init__(self, which: Any, options: dict[type, Any]) -> None:
-        self._which, self._options = which, options
+    def __init__(self, which: Any, options: dict[type, Any], choose: Choose) -> None:
+        self._which, self._options, self._choose = which, options, choose
 
     def _tensors(self) -> list[Tensor]:
         parts = [self._which, *self._options.values()]
@@ -188,14 +193,12 @@ class Either(Symbolic):
         return self._mapped(lambda option: apply(option, other))
 
     def _mapped(self, function: Callable[[Any], Any]) -> Any:
-        from oarlock.jit.rewriting.frames import NO_FRAME
-
         *others, (_, last) = self._options.items()
         result = functools.partial(function, last)
         for kind, option in others:
             holds = self._which == KINDS.index(kind)
             chosen = functools.partial(function, option)
-            result = functools.partial(NO_FRAME.choose, holds, chosen, result)
+            result = functools.partial(self._choose, holds, chosen, result)
         return result()
 
 
@@ -216,12 +219,14 @@ def kind_of(value: Any) -> type | None:
 
 
 def tensor_of(number: Any, dtype: dtypes.dtype) -> Tensor:
+    """A 0-D tensor for a Python number or a `Number`."""
     if isinstance(number, Number):
         return number._tensor.astype(dtype)
     return ops.to_tensor(number, dtype)
 
 
 def is_recorded(value: Any) -> bool:
+    """Whether it is a tensor whose contents will be known only when the program runs."""
     return isinstance(value, Tensor) and active_mode().is_recording
 
 

@@ -11,9 +11,10 @@ _Node = TypeVar("_Node", bound=ast.AST)
 # Every added name starts with this. No source text can spell it, so none clashes with the user's.
 ADDED = "."
 FRAME = ADDED + "frame"
-# A constant that is swapped for the `runtime` module after compiling, so that the function needs
-# no more globals or cells than it had.
+# Constants that are swapped for the `runtime` module and for `callee` after compiling, so that the
+# function needs no more globals or cells than it had.
 RUNTIME = "<the runtime of oarlock.jit.rewriting>"
+CALLEE = "<the callee of oarlock.jit.rewriting>"
 
 
 def at(place: ast.stmt | ast.expr, node: _Node) -> _Node:
@@ -36,6 +37,7 @@ def constant(value: Any) -> ast.Constant:
 
 
 def runtime(name: str) -> ast.Attribute:
+    """`runtime.<name>`."""
     return ast.Attribute(constant(RUNTIME), name, ast.Load())
 
 
@@ -48,10 +50,12 @@ def _signature(parameters: Sequence[str]) -> ast.arguments:
 
 
 def deferred(body: ast.expr, *parameters: str) -> ast.Lambda:
+    """`lambda <parameters>: <body>`."""
     return ast.Lambda(_signature(parameters), body)
 
 
 def function(name: str, parameters: Sequence[str], body: list[ast.stmt]) -> ast.FunctionDef:
+    """`def <name>(<parameters>): <body>`, which is `pass` if it is empty."""
     node: Any = ast.parse("def f(): pass").body[0]  # Its fields vary with Python's version.
     node.name, node.args, node.body = name, _signature(parameters), body or node.body
     return node

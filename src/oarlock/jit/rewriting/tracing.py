@@ -22,10 +22,10 @@ from oarlock.ir.value import Memory
 from oarlock.jit.errors import NotCapturable
 from oarlock.jit.rewriting import aliases
 from oarlock.jit.rewriting.jumps import ONWARD, Jump, Way
-from oarlock.jit.rewriting.merging import UNSET, Merger, Mismatch, Slot, contents, filled
-from oarlock.jit.rewriting.snapshots import Snapshot
+from oarlock.jit.rewriting.merging import Merger, Mismatch, Slot, contents, filled
+from oarlock.jit.rewriting.snapshots import UNSET, Snapshot, contents_of
 from oarlock.jit.rewriting.source import is_library
-from oarlock.jit.rewriting.symbolic import ABSENT, Number, Unusable, truth
+from oarlock.jit.rewriting.symbolic import ABSENT, Number, Operand, Unusable, truth
 
 Part = Callable[[], Jump | None]
 # The variables by name, and the two fields of a jump under these keys.
@@ -49,7 +49,7 @@ class Variables:
     def state(self, jump: Jump) -> State:
         has_returned = jump.ways == {Way.RETURN}
         return {
-            name: ABSENT if has_returned and name not in self._outliving else _read(cell)
+            name: ABSENT if has_returned and name not in self._outliving else contents_of(cell)
             for name, cell in self.cells.items()
         } | {_WHICH: jump.which, _VALUE: jump.value}
 
@@ -64,13 +64,6 @@ class Variables:
         own = [(f"what `{name}` refers to", cell) for name, cell in self.cells.items()]
         others = ("a global, or a variable of an enclosing function", parts)
         return Snapshot([*own, others], exempt=self.cells.values())
-
-
-def _read(cell: CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return UNSET
 
 
 class _Trace:
@@ -135,7 +128,7 @@ class _Trace:
 
     def enter(self, forms: State, tensors: dict[Slot, Tensor]) -> tuple[State, dict[Any, Any]]:
         made: dict[Any, Any] = {}
-        state = {name: filled(form, tensors, made) for name, form in forms.items()}
+        state = {name: filled(form, tensors, made, choose) for name, form in forms.items()}
         self.variables.restore(state)
         return state, made
 
@@ -168,6 +161,8 @@ def _contents(forms: State, state: State) -> dict[Slot, Any]:
 
 
 class Branch(_Trace):
+    """Records both parts from the same variables, and joins what they leave in them."""
+
     def record(self, condition: Number, first: Part, second: Part) -> Jump:
         snapshot = self.variables.snapshot(first, second)
         states: list[State] = []
@@ -197,6 +192,20 @@ class Branch(_Trace):
             if slot.kind is Tensor:
                 aliases.join(self.recorder, result, sources[slot])
         return self.finish(forms(), tensors, frozenset(ways), snapshot)
+
+
+def choose(
+    condition: Any, first: Operand, second: Operand, variables: Variables | None = None
+) -> Any:
+    """`first() if condition else second()`, which may assign to `variables`."""
+    if not isinstance(condition, Number):
+        return first() if condition else second()
+    parts = (functools.partial(_giving, each) for each in (first, second))
+    return Branch(variables or Variables({})).record(condition, *parts).value
+
+
+def _giving(operand: Operand) -> Jump:
+    return Jump.certain(Way.ONWARD, operand())
 
 
 class _Widened(BaseException):
@@ -231,7 +240,8 @@ class Loop(_Trace):
         return self.finish(self.carried, carried, ways, older).without(Way.ONWARD)
 
     def _goes_on(self, *tensors: Tensor) -> Tensor:
-        which = filled(self.carried[_WHICH], dict(zip(self.given, tensors, strict=True)), {})
+        arguments = dict(zip(self.given, tensors, strict=True))
+        which = filled(self.carried[_WHICH], arguments, {}, choose)
         return truth(which == int(Way.ONWARD))._tensor
 
     def _round(self, *tensors: Tensor) -> list[Tensor]:
