@@ -11,7 +11,7 @@ from oarlock.core.arrays import from_data, to_array
 from oarlock.core.errors import checked_number
 from oarlock.core.places import PlaceLike, torch_device
 from oarlock.core.storage_scale import UNSCALED, attached_scale, scale_cell
-from oarlock.core.torch_private import sparse_rows, sparse_values
+from oarlock.core.torch_private import sparse_rows
 
 if TYPE_CHECKING:
     from oarlock.core.tensor import Tensor
@@ -74,6 +74,7 @@ class DenseTensor:
 
 
 def checked_scale(name: str, value: object) -> float:
+    """A storage scale must fit float32, and be a normal number if it is positive."""
     limits = torch.finfo(torch.float32)
     scale = checked_number(name, value, at_least=limits.min, at_most=limits.max)
     return checked_number(name, scale, at_least=limits.tiny) if scale > 0 else scale
@@ -82,18 +83,17 @@ def checked_scale(name: str, value: object) -> float:
 class SelectedRows:
     """What `get_selected_rows()` gives: some rows of a table. A row that repeats is their sum."""
 
-    def __init__(self, owner: Tensor) -> None:
-        if not owner.is_selected_rows():
-            raise TypeError(f"{owner.name} is dense, so it has no selected rows")
-        self._data = owner._contents()
+    def __init__(self, data: torch.Tensor, values: Tensor) -> None:
+        self._data, self._values = data, values
 
     def height(self) -> int:
+        """The number of rows in the whole table."""
         return self._data.shape[0]
 
     def rows(self) -> list[int]:
+        """Where in the table each stored row belongs."""
         return sparse_rows(self._data).tolist()
 
     def get_tensor(self) -> DenseTensor:
-        from oarlock.core.tensor import wrap
-
-        return DenseTensor(wrap(sparse_values(self._data)))
+        """The stored rows, in the order of `rows()`."""
+        return DenseTensor(self._values)

@@ -26,7 +26,7 @@ from oarlock.core.methods import OpMethods
 from oarlock.core.places import Place, PlaceLike, torch_device
 from oarlock.core.sizes import ElementCount, Size
 from oarlock.core.storage_scale import attach_scale, attached_scale, with_scale_of
-from oarlock.core.torch_private import accumulate_gradients, is_view
+from oarlock.core.torch_private import accumulate_gradients, is_view, sparse_values
 
 
 class Tensor(OpMethods):
@@ -157,16 +157,22 @@ class Tensor(OpMethods):
         return not self.is_selected_rows()
 
     def get_selected_rows(self) -> SelectedRows:
-        return SelectedRows(self)
+        """A sparse gradient's rows, and where they belong."""
+        if not self.is_selected_rows():
+            raise TypeError(f"{self.name} is dense, so it has no selected rows")
+        data = self._contents()
+        return SelectedRows(data, wrap(sparse_values(data)))
 
     def rows(self) -> list[int]:
         """The rows that a sparse gradient holds."""
-        return SelectedRows(self).rows()
+        return self.get_selected_rows().rows()
 
     @intercepted("get_tensor()")
     def get_tensor(self) -> DenseTensor:
         """A handle on the memory, through which its scale is reached."""
-        return SelectedRows(self).get_tensor() if self.is_selected_rows() else DenseTensor(self)
+        if self.is_selected_rows():
+            return self.get_selected_rows().get_tensor()
+        return DenseTensor(self)
 
     def value(self) -> Self:
         return self

@@ -27,8 +27,13 @@ class Block:
         # The newest version of each tensor that an op of this block has written.
         self._versions: dict[Memory, Value] = {}
 
+    # A value's owner is a block or an operation, and both answer these.
+
     def _as_block(self) -> Block:
         return self
+
+    def _as_operation(self) -> None:
+        return None
 
     # Operations
 

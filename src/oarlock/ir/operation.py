@@ -200,6 +200,9 @@ class Operation:
             raise ValueError(f"{self.name()} from {self.location} was removed from its program")
         return self._parent
 
+    def _as_operation(self) -> Operation:
+        return self
+
     @property
     def has_side_effects(self) -> bool:
         """Whether it must run even if nothing uses its results."""

@@ -138,9 +138,7 @@ class Value(Tensor):
 
     def get_defining_op(self) -> Operation | None:
         """The op whose result this is. A block's argument has none."""
-        from oarlock.ir.block import Block
-
-        return None if isinstance(self._owner, Block) else self._owner
+        return self._owner._as_operation()
 
     @property
     def block(self) -> Block:
