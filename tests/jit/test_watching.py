@@ -470,3 +470,25 @@ def test_the_same_code_in_two_modules_reads_the_globals_of_each(changed):
     assert first.__code__ == second.__code__ and static(paddle.ones([1])).item() == 4
     twins[changed].__globals__["GAIN"] = 5
     assert static(paddle.ones([1])).item() == 10
+
+
+def test_a_global_that_is_defined_later_is_noticed():
+    function = defined("def f(x):\n    return x * abs(-2)\n")
+    static = paddle.jit.to_static(function, full_graph=True)
+    assert static(paddle.ones([1])).item() == 2
+    function.__globals__["abs"] = lambda number: 7
+    assert static(paddle.ones([1])).item() == 7
+
+
+def test_an_array_that_is_reshaped_in_place_is_noticed():
+    table = np.arange(6, dtype="float32").reshape(2, 3).copy()
+    static = paddle.jit.to_static(lambda x: paddle.to_tensor(table)[1, 0] * x, full_graph=True)
+    assert static(paddle.ones([1])).item() == 3
+    table.resize((3, 2), refcheck=False)
+    assert static(paddle.ones([1])).item() == 2
+
+
+def test_wrapping_again_keeps_full_graph():
+    strict = paddle.jit.to_static(lambda x: x * x.item(), full_graph=True)
+    with pytest.raises(RuntimeError, match="cannot capture"):
+        paddle.jit.to_static(strict)(paddle.ones([1]))

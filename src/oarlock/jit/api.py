@@ -41,6 +41,7 @@ def to_static(
         return function
     if isinstance(function, StaticFunction):
         input_spec = function._input_spec if input_spec is None else input_spec
+        full_graph = function._full_graph if full_graph is None else full_graph
         function = function.dygraph_function
     if not callable(function) or isinstance(function, type):
         raise TypeError(f"to_static takes a function or a Layer, got {function!r}")

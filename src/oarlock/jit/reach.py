@@ -193,10 +193,11 @@ class Reach:
             for each in dis.get_instructions(code):
                 if each.opname == "IMPORT_NAME":
                     self._pending.append((each.argval, sys.modules.get(each.argval)))
-                elif each.opname in ("LOAD_GLOBAL", "LOAD_NAME") and each.argval in scope:
+                elif each.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
                     self._global(scope, each.argval)
 
     def _global(self, scope: dict[str, Any], name: str) -> None:
+        """A name that the module lacks is watched too, as it may come to hide a builtin."""
         if (id(scope), name) not in self._globals:
             self._globals.add((id(scope), name))
             self._entry(name, scope, name)

@@ -25,7 +25,7 @@ class Watch:
         self._containers = [each for _, each in reach.containers]
         self._tables = [table for _, table, _ in reach.tables.values()]
         things = reach.things.values()
-        self._arrays = [(name, x, x.tobytes()) for name, x in things if isinstance(x, np.ndarray)]
+        self._arrays = [(name, x, _state_of(x)) for name, x in things if isinstance(x, np.ndarray)]
         self._sizes, self._table_sizes = [*map(len, self._containers)], [*map(len, self._tables)]
         self._values = self._read()
 
@@ -46,8 +46,8 @@ class Watch:
                 if added := (self._reach.names & table.keys()) - watched:
                     return f"{label}.{min(added)}"
             self._table_sizes = sizes
-        for label, array, contents in self._arrays:
-            if array.tobytes() != contents:
+        for label, array, state in self._arrays:
+            if _state_of(array) != state:
                 return label
         values = self._read()
         if all(map(operator.is_, values, self._values)):
@@ -65,3 +65,7 @@ class Watch:
             keys = getattr(container, "mapping", None)
             labels += [label] * len(container) if keys is None else [f"{label}.{k}" for k in keys]
         return labels
+
+
+def _state_of(array: np.ndarray[Any, Any]) -> tuple[Any, ...]:
+    return array.shape, array.dtype, array.tobytes()
