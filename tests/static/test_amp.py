@@ -249,3 +249,13 @@ def test_a_scaler_does_not_bypass_an_optimizers_own_apply_gradients(graph):
     optimizer.minimize(loss)
     graph.start()
     assert graph.run(weight, g=1)[0].item() == -0.5
+
+
+def test_names_that_are_taken_off_the_op_lists(graph):
+    lists = static.amp.AutoMixedPrecisionLists(custom_white_list=["tanh"])
+    lists.white_list -= {"tanh", "conv2d"}
+    hidden = paddle.tanh(static.data("x", [1, 2]))
+    with pytest.warns(OarlockWarning, match=r"taking \['conv2d'\] off a default list"):
+        optimizer = static.amp.decorate(SGD(0.1), lists)
+    optimizer.minimize(nn.Linear(2, 2)(hidden).mean())
+    assert hidden.dtype == paddle.float32

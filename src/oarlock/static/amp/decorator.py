@@ -15,6 +15,7 @@ from oarlock.amp.mixed_optimizer import OptimizerWithMixedPrecision
 from oarlock.core import dtypes
 from oarlock.core.dispatch import casting, running_in
 from oarlock.core.dtypes import DTypeLike
+from oarlock.core.errors import warn
 from oarlock.core.mode import EAGER
 from oarlock.core.precision import known_op_names
 from oarlock.core.tensor import Tensor, wrap
@@ -31,7 +32,8 @@ __all__ = ["AutoMixedPrecisionLists", "OptimizerWithMixedPrecision", "decorate",
 class AutoMixedPrecisionLists:
     """The ops to run in half (`white_list`) and in float32 (`black_list`): O1's, with your changes.
 
-    An op that reads or gives a value named in `custom_black_varnames` keeps its dtypes.
+    An op that reads or gives a value named in `custom_black_varnames` keeps its dtypes. Names can
+    be added to the two sets later, or moved between them.
     """
 
     def __init__(
@@ -45,15 +47,24 @@ class AutoMixedPrecisionLists:
         assert policy is not None
         self._custom = policy.white, policy.black
         label = dtypes.dtype_label(policy.half)
-        self.white_list = default_white_list()[label]["O1"] - policy.black | policy.white
-        self.black_list = default_black_list()[label]["O1"] - policy.white | policy.black
+        white, black = default_white_list()[label]["O1"], default_black_list()[label]["O1"]
+        self._listed_by_default = white | black
+        self.white_list = white - policy.black | policy.white
+        self.black_list = black - policy.white | policy.black
         self._initial = set(self.white_list), set(self.black_list)
         self.black_varnames = set(custom_black_varnames or ())
 
     def _changes(self) -> tuple[frozenset[str], frozenset[str]]:
-        """The custom lists, with whatever was since added to the two sets."""
+        """The custom lists for `auto_cast`, after any edits to the two sets."""
+        if dropped := self._listed_by_default - self.white_list - self.black_list:
+            warn(f"taking {sorted(dropped)} off a default list has no effect: move it to the other")
         white, black = self.white_list - self._initial[0], self.black_list - self._initial[1]
-        return self._custom[0] - black | white, self._custom[1] - white | black
+        # The constructor has already warned of its own unknown names.
+        given_white, given_black = (each & known_op_names() for each in self._custom)
+        return (
+            ((given_white & self.white_list) - black) | white,
+            ((given_black & self.black_list) - white) | black,
+        )
 
 
 @contextmanager
@@ -102,10 +113,7 @@ def decorate(
     level = "O2" if use_pure_fp16 else checked_level(level, ("O0", "OD", "O1", "O2"))
     half = dtypes.FROM_TORCH[half_type("bfloat16" if use_bf16 else dtype)]
     lists = amp_lists or AutoMixedPrecisionLists(dtype=half)
-    known = known_op_names()
-    white, black = (
-        names & known | names - lists._custom[0] - lists._custom[1] for names in lists._changes()
-    )
+    white, black = lists._changes()
     policy = auto_cast(True, white, black, level, half, use_promote)._policy
     if policy is None:
         return OptimizerWithMixedPrecision(optimizer)
