@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from oarlock import ops
-from oarlock.compiler.gradient_rules import BINARY, RULES, Together, shape_of
+from oarlock.compiler.gradient_rules import BINARY, RULES, Together, has_sparse_gradient, shape_of
 from oarlock.compiler.recorder import Recorder
 from oarlock.core import dtypes
 from oarlock.core.dispatch import casting
@@ -51,12 +51,8 @@ def differentiate(
         sweep = _Sweep(recorder, leaves, stopped)
         for root, seed in zip(roots, seeds, strict=True):
             if root in sweep.active:
-                sweep.add(
-                    root,
-                    ops.ones(shape_of(root), root.dtype)
-                    if seed is None
-                    else recorder.current(seed),
-                )
+                start = ops.ones(shape_of(root), root.dtype) if seed is None else seed
+                sweep.add(root, recorder.current(start))
         sweep.run()
         return sweep.results(leaves)
 
@@ -77,6 +73,8 @@ def sources(op: Operation) -> Iterator[tuple[Source, Value]]:
 
 
 class _Sweep:
+    """One walk backwards over the ops that lie between the leaves and the outputs."""
+
     def __init__(self, recorder: Recorder, leaves: list[Value], stopped: set[Value]) -> None:
         self.recorder = recorder
         self.gradients: dict[Value, Value] = {}
@@ -161,8 +159,7 @@ class _Sweep:
 
     def _by_tape(self, op: Operation, seeds: list[Value | None]) -> list[tuple[Value, Any]]:
         wanted = {source: value for source, value in sources(op) if value in self.active}
-        is_sparse = op.definition.name == "embedding" and op.attrs()["sparse"]
-        kind = Kind.SELECTED_ROWS if is_sparse else Kind.DENSE
+        kind = Kind.SELECTED_ROWS if has_sparse_gradient(op) else Kind.DENSE
         types = tuple(replace(each._type, kind=kind, layout=None) for each in wanted.values())
         gradient = self.recorder.append(
             builtin.gradient_of(op.definition),

@@ -18,7 +18,7 @@ import torch
 from oarlock.compiler import handover, runtime
 from oarlock.compiler.layouts import Layouts
 from oarlock.compiler.lowering import NAMING, grouped
-from oarlock.compiler.passes.isolation import is_taped, writes_state
+from oarlock.compiler.passes.lifetimes import writes_state
 from oarlock.compiler.recomputing import run_recomputed
 from oarlock.compiler.regions import Region
 from oarlock.core import timing
@@ -202,7 +202,7 @@ class Code:
             return
         if not self._optional.isdisjoint(op._operands):
             yield from self._unless_absent(op, returned, operands)
-        elif is_taped(op):
+        elif op.is_taped:
             yield from self._taped(op, operands)
         else:
             call = self._assignment(op, returned, operands, is_differentiated)

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from oarlock import ops
+from oarlock.compiler.gradient_rules import has_sparse_gradient
 from oarlock.compiler.recorder import Recorder
 from oarlock.core.dispatch import casting
 from oarlock.core.tensor import Tensor
@@ -112,8 +113,8 @@ def _hoist_sparse_lookups(recorder: Recorder, block: Block) -> None:
     hoisted: list[Operation] = []
     needed: set[Value] = set()
     for op in reversed(block.ops):
-        is_sparse = op.definition.name == "embedding" and op.attrs()["sparse"]
-        if (is_sparse and not op.returned[0]._stops) or not needed.isdisjoint(op.results()):
+        is_lookup = has_sparse_gradient(op) and not op.returned[0]._stops
+        if is_lookup or not needed.isdisjoint(op.results()):
             if not (op.is_repeatable or op.definition is builtin.CONSTANT):
                 raise NotImplementedError(
                     f"a sparse embedding depends on {op!r}: look it up outside recompute"
@@ -255,15 +256,11 @@ def _is_written(argument: Value) -> bool:
     return argument.block._latest(argument._memory) is not argument
 
 
-def _can_flow(type_: TensorType) -> bool:
-    return type_.dtype.is_floating_point or type_.dtype._torch.is_complex
-
-
 def _loop_block(nested: _Nested, types: list[TensorType], written: list[Memory]) -> Block:
     block = nested.new_block()
     for type_ in types:
         # A variable that needs no gradient at first may need one after a round.
-        block.add_arg(type_)._stops = not _can_flow(type_)
+        block.add_arg(type_)._stops = not type_.can_have_gradient
     for memory, argument in zip(written, block._args[len(types) - len(written) :], strict=True):
         argument._memory = memory
         block._versions[memory] = argument

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 from oarlock import ops
 from oarlock.core.tensor import Tensor
-from oarlock.ir import Value
+from oarlock.ir import Operation, Value
 from oarlock.ops.arguments import axis_index, reduced_axes
 
 Gradients: TypeAlias = Mapping[str, Callable[[], Any]] | None
@@ -67,6 +67,10 @@ RULES.update({name: _unary(gradient) for name, gradient in _UNARY.items()})
 def shape_of(x: Tensor) -> Any:
     """The shape as a list if it is known, else as a value."""
     return list(x.shape) if -1 not in x.shape else ops.shape(x)
+
+
+def has_sparse_gradient(op: Operation) -> bool:
+    return op.definition.name == "embedding" and op.attrs()["sparse"]
 
 
 def _is_plain(*arguments: Any) -> bool:

@@ -77,8 +77,7 @@ def grouped(block: Block) -> list[Operation | list[Operation]]:
     """As `lowering.grouped`. A region in which nothing could fuse is not worth compiling."""
 
     def joins(op: Operation) -> bool:
-        has_tape = op.tape is not None and bool(op.tape._uses)
-        return not has_tape and _takes(op.definition, op.template, op._operands, op.returned)
+        return not op.is_taped and _takes(op.definition, op.template, op._operands, op.returned)
 
     if not _is_wanted():
         return [*block.ops]

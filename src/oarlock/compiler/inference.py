@@ -58,6 +58,8 @@ def infer(op: Op, args: Sequence[Any]) -> Outcome | None:
 
 
 class _Trials:
+    """Runs of one call's kernel on stand-ins. `error` is why the first failed run did."""
+
     def __init__(self, op: Op, template: Sequence[Any], operands: list[Value]) -> None:
         self.op, self.template, self.operands = op, template, operands
         self.unknowns = sum(each._type.shape.count(UNKNOWN) for each in operands)
@@ -211,18 +213,15 @@ class _Trials:
         if tensors and result is tensors[0] and op.effect is not Effect.VIEW:
             return [None]
         results = list(instances(result, torch.Tensor))
-        return [
-            Outcome(
-                tuple(TensorType.of(each) for each in results),
-                tuple(not (each.requires_grad and torch.is_grad_enabled()) for each in results),
-                None
-                if isinstance(result, torch.Tensor)
-                else list
-                if type(result) is list
-                else tuple,
-                is_view=op.effect is Effect.VIEW,
-            )
-        ]
+        types = tuple(TensorType.of(each) for each in results)
+        stops = tuple(not (each.requires_grad and torch.is_grad_enabled()) for each in results)
+        return [Outcome(types, stops, _container_of(result), is_view=op.effect is Effect.VIEW)]
+
+
+def _container_of(result: Any) -> type | None:
+    if isinstance(result, torch.Tensor):
+        return None
+    return list if type(result) is list else tuple
 
 
 def _merged(outcomes: list[Outcome | None], is_sure: bool = True) -> Outcome | None:

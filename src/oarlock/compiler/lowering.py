@@ -43,7 +43,7 @@ def sizing_operands(op: Operation) -> list[Value]:
 
 
 def has_recipe(op: Operation) -> bool:
-    if op.definition.name not in RECIPES or (op.tape is not None and op.tape._uses):
+    if op.definition.name not in RECIPES or op.is_taped:
         return False
     if sizing_operands(op):
         return op.returned[0].dtype.is_floating_point and op.returned[0].dtype.itemsize <= 4

@@ -15,7 +15,6 @@ from oarlock.compiler import runtime
 from oarlock.compiler.autodiff import differentiate
 from oarlock.compiler.codegen import tracked_operands
 from oarlock.compiler.passes import PATTERNS, PLANNING, SIMPLIFYING, UNTAPING, optimize
-from oarlock.compiler.passes.isolation import is_taped
 from oarlock.compiler.recorder import Recorder
 from oarlock.core.op import OPS, Effect
 from oarlock.ir import Operation, Program, Value, builtin
@@ -101,8 +100,9 @@ def _parted(forward: Program, fetch: Operation) -> tuple[Program, dict[Value, Va
             copier.copies[operand] = target.add_kwarg(operand.name, operand._type)
             saved.append(operand)
         copier.copy_op(op, target)
-    for op in filter(is_taped, ops):
-        op.tracked = tracked_operands(op)
+    for op in ops:
+        if op.is_taped:
+            op.tracked = tracked_operands(op)
     fetch._set_arguments([[*fetch._operands, *saved]])
     for op in reversed(later):
         block.remove_op(op)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from oarlock.core.dtypes import dtype_label
 from oarlock.core.errors import user_line
-from oarlock.core.op import Effect, Op
+from oarlock.core.op import Effect, Op, tensors_in
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.core.timing import listeners, run_timed
 from oarlock.core.transfers import sent
@@ -19,6 +19,7 @@ _LONGEST_DESCRIPTION = 60
 
 
 def run_kernel(op: Op, args: Sequence[Any]) -> Any:
+    """Eager mode's `apply`. Every eager op passes through here, so keep it short."""
     operands = unwrapped(args)
     try:
         result = run_timed(op, operands) if listeners else op.kernel(*operands)
@@ -40,16 +41,9 @@ def on_one_device(op: Op, args: Sequence[Any], error: Exception) -> Sequence[Any
     """
     if op.writes or type(error) is not RuntimeError or "device" not in str(error):
         return None
-    devices = set(_devices(unwrapped(args)))
+    devices = {each.device for each in tensors_in(unwrapped(args))}
     others = [each for each in devices if each.type != "cpu"]
     return _sent_to(others[0], args) if len(devices) == 2 and len(others) == 1 else None
-
-
-def _devices(value: Any) -> Iterator[torch.device]:
-    if isinstance(value, torch.Tensor):
-        yield value.device
-    elif type(value) in _CONTAINERS:
-        yield from (device for each in value for device in _devices(each))
 
 
 def _sent_to(device: torch.device, value: Any) -> Any:

@@ -18,7 +18,7 @@ class OarlockWarning(UserWarning):
     """The category of every warning that Oarlock gives."""
 
 
-def _user_frame() -> tuple[FrameType, int]:
+def user_frame() -> tuple[FrameType, int]:
     """The innermost frame outside Oarlock, and how far it is above this function's caller."""
     frame, depth = sys._getframe(1), 0
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
@@ -28,13 +28,13 @@ def _user_frame() -> tuple[FrameType, int]:
 
 def user_line() -> str:
     """`file:line` of the call that entered Oarlock."""
-    frame, _ = _user_frame()
+    frame, _ = user_frame()
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
 def warn(message: str) -> None:
     """Warns, and attributes the warning to the user's line."""
-    warnings.warn(message, OarlockWarning, stacklevel=_user_frame()[1] + 1)
+    warnings.warn(message, OarlockWarning, stacklevel=user_frame()[1] + 1)
 
 
 def checked_number(

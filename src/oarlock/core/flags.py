@@ -100,9 +100,11 @@ FUSION_MIN_ELEMENTS = declare("FLAGS_fusion_min_elements", 1 << 14)
 # Prints each optimised program, and the kernels that it became, after its first run.
 PRINT_IR = declare("FLAGS_print_ir", False)
 
-# Each is turned off, with a warning, if what it selects fails on this machine.
+# Whether every op's results are checked, and the `numerics.DebugMode` that says how.
 CHECK_NAN_INF = declare("FLAGS_check_nan_inf", False)
 CHECK_NAN_INF_LEVEL = declare("FLAGS_check_nan_inf_level", 0, choices=range(4))
+
+# Each is turned off, with a warning, if what it selects fails on this machine.
 USE_TRITON = declare("FLAGS_use_triton_kernels", True)
 USE_TORCH_COMPILE = declare("FLAGS_use_torch_compile", True)
 

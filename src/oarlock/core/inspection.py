@@ -16,7 +16,7 @@ from oarlock.core.eager import run_kernel, unwrapped
 from oarlock.core.errors import user_line
 from oarlock.core.gradient_taps import GradientTaps
 from oarlock.core.mode import EAGER
-from oarlock.core.op import Casts, Effect, Op, Precision, tensors_in
+from oarlock.core.op import Effect, Op, Precision, tensors_in
 from oarlock.core.running_layer import running_layer_name
 
 
@@ -96,11 +96,7 @@ INSPECT = Op(
     "inspect",
     _inspect,
     ("x", "sighting"),
-    (),
-    None,
-    Precision.EXEMPT,
-    Casts.INPUTS,
-    Effect.REPORTS,
-    (),
-    "builtin",
+    precision=Precision.EXEMPT,
+    effect=Effect.REPORTS,
+    dialect="builtin",
 )

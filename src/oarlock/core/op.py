@@ -51,12 +51,12 @@ class Op:
     name: str
     kernel: Callable[..., Any]
     parameters: tuple[str, ...]
-    legacy_names: tuple[str, ...]
-    listed_with: Op | None
-    precision: Precision
-    casts: Casts
-    effect: Effect
-    writes: tuple[str, ...]
+    legacy_names: tuple[str, ...] = ()
+    listed_with: Op | None = None
+    precision: Precision = Precision.FOLLOW
+    casts: Casts = Casts.INPUTS
+    effect: Effect = Effect.PURE
+    writes: tuple[str, ...] = ()
     dialect: str = "pd_op"
     # Whether autograd never hears of its writes, whatever the gradient mode.
     untracked: bool = False

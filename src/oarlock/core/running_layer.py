@@ -6,7 +6,7 @@ import sys
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from oarlock.core.errors import _user_frame
+from oarlock.core.errors import user_frame
 
 # `Layer.__call__` puts its code here, since this floor cannot import it.
 LAYER_CALLS: set[CodeType] = set()
@@ -32,7 +32,7 @@ class Stack(NamedTuple):
 
 
 def running_stack() -> Stack:
-    users, _ = _user_frame()
+    users, _ = user_frame()
     layers, built_in = list[Any](), 0
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from oarlock.core.op import OPS, Casts, Effect, Op, Precision
+from oarlock.core.op import OPS, Op, Precision
 
 BUILTINS: dict[str, Op] = {}
 
@@ -15,18 +15,7 @@ def _no_kernel(*args: Any) -> None:
 
 
 def _structural(name: str, parameters: tuple[str, ...], dialect: str = "pd_op") -> Op:
-    return Op(
-        name,
-        _no_kernel,
-        parameters,
-        (),
-        None,
-        Precision.EXEMPT,
-        Casts.INPUTS,
-        Effect.PURE,
-        (),
-        dialect,
-    )
+    return Op(name, _no_kernel, parameters, precision=Precision.EXEMPT, dialect=dialect)
 
 
 def _declare(ir_name: str, *parameters: str) -> Op:

@@ -160,8 +160,7 @@ class Operation:
         # An op that returns something else, as batch norm does, writes unseen by autograd.
         is_seen = self.origin.records_grad and not self.returned
         stops = all(each._stops for each in self._operands) if is_seen else old._stops
-        can_flow = old.dtype.is_floating_point or old.dtype._torch.is_complex
-        version = Value(old._type, self, stops or not can_flow)
+        version = Value(old._type, self, stops or not old._type.can_have_gradient)
         version._memory = old._memory
         return version
 
@@ -267,6 +266,11 @@ class Operation:
         if self.tape is None:
             self.tape = Value(TAPE, self)
         return self.tape
+
+    @property
+    def is_taped(self) -> bool:
+        """Whether something reads its tape."""
+        return self.tape is not None and bool(self.tape._uses)
 
     def _set_operand(self, position: int, value: Value) -> None:
         del self._operands[position]._uses[Use(self, position)]

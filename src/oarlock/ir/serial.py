@@ -185,18 +185,14 @@ class _Reader:
             case "dtype":
                 return dtypes.as_dtype(content)
             case "tensor":
-                label, shape, encoded = content
-                raw, dtype = (
-                    bytearray(base64.b64decode(encoded, validate=True)),
-                    dtypes.as_dtype(label)._torch,
-                )
-                flat = (
-                    torch.frombuffer(raw, dtype=dtype).clone()
-                    if raw
-                    else torch.empty(0, dtype=dtype)
-                )
-                return Literal(flat.view(shape))
+                return _literal(*content)
         raise ValueError(f"an attribute cannot be {kind!r}: {content!r:.40}")
+
+
+def _literal(label: str, shape: list[int], encoded: str) -> Literal:
+    raw, dtype = bytearray(base64.b64decode(encoded, validate=True)), dtypes.as_dtype(label)._torch
+    flat = torch.frombuffer(raw, dtype=dtype).clone() if raw else torch.empty(0, dtype=dtype)
+    return Literal(flat.view(shape))
 
 
 def _check_depth(block: Block, depth: int = 0) -> None:

@@ -43,6 +43,10 @@ class TensorType:
     def is_static(self) -> bool:
         return UNKNOWN not in self.shape
 
+    @property
+    def can_have_gradient(self) -> bool:
+        return self.dtype.is_floating_point or self.dtype._torch.is_complex
+
     def admits(self, shape: Sequence[int]) -> bool:
         """Whether a tensor of `shape`, which may have unknown sizes too, could have this type."""
         return could_match(self.shape, shape)

@@ -244,8 +244,7 @@ class Value(Tensor):
     @stop_gradient.setter
     @intercepted("set_stop_gradient")
     def stop_gradient(self, stop: bool) -> None:
-        can_flow = self._data.is_floating_point() or self._data.is_complex()
-        self._stops = bool(stop) or not can_flow
+        self._stops = bool(stop) or not self._type.can_have_gradient
         if self._memory.first is self:
             self.block._latest(self._memory)._stops = self._stops
         self._program._edited()

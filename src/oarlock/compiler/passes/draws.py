@@ -11,7 +11,6 @@ from dataclasses import replace
 import torch
 
 from oarlock.compiler.lowering import is_worth_fusing
-from oarlock.compiler.passes.isolation import is_taped
 from oarlock.core import dtypes
 from oarlock.core.op import OPS, Effect
 from oarlock.ir import Block, Operation, Value, builtin
@@ -60,8 +59,8 @@ def _part_attention(op: Operation) -> None:
 def _part_dropout(op: Operation) -> None:
     """Its gradient is the same op, on the seed."""
     x, rate, axes, upscale = op.arguments()
-    readers = op.taped().all_used_ops() if is_taped(op) else []
-    if any(is_taped(each) or not builtin.is_gradient(each.definition) for each in readers):
+    readers = op.taped().all_used_ops() if op.is_taped else []
+    if any(each.is_taped or not builtin.is_gradient(each.definition) for each in readers):
         return
     kept = _drawn(op, drawn_shape(x.shape, axes), rate)
     for each, source in [(op, x), *((reader, reader._operands[1]) for reader in readers)]:

@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 from oarlock.compiler import handover
 from oarlock.compiler.passes import rules
 from oarlock.compiler.passes.draws import separate_draws
+from oarlock.compiler.passes.early_shapes import measure_early
 from oarlock.compiler.passes.heads import fuse_heads
 from oarlock.compiler.passes.inspection import inspect_results
 from oarlock.compiler.passes.isolation import isolate_writes
-from oarlock.compiler.passes.lifetimes import measure_early
 from oarlock.compiler.passes.reuse import reuse_buffers
 from oarlock.compiler.passes.sparse_rows import merge_from_seeds
 from oarlock.compiler.passes.untaping import remove_tapes

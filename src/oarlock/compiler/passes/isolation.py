@@ -7,24 +7,9 @@ of the tensor, for the write to go to, or, as state must stay where it is, for t
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
-from oarlock.core.op import OPS, Effect
-from oarlock.ir import Block, Operation, Value, builtin
-from oarlock.ir.operation import Outcome
+from oarlock.compiler.passes.lifetimes import Lifetimes, writes_state
+from oarlock.ir import Block
 from oarlock.ir.value import Use
-
-# A tape may hold its op's results. These ops' gradients are known not to read them.
-_SAVE_NO_RESULT = ("batch_norm_", "conv2d", "depthwise_conv2d", "embedding", "layer_norm")
-
-
-def is_taped(op: Operation) -> bool:
-    return op.tape is not None and bool(op.tape._uses)
-
-
-def writes_state(op: Operation, version: Value) -> bool:
-    """A nested block writes to a copy of state, which its op hands back."""
-    return version._memory.state_name is not None and op._as_block().parent_block is None
 
 
 def isolate_writes(block: Block, is_differentiated: bool = False) -> None:
@@ -32,78 +17,11 @@ def isolate_writes(block: Block, is_differentiated: bool = False) -> None:
     lifetimes = Lifetimes(block)
     for op in block.ops:
         for nested in op._blocks:
-            isolate_writes(nested, is_differentiated or is_taped(op))
+            isolate_writes(nested, is_differentiated or op.is_taped)
         for position, version in zip(op.written, op.versions, strict=True):
             write = Use(op, position)
             if writes_state(op, version):
                 lifetimes.copy_for_late_readers(write)
-            elif not is_taped(op) and (is_differentiated or not lifetimes.may_overwrite(write)):
+            elif not op.is_taped and (is_differentiated or not lifetimes.may_overwrite(write)):
                 # A taped op makes its own copy.
                 write.set_source(lifetimes.copy(write.source(), before=op))
-
-
-class Lifetimes:
-    """How long each value of a block, and so its memory, is needed."""
-
-    def __init__(self, block: Block) -> None:
-        self.block = block
-        self.position: dict[Operation, float] = {
-            op: position for position, op in enumerate(block.ops)
-        }
-        # Until where an op needs its operands and results: its tape holds them.
-        self.needs_until: dict[Operation, float] = {}
-        for op in reversed(block.ops):
-            readers = [] if op.tape is None else op.tape.all_used_ops()
-            self.needs_until[op] = max(
-                [self.position[op], *map(self.needs_until.__getitem__, readers)]
-            )
-
-    def may_overwrite(self, write: Use) -> bool:
-        maker = write.source().get_defining_op()
-        if (
-            maker is None
-            or maker.name() in builtin.BUILTINS
-            or maker.definition.effect is Effect.VIEW
-        ):
-            return False
-        # A pass may have put state in the place of a tensor that had equal contents.
-        if any(each is write.source() and writes_state(maker, each) for each in maker.versions):
-            return False
-        is_saved = self.needs_until[maker] >= self.position[write.operation]
-        if is_saved and maker.definition.name not in _SAVE_NO_RESULT:
-            return False
-        return not any(self._late_uses(write))
-
-    def copy_for_late_readers(self, write: Use) -> None:
-        for uses in list(self._late_uses(write)):
-            first = min(
-                [write.operation, *(use.operation for use in uses)], key=self.position.__getitem__
-            )
-            copy = self.copy(uses[0].source(), before=first)
-            for use in uses:
-                use.set_source(copy)
-
-    def copy(self, value: Value, before: Operation) -> Value:
-        outcome = Outcome((value._type,), (value._stops,))
-        op = Operation(OPS["assign"], [value], outcome, before.origin._replace(records_grad=True))
-        self.position[op] = self.needs_until[op] = self.position[before] - 0.5
-        return self.block._insert(op, before).returned[0]
-
-    def _late_uses(self, write: Use) -> Iterator[list[Use]]:
-        """The uses that outlast the write: of its operand, and of each value that may alias it."""
-        now = self.position[write.operation]
-        pending, seen = [write.source()], {write.source()}
-        while pending:
-            late = []
-            for use in pending.pop()._uses:
-                reader = use.operation
-                if use != write and self.needs_until[reader] >= now:
-                    late.append(use)
-                may_alias = reader._blocks or (
-                    reader.definition.effect is Effect.VIEW and use.position == 0
-                )
-                if may_alias and self.position[reader] < now:
-                    pending += [each for each in reader.returned if each not in seen]
-                    seen.update(reader.returned)
-            if late:
-                yield late

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from oarlock.compiler.passes.isolation import Lifetimes, is_taped
+from oarlock.compiler.passes.lifetimes import Lifetimes
 from oarlock.ir import Block, Operation, Value
 
 _ATEN = torch.ops.aten
@@ -43,7 +43,7 @@ def reuse_buffers(block: Block) -> None:
     lifetimes = Lifetimes(block)
     for op in block.ops:
         kernel = _IN_PLACE.get(op.definition.name)
-        if kernel is None or is_taped(op) or not _is_uniform(op):
+        if kernel is None or op.is_taped or not _is_uniform(op):
             continue
         if op.definition.name == "add" and not lifetimes.may_overwrite(op.operand(0)):
             op._set_arguments(op.arguments()[::-1])

@@ -29,7 +29,7 @@ def unused_op(op: Operation) -> Sequence[Value] | None:
 
 def _is_replaceable(op: Operation) -> bool:
     # A gradient op needs the very call whose tape it reads.
-    return op.is_repeatable and (op.tape is None or not op.tape._uses)
+    return op.is_repeatable and not op.is_taped
 
 
 def _flows_alike(first: Value, second: Value) -> bool:

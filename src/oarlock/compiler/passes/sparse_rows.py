@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import torch
 
-from oarlock.compiler.passes.isolation import is_taped
 from oarlock.core.op import OPS
 from oarlock.ir import Block, Operation, builtin
 from oarlock.kernels.sparse import merged
@@ -44,7 +43,7 @@ def _plain_embedding_behind(merge: Operation) -> tuple[Operation, Operation] | N
     if gradient is None or gradient.definition is not builtin.gradient_of(_EMBEDDING):
         return None
     embedding = gradient._operands[0].get_defining_op()
-    if embedding is None or len(rows._uses) > 1 or is_taped(gradient) or is_taped(merge):
+    if embedding is None or len(rows._uses) > 1 or gradient.is_taped or merge.is_taped:
         return None
     options = embedding.attrs()
     is_plain = options["padding_idx"] is None and not options["scale_grad_by_freq"]

@@ -14,7 +14,6 @@ import torch
 
 from oarlock.compiler import runtime
 from oarlock.compiler.lowering import is_covered, is_worth_fusing
-from oarlock.compiler.passes.isolation import is_taped
 from oarlock.compiler.recipes import RECIPES, backward_name
 from oarlock.core.op import Effect, Op
 from oarlock.ir import Block, Operation, Value, builtin
@@ -50,8 +49,8 @@ def remove_tapes(block: Block, covers: Callable[..., bool] = is_covered) -> None
     ops = block.ops
     if not is_worth_fusing([each for op in ops for each in op.returned]):
         return
-    for op in filter(is_taped, ops):
-        if backward_name(op.definition.name) not in RECIPES:
+    for op in ops:
+        if not op.is_taped or backward_name(op.definition.name) not in RECIPES:
             continue
         readers = op.taped().all_used_ops()
         calls = [_gradient_arguments(op, each, covers) for each in readers]
@@ -82,7 +81,7 @@ def _stand_in(value: Value, before: Operation) -> Value:
 def _gradient_arguments(
     op: Operation, reader: Operation, covers: Callable[..., bool]
 ) -> list[Any] | None:
-    if not builtin.is_gradient(reader.definition) or is_taped(reader):
+    if not builtin.is_gradient(reader.definition) or reader.is_taped:
         return None
     _, (seed, *other_seeds), sources = reader.arguments()
     named = zip(op.definition.parameters, op.template, strict=True)

@@ -6,18 +6,23 @@ from typing import Any
 
 import torch
 
-from oarlock.compiler.recipes.registry import FLOATS, Gradients, gradients_of, recipe, require
+from oarlock.compiler.recipes.registry import (
+    EXACT_IN_FLOAT32,
+    FLOATS,
+    Gradients,
+    gradients_of,
+    recipe,
+    require,
+)
 from oarlock.core.dtypes import torch_dtype
 from oarlock.kernels.native.lookup import sum_by_id
 from oarlock.kernels.schedules.terms import read, read_rows, term
 from oarlock.kernels.schedules.trace import Trace
 
-_EXACT_IN_FLOAT32 = 1 << 24
-
 
 def _check(t: Trace, ids: torch.Tensor, weight: torch.Tensor, padding_idx: int | None) -> None:
     require(weight.ndim == 2 and weight.dtype in FLOATS)
-    require(padding_idx is None or len(weight) < _EXACT_IN_FLOAT32)
+    require(padding_idx is None or len(weight) < EXACT_IN_FLOAT32)
     t.check_range(ids, len(weight))
 
 

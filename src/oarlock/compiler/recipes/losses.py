@@ -9,13 +9,19 @@ import torch
 
 from oarlock.compiler.recipes.products import linear, require_one_dtype, weight_gradient
 from oarlock.compiler.recipes.reductions import summed
-from oarlock.compiler.recipes.registry import FLOATS, Gradients, gradients_of, recipe, require
+from oarlock.compiler.recipes.registry import (
+    EXACT_IN_FLOAT32,
+    FLOATS,
+    Gradients,
+    gradients_of,
+    recipe,
+    require,
+)
 from oarlock.core.dtypes import HALF_TYPES, torch_dtype
 from oarlock.kernels.schedules.terms import Term, read
 from oarlock.kernels.schedules.trace import Trace
 
 _F32 = torch.float32
-_EXACT_IN_FLOAT32 = 1 << 24
 # Each chunk of rows reads and writes the weight's whole gradient, so it must be long beside that.
 _FEWEST_CHUNK_ROWS, _CHUNK_ROWS_PER_FEATURE, _CHUNK_LOGITS = 256, 2, 1 << 20
 
@@ -36,7 +42,7 @@ class _Loss:
         out_dtype: Any,
     ) -> None:
         require(use_softmax and not smoothing and dtype in FLOATS and label.shape == shape[:-1])
-        require(max(shape[-1], abs(ignore_index)) < _EXACT_IN_FLOAT32)
+        require(max(shape[-1], abs(ignore_index)) < EXACT_IN_FLOAT32)
         t.check_range(label, shape[-1], exempt=ignore_index)
         self.t, self.shape, self.labels = t, label.shape, label.view(-1, 1)
         self.ignore_index, self.is_mean = ignore_index, mean

@@ -11,6 +11,8 @@ from oarlock.kernels.schedules.memory import Declined
 from oarlock.kernels.schedules.trace import Trace
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+# Kernels compare ids and labels as float32, which holds every integer below this.
+EXACT_IN_FLOAT32 = 1 << 24
 RECIPES: dict[str, Callable[..., Any]] = {}
 # By the name of a parameter, a function that traces its gradient.
 Gradients = dict[str, Callable[[], torch.Tensor]]
