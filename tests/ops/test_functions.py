@@ -87,3 +87,24 @@ def questions(paddle):
 
 def test_questions_about_types(same_as_paddle):
     same_as_paddle(questions, atol=0)
+
+
+NEARLY_ONE = 1 - 2.0**-23  # Normalising a vector often gives this as its cosine with itself.
+
+
+@pytest.mark.parametrize(
+    ("call", "x", "expected"),
+    [
+        ("F.normalize(x, epsilon=5.0)[0, 0]", [3, 4], [16 / 125, -12 / 125]),
+        ("F.cosine_similarity(x, paddle.eye(1, 2), eps=5.0)", [3, 4], [16 / 125, -12 / 125]),
+        (
+            "paddle.ops.with_angular_margin(x, paddle.to_tensor([0]), 1.0, 0.5, 0.0)[0, 0]",
+            [NEARLY_ONE, 0],
+            [np.sin(np.arccos(NEARLY_ONE) + 0.5) / np.sin(np.arccos(NEARLY_ONE)), 0],
+        ),
+    ],
+)
+def test_a_value_on_an_inner_bound_keeps_its_gradient(call, x, expected):
+    x = paddle.to_tensor([x], "float32", stop_gradient=False)
+    eval(call, {"paddle": paddle, "F": paddle.nn.functional, "x": x}).backward()
+    np.testing.assert_allclose(x.grad[0], expected, 1e-4)

@@ -149,7 +149,7 @@ def with_angular_margin(
     if (factor, angle) != (1, 0):
         # Rounding can take a cosine to 1 or beyond, where its angle has no gradient.
         limit = 1 - torch.finfo(wide_type(cosines.dtype)).eps
-        chosen = (factor * chosen.clamp(-limit, limit).acos() + angle).cos()
+        chosen = (factor * clamped(chosen, -limit, limit).acos() + angle).cos()
     return cosines.scatter(1, label, (chosen - offset).to(cosines.dtype))
 
 

@@ -12,6 +12,7 @@ from oarlock.core.declare import internal_op
 from oarlock.core.dtypes import HALF_TYPES, dtype_label, wide_type
 from oarlock.core.op import Casts, Precision
 from oarlock.ops.layouts import is_channels_last
+from oarlock.ops.ties import clamped
 
 
 @internal_op(
@@ -184,7 +185,7 @@ def instance_norm(
 def normalize(x: torch.Tensor, p: float = 2, axis: int = 1, epsilon: float = 1e-12) -> torch.Tensor:
     """`x` divided by its `p`-norm along `axis`, or by `epsilon` if that is larger."""
     norm = torch.linalg.vector_norm(x, p, axis, keepdim=True, dtype=wide_type(x.dtype))
-    return (x / norm.clamp_min(epsilon)).to(x.dtype)
+    return (x / clamped(norm, epsilon)).to(x.dtype)
 
 
 def _channels_first(x: torch.Tensor, data_format: str) -> tuple[torch.Tensor, Any]:

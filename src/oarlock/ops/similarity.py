@@ -7,6 +7,7 @@ import torch
 from oarlock.core.declare import internal_op
 from oarlock.core.op import Precision
 from oarlock.ops.losses import widened_pair
+from oarlock.ops.ties import clamped
 
 
 @internal_op(precision=Precision.FLOAT32_AT_O1)
@@ -17,7 +18,7 @@ def cosine_similarity(
     x, y, dtype = widened_pair(x1, x2)
     x, y = torch.broadcast_tensors(x, y)
     norms = torch.linalg.vector_norm(x, dim=axis) * torch.linalg.vector_norm(y, dim=axis)
-    return ((x * y).sum(axis) / norms.clamp_min(eps)).to(dtype)
+    return ((x * y).sum(axis) / clamped(norms, eps)).to(dtype)
 
 
 @internal_op(precision=Precision.FLOAT32_AT_O1)

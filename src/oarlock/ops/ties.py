@@ -11,7 +11,7 @@ import torch
 
 
 def clamped(x: torch.Tensor, lowest: Any = None, highest: Any = None) -> torch.Tensor:
-    """The bounds get no gradient."""
+    """`clamp`, for wherever a gradient may pass. The bounds get none."""
     if not x.requires_grad:
         return x.clamp(lowest, highest)
     result = x.detach().clamp(lowest, highest)
