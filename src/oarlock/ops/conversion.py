@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from oarlock.core import dtypes
 from oarlock.core.arrays import from_data
 from oarlock.core.declare import composite, internal_op, op
 from oarlock.core.dispatch import active_mode
+from oarlock.core.methods import OpMethods
 from oarlock.core.op import Effect, Precision
 from oarlock.core.places import Place, device_label, is_place_name, torch_device
 from oarlock.core.sizes import could_match
@@ -19,6 +21,7 @@ from oarlock.core.storage_scale import with_scale_of
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.core.transfers import sent
 from oarlock.core.typing import DTypeLike, PlaceLike
+from oarlock.ops.assembly import stack
 
 
 @op(precision=Precision.EXEMPT)
@@ -71,6 +74,37 @@ def astype(x: Tensor, dtype: DTypeLike) -> Tensor:
     return x if x.dtype is wanted else cast(x, wanted)
 
 
+@composite(function=False)
+def type_as(x: Tensor, other: Tensor) -> Tensor:
+    """`x` in the dtype of `other`."""
+    return astype(x, other.dtype)
+
+
+def _converter(dtype: dtypes.dtype) -> Callable[[Tensor], Tensor]:
+    def convert(x: Tensor) -> Tensor:
+        return astype(x, dtype)
+
+    convert.__doc__ = f"The tensor in `{dtype}`."
+    return convert
+
+
+# These stay out of the stubs, where a method called `float` would hide the type.
+for _name, _dtype in {
+    **{each._label: each for each in dtypes.FROM_TORCH.values()},
+    "byte": dtypes.uint8,
+    "char": dtypes.int8,
+    "short": dtypes.int16,
+    "int": dtypes.int32,
+    "long": dtypes.int64,
+    "half": dtypes.float16,
+    "float": dtypes.float32,
+    "double": dtypes.float64,
+    "cfloat": dtypes.complex64,
+    "cdouble": dtypes.complex128,
+}.items():
+    setattr(OpMethods, _name, _converter(_dtype))
+
+
 @composite(method=False)
 def to_tensor(
     data: Any,
@@ -107,8 +141,6 @@ def host_tensor(
 
 
 def _stacked_by_ops(data: Any) -> Tensor:
-    from oarlock.ops.assembly import stack
-
     if not _holds_tensors(data) or isinstance(data, torch.Tensor):
         return to_tensor(host_tensor(data).numpy())
     if isinstance(data, Tensor):

@@ -1,8 +1,8 @@
-"""Questions about a tensor or a dtype, shorthand conversions, and printing."""
+"""Questions about a tensor or a dtype, and printing."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,8 @@ import torch
 
 from oarlock.core import dtypes, printing
 from oarlock.core.declare import composite, op
-from oarlock.core.methods import OpMethods
 from oarlock.core.op import Precision
 from oarlock.core.tensor import Tensor
-from oarlock.ops.conversion import astype
 
 
 @op(precision=Precision.EXEMPT, method=False)
@@ -88,37 +86,6 @@ def is_complex(x: Tensor) -> bool:
 def is_integer(x: Tensor) -> bool:
     """Whether `x` holds integers. Booleans do not count."""
     return not (is_floating_point(x) or is_complex(x) or x.dtype is dtypes.bool)
-
-
-@composite(function=False)
-def type_as(x: Tensor, other: Tensor) -> Tensor:
-    """`x` in the dtype of `other`."""
-    return astype(x, other.dtype)
-
-
-def _converter(dtype: dtypes.dtype) -> Callable[[Tensor], Tensor]:
-    def convert(x: Tensor) -> Tensor:
-        return astype(x, dtype)
-
-    convert.__doc__ = f"The tensor in `{dtype}`."
-    return convert
-
-
-# These stay out of the stubs, where a method called `float` would hide the type.
-for _name, _dtype in {
-    **{each._label: each for each in dtypes.FROM_TORCH.values()},
-    "byte": dtypes.uint8,
-    "char": dtypes.int8,
-    "short": dtypes.int16,
-    "int": dtypes.int32,
-    "long": dtypes.int64,
-    "half": dtypes.float16,
-    "float": dtypes.float32,
-    "double": dtypes.float64,
-    "cfloat": dtypes.complex64,
-    "cdouble": dtypes.complex128,
-}.items():
-    setattr(OpMethods, _name, _converter(_dtype))
 
 
 @composite()
