@@ -1,7 +1,12 @@
 """`paddle.distribution`: probability distributions, written in ops."""
 
-from oarlock.distribution.base import Distribution, ExponentialFamily, kl_divergence, register_kl
-from oarlock.distribution.derived import Independent, LogNormal, TransformedDistribution
+from oarlock.distribution.base import (
+    Distribution,
+    ExponentialFamily,
+    Independent,
+    kl_divergence,
+    register_kl,
+)
 from oarlock.distribution.discrete import (
     Bernoulli,
     Binomial,
@@ -19,11 +24,10 @@ from oarlock.distribution.located import (
     StudentT,
     Uniform,
 )
-from oarlock.distribution.positive import Beta, Chi2, Dirichlet, Exponential, Gamma
+from oarlock.distribution.positive import Beta, Chi2, Dirichlet, Exponential, Gamma, LogNormal
 from oarlock.distribution.transform import (
     AbsTransform,
     AffineTransform,
-    ChainTransform,
     ExpTransform,
     IndependentTransform,
     PowerTransform,
@@ -33,8 +37,8 @@ from oarlock.distribution.transform import (
     StackTransform,
     StickBreakingTransform,
     TanhTransform,
-    Transform,
 )
+from oarlock.distribution.transformed import ChainTransform, Transform, TransformedDistribution
 
 __all__ = [
     "AbsTransform",

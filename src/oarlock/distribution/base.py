@@ -50,6 +50,7 @@ class Distribution:
         raise self._lacks("rsample")
 
     def entropy(self) -> Tensor:
+        """The mean of `-log_prob` over samples, in nats."""
         raise self._lacks("entropy")
 
     def log_prob(self, value: Tensor) -> Tensor:
@@ -57,6 +58,7 @@ class Distribution:
         raise self._lacks("log_prob")
 
     def prob(self, value: Tensor) -> Tensor:
+        """The density, or the probability, of `value`."""
         return self.log_prob(value).exp()
 
     def probs(self, value: Tensor) -> Tensor:
@@ -64,6 +66,7 @@ class Distribution:
         return self.prob(value)
 
     def kl_divergence(self, other: Distribution) -> Tensor:
+        """The mean over samples of `log_prob(x) - other.log_prob(x)`."""
         return kl_divergence(self, other)
 
     def _lacks(self, what: str) -> NotImplementedError:
@@ -72,6 +75,37 @@ class Distribution:
 
 class ExponentialFamily(Distribution):
     """The distributions whose log density is linear in some statistics of the value."""
+
+
+class Independent(Distribution):
+    """`base`, with its last `reinterpreted_batch_rank` batch axes as part of the event."""
+
+    def __init__(self, base: Distribution, reinterpreted_batch_rank: int) -> None:
+        batch, self._rank = base.batch_shape, reinterpreted_batch_rank
+        if not 0 < self._rank <= len(batch):
+            raise ValueError(f"the rank must be from 1 to {len(batch)}, got {self._rank}")
+        self._base = base
+        super().__init__(batch[: -self._rank], (*batch[-self._rank :], *base.event_shape))
+
+    @property
+    def mean(self) -> Tensor:
+        return self._base.mean
+
+    @property
+    def variance(self) -> Tensor:
+        return self._base.variance
+
+    def sample(self, shape: Shape = ()) -> Tensor:
+        return self._base.sample(shape)
+
+    def rsample(self, shape: Shape = ()) -> Tensor:
+        return self._base.rsample(shape)
+
+    def entropy(self) -> Tensor:
+        return summed_over_last(self._base.entropy(), self._rank)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return summed_over_last(self._base.log_prob(value), self._rank)
 
 
 def register_kl(cls_p: type, cls_q: type) -> Callable[[_Rule], _Rule]:
@@ -134,6 +168,10 @@ def shares(shape: Shape, like: Tensor) -> Tensor:
     wide = dtypes.wide_type(like.dtype._torch)
     samples = ops.rand([*shape, *ops.sizes_of(like)], wide, device=like.place)
     return samples.clip(min=torch.finfo(wide).eps / 2)
+
+
+def summed_over_last(x: Tensor, count: int) -> Tensor:
+    return x.sum(list(range(-count, 0))) if count else x
 
 
 def times_log(x: Tensor, y: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The gamma distribution, and those that are made from it."""
+"""Distributions of positive numbers: the gamma, those that are made from it, and the log-normal."""
 
 from __future__ import annotations
 
@@ -16,6 +16,9 @@ from oarlock.distribution.base import (
     shares,
     times_log,
 )
+from oarlock.distribution.located import Normal
+from oarlock.distribution.transform import ExpTransform
+from oarlock.distribution.transformed import TransformedDistribution
 
 
 class Gamma(ExponentialFamily):
@@ -149,6 +152,26 @@ class Beta(ExponentialFamily):
         return self._pair.log_prob(ops.stack([value, 1 - value], -1))
 
 
+class LogNormal(TransformedDistribution):
+    """The distribution whose logarithm is `Normal(loc, scale)`."""
+
+    def __init__(self, loc: Any, scale: Any) -> None:
+        normal = Normal(loc, scale)
+        self.loc, self.scale = normal.loc, normal.scale
+        super().__init__(normal, [ExpTransform()])
+
+    @property
+    def mean(self) -> Tensor:
+        return (self.loc + self.scale.square() / 2).exp()
+
+    @property
+    def variance(self) -> Tensor:
+        return self.scale.square().expm1() * self.mean.square()
+
+    def entropy(self) -> Tensor:
+        return self._base.entropy() + self.loc
+
+
 @register_kl(Gamma, Gamma)
 def _of_gammas(p: Gamma, q: Gamma) -> Tensor:
     j, k = p.concentration, q.concentration
@@ -171,3 +194,8 @@ def _of_dirichlets(p: Dirichlet, q: Dirichlet) -> Tensor:
 @register_kl(Beta, Beta)
 def _of_betas(p: Beta, q: Beta) -> Tensor:
     return _of_dirichlets(p._pair, q._pair)
+
+
+@register_kl(LogNormal, LogNormal)
+def _of_log_normals(p: LogNormal, q: LogNormal) -> Tensor:
+    return p._base.kl_divergence(q._base)

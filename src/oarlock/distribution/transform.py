@@ -9,64 +9,8 @@ from typing import Any
 from oarlock import ops
 from oarlock.core.errors import checked_integer
 from oarlock.core.tensor import Tensor
-from oarlock.distribution.base import Distribution, Shape
-
-
-def summed_over_last(x: Tensor, count: int) -> Tensor:
-    return x.sum(list(range(-count, 0))) if count else x
-
-
-class Transform:
-    """A subclass gives `_forward`, `_inverse`, and the log determinant of either's Jacobian."""
-
-    # How many of the last axes of an input, and of an output, belong to one event.
-    _input_rank = _output_rank = 0
-
-    def __call__(self, input: Any) -> Any:
-        """A tensor or a distribution transformed, or this transform followed by another."""
-        from oarlock.distribution.derived import TransformedDistribution
-
-        if isinstance(input, Distribution):
-            return TransformedDistribution(input, [self])
-        return (
-            ChainTransform([self, input]) if isinstance(input, Transform) else self.forward(input)
-        )
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self._forward(x)
-
-    def inverse(self, y: Tensor) -> Any:
-        return self._inverse(y)
-
-    def forward_log_det_jacobian(self, x: Tensor) -> Tensor:
-        if hasattr(self, "_forward_log_det_jacobian"):
-            return self._forward_log_det_jacobian(x)
-        if hasattr(self, "_inverse_log_det_jacobian"):
-            return -self._inverse_log_det_jacobian(self.forward(x))
-        raise NotImplementedError(f"{type(self).__name__} has no Jacobian determinant")
-
-    def inverse_log_det_jacobian(self, y: Tensor) -> Tensor:
-        if hasattr(self, "_inverse_log_det_jacobian"):
-            return self._inverse_log_det_jacobian(y)
-        return -self.forward_log_det_jacobian(self.inverse(y))
-
-    def forward_shape(self, shape: Shape) -> Shape:
-        return self._forward_shape(shape)
-
-    def inverse_shape(self, shape: Shape) -> Shape:
-        return self._inverse_shape(shape)
-
-    def _forward(self, x: Tensor) -> Tensor:
-        raise NotImplementedError
-
-    def _inverse(self, y: Tensor) -> Any:
-        raise NotImplementedError
-
-    def _forward_shape(self, shape: Shape) -> Shape:
-        return shape
-
-    def _inverse_shape(self, shape: Shape) -> Shape:
-        return shape
+from oarlock.distribution.base import Shape, summed_over_last
+from oarlock.distribution.transformed import ChainTransform, Transform
 
 
 class AffineTransform(Transform):
@@ -224,56 +168,6 @@ class StackTransform(Transform):
         pairs = zip(self.transforms, x.unstack(self.axis, len(self.transforms)), strict=True)
         results = [getattr(each, method)(part).expand_as(part) for each, part in pairs]
         return ops.stack(results, self.axis)
-
-
-class ChainTransform(Transform):
-    """Each of `transforms` in turn."""
-
-    def __init__(self, transforms: Sequence[Transform]) -> None:
-        if not all(isinstance(each, Transform) for each in transforms):
-            raise TypeError(f"transforms must be a sequence of Transform, got {transforms!r}")
-        self.transforms = transforms
-        for each in transforms:
-            widening = max(each._input_rank - self._output_rank, 0)
-            self._input_rank += widening
-            self._output_rank += widening + each._output_rank - each._input_rank
-
-    def _forward(self, x: Tensor) -> Tensor:
-        for each in self.transforms:
-            x = each.forward(x)
-        return x
-
-    def _inverse(self, y: Tensor) -> Tensor:
-        for each in reversed(self.transforms):
-            y = each.inverse(y)
-        return y
-
-    def _forward_log_det_jacobian(self, x: Tensor) -> Tensor:
-        total: Any = 0
-        rank = self._input_rank
-        for each in self.transforms:
-            total += _log_det_of_events(each, x, rank)
-            x, rank = each.forward(x), rank + each._output_rank - each._input_rank
-        return total
-
-    def _forward_shape(self, shape: Shape) -> Shape:
-        for each in self.transforms:
-            shape = each.forward_shape(shape)
-        return shape
-
-    def _inverse_shape(self, shape: Shape) -> Shape:
-        for each in reversed(self.transforms):
-            shape = each.inverse_shape(shape)
-        return shape
-
-
-def _log_det_of_events(transform: Transform, x: Tensor, rank: int) -> Tensor:
-    """The log determinant for events over the last `rank` axes of `x`."""
-    own, log_det = transform._input_rank, transform.forward_log_det_jacobian(x)
-    if rank == own:
-        return log_det
-    # That of an affine transform has the shape of its scale, and counts once for each element.
-    return summed_over_last(log_det + summed_over_last(ops.zeros_like(x), own), rank - own)
 
 
 class IndependentTransform(ChainTransform):
