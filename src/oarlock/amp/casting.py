@@ -105,12 +105,14 @@ def amp_state() -> dict[str, Any] | None:
 
 
 def checked_level(level: Any, allowed: tuple[str, ...]) -> str:
+    """`level` in capitals, if it is one of `allowed`."""
     if not isinstance(level, str) or level.upper() not in allowed:
         raise ValueError(f"level must be one of {allowed}, got {level!r}")
     return level.upper()
 
 
 def half_type(dtype: DTypeLike) -> torch.dtype:
+    """PyTorch's float16 or bfloat16. Any other dtype is a ValueError."""
     try:
         chosen = as_dtype(dtype.lower() if isinstance(dtype, str) else dtype)._torch
     except TypeError:
@@ -121,6 +123,7 @@ def half_type(dtype: DTypeLike) -> torch.dtype:
 
 
 def op_names(custom_list: Iterable[str] | None) -> frozenset[str]:
+    """The names in a custom list. A bare string is refused, as it would be read as its letters."""
     names = frozenset(custom_list or ())
     if isinstance(custom_list, str) or not all(isinstance(each, str) for each in names):
         raise TypeError(f"a custom list must be a list or set of op names, got {custom_list!r}")
@@ -144,6 +147,7 @@ def _policy(
 
 
 def warn_of_unknown(names: frozenset[str]) -> None:
+    """Warns of each name that no op has, and suggests the closest that one does."""
     known = known_op_names()
     for name in sorted(names - known):
         closest = difflib.get_close_matches(name, known, n=1)

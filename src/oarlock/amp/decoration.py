@@ -147,6 +147,7 @@ def tensors_to_cast(
 
 
 def master_format(optimizer: Any, keeps_masters: bool) -> str:
+    """The optimizer's own `master_weights` if it chose one, and otherwise the default."""
     chosen = optimizer._storage.master_weights
     if not keeps_masters and chosen in ("float32", "residual"):
         raise ValueError(

@@ -182,9 +182,11 @@ class AmpScaler:
     # Settings
 
     def is_enable(self) -> bool:
+        """If not, the scaler passes the loss and the step through unchanged."""
         return self._enable
 
     def is_use_dynamic_loss_scaling(self) -> bool:
+        """Whether `update` moves the scale. A disabled scaler's never does."""
         return self._enable and self._loss_scale.schedule.use_dynamic_loss_scaling
 
     def get_init_loss_scaling(self) -> float:
@@ -196,27 +198,35 @@ class AmpScaler:
         self._loss_scale.set("init_loss_scaling", new_init_loss_scaling)
 
     def get_incr_ratio(self) -> float:
+        """What the scale is multiplied by when it grows."""
         return self._loss_scale.schedule.incr_ratio
 
     def set_incr_ratio(self, new_incr_ratio: float) -> None:
+        """It must be above 1."""
         self._reschedule(incr_ratio=new_incr_ratio)
 
     def get_decr_ratio(self) -> float:
+        """What the scale is multiplied by when it shrinks."""
         return self._loss_scale.schedule.decr_ratio
 
     def set_decr_ratio(self, new_decr_ratio: float) -> None:
+        """It must be between 0 and 1."""
         self._reschedule(decr_ratio=new_decr_ratio)
 
     def get_incr_every_n_steps(self) -> int:
+        """How many good steps in a row make the scale grow."""
         return self._loss_scale.schedule.incr_every_n_steps
 
     def set_incr_every_n_steps(self, new_incr_every_n_steps: int) -> None:
+        """It must be at least 1. The good steps so far still count."""
         self._reschedule(incr_every_n_steps=new_incr_every_n_steps)
 
     def get_decr_every_n_nan_or_inf(self) -> int:
+        """How many skipped steps in a row make the scale shrink."""
         return self._loss_scale.schedule.decr_every_n_nan_or_inf
 
     def set_decr_every_n_nan_or_inf(self, new_decr_every_n_nan_or_inf: int) -> None:
+        """It must be at least 1. The skipped steps so far still count."""
         self._reschedule(decr_every_n_nan_or_inf=new_decr_every_n_nan_or_inf)
 
     # Saving

@@ -26,6 +26,8 @@ class Verdict:
 
 
 class Verdicts:
+    """The verdicts of the present round, one for each optimizer. `close` ends a round."""
+
     def __init__(self) -> None:
         self._open: dict[int, Verdict] = {}
         # The scale of the latest `scale` call, and the parameters that it was since removed from.

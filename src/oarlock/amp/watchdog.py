@@ -39,6 +39,8 @@ class _Report(NamedTuple):
 
 
 class Watchdog:
+    """Warns of gradients that were never cleared, and of skips that go on at the lowest scale."""
+
     def __init__(self, loss_scale: LossScale) -> None:
         self._loss_scale = loss_scale
         self._runs: dict[int, _Run] = {}

@@ -17,6 +17,8 @@ from oarlock.jit.errors import NotCapturable
 
 
 class Member(NamedTuple):
+    """An input, by its position among the sources, as a view of its group's base."""
+
     position: int
     offset: int  # From the base's first element.
     shape: tuple[int, ...]
@@ -39,6 +41,7 @@ class Group(NamedTuple):
 
 
 def groups_in(data: Sequence[torch.Tensor], written: Collection[int]) -> tuple[Group, ...]:
+    """The inputs in each memory where one at a `written` position overlaps another."""
     memories: list[Any]
     try:
         memories = [*map(torch.Tensor.untyped_storage, data)]
@@ -90,6 +93,7 @@ def _group(data: Sequence[torch.Tensor], positions: list[int]) -> Group:
 
 
 def check_recordable(group: Group, data: Sequence[torch.Tensor]) -> None:
+    """Refuses a group whose members cannot all be views of one base."""
     tensors = [data[each.position] for each in group.members]
     if len({each.dtype for each in (*tensors, group.base(data))}) > 1:
         raise NotCapturable("it writes to memory that its inputs view as different dtypes")

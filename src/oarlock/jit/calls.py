@@ -55,7 +55,10 @@ class Calls:
         if isinstance(callee, LRScheduler) or isinstance(owner, LRScheduler):
             self._capture.frozen("reading a scheduler")
         if isinstance(callee, functools.partial):
-            return self(callee.func) and self._capture.frozen(f"calling {callee.func.__name__}")
+            # A call that must be deferred cannot be, from inside a partial.
+            if self(callee.func) is not None:
+                self._capture.frozen(f"calling {callee.func.__name__}")
+            return None
         function = callee.__func__ if isinstance(callee, MethodType) else callee
         if isinstance(function, FunctionType) and not is_library(function.__code__.co_filename):
             if (key := (function.__code__, id(function.__globals__))) not in self.functions:

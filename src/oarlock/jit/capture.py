@@ -43,6 +43,8 @@ class Source(Protocol):
 
 
 class Reading(NamedTuple):
+    """A source that is computed afresh for each run, such as the learning rate."""
+
     read: Callable[[], Tensor]
 
     @property
@@ -81,7 +83,7 @@ class Capture(Recorder):
         self.deferred: list[Deferred] = []
         # What else the recording depends on: each is true while it holds.
         self.conditions: list[tuple[str, Callable[[], bool]]] = []
-        self.leaves = Gradients(self)
+        self.leaf_gradients = Gradients(self)
         self.methods = TensorMethods(self)
         self.intercept = self.methods.answer
         self.stepped_schedulers: list[object] = []
@@ -164,6 +166,7 @@ class Capture(Recorder):
         return self.adopt(argument) if isinstance(argument, Tensor) else argument
 
     def origin(self) -> Origin:
+        """As in a static graph, `in_fp16_guard` marks an op that may still be cast later."""
         return super().origin()._replace(in_fp16_guard=active_policy.get() is CALLERS_PRECISION)
 
     def within(self, tensor: Tensor, **settings: Any) -> Any:

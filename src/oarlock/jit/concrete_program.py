@@ -60,7 +60,7 @@ class ConcreteProgram:
             }
             self._gradients = [
                 _GradientChange(at, slot, _fetched_gradient(fetches, slot))
-                for at, slot in capture.leaves.of_sources()
+                for at, slot in capture.leaf_gradients.of_sources()
             ]
             self._deferred = [
                 (
@@ -70,7 +70,9 @@ class ConcreteProgram:
                 )
                 for function, args, kwargs in capture.deferred
             ]
-        freed = [at for at in fetches.flowing if capture.leaves.is_freed(fetches.values[at])]
+        freed = [
+            at for at in fetches.flowing if capture.leaf_gradients.is_freed(fetches.values[at])
+        ]
         fuses = fuses_on(torch_device()) and all(x._data.is_cpu for x in capture.sources)
         program, values = capture.program, fetches.values
         guarded = [inputs[at] for at in capture.fixed_tensors() if at in inputs]

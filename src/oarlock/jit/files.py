@@ -111,7 +111,7 @@ def _exported(recording: Recording, keeps_unused: bool) -> tuple[Program, dict[s
     """The program, with its arguments as feeds, and its state by name."""
     capture, block = recording.capture, recording.capture.block
     has_gradients = any(builtin.is_gradient(op.definition) for op in block.walk())
-    if capture.deferred or capture.leaves.statuses or has_gradients or recording.groups:
+    if capture.deferred or capture.leaf_gradients.statuses or has_gradients or recording.groups:
         raise NotCapturable("a saved program cannot print, take gradients or train")
     with capture.using(), casting(None):
         results = [capture.current(each) for each in instances(leaves_of(recording.result), Tensor)]

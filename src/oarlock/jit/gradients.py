@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 
 class Empty(enum.Enum):
+    """The two ways for a leaf to have no gradient tensor."""
+
     NONE = "no gradient"
     ZERO = "zeros, which are not made until they are read"
 
@@ -42,6 +44,8 @@ def gradient_status(leaf: Tensor) -> object:
 
 
 class GradientOf(NamedTuple):
+    """A source that is whatever gradient `leaf` has when a run starts."""
+
     leaf: Tensor
 
     @property
@@ -65,6 +69,8 @@ class Slot:
 
 
 class Gradients:
+    """Plays autograd's part: it keeps a `Slot` for each leaf, and records backward passes."""
+
     # What `Tensor`'s methods are intercepted as.
     METHODS = ("grad", "set_grad", "store_gradient", "clear_gradient", "gradient_stamp", "backward")
 

@@ -28,7 +28,7 @@ class Guards:
     def __init__(self, recording: Recording) -> None:
         capture, arguments = recording.capture, recording.arguments
         roots = [*recording.roots(), *((type(each).__name__, each) for each in arguments.objects)]
-        reach = Reach(roots, _OPTIONS if capture.leaves.statuses else ())
+        reach = Reach(roots, _OPTIONS if capture.leaf_gradients.statuses else ())
         for function in recording.calls.functions.values():
             reach.add_code_of(function)
         self._watch = Watch(reach)
@@ -42,7 +42,7 @@ class Guards:
         self._shapes = None if recording.has_open_sizes else _open_shapes(arguments)
         self._gradients = [
             (at, sources[at] if at >= count else None, status)
-            for at, status in capture.leaves.statuses.items()
+            for at, status in capture.leaf_gradients.statuses.items()
         ]
         self._conditions = capture.conditions
 

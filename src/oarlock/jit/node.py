@@ -72,6 +72,8 @@ def _graph_of(result: Value) -> set[Operation]:
 
 
 class CapturedFunction(torch.autograd.Function):
+    """The node. Only `trained`, the inputs that backward reaches, are its edges in autograd."""
+
     @staticmethod
     def forward(node: Any, compiled: Compiled, data: Sequence[torch.Tensor], *trained: Any) -> Any:
         fetched = compiled.run_forward(data)

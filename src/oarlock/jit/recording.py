@@ -97,11 +97,9 @@ class Recording:
         _check_views(self.capture)
 
     def roots(self) -> list[tuple[str, Any]]:
-        owner, name = (
-            getattr(self.function, "__self__", None),
-            getattr(self.function, "__name__", ""),
-        )
-        return [("self", owner), (name, self.function)]
+        """Where a `Reach` starts, besides the arguments."""
+        owner = getattr(self.function, "__self__", None)
+        return [("self", owner), (getattr(self.function, "__name__", ""), self.function)]
 
     def _run(self) -> None:
         self.capture = capture = Capture(len(self.arguments.tensors))

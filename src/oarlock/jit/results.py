@@ -133,12 +133,12 @@ class Result:
             else:
                 self._makers[key] = lambda run, at=position: run.sources[at]  # type: ignore[misc]
         # An argument that was reshaped in place may share memory with a result.
-        self.reshaped = [
+        self._reshaped = [
             at
             for at, handle in capture.handles.items()
             if handle._maker is not capture.first_makers[at]
         ]
-        makers = fetches.tensors([*made, *(capture.handles[at] for at in self.reshaped)])
+        makers = fetches.tensors([*made, *(capture.handles[at] for at in self._reshaped)])
         self._makers.update(zip(map(id, made), makers, strict=False))
         self._reshaped_makers = makers[len(made) :]
 
@@ -161,7 +161,7 @@ class Result:
 
     def make(self, run: Run) -> Any:
         made = {key: maker(run) for key, maker in self._makers.items()}
-        for position, maker in zip(self.reshaped, self._reshaped_makers, strict=True):
+        for position, maker in zip(self._reshaped, self._reshaped_makers, strict=True):
             run.sources[position]._become(maker(run))
         if not self._is_simple:
             return copy.deepcopy(self._result, self._kept | made)

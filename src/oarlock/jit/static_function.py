@@ -227,10 +227,12 @@ class StaticFunction:
 
     @property
     def main_program(self) -> Program:
+        """The forward program of `concrete_program`."""
         return self.concrete_program.main_program
 
     @property
     def dygraph_function(self) -> Callable[..., Any]:
+        """The original function, which runs eagerly."""
         return self._function
 
     def get_traced_count(self) -> int:

@@ -32,9 +32,9 @@ class TensorMethods:
         self._cut: set[Tensor] = set()
 
     def answer(self, name: str, method: _Method, /, *args: Any, **kwargs: Any) -> Any:
-        if name in self._capture.leaves.METHODS:
+        if name in self._capture.leaf_gradients.METHODS:
             self._capture.require_top_level("using a gradient")
-            return getattr(self._capture.leaves, name)(*args, **kwargs)
+            return getattr(self._capture.leaf_gradients, name)(*args, **kwargs)
         if hasattr(self, name):
             return getattr(self, name)(method, *args, **kwargs)
         self._capture.frozen(name)

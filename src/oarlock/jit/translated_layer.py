@@ -53,11 +53,13 @@ class TranslatedLayer(Layer):
         self.eval()
 
     def program(self, method_name: str = "forward") -> Program:
+        """The saved program, which ends in a fetch of its results."""
         if method_name != "forward":
             raise ValueError(f"only forward is saved, not {method_name!r}")
         return self._program
 
     def forward(self, *inputs: Any, **named: Any) -> Any:
+        """Takes each saved input, by position or name. Results are nested as they were saved."""
         block = self._program.global_block()
         feeds = [op.returned[0] for op in block.ops if op.definition is builtin.DATA]
         names = [each.name for each in feeds]

@@ -210,11 +210,13 @@ def _read_state(path: str) -> dict[str, Any]:
 
 
 def write_program(text: str, prefix: str) -> None:
+    """Puts a serialised program in `<prefix>.json`, whole or not at all."""
     with replacing(prefix + ".json") as path:
         Path(path).write_text(text, encoding="utf-8")
 
 
 def checked_prefix(prefix: Prefix) -> str:
+    """The path that a suffix is added to, as text. It must not name only a folder."""
     text = os.fspath(prefix)
     if not os.path.basename(text):
         raise ValueError(f"{text!r} must end in the files' common name, such as 'folder/model'")

@@ -33,12 +33,14 @@ class InputSpec:
 
     @classmethod
     def from_tensor(cls, tensor: Tensor, name: str | None = None) -> Self:
+        """The spec with a tensor's shape and dtype, and by default its name."""
         if not isinstance(tensor, Tensor):
             raise TypeError(f"expected a Tensor, got {type(tensor).__name__}")
         return cls(tensor.shape, tensor.dtype, name or tensor.name)
 
     @classmethod
     def from_numpy(cls, ndarray: Any, name: str | None = None) -> Self:
+        """The spec with an array's shape and dtype."""
         return cls(ndarray.shape, ndarray.dtype, name)
 
     def batch(self, batch_size: int | Sequence[int]) -> Self:

@@ -29,6 +29,8 @@ from oarlock.optimizer.masters import encoded_master, format_of
 
 
 class StaticMode(Recorder):
+    """What `enable_static` turns on. `STATIC` is the only one, and `program_guard` points it."""
+
     def __init__(self) -> None:
         super().__init__(Program())
         self.program._startup = Program()

@@ -66,7 +66,7 @@ def while_loop(
     Recorded, each keeps its dtype and rank, and the functions may be called more than once to find
     the sizes that change. `is_test` is a hint: a loop saves nothing unless it is differentiated.
     """
-    _checked_function(cond), _checked_function(body)
+    cond, body = _checked_function(cond), _checked_function(body)
     if not isinstance(loop_vars, list | tuple) or not loop_vars:
         raise TypeError("loop_vars must be a list or tuple that is not empty")
     variables = list(loop_vars)

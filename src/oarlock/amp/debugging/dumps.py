@@ -28,6 +28,8 @@ class Key(NamedTuple):
 
 
 class Record(NamedTuple):
+    """What a dump says of one tensor."""
+
     layer: str | None
     dtype: str
     numerics: Numerics

@@ -20,6 +20,7 @@ from oarlock.nn import Layer
 
 
 def checked_plan(plan: Any, level: str, half: torch.dtype) -> PrecisionPlan:
+    """`plan`, if it is one and was made for this level and dtype."""
     if not isinstance(plan, PrecisionPlan):
         raise TypeError(
             "plan must be a report's plan, or come from PrecisionPlan.load(path), "

@@ -42,6 +42,7 @@ def join(recorder: Recorder, result: Any, sources: Iterable[Memory]) -> None:
 
 
 def might_be_same(first: Value, second: Value) -> bool:
+    """Whether two values that the program keeps apart could share memory eagerly."""
     ours, theirs = first._memory, second._memory
     return ours is not theirs and not origins(ours).isdisjoint(origins(theirs))
 
@@ -86,6 +87,7 @@ def check_writes(
 
 
 def refusal(location: str | None = None) -> NotCapturable:
+    """The error for a write, at `location`, that might miss an alias."""
     return NotCapturable(
         "a tensor condition decides whether the tensor that is changed in place here shares memory "
         "with another one: clone() it before the change, or compute a new tensor",

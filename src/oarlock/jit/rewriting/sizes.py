@@ -22,6 +22,7 @@ def shape_of(thing: Any) -> Any:
 
 
 def length_of(thing: Any) -> Any:
+    """`len(thing)`, or a `Number` for a first size that is not known yet."""
     return shape_of(thing)[0] if is_recorded(thing) and thing.ndim else len(thing)
 
 
@@ -68,6 +69,7 @@ class Range(Opaque):
 
 
 def range_of(*bounds: Any) -> Any:
+    """`range(*bounds)`, or a `Range` if a bound depends on a tensor."""
     is_open = [isinstance(each, Tensor | Number) for each in bounds]
     # Python checks the count, the other bounds, and that the step is not zero.
     known = range(*(1 if open_ else each for each, open_ in zip(bounds, is_open, strict=True)))

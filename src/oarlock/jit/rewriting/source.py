@@ -32,6 +32,7 @@ class Definition(NamedTuple):
 
 
 def is_installed(filename: str) -> bool:
+    """Whether a file is in an installed package, even one below the standard library's folder."""
     return "site-packages" in filename or "dist-packages" in filename
 
 

@@ -35,6 +35,8 @@ Statements = list[ast.stmt]
 
 
 class Rewriter(Expressions):
+    """Rewrites one function. `function_body` is the way in."""
+
     def function_body(self, node: ast.FunctionDef) -> Statements:
         names = sorted(self.scope.locals)
         variables = deferred(ast.Tuple([load(each) for each in names], ast.Load()))

@@ -124,30 +124,38 @@ def decorate(
         is_dynamic = use_dynamic_loss_scaling is not False
         scaler = AmpScaler(True, init_loss_scaling, incr_ratio, decr_ratio, *periods, is_dynamic)
     is_guarded = (use_amp_guard or use_pure_fp16) if use_fp16_guard is None else use_fp16_guard
-    wrapper = _RecastingOptimizer(optimizer, scaler)
-    wrapper._recasting = lambda program: Recasting(
-        program, policy, is_guarded, frozenset(lists.black_varnames)
-    )
-    wrapper._master_options = master_format(optimizer, master_weight is not False), master_grad
-    return wrapper
+
+    def recasting(program: Program) -> Recasting:
+        return Recasting(program, policy, is_guarded, frozenset(lists.black_varnames))
+
+    masters = master_format(optimizer, master_weight is not False)
+    return _RecastingOptimizer(optimizer, scaler, recasting, masters, master_grad)
 
 
 class _RecastingOptimizer(OptimizerWithMixedPrecision):
-    _recasting: Callable[[Program], Recasting]
-    _master_options: tuple[str, bool]
+    """Casts the loss's program before differentiating it. `masters` is the masters' format."""
 
-    def __init__(self, optimizer: Optimizer, scaler: AmpScaler | None) -> None:
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        scaler: AmpScaler | None,
+        recasting: Callable[[Program], Recasting],
+        masters: str,
+        master_grad: bool,
+    ) -> None:
         super().__init__(optimizer, scaler)
+        self._recasting, self._masters, self._master_grad = recasting, masters, master_grad
         self._narrowed: list[Value] = []
 
     def _prepared_for(self, loss: Tensor) -> Optimizer:
         recasting = self._recasting(STATIC.program)
         if recasting.policy.level == "O2":
-            self._optimizer._multi_precision = self._master_options[0] != "none"
+            self._optimizer._multi_precision = self._masters != "none"
+            half = dtypes.FROM_TORCH[recasting.policy.half]
             weights = recasting.weights_to_narrow()
             with casting(None):
                 for weight in weights:
-                    narrow(weight, dtypes.FROM_TORCH[recasting.policy.half], *self._master_options)
+                    narrow(weight, half, self._masters, self._master_grad)
             self._narrowed += weights
         recasting.run()
         return self._optimizer

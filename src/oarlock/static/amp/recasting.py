@@ -49,11 +49,10 @@ class Recasting:
 
         def needs_float32(op: Operation, weight: Value) -> bool:
             named = dict(zip(op.definition.parameters, op.arguments(), strict=True))
-            is_norm, is_listed = (
-                op.definition.casts is Casts.FIRST
-                or any(named[name] is weight for name in op.definition.never_narrowed),
-                self.policy.fixed_dtype(op.definition) is torch.float32,
+            is_norm = op.definition.casts is Casts.FIRST or any(
+                named[name] is weight for name in op.definition.never_narrowed
             )
+            is_listed = self.policy.fixed_dtype(op.definition) is torch.float32
             return is_norm or is_listed or bool(op.versions) or not self._applies_to(op)
 
         return [
