@@ -101,6 +101,7 @@ class Precision(_Named):
         super().__init__(name, *args, **kwargs)
 
     def update(self, preds: Any, labels: Any) -> None:
+        """Counts a batch of probabilities, each with a label of 0 or 1."""
         preds, is_positive = _paired(_array(preds), labels)
         is_chosen = np.floor(preds + 0.5) == 1
         self.tp += int((is_chosen & is_positive).sum())
@@ -121,6 +122,7 @@ class Recall(_Named):
         super().__init__(name, *args, **kwargs)
 
     def update(self, preds: Any, labels: Any) -> None:
+        """Counts a batch of probabilities, each with a label of 0 or 1."""
         preds, is_positive = _paired(_array(preds), labels)
         is_chosen = np.rint(preds) == 1
         self.tp += int((is_chosen & is_positive).sum())
@@ -173,6 +175,7 @@ class Auc(_Named):
 
     @staticmethod
     def trapezoid_area(x1: float, x2: float, y1: float, y2: float) -> float:
+        """The area under the line from `(x1, y1)` to `(x2, y2)`."""
         return abs(x1 - x2) * (y1 + y2) / 2
 
 

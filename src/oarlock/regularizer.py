@@ -8,6 +8,8 @@ __all__ = ["L1Decay", "L2Decay"]
 
 
 class WeightDecayRegularizer:
+    """The base of `L1Decay` and `L2Decay`. An optimizer accepts no other subclass."""
+
     def __init__(self, coeff: float = 0.0) -> None:
         self._coeff = checked_number("coeff", coeff, at_least=0)
 

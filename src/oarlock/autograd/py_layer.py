@@ -60,10 +60,12 @@ class PyLayer:
 
     @staticmethod
     def forward(ctx: Any, *args: Any, **kwargs: Any) -> Any:
+        """Computes one tensor or several, with no history. `ctx` is a `PyLayerContext`."""
         raise NotImplementedError("a PyLayer must define forward()")
 
     @staticmethod
     def backward(ctx: Any, *args: Any) -> Any:
+        """Takes the outputs' gradients, and returns the inputs'."""
         raise NotImplementedError("a PyLayer must define backward()")
 
     @classmethod

@@ -42,8 +42,10 @@ def get_cuda_device_count() -> int:
 
 
 def default_cpu_generator() -> Generator:
+    """A handle on the generator that random ops on the CPU draw from."""
     return Generator("cpu")
 
 
 def default_cuda_generator(device_id: int) -> Generator:
+    """A handle on the generator that random ops on that GPU draw from."""
     return Generator(f"gpu:{device_id}")

@@ -43,6 +43,7 @@ def sizing_operands(op: Operation) -> list[Value]:
 
 
 def has_recipe(op: Operation) -> bool:
+    """Whether the op may join a region."""
     if op.definition.name not in RECIPES or op.is_taped:
         return False
     if sizing_operands(op):

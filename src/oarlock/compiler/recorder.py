@@ -79,6 +79,7 @@ class Recorder(Mode):
             yield
 
     def origin(self) -> Origin:
+        """The circumstances of an op that is recorded now."""
         if self.deriving_from is None:
             location, layer = user_line(), running_layer_name()
         else:

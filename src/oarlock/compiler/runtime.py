@@ -99,6 +99,7 @@ def across_devices(op: Operation, kernel: Callable[..., Any]) -> Callable[..., A
 def or_zeros(
     seed: torch.Tensor | None, shape: Sequence[int], others: Sequence[Any]
 ) -> torch.Tensor:
+    """`seed`, or if it is missing, zeros with the dtype and device of one of the `others`."""
     return next(x for x in others if x is not None).new_zeros(shape) if seed is None else seed
 
 
@@ -107,6 +108,7 @@ def contiguous(x: torch.Tensor | None) -> torch.Tensor | None:
 
 
 def check_rank(tensor: torch.Tensor, recorded: int) -> None:
+    """A `squeeze` of unknown sizes was recorded on a guess of which of them are 1."""
     if tensor.ndim != recorded:
         raise ValueError(
             f"the result has {tensor.ndim} axes, but the program was built for {recorded}: "
@@ -121,6 +123,7 @@ def run_if(
 
 
 def run_while(blocks: Sequence[Block], count: int, inputs: Sequence[Any]) -> Sequence[Any]:
+    """The first `count` inputs are carried from round to round, and the rest are fixed."""
     condition, body = blocks
     carried, fixed = inputs[:count], inputs[count:]
     while condition(*carried, *fixed)[0]:

@@ -13,6 +13,8 @@ from oarlock.core.torch_private import mps_generator
 
 @dataclass(frozen=True)
 class Backend:
+    """`name` is Paddle's, and `torch_type` PyTorch's."""
+
     name: str
     torch_type: str
 

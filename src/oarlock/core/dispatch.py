@@ -22,6 +22,7 @@ _process_mode = EAGER
 
 
 def dispatch(op: Op, args: Sequence[Any]) -> Any:
+    """Casts `args`, which are in the order of the op's parameters, and has the mode run it."""
     policy = active_policy.get()
     if policy is not None:
         args = policy.cast(op, args)

@@ -20,10 +20,12 @@ class dtype:
 
     @property
     def name(self) -> str:
+        """`'FLOAT32'` for `paddle.float32`."""
         return self._label.upper()
 
     @property
     def itemsize(self) -> int:
+        """The bytes that one element takes."""
         return self._torch.itemsize
 
     @property

@@ -24,6 +24,7 @@ _FLOAT16_BIAS = (127 - 15) * _ONE_EXPONENT
 
 
 def position(x: Number, half: torch.dtype) -> Number:
+    """The position of `x`'s magnitude, as an int32."""
     # Some devices' NaN has every bit set, and adding to that would overflow.
     bits = x.abs().view(torch.int32).clamp(max=_QUIET_NAN)
     if half is torch.bfloat16:

@@ -22,6 +22,8 @@ _Kept = TypeVar("_Kept")
 
 
 class Mode:
+    """Eager execution. `apply(op, args)` runs an op, and the methods do what is not one."""
+
     # Whether ops run later, so that no tensor has a value yet.
     is_recording = False
     # Whether a parameter has a `.grad`, which lasts until it is cleared.

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 
 
 class UniqueNameGenerator:
+    """Called with a key, it gives `<prefix><key>_<count>`. Each key has its own count."""
+
     def __init__(self, prefix: str | None = None) -> None:
         self.prefix = prefix or ""
         self._counters: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)

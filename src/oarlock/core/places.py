@@ -29,20 +29,25 @@ class Place:
         return self._device.type == "cuda"
 
     def is_custom_place(self) -> bool:
+        """Whether it is Apple's GPU or one of Intel's."""
         return self._device.type in ("mps", "xpu")
 
     def is_cuda_pinned_place(self) -> bool:
+        """Always False: a `CUDAPinnedPlace` is ordinary host memory."""
         return False
 
     def is_xpu_place(self) -> bool:
+        """Always False: Paddle's XPU is Kunlun hardware."""
         return False
 
     def gpu_device_id(self) -> int:
+        """The GPU's index. Any other place raises ValueError."""
         if not self.is_gpu_place():
             raise ValueError(f"{self} is not a GPU")
         return self._device.index
 
     def custom_device_type(self) -> str:
+        """`'mps'` or `'intel_gpu'`. Any other place raises ValueError."""
         return BACKENDS[self._custom_device().type].name
 
     def custom_device_id(self) -> int:
@@ -64,6 +69,8 @@ class Place:
 
 
 class CPUPlace(Place):
+    """Host memory."""
+
     __slots__ = ()
 
     def __init__(self) -> None:
@@ -165,6 +172,7 @@ def _own_device(backend: Backend) -> torch.device:
 
 
 def accelerator_labels() -> list[str]:
+    """Every device that PyTorch sees, as `'gpu:0'` and the like."""
     return [f"{each.name}:{index}" for each in BACKENDS.values() for index in range(each.count())]
 
 

@@ -25,12 +25,14 @@ def setting(*variables: str, default: int) -> int:
 
 
 def world_size() -> int:
+    """The number of processes: the joined world's, or before that what the launcher says."""
     if WORLD in GROUPS:
         return GROUPS[WORLD].nranks
     return setting("WORLD_SIZE", "PADDLE_TRAINERS_NUM", default=1)
 
 
 def rank() -> int:
+    """This process's global rank: the joined world's, or before that what the launcher says."""
     if WORLD in GROUPS:
         return GROUPS[WORLD].rank
     return setting("RANK", "PADDLE_TRAINER_ID", default=0)

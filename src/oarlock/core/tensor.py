@@ -82,6 +82,7 @@ class Tensor(OpMethods):
 
     @property
     def shape(self) -> Size:
+        """The size of each axis, as a list."""
         return Size(self._data.shape)
 
     @property
@@ -90,6 +91,7 @@ class Tensor(OpMethods):
 
     @property
     def size(self) -> ElementCount:
+        """The number of elements. Calling it, as in PyTorch, gives the shape or one size of it."""
         return ElementCount(self.shape)
 
     @property
@@ -102,10 +104,12 @@ class Tensor(OpMethods):
 
     @property
     def strides(self) -> list[int]:
+        """The step along each axis, in elements."""
         return list(self._data.stride())
 
     @property
     def name(self) -> str:
+        """Generated when it is first read, unless one was assigned."""
         if self._name is None:
             self._name = names.generate("generated_tensor")
         return self._name
@@ -139,11 +143,13 @@ class Tensor(OpMethods):
             raise ValueError(f"{self.name} is not a leaf, so its shape and dtype cannot change")
 
     def dim(self) -> int:
+        """The number of axes."""
         return self._data.ndim
 
     ndimension = dim
 
     def element_size(self) -> int:
+        """The bytes that one element takes."""
         return self._data.element_size()
 
     def is_contiguous(self) -> bool:
@@ -154,6 +160,7 @@ class Tensor(OpMethods):
         return self._data.is_sparse
 
     def is_dense(self) -> bool:
+        """Whether it holds every element, as all but a sparse gradient do."""
         return not self.is_selected_rows()
 
     def get_selected_rows(self) -> SelectedRows:
@@ -175,10 +182,12 @@ class Tensor(OpMethods):
         return DenseTensor(self)
 
     def value(self) -> Self:
+        """The tensor itself. Paddle code writes `value().get_tensor()`."""
         return self
 
     @intercepted("data_ptr()")
     def data_ptr(self) -> int:
+        """The address of the first element."""
         return self._data.data_ptr()
 
     def __len__(self) -> int:
@@ -275,6 +284,7 @@ class Tensor(OpMethods):
 
     @property
     def is_leaf(self) -> bool:
+        """Whether autograd knows of no op that made it."""
         return self._data.is_leaf
 
     @property

@@ -39,6 +39,7 @@ class Block:
 
     @property
     def ops(self) -> list[Operation]:
+        """Its ops in order, as a new list, so the block may be edited while that is read."""
         ops, op = [], self._first
         while op is not None:
             ops.append(op)
@@ -126,9 +127,11 @@ class Block:
     # Arguments
 
     def args(self) -> list[Value]:
+        """The positional arguments. Those of a nested block stand for the inputs of its op."""
         return list(self._args)
 
     def add_arg(self, type_: TensorType) -> Value:
+        """Appends a positional argument, and returns it."""
         self._args.append(self._argument(type_))
         return self._args[-1]
 
@@ -137,6 +140,7 @@ class Block:
         return dict(self._kwargs)
 
     def add_kwarg(self, name: str, type_: TensorType) -> Value:
+        """Adds a keyword argument, and returns it."""
         if name in self._kwargs:
             raise ValueError(f"the block already has a keyword argument {name!r}")
         self._kwargs[name] = self._argument(type_)

@@ -7,6 +7,7 @@ from oarlock.ir.operation import Operation
 
 
 def switch_to_inference(op: Operation) -> None:
+    """Changes `op` in place. One that does not depend on the mode is left alone."""
     named = dict(zip(op.definition.parameters, op.arguments(), strict=True))
     if op.name() == "pd_op.dropout":
         op.definition = OPS["scale"]

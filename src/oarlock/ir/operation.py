@@ -40,6 +40,8 @@ class Literal:
 
 
 class Role(enum.Enum):
+    """Which part of a training step an op belongs to."""
+
     FORWARD = "forward"
     GRADIENT = "gradient"  # Asked for by the user, and perhaps part of the model.
     TRAINING = "training"  # Backward and optimizer ops, which `clone(for_test=True)` leaves out.
@@ -85,6 +87,7 @@ def mapped(arguments: Any, kind: type, convert: Callable[[Any], Any]) -> Any:
 
 
 def instances(arguments: Any, kind: type) -> Iterator[Any]:
+    """Each instance of `kind` in `arguments`, inside lists and tuples too."""
     if isinstance(arguments, kind):
         yield arguments
     elif isinstance(arguments, list | tuple):
@@ -110,6 +113,7 @@ def split(arguments: Sequence[Any]) -> tuple[tuple[Any, ...], list[Value]]:
 
 
 def filled(template: Any, operands: Sequence[Any]) -> Any:
+    """The reverse of `split`: the template with `operands` in its slots."""
     return mapped(template, Slot, lambda slot: operands[slot.position])
 
 
@@ -167,6 +171,7 @@ class Operation:
     # What it is
 
     def name(self) -> str:
+        """With its dialect, as in `pd_op.add`."""
         return self.definition.ir_name
 
     @property
@@ -189,9 +194,11 @@ class Operation:
         return {name: each for name, each in named if not any(instances(each, Slot))}
 
     def blocks(self) -> list[Block]:
+        """The blocks of a branch, a loop or a recomputed region. Other ops have none."""
         return list(self._blocks)
 
     def get_parent_block(self) -> Block | None:
+        """The block that holds it, or None once it is removed."""
         return self._parent
 
     def _as_block(self) -> Block:
@@ -227,12 +234,14 @@ class Operation:
     # Operands and results
 
     def operands_source(self) -> list[Value]:
+        """The values that it reads."""
         return list(self._operands)
 
     def operand_source(self, index: int) -> Value:
         return self._operands[index]
 
     def operands(self) -> list[Use]:
+        """A handle on each operand, through which it can be replaced."""
         return [Use(self, position) for position in range(len(self._operands))]
 
     def operand(self, index: int) -> Use:
@@ -258,6 +267,7 @@ class Operation:
             result.replace_all_uses_with(value)
 
     def outcome(self) -> Outcome:
+        """What a copy of this op needs to know about its results."""
         types, stops = [each._type for each in self.returned], [e._stops for e in self.returned]
         return Outcome(tuple(types), tuple(stops), self.container, self.is_view)
 
@@ -294,6 +304,7 @@ class Operation:
 
 
 def written_positions(definition: Op, template: Sequence[Any]) -> list[int]:
+    """Which of the operands the op writes to."""
     named = zip(definition.parameters, template, strict=True)
     written = [each for name, each in named if name in definition.writes]
     return [slot.position for slot in instances(written, Slot)]

@@ -44,10 +44,12 @@ class Program:
         self._plans: dict[Any, Any] = {}
 
     def global_block(self) -> Block:
+        """The outermost block."""
         return self._block
 
     @property
     def blocks(self) -> list[Block]:
+        """The global block, then every nested one."""
         return [self._block, *(block for op in self._block.walk() for block in op._blocks)]
 
     @property
@@ -55,9 +57,11 @@ class Program:
         return len(self.blocks)
 
     def num_ops(self) -> int:
+        """The number of ops in the global block."""
         return len(self._block)
 
     def all_parameters(self) -> list[Value]:
+        """The parameters, newest first, as in Paddle."""
         return self._block.all_parameters()
 
     def list_vars(self) -> list[Value]:

@@ -12,6 +12,8 @@ from oarlock.core.storage_scale import SCALE_SUFFIX
 
 
 class Scope:
+    """Parameters and other state, by name. Programs that run in one scope share them."""
+
     def __init__(self) -> None:
         self._tensors: dict[str, torch.Tensor] = {}
 

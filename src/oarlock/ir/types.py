@@ -24,6 +24,8 @@ class Kind(enum.Enum):
 
 @dataclass(frozen=True)
 class TensorType:
+    """A value's shape, dtype and kind. A size of -1 is not known until the program runs."""
+
     shape: tuple[int, ...]
     dtype: dtypes.dtype
     kind: Kind = Kind.DENSE

@@ -52,12 +52,15 @@ class Use(NamedTuple):
     position: int
 
     def owner(self) -> Operation:
+        """The op that reads the value."""
         return self.operation
 
     def source(self) -> Value:
+        """The value that is read."""
         return self.operation._operands[self.position]
 
     def set_source(self, value: Value) -> None:
+        """Makes the op read `value` instead."""
         self.operation._set_operand(self.position, value)
 
 
@@ -85,12 +88,14 @@ class Value(Tensor):
         return self._type
 
     def set_type(self, type_: TensorType) -> None:
+        """Changes the type of this value alone. Those computed from it keep theirs."""
         self._type = type_
         vars(self).pop("_data", None)
         self._program._edited()
 
     @property
     def shape(self) -> Size:
+        """The size of each axis. One that is not known until the program runs is -1."""
         return Size(self._type.shape) if self._type.is_static else self._open_shape()
 
     @intercepted("open_shape")
@@ -149,15 +154,18 @@ class Value(Tensor):
         return self.block.program
 
     def is_same(self, other: Value) -> bool:
+        """Whether the two are one value. `==` would record a comparison."""
         return self is other
 
     def use_empty(self) -> bool:
+        """Whether no op reads it."""
         return not self._uses
 
     def has_one_use(self) -> bool:
         return len(self._uses) == 1
 
     def first_use(self) -> Use:
+        """The earliest use to be added. Raises ValueError if there is none."""
         if not self._uses:
             raise ValueError(f"{self!r} is not used")
         return next(iter(self._uses))

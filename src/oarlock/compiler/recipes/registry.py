@@ -21,6 +21,8 @@ _Recipe = TypeVar("_Recipe", bound=Callable[..., Any])
 
 
 def recipe(*names: str) -> Callable[[_Recipe], _Recipe]:
+    """Registers a function of a trace and the arguments, as the recipe of these ops."""
+
     def register(function: _Recipe) -> _Recipe:
         RECIPES.update(dict.fromkeys(names, function))
         return function
@@ -29,6 +31,7 @@ def recipe(*names: str) -> Callable[[_Recipe], _Recipe]:
 
 
 def backward_name(forward: str) -> str:
+    """The name of the op, and of the recipe, that stands in for `forward`'s tape."""
     return f"{forward}_vjp"
 
 
@@ -47,11 +50,13 @@ def gradients_of(*names: str) -> Callable[[_Recipe], _Recipe]:
 
 
 def traced(gradients: Gradients, wanted: Sequence[str]) -> list[torch.Tensor]:
+    """The `wanted` gradients, in that order. The others are never traced."""
     require(all(each in gradients for each in wanted))
     return [gradients[each]() for each in wanted]
 
 
 def require(condition: object) -> None:
+    """Declines the op unless `condition` holds."""
     if not condition:
         raise Declined
 
