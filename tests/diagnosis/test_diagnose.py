@@ -441,3 +441,10 @@ def test_the_scalers_warning_points_here():
             scaler.step(optimizer)
             scaler.update()
             optimizer.clear_grad()
+
+
+def test_the_advice_repeats_the_settings_that_were_verified():
+    layer, x = nn.Linear(2, 2, nn.initializer.Constant(1.0)), paddle.full([4, 2], 500.0)
+    settings = {"custom_black_list": ["tanh"], "use_promote": False}
+    report = paddle.amp.diagnose(layer, lambda: (layer(x) * layer(x)).mean(), **settings)
+    assert "plan=report.plan, custom_black_list=['tanh'], use_promote=False):" in str(report)

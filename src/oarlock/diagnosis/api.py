@@ -72,7 +72,7 @@ def diagnose(
 
     trials = Trials(model, batches, policy, Tolerance(allowed * _LOSS_SHARE, allowed))
     _check_that_it_ran(model, trials.reference_traces)
-    report = Report(no_plan, trials.tolerance, len(batches), limits)
+    report = Report(no_plan, trials.tolerance, len(batches), limits, policy)
     if broken := [each.trace for each in trials.references if each.trace and not each.is_finite()]:
         report.findings = [*dict.fromkeys(filter(None, map(non_finite_origin, broken)))]
         report._ranges = layer_ranges(trials.reference_traces)

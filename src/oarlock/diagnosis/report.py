@@ -13,6 +13,7 @@ from typing import NamedTuple
 from oarlock.amp.plans.plan import PrecisionPlan
 from oarlock.amp.plans.sites import Site
 from oarlock.checkpoint.atomic import replacing
+from oarlock.core.precision import Policy
 from oarlock.diagnosis.chart import chart
 from oarlock.diagnosis.findings import Finding
 from oarlock.diagnosis.limits import Limits
@@ -48,6 +49,7 @@ class Report:
     tolerance: Tolerance
     _batches: int
     _limits: Limits
+    _policy: Policy
     findings: list[Finding] = field(default_factory=list)
     verified: bool = False
     half_flops: float = 0.0
@@ -210,8 +212,19 @@ class Report:
         if self.plan and self.plan.level == "O2":
             lines.append(f"paddle.amp.decorate(model, optimizer, {settings})")
         if self.plan:
+            settings = ", ".join([settings, *_custom_settings(self._policy)])
             lines += [f"with paddle.amp.auto_cast({settings}):", "    loss = ..."]
         return "\n".join(lines)
+
+
+def _custom_settings(policy: Policy) -> Iterator[str]:
+    """The other keywords of `auto_cast` that the plan was verified under."""
+    if policy.white:
+        yield f"custom_white_list={sorted(policy.white)}"
+    if policy.black:
+        yield f"custom_black_list={sorted(policy.black)}"
+    if not policy.promote:
+        yield "use_promote=False"
 
 
 def _listed(layers: Collection[str]) -> str:
