@@ -9,10 +9,11 @@ import torch
 
 from oarlock.core import dtypes
 from oarlock.core.declare import composite
+from oarlock.core.places import torch_device
 from oarlock.core.tensor import Tensor
 from oarlock.core.typing import DTypeLike, PlaceLike
 from oarlock.ops.arguments import number, plain
-from oarlock.ops.creation import arange, creating_op, options, resolved
+from oarlock.ops.creation import creating_op, options, resolved
 
 _WINDOWS = {
     "bartlett": torch.bartlett_window,
@@ -45,6 +46,20 @@ def logspace(
     return powers(*map(plain, (start, stop, num, base)), *resolved(dtype, None))
 
 
+@creating_op(ir_name="range_v2")
+def stepped_to_end(start: Any, end: Any, step: Any, dtype: DTypeLike, place: str) -> torch.Tensor:
+    wanted = dtypes.torch_dtype(dtype)
+    computed = dtypes.wide_type(wanted) if wanted.is_floating_point else torch.int64
+    # As in Paddle, the result's precision decides whether a step such as 0.1 reaches the end.
+    bounds = [number(each) for each in (start, end, step)]
+    first, last, stride = torch.tensor(bounds, dtype=computed, device="cpu")
+    if stride == 0:
+        raise ValueError("step must not be 0")
+    steps = (last - first) / stride if wanted.is_floating_point else (last - first) // stride
+    counts = torch.arange(max(int(steps + 1), 0), dtype=computed, device=torch_device(place))
+    return (counts * stride.item() + first.item()).to(wanted)
+
+
 @composite(method=False)
 def range(
     start: Any = 0,
@@ -56,11 +71,8 @@ def range(
     name: str | None = None,
 ) -> Tensor:
     """`arange` that includes `end`, by default in the default floating type."""
-    start, end = (0, start) if end is None else (start, end)
-    count = (end - start) // step + 1
-    kind, place = resolved(dtype, device)
-    wide = dtypes.wide_type(kind._torch)
-    return (arange(count, dtype=wide, device=place) * step + start).astype(kind)
+    bounds = (0, start, step) if end is None else (start, end, step)
+    return stepped_to_end(*map(plain, bounds), *resolved(dtype, device))
 
 
 @creating_op()

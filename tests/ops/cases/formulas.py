@@ -1,6 +1,14 @@
+import numpy as np
+
 from ops.harness import Case
 
 CASES = [
+    Case(
+        "[paddle.range(0, 1, 0.1), paddle.range(0, 0.3, 0.1), paddle.range(1, 0, -0.2), "
+        "paddle.range(0, 0.5, 0.1, 'float64'), paddle.range(0, 0.3, 0.1, 'float64'), "
+        "paddle.range(0, 2.9999), paddle.range(0.5, 4, 1.5, 'int64')]"
+    ),
+    Case("paddle.range(0, end, 0.1)", end=np.float32(1), grad=False, half=False),
     Case(
         "[paddle.logspace(0, 2, 4, 2.0), paddle.range(1, 4), paddle.range(0, 1, 0.25, 'float64'), "
         "paddle.tril_indices(3, 4, -1), paddle.triu_indices(3, offset=1, dtype='int32')]"
