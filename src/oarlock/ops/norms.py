@@ -39,14 +39,10 @@ def batch_norm(
     `running = momentum * running + (1 - momentum) * batch`, with the biased variance, unless a
     result would not be finite. A batch with one value per channel is returned unchanged.
     """
-    if not 0 <= momentum <= 1:
-        raise ValueError(f"momentum must be within [0, 1], got {momentum}")
-    x, restore = _channels_first(x, data_format)
+    x, restore = channels_first(x, data_format)
     channels = x.shape[1]
-    weight, bias = _affine(x, channels, weight, bias, epsilon)
-    _check_size(channels, running_mean=running_mean, running_var=running_var)
-    # PyTorch saves the statistics for backward, so it gets copies that no later call writes to.
-    running = torch.stack((running_mean.detach(), running_var.detach())).to(weight.dtype)
+    weight, bias = checked_affine(x, channels, weight, bias, epsilon)
+    running = checked_running(x, running_mean, running_var, momentum)
     if not training if use_global_stats is None else use_global_stats:
         mean, variance = running.unbind()
         return restore(_batch_norm(x, weight, bias, mean, variance, False, 0.0, epsilon))
@@ -108,7 +104,9 @@ def _layer_norm_of_rows(
 ) -> torch.Tensor:
     # A GPU's kernel accumulates in float32, but wants one dtype throughout.
     uniform = x.is_cuda and all(each is None or each.dtype is x.dtype for each in (weight, bias))
-    weight, bias = _affine(x, x.shape[-1], weight, bias, epsilon, x.dtype if uniform else None)
+    weight, bias = checked_affine(
+        x, x.shape[-1], weight, bias, epsilon, x.dtype if uniform else None
+    )
     if x.dtype in HALF_TYPES and not uniform:
         return _HalfLayerNorm.apply(x, weight, bias, epsilon)
     return torch.layer_norm(x, x.shape[-1:], weight, bias, epsilon)
@@ -155,11 +153,13 @@ def group_norm(
     data_format: str = "NCHW",
 ) -> torch.Tensor:
     """Normalises each sample over each of `num_groups` groups of channels."""
-    x, restore = _channels_first(x, data_format)
+    x, restore = channels_first(x, data_format)
     if num_groups < 1 or x.shape[1] % num_groups:
         raise ValueError(f"cannot split {x.shape[1]} channels into {num_groups} equal groups")
     # Only the CPU's kernel takes float32 weights with half `x`.
-    weight, bias = _affine(x, x.shape[1], weight, bias, epsilon, None if x.is_cpu else x.dtype)
+    weight, bias = checked_affine(
+        x, x.shape[1], weight, bias, epsilon, None if x.is_cpu else x.dtype
+    )
     return restore(torch.group_norm(x, num_groups, weight, bias, epsilon))
 
 
@@ -172,8 +172,8 @@ def instance_norm(
     data_format: str = "NCHW",
 ) -> torch.Tensor:
     """Normalises each channel of each sample."""
-    x, restore = _channels_first(x, data_format)
-    weight, bias = _affine(x, x.shape[1], weight, bias, epsilon)
+    x, restore = channels_first(x, data_format)
+    weight, bias = checked_affine(x, x.shape[1], weight, bias, epsilon)
     cudnn = torch.backends.cudnn.enabled
     # With one axis of cells, the kernel cannot misread a seed's layout as in `_batch_norm`.
     cells = x.flatten(2) if x.ndim > 3 else x
@@ -188,7 +188,7 @@ def normalize(x: torch.Tensor, p: float = 2, axis: int = 1, epsilon: float = 1e-
     return (x / clamped(norm, epsilon)).to(x.dtype)
 
 
-def _channels_first(x: torch.Tensor, data_format: str) -> tuple[torch.Tensor, Any]:
+def channels_first(x: torch.Tensor, data_format: str) -> tuple[torch.Tensor, Any]:
     """`x` with its channels on axis 1, and the function that puts a result's back."""
     if x.ndim < 2:
         raise ValueError(f"expected a batch axis and a channel axis, got shape {list(x.shape)}")
@@ -197,7 +197,7 @@ def _channels_first(x: torch.Tensor, data_format: str) -> tuple[torch.Tensor, An
     return x, lambda result: result
 
 
-def _affine(
+def checked_affine(
     x: torch.Tensor,
     size: int,
     weight: torch.Tensor | None,
@@ -219,6 +219,17 @@ def _affine(
         x.new_ones(size, dtype=dtype) if weight is None else weight.to(dtype),
         x.new_zeros(size, dtype=dtype) if bias is None else bias.to(dtype),
     )
+
+
+def checked_running(
+    x: torch.Tensor, running_mean: torch.Tensor, running_var: torch.Tensor, momentum: float
+) -> torch.Tensor:
+    """The running statistics as two rows, in the dtype that `x` accumulates in."""
+    if not 0 <= momentum <= 1:
+        raise ValueError(f"momentum must be within [0, 1], got {momentum}")
+    _check_size(x.shape[1], running_mean=running_mean, running_var=running_var)
+    # PyTorch saves the statistics for backward, so it gets copies that no later call writes to.
+    return torch.stack((running_mean.detach(), running_var.detach())).to(wide_type(x.dtype))
 
 
 def _check_size(size: int, **tensors: torch.Tensor | None) -> None:

@@ -10,7 +10,7 @@ from oarlock.core.declare import internal_op
 from oarlock.core.op import Casts
 from oarlock.core.processes import Group, group_with
 from oarlock.kernels import exchange
-from oarlock.ops.norms import _affine, _channels_first, _check_size
+from oarlock.ops.norms import channels_first, checked_affine, checked_running
 
 
 @internal_op(
@@ -32,14 +32,13 @@ def sync_batch_norm(
     group: int,
 ) -> torch.Tensor:
     """`batch_norm` in training, by the statistics of the group's joined batch."""
-    x, restore = _channels_first(x, data_format)
+    x, restore = channels_first(x, data_format)
     channels, ranks = x.shape[1], group_with(group)
-    weight, bias = _affine(x, channels, weight, bias, epsilon)
-    _check_size(channels, running_mean=running_mean, running_var=running_var)
+    weight, bias = checked_affine(x, channels, weight, bias, epsilon)
+    running = checked_running(x, running_mean, running_var, momentum)
     count, mean, variance = _joint_statistics(x.detach().to(weight.dtype), ranks)
 
     # As `batch_norm` does, pass a lone value through, and keep the running statistics finite.
-    running = torch.stack((running_mean.detach(), running_var.detach())).to(weight.dtype)
     updated = torch.stack((mean, variance)).lerp_(running, momentum).to(running_var.dtype)
     has_spread = count > 1
     new_mean, new_var = torch.where(updated.isfinite().all() & has_spread, updated, running)
