@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import oarlock as paddle
+from support.graphs import building
 
 
 @pytest.mark.parametrize(
@@ -14,6 +15,7 @@ import oarlock as paddle
         ("paddle.add_n([x, x[0]])", ValueError, "one shape"),
         ("paddle.where(x, x, x)", TypeError, "must be bool"),
         ("paddle.arange(0, 3, 0)", ValueError, "step"),
+        ("paddle.range(0, 3, 0)", ValueError, "step"),
         ("paddle.rand([2], 'int64')", TypeError, "floating"),
         ("paddle.randint(3, 3)", ValueError, "less than"),
         ("paddle.multinomial(paddle.eye(2), 2)", ValueError, "without replacement"),
@@ -108,3 +110,27 @@ def test_a_value_on_an_inner_bound_keeps_its_gradient(call, x, expected):
     x = paddle.to_tensor([x], "float32", stop_gradient=False)
     eval(call, {"paddle": paddle, "F": paddle.nn.functional, "x": x}).backward()
     np.testing.assert_allclose(x.grad[0], expected, 1e-4)
+
+
+def among_numbers(paddle, tensor=None):
+    wide, narrow = ((tensor or paddle.to_tensor)(np.ones((), each)) for each in ("f8", "f4"))
+    return [
+        paddle.to_tensor([wide, 0.1]),
+        paddle.to_tensor([[narrow, 0.1], [0.2, 0.3]], "float64"),
+        paddle.to_tensor([narrow, 2**24 + 1], "int64"),
+    ]
+
+
+def test_numbers_listed_with_tensors_keep_their_digits(same_as_paddle):
+    same_as_paddle(among_numbers, rtol=0, atol=0)
+    with building() as graph:
+        recorded = graph.lists(*among_numbers(paddle, graph.input))
+    assert recorded == [each.tolist() for each in among_numbers(paddle)]
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype"), [([0, 100, 200], "uint8"), ([2**30 + 2, 2**30 + 4], "int32")]
+)
+def test_the_nanmedian_of_integers_does_not_wrap_round(values, dtype):
+    median = paddle.to_tensor(values, dtype).nanmedian()
+    assert (median.item(), median.dtype) == (np.median(values), getattr(paddle, dtype))

@@ -118,7 +118,7 @@ def to_tensor(
     """
     mode = active_mode()
     if mode.is_recording and _holds_tensors(data):
-        tensor = detach(_stacked_by_ops(data).cast(dtype) if dtype else _stacked_by_ops(data))
+        tensor = detach(_stacked_by_ops(data, _chosen_type(data, dtype)))
     else:
         tensor = mode.constant(host_tensor(data, dtype, place))
     if not stop_gradient:
@@ -133,21 +133,11 @@ def host_tensor(
     if isinstance(data, Tensor):
         place = place or data.place
     if _holds_tensors(data):
-        values = _stacked(data).to(dtype=None if dtype is None else dtypes.torch_dtype(dtype))
+        values = _stacked(data, _chosen_type(data, dtype))
     else:
         values = from_data(data, dtype)
     values = sent(values, torch_device(place))
     return wrap(with_scale_of(data._contents(), values) if isinstance(data, Tensor) else values)
-
-
-def _stacked_by_ops(data: Any) -> Tensor:
-    if not _holds_tensors(data) or isinstance(data, torch.Tensor):
-        return to_tensor(host_tensor(data).numpy())
-    if isinstance(data, Tensor):
-        return clone(data)
-    rows = [_stacked_by_ops(each) for each in data]
-    common = functools.reduce(torch.promote_types, [each.dtype._torch for each in rows])
-    return stack([astype(each, common) for each in rows])
 
 
 def _holds_tensors(data: Any) -> bool:
@@ -156,14 +146,35 @@ def _holds_tensors(data: Any) -> bool:
     return isinstance(data, Tensor | torch.Tensor)
 
 
-def _stacked(data: Any) -> torch.Tensor:
+def _chosen_type(data: Any, dtype: DTypeLike | None) -> torch.dtype:
+    """`dtype`, or else the common one. It is found first, so that no number is rounded twice."""
+    if dtype is not None:
+        return dtypes.torch_dtype(dtype)
+    if isinstance(data, Tensor | torch.Tensor):
+        return dtypes.torch_dtype(data.dtype)
+    if not _holds_tensors(data):
+        return from_data(data).dtype
+    return functools.reduce(torch.promote_types, [_chosen_type(each, None) for each in data])
+
+
+def _stacked_by_ops(data: Any, dtype: torch.dtype) -> Tensor:
+    if isinstance(data, Tensor):
+        return astype(clone(data), dtype)
+    if isinstance(data, list | tuple) and _holds_tensors(data):
+        return stack([_stacked_by_ops(each, dtype) for each in data])
+    return active_mode().constant(host_tensor(_stacked(data, dtype)))
+
+
+def _stacked(data: Any, dtype: torch.dtype) -> torch.Tensor:
     if isinstance(data, Tensor):
         data = data._contents()
     if isinstance(data, torch.Tensor):
-        return data.detach().clone(memory_format=torch.contiguous_format)
+        return data.detach().clone(memory_format=torch.contiguous_format).to(dtype)
+    if isinstance(data, np.ndarray):
+        return from_data(data).to(dtype)  # In two steps, since uint16 means bfloat16.
     if not _holds_tensors(data):
-        return from_data(data)
-    rows = [_stacked(each).cpu() for each in data]
+        return from_data(data, dtype)
+    rows = [_stacked(each, dtype).cpu() for each in data]
     if any(row.shape != rows[0].shape for row in rows):
         raise ValueError(f"cannot make a tensor from rows of shapes {[[*r.shape] for r in rows]}")
     return torch.stack(rows)
