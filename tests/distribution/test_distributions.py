@@ -164,3 +164,34 @@ def test_divergences_against_their_definition():
     assert wide.kl_divergence(narrow).isposinf()
     with pytest.raises(NotImplementedError, match="Geometric from Uniform"):
         D.kl_divergence(p, wide)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("concentration", [0.001, 0.1])
+def test_samples_of_a_small_concentration_do_not_underflow(concentration, dtype):
+    paddle.seed(0)
+    samples = D.Dirichlet(paddle.full([2], concentration, dtype)).sample([20_000])
+    assert samples.dtype is getattr(paddle, dtype) and samples.min() > 0
+    variance = 1 / (8 * concentration + 4)
+    np.testing.assert_allclose(samples.astype("float32").var(0), variance, 0.02)
+
+
+def test_beta_samples_have_the_gradient_of_the_mean():
+    paddle.seed(0)
+    alpha = paddle.to_tensor([0.5, 3.0], stop_gradient=False)
+    D.Beta(alpha, 2.0).rsample([20_000]).mean(0).backward()
+    np.testing.assert_allclose(alpha.grad, 2 / (alpha.numpy() + 2) ** 2, 0.03)
+
+
+def test_laplace_has_its_slope_at_the_median():
+    x, share = (paddle.to_tensor(each, stop_gradient=False) for each in (1.0, 0.5))
+    p = D.Laplace(1.0, 2.0)
+    (p.cdf(x) + p.icdf(share)).backward()
+    assert (x.grad.item(), share.grad.item()) == (1 / 4, 4)
+
+
+def test_the_divergence_of_a_certain_binomial():
+    certain = D.Binomial(3, [0.0, 1.0])
+    assert certain.kl_divergence(certain).tolist() == [0, 0]
+    np.testing.assert_allclose(certain.kl_divergence(D.Binomial(3, 0.5)), 3 * np.log(2), 1e-6)
+    assert D.Binomial(3, 0.5).kl_divergence(certain).isposinf().all()

@@ -279,8 +279,9 @@ def _of_geometrics(p: Geometric, q: Geometric) -> Tensor:
 def _of_binomials(p: Binomial, q: Binomial) -> Tensor:
     counts = _counts_up_to(p.total_count, p.probs + q.probs)
     possible = counts.minimum(p.total_count)
-    terms = p.prob(possible) * (p.log_prob(possible) - q.log_prob(possible))
-    return terms.masked_fill(counts > p.total_count, 0).sum(0)
+    log_p = p.log_prob(possible)
+    terms = log_p.exp() * (log_p - q.log_prob(possible))
+    return terms.masked_fill((counts > p.total_count) | log_p.isneginf(), 0).sum(0)
 
 
 @register_kl(Poisson, Poisson)

@@ -82,6 +82,11 @@ class Normal(_Located):
         return -0.5 * z.square() - _LOG_ROOT_TAU
 
 
+def _side(x: Tensor) -> Tensor:
+    """The sign, but 1 at 0, where `sign` and `abs` would take the slope from a smooth function."""
+    return ops.ones_like(x).masked_fill(x < 0, -1)
+
+
 class Laplace(_Located):
     """The distribution of density `exp(-abs(x - loc) / scale) / (2 * scale)`."""
 
@@ -94,13 +99,15 @@ class Laplace(_Located):
 
     def cdf(self, value: Tensor) -> Tensor:
         z = self._standardised(value)
-        return 0.5 - 0.5 * z.sign() * (-z.abs()).expm1()
+        side = _side(z)
+        return 0.5 - 0.5 * side * (-side * z).expm1()
 
     def icdf(self, value: Tensor) -> Tensor:
         return self.loc + self.scale * self._quantile(as_value(value, self.loc))
 
     def _quantile(self, share: Tensor) -> Tensor:
-        return (0.5 - share).sign() * (-2 * (share - 0.5).abs()).log1p()
+        side = _side(share - 0.5)
+        return -side * (-2 * side * (share - 0.5)).log1p()
 
     def _draw(self, shape: Shape) -> Tensor:
         return self._quantile(shares(shape, self.loc))

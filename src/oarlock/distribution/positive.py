@@ -105,8 +105,12 @@ class Dirichlet(ExponentialFamily):
         return self.mean * (1 - self.mean) / (self._total() + 1)
 
     def rsample(self, shape: Shape = ()) -> Tensor:
-        parts = ops.standard_gamma(repeated(self.concentration, shape))
-        return parts / parts.sum(-1, keepdim=True)
+        # Gamma samples of a small shape `k` underflow, so take the logarithms of equivalent ones:
+        # a sample of shape `k + 1`, times a uniform one to the power `1 / k`.
+        uniform, dtype = shares(shape, self.concentration), self.concentration.dtype
+        k = repeated(self.concentration.astype(uniform.dtype), shape)
+        parts = ops.softmax(ops.standard_gamma(k + 1).log() + uniform.log() / k)
+        return parts.astype(dtype).clip(min=ops.finfo(dtype).tiny)
 
     def entropy(self) -> Tensor:
         return self._log_area() - ((self.concentration - 1) * self._mean_log()).sum(-1)
