@@ -1,6 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
+# Checked first: an environment keeps the Python that made it, even if another makes it again.
+CHECK_PYTHON := $(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit( \
+	"Oarlock needs Python 3.11 or later, and this is %d.%d. Name another, as in: " \
+	"make train PYTHON=python3.12" % sys.version_info[:2])'
 
 .PHONY: train finetune diagnose test lint stubs bench compat fuzz test-gpu bench-gpu
 
@@ -49,6 +53,7 @@ bench-gpu:
 	$(IN_PLACE) -m benchmarks.gpu --device $(DEVICE) $(ARGS)
 
 .venv/.runtime: pyproject.toml constraints.txt
+	@$(CHECK_PYTHON)
 	$(PYTHON) -m venv .venv
 	$(BIN)/python $(INSTALL) --constraint constraints.txt --editable .
 	touch $@
@@ -67,12 +72,14 @@ bench-gpu:
 
 # Real Paddle is only a reference, so it gets an environment of its own.
 .venv-paddle/.ready:
+	@$(CHECK_PYTHON)
 	$(PYTHON) -m venv .venv-paddle
 	.venv-paddle/bin/python $(INSTALL) paddlepaddle==3.3.1 setuptools
 	touch $@
 
 # Outside code pins old releases, so it gets one too, with both frameworks.
 .venv-compat/.ready: compat/requirements.txt constraints.txt pyproject.toml
+	@$(CHECK_PYTHON)
 	$(PYTHON) -m venv .venv-compat
 	.venv-compat/bin/python $(INSTALL) --constraint constraints.txt -r $< --editable .
 	.venv-compat/bin/python $(INSTALL) --no-deps paddleclas==2.6.0
