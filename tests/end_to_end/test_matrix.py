@@ -203,6 +203,17 @@ def trained(cell, weights, steps, path, stops=()):
     return losses, [as_array(each) for each in paddle.load(path)[0].values()]
 
 
+def assert_stored_as_chosen(cell, path):
+    """A format that was ignored would agree with float64 all the better."""
+    model, state, _ = paddle.load(path)
+    is_half = cell.level == "O2"
+    assert next(iter(model.values())).dtype == getattr(paddle, cell.dtype if is_half else "float32")
+    assert bool(state.get("master_weights")) == (is_half and cell.masters == "float32")
+    assert bool(state.get("master_residuals")) == (cell.masters == "residual")
+    narrow = state.get("oarlock_formats", {}).get("moments", {}).values()
+    assert {each["dtype"] for each in narrow} - {"float32"} == {cell.moments} - {"float32"}
+
+
 def allowed_error(cell, first, last):
     """The norm of a weight's error: a share of how far it moved, and the rounding of its storage.
 
@@ -231,6 +242,7 @@ def test_training_follows_float64(cell, tmp_path):
 
     with flags(fusion_min_elements=0 if cell.fuses else 1 << 30):
         losses, found = trained(cell, first, steps, tmp_path / "run")
+        assert_stored_as_chosen(cell, tmp_path / "run")
         if cell.resumes:
             resumed = trained(cell, first, steps, tmp_path / "run", [RESUMED_STEP])
             np.testing.assert_equal(resumed, (losses, found))

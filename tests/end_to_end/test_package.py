@@ -9,6 +9,7 @@ import pytest
 import oarlock as paddle
 
 ROOT = Path(__file__).parents[2]
+PAGES = sorted(str(x.relative_to(ROOT)) for x in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 
 
 def test_importing_loads_no_compiler_and_no_paddle():
@@ -91,13 +92,24 @@ def test_every_public_name_is_paddles(path, real_paddle):
     assert set(names) - set(theirs) == set()
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", *(f"docs/{each.name}" for each in ROOT.glob("docs/*.md"))]
-)
-def test_the_manuals_examples_run_and_its_links_lead_somewhere(page, tmp_path, monkeypatch):
-    text, scope = (ROOT / page).read_text(), {}
-    for target in re.findall(r"\]\(([^)#:]+)[)#]", text):
-        assert ((ROOT / page).parent / target).exists()
+def anchors_in(path):
+    headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_manuals_links_lead_somewhere(page):
+    path = ROOT / page
+    for name, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]+))?\)", path.read_text()):
+        target = path.parent / name if name else path
+        assert target.exists()
+        assert not anchor or anchor in anchors_in(target)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
+    # With no name, its functions would belong to `builtins`, which a capture trusts.
+    text, scope = (ROOT / page).read_text(), {"__name__": "__main__"}
     monkeypatch.chdir(tmp_path)
     for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         # Kept as a notebook keeps a cell, so that `to_static` finds the source.
