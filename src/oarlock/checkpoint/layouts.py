@@ -24,7 +24,7 @@ from oarlock.core.places import torch_device
 from oarlock.core.tensor import Tensor, wrap
 
 _PLAIN_CONTAINERS = (dict, OrderedDict, list, tuple)
-_NAME_TABLE = "StructuredToParameterName@@"
+NAME_TABLE = "StructuredToParameterName@@"
 _SPLIT_TABLE = "UnpackBigParamInfor@@"
 # Protocols 2 and 3 count bytes in 32 bits, so a state dict's larger arrays are cut into slices.
 _LARGEST_WHOLE_BYTES = 2**30 - 1
@@ -41,7 +41,7 @@ def to_stored(obj: Any, protocol: int) -> tuple[Any, list[int]]:
         raise ValueError(f"cannot save this: {error}") from None
     if _is_state_dict(obj):
         stored = {k: _data(v) if isinstance(v, Tensor) else _paired(v) for k, v in obj.items()}
-        stored[_NAME_TABLE] = {k: v.name for k, v in obj.items() if isinstance(v, Tensor)}
+        stored[NAME_TABLE] = {k: v.name for k, v in obj.items() if isinstance(v, Tensor)}
         if protocol < 4:
             _split(stored)
     else:
@@ -58,11 +58,11 @@ def from_stored(stored: Any, literal: list[int], return_numpy: bool, keep_name_t
     """The object that was saved. Its tensors take over the arrays' memory."""
     positions = set(literal)
     kept = {id(array) for at, (array, _) in enumerate(_arrays(stored)) if at in positions}
-    is_state_dict = type(stored) in (dict, OrderedDict) and _NAME_TABLE in stored
+    is_state_dict = type(stored) in (dict, OrderedDict) and NAME_TABLE in stored
     if type(stored) in (dict, OrderedDict) and _SPLIT_TABLE in stored:
         _join(stored)
     if is_state_dict:
-        table = stored[_NAME_TABLE] if keep_name_table else stored.pop(_NAME_TABLE)
+        table = stored[NAME_TABLE] if keep_name_table else stored.pop(NAME_TABLE)
         for key, name in table.items():
             if isinstance(stored.get(key), np.ndarray):
                 kept.discard(id(stored[key]))
@@ -163,7 +163,7 @@ def _join(stored: dict[Any, Any]) -> None:
             whole[start:filled] = slices.pop()
         stored[key] = whole.reshape(entry["OriginShape"])
     # Optimizer state may be matched by position, and only the name table still has the order.
-    for key in stored.get(_NAME_TABLE, {}):
+    for key in stored.get(NAME_TABLE, {}):
         stored[key] = stored.pop(key)
 
 

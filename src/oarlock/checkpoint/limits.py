@@ -31,6 +31,7 @@ class Nests:
         self._known: dict[int, _Extent] = {}
 
     def check(self, value: Any) -> None:
+        """Raises `Refused` if `value` is too deep, holds itself or has too many values."""
         if isinstance(value, _CONTAINERS):
             self._measured(value, MOST_LEVELS)
 

@@ -14,6 +14,7 @@ _numpy_from_buffer: Any = np.empty(1).__reduce_ex__(5)[0]
 
 
 def empty_array(*_: Any) -> npt.NDArray[Any]:
+    """Stands for `_reconstruct`. The state that follows gives the shape and the contents."""
     return np.empty(0, np.int8)
 
 
@@ -30,6 +31,7 @@ def from_buffer(contents: bytes | bytearray, *description: Any) -> Any:
 
 
 def bare_dtype(code: str, *_: Any) -> np.dtype[Any]:
+    """Stands for `numpy.dtype`. `finished_dtype` applies the state that follows."""
     if not isinstance(code, str) or not code.isalnum():
         raise TypeError("a dtype has no code")
     return np.dtype(code, copy=True)

@@ -29,18 +29,22 @@ class Generator:
         )
 
     def manual_seed(self, seed: int) -> Self:
+        """Seeds this device alone, and returns the generator."""
         active_mode().frozen("seeding")
         self._generator.manual_seed(seed)
         return self
 
     def initial_seed(self) -> int:
+        """The seed that the generator last started from."""
         return self._generator.initial_seed()
 
     def get_state(self) -> Tensor:
+        """A uint8 tensor from which `set_state` repeats the draws that follow."""
         active_mode().frozen("reading a generator's state")
         return wrap(self._generator.get_state())
 
     def set_state(self, state: Any) -> None:
+        """Restores what `get_state` returned. A state that is refused changes nothing."""
         active_mode().frozen("setting a generator's state")
         _restore([state], [self._generator])
 

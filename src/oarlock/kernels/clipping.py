@@ -15,6 +15,11 @@ from oarlock.kernels.norms import plain_l2_norms
 def clip_factors(
     norms: torch.Tensor, limit: float, is_clipped: Sequence[bool], together: bool, passes_nan: bool
 ) -> torch.Tensor:
+    """`min(1, limit / norm)` for each gradient that `is_clipped`, and 1 for the others.
+
+    With `together`, the norm is that of all the clipped gradients as one vector. A NaN norm gives
+    a NaN factor, or 1 with `passes_nan`.
+    """
     if not norms.is_cpu:
         return plain_clip_factors(norms, limit, is_clipped, together, passes_nan)
     # On the host, Python's floats do this in less time than two PyTorch calls take.

@@ -28,6 +28,7 @@ def bytes_for(x: torch.Tensor, copies: int = 1) -> torch.Tensor:
 
 
 def from_bytes(raw: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+    """The reverse of `as_bytes`, with the shape and dtype of `like`."""
     # The copy aligns the bytes for their type.
     aligned = raw if raw.storage_offset() % like.itemsize == 0 else raw.clone()
     return aligned.view(like.dtype).view(like.shape)
@@ -44,10 +45,12 @@ def backend_reduction(reduction: str) -> dist.ReduceOp.RedOpType:
 
 
 def finished(total: torch.Tensor, reduction: str, group: Group) -> torch.Tensor:
+    """The result of a reduction, from what the backend made. It may overwrite `total`."""
     return total.div_(group.nranks) if reduction == "mean" else total
 
 
 def reduced(x: torch.Tensor, reduction: str, group: Group) -> torch.Tensor:
+    """Every rank's `x`, combined, in the type of its `summand`."""
     total = summand(x)
     dist.all_reduce(total, backend_reduction(reduction), group.process_group)
     return finished(total, reduction, group)

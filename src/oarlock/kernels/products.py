@@ -23,6 +23,7 @@ _FEWEST_PRODUCTS = 1 << 24
 
 
 def wants_own_product(x: torch.Tensor, matrix: torch.Tensor, bias: torch.Tensor | None) -> bool:
+    """Whether `own_product` takes these operands, and is the faster way."""
     if matrix.ndim != 2 or x.numel() * matrix.size(1) < _FEWEST_PRODUCTS:
         return False
     operands = [each for each in (x, matrix, bias) if each is not None]

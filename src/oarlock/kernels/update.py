@@ -101,6 +101,7 @@ def _are(
 
 @torch.no_grad()
 def plain_update(step: Step, target: Target) -> None:
+    """The twin of the tuned kernels, for any device, dtype and layout."""
     if target.rows is None:
         _update_whole(step, target, None)
     elif step.lazy:

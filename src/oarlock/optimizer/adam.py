@@ -1,5 +1,5 @@
-"""Adam and Adamax (Kingma and Ba, 2015), AdamW (Loshchilov and Hutter, 2019) and LAMB (You and
-others, 2020)."""
+"""Adam and Adamax (Kingma and Ba, 2015), NAdam (Dozat, 2016), AdamW (Loshchilov and Hutter, 2019),
+RAdam (Liu and others, 2020) and LAMB (You and others, 2020)."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class Adam(_TwoMoments):
 
     `weight_decay` is added to the gradient. `lazy_mode` leaves alone the rows that a sparse
     gradient lacks. `multi_precision` keeps a float32 master of each half weight. Every step is
-    multi-tensor, so `use_multi_tensor` changes nothing.
+    multi-tensor, so `use_multi_tensor` changes nothing. `amsgrad` uses the largest v so far.
 
     `moment_dtype` is `'float32'` by default, or `'float16'`, `'bfloat16'`, `'int8'` or `'int4'`.
     """
@@ -117,7 +117,9 @@ class AdamW(Adam):
     ) -> None:
         if use_lowprecision_moment and moment_dtype is not None:
             raise ValueError("give moment_dtype or use_lowprecision_moment, not both")
-        self._storage = Storage(None, None, bool(use_lowprecision_moment), reads_environment=True)
+        self._storage = Storage(
+            use_lowprecision_moment=bool(use_lowprecision_moment), reads_environment=True
+        )
         self._lr_ratio = as_function("lr_ratio", lr_ratio)
         self._apply_decay_param_fun = as_function("apply_decay_param_fun", apply_decay_param_fun)
         super().__init__(

@@ -39,6 +39,7 @@ as_share = number_or_tensor(at_least=0, at_most=1)
 
 
 def as_regularizer(name: str, value: Any) -> WeightDecayRegularizer | None:
+    """A bare number means L2 decay."""
     if value is None or isinstance(value, WeightDecayRegularizer):
         return value
     return L2Decay(non_negative(name, value))

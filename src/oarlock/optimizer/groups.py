@@ -24,6 +24,7 @@ class Group:
     replaced_multipliers: dict[Tensor, float] = field(default_factory=dict)
 
     def rate_multiplier(self, parameter: Tensor) -> float:
+        """What the optimizer's rate is multiplied by for this parameter."""
         own = _own_multiplier(parameter)
         is_replaced = self.replaced_multipliers.get(parameter) == own
         return self.options.get("learning_rate", 1.0) if is_replaced else own

@@ -25,6 +25,7 @@ class MemoryReport(dict[str, float]):
 
 
 def memory_report(parameters: Sequence[Tensor], state: State) -> MemoryReport:
+    """Memory that several tensors share is counted once, under the first kind that has it."""
     counted: set[torch.UntypedStorage] = set()
 
     def size(tensors: Iterable[torch.Tensor | None]) -> int:

@@ -173,6 +173,7 @@ class Optimizer:
         self._learning_rate = non_negative("learning_rate", value)
 
     def set_lr_scheduler(self, scheduler: LRScheduler) -> None:
+        """Replaces the constant rate, or the present schedule, from the next step on."""
         if not isinstance(scheduler, LRScheduler):
             raise TypeError(f"scheduler must be an LRScheduler, got {scheduler!r}")
         self._learning_rate = scheduler
@@ -205,6 +206,7 @@ class Optimizer:
                 parameter.clear_gradient(set_to_zero)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        """`clear_grad` in PyTorch's spelling, whose default drops the gradients."""
         self.clear_grad(not set_to_none)
 
     def backward(

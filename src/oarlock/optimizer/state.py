@@ -80,6 +80,7 @@ class State:
         return self._by_id.get(id(parameter))
 
     def make(self, parameter: Tensor, blueprint: Blueprint) -> ParameterState:
+        """Allocates a parameter's state through the active mode, and remembers it."""
         if not parameter.dtype.is_floating_point:
             raise TypeError(f"{parameter.name} is {parameter.dtype}, which cannot be trained")
         mode, rule, stem = active_mode(), blueprint.rule, key_stem(parameter)

@@ -56,6 +56,8 @@ class Gelu:
 
 
 class Swiglu:
+    """`silu(gate) * value`. It saves nothing but its inputs."""
+
     def forward(self, gate: torch.Tensor, value: torch.Tensor) -> tuple[Tensors, Tensors]:
         return [F.silu(gate).mul_(value)], []
 

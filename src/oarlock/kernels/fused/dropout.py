@@ -12,6 +12,8 @@ _LEVELS = 1 << 16
 
 
 class Dropout(NamedTuple):
+    """The share of elements to drop, and what the others are multiplied by."""
+
     rate: float
     factor: float
 

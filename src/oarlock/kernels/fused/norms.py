@@ -41,6 +41,8 @@ class LayerNorm:
 
 @dataclass(frozen=True)
 class RmsNorm:
+    """`x / sqrt(mean(x ** 2) + epsilon) * scale + shift`, along each row."""
+
     epsilon: float
 
     def forward(

@@ -305,6 +305,7 @@ def emit(body: Callable[[Emitter], None]) -> str:
 
 
 def emit_routine(body: Callable[[Emitter], None]) -> str:
+    """The LLVM text of a routine that runs `body` once."""
     module = ir.Module()
     routine = ir.Function(module, _ROUTINE, ENTRY_POINT)
     builder = ir.IRBuilder(routine.append_basic_block())

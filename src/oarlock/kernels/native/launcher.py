@@ -69,6 +69,7 @@ def launch(
 
 
 def run_job(kernel: Kernel, job: int, most_threads: int) -> None:
+    """Runs the job that is laid out at the address `job`, and returns when all of it is done."""
     threads = min(torch.get_num_threads(), most_threads)
     if threads < 2 or forking.is_forked_child():
         kernel.worker(job)

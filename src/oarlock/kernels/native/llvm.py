@@ -30,6 +30,7 @@ def splat(builder: ir.IRBuilder, scalar: ir.Value, lanes: int) -> ir.Value:
 
 
 def intrinsic(builder: ir.IRBuilder, name: str, result: ir.Type, *args: ir.Value) -> ir.Value:
+    """Calls LLVM's function `name`, which is declared on first use."""
     function = builder.module.globals.get(name)
     if function is None:
         signature = ir.FunctionType(result, [each.type for each in args])

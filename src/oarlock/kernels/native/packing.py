@@ -24,6 +24,8 @@ _AHEAD = 4
 
 
 class Packing(NamedTuple):
+    """Everything that changes a routine's code. `per_word` is 2 for bfloat16 pairs."""
+
     dtype: torch.dtype
     per_word: int
     lanes: int

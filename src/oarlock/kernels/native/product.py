@@ -57,6 +57,8 @@ class Job(NamedTuple):
 
 
 class Operand(NamedTuple):
+    """`batches`, `lines` and `depths` are the addresses of its lists of offsets."""
+
     address: int
     batches: int
     lines: int
@@ -65,6 +67,7 @@ class Operand(NamedTuple):
 
 
 def sum_tile(k: Emitter) -> None:
+    """The kernel: packs and multiplies one block of depth after another, then calls `finish`."""
     job = k.record(Job, k.arguments)
     left = k.record(Operand, k.arguments + len(job) * WORD)
     right = k.record(Operand, k.arguments + (len(job) + len(left)) * WORD)

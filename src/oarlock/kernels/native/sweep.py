@@ -20,7 +20,8 @@ from oarlock.kernels.native.emitter import WORD, Emitter, Span, Variable
 from oarlock.kernels.native.values import Floats, Int
 
 _F32 = torch.float32
-# The distance between rows of a product's sums. It is no power of two, so they share no cache set.
+# The distance between rows of a product's sums, which must hold `product.MOST_COLUMNS`. It is no
+# power of two, so they share no cache set.
 SUMS_STRIDE = (256 + 16) * _F32.itemsize
 _ROWS_AHEAD, _ROW_BYTES_AHEAD = 16, 128
 
@@ -115,6 +116,7 @@ class Tiling(NamedTuple):
 
 
 def each_tile(k: Emitter) -> None:
+    """The kernel of a sweep with no product: a task calls the formula's routine on one tile."""
     job = k.record(Tiling, k.arguments)
     across = job.columns.ceil_divide(job.tile_columns)
     layer = k.task // across
@@ -198,7 +200,8 @@ class _Tile:
     def _reduce(self, steps: list[int], known: dict[int, Floats]) -> None:
         if not steps:
             return
-        widen, narrow = (Floats.double, Floats.single) if self.formula.has_long_rows else (_as,) * 2
+        widen = Floats.double if self.formula.has_long_rows else _unchanged
+        narrow = Floats.single if self.formula.has_long_rows else _unchanged
         kinds = {at: REDUCTIONS[self.formula.steps[at].name] for at in steps}
         totals = {at: Variable(widen(self.k.floats(kinds[at][0]))) for at in steps}
         for span in self._spans():
@@ -267,7 +270,7 @@ class _Tile:
         return found if array.dtype.is_floating_point else found.float()
 
 
-def _as(value: Floats) -> Floats:
+def _unchanged(value: Floats) -> Floats:
     return value
 
 

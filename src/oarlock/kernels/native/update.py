@@ -31,30 +31,21 @@ _F32, _F64, _DENSE = torch.float32, torch.float64, Walk.DENSE
 
 
 def update(step: Step, targets: Sequence[Target], runner: Runner = IMMEDIATE) -> None:
+    """Sorts the targets into a table for each variant, and runs each variant's kernels."""
     address, rewrites_grad = runner.address, step.kept_factors is not None
     targets = [_with_rows_listed(each) for each in targets] if step.lazy else targets
     tables: dict[tuple[Any, ...], Table] = {}
     written: list[torch.Tensor] = []
     sparse_walk = Walk.ROWS if step.lazy else Walk.SPREAD
-    for (
-        position,
-        weight,
-        grad,
-        master,
-        slots,
-        counters,
-        settings,
-        formats,
-        scales,
-        seed,
-        rows,
-    ) in targets:
+    for target in targets:
+        at, weight, grad, master, slots, counters, settings, formats, scales, seed, rows = target
         state = (*counters, *slots, *scales)
         way = _DENSE if rows is None else sparse_walk
         if way is Walk.ROWS:
             for each in (weight, *slots) if master is None else (weight, master, *slots):
                 heap.use_huge_pages(each)
-        key = (weight.dtype, grad.dtype, *formats, tuple(settings[:5]) != UNCONDITIONED, way)
+        is_conditioned = tuple(settings[: len(UNCONDITIONED)]) != UNCONDITIONED
+        key = (weight.dtype, grad.dtype, *formats, is_conditioned, way)
         if key not in tables:
             tables[key] = Table(row_layout(len(state)))
         row = (
@@ -63,7 +54,7 @@ def update(step: Step, targets: Sequence[Target], runner: Runner = IMMEDIATE) ->
             0 if master is None else address(master),
             0 if seed is None else address(seed),
             *((0, 0, 0) if rows is None else (address(rows), len(rows), weight.shape[1])),
-            position,
+            at,
             *settings,
             *map(address, state),
         )

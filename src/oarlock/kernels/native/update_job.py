@@ -18,6 +18,8 @@ from oarlock.kernels.rules import Rule, Settings
 
 
 class Walk(enum.IntEnum):
+    """How a kernel goes through a parameter."""
+
     DENSE = enum.auto()
     SPREAD = enum.auto()  # Every element, with zeros for the rows that a sparse gradient lacks.
     ROWS = enum.auto()  # The listed rows alone.
@@ -130,6 +132,7 @@ class Job:
 
 
 def unless_skipped(k: Emitter, body: Callable[[Emitter, Variant], None], variant: Variant) -> None:
+    """Emits `body` behind a test of the step's skip flag."""
     skip = _element_or(k, k.record(Shared, k.arguments).skip, torch.bool, 0, k.floats(0))
     with k.when(k.builder.extract_element(skip.eq(0), k.integer(0).value)):
         body(k, variant)

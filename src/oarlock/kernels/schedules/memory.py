@@ -57,6 +57,7 @@ class Access(NamedTuple):
 
 
 def walk_of(x: torch.Tensor, axes: Sequence[int]) -> Walk:
+    """The walk through these axes of `x`, of which the first is outermost."""
     merged: list[tuple[int, int]] = []
     for size, stride in [(x.size(at), x.stride(at) * x.itemsize) for at in axes]:
         if merged and merged[-1][1] == size * stride:
@@ -78,6 +79,7 @@ def in_rows(walk: Walk, width: int) -> tuple[Walk, int]:
 
 @functools.lru_cache(maxsize=256)
 def offsets(walk: Walk) -> torch.Tensor:
+    """The offset in bytes of each element that the walk visits, as int64."""
     listed = np.zeros(1, np.int64)
     for size, stride in walk:
         listed = (listed[:, None] + np.arange(size) * stride).ravel()

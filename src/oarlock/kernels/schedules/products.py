@@ -23,6 +23,7 @@ _SMALLEST_TILE, _FEWEST_PRODUCTS_SHARED = 48, 1 << 18
 
 
 def multiplies_pairs(dtype: torch.dtype) -> bool:
+    """Whether the CPU can multiply two such numbers in each 32-bit lane."""
     return dtype is torch.bfloat16 and "avx512bf16" in host.features()
 
 
@@ -61,6 +62,8 @@ class Matrices(NamedTuple):
 
 @dataclass
 class Product:
+    """`batches` products of [rows, depth] by [depth, columns]."""
+
     left: Matrices
     right: Matrices
     batches: int

@@ -5,15 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from oarlock.kernels.native.emitter import LANES
 from oarlock.kernels.native.product import MOST_COLUMNS
 from oarlock.kernels.native.sweep import REDUCTIONS, Step
 from oarlock.kernels.schedules.memory import Access, Buffer, innermost
-
-if TYPE_CHECKING:
-    from oarlock.kernels.schedules.products import Product
+from oarlock.kernels.schedules.products import Product
 
 # Beyond these, registers run out and compiling takes longer than fusing saves.
 _MOST_STEPS, _MOST_ARRAYS = 160, 24

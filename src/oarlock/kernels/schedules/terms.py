@@ -33,6 +33,8 @@ def _method(name: str, reflected: bool = False) -> Callable[..., Term]:
 
 
 class Term:
+    """One node of a formula. `native.sweep` gives each `name` its code."""
+
     def __init__(self, name: str, operands: tuple[Term, ...] = (), attribute: Any = None) -> None:
         self.name, self.operands, self.attribute = name, operands, attribute
 

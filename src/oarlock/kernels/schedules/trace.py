@@ -196,12 +196,10 @@ class Trace:
         product = Product(
             self._matrices(left, batch, rows, range(len(outer), left.ndim)),
             self._matrices(right, batch, [-1], range(batch_axes, right.ndim - 1), flips),
-            *(
-                outer[:batch_axes].numel(),
-                outer[batch_axes:].numel(),
-                right.size(-1),
-                depth.numel(),
-            ),
+            batches=outer[:batch_axes].numel(),
+            rows=outer[batch_axes:].numel(),
+            columns=right.size(-1),
+            depth=depth.numel(),
         )
         if not product.right.can_be_packed:
             return self.product(left, self.contiguous(right), depth_axes, flips)

@@ -35,10 +35,12 @@ def l2_norms(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
 
 
 def sums_of_squares(x: Floats) -> list[Floats]:
+    """The three sums: as they are, scaled down and scaled up."""
     return [(each * each).sum() for each in (x, x * (1 / _SCALE), x * _SCALE)]
 
 
 def norm_from(sums: Sequence[Floats]) -> Floats:
+    """The norm, from whichever of the `sums_of_squares` is in range."""
     plain, reduced, enlarged = sums
     large = (reduced.sqrt() * _SCALE).clamp(max=torch.finfo(torch.float32).max)
     large = large.where(reduced < math.inf, reduced)

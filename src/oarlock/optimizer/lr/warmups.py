@@ -69,12 +69,14 @@ class LinearWarmup(LRScheduler):
         return self.learning_rate()
 
     def state_dict(self) -> dict[str, Any]:
+        """Includes the state of the scheduler that follows the warm-up."""
         state = super().state_dict()
         if isinstance(self.learning_rate, LRScheduler):
             state[_INNER_STATE] = self.learning_rate.state_dict()
         return state
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Restores both schedulers, or neither."""
         if isinstance(self.learning_rate, LRScheduler) and isinstance(state_dict, Mapping):
             if _INNER_STATE not in state_dict:
                 raise RuntimeError(f"the state of {type(self).__name__} lacks {[_INNER_STATE]}")

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 
 def load_state(optimizer: Optimizer, state_dict: Mapping[str, Any]) -> None:
+    """Checks all of `state_dict` first, and only then writes it into the live state."""
     if not isinstance(state_dict, Mapping):
         raise TypeError(f"an optimizer's state must be a dict, got {type(state_dict).__name__}")
     if not optimizer._groups:
@@ -56,14 +57,7 @@ def load_state(optimizer: Optimizer, state_dict: Mapping[str, Any]) -> None:
     _unalias(optimizer, loaded)
 
     # Nothing has changed so far, and the scheduler checks its own state before taking it.
-    if isinstance(optimizer._learning_rate, LRScheduler):
-        if SCHEDULER not in state_dict:
-            warn("the state dict has no LR_Scheduler, so the schedule stays where it is")
-        else:
-            optimizer._learning_rate.set_state_dict(state_dict[SCHEDULER])
-    elif SCHEDULER in state_dict:
-        warn("the state dict has an LR_Scheduler, but this optimizer's rate is a constant")
-
+    _restore_schedule(optimizer._learning_rate, state_dict)
     for group, parameter in members:
         values = loaded.get(id(parameter))
         if values is not None and values.master is not None:
@@ -106,6 +100,16 @@ def _unalias(optimizer: Optimizer, loaded: Mapping[int, Checked]) -> None:
         values.slots = [Stored(*map(own, each)) for each in values.slots]
         values.counters = list(map(own, values.counters))
         values.seed, values.master = own(values.seed), own(values.master)
+
+
+def _restore_schedule(rate: float | LRScheduler, state_dict: Mapping[str, Any]) -> None:
+    if not isinstance(rate, LRScheduler):
+        if SCHEDULER in state_dict:
+            warn("the state dict has an LR_Scheduler, but this optimizer's rate is a constant")
+    elif SCHEDULER in state_dict:
+        rate.set_state_dict(state_dict[SCHEDULER])
+    else:
+        warn("the state dict has no LR_Scheduler, so the schedule stays where it is")
 
 
 def _restore_master(optimizer: Optimizer, parameter: Tensor, saved: Tensor) -> None:

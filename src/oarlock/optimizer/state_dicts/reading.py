@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from oarlock.checkpoint.layouts import NAME_TABLE
 from oarlock.core.contents import checked_scale
 from oarlock.core.dtypes import dtype_label
 from oarlock.core.storage_scale import SCALE_SUFFIX, UNSCALED
@@ -25,7 +26,6 @@ from oarlock.optimizer.state_dicts.writing import (
     SCHEDULER,
 )
 
-_NAME_TABLE = "StructuredToParameterName@@"
 _SUFFIXES = "|".join(map(re.escape, (SCALE_SUFFIX, BLOCK_SCALES_SUFFIX)))
 
 
@@ -59,7 +59,7 @@ def taken_apart(state_dict: Mapping[str, Any], rule: Rule, owner: str) -> dict[s
     pattern = re.compile(rf"(.+?)(?:_fp32_master_\d+)?_({parts})_\d+({_SUFFIXES})?")
     saved: defaultdict[str, Saved] = defaultdict(Saved)
     for key, value in state_dict.items():
-        if key not in (*MASTER_TABLES.values(), FORMATS, SCHEDULER, _NAME_TABLE):
+        if key not in (*MASTER_TABLES.values(), FORMATS, SCHEDULER, NAME_TABLE):
             if (match := pattern.fullmatch(str(key))) is None:
                 raise ValueError(f"the key {key!r} is not part of {owner}'s state")
             saved[match[1]].parts[match[2] + (match[3] or "")] = value

@@ -25,6 +25,7 @@ FORMATS, FORMATS_VERSION = "oarlock_formats", 1
 
 
 def write_state(optimizer: Optimizer) -> dict[str, Any]:
+    """The state dict. Before the first step it has only the masters and the schedule."""
     # Parameters that have had no gradient yet are included, so that positions stay meaningful.
     members = [
         (group, each)
@@ -54,6 +55,7 @@ def write_state(optimizer: Optimizer) -> dict[str, Any]:
 
 
 def has_state(optimizer: Optimizer, parameter: Tensor) -> bool:
+    """Whether the parameter has state now, or will once it gets a gradient."""
     return not parameter.stop_gradient or optimizer._state.find(parameter) is not None
 
 
