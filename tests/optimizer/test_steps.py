@@ -191,6 +191,20 @@ def test_minimize_steps_the_chosen_parameters_of_any_group():
     assert [float(each) for each in (a, b, c)] == [0, -1, 0] and pairs[0][0] is b
 
 
+def test_minimize_steps_a_parameter_once_however_often_it_is_chosen():
+    weight = parameter([0.0], grad=[1.0])
+    SGD(1.0, [weight]).minimize(paddle.zeros([]), parameters=[weight, weight.name])
+    assert float(weight) == -1
+
+
+def test_two_gradients_for_one_parameter_are_refused():
+    weight = parameter([0.0])
+    pairs = [(weight, paddle.full([1], each)) for each in (1.0, 2.0)]
+    with pytest.raises(ValueError, match="is given two gradients"):
+        SGD(1.0, [weight]).apply_gradients(pairs)
+    assert float(weight) == 0
+
+
 def test_a_plain_tensor_and_a_strided_one_can_be_trained():
     plain = paddle.to_tensor([1.0], "float16", stop_gradient=False)
     strided = paddle.ones([2, 3]).T.detach()

@@ -236,7 +236,7 @@ class Optimizer:
             return _usable(chosen, mode.gradients(loss, chosen, blocked))
 
     def apply_gradients(self, params_grads: Iterable[tuple[Tensor, Tensor | None]]) -> list[Any]:
-        """A step with these gradients in place of the parameters' own."""
+        """A step with these gradients in place of the parameters' own: at most one for each."""
         pairs = self._checked_pairs(params_grads)
         if not pairs:
             return []
@@ -248,15 +248,18 @@ class Optimizer:
         self, params_grads: Iterable[tuple[Tensor, Tensor | None]]
     ) -> list[tuple[Tensor, Tensor]]:
         pairs = [(parameter, grad) for parameter, grad in params_grads if grad is not None]
-        if not self._groups:
-            self._take([parameter for parameter, _ in pairs])
-        self._find([parameter for parameter, _ in pairs])
+        given: dict[int, Tensor] = {}
         for parameter, grad in pairs:
+            if given.setdefault(id(parameter), grad) is not grad:
+                raise ValueError(f"{parameter.name} is given two gradients: add them up first")
             if not could_match(grad.shape, parameter.shape):
                 raise ValueError(
                     f"{parameter.name} has shape {list(parameter.shape)}, "
                     f"but its gradient has shape {list(grad.shape)}"
                 )
+        if not self._groups:
+            self._take([parameter for parameter, _ in pairs])
+        self._find([parameter for parameter, _ in pairs])
         return pairs
 
     def minimize(
@@ -272,18 +275,18 @@ class Optimizer:
             return self.apply_gradients(pairs), pairs
 
     def _find(self, wanted: Iterable[Tensor | str], strict: bool = True) -> list[Tensor]:
-        """This optimizer's parameters, given as themselves or by name."""
+        """This optimizer's parameters, given as themselves or by name. Each comes once."""
         own: dict[int | str, Tensor] = {id(each): each for each in self._parameter_list}
         own |= {each.name: each for each in self._parameter_list}
-        found = []
+        found: dict[int, Tensor] = {}
         for each in wanted:
             parameter = own.get(each if isinstance(each, str) else id(each))
             if parameter is not None:
-                found.append(parameter)
+                found[id(parameter)] = parameter
             elif strict:
                 name = each if isinstance(each, str) else each.name
                 raise ValueError(f"{name} is not one of this optimizer's parameters")
-        return found
+        return list(found.values())
 
     def _batches(self, pairs: Sequence[tuple[Tensor, Tensor]] | None = None) -> list[Batch]:
         """The given gradients by group, or else the parameters' own."""
