@@ -1,5 +1,7 @@
 """Densities against real Paddle, and samples against the densities' own moments."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -195,3 +197,15 @@ def test_the_divergence_of_a_certain_binomial():
     assert certain.kl_divergence(certain).tolist() == [0, 0]
     np.testing.assert_allclose(certain.kl_divergence(D.Binomial(3, 0.5)), 3 * np.log(2), 1e-6)
     assert D.Binomial(3, 0.5).kl_divergence(certain).isposinf().all()
+
+
+@pytest.mark.parametrize("rate", [3, 99, 100, 1e5])
+def test_poissons_entropy_is_accurate_at_any_rate(rate):
+    counts = range(int(2 * rate) + 100)
+    logs = np.array([n * math.log(rate) - rate - math.lgamma(n + 1) for n in counts])
+    found = D.Poisson(paddle.to_tensor([rate], "float32")).entropy()
+    np.testing.assert_allclose(found, -(np.exp(logs) * logs).sum(), rtol=1e-4)
+
+
+def test_a_half_bernoulli_keeps_a_small_probability():
+    assert D.Bernoulli(paddle.to_tensor([2**-12], "bfloat16")).mean.item() == 2**-12

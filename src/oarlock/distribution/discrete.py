@@ -22,6 +22,8 @@ from oarlock.distribution.base import (
 
 # A Poisson sample is almost never further than this many standard deviations above its mean.
 _POISSON_REACH = 30
+# From this rate on, the series for its entropy is within 2e-9, and a sum would cancel badly.
+_LARGE_RATE = 100
 
 
 def _log_factorial(n: Tensor) -> Tensor:
@@ -89,7 +91,8 @@ class Bernoulli(ExponentialFamily):
     def __init__(self, probs: Any, name: str | None = None) -> None:
         (given,) = as_parameters(probs)
         margin = ops.finfo(given.dtype).eps
-        self.probs = given.clip(margin, 1 - margin)
+        # Half types are coarse only near 1, so a small probability can stay small.
+        self.probs = given.clip(min(margin, ops.finfo("float32").eps), 1 - margin)
         self.logits, self.name = self.probs.logit(), name or "Bernoulli"
         super().__init__(given.shape)
 
@@ -250,9 +253,12 @@ class Poisson(Distribution):
         return ops.poisson(repeated(self.rate.detach(), shape))
 
     def entropy(self) -> Tensor:
-        largest = self.rate + _POISSON_REACH * self.rate.clip(min=1).sqrt()
-        chances = self.prob(_counts_up_to(largest, self.rate))
-        return -times_log(chances, chances).sum(0)
+        small, large = self.rate.clip(max=_LARGE_RATE), self.rate.clip(min=_LARGE_RATE)
+        largest = small + _POISSON_REACH * small.clip(min=1).sqrt()
+        chances = Poisson(small).prob(_counts_up_to(largest, small))
+        correction = (1 / 12 + (1 / 24 + 19 / 360 / large) / large) / large
+        series = (large.log() + math.log(2 * math.pi * math.e)) / 2 - correction
+        return ops.where(self.rate < _LARGE_RATE, -times_log(chances, chances).sum(0), series)
 
     def log_prob(self, value: Tensor) -> Tensor:
         counts = as_value(value, self.rate)
