@@ -259,3 +259,20 @@ def test_names_that_are_taken_off_the_op_lists(graph):
         optimizer = static.amp.decorate(SGD(0.1), lists)
     optimizer.minimize(nn.Linear(2, 2)(hidden).mean())
     assert hidden.dtype == paddle.float32
+
+
+@pytest.mark.parametrize(
+    "minimize",
+    [
+        lambda optimizer, loss: GradScaler().minimize(optimizer, loss),
+        lambda optimizer, loss: static.amp.decorate(optimizer).minimize(loss),
+    ],
+)
+def test_passing_over_an_optimizers_own_minimize_warns(graph, minimize):
+    class Halving(SGD):
+        def minimize(self, loss):
+            return super().minimize(loss / 2)
+
+    _, optimizer, loss = one_weight(graph, kind=Halving)
+    with pytest.warns(OarlockWarning, match="Halving's own minimize is not called"):
+        minimize(optimizer, loss)

@@ -9,7 +9,12 @@ from typing import Any
 
 from oarlock import ops
 from oarlock.amp.loss_scale import LossScale, Schedule
-from oarlock.amp.mixed_optimizer import OptimizerWithMixedPrecision, check_skippable, overrides
+from oarlock.amp.mixed_optimizer import (
+    OptimizerWithMixedPrecision,
+    check_skippable,
+    overrides,
+    warn_of_own_minimize,
+)
 from oarlock.amp.verdicts import Verdict, Verdicts
 from oarlock.amp.watchdog import Watchdog
 from oarlock.core import dtypes
@@ -92,7 +97,9 @@ class AmpScaler:
             self._update(only_stepped=True)
             return result
         is_wrapped = isinstance(optimizer, OptimizerWithMixedPrecision)
-        check_skippable(optimizer._optimizer if is_wrapped else optimizer)
+        inner = optimizer._optimizer if is_wrapped else optimizer
+        check_skippable(inner)
+        warn_of_own_minimize(inner)
         with mode.resuming(loss, startup_program) as recorded:
             if is_wrapped:
                 optimizer = optimizer._prepared_for(loss)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from oarlock import ops
 from oarlock.core.dispatch import active_mode
+from oarlock.core.errors import warn
 from oarlock.core.tensor import Tensor
 from oarlock.optimizer import Optimizer
 
@@ -55,6 +56,7 @@ class OptimizerWithMixedPrecision:
         self, loss: Tensor, startup_program: Any = None, *args: Any, **kwargs: Any
     ) -> tuple[list[Any], list[tuple[Tensor, Tensor]]]:
         """`backward`, then `apply_gradients`."""
+        warn_of_own_minimize(self._optimizer)
         pairs = self.backward(loss, startup_program, *args, **kwargs)
         with active_mode().resuming(loss, startup_program):
             return self.apply_gradients(pairs), pairs
@@ -93,3 +95,9 @@ def check_skippable(optimizer: Any) -> None:
             f"a static graph's loss scaler would bypass {type(optimizer).__name__}'s own "
             "apply_gradients: use bfloat16, which needs no scaler, or train in eager mode"
         )
+
+
+def warn_of_own_minimize(optimizer: Any) -> None:
+    """For callers that record the backward pass and the step themselves."""
+    if overrides(optimizer, "minimize"):
+        warn(f"{type(optimizer).__name__}'s own minimize is not called under static AMP")
