@@ -177,10 +177,21 @@ def test_a_long_program_takes_proportionate_work_and_no_deep_recursion():
     assert calls_to_build_and_plan(2000) < 10.5 * calls_to_build_and_plan(200)
 
 
-@pytest.mark.parametrize("kind", [np.asarray, torch.from_numpy])
-def test_ops_on_arrays_that_print_alike_are_not_merged(graph, kind):
+def test_ops_on_arrays_that_print_alike_are_not_merged(graph):
     first, second = np.ones(2000, "float32"), np.ones(2000, "float32")
     second[1000] = 5
     x = graph.input(np.full(2000, 2.0, "float32"))
-    results = graph.run(paddle.multiply(x, kind(first)), paddle.multiply(x, kind(second)))
+    results = graph.run(paddle.multiply(x, first), paddle.multiply(x, second))
     np.testing.assert_array_equal(results, [2 * first, 2 * second])
+
+
+def test_a_graph_keeps_the_contents_that_an_array_had(graph):
+    factors, sizes = np.array([2, 3], "float32"), np.array([2, 1])
+    result = paddle.multiply(graph.input([1.0, 1.0]), factors).reshape(sizes)
+    factors[:], sizes[:] = 0, [1, 2]
+    assert graph.run(result)[0].tolist() == [[2], [3]]
+
+
+def test_a_graph_refuses_a_pytorch_tensor(graph):
+    with pytest.raises(TypeError, match="cannot give multiply a PyTorch tensor"):
+        paddle.multiply(graph.input([1.0]), torch.ones(1))

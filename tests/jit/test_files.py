@@ -136,3 +136,10 @@ def test_a_loaded_model_follows_auto_cast_except_where_it_turned_that_off(tmp_pa
     paddle.jit.save(function, tmp_path / "model", [x])
     with paddle.amp.auto_cast(dtype="bfloat16"):
         assert_alike(paddle.jit.load(tmp_path / "model")(x), function(x))
+
+
+def test_an_array_operand_is_saved(tmp_path):
+    factors = np.array([2, 3], "float32")
+    static = captured(lambda x: paddle.multiply(x, factors), input_spec=[InputSpec([2])])
+    paddle.jit.save(static, str(tmp_path / "model"))
+    assert paddle.jit.load(str(tmp_path / "model"))(paddle.ones([2])).tolist() == [2, 3]

@@ -13,6 +13,7 @@ import types
 
 import numpy as np
 import pytest
+import torch
 
 import oarlock as paddle
 from oarlock import nn
@@ -492,3 +493,28 @@ def test_wrapping_again_keeps_full_graph():
     strict = paddle.jit.to_static(lambda x: x * x.item(), full_graph=True)
     with pytest.raises(RuntimeError, match="cannot capture"):
         paddle.jit.to_static(strict)(paddle.ones([1]))
+
+
+def test_a_global_that_is_looked_up_by_its_name_is_noticed():
+    function = defined("def f(x):\n    return x * globals().get('GAIN', 1)\n")
+    static = captured(function)
+    assert static(paddle.ones([1])).item() == 1
+    for gain in (2, 3):
+        function.__globals__["GAIN"] = gain
+        assert static(paddle.ones([1])).item() == gain
+
+
+def test_keys_that_are_equal_but_of_other_types_are_told_apart():
+    static, x = (
+        captured(lambda table: [key * each for key, each in table.items()]),
+        paddle.arange(2),
+    )
+    assert [static({key: x})[0].dtype for key in (1, 1.0)] == [paddle.int64, paddle.float32]
+
+
+def test_a_pytorch_operand_keeps_its_gradient():
+    weight = torch.ones(2, requires_grad=True)
+    static = paddle.jit.to_static(lambda x: paddle.multiply(x, weight).sum())
+    with pytest.warns(OarlockWarning, match="an op on a PyTorch tensor"):
+        static(tensor([2.0, 3.0], trains=True)).backward()
+    assert weight.grad.tolist() == [2, 3]

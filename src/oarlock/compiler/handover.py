@@ -20,7 +20,7 @@ from oarlock.core.flags import FUSION, USE_TORCH_COMPILE
 from oarlock.core.op import OPS, Op
 from oarlock.core.places import torch_device
 from oarlock.ir import Block, Operation, Value
-from oarlock.ir.operation import Slot, holds_array, instances, mapped
+from oarlock.ir.operation import Slot, instances, mapped
 from oarlock.ir.types import Kind
 
 DEVICE_TYPES = ("cuda", "xpu")
@@ -58,10 +58,7 @@ def _takes(
     definition: Op, template: Sequence[Any], operands: Sequence[Value], results: Sequence[Value]
 ) -> bool:
     """Integers are left out, as they may be sizes, which a kernel reads."""
-    is_listed = any(definition.name in each for each in (_FUSIBLE, _CARRIED, _FORWARD_OF))
-    if not is_listed or holds_array(template):
-        return False
-    return all(
+    return any(definition.name in each for each in (_FUSIBLE, _CARRIED, _FORWARD_OF)) and all(
         each._type.kind is Kind.DENSE
         and (each.dtype.is_floating_point or each.dtype._torch is torch.bool)
         for each in (*operands, *results)

@@ -18,7 +18,7 @@ from oarlock.compiler.type_rules import RULES
 from oarlock.core.eager import explained
 from oarlock.core.op import Effect, Op
 from oarlock.ir import builtin
-from oarlock.ir.operation import Outcome, filled, holds_array, instances, split, written_positions
+from oarlock.ir.operation import Outcome, filled, instances, split, written_positions
 from oarlock.ir.types import STAND_IN, UNKNOWN, Kind, TensorType
 from oarlock.ir.value import Value
 
@@ -50,7 +50,7 @@ def infer(op: Op, args: Sequence[Any]) -> Outcome | None:
         raise explained(error, op, args) from None
     if outcome and op.name in _KEEP_SELECTED_ROWS and operands[0].is_selected_rows():
         outcome = outcome._replace(types=(replace(outcome.types[0], kind=Kind.SELECTED_ROWS),))
-    if not (trials.read_constants or holds_array(template)):
+    if not trials.read_constants:
         if len(_cache) >= _MOST_CACHED:
             _cache.clear()
         _cache[key] = outcome

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from oarlock import ops
@@ -99,7 +100,7 @@ class Recorder(Mode):
         for name, arg in zip(op.parameters, args, strict=True):
             if name in op.writes and any(not isinstance(e, Value) for e in instances(arg, Tensor)):
                 raise TypeError(f"{op.name} cannot change an eager tensor from a static graph")
-        current = mapped(args, Tensor, self.current)
+        current = mapped(self._without_arrays(op, args), Tensor, self.current)
         outcome = infer(op, current)
         if outcome is None:
             return args[0]
@@ -115,6 +116,22 @@ class Recorder(Mode):
         if operation.returned:
             return operation.returned[0]
         return args[0] if op.writes == op.parameters[:1] else None
+
+    def _without_arrays(self, op: Op, args: Sequence[Any]) -> Sequence[Any]:
+        """An attribute is a plain value, which passes compare by its text and files can hold."""
+        if any(True for _ in instances(args, torch.Tensor)):
+            self.frozen("an op on a PyTorch tensor")
+            raise TypeError(
+                f"a static graph cannot give {op.name} a PyTorch tensor: convert it with to_tensor"
+            )
+        if not any(True for _ in instances(args, np.ndarray)):
+            return args
+        return [
+            mapped(arg, np.ndarray, ops.to_tensor)
+            if op.takes_tensor(name)
+            else mapped(arg, np.ndarray, np.ndarray.tolist)
+            for name, arg in zip(op.parameters, args, strict=True)
+        ]
 
     def constant(self, tensor: Tensor) -> Value:
         data = tensor._data.detach()

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
 import torch
 
 from oarlock.core.op import Effect, Op
@@ -93,12 +92,6 @@ def instances(arguments: Any, kind: type) -> Iterator[Any]:
     elif isinstance(arguments, list | tuple):
         for each in arguments:
             yield from instances(each, kind)
-
-
-def holds_array(template: Sequence[Any]) -> bool:
-    """Whether an attribute is a NumPy or PyTorch array. Calls are otherwise told apart by their
-    templates' text, but an array's text leaves out digits and elements."""
-    return any(True for kind in (np.ndarray, torch.Tensor) for _ in instances(template, kind))
 
 
 def split(arguments: Sequence[Any]) -> tuple[tuple[Any, ...], list[Value]]:

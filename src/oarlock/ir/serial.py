@@ -119,7 +119,7 @@ class _Writer:
                 raw = value.data.cpu().contiguous().view(-1).view(torch.uint8).numpy().tobytes()
                 label = dtypes.dtype_label(value.data.dtype)
                 return {"tensor": [label, list(value.data.shape), base64.b64encode(raw).decode()]}
-        if hasattr(value, "tolist") and not isinstance(value, type):  # NumPy's numbers and arrays.
+        if hasattr(value, "tolist") and not isinstance(value, type):  # NumPy's numbers.
             return self._attribute(value.tolist())
         return {"dtype": dtypes.as_dtype(value)._label}
 

@@ -56,7 +56,8 @@ class Arguments:
         if (children := children_of(thing)) is not None:
             if type(thing) not in PLAIN_CONTAINERS:
                 self.objects.append(type(thing))
-            return type(thing), tuple(children), tuple(map(self._key, children.values()))
+            keys = map(plain_key, children) if isinstance(thing, dict) else children
+            return type(thing), tuple(keys), tuple(map(self._key, children.values()))
         if isinstance(thing, np.ndarray):
             return thing.dtype, thing.shape, thing.tobytes()
         if isinstance(thing, slice):

@@ -190,6 +190,8 @@ class Reach:
             self._codes[code, id(scope)] = None
             # A string may be given to `getattr`.
             self.names.update(code.co_names, (x for x in code.co_consts if isinstance(x, str)))
+            if "globals" in code.co_names and id(scope) not in self.tables:
+                self._table("globals()", scope)
             for each in dis.get_instructions(code):
                 if each.opname == "IMPORT_NAME":
                     self._pending.append((each.argval, sys.modules.get(each.argval)))

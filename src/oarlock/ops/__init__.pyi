@@ -2140,6 +2140,9 @@ def std(
 def stepped(
     start: Any, end: Any, step: Any, dtype: DTypeLike, place: str, name: str | None = None
 ) -> Tensor: ...
+def stepped_to_end(
+    start: Any, end: Any, step: Any, dtype: DTypeLike, place: str, name: str | None = None
+) -> Tensor: ...
 def stft(
     x: Tensor,
     n_fft: int,

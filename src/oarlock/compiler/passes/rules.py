@@ -9,7 +9,7 @@ import torch
 
 from oarlock.core import dtypes
 from oarlock.ir import Operation, Value, builtin
-from oarlock.ir.operation import Literal, Outcome, filled, holds_array, instances
+from oarlock.ir.operation import Literal, Outcome, filled, instances
 
 # A plan keeps its constants for ever, and a large one is as quick to fill as to copy.
 _LARGEST_FOLDED = 1 << 16
@@ -85,7 +85,7 @@ class RepeatedOp:
         self._earlier: dict[Any, Operation] = {}
 
     def __call__(self, op: Operation) -> Sequence[Value] | None:
-        if not op.is_repeatable or holds_array(op.template):
+        if not op.is_repeatable:
             return None
         # The text tells 1 from 1.0 and True, and 0.0 from -0.0, which `==` does not.
         key = (op.definition, repr(op.template), *map(id, op._operands))
