@@ -1,6 +1,7 @@
 """Densities against real Paddle, and samples against the densities' own moments."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -209,3 +210,33 @@ def test_poissons_entropy_is_accurate_at_any_rate(rate):
 
 def test_a_half_bernoulli_keeps_a_small_probability():
     assert D.Bernoulli(paddle.to_tensor([2**-12], "bfloat16")).mean.item() == 2**-12
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "D.Poisson(t(99.5)).entropy()",
+        "D.Poisson(t(100)).log_prob(t(100))",
+        "D.Poisson(t(100)).kl_divergence(D.Poisson(t(104)))",
+        "D.Binomial(100, t(0.5)).entropy()",
+        "D.Binomial(100, t(0.5)).kl_divergence(D.Binomial(100, t(0.25)))",
+        "D.Multinomial(100, t([1, 3])).log_prob(t([25, 75]))",
+        "D.Gamma(t(100), t(2)).entropy()",
+        "D.Gamma(t(100), t(2)).log_prob(value=t(50))",
+        "D.Beta(t(100), t(100)).log_prob(t(0.5))",
+        "D.StudentT(t(200), t(0), t(1)).log_prob(t(1))",
+    ],
+)
+def test_half_formulas_do_not_lose_to_cancellation(formula, dtype):
+    found, exact = (
+        eval(formula, {"D": D, "t": partial(paddle.to_tensor, dtype=each)})
+        for each in (dtype, "float64")
+    )
+    assert found.dtype == getattr(paddle, dtype)
+    np.testing.assert_allclose(found.item(), exact.item(), rtol=paddle.finfo(dtype).eps)
+
+
+def test_every_beta_sample_has_a_finite_log_prob():
+    beta = D.Beta(0.01, 0.01)
+    assert beta.log_prob(beta.sample([1000])).isfinite().all()

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -14,6 +16,7 @@ from oarlock.core.tensor import Tensor
 
 Shape = Sequence[int]
 _Rule = TypeVar("_Rule", bound=Callable[[Any, Any], Tensor])
+_Formula = TypeVar("_Formula", bound=Callable[..., Tensor])
 
 _DIVERGENCES: dict[tuple[type, type], Callable[[Any, Any], Tensor]] = {}
 
@@ -129,6 +132,29 @@ def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
     raise NotImplementedError(
         f"no divergence of {type(p).__name__} from {type(q).__name__} is known: see register_kl"
     )
+
+
+def evaluated_wide(formula: _Formula) -> _Formula:
+    """Has a formula of half distributions use float32, and round once. Large terms cancel in it."""
+
+    @functools.wraps(formula)
+    def call(*args: Any, **kwargs: Any) -> Tensor:
+        halves: list[dtypes.dtype] = []
+
+        def widened(arg: Any) -> Any:
+            if not isinstance(arg, Distribution):
+                return arg
+            wide = copy.copy(arg)
+            for name, each in vars(arg).items():
+                if isinstance(each, Tensor) and each.dtype._torch in dtypes.HALF_TYPES:
+                    halves.append(each.dtype)
+                    vars(wide)[name] = each.astype("float32")
+            return wide
+
+        result = formula(*map(widened, args), **kwargs)
+        return result.astype(halves[0]) if halves else result
+
+    return cast(_Formula, call)
 
 
 def as_parameters(*values: Any) -> list[Tensor]:

@@ -14,6 +14,7 @@ from oarlock.distribution.base import (
     Shape,
     as_parameters,
     as_value,
+    evaluated_wide,
     register_kl,
     repeated,
     shares,
@@ -184,11 +185,13 @@ class Binomial(Distribution):
     def sample(self, shape: Shape = ()) -> Tensor:
         return ops.binomial(self.total_count, repeated(self.probs, shape)).astype(self.probs.dtype)
 
+    @evaluated_wide
     def entropy(self) -> Tensor:
         counts = _counts_up_to(self.total_count, self.probs)
         chances = self.prob(counts.minimum(self.total_count))
         return -times_log(chances, chances).masked_fill(counts > self.total_count, 0).sum(0)
 
+    @evaluated_wide
     def log_prob(self, value: Tensor) -> Tensor:
         hits = as_value(value, self.probs)
         misses = self.total_count - hits
@@ -222,12 +225,14 @@ class Multinomial(Distribution):
         counts = ops.zeros_like(repeated(self.probs, shape), "int64")
         return counts.put_along_axis(draws, 1, -1, "add").astype(self.probs.dtype)
 
+    @evaluated_wide
     def entropy(self) -> Tensor:
         total = as_value(self.total_count, self.probs)
         counts = _counts_up_to(total, self.probs)
         of_counts = (Binomial(total, self.probs).prob(counts) * _log_factorial(counts)).sum(0)
         return (of_counts - times_log(self.mean, self.probs)).sum(-1) - _log_factorial(total)
 
+    @evaluated_wide
     def log_prob(self, value: Tensor) -> Tensor:
         counts = as_value(value, self.probs)
         of_each = times_log(counts, self.probs) - _log_factorial(counts)
@@ -252,6 +257,7 @@ class Poisson(Distribution):
     def sample(self, shape: Shape = ()) -> Tensor:
         return ops.poisson(repeated(self.rate.detach(), shape))
 
+    @evaluated_wide
     def entropy(self) -> Tensor:
         small, large = self.rate.clip(max=_LARGE_RATE), self.rate.clip(min=_LARGE_RATE)
         largest = small + _POISSON_REACH * small.clip(min=1).sqrt()
@@ -260,6 +266,7 @@ class Poisson(Distribution):
         series = (large.log() + math.log(2 * math.pi * math.e)) / 2 - correction
         return ops.where(self.rate < _LARGE_RATE, -times_log(chances, chances).sum(0), series)
 
+    @evaluated_wide
     def log_prob(self, value: Tensor) -> Tensor:
         counts = as_value(value, self.rate)
         return times_log(counts, self.rate) - self.rate - _log_factorial(counts)
@@ -282,6 +289,7 @@ def _of_geometrics(p: Geometric, q: Geometric) -> Tensor:
 
 
 @register_kl(Binomial, Binomial)
+@evaluated_wide
 def _of_binomials(p: Binomial, q: Binomial) -> Tensor:
     counts = _counts_up_to(p.total_count, p.probs + q.probs)
     possible = counts.minimum(p.total_count)
@@ -291,5 +299,6 @@ def _of_binomials(p: Binomial, q: Binomial) -> Tensor:
 
 
 @register_kl(Poisson, Poisson)
+@evaluated_wide
 def _of_poissons(p: Poisson, q: Poisson) -> Tensor:
     return times_log(p.rate, p.rate) - times_log(p.rate, q.rate) + q.rate - p.rate

@@ -14,6 +14,7 @@ from oarlock.distribution.base import (
     Shape,
     as_parameters,
     as_value,
+    evaluated_wide,
     register_kl,
     repeated,
     shares,
@@ -42,6 +43,7 @@ class _Located(Distribution):
     def rsample(self, shape: Shape = (), name: str | None = None) -> Tensor:
         return self.loc + self.scale * self._draw(shape).astype(self.loc.dtype)
 
+    @evaluated_wide
     def log_prob(self, value: Tensor) -> Tensor:
         return self._log_density(self._standardised(value)) - self.scale.log()
 
@@ -183,6 +185,7 @@ class StudentT(_Located):
         finite = self.scale.square() * self.df / (self.df - 2).masked_fill(self.df <= 2, 1)
         return finite.masked_fill(self.df <= 2, math.inf).masked_fill(self.df <= 1, math.nan)
 
+    @evaluated_wide
     def entropy(self) -> Tensor:
         half, above = self.df / 2, (self.df + 1) / 2
         return self.scale.log() + above * (above.digamma() - half.digamma()) + self._log_area()

@@ -11,6 +11,7 @@ from oarlock.distribution.base import (
     Shape,
     as_parameters,
     as_value,
+    evaluated_wide,
     register_kl,
     repeated,
     shares,
@@ -39,10 +40,12 @@ class Gamma(ExponentialFamily):
     def rsample(self, shape: Shape = ()) -> Tensor:
         return ops.standard_gamma(repeated(self.concentration, shape)) / self.rate
 
+    @evaluated_wide
     def entropy(self) -> Tensor:
         k = self.concentration
         return k - self.rate.log() + k.lgamma() + (1 - k) * k.digamma()
 
+    @evaluated_wide
     def log_prob(self, value: Tensor) -> Tensor:
         k, value = self.concentration, as_value(value, self.rate)
         return k * self.rate.log() + times_log(k - 1, value) - self.rate * value - k.lgamma()
@@ -112,9 +115,11 @@ class Dirichlet(ExponentialFamily):
         parts = ops.softmax(ops.standard_gamma(k + 1).log() + uniform.log() / k)
         return parts.astype(dtype).clip(min=ops.finfo(dtype).tiny)
 
+    @evaluated_wide
     def entropy(self) -> Tensor:
         return self._log_area() - ((self.concentration - 1) * self._mean_log()).sum(-1)
 
+    @evaluated_wide
     def log_prob(self, value: Tensor) -> Tensor:
         value = as_value(value, self.concentration)
         return times_log(self.concentration - 1, value).sum(-1) - self._log_area()
@@ -146,7 +151,9 @@ class Beta(ExponentialFamily):
         return self._pair.variance[..., 0]
 
     def rsample(self, shape: Shape = ()) -> Tensor:
-        return self._pair.rsample(shape)[..., 0]
+        share = self._pair.rsample(shape)[..., 0]
+        # One that was rounded to 1 would have no finite `log_prob`.
+        return share.clip(max=1 - ops.finfo(share.dtype).eps / 2)
 
     def entropy(self) -> Tensor:
         return self._pair.entropy()
@@ -177,6 +184,7 @@ class LogNormal(TransformedDistribution):
 
 
 @register_kl(Gamma, Gamma)
+@evaluated_wide
 def _of_gammas(p: Gamma, q: Gamma) -> Tensor:
     j, k = p.concentration, q.concentration
     of_shapes = (j - k) * j.digamma() + k.lgamma() - j.lgamma()
@@ -190,6 +198,7 @@ def _of_exponentials(p: Exponential, q: Exponential) -> Tensor:
 
 
 @register_kl(Dirichlet, Dirichlet)
+@evaluated_wide
 def _of_dirichlets(p: Dirichlet, q: Dirichlet) -> Tensor:
     gap = p.concentration - q.concentration
     return q._log_area() - p._log_area() + (gap * p._mean_log()).sum(-1)
