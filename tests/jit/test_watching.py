@@ -504,6 +504,21 @@ def test_a_global_that_is_looked_up_by_its_name_is_noticed():
         assert static(paddle.ones([1])).item() == gain
 
 
+@pytest.mark.parametrize("lookup", ["globals()['GAIN_' + name]", "eval('GAIN_' + name)"])
+def test_a_global_whose_name_is_computed_is_noticed(lookup):
+    function = defined(f"def f(x, name):\n    return x * {lookup}\n")
+    static = captured(function)
+    for gain in (1, 2, 3):
+        function.__globals__["GAIN_a"] = gain
+        assert static(paddle.ones([1]), "a").item() == gain
+
+
+def test_tuple_keys_of_other_types_are_told_apart():
+    static = captured(lambda table: [key[0] * each for key, each in table.items()])
+    found = [static({(key,): paddle.arange(2)})[0].dtype for key in (1, 1.0)]
+    assert found == [paddle.int64, paddle.float32]
+
+
 def test_keys_that_are_equal_but_of_other_types_are_told_apart():
     static, x = (
         captured(lambda table: [key * each for key, each in table.items()]),

@@ -46,6 +46,8 @@ def is_plain(value: Any) -> bool:
 
 def plain_key(value: Any) -> Any:
     """Equal exactly if the values would act alike: 1 is not True, nor 0.0 -0.0, and NaN is NaN."""
+    if type(value) is tuple:
+        return tuple, tuple(map(plain_key, value))
     return type(value), repr(value) if isinstance(value, float | complex | np.generic) else value
 
 
@@ -190,13 +192,21 @@ class Reach:
             self._codes[code, id(scope)] = None
             # A string may be given to `getattr`.
             self.names.update(code.co_names, (x for x in code.co_consts if isinstance(x, str)))
-            if "globals" in code.co_names and id(scope) not in self.tables:
-                self._table("globals()", scope)
             for each in dis.get_instructions(code):
                 if each.opname == "IMPORT_NAME":
                     self._pending.append((each.argval, sys.modules.get(each.argval)))
                 elif each.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
                     self._global(scope, each.argval)
+                    if each.argval in ("globals", "eval"):
+                        self._every_global(scope)
+
+    def _every_global(self, scope: dict[str, Any]) -> None:
+        """For code that can compute a global's name."""
+        self.tables.setdefault(id(scope), ("globals()", scope, set()))
+        self.containers.append(("globals()", scope.keys()))
+        for name in [*scope]:
+            if not name.startswith("__"):
+                self._global(scope, name)
 
     def _global(self, scope: dict[str, Any], name: str) -> None:
         """A name that the module lacks is watched too, as it may come to hide a builtin."""
