@@ -12,6 +12,7 @@ import torch
 
 from oarlock import ops
 from oarlock.compiler.inference import infer
+from oarlock.core.array_arguments import without_arrays
 from oarlock.core.dispatch import casting, running_in
 from oarlock.core.errors import user_line
 from oarlock.core.mode import Mode
@@ -126,12 +127,8 @@ class Recorder(Mode):
             )
         if not any(True for _ in instances(args, np.ndarray)):
             return args
-        return [
-            mapped(arg, np.ndarray, ops.to_tensor)
-            if op.takes_tensor(name)
-            else mapped(arg, np.ndarray, np.ndarray.tolist)
-            for name, arg in zip(op.parameters, args, strict=True)
-        ]
+        # Dispatch does not look inside lists, which would slow every eager op.
+        return without_arrays(op, args, self.constant)
 
     def constant(self, tensor: Tensor) -> Value:
         data = tensor._data.detach()

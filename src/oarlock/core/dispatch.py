@@ -10,6 +10,9 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
 
+from numpy import ndarray
+
+from oarlock.core.array_arguments import without_arrays
 from oarlock.core.interception import block_mode
 from oarlock.core.mode import EAGER, Mode
 from oarlock.core.op import Op
@@ -23,10 +26,14 @@ _process_mode = EAGER
 
 def dispatch(op: Op, args: Sequence[Any]) -> Any:
     """Casts `args`, which are in the order of the op's parameters, and has the mode run it."""
-    policy = active_policy.get()
+    mode, policy = block_mode.get(_process_mode), active_policy.get()
+    for arg in args:
+        if type(arg) is ndarray:
+            args = without_arrays(op, args, mode.constant)
+            break
     if policy is not None:
         args = policy.cast(op, args)
-    return block_mode.get(_process_mode).apply(op, args)
+    return mode.apply(op, args)
 
 
 def active_mode() -> Mode:

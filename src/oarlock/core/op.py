@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -71,11 +70,6 @@ class Op:
     def spellings(self) -> frozenset[str]:
         """Every name that selects this op in a custom white or black list."""
         return frozenset((self.name, self.ir_name, *self.legacy_names))
-
-    def takes_tensor(self, parameter: str) -> bool:
-        """Whether the kernel's signature allows an operand there."""
-        declared = inspect.signature(self.kernel).parameters.get(parameter)
-        return declared is not None and "Tensor" in str(declared.annotation)
 
     def __repr__(self) -> str:
         return self.ir_name

@@ -161,7 +161,8 @@ class Model:
 
         `batch_size` may be a pair, for training and for evaluation. The gradients of
         `accumulate_grad_batches` batches are added up for each update, and those left over
-        for one more at the end of the epoch.
+        for one more at the end of the epoch. A dataset with no length is read at most `epochs`
+        times, whatever `num_iters` is.
         """
         if train_data is None:
             raise ValueError("fit needs train_data")

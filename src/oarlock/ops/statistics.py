@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -61,7 +62,7 @@ def nanmedian(x: torch.Tensor, axis: Axes = None, keepdim: bool = False, mode: s
     rows, shape = _as_rows(x, axis, keepdim)
     lower, indices = (each.reshape(shape) for each in rows.nanmedian(-1))
     if mode == "min":
-        return (lower, indices) if isinstance(axis, int) else lower
+        return (lower, indices) if isinstance(axis, numbers.Integral) else lower
     # In a narrow integer type, the negation and the sum could wrap round.
     rows = rows if x.is_floating_point() else rows.long()
     upper = -(-rows).nanmedian(-1).values.reshape(shape)
