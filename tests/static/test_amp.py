@@ -273,6 +273,6 @@ def test_passing_over_an_optimizers_own_minimize_warns(graph, minimize):
         def minimize(self, loss):
             return super().minimize(loss / 2)
 
-    _, optimizer, loss = one_weight(graph, kind=Halving)
+    loss = nn.Linear(2, 1)(static.data("x", [1, 2])).mean()
     with pytest.warns(OarlockWarning, match="Halving's own minimize is not called"):
-        minimize(optimizer, loss)
+        minimize(Halving(0.1), loss)
