@@ -257,6 +257,14 @@ class Emitter:
             yield index.get()
             index.set(index.get() + step)
 
+    def unrolled(self, stop: Int, copies: int) -> Iterator[Int]:
+        """Counts from 0. The `for` body is emitted `copies` times, and again for any rest."""
+        whole = stop // copies * copies
+        with self.each(0, whole, copies) as first:
+            yield from (first + at for at in range(copies))
+        with self.each(whole, stop) as index:
+            yield index
+
     def spans(self, start: Int, stop: Int, is_ragged: bool = True) -> Iterator[Span]:
         """Covers a range. The `for` body is emitted for whole vectors, and again for any rest."""
         whole = start + (stop - start) // self.lanes * self.lanes

@@ -22,6 +22,7 @@ _F32 = torch.float32
 # A tile's sums and its share of the left operand stay in the second-level cache.
 MOST_ROWS, MOST_COLUMNS, MOST_WORDS = 288, 256, 320
 _WIDEST_PANEL = 64
+_MULTIPLY_ADDS_PER_TRIP = 96  # Enough that the inner loop's own counting costs next to nothing.
 LINE_BYTES = (MOST_WORDS + 16) * 4  # What one row or column of a block takes once it is packed.
 
 
@@ -117,7 +118,7 @@ def multiply(k: Emitter, registers: Registers) -> None:
         listed = [(first + at).minimum(rows - 1) for at in range(registers.rows)]
         starts = [left + k.word(row_list, each) for each in listed]
         totals = {cell: Variable(k.floats(0)) for cell in cells}
-        with k.each(0, depth) as step:
+        for step in k.unrolled(depth, _MULTIPLY_ADDS_PER_TRIP // len(cells)):
             offset, line = k.word(depth_list, step), panel + step * (registers.columns * 4)
             vectors = [k.load(line, _F32, span) for span in spans]
             for row, start in enumerate(starts):
