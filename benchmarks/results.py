@@ -64,8 +64,9 @@ def hardware() -> str:
     cpu_info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", cpu_info.read_text()) if cpu_info.exists() else None
     halves = [name for name in HALVES if host.has_half_arithmetic(getattr(torch, name))]
+    unit = " on AMX" if host.has_matrix_unit() else ""
     return (
         f"{CORES} cores of {model[1] if model else platform.machine()} "
         f"({host.target().cpu}, {torch.backends.cpu.get_cpu_capability()}, "
-        f"{' and '.join(halves) or 'no half'} arithmetic)."
+        f"{' and '.join(halves) or 'no half'} arithmetic{unit})."
     )

@@ -68,14 +68,18 @@ def test_kernels_for_a_lesser_cpu_pass_too(target):
     assert run.returncode == 0, run.stdout[-3000:]
 
 
+WITH_AMX = ("+avx512f", "+avx512bf16", "+f16c", "+amx-tile", "+amx-bf16")
+
+
 # An object file's machine, in its ELF header.
 @pytest.mark.parametrize(
     ("target", "machine"),
     [
         (host.Target("x86_64-linux-gnu", "znver4", ("+avx512f", "+avx512bf16", "+f16c")), 62),
+        (host.Target("x86_64-linux-gnu", "sapphirerapids", WITH_AMX), 62),
         (host.Target("aarch64-linux-gnu", "neoverse-n1", ("+neon",)), 183),
     ],
-    ids=["AVX-512", "NEON"],
+    ids=["AVX-512", "AMX", "NEON"],
 )
 def test_kernels_compile_for_other_cpus(target, machine, monkeypatch):
     built = []
@@ -86,6 +90,7 @@ def test_kernels_compile_for_other_cpus(target, machine, monkeypatch):
 
     monkeypatch.setattr(host, "target", lambda: target)
     monkeypatch.setattr(host, "features", host.features.__wrapped__)
+    monkeypatch.setattr(host, "has_matrix_unit", lambda: "amx-bf16" in host.features())
     monkeypatch.setattr(jit, "_loaded", only_build)
     try:
         jit.compiled.cache_clear(), jit.routine.cache_clear()

@@ -111,3 +111,8 @@ def next_node_number() -> int:
 
 def node_number(node: Any) -> int:
     return node._sequence_nr()
+
+
+def enable_amx() -> bool:
+    """Asks the operating system for the matrix unit's registers, and says whether it agreed."""
+    return torch.cpu._init_amx()

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import torch
 
+from oarlock.core.torch_private import enable_amx
+
 _NATIVE_TYPES = (torch.float32, torch.float16, torch.bfloat16)
 # LLVM's names for the extensions with which PyTorch's half products beat its float32 ones.
 _HALF_ARITHMETIC = {
@@ -53,6 +55,12 @@ def features() -> frozenset[str]:
 
 def has_half_arithmetic(half: torch.dtype) -> bool:
     return not features().isdisjoint(_HALF_ARITHMETIC[half])
+
+
+@functools.cache
+def has_matrix_unit() -> bool:
+    """Whether the CPU has AMX, and the operating system lets this process use it."""
+    return "amx-bf16" in features() and enable_amx()
 
 
 def is_arm() -> bool:

@@ -17,7 +17,7 @@ from oarlock.compiler.recipes.products import require_one_dtype
 from oarlock.compiler.recipes.reductions import summed
 from oarlock.compiler.recipes.registry import Gradients, gradients_of, recipe, require
 from oarlock.kernels.native.product import MOST_COLUMNS, MOST_ROWS
-from oarlock.kernels.schedules.products import multiplies_pairs, word_type
+from oarlock.kernels.schedules.products import multiplies_pairs, uses_matrix_unit, word_type
 from oarlock.kernels.schedules.terms import read, read_sum, term
 from oarlock.kernels.schedules.trace import Trace
 from oarlock.ops.padding_spec import per_axis, spatial_padding
@@ -205,7 +205,9 @@ def _by_tap(t: Trace, seed: torch.Tensor, images: torch.Tensor, axes: Sequence[_
 
 def _by_window(t: Trace, seed: torch.Tensor, images: torch.Tensor, axes: Sequence[_Axis]) -> Any:
     """For few channels: the left operand is the windows, read in place."""
-    if multiplies_pairs(seed.dtype) and len(seed) % 2 == 0:
+    if uses_matrix_unit(images.dtype):  # Its packing makes the pairs.
+        images, seed = images[..., None], seed[..., None, :]
+    elif multiplies_pairs(seed.dtype) and len(seed) % 2 == 0:
         # Two images are interleaved, so that each word holds the same cell of both.
         words = t.evaluate(read(images[::2]).pair(read(images[1::2])))
         images, seed = words[..., None].view(seed.dtype), seed.unflatten(0, (-1, 2)).movedim(1, -2)

@@ -97,9 +97,12 @@ class Emitter:
 
     # Memory
 
+    def pointer(self, address: Int) -> ir.Value:
+        return self.builder.inttoptr(address.value, _POINTER)
+
     def word(self, address: Int, index: Int | int = 0) -> Int:
         """An int64 from an array of them."""
-        return Int(self.builder, self.builder.load(self._at(address + index * WORD), typ=I64))
+        return Int(self.builder, self.builder.load(self.pointer(address + index * WORD), typ=I64))
 
     def number(self, address: Int, index: Int | int = 0) -> Floats:
         """A Python float from a job's words, in float32."""
@@ -112,11 +115,11 @@ class Emitter:
         return layout(*(read[kind](address, index) for index, kind in enumerate(kinds)))
 
     def set_word(self, address: Int, index: Int | int, value: Int) -> None:
-        self.builder.store(value.value, self._at(address + index * WORD))
+        self.builder.store(value.value, self.pointer(address + index * WORD))
 
     def element(self, array: Int, dtype: torch.dtype, index: Int | int = 0) -> Any:
         """One element of an array, in every lane: `Floats`, or `Ints` for an integer dtype."""
-        pointer = self._at(array + index * dtype.itemsize)
+        pointer = self.pointer(array + index * dtype.itemsize)
         stored = self.builder.load(pointer, typ=FORMATS[dtype].stored)
         return self._decoded(splat(self.builder, stored, self.lanes), dtype)
 
@@ -126,7 +129,7 @@ class Emitter:
         """Stores the first lane."""
         stored = self._encoded(shuffled(self.builder, value.value, [0]), dtype, is_exact)
         first = self.builder.extract_element(stored, I32(0))
-        self.builder.store(first, self._at(array + index * dtype.itemsize))
+        self.builder.store(first, self.pointer(array + index * dtype.itemsize))
 
     def load(self, array: Int, dtype: torch.dtype, span: Span, missing: float = 0) -> Any:
         loaded = self._decoded(self.load_bits(array, dtype, span), dtype)
@@ -141,7 +144,9 @@ class Emitter:
         self, array: Int, dtype: torch.dtype, span: Span, value: Any, is_exact: bool = False
     ) -> None:
         """`is_exact` promises that `value` needs no rounding."""
-        stored = self._encoded(value.value, dtype, is_exact)
+        self.store_bits(array, dtype, span, self._encoded(value.value, dtype, is_exact))
+
+    def store_bits(self, array: Int, dtype: torch.dtype, span: Span, stored: ir.Value) -> None:
         self._write(array + span.start * dtype.itemsize, stored, span.mask)
 
     def gather(self, array: Int, dtype: torch.dtype, span: Span, stride: Int) -> Any:
@@ -195,7 +200,7 @@ class Emitter:
         """Asks for `size` bytes to be cached. An address outside every array is harmless."""
         for_reading, into_every_cache, is_data = I32(0), I32(3), I32(1)
         for offset in range(0, size, _CACHE_LINE_BYTES):
-            arguments = (self._at(address + offset), for_reading, into_every_cache, is_data)
+            arguments = (self.pointer(address + offset), for_reading, into_every_cache, is_data)
             intrinsic(self.builder, "llvm.prefetch.p0", ir.VoidType(), *arguments)
 
     def scratch(self, size: int) -> Int:
@@ -215,22 +220,23 @@ class Emitter:
 
     def _read(self, address: Int, type_: ir.VectorType, mask: ir.Value | None) -> ir.Value:
         if mask is None:
-            return self.builder.load(self._at(address), "", 1, type_)
+            return self.builder.load(self.pointer(address), "", 1, type_)
         name = f"llvm.masked.load.{suffix(type_)}.p0"
-        return intrinsic(self.builder, name, type_, self._at(address), I32(1), mask, type_(None))
+        return intrinsic(
+            self.builder, name, type_, self.pointer(address), I32(1), mask, type_(None)
+        )
 
     def _write(self, address: Int, stored: ir.Value, mask: ir.Value | None) -> None:
         if mask is None:
-            self.builder.store(stored, self._at(address), align=1)
+            self.builder.store(stored, self.pointer(address), align=1)
         else:
             name = f"llvm.masked.store.{suffix(stored.type)}.p0"
-            intrinsic(self.builder, name, ir.VoidType(), stored, self._at(address), I32(1), mask)
+            intrinsic(
+                self.builder, name, ir.VoidType(), stored, self.pointer(address), I32(1), mask
+            )
 
     def _byte_mask(self, span: Span) -> ir.Value | None:
         return span.mask and shuffled(self.builder, span.mask, range(0, self.lanes, 2))
-
-    def _at(self, address: Int) -> ir.Value:
-        return self.builder.inttoptr(address.value, _POINTER)
 
     # Control flow
 

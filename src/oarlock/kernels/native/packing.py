@@ -13,12 +13,13 @@ from typing import NamedTuple
 import torch
 from llvmlite import ir
 
+from oarlock.kernels.native.amx import SIDE
 from oarlock.kernels.native.emitter import Emitter, Span
 from oarlock.kernels.native.llvm import F32, I32
 from oarlock.kernels.native.product import LINE_BYTES
 from oarlock.kernels.native.values import Floats, Int
 
-_F32 = torch.float32
+_F32, _BF16 = torch.float32, torch.bfloat16
 # Each line or depth is somewhere else in memory, so the hardware cannot guess where to read next.
 _AHEAD = 4
 
@@ -85,6 +86,41 @@ def copy_panels(k: Emitter, packing: Packing) -> None:
             copy(first, [Span(first + each) for each in starts])
         with k.when(whole < lines):
             copy(whole, [k.span_before(whole + each, lines) for each in starts])
+
+
+def gather_rows(k: Emitter, piece: int) -> None:
+    """Rows of bfloat16 for the matrix unit, from depths that lie together `piece` at a time."""
+    address, line_list, lines, depth_list, depth, packed, *_ = k.parameters
+    with k.each(0, lines) as line:
+        source, target = address + k.word(line_list, line), packed + line * LINE_BYTES
+        ahead = address + k.word(line_list, (line + _AHEAD).minimum(lines - 1))
+        k.lanes = SIDE  # The unit reads all of the last register's words.
+        k.store(target, _F32, Span((depth - 1) // (2 * SIDE) * SIDE), k.floats(0))
+        k.lanes = piece
+        for span in k.spans(k.integer(0), depth, is_ragged=piece > 1):
+            offset = k.word(depth_list, span.start)
+            k.prefetch(ahead + offset, 1)
+            bits = k.load_bits(source + offset, _BF16, Span(k.integer(0), span.mask))
+            k.store_bits(target, _BF16, Span(span.start), bits)
+
+
+def transpose_rows(k: Emitter) -> None:
+    """Rows of bfloat16 for the matrix unit, from lines that lie together `SIDE` at a time."""
+    address, line_list, lines, depth_list, depth, packed, *_ = k.parameters
+    k.lanes = SIDE
+    with k.each(0, depth, 2 * SIDE) as start, k.each(0, lines, SIDE) as first:
+        source = address + k.word(line_list, first)
+        present = k.span_before(k.integer(0), lines - first)
+
+        def lines_at(at: Int) -> Floats:
+            k.prefetch(source + k.word(depth_list, (at + 2 * SIDE).minimum(depth - 1)), 1)
+            loaded = k.load(source + k.word(depth_list, at.minimum(depth - 1)), _BF16, present)
+            return loaded.where(at < depth, 0)
+
+        pairs = [start + 2 * at for at in range(SIDE)]
+        words = [lines_at(at).paired(lines_at(at + 1)) for at in pairs]
+        for at, vector in enumerate(_transposed(words)):
+            k.store(packed + (first + at) * LINE_BYTES, _F32, Span(start // 2), vector)
 
 
 def _words_along(

@@ -203,7 +203,7 @@ class Trace:
         )
         if not product.right.can_be_packed:
             return self.product(left, self.contiguous(right), depth_axes, flips)
-        if not (product.left.can_be_packed or product.left.holds_words(product.per_word)):
+        if not product.can_read_left:
             return self.product(self.contiguous(left), right, depth_axes, flips)
         result = self.empty([*outer, product.columns], _F32)
         sweep = Sweep(result.numel(), product.columns, product)

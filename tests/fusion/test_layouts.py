@@ -1,0 +1,69 @@
+"""Products of operands that lie in memory in every way, on each inner loop that this CPU runs.
+
+The numbers are small integers, so a right sum is exact in any order.
+"""
+
+import numpy as np
+import pytest
+import torch
+
+from oarlock.kernels import host
+from oarlock.kernels.schedules.schedule import Schedule
+from oarlock.kernels.schedules.trace import Trace
+
+SIZES = [1, 2, 3, 6, 8, 15, 16, 17, 32, 33, 48]
+LONG_SIZES = [290, 641, 705]  # Beyond one tile, and beyond one block of depth.
+
+
+@pytest.fixture(params=["float32", "float16", "bfloat16", "bfloat16 on AMX"])
+def dtype(request, monkeypatch):
+    name, _, on_unit = request.param.partition(" ")
+    if not on_unit:
+        monkeypatch.setattr(host, "has_matrix_unit", lambda: False)
+    elif not host.has_matrix_unit():
+        pytest.skip("this CPU lacks AMX")
+    return getattr(torch, name)
+
+
+def scattered(rng, shape, dtype):
+    """Its axes are in any order, some with gaps, and whatever lies between or beyond is NaN."""
+    order = rng.permutation(len(shape))
+    steps, margins = rng.choice([1, 2], len(shape), p=[0.9, 0.1]), rng.choice([0, 3], len(shape))
+    whole = torch.full([shape[at] * steps[at] + margins[at] for at in order], np.nan, dtype=dtype)
+    picked = tuple(slice(0, size * step, step) for size, step in zip(shape, steps, strict=True))
+    view = whole.permute(np.argsort(order).tolist())[picked]
+    return view.copy_(torch.from_numpy(rng.integers(-4, 5, shape)))
+
+
+def product(left, right, depth_axes=1):
+    trace = Trace()
+    sums = trace.product(trace.input(left), trace.input(right), depth_axes)
+    return Schedule(trace, [sums], 1)
+
+
+def sizes(rng, most_axes):
+    if rng.random() < 0.15:
+        return [int(rng.choice(LONG_SIZES))]
+    return rng.choice(SIZES, rng.integers(1, most_axes + 1)).tolist()
+
+
+def test_a_product_reads_its_operands_and_nothing_else(dtype, rng):
+    spoiled = torch.full([300, 640], np.nan, dtype=dtype)
+    spoil_scratch = product(spoiled, spoiled.T)
+    for _ in range(150):
+        rows, depth, columns = sizes(rng, 2), sizes(rng, 2), sizes(rng, 1)
+        left, right = scattered(rng, rows + depth, dtype), scattered(rng, depth + columns, dtype)
+        run = product(left, right, len(depth))
+        spoil_scratch([spoiled, spoiled.T])
+        expected = np.tensordot(left.double().numpy(), right.double().numpy(), len(depth))
+        np.testing.assert_array_equal(
+            run([left, right])[0].numpy(), expected, f"{left.stride()} by {right.stride()}"
+        )
+
+
+def test_pytorchs_products_can_take_turns_with_ours(dtype, rng):
+    x = torch.from_numpy(rng.integers(-1, 2, [96, 96])).to(dtype)
+    run, expected = product(x, x), x.double() @ x.double()
+    for _ in range(3):
+        assert torch.equal((x[:5] @ x).double(), expected[:5])
+        assert torch.equal(run([x, x])[0].double(), expected)
