@@ -53,9 +53,11 @@ def test_a_product_reads_its_operands_and_nothing_else(dtype, rng):
     for _ in range(150):
         rows, depth, columns = sizes(rng, 2), sizes(rng, 2), sizes(rng, 1)
         left, right = scattered(rng, rows + depth, dtype), scattered(rng, depth + columns, dtype)
+        # An infinity at the edge turns into NaN if padding repeats it.
+        left[(-1,) * left.ndim] = right[(-1,) * right.ndim] = rng.choice([1, np.inf])
         run = product(left, right, len(depth))
         spoil_scratch([spoiled, spoiled.T])
-        expected = np.tensordot(left.double().numpy(), right.double().numpy(), len(depth))
+        expected = torch.tensordot(left.double(), right.double(), len(depth)).numpy()
         np.testing.assert_array_equal(
             run([left, right])[0].numpy(), expected, f"{left.stride()} by {right.stride()}"
         )
