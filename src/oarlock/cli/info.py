@@ -58,6 +58,8 @@ def _kernels() -> dict[str, str]:
         rows[f"CPU {dtype_label(half)} products"] = (
             "PyTorch's half arithmetic" if host.has_half_arithmetic(half) else "widened to float32"
         )
+    if host.has_matrix_unit():
+        rows["CPU bfloat16 products"] = "on AMX"
     if GPU.count():
         rows["GPU kernels"] = "PyTorch's" if _installed("triton") == "not installed" else "Triton"
     return rows | {"Kernel cache": str(cache_directory())}
