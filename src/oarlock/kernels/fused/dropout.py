@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 
-_LEVELS = 1 << 16
+from oarlock.kernels.dropout import draw_kept
 
 
 class Dropout(NamedTuple):
@@ -24,19 +23,9 @@ class Dropout(NamedTuple):
         return cls(rate, 1 / (1 - rate) if upscale and rate < 1 else 1.0)
 
     def draw(self, shape: Sequence[int], device: torch.device) -> torch.Tensor | None:
-        """Ones for the elements that are kept, or None if all are.
-
-        A CPU's generator is serial and slow, so each 64 bits of it decide four elements.
-        """
-        if not self.rate:
-            return None
-        count, dropped_levels = math.prod(shape), round(self.rate * _LEVELS)
-        if dropped_levels == _LEVELS:
-            return torch.zeros(shape, dtype=torch.uint8, device=device)
-        words = torch.empty((count + 3) // 4, dtype=torch.int64, device=device)
-        levels = words.random_(-(1 << 63), None).view(torch.int16)[:count].view(shape)
-        # PyTorch's CPU kernels are vectorised for these types, and not for bool.
-        return levels.ge_(dropped_levels - _LEVELS // 2).to(torch.uint8)
+        """Ones for the elements that are kept, or None if all are."""
+        # PyTorch's CPU kernels are vectorised for bytes, and not for bool.
+        return draw_kept(shape, self.rate, device).view(torch.uint8) if self.rate else None
 
     def apply(
         self, x: torch.Tensor, kept: torch.Tensor | None, onto: torch.Tensor | None = None
