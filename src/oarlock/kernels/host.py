@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import os
+import platform
+import warnings
 from typing import NamedTuple
 
 import torch
@@ -33,9 +35,14 @@ _LESSER_CPUS = {"x86-64": (), "x86-64-v3": ("+avx2", "+f16c", "+fma")}
 @functools.cache
 def target() -> Target:
     """What kernels are generated for."""
-    from llvmlite import binding
+    try:
+        from llvmlite import binding
+    except (ImportError, OSError):  # `runs_native_kernels` reports it.
+        return Target(platform.machine(), "", ())
 
     triple = binding.get_process_triple()
+    if "windows" in triple:
+        triple += "-elf"  # LLVM's loader cannot link the COFF that it would write.
     if chosen := os.environ.get("OARLOCK_TARGET"):
         if chosen not in _LESSER_CPUS:
             raise ValueError(f"OARLOCK_TARGET must be one of {list(_LESSER_CPUS)}, got {chosen!r}")
@@ -82,7 +89,18 @@ def register_lanes() -> int:
 
 @functools.cache
 def runs_native_kernels() -> bool:
-    return is_arm() or target().triple.startswith("x86_64")
+    """Whether they are written for this CPU, and this process can load them."""
+    if not target().triple.startswith("x86_64") and not (is_arm() and os.name == "posix"):
+        return False
+    try:
+        from oarlock.kernels.native import trial
+
+        trial.run()
+    except (ImportError, OSError, RuntimeError) as error:
+        message = f"Oarlock's CPU kernels cannot be loaded, so PyTorch's are used: {error}"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+        return False
+    return True
 
 
 def is_plain_buffer(tensor: torch.Tensor) -> bool:

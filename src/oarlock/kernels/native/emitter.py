@@ -40,7 +40,7 @@ from oarlock.kernels.native.values import Floats, Int, Ints
 LANES = 16
 ENTRY_POINT = "worker"
 WORD = 8
-_ROUTINE = ir.FunctionType(ir.VoidType(), [I64] * 8)
+_ROUTINE = ir.FunctionType(I64, [I64] * 8)
 _PREFETCH_BYTES, _CACHE_LINE_BYTES = 2048, 64
 
 _Value = TypeVar("_Value", Int, Floats)
@@ -204,7 +204,7 @@ class Emitter:
             intrinsic(self.builder, "llvm.prefetch.p0", ir.VoidType(), *arguments)
 
     def scratch(self, size: int) -> Int:
-        """The address of `size` bytes on this thread's stack."""
+        """The address of a few bytes on this thread's stack. For more, see `workspace`."""
         with self.builder.goto_entry_block():
             memory = self.builder.alloca(I8, size)
         memory.align = _CACHE_LINE_BYTES
@@ -283,10 +283,11 @@ class Emitter:
     def span_before(self, start: Int, stop: Int) -> Span:
         return Span(start, self.indices(start - stop) < 0)
 
-    def call(self, routine: Int, *arguments: Int | int) -> None:
+    def call(self, routine: Int, *arguments: Int | int) -> Int:
+        """Calls a routine or a C function, and gives what it returned, if anything."""
         padded = [*arguments, *[0] * (len(_ROUTINE.args) - len(arguments))]
         function = self.builder.inttoptr(routine.value, _ROUTINE.as_pointer())
-        self.builder.call(function, [routine.coerce(each) for each in padded])
+        return Int(self.builder, self.builder.call(function, [*map(routine.coerce, padded)]))
 
     def bisect(self, count: Int, is_before: Callable[[Int], ir.Value]) -> Int:
         """How many of `count` sorted items are before a point."""
@@ -326,5 +327,5 @@ def emit_routine(body: Callable[[Emitter], None]) -> str:
     emitter = Emitter(builder, Int(builder, I64(0)), Int(builder, I64(0)))
     emitter.parameters = [Int(builder, each) for each in routine.args]
     body(emitter)
-    builder.ret_void()
+    builder.ret(I64(0))
     return str(module)

@@ -22,6 +22,7 @@ from oarlock.kernels.native.emitter import ENTRY_POINT, emit, emit_routine
 _WORKER = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 # In the large model, each use of a constant would first load its 64-bit address.
 _CODE_MODEL = ("pic", "small")
+_LOADABLE_FORMATS = (b"\x7fELF", b"\xcf\xfa\xed\xfe")  # How ELF and Mach-O begin.
 _DIGEST_BYTES = hashlib.sha256().digest_size
 # LLVM's context is not thread-safe, and a child must not inherit it in the middle of a change.
 _llvm = threading.Lock()
@@ -61,12 +62,18 @@ def _loaded(text: str) -> Kernel:
         if code is None:
             code = build(text)
             _write(path, code)
+        # LLVM would end the process over an object that it cannot link, or memory that cannot run.
+        if not code.startswith(_LOADABLE_FORMATS):
+            raise RuntimeError(f"LLVM cannot load its own objects for {host.target().triple}")
+        binding.check_jit_execution()
         # llvmlite's memory manager puts code and constants side by side, as the small model needs.
         engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine(), use_lmm=True)
         engine.add_object_file(binding.ObjectFileRef.from_data(code))
         engine.finalize_object()
         _engines.append(engine)
         address = engine.get_function_address(ENTRY_POINT)
+        if not address:
+            raise RuntimeError("LLVM's loader lost a kernel's entry point")
         return Kernel(_WORKER(address), address)
 
 

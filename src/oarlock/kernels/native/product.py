@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from oarlock.kernels.native import workspace
 from oarlock.kernels.native.emitter import WORD, Emitter, Span, Variable
 from oarlock.kernels.native.sweep import SUMS_STRIDE
 from oarlock.kernels.native.values import Floats, Int
@@ -52,6 +53,7 @@ class Job(NamedTuple):
     per_word: int
     multiply: int
     finish: int
+    workspace: int
     # Where `multiply` finds the left operand's words once they are packed.
     packed_rows: int
     packed_depths: int
@@ -73,8 +75,13 @@ def sum_tile(k: Emitter) -> None:
     left = k.record(Operand, k.arguments + len(job) * WORD)
     right = k.record(Operand, k.arguments + (len(job) + len(left)) * WORD)
     formula = k.arguments + (len(job) + 2 * len(left)) * WORD
-    sums, packed = k.scratch(MOST_ROWS * SUMS_STRIDE), k.scratch(MOST_ROWS * LINE_BYTES)
-    panels = k.scratch((MOST_COLUMNS + _WIDEST_PANEL) * LINE_BYTES)
+    sums, packed, panels = workspace.claim(
+        k,
+        job.workspace,
+        MOST_ROWS * SUMS_STRIDE,
+        MOST_ROWS * LINE_BYTES,
+        (MOST_COLUMNS + _WIDEST_PANEL) * LINE_BYTES,
+    )
 
     across, down = job.columns.ceil_divide(job.tile_columns), job.rows.ceil_divide(job.tile_rows)
     layer, column = k.task // across, k.task % across * job.tile_columns

@@ -16,6 +16,7 @@ import torch
 
 from oarlock.core import heap
 from oarlock.kernels.moment_formats import Blocks, ScaledHalf
+from oarlock.kernels.native import workspace
 from oarlock.kernels.native.emitter import Emitter, Span, Variable
 from oarlock.kernels.native.jit import Kernel, compiled
 from oarlock.kernels.native.launcher import IMMEDIATE, Runner, words
@@ -67,7 +68,7 @@ def update(step: Step, targets: Sequence[Target], runner: Runner = IMMEDIATE) ->
 
     factors = (step.rate, step.kept_factors, step.passing_factors)
     given = [*[_on_host(each, _F32) for each in factors], _on_host(step.skip, torch.bool)]
-    shared = words(*[0 if each is None else address(each) for each in given])
+    shared = words(workspace.SOURCE, *[0 if each is None else address(each) for each in given])
     shared += words(*map(float, step.hyper), layout="d")
     # All code is built before any runs, so a failure to build leaves no parameter updated.
     plans = [_plan(step.rule, len(step.hyper), rewrites_grad, *key) for key in tables]

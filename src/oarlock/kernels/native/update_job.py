@@ -73,9 +73,10 @@ class Entry(NamedTuple):
 
 
 class Shared(NamedTuple):
-    """The addresses that start a job. Each but the rate's may be 0, for none."""
+    """The addresses that start a job. A factor's, the findings' or the flag's may be 0."""
 
     findings: int
+    workspace: int
     rate: int
     kept_factors: int
     passing_factors: int
@@ -92,6 +93,7 @@ class Job:
 
     variant: Variant
     findings: Int  # Of float64: `finding_count` for each task.
+    workspace: Int
     rate: Floats
     kept_factor: Floats
     passing_factor: Floats
@@ -124,7 +126,8 @@ class Job:
             _element_or(k, each, torch.float32, entry.position, k.floats(1))
             for each in (shared.kept_factors, shared.passing_factors)
         )
-        common = (variant, shared.findings, k.element(shared.rate, torch.float32), kept, passing)
+        rate = k.element(shared.rate, torch.float32)
+        common = (variant, shared.findings, shared.workspace, rate, kept, passing)
         return cls(*common, hyper, row, entry, settings, counters, slots, scales, whole)
 
     def findings_of(self, task: Int) -> Int:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from oarlock.kernels.moment_formats import Blocks, Stored
+from oarlock.kernels.native import workspace
 from oarlock.kernels.native.emitter import Emitter, Span
 from oarlock.kernels.native.tables import CHUNK
 from oarlock.kernels.native.update_job import Job, Walk
@@ -127,7 +128,7 @@ def _row(k: Emitter, job: Job, index: Int) -> Arrays:
 def _spread_gradient(k: Emitter, job: Job, start: Int, stop: Int, rewrites: bool) -> Int:
     """Lays out this chunk of a sparse gradient densely. Returns where element 0 would be."""
     entry, dtype = job.entry, job.variant.grad
-    dense = k.scratch(CHUNK * dtype.itemsize) - start * dtype.itemsize
+    dense = workspace.claim(k, job.workspace, CHUNK * dtype.itemsize)[0] - start * dtype.itemsize
     for span in k.spans(start, stop):
         k.store(dense, dtype, span, k.floats(0))
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 
 from oarlock.kernels import host
-from oarlock.kernels.native import amx, packing, product
+from oarlock.kernels.native import amx, packing, product, workspace
 from oarlock.kernels.native.jit import routine
 from oarlock.kernels.native.product import (
     LINE_BYTES,
@@ -171,6 +171,7 @@ class Product:
             *(self.rows, self.columns, self.depth, *tile, block_depth, registers.columns, per_word),
             multiply=loop.multiply,
             finish=finish,
+            workspace=workspace.SOURCE,
             packed_rows=address(offsets(loop.packed_rows)),
             packed_depths=address(offsets(loop.packed_depths)),
         )
