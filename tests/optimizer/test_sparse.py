@@ -232,3 +232,22 @@ def test_a_float16_table_is_read_twice_in_one_pass_in_both_modes():
         ((_, grad),) = paddle.static.append_backward(loss)
         assert grad.is_selected_row_type() and grad.dtype is table.grad.dtype is paddle.float32
         assert graph.start().lists(grad.to_dense()) == [[[2], [0], [4]]] == [table.grad.tolist()]
+
+
+@pytest.mark.parametrize("bounds", [(1.0, 0.5), (-0.5, -1.0)])
+@pytest.mark.parametrize("is_the_weights_own", [False, True])
+@pytest.mark.parametrize("kind", ["SGD", "Adagrad", "Momentum", "Adam", "RMSProp", "Adadelta"])
+def test_a_clip_that_leaves_out_zero_moves_unread_rows_too(kind, is_the_weights_own, bounds):
+    tables, clip = [], paddle.nn.ClipGradByValue(*bounds)
+    for sparse in (False, True):
+        table = paddle.nn.Embedding(3, 2, sparse=sparse)
+        table.weight.set_value(paddle.zeros([3, 2]))
+        paddle.nn.clip.set_gradient_clip(clip, table.parameters() if is_the_weights_own else [])
+        optimizer = getattr(paddle.optimizer, kind)(
+            1.0, parameters=table.parameters(), grad_clip=None if is_the_weights_own else clip
+        )
+        table(paddle.to_tensor([0, 0])).sum().backward()
+        optimizer.step()
+        tables.append(table.weight.numpy())
+    assert tables[0].all()
+    np.testing.assert_allclose(*tables, rtol=1e-6)

@@ -103,7 +103,9 @@ def scale_gradient_(x: torch.Tensor, factor: torch.Tensor) -> torch.Tensor:
 
 @internal_op(precision=Precision.EXEMPT)
 def clamp_gradient(x: torch.Tensor, lowest: float, highest: float) -> torch.Tensor:
-    """`x`, dense or sparse, with its stored elements clamped."""
+    """`x`, dense or sparse, clamped. Bounds that leave out zero make a sparse one dense."""
+    if x.is_sparse and not lowest <= 0 <= highest:
+        x = merged(x).to_dense().to(x.dtype)
     if not x.is_sparse:
         return x.to(wide_type(x.dtype)).clamp(lowest, highest).to(x.dtype)
     clamped = merged(x).clone()

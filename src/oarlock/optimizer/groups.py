@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -22,6 +22,8 @@ class Group:
     # As in Paddle, a group's multiplier replaces those that its parameters had, even if it gives
     # none. These are what they had, so that a later change is still honoured.
     replaced_multipliers: dict[Tensor, float] = field(default_factory=dict)
+    # All but `params` of the dict that the user gave, unchecked. None for a plain list.
+    entries: dict[str, Any] | None = None
 
     def rate_multiplier(self, parameter: Tensor) -> float:
         """What the optimizer's rate is multiplied by for this parameter."""
@@ -34,8 +36,10 @@ def _own_multiplier(parameter: Tensor) -> float:
     return getattr(parameter, "optimize_attr", {}).get("learning_rate", 1.0)
 
 
-def read_groups(parameters: Parameters | None, checks: Mapping[str, Check]) -> list[Group]:
-    """The groups, with each parameter once. `checks` has the options that a group may set."""
+def read_groups(
+    parameters: Parameters | None, checks: Mapping[str, Check], earlier: Sequence[Group] = ()
+) -> list[Group]:
+    """`earlier` and the new groups, with each parameter once. `checks` has a group's options."""
     if parameters is None:
         raise ValueError("the optimizer needs `parameters`, such as model.parameters()")
     if isinstance(parameters, Tensor | Mapping | set | frozenset):
@@ -44,11 +48,9 @@ def read_groups(parameters: Parameters | None, checks: Mapping[str, Check]) -> l
         )
     items: list[Any] = list(parameters)
     if any(isinstance(each, Mapping) for each in items):
-        groups = [_read_group(each, checks) for each in items]
-        for group in groups:
-            group.replaced_multipliers.update({p: _own_multiplier(p) for p in group.parameters})
+        groups = [*earlier, *(_read_group(each, checks) for each in items)]
     else:
-        groups = [_read_group({"params": items}, checks)]
+        groups = [*earlier, Group(read_members(items), {})]
 
     seen: set[int] = set()
     for parameter in (each for group in groups for each in group.parameters):
@@ -60,16 +62,23 @@ def read_groups(parameters: Parameters | None, checks: Mapping[str, Check]) -> l
     return groups
 
 
-def _read_group(group: Any, checks: Mapping[str, Check]) -> Group:
-    if not isinstance(group, Mapping) or "params" not in group:
-        raise ValueError("each parameter group must be a dict with the key 'params'")
-    members = [group["params"]] if isinstance(group["params"], Tensor) else list(group["params"])
+def read_members(params: Any) -> list[Tensor]:
+    """A group's parameters, each once."""
+    members = [params] if isinstance(params, Tensor) else list(params)
     for member in members:
         if not isinstance(member, Tensor):
             raise TypeError(f"an optimizer trains tensors, got a {type(member).__name__}")
         if not member.is_leaf:
             raise ValueError(f"{member.name} is computed from other tensors, so cannot be trained")
+    return list({id(each): each for each in members}.values())
+
+
+def _read_group(group: Any, checks: Mapping[str, Check]) -> Group:
+    if not isinstance(group, Mapping) or "params" not in group:
+        raise ValueError("each parameter group must be a dict with the key 'params'")
+    members = read_members(group["params"])
     if unknown := [key for key in group if key not in (*checks, "params", "name")]:
         warn(f"{unknown} in a parameter group has no effect; a group can set {list(checks)}")
     options = {key: checks[key](key, value) for key, value in group.items() if key in checks}
-    return Group(list({id(each): each for each in members}.values()), options)
+    entries = {key: value for key, value in group.items() if key != "params"}
+    return Group(members, options, {each: _own_multiplier(each) for each in members}, entries)

@@ -21,10 +21,11 @@ from oarlock.core.tensor import Tensor
 from oarlock.kernels.noise import first_seed
 from oarlock.kernels.rules import RULES, Settings
 from oarlock.kernels.step import Formats
-from oarlock.nn.clip import ClipGradBase
+from oarlock.nn.clip import ClipGradBase, ClipGradByValue
 from oarlock.ops.conversion import host_tensor
 from oarlock.optimizer.batches import Batch, can_fuse, clipped
 from oarlock.optimizer.checks import Check, as_clip, as_regularizer, non_negative
+from oarlock.optimizer.group_views import GroupView, GroupViews
 from oarlock.optimizer.groups import Group, Parameters, read_groups
 from oarlock.optimizer.lr import LRScheduler
 from oarlock.optimizer.masters import HALVES, set_master
@@ -91,7 +92,7 @@ class Optimizer:
         self._rate_cache: tuple[object, Tensor] | None = None
 
     def _take(self, parameters: Parameters | None) -> None:
-        groups = read_groups(parameters, self._checks)
+        groups = read_groups(parameters, self._checks, self._groups)
         for group in groups:
             self._storage.moments_for(None, self._is_lazy(group))  # To refuse early.
         self._groups = groups
@@ -105,6 +106,21 @@ class Optimizer:
     def _parameter_list(self) -> tuple[Tensor, ...]:
         """Paddle code reads this. It is read-only, as a change to it would have no effect."""
         return tuple(each for group in self._groups for each in group.parameters)
+
+    @property
+    def _param_groups(self) -> list[Any]:
+        """As in Paddle: a dict for each group, or the parameters if they came as a plain list."""
+        if self._groups and self._groups[0].entries is None:
+            return self._groups[0].parameters
+        names = [each for each in self._checks if each != "learning_rate"]
+        defaults = {name: getattr(self, f"_{name}") for name in names}
+        views = [GroupView(each, defaults, self._checks) for each in self._groups]
+        return GroupViews(views, self._add_param_group)
+
+    def _add_param_group(self, param_group: Mapping[str, Any]) -> None:
+        if self._shards is not None:
+            raise RuntimeError("add every parameter group before the optimizer is sharded")
+        self._take([param_group])
 
     @property
     def regularization(self) -> Any:
@@ -146,7 +162,10 @@ class Optimizer:
         return [self._option(group, name) for name in self._hyper_names]
 
     def _only_gradients_move(self, group: Group) -> bool:
-        """Whether no regulariser would move a row that has no gradient."""
+        """Whether no regulariser or clip would move a row that has no gradient."""
+        clip = self._option(group, "grad_clip")
+        if isinstance(clip, ClipGradByValue) and not clip.min <= 0 <= clip.max:
+            return False
         decays = [getattr(each, "regularizer", None) for each in group.parameters]
         return self._regularizer(group) is None and not any(decays)
 
@@ -406,13 +425,15 @@ class Optimizer:
         rule, is_lazy = RULES[self._rule(group)], self._is_lazy(group)
         moments = self._storage.moments_for(parameter, is_lazy)
         hyper = [float(each) for each in self._hyper(group)]
+        # A parameter that was appended through `_param_groups` has none yet.
+        position = self._positions.setdefault(parameter, len(self._positions))
         return Blueprint(
             self._rule(group),
             moments,
             is_lazy and parameter.ndim == 2,
             self._first_slot_value(group),
             rule.first_counters(hyper),
-            first_seed(self._positions[parameter]) if self._storage.needs_seed(moments) else None,
+            first_seed(position) if self._storage.needs_seed(moments) else None,
         )
 
     def memory_report(self) -> MemoryReport:
