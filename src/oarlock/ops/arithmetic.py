@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 
@@ -13,9 +14,11 @@ from oarlock.core.op import Precision
 from oarlock.core.sizes import could_match
 from oarlock.core.tensor import Tensor
 from oarlock.core.typing import Scalar
-from oarlock.ops.arguments import number, storable
+from oarlock.ops.arguments import number
 from oarlock.ops.promotion import (
+    as_bound,
     as_operand,
+    compared,
     of_one_dtype,
     pointwise,
     promoted,
@@ -67,22 +70,32 @@ def pow(x: torch.Tensor | Scalar, y: torch.Tensor | Scalar) -> torch.Tensor:
     return pointwise(torch.pow, x, y)
 
 
+def _extreme(function: Callable[..., torch.Tensor], x: Any, y: Any) -> torch.Tensor:
+    if not isinstance(x, torch.Tensor):
+        x, y = y, x
+    if not isinstance(x, torch.Tensor) or x.is_floating_point():
+        return function(*promoted(x, y))
+    if isinstance(y, int):
+        y = as_bound(y, x.dtype, is_lower=function is torch.maximum)
+    return rounded_once(function, x, y)
+
+
 @op(legacy="elementwise_max")
 def maximum(x: torch.Tensor, y: torch.Tensor | Scalar) -> torch.Tensor:
     """The larger of each pair, or NaN if either is. A tie shares the gradient."""
-    return torch.maximum(*promoted(x, y))
+    return _extreme(torch.maximum, x, y)
 
 
 @op(legacy="elementwise_min")
 def minimum(x: torch.Tensor, y: torch.Tensor | Scalar) -> torch.Tensor:
     """The smaller of each pair, or NaN if either is. A tie shares the gradient."""
-    return torch.minimum(*promoted(x, y))
+    return _extreme(torch.minimum, x, y)
 
 
 @op()
 def atan2(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
     """The angle whose tangent is `x / y`, in the quadrant that their signs give."""
-    x, y = promoted(x, y)
+    x, y = compared(x, y)
     return torch.atan2(x, y) if x.is_floating_point() else torch.atan2(x.double(), y.double())
 
 
@@ -134,10 +147,14 @@ def clip(
     if min is None and max is None:
         return x.clone()
     if isinstance(min, torch.Tensor) or isinstance(max, torch.Tensor):
-        return clamped(x, _bound(min, x), _bound(max, x))
+        bounds = _bound(min, x), _bound(max, x)
+        if x.is_floating_point() or any(b is not None and b.is_floating_point() for b in bounds):
+            return clamped(x, *bounds)
+        return clamped(x.long(), *bounds).to(x.dtype)
     if min is not None and max is not None and min > max:
         raise ValueError(f"min must not exceed max, got {min} and {max}")
-    return clamped(x, *(None if each is None else storable(each, x.dtype) for each in (min, max)))
+    lowest = None if min is None else as_bound(min, x.dtype, is_lower=True)
+    return clamped(x, lowest, None if max is None else as_bound(max, x.dtype, is_lower=False))
 
 
 def _bound(bound: float | torch.Tensor | None, x: torch.Tensor) -> torch.Tensor | None:
@@ -145,7 +162,7 @@ def _bound(bound: float | torch.Tensor | None, x: torch.Tensor) -> torch.Tensor 
         return None
     if isinstance(bound, torch.Tensor) and bound.numel() == 1:
         bound = bound.reshape(())
-    dtype = x.dtype if x.is_floating_point() else torch.result_type(x, bound)
+    dtype = x.dtype if x.is_floating_point() else torch.result_type(x.long(), bound)
     return as_operand(bound, dtype, x.device).detach()
 
 

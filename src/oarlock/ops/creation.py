@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -189,6 +190,10 @@ def stepped(start: Any, end: Any, step: Any, dtype: DTypeLike, place: str) -> to
     if (end - start) * step < 0:
         end = start
     computed = dtypes.wide_type(wanted) if wanted.is_floating_point else None
+    if computed is torch.float32 and any(each % 1 for each in (start, end, step)):
+        # Paddle counts in float32, where (0.8 - 0.5) / 0.1 is 3 and not just over it.
+        count = math.ceil((np.float32(end) - np.float32(start)) / np.float32(step))
+        end = start + max(count - 0.5, 0) * step
     return torch.arange(start, end, step, dtype=computed, device=torch_device(place)).to(wanted)
 
 

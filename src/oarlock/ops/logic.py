@@ -16,7 +16,14 @@ from oarlock.core.op import Precision
 from oarlock.core.tensor import Tensor
 from oarlock.core.typing import Scalar
 from oarlock.ops.arguments import storable
-from oarlock.ops.promotion import of_one_dtype, promoted, widened
+from oarlock.ops.promotion import (
+    compared,
+    of_one_dtype,
+    promoted,
+    result_type,
+    rounded_once,
+    widened,
+)
 from oarlock.ops.sorting import nonzero
 
 
@@ -24,7 +31,7 @@ def _declare(
     name: str, function: Callable[..., torch.Tensor], doc: str, *aliases: str
 ) -> Callable[..., Any]:
     def kernel(x: torch.Tensor, y: torch.Tensor | Scalar) -> torch.Tensor:
-        return function(*promoted(x, y))
+        return function(*compared(x, y))
 
     kernel.__name__, kernel.__doc__ = name, doc
     return op(precision=Precision.EXEMPT, inplace=True, aliases=aliases)(kernel)
@@ -41,9 +48,18 @@ logical_and = _declare("logical_and", torch.logical_and, "Where both are nonzero
 logical_or = _declare("logical_or", torch.logical_or, "Where either is nonzero.")
 logical_xor = _declare("logical_xor", torch.logical_xor, "Where exactly one is nonzero.")
 
-bitwise_and = _declare("bitwise_and", torch.bitwise_and, "`x & y`.")
-bitwise_or = _declare("bitwise_or", torch.bitwise_or, "`x | y`.")
-bitwise_xor = _declare("bitwise_xor", torch.bitwise_xor, "`x ^ y`.")
+
+def _declare_bitwise(name: str, doc: str) -> Callable[..., Any]:
+    def kernel(x: torch.Tensor, y: torch.Tensor | Scalar) -> torch.Tensor:
+        return rounded_once(getattr(torch, name), x, y)
+
+    kernel.__name__, kernel.__doc__ = name, doc
+    return op(precision=Precision.EXEMPT, inplace=True)(kernel)
+
+
+bitwise_and = _declare_bitwise("bitwise_and", "`x & y`.")
+bitwise_or = _declare_bitwise("bitwise_or", "`x | y`.")
+bitwise_xor = _declare_bitwise("bitwise_xor", "`x ^ y`.")
 
 
 @op(precision=Precision.EXEMPT, inplace=True)
@@ -51,7 +67,7 @@ def bitwise_left_shift(
     x: torch.Tensor, y: torch.Tensor | Scalar, is_arithmetic: bool = True
 ) -> torch.Tensor:
     """`x << y`. An arithmetic and a logical shift to the left are the same."""
-    return torch.bitwise_left_shift(*promoted(x, y))
+    return rounded_once(torch.bitwise_left_shift, x, y)
 
 
 @op(precision=Precision.EXEMPT, inplace=True)
@@ -59,9 +75,9 @@ def bitwise_right_shift(
     x: torch.Tensor, y: torch.Tensor | Scalar, is_arithmetic: bool = True
 ) -> torch.Tensor:
     """`x >> y`. An arithmetic shift brings in copies of the sign bit, and a logical one zeros."""
+    if is_arithmetic or not result_type(x, y).is_signed:
+        return rounded_once(torch.bitwise_right_shift, x, y)
     x, y = promoted(x, y)
-    if is_arithmetic or not x.dtype.is_signed:
-        return x >> y
     sign_copies = (torch.full_like(x, torch.iinfo(x.dtype).min) >> y) << 1
     return ((x >> y) & ~sign_copies).masked_fill((y < 0) | (y >= 8 * x.itemsize), 0)
 
@@ -113,7 +129,7 @@ def equal_all(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
     """Whether the shapes and all the elements are equal, as a 0-D tensor."""
     if x.shape != y.shape:
         return x.new_zeros((), dtype=torch.bool)
-    return torch.eq(*promoted(x, y)).all()
+    return torch.eq(*compared(x, y)).all()
 
 
 @internal_op(ir_name="where")

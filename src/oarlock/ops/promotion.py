@@ -8,6 +8,7 @@ one is complex.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
@@ -24,6 +25,10 @@ _REALS = (float, int)
 _WIDE_FLOATS = (torch.float32, torch.float64)
 _SCALINGS = (torch.mul, torch.div)
 _EXACT_IN_HALF = 256  # bfloat16's 8 significant bits hold every whole number up to here
+_INTEGER_RANGES = {
+    each: range(torch.iinfo(each).min, torch.iinfo(each).max + 1)
+    for each in (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+}
 
 
 def result_type(x: Any, y: Any) -> torch.dtype:
@@ -49,6 +54,44 @@ def promoted(x: Any, y: Any) -> tuple[torch.Tensor, torch.Tensor]:
     return as_operand(x, dtype, device), as_operand(y, dtype, device)
 
 
+def compared(x: Any, y: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    """`promoted`, but to a dtype in which no integer wraps round."""
+    if isinstance(x, torch.Tensor) and isinstance(y, torch.Tensor) and x.dtype is y.dtype:
+        return x, y
+    x, y, device = _operands(x, y)
+    x, y = _within_int64(x, y), _within_int64(y, x)
+    dtype = _holding(result_type(x, y), x, y)
+    return as_operand(x, dtype, device), as_operand(y, dtype, device)
+
+
+def _within_int64(value: Any, other: Any) -> Any:
+    """A number that compares with `other` as `value` does, and that PyTorch can take."""
+    if type(value) is not int or -(2**63) <= value < 2**63:
+        return value
+    is_integral = isinstance(other, torch.Tensor) and other.dtype in _INTEGER_RANGES
+    return math.copysign(math.inf, value) if is_integral else float(value)
+
+
+def _holding(dtype: torch.dtype, *operands: Any) -> torch.dtype:
+    """`dtype`, or int64 if a number or a 0-D tensor among the operands may not fit in it."""
+    if (held := _INTEGER_RANGES.get(dtype)) is not None:
+        for each in operands:
+            if each.dtype is not dtype if isinstance(each, torch.Tensor) else each not in held:
+                return torch.int64
+    return dtype
+
+
+def as_bound(value: Any, dtype: torch.dtype, is_lower: bool) -> Any:
+    """A number to limit a tensor by. An integer that limits nothing becomes the dtype's own end."""
+    value, held = storable(value, dtype), _INTEGER_RANGES.get(dtype)
+    if held is None or not isinstance(value, int):
+        return value
+    bound = max(value, held[0]) if is_lower else min(value, held[-1])
+    if bound not in held:
+        raise ValueError(f"every element would be {value}, which {dtype_label(dtype)} cannot hold")
+    return bound
+
+
 def pointwise(function: Callable[..., torch.Tensor], x: Any, y: Any) -> torch.Tensor:
     """`rounded_once`, as a single call wherever PyTorch's own result is the same."""
     if not isinstance(x, torch.Tensor):
@@ -64,12 +107,15 @@ def pointwise(function: Callable[..., torch.Tensor], x: Any, y: Any) -> torch.Te
 
 
 def rounded_once(function: Callable[..., torch.Tensor], x: Any, y: Any) -> torch.Tensor:
-    """`function(x, y)` in the common dtype. A half result is computed in float32."""
+    """`function(x, y)` in the common dtype. A half result is computed in float32.
+
+    An integer operand keeps its value, even if that dtype cannot hold it. Only the result may wrap.
+    """
     x, y, device = _operands(x, y)
     dtype = result_type(x, y)
-    wide = wide_type(dtype)
+    wide = _holding(wide_type(dtype), x, y)
     result = function(as_operand(x, wide, device), as_operand(y, wide, device))
-    return result.to(dtype) if dtype in HALF_TYPES else result
+    return result.to(dtype) if wide is not dtype and result.dtype is wide else result
 
 
 def as_operand(value: Any, dtype: torch.dtype, device: torch.device | None) -> torch.Tensor:

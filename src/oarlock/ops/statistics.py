@@ -63,12 +63,12 @@ def nanmedian(x: torch.Tensor, axis: Axes = None, keepdim: bool = False, mode: s
     lower, indices = (each.reshape(shape) for each in rows.nanmedian(-1))
     if mode == "min":
         return (lower, indices) if isinstance(axis, numbers.Integral) else lower
-    # In a narrow integer type, the negation and the sum could wrap round.
-    rows = rows if x.is_floating_point() else rows.long()
-    upper = -(-rows).nanmedian(-1).values.reshape(shape)
     if x.is_floating_point():
-        return lower / 2 + upper / 2
-    return (lower.long() + upper).div(2, rounding_mode="trunc").to(x.dtype)
+        return lower / 2 - (-rows).nanmedian(-1).values.reshape(shape) / 2
+    # By bits, since a negation or a sum could wrap round. The mean is rounded towards zero.
+    upper = ~(~rows).median(-1).values.reshape(shape)
+    floor = (lower & upper) + ((lower ^ upper) >> 1)
+    return floor + ((lower ^ upper) & (floor < 0))
 
 
 def _declare_quantile(name: str, doc: str) -> None:

@@ -101,7 +101,19 @@ def round(x: torch.Tensor, decimals: int = 0) -> torch.Tensor:
         return torch.view_as_complex(torch.view_as_real(x).round(decimals=decimals))
     if decimals == 0 or (decimals > 0 and not x.is_floating_point()):
         return x.round()
+    if not x.is_floating_point():
+        return _nearest_multiple(x, 10**-decimals)
     return widened(x).round(decimals=decimals).to(x.dtype)
+
+
+def _nearest_multiple(x: torch.Tensor, unit: int) -> torch.Tensor:
+    """Of those that the integer dtype of `x` holds. A tie goes to the even one."""
+    limits = torch.iinfo(x.dtype)
+    if unit > limits.max:
+        return torch.zeros_like(x)
+    below, rest = x.floor_divide(unit), x.remainder(unit)
+    nearest = below + (rest + (below & 1) > unit // 2)
+    return nearest.clamp(-(-limits.min // unit), limits.max // unit) * unit
 
 
 @op(inplace=True)
