@@ -92,6 +92,32 @@ def test_a_name_without_an_index_is_this_process_s_device(machine, monkeypatch):
     ]
 
 
+@pytest.mark.parametrize(
+    ("selected", "rank", "index"), [("3", "1", 3), ("2,1", None, 2), ("2,1", "1", 1), ("", "5", 1)]
+)
+def test_a_process_has_one_gpu_however_it_asks(machine, monkeypatch, selected, rank, index):
+    machine(cuda=4)
+    monkeypatch.setenv("FLAGS_selected_gpus", selected)
+    if rank is not None:
+        monkeypatch.setenv("PADDLE_LOCAL_RANK", rank)
+    assert paddle.get_device() == f"gpu:{index}" and torch.cuda.calls == [f"set cuda:{index}"]
+    assert paddle.distributed.ParallelEnv().dev_id == index
+    paddle.set_device("gpu:0")
+    places.move_to_own_device()
+    assert paddle.get_device() == f"gpu:{index}"
+    paddle.set_device("cpu")
+    places.move_to_own_device()
+    assert paddle.get_device() == "cpu"
+
+
+@pytest.mark.parametrize(("selected", "words"), [("2", "sees only"), ("a", "must list numbers")])
+def test_a_selected_gpu_must_exist(machine, monkeypatch, selected, words):
+    machine(cuda=2)
+    monkeypatch.setenv("FLAGS_selected_gpus", selected)
+    with pytest.raises(ValueError, match=words):
+        paddle.get_device()
+
+
 def test_xpu_means_kunlun_in_a_name_and_intel_in_pytorch_s_device(machine):
     machine(xpu=2)
     for ask in (lambda: paddle.set_device("xpu:1"), lambda: paddle.XPUPlace(1)):

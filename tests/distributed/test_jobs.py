@@ -24,7 +24,7 @@ CHECKS = [
     *("-p", "no:cacheprovider"),
 ]
 # Every check passes at either size, but most run at one, to save time.
-FOR_BOTH = "joined_batch or world_size or listens or one_place or (no_bit and int4)"
+FOR_BOTH = "joined_batch or world_size or listens or one_place or (no_bit and int4) or two_wrappers"
 FOR_THREE = "(collectives and not captured and not static) or pattern or group or each_rank"
 SECONDS = 900
 
@@ -114,8 +114,10 @@ def test_two_machines(two_machines, tmp_path):
     with contextlib.ExitStack() as stack:
         jobs = []
         for at, machine in enumerate(two_machines):
-            options = ["--nnodes=2", f"--rank={at}", "--master=10.77.0.1:6170"]
+            # The master's machine is not the first, which has only the environment to go by.
+            options = [] if at else ["--nnodes=2", "--rank=1", "--master=10.77.0.1:6170"]
             variables = {"JOB_FOLDER": tmp_path, "OWN_ADDRESS": f"10.77.0.{at + 1}"}
+            variables |= {"PADDLE_NNODES": 2, "PADDLE_MASTER": "10.77.0.1:6170"} if at else {}
             jobs.append(
                 stack.enter_context(started([*machine, *LAUNCH, *options, *checks], **variables))
             )
@@ -132,6 +134,14 @@ def test_when_a_rank_is_lost_the_others_fail_and_the_last_checkpoint_resumes(tmp
     assert torch.equal(flattened(resumed.values()), flattened(unbroken.values()))
 
 
+def test_ranks_that_start_on_one_gpu_and_ranks_that_joined_through_pytorch(tmp_path):
+    command = [sys.executable, HERE / "joining.py", tmp_path]
+    with started(command, CUDA_VISIBLE_DEVICES="1,2,3") as job:
+        lines = output_of(job).splitlines()
+    assert {"rank 0: gpu:2 2 2 cuda:2", "rank 1: gpu:1 1 1 cuda:1"} <= set(lines)
+    assert lines.count("without a host backend: [0, 1] ['0'] 0.5 [0, 1]") == 2
+
+
 def test_the_launcher_ends_the_others_when_a_rank_is_killed(tmp_path):
     script = tmp_path / "a $(script).py"
     script.write_text(
@@ -141,7 +151,7 @@ def test_the_launcher_ends_the_others_when_a_rank_is_killed(tmp_path):
     )
     options = ["--nproc_per_node=2", "--max_restart=1", "--log_dir", tmp_path / "logs"]
     under_the_alias = [sys.executable, "-m", "oarlock", "run", "-m", "paddle.distributed.launch"]
-    with started([*under_the_alias, *options, script, "--rank", "a b; $c"]) as job:
+    with started([*under_the_alias, *options, script, "--rank", "a b; $c $$ ${local_rank}"]) as job:
         assert "rank 1 ended with status -9" in output_of(job, status=1)
     logs = [each.read_text() for each in (tmp_path / "logs").glob("*/attempt_*/1/stdout.log")]
-    assert logs == ["1 2 ['--rank', 'a b; $c']\n"] * 2
+    assert logs == ["1 2 ['--rank', 'a b; $c $$ ${local_rank}']\n"] * 2

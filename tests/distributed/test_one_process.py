@@ -3,7 +3,6 @@
 import copy
 import pickle
 import shutil
-import socket
 from pathlib import Path
 
 import numpy as np
@@ -160,23 +159,6 @@ def test_bad_input(call, error, words):
     with pytest.raises(error, match=words):
         eval(call, globals(), {"x": x})
     assert x.tolist() == [1, 1]
-
-
-@pytest.mark.parametrize(
-    ("arguments", "words"),
-    [
-        ("absent.py", "neither a Python file nor a program"),
-        ("--nnodes=2 -m this", "need --master"),
-        ("--rank=1 -m this", "--nnodes is 1"),
-        ("--nproc_per_node=0 -m this", "must be positive"),
-        ("--master=nowhere -m this", "host:port"),
-        ("--master=127.0.0.1:{taken} -m this", "in use"),
-    ],
-)
-def test_bad_launcher_options(arguments, words, capsys):
-    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(SystemExit):
-        dist.launch(arguments.format(taken=taken.getsockname()[1]).split())
-    assert words in capsys.readouterr().err
 
 
 def test_cuts_are_allowed_and_even(rng):

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import torch
 
 from oarlock.core.backends import BACKENDS, CUSTOM_BACKENDS, GPU, MPS, Backend
+from oarlock.core.processes import rank_on_machine
 
 _CPU = torch.device("cpu")
 _BY_NAME = {"gpu": GPU, "cuda": GPU, **CUSTOM_BACKENDS}
@@ -153,7 +154,7 @@ def _parse(name: str) -> torch.device:
             "':<index>'"
         )
     backend = _BY_NAME[kind]
-    number = _own_device(backend).index if index is None else int(index)
+    number = _unnamed_index(backend) if index is None else int(index)
     if number >= backend.count():
         raise ValueError(
             f"cannot use device {name!r}: PyTorch {torch.__version__} sees only "
@@ -162,13 +163,30 @@ def _parse(name: str) -> torch.device:
     return torch.device(backend.torch_type, number)
 
 
-def _own_device(backend: Backend) -> torch.device:
-    """What a name without an index means. Under a launcher, each process has a device to itself."""
+def _unnamed_index(backend: Backend) -> int:
+    """What a name without an index means."""
     if _current is not None and _current.type == backend.torch_type:
-        return _current
-    rank = os.environ.get("LOCAL_RANK", "")
-    index = int(rank) % max(backend.count(), 1) if rank.isdecimal() else 0
-    return torch.device(backend.torch_type, index)
+        return _current.index
+    return assigned_index(backend) or 0
+
+
+def assigned_index(backend: Backend) -> int | None:
+    """The device of this kind that a launcher gave this process, if one did."""
+    variable = f"FLAGS_selected_{backend.name}s"
+    rank = rank_on_machine(default=-1)
+    if text := os.environ.get(variable):
+        selected = [each.strip() for each in text.split(",")]
+        if not all(each.isdecimal() for each in selected):
+            raise ValueError(f"{variable} must list numbers, as in '0,1', but is set to {text!r}")
+        return int(selected[max(rank, 0) % len(selected)])
+    return None if rank < 0 else rank % (backend.count() or rank + 1)
+
+
+def move_to_own_device() -> None:
+    """Goes from an accelerator to this process's own of that kind. On the CPU, it stays."""
+    if (backend := BACKENDS.get(torch_device().type)) is not None:
+        index = assigned_index(backend)
+        set_device(backend.name if index is None else f"{backend.name}:{index}")
 
 
 def accelerator_labels() -> list[str]:
@@ -178,16 +196,22 @@ def accelerator_labels() -> list[str]:
 
 def torch_device(place: PlaceLike | None = None) -> torch.device:
     """PyTorch's form of a place. None means the current one: at first a GPU, if there is one."""
-    global _current
     if place is None:
-        if _current is None:
-            _current = next((_own_device(each) for each in BACKENDS.values() if each.count()), _CPU)
-        return _current
+        return _first_device() if _current is None else _current
     if isinstance(place, Place):
         return place._device
     if isinstance(place, str | torch.device):
         return _parse(place if isinstance(place, str) else device_label(place))
     raise TypeError(f"a device is a Place or a string such as 'cpu', got {place!r}")
+
+
+def _first_device() -> torch.device:
+    global _current
+    device = _parse(next((each.name for each in BACKENDS.values() if each.count()), "cpu"))
+    if device.index:  # PyTorch starts on device 0, and choosing that one would start it early.
+        set_device(device)
+    _current = device
+    return device
 
 
 def set_device(device: PlaceLike) -> Place:

@@ -24,10 +24,16 @@ def setting(*variables: str, default: int) -> int:
     return int(os.environ[name])
 
 
+def _has_joined_through_pytorch() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()
+
+
 def world_size() -> int:
     """The number of processes: the joined world's, or before that what the launcher says."""
     if WORLD in GROUPS:
         return GROUPS[WORLD].nranks
+    if _has_joined_through_pytorch():
+        return torch.distributed.get_world_size()
     return setting("WORLD_SIZE", "PADDLE_TRAINERS_NUM", default=1)
 
 
@@ -35,17 +41,28 @@ def rank() -> int:
     """This process's global rank: the joined world's, or before that what the launcher says."""
     if WORLD in GROUPS:
         return GROUPS[WORLD].rank
+    if _has_joined_through_pytorch():
+        return torch.distributed.get_rank()
     return setting("RANK", "PADDLE_TRAINER_ID", default=0)
+
+
+def rank_on_machine(default: int = 0) -> int:
+    """This process's place among those that the launcher started on its machine."""
+    return setting("LOCAL_RANK", "PADDLE_LOCAL_RANK", default=default)
 
 
 class Group:
     """Processes that take part in collectives together. Make one with `new_group`.
 
-    `ranks` are their global ranks. `rank` is this process's place among them, or -1.
+    `ranks` are their global ranks. `rank` is this process's place among them, or -1. `side_lane`
+    is a second connection among them, for gradients that leave while backward runs.
     """
 
-    def __init__(self, id: int, ranks: Sequence[int], process_group: Any = None) -> None:
-        self.id, self.ranks, self.process_group = id, list(ranks), process_group
+    def __init__(
+        self, id: int, ranks: Sequence[int], process_group: Any = None, side_lane: Any = None
+    ) -> None:
+        self.id, self.ranks = id, list(ranks)
+        self.process_group, self.side_lane = process_group, side_lane
         self.rank = self.get_group_rank(rank())
 
     @property

@@ -5,10 +5,15 @@ from __future__ import annotations
 import os
 import sys
 from datetime import timedelta
+from itertools import takewhile
 
 import torch
 
 from oarlock.core import processes
+from oarlock.core.backends import BACKENDS, GPU
+from oarlock.core.places import assigned_index
+
+FIRST_PORT = 6070
 
 
 class ParallelEnv:
@@ -17,14 +22,11 @@ class ParallelEnv:
     def __init__(self) -> None:
         self.rank = self.local_rank = processes.rank()
         self.world_size = self.nranks = processes.world_size()
-        self.device_id = self.dev_id = rank_on_machine()
+        backend = next((each for each in BACKENDS.values() if each.count()), GPU)
+        self.device_id = self.dev_id = assigned_index(backend) or 0
         self.current_endpoint = os.environ.get("PADDLE_CURRENT_ENDPOINT", "")
         self.trainer_endpoints = os.environ.get("PADDLE_TRAINER_ENDPOINTS", "").split(",")
         self.pg_timeout = timeout() // timedelta(milliseconds=1)
-
-
-def rank_on_machine() -> int:
-    return processes.setting("LOCAL_RANK", "PADDLE_LOCAL_RANK", default=0)
 
 
 def timeout() -> timedelta:
@@ -32,22 +34,33 @@ def timeout() -> timedelta:
     return timedelta(milliseconds=processes.setting("PADDLE_PG_TIMEOUT", default=1_800_000))
 
 
-def variables_showing(gpus: str | None) -> dict[str, str]:
-    """The variables that show a new process only the GPUs in a list such as `'0,2'`."""
-    if gpus is None:
-        return {}
-    chosen, present = str(gpus).split(","), torch.cuda.device_count()
-    if not all(each.isdecimal() and int(each) < present for each in chosen):
-        raise ValueError(f"cannot use the GPUs {gpus!r}: PyTorch sees {present} here")
-    # The numbers count among those that this process is shown.
-    shown = os.environ.get("CUDA_VISIBLE_DEVICES")
-    names = [shown.split(",")[int(each)] for each in chosen] if shown else chosen
-    return {"CUDA_VISIBLE_DEVICES": ",".join(names)}
+def selected_gpus(gpus: str | None) -> list[str]:
+    """The positions, among the visible GPUs, of those in a list such as `'0,2'`, or of them all.
+
+    The list names them as `CUDA_VISIBLE_DEVICES` does.
+    """
+    visible = _visible_gpus()
+    chosen = visible if gpus is None else [each.strip() for each in str(gpus).split(",")]
+    if not set(chosen) <= set(visible):
+        raise ValueError(
+            f"cannot use the GPUs {gpus!r}: the visible ones are {','.join(visible) or 'none'}"
+        )
+    return [str(visible.index(each)) for each in chosen]
 
 
-def device_count(gpus: str | None) -> int:
-    """How many GPUs such a list names. None names them all."""
-    return torch.cuda.device_count() if gpus is None else len(str(gpus).split(","))
+def _visible_gpus() -> list[str]:
+    count, shown = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES", "all")
+    if shown == "all":
+        return [*map(str, range(count))]
+    # CUDA reads no further than the first label that is no GPU's.
+    labels = takewhile(lambda each: each not in ("", "-1"), map(str.strip, shown.split(",")))
+    return list(labels)[: count or None]
+
+
+def job_variables(gpus: list[str], endpoints: list[str], machines: int) -> dict[str, str]:
+    """What a machine's ranks are all told. `launch.worker` then picks out each one's part."""
+    variables = {"PADDLE_NNODES": str(machines), "PADDLE_TRAINER_ENDPOINTS": ",".join(endpoints)}
+    return variables | ({"FLAGS_selected_gpus": ",".join(gpus)} if gpus else {})
 
 
 def core_count() -> int:

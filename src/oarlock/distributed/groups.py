@@ -15,7 +15,7 @@ import torch.distributed as dist
 from oarlock.core import processes
 from oarlock.core.dispatch import active_mode
 from oarlock.core.errors import checked_integer
-from oarlock.core.places import set_device, torch_device
+from oarlock.core.places import move_to_own_device, set_device, torch_device
 from oarlock.core.processes import GROUPS, WORLD, Group, checked_group
 from oarlock.distributed import environment, rendezvous
 
@@ -63,11 +63,37 @@ def init_parallel_env(nccl_config: Any = None) -> Group:
     active_mode().frozen("joining the other processes")
     _refuse_nccl_config(nccl_config)
     if not is_initialized() and (dist.is_initialized() or processes.world_size() > 1):
+        _take_own_device()
         if not dist.is_initialized():
             _join()
-        GROUPS[WORLD] = Group(WORLD, range(dist.get_world_size()), dist.group.WORLD)
-        GROUPS[WORLD].rank = dist.get_rank()
+        ranks, joined = list(range(dist.get_world_size())), dist.group.WORLD
+        if (backend := _world_backend()) != dist.get_backend_config():
+            rendezvous.choose_interface("GLOO_SOCKET_IFNAME")
+            joined = _connected(ranks, backend)
+        GROUPS[WORLD] = Group(WORLD, ranks, joined, _connected(ranks, backend))
+        # The backends' threads must end before the interpreter does.
+        atexit.register(destroy_process_group)
     return get_group()
+
+
+def _take_own_device() -> None:
+    """A user who has joined through PyTorch may have chosen this rank's GPU there too."""
+    if dist.is_initialized() and torch_device().type == "cuda" and torch.cuda.current_device():
+        set_device(f"gpu:{torch.cuda.current_device()}")
+    else:
+        move_to_own_device()
+
+
+def _world_backend() -> str:
+    """With Gloo for host tensors, which a world that the user made through PyTorch may lack."""
+    config = dist.get_backend_config()
+    return config if "cpu:" in config else f"cpu:gloo,{config}"
+
+
+def _connected(ranks: list[int], backend: str, timeout: timedelta | None = None) -> Any:
+    """A new connection among these ranks, or None on any other. Every process must call it."""
+    joined = dist.new_group(ranks, timeout or environment.timeout(), backend)
+    return joined if dist.get_rank() in ranks else None
 
 
 def _refuse_nccl_config(nccl_config: Any) -> None:
@@ -83,17 +109,13 @@ def _join() -> None:
     if chosen == "auto":
         chosen = "nccl" if torch_device().type == "cuda" else "gloo"
     backend = _backend(chosen)
-    if chosen == "nccl":
-        set_device(torch_device())  # NCCL goes by PyTorch's current GPU.
-    rendezvous.choose_interface()
+    rendezvous.choose_interface("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")
     # A launcher's store outlives a restart, and would give out the old processes' addresses.
     attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
     store = dist.PrefixStore(f"oarlock/{attempt}/{next(_times_joined)}", rendezvous.join_store())
     dist.init_process_group(
         backend, store=store, rank=rank, world_size=size, timeout=environment.timeout()
     )
-    # The backends' threads must end before the interpreter does.
-    atexit.register(destroy_process_group)
 
 
 def _backend(name: str) -> str:
@@ -122,10 +144,10 @@ def new_group(
     if not members or members[-1] >= world.nranks or len(set(members)) < len(members):
         raise ValueError(f"ranks must be some of {world.ranks}, each once, got {members}")
     backend = None if backend is None else _backend(backend)
-    joined = None
+    lanes = []
     if len(members) > 1:
-        joined = dist.new_group(members, timeout or environment.timeout(), backend)
-    group = Group(next(_group_ids), members, joined if world.rank in members else None)
+        lanes = [_connected(members, backend or _world_backend(), timeout) for _ in range(2)]
+    group = Group(next(_group_ids), members, *lanes)
     GROUPS[group.id] = group
     return group
 
@@ -136,5 +158,6 @@ def destroy_process_group(group: Group | None = None) -> None:
         GROUPS.clear()
         if dist.is_initialized():
             dist.destroy_process_group()
-    elif (joined := GROUPS.pop(group.id).process_group) is not None:
-        dist.destroy_process_group(joined)
+    elif (left := GROUPS.pop(group.id)).process_group is not None:
+        dist.destroy_process_group(left.process_group)
+        dist.destroy_process_group(left.side_lane)

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from oarlock.core.errors import checked_integer
+from oarlock.core.places import move_to_own_device
 from oarlock.distributed import environment, rendezvous
 from oarlock.distributed.launch.worker import paddles_variables
 
@@ -32,12 +33,14 @@ def spawn(
     """
     if not callable(func):
         raise TypeError(f"func must be a function, got {type(func).__name__}")
-    variables = {"PADDLE_DISTRI_BACKEND": backend} | environment.variables_showing(gpus)
+    selected = environment.selected_gpus(gpus)
     if nprocs == -1:
-        nprocs = environment.device_count(gpus) or environment.core_count()
+        nprocs = len(selected) or environment.core_count()
     count = checked_integer("nprocs", nprocs, at_least=1)
     store = rendezvous.serve_store(rendezvous.LOOPBACK, 0)
-    variables |= {
+    endpoints = [f"{rendezvous.LOOPBACK}:{environment.FIRST_PORT + at}" for at in range(count)]
+    variables = environment.job_variables(selected, endpoints, machines=1) | {
+        "PADDLE_DISTRI_BACKEND": backend,
         "MASTER_ADDR": rendezvous.LOOPBACK,
         "MASTER_PORT": str(store.port),
         "TORCHELASTIC_USE_AGENT_STORE": "True",
@@ -58,4 +61,6 @@ def _run(rank: int, variables: dict[str, str], func: Callable[..., object], args
     os.environ.update(paddles_variables())
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(environment.threads_each(int(variables["WORLD_SIZE"])))
+    # Importing the main module, or the parent of a fork, may have chosen a GPU already.
+    move_to_own_device()
     func(*args)

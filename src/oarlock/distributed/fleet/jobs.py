@@ -6,7 +6,7 @@ from typing import Any
 
 from oarlock.amp import AmpScaler
 from oarlock.core import processes
-from oarlock.distributed import collectives, environment, groups
+from oarlock.distributed import collectives, groups
 from oarlock.distributed.checks import refuse_static_training
 from oarlock.distributed.fleet.strategy import DistributedStrategy, checked_degrees
 from oarlock.distributed.fleet.topology import HybridCommunicateGroup
@@ -106,7 +106,7 @@ class Fleet:
 
     def local_rank(self) -> int:
         """This process's rank among those on its machine."""
-        return environment.rank_on_machine()
+        return processes.rank_on_machine()
 
     def barrier_worker(self) -> None:
         """Returns once every process of the job has called it."""
