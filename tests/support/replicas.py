@@ -35,6 +35,22 @@ class Net(nn.Layer):
         return self.head(hidden) * self.gain
 
 
+class Reentrant(paddle.autograd.PyLayer):
+    """Recomputation as users write it, with a backward pass inside the backward pass."""
+
+    @staticmethod
+    def forward(ctx, x, layer):
+        ctx.layer, ctx.x = layer, x.detach()
+        return layer(x)
+
+    @staticmethod
+    def backward(ctx, grad):
+        with paddle.enable_grad():
+            ctx.x.stop_gradient = False
+            ctx.layer(ctx.x).backward(grad)
+        return ctx.x.grad
+
+
 def joined_batch(step):
     rng = np.random.default_rng(step)
     return rng.integers(VOCABULARY, size=(BATCH, 3)), rng.integers(5, size=BATCH)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
 
 from oarlock.core.backends import generators_in_use
+from oarlock.kernels.transcripts import Transcript
 
 Function = Callable[..., Sequence[torch.Tensor]]
 
@@ -44,10 +45,11 @@ class Trace(NamedTuple):
 
 @dataclass
 class Rerun:
-    """A function that writes to none of its inputs, and the numbers that it drew."""
+    """A function that writes to none of its inputs, and the numbers that it drew or received."""
 
     function: Function
     draws: Draws | None
+    transcript: Transcript = field(default_factory=Transcript)
     # Whoever has to run it anyway may leave the trace here, which saves backward a run.
     ready: Trace | None = None
 
@@ -58,11 +60,12 @@ class Rerun:
             aliases = [each.view_as(each) if each.requires_grad else each for each in inputs]
         else:
             aliases = [each.detach().requires_grad_(each.requires_grad) for each in inputs]
-        with torch.enable_grad():
-            if self.draws is None:
-                return Trace(aliases, self.function(*aliases))
-            with self.draws.again():
-                return Trace(aliases, self.function(*aliases))
+        with (
+            torch.enable_grad(),
+            self.transcript.again(),
+            nullcontext() if self.draws is None else self.draws.again(),
+        ):
+            return Trace(aliases, self.function(*aliases))
 
     def replace_history(
         self, inputs: Sequence[torch.Tensor], outputs: Sequence[torch.Tensor]
@@ -75,8 +78,11 @@ def run_recomputed(block: Function, inputs: Sequence[torch.Tensor]) -> Sequence[
     """The kernel of `builtin.RECOMPUTE`."""
     if not torch.is_grad_enabled():
         return block(*inputs)
+    rerun = Rerun(block, Draws())
     # This run is under autograd too, as some kernels choose their algorithm by that.
-    return Rerun(block, Draws()).replace_history(inputs, block(*inputs))
+    with rerun.transcript.writing():
+        outputs = block(*inputs)
+    return rerun.replace_history(inputs, outputs)
 
 
 class _Node(torch.autograd.Function):

@@ -36,6 +36,11 @@ def backward_pass() -> int:
     return torch._C._current_graph_task_id()
 
 
+def running_node() -> Any:
+    """The node that this thread is in. When a pass ends, that is one of an outer pass, or None."""
+    return torch._C._current_autograd_node()
+
+
 def after_backward_pass(callback: Callable[[], None]) -> None:
     """Has the running backward pass end by calling `callback`, unless it fails."""
     torch.autograd.Variable._execution_engine.queue_callback(callback)

@@ -29,8 +29,7 @@ class DataParallel(Layer):
 
     Gradients are sent during backward, in buckets of `comm_buffer_size` megabytes and a last one of
     `last_comm_buffer_size`. Ranks may use different parameters, and gradients may be sparse.
-    If they do use different ones, and backward has other collectives (a `SyncBatchNorm`'s, another
-    wrapper's), set `find_unused_parameters`: buckets then wait for its end, and cannot cross those.
+    With `find_unused_parameters`, the buckets wait until backward ends.
     """
 
     def __init__(
@@ -60,9 +59,8 @@ class DataParallel(Layer):
             raise ValueError(f"this process is not in the group of ranks {self.group.ranks}")
         if self.group.nranks > 1:
             self._replicate(*sizes)
-        for each in self.sublayers():
-            if isinstance(each, SyncBatchNorm):
-                each._group = self.group.id
+        for path, each in _shared_norms(layers).items():
+            each._group, each._path = self.group.id, path
 
     def _replicate(self, bucket_bytes: float, last_bucket_bytes: float) -> None:
         active_mode().frozen("making a DataParallel")
@@ -73,8 +71,13 @@ class DataParallel(Layer):
             raise NotImplementedError(f"{own[0]} has no_sync set, but every parameter is averaged")
         _copy_from_first_rank(self._layers, self.group, bucket_bytes)
         trainable = [x for x in self.parameters() if x.dtype.is_floating_point or x.is_complex()]
-        overlaps = not self.find_unused_parameters
-        self._reducer = Reducer(trainable, self.group, bucket_bytes, last_bucket_bytes, overlaps)
+        # NCCL can stall when ranks start work on two connections in opposite orders.
+        has_shared_norm = bool(_shared_norms(self._layers))
+        may_stall = has_shared_norm and any(each._data.is_cuda for each in trainable)
+        overlaps = not (self.find_unused_parameters or may_stall)
+        self._reducer = Reducer(
+            trainable, self.group, bucket_bytes, last_bucket_bytes, overlaps, has_shared_norm
+        )
         self._reducer.attach(self._layers)
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
@@ -111,6 +114,11 @@ class DataParallel(Layer):
         super().__setstate__(state)
         if self._reducer is not None:
             self._reducer.attach(self._layers)
+
+
+def _shared_norms(model: Layer) -> dict[str, SyncBatchNorm]:
+    named = model.named_sublayers(include_self=True)
+    return {path: each for path, each in named if isinstance(each, SyncBatchNorm)}
 
 
 def _copy_from_first_rank(model: Layer, group: Group, bucket_bytes: float) -> None:

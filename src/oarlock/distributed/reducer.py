@@ -17,11 +17,12 @@ from typing import NamedTuple, TypeAlias
 import torch
 
 from oarlock import ops
-from oarlock.core import torch_private
+from oarlock.core.dtypes import wide_type
 from oarlock.core.parameter import Parameter
 from oarlock.core.processes import Group
 from oarlock.core.tensor import GradientStamp, Tensor, wrap
-from oarlock.kernels import exchange
+from oarlock.distributed import passes
+from oarlock.kernels import exchange, roll_call
 from oarlock.nn import Layer
 from oarlock.ops.collectives import REDUCERS, new_receipt
 
@@ -49,20 +50,38 @@ class _Finding(NamedTuple):
     is_dense: int
     changed_since_sent: int
     arrival: int
+    # A half parameter's gradient may be float32, and on some ranks only.
+    is_wide: int
     # A capture can only overwrite the gradients that it was recorded with.
     has_no_room: int
     has_no_dense_room: int
+    has_no_wide_room: int
 
     @property
     def fits(self) -> bool:
         return not (self.has_gradient & self.has_no_room or self.is_dense & self.has_no_dense_room)
+
+    def dtype_for(self, parameter: torch.Tensor) -> torch.dtype:
+        """What every rank rounds the mean to. If one rounded more, the replicas would part."""
+        stays_wide = self.is_wide and not self.has_no_wide_room
+        return wide_type(parameter.dtype) if stays_wide else parameter.dtype
+
+
+class _Mean(NamedTuple):
+    position: int
+    values: torch.Tensor
+    dtype: torch.dtype
+
+    def copy_to(self, grad: torch.Tensor) -> None:
+        is_direct = grad.dtype is self.dtype and not grad.is_sparse
+        grad.copy_(self.values if is_direct else self.values.to(self.dtype).to(grad.dtype))
 
 
 class Reducer:
     """Averages some parameters' gradients. Without `overlaps`, it waits until backward ends."""
 
     # `jit` ignores changes to these, and records again when any other attribute changes.
-    _CACHES = ("_model", "_plan", "_order", "_arrived", "_sent", "_passes")
+    _CACHES = ("_model", "_plan", "_order", "_arrived", "_sent")
 
     def __init__(
         self,
@@ -71,9 +90,14 @@ class Reducer:
         bucket_bytes: float,
         last_bucket_bytes: float,
         overlaps: bool = True,
+        has_shared_norm: bool = False,
     ) -> None:
         self.group, self.is_paused = group, False
         self._parameters, self._overlaps = list(parameters), overlaps
+        self._has_shared_norm = has_shared_norm
+        # Set once a capture's half gradient has met a float32 one, as later ops would round apart.
+        self._captures_widen = False
+        self.number, self.elements = next(_numbers), sum(x._data.numel() for x in parameters)
         self._model: Layer | None = None
         self._bucket_bytes, self._last_bucket_bytes = bucket_bytes, last_bucket_bytes
         # Parameters are known by their positions. These are the buckets, in the order of sending.
@@ -81,12 +105,11 @@ class Reducer:
         self._order: dict[int, int] = {}
         self._arrived: dict[int, int] = {}
         self._sent: list[_Sent] = []
-        self._passes: set[int] = set()
 
     def attach(self, model: Layer) -> None:
         """Has backward report to this reducer, in place of any that the parameters had."""
-        self._model, self._number = model, next(_numbers)
-        REDUCERS[self._number] = self
+        self._model, self.number = model, next(_numbers)  # A copy needs a number of its own.
+        REDUCERS[self.number] = self
         self._positions = {each: at for at, each in enumerate(self._parameters)}
         for each in self._parameters:
             each._reducer, data = self, each._data
@@ -101,6 +124,10 @@ class Reducer:
         """Whether these are just the parameters that it trains."""
         ours, theirs = ({x for x in each if x.trainable} for each in (self._parameters, parameters))
         return group.id == self.group.id and ours == theirs
+
+    @property
+    def _lane(self) -> passes.SideLane:
+        return passes.side_lane_of(self.group)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -118,20 +145,21 @@ class Reducer:
             return
         if torch.is_grad_enabled():
             raise NotImplementedError("create_graph=True cannot pass through DataParallel's mean")
-        if (current := torch_private.backward_pass()) not in self._passes:
-            self._passes.add(current)
-            torch_private.after_backward_pass(self.finish)
+        passes.finish_after_backward([self])
         self._arrived.setdefault(self._positions[parameter], len(self._arrived) + 1)
-        for bucket in self._plan[len(self._sent) :] if self._overlaps else ():
+        if not (self._overlaps and self._lane.is_held_by(self)):
+            return
+        for bucket in self._plan[len(self._sent) :]:
             # The last is usually the one that is missing.
             if not all(at in self._arrived for at in reversed(bucket)):
                 break
+            self._lane.is_busy = True
             self._sent.append(self._send(bucket, self._own_gradient))
 
     def _send(self, positions: list[int], grad_at: _GradientAt) -> _Sent:
         parameters = [self._parameters[at] for at in positions]
-        likes = [each._data for each in parameters]
-        averaging = exchange.Averaging([*map(grad_at, positions)], likes, self.group)
+        grads, likes = [*map(grad_at, positions)], [each._data for each in parameters]
+        averaging = exchange.Averaging(grads, likes, self.group, self._lane.is_held_by(self))
         return _Sent(positions, [each._gradient_stamp() for each in parameters], averaging)
 
     def _own_gradient(self, at: int) -> torch.Tensor | None:
@@ -143,14 +171,14 @@ class Reducer:
     def finish(self) -> None:
         """Leaves each parameter that has a gradient on any rank with the mean of them all."""
         self._refuse_newcomers()
-        for at, mean in self._means(self._own_gradient, is_in_place=False):
-            parameter = self._parameters[at]
-            data = parameter._data
-            if data.grad is not None and not data.grad.is_sparse and not mean.is_sparse:
-                data.grad.copy_(mean)
+        for mean in self._means(self._own_gradient, is_in_place=False):
+            parameter = self._parameters[mean.position]
+            grad = parameter._data.grad
+            if grad is not None and not grad.is_sparse and grad.dtype is mean.dtype:
+                mean.copy_to(grad)
                 continue
-            parameter._store_gradient(wrap(mean.to(data.grad_dtype or data.dtype, copy=True)))
-            if not mean.is_sparse:
+            parameter._store_gradient(wrap(mean.values.to(mean.dtype, copy=True)))
+            if not mean.values.is_sparse:
                 parameter._note_arrival()
 
     def _refuse_newcomers(self) -> None:
@@ -161,16 +189,30 @@ class Reducer:
                     "train it apart: wrap the model last, or again"
                 )
 
-    def _means(self, grad_at: _GradientAt, is_in_place: bool) -> Iterator[tuple[int, torch.Tensor]]:
-        """The rest of the exchange. Gives each mean, with its parameter's position."""
+    def _means(self, grad_at: _GradientAt, is_in_place: bool) -> Iterator[_Mean]:
+        """The rest of the exchange."""
+        if self._has_shared_norm:
+            roll_call.call_roll(self.group, "the end of backward")
         sent = [*self._sent, *(self._send(x, grad_at) for x in self._plan[len(self._sent) :])]
-        findings = self._agreed_findings(sent, grad_at, is_in_place)
-        self._sent, self._arrived, self._passes = [], {}, set()
+        if self._lane.is_held_by(self):
+            self._lane.is_busy = False
+        findings, lane_is_busy = self._agreed_findings(sent, grad_at, is_in_place)
+        self._sent, self._arrived = [], {}
         if not all(each.fits for each in findings):
             raise ValueError(
                 "the ranks have gradients for different parameters, which a captured backward "
                 "cannot allow for: capture the model alone, and call backward() outside"
             )
+        self._captures_widen |= any(each.is_wide & each.has_no_wide_room for each in findings)
+        if self._model is not None and not lane_is_busy:
+            self._lane.note_turn(self)
+        for at, values in self._wide_means(sent, findings, grad_at):
+            yield _Mean(at, values, findings[at].dtype_for(self._parameters[at]._data))
+
+    def _wide_means(
+        self, sent: list[_Sent], findings: Sequence[_Finding], grad_at: _GradientAt
+    ) -> Iterator[tuple[int, torch.Tensor]]:
+        """Each with its parameter's position. It empties `sent`, which frees the buckets."""
         wanted = {at: each for at, each in enumerate(findings) if each.has_gradient}
         dense = {at for at, each in wanted.items() if each.is_dense}
         foreseen = {at for at in dense & self._order.keys() if not wanted[at].changed_since_sent}
@@ -199,7 +241,8 @@ class Reducer:
 
     def _agreed_findings(
         self, sent: Sequence[_Sent], grad_at: _GradientAt, is_in_place: bool
-    ) -> list[_Finding]:
+    ) -> tuple[list[_Finding], bool]:
+        """And whether the side lane is busy on any rank."""
         stamps = dict(
             itertools.chain.from_iterable(zip(x.positions, x.stamps, strict=True) for x in sent)
         )
@@ -207,18 +250,23 @@ class Reducer:
         for at, each in enumerate(self._parameters):
             grad = grad_at(at)
             is_dense = grad is not None and not grad.is_sparse
+            is_wide = each._master_grad if grad is None else grad.dtype is not each._data.dtype
             finding = _Finding(
                 is_trained=each._data.requires_grad,
                 has_gradient=grad is not None,
                 is_dense=is_dense,
                 changed_since_sent=at in stamps and stamps[at] != each._gradient_stamp(),
                 arrival=self._arrived.get(at, 0),
+                is_wide=is_wide,
                 has_no_room=is_in_place and grad is None,
                 has_no_dense_room=is_in_place and not is_dense,
+                has_no_wide_room=is_in_place and not is_wide,
             )
             own.append(finding)
-        table = torch.tensor(own, dtype=torch.int32, device="cpu")
-        return [*map(_Finding._make, exchange.reduced(table, "max", self.group).tolist())]
+        last_row = [self._lane.is_busy] * len(_Finding._fields)
+        table = torch.tensor([*own, last_row], dtype=torch.int32, device="cpu")
+        *rows, last_row = exchange.reduced(table, "max", self.group).tolist()
+        return [*map(_Finding._make, rows)], any(last_row)
 
     def _in_buckets(self, positions: Sequence[int]) -> list[list[int]]:
         """The last is small, as nothing is left to overlap with it."""
@@ -233,8 +281,12 @@ class Reducer:
         """`finish`, as an op. Every rank must have gradients for the same parameters."""
         if even_if_paused or not self.is_paused:
             self._refuse_newcomers()
+            for each in self._parameters if self._captures_widen else ():
+                if each.trainable and each.grad is not None and each.grad.dtype.itemsize == 2:
+                    one = ops.ones([], "float32", device=each.place)
+                    each._store_gradient(ops.scale_gradient(each.grad, one, widen=True))
             grads = [None if each.stop_gradient else each.grad for each in self._parameters]
-            ops.average_gradients_(grads, new_receipt(), self._number, self.group.id)
+            ops.average_gradients_(grads, new_receipt(), self.number, self.group.id)
 
     @torch.no_grad()
     def average_in_place(self, grads: Sequence[torch.Tensor | None]) -> None:
@@ -243,8 +295,8 @@ class Reducer:
         self._sent = [each._replace(stamps=[None] * len(each.positions)) for each in self._sent]
         present = {at: each for at, each in enumerate(grads) if each is not None}
         self._arrived = {at: len(grads) - at for at in present}
-        for at, mean in self._means(present.get, is_in_place=True):
-            present[at].copy_(mean.to(present[at].dtype) if mean.is_sparse else mean)
+        for mean in self._means(present.get, is_in_place=True):
+            mean.copy_to(present[mean.position])
 
     def on_any_rank(self, flag: Tensor) -> Tensor:
         """Whether `flag` is set on any rank, so that all skip a step together."""

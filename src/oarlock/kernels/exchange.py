@@ -12,6 +12,7 @@ import torch.distributed as dist
 
 from oarlock.core.dtypes import wide_type
 from oarlock.core.processes import Group
+from oarlock.kernels.transcripts import received
 
 REDUCTIONS = ("sum", "max", "min", "product", "mean")
 
@@ -52,14 +53,16 @@ def finished(total: torch.Tensor, reduction: str, group: Group) -> torch.Tensor:
 def reduced(x: torch.Tensor, reduction: str, group: Group) -> torch.Tensor:
     """Every rank's `x`, combined, in the type of its `summand`."""
     total = summand(x)
-    dist.all_reduce(total, backend_reduction(reduction), group.process_group)
+    how = backend_reduction(reduction)
+    received(total, lambda: dist.all_reduce(total, how, group.process_group))
     return finished(total, reduction, group)
 
 
 def gathered(x: torch.Tensor, group: Group) -> torch.Tensor:
     """Each rank's `x`, along a new first axis."""
     raw = bytes_for(x, group.nranks)
-    dist.all_gather(list(raw.view(group.nranks, -1)), as_bytes(x), group.process_group)
+    parts = list(raw.view(group.nranks, -1))
+    received(raw, lambda: dist.all_gather(parts, as_bytes(x), group.process_group))
     return raw.view(x.dtype).view(group.nranks, *x.shape)
 
 
@@ -72,7 +75,7 @@ def broadcast_together(tensors: Sequence[torch.Tensor], source: int, group: Grou
         raw = torch.cat([*map(as_bytes, tensors)])
     else:
         raw = tensors[0].new_empty(sum(sizes), dtype=torch.uint8)
-    dist.broadcast(raw, group.ranks[source], group.process_group)
+    received(raw, lambda: dist.broadcast(raw, group.ranks[source], group.process_group))
     if group.rank != source:
         for each, part in zip(tensors, raw.split(sizes), strict=True):
             each.detach().copy_(from_bytes(part, each))
@@ -82,8 +85,13 @@ class Averaging:
     """The mean of dense gradients over a group, under way in one message. None counts as zeros."""
 
     def __init__(
-        self, grads: Sequence[torch.Tensor | None], likes: Sequence[torch.Tensor], group: Group
+        self,
+        grads: Sequence[torch.Tensor | None],
+        likes: Sequence[torch.Tensor],
+        group: Group,
+        takes_side_lane: bool,
     ) -> None:
+        # The message's type goes by the parameters, as the gradients' may differ among ranks.
         sizes = [each.numel() for each in likes]
         is_double = any(each.dtype in (torch.float64, torch.complex128) for each in likes)
         dtype = torch.float64 if is_double else torch.float32
@@ -102,7 +110,8 @@ class Averaging:
             else:
                 mean.copy_(grad.detach().to(dtype).to_dense()).div_(group.nranks)
         self._are_real = [not each.is_complex() for each in likes]
-        self._work = dist.all_reduce(flat, group=group.process_group, async_op=True)
+        lane = group.side_lane if takes_side_lane else group.process_group
+        self._work = dist.all_reduce(flat, group=lane, async_op=True)
 
     def means(self) -> list[torch.Tensor]:
         self._work.wait()

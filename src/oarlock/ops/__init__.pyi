@@ -2205,6 +2205,7 @@ def sync_batch_norm(
     epsilon: float,
     data_format: str,
     group: int,
+    layer: str = "",
     name: str | None = None,
 ) -> Tensor: ...
 def t(input: Tensor, name: str | None = None) -> Tensor: ...

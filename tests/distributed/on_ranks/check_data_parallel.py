@@ -10,7 +10,7 @@ import oarlock.distributed as dist
 from oarlock import nn
 from oarlock.distributed import fleet
 from oarlock.kernels import exchange
-from support.replicas import Run, assert_same_on_all_ranks, flattened, own_part
+from support.replicas import Reentrant, Run, assert_same_on_all_ranks, flattened, own_part
 
 
 def gradients(model):
@@ -106,7 +106,7 @@ def test_rounding_noise_does_not_pull_replicas_apart(rank, folder):
 @pytest.mark.parametrize("holds_back", [False, True])
 def test_buckets_leave_while_backward_runs(holds_back, monkeypatch):
     run, events = Run("by hand"), []
-    run.model = paddle.DataParallel(run.net, None, 1, 0.001, find_unused_parameters=holds_back)
+    run.model = paddle.DataParallel(run.net, None, 1, 0.001, holds_back, dist.new_group())
     run.train([0])
     start = exchange.Averaging
     monkeypatch.setattr(exchange, "Averaging", lambda *a: events.append("sent") or start(*a))
@@ -196,20 +196,6 @@ def test_a_failed_backward_spoils_no_later_one():
     for each in (run, alone):
         each.loss(*each.batch(2)).backward()
     assert_close(gradients(run.model), gradients(alone.model))
-
-
-class Reentrant(paddle.autograd.PyLayer):
-    @staticmethod
-    def forward(ctx, x, layer):
-        ctx.layer, ctx.x = layer, x.detach()
-        return layer(x)
-
-    @staticmethod
-    def backward(ctx, grad):
-        with paddle.enable_grad():
-            ctx.x.stop_gradient = False
-            ctx.layer(ctx.x).backward(grad)
-        return ctx.x.grad
 
 
 @pytest.mark.parametrize("again", [lambda f, x: Reentrant.apply(x, f), fleet.utils.recompute])

@@ -20,6 +20,8 @@ class SyncBatchNorm(_BatchNormBase):
     _act: str | None = None
     # `DataParallel` narrows this to the processes that hold its replicas.
     _group = processes.WORLD
+    # Its name in that wrapper's model, by which ranks find that they are in different layers.
+    _path = ""
 
     def __init__(
         self,
@@ -39,7 +41,7 @@ class SyncBatchNorm(_BatchNormBase):
         if uses_batch and processes.group_with(self._group).nranks > 1:
             tensors = (self._mean, self._variance, self.weight, self.bias)
             settings = (self._momentum, self._epsilon, self._data_format, self._group)
-            output = ops.sync_batch_norm(x, *tensors, *settings)
+            output = ops.sync_batch_norm(x, *tensors, *settings, self._path)
         else:
             output = super().forward(x)
         return activated(output, self._act)

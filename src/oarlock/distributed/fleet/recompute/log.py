@@ -109,7 +109,7 @@ class _Log(Mode):
             step.saved.append(weakref.ref(saved))
             return saved
 
-        with saved_tensors_hooks(save, Saved.take):
+        with saved_tensors_hooks(save, Saved.take), step.transcript.writing():
             result = run()
             if not step.saved and _may_hide_saved_tensors(op, args, result):
                 # The last operand is the first to get its gradient from `widened`.

@@ -15,6 +15,7 @@ from oarlock.compiler.recomputing import Draws, Rerun
 from oarlock.core.op import Op
 from oarlock.core.torch_private import version
 from oarlock.ir.operation import filled, instances
+from oarlock.kernels.transcripts import Transcript
 
 
 @dataclass(eq=False)
@@ -102,6 +103,7 @@ class Step:
     written: list[Buffer]
     records_grad: bool
     draws: Draws | None
+    transcript: Transcript = field(default_factory=Transcript)
     # The results that are new memory, by position.
     made: dict[int, Buffer] = field(default_factory=dict)
     # Weak, as backward frees each when it has passed.
@@ -132,6 +134,7 @@ class Step:
         with (
             torch.set_grad_enabled(self.records_grad),
             saved_tensors_hooks(refill, lambda nothing: nothing),
+            self.transcript.again(),
             nullcontext() if self.draws is None else self.draws.again(),
         ):
             if self.written:
