@@ -162,7 +162,6 @@ def test_recomputing_needs_no_other_rank(captures, rank, size):
 
 
 def test_two_wrappers_that_ranks_reach_in_opposite_orders(rank, size):
-    """The small one starts alone, so the large one comes while it has buckets under way."""
     group = dist.new_group()
     large, small = (
         paddle.DataParallel(nn.Linear(1, width), *TINY_BUCKETS, group=group) for width in (9, 5)
@@ -178,6 +177,18 @@ def test_two_wrappers_that_ranks_reach_in_opposite_orders(rank, size):
             assert model._layers.weight.grad.numpy() == pytest.approx(factor * (size - 1) / 2)
             assert model._layers.bias.grad.numpy() == pytest.approx(1)
             model.clear_gradients()
+
+
+def test_a_larger_wrapper_that_comes_while_only_some_ranks_have_sent_buckets(rank, size):
+    group = dist.new_group()
+    large, small = nn.Linear(1, 9), nn.Linear(1, 5)
+    for each in (large, small):
+        paddle.DataParallel(each, *TINY_BUCKETS, group=group)
+    small(x := paddle.ones([1])).sum().backward()
+    small.clear_gradients()
+    (large(x).sum() + (small(x) if rank else small.bias).sum()).backward()
+    assert small.weight.grad.numpy() == pytest.approx((size - 1) / size)
+    assert large.weight.grad.numpy() == pytest.approx(1)
 
 
 # Gradients that are half on some ranks and float32 on others
