@@ -191,3 +191,44 @@ class Endless(io.IterableDataset):
 def test_bad_arguments(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="it reads /proc")
+def test_kept_batches_hold_no_files_or_shared_memory():
+    def sample(index):
+        large = np.full(20_000, index, "float32")
+        return large, large, paddle.to_tensor(large).astype("bfloat16"), np.array(index)
+
+    def held():
+        with open("/proc/self/maps") as maps:
+            return len(os.listdir("/proc/self/fd")) + maps.read().count("/dev/shm")
+
+    before = held()
+    kept = list(io.DataLoader(Calling(sample, 40), batch_size=None, num_workers=1))
+    assert held() - before < 10
+    for index, (first, second, half, label) in enumerate(kept):
+        first.zero_()
+        assert (second == index).all() and (half == index).all() and label.tolist() == index
+        assert half.dtype == paddle.bfloat16
+
+
+@pytest.mark.parametrize("is_a_stream", [False, True])
+def test_passes_over_persistent_workers_can_overlap(is_a_stream):
+    class Stream(io.IterableDataset):
+        def __iter__(self):
+            return iter(range(io.get_worker_info().id, 8, 2))
+
+    dataset = Stream() if is_a_stream else Calling(int, 8)
+    loader = io.DataLoader(dataset, num_workers=2, persistent_workers=True)
+    outer = []
+    for each in loader:
+        outer.append(each.item())
+        if len(outer) in (2, 5):
+            assert next(iter(loader)).item() == 0
+            assert [inner.item() for inner in loader] == list(range(8))
+    assert outer == list(range(8))
+
+
+def test_persistent_workers_outlast_a_pass_that_is_dropped():
+    loader = io.DataLoader(Calling(lambda _: os.getpid()), num_workers=1, persistent_workers=True)
+    assert len({next(iter(loader)).item() for _ in range(3)}) == 1

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import itertools
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
-import torch
+import numpy as np
 
+from oarlock.core.arrays import shared_with
 from oarlock.core.dispatch import casting, running_in
 from oarlock.core.errors import checked_integer, checked_number
 from oarlock.core.mode import EAGER
@@ -66,7 +68,8 @@ class DataLoader:
         self.timeout = checked_number("timeout", timeout, at_least=0)
         self.worker_init_fn = worker_init_fn
         self._persistent_workers = persistent_workers
-        self._workers: Workers | None = None
+        # Workers serve one pass at a time, so a pass that begins inside another starts its own.
+        self._idle_workers: deque[Workers] = deque(maxlen=1 if persistent_workers else 0)
 
         if is_stream(dataset) and (shuffle or batch_sampler is not None):
             raise ValueError("an IterableDataset sets its order: drop shuffle and batch_sampler")
@@ -110,7 +113,11 @@ class DataLoader:
         reader = Reader(self.dataset, collate, is_batched, self.batch_size, self.drop_last)
         if not self.num_workers:
             return reader.stream() if keys is None else map(reader.read, keys)
-        workers = self._workers or Workers(
+        workers = self._idle_workers.pop() if self._idle_workers else self._start(reader, keys)
+        return workers.one_pass(self._idle_workers)
+
+    def _start(self, reader: Reader, keys: Iterable[Any] | None) -> Workers:
+        return Workers(
             reader,
             keys,
             self.use_shared_memory,
@@ -120,9 +127,6 @@ class DataLoader:
             timeout=self.timeout,
             persistent_workers=self._persistent_workers,
         )
-        if self._persistent_workers:
-            self._workers = workers
-        return iter(workers)
 
     def _finish(self, batch: Any) -> Any:
         batch = map_arrays(self._as_tensor, batch)
@@ -137,9 +141,9 @@ class DataLoader:
         return [dict(zip(names, fields, strict=True))]
 
     def _as_tensor(self, array: Any) -> Any:
-        # A worker's tensor is a copy already. Anything else may be the dataset's own memory.
-        if self.use_shared_memory and isinstance(array, torch.Tensor):
-            return wrap(array.to(self._device))
+        # A worker's array is a copy already. Anything else may be the dataset's own memory.
+        if self.num_workers and isinstance(array, np.ndarray):
+            return wrap(shared_with(array).to(self._device))
         return host_tensor(array, place=self._device)
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import pickle
+import contextlib
 import random
 import sys
 import traceback
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import numpy as np
@@ -22,8 +22,8 @@ from oarlock.core.mode import EAGER
 from oarlock.core.places import set_device
 from oarlock.core.tensor import Tensor
 from oarlock.io.collate import map_arrays
+from oarlock.io.parcels import Parcel
 from oarlock.io.reading import Reader
-from oarlock.ops.conversion import host_tensor
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def get_worker_info() -> WorkerInfo | None:
 
 
 class Workers:
-    """Iterates over `reader`'s batches, in the order of `keys`, or by turns if that is None."""
+    """Reads `reader`'s batches, in the order of `keys`, or by turns if that is None."""
 
     def __init__(
         self,
@@ -68,18 +68,20 @@ class Workers:
             **options,
         )
 
-    def __iter__(self) -> Iterator[Any]:
-        return _until_failure(iter(self._loader))
+    def one_pass(self, idle: deque[Workers]) -> Iterator[Any]:
+        """An epoch's batches. When it ends or is dropped, and not by failing, these join `idle`."""
+        return self._until_failure(iter(self._loader), idle)
 
-
-def _until_failure(batches: Iterator[Any]) -> Iterator[Any]:
-    try:
-        yield from batches
-    except Exception as error:
-        # The workers end when nothing refers to `batches`, and the traceback would.
-        traceback.clear_frames(error.__traceback__)
-        del batches
-        raise
+    def _until_failure(self, batches: Iterator[Any], idle: deque[Workers]) -> Iterator[Any]:
+        try:
+            with contextlib.suppress(GeneratorExit):
+                yield from batches
+        except Exception as error:
+            # The workers end when nothing refers to them, and the traceback would.
+            traceback.clear_frames(error.__traceback__)
+            del batches, self
+            raise
+        idle.append(self)
 
 
 @dataclass(eq=False)
@@ -109,15 +111,17 @@ class _Job:
         if self.init is not None:
             self.init(worker_id)
 
-    def pack(self, batch: Any) -> _Parcel:
+    def pack(self, batch: Any) -> Parcel:
         """A batch, ready to cross to the main process."""
-        return _Parcel(map_arrays(self._portable, batch))
+        return Parcel(map_arrays(_portable, batch), self.shares_memory)
 
-    def _portable(self, array: Any) -> Any:
-        if self.shares_memory:
-            return host_tensor(array, place="cpu")._data
-        array = array._contents() if isinstance(array, Tensor) else array
-        return to_array(array) if isinstance(array, torch.Tensor) else array
+
+def _portable(array: Any) -> np.ndarray:
+    array = array._contents() if isinstance(array, Tensor) else array
+    if isinstance(array, torch.Tensor):
+        return to_array(array)
+    # A new object, or an array that is in the batch twice would arrive as one.
+    return np.asarray(array, order="C").view()
 
 
 class _IndexedJob(_Job, torch_data.Dataset[Any]):
@@ -128,16 +132,3 @@ class _IndexedJob(_Job, torch_data.Dataset[Any]):
 class _StreamJob(_Job, torch_data.IterableDataset[Any]):
     def __iter__(self) -> Iterator[Any]:
         return self.reader.stream()
-
-
-class _Parcel:
-    """A batch that is pickled already, and arrives as itself.
-
-    A queue pickles in a thread that drops what fails, and the loader would wait for it for ever.
-    """
-
-    def __init__(self, batch: Any) -> None:
-        self._pickled = bytes(ForkingPickler.dumps(batch))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return pickle.loads, (self._pickled,)
