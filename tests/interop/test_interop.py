@@ -44,6 +44,40 @@ def test_dlpack_shares_memory(dtype):
         paddle.from_dlpack([1])
 
 
+def unaligned(array):
+    moved = np.zeros(array.nbytes + 1, "uint8")[1:].view(array.dtype).reshape(array.shape)
+    moved[...] = array
+    return moved
+
+
+UNSHAREABLE = {
+    "reversed": lambda a: a[::-1, :, ::-2],
+    "read-only": lambda a: np.frombuffer(a.tobytes(), a.dtype).reshape(a.shape),
+    "broadcast": lambda a: np.broadcast_to(a[:1], a.shape),
+    "unaligned": unaligned,
+}
+
+
+@pytest.mark.parametrize("how", UNSHAREABLE)
+def test_dlpack_copies_memory_that_cannot_be_shared(how):
+    array = UNSHAREABLE[how](np.arange(24.0).reshape(2, 3, 4))
+    expected = array.tolist()
+    for source in [array, array.__dlpack__()] if array.flags.writeable else [array]:
+        x = paddle.from_dlpack(source)
+        assert x.tolist() == expected
+        x.zero_()
+        assert array.tolist() == expected
+    with pytest.raises(BufferError, match="needs a copy"):
+        paddle.from_dlpack(array, copy=False)
+
+
+@pytest.mark.parametrize("rows", [0, 1])
+def test_a_reversed_axis_that_numpy_calls_contiguous(rows):
+    array = np.arange(6.0).reshape(2, 3)[::-1][:rows]
+    for x in (paddle.Tensor(array, zero_copy=True), paddle.from_dlpack(array, copy=False)):
+        assert x.tolist() == array.tolist()
+
+
 def test_numpy_copies_unless_it_is_told_not_to():
     array = np.zeros(2, np.float32)
     x = paddle.from_dlpack(array)

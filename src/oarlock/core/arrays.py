@@ -22,7 +22,8 @@ def to_array(data: torch.Tensor) -> npt.NDArray[Any]:
 
 def shared_with(array: npt.NDArray[Any]) -> torch.Tensor:
     """A CPU tensor on an array's memory, or on a copy if PyTorch cannot use that memory."""
-    if not (array.flags.carray and array.dtype.isnative):
+    # NumPy calls an array contiguous even if an axis of one element runs backwards.
+    if not (array.flags.carray and array.dtype.isnative) or min(array.strides, default=0) < 0:
         return from_data(array)
     element_type = torch_dtype(array.dtype)
     return torch.from_numpy(array).view(element_type)
