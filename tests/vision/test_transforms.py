@@ -140,3 +140,21 @@ def test_a_program_refuses_a_random_transform(graph):
 def test_bad_arguments(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("white", [1, 255])
+@pytest.mark.parametrize("kind", ["float16", "float32", "float64", "tensor"])
+@pytest.mark.parametrize(
+    ("quality", "factor"),
+    [("brightness", 1.6), ("contrast", 0.5), ("contrast", 1.5), ("saturation", 1.7), ("hue", 0.2)],
+)
+def test_floating_images_change_colour_as_8_bit_ones_do(quality, factor, kind, white, rng):
+    pixels = rng.integers(0, 256, (3, 6, 3), "uint8")
+    floats = (pixels / 255 * white).astype("float32" if kind == "tensor" else kind)
+    if kind == "tensor":
+        pixels, floats = paddle.to_tensor(pixels), paddle.to_tensor(floats)
+    adjust = getattr(T.functional, f"adjust_{quality}")
+    got = adjust(floats, factor)
+    assert got.dtype == floats.dtype
+    levels = 8 if quality == "hue" else 1.5  # An 8-bit hue is coarse.
+    np.testing.assert_allclose(np.array(got) * (255 / white), adjust(pixels, factor), atol=levels)

@@ -1,7 +1,7 @@
 """The transforms of an [height, width] or [height, width, channels] array.
 
 Those that resample or change the colour space use OpenCV, as Paddle's do. Changes of colour take
-pixels to run from 0 to 255, floating ones too.
+pixels to run from 0 to 255, but see `_white`.
 """
 
 from __future__ import annotations
@@ -90,7 +90,8 @@ def erase(img: Array, rows: slice, columns: slice, value: Any, inplace: bool) ->
 
 def to_grayscale(img: Array, channels: int) -> Array:
     cv2 = library("cv2")
-    grey = img if _is_grey(img) else cv2.cvtColor(img, cv2.COLOR_RGB2GRAY)
+    pixels = img if img.dtype == np.uint8 else img.astype(np.float32)
+    grey = img if _is_grey(img) else cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY).astype(img.dtype)
     return grey.reshape(*size(img), 1).repeat(channels, axis=2)
 
 
@@ -99,7 +100,7 @@ def adjust_brightness(img: Array, factor: float) -> Array:
 
 
 def adjust_contrast(img: Array, factor: float) -> Array:
-    return _blended(img, _PIVOT, factor)
+    return _blended(img, _PIVOT * _white(img) / 255, factor)
 
 
 def adjust_saturation(img: Array, factor: float) -> Array:
@@ -111,7 +112,11 @@ def adjust_hue(img: Array, turn: float) -> Array:
         return img
     cv2 = library("cv2")
     # Paddle reads the channels as BGR here.
-    hsv = cv2.cvtColor(img.astype(np.uint8), cv2.COLOR_BGR2HSV_FULL)
+    if _white(img) != 255:
+        hsv = cv2.cvtColor(img.astype(np.float32) / _white(img), cv2.COLOR_BGR2HSV)
+        hsv[..., 0] = (hsv[..., 0] + 360 * turn) % 360
+        return (cv2.cvtColor(hsv, cv2.COLOR_HSV2BGR).clip(0, 1) * _white(img)).astype(img.dtype)
+    hsv = cv2.cvtColor(img.clip(0, 255).astype(np.uint8), cv2.COLOR_BGR2HSV_FULL)
     hsv[..., 0] = turned_hues(turn)[hsv[..., 0]]
     return cv2.cvtColor(hsv, cv2.COLOR_HSV2BGR_FULL).astype(img.dtype)
 
@@ -125,5 +130,13 @@ def _is_grey(img: Array) -> bool:
     return img.shape[2:] in ((), (1,))
 
 
+def _white(img: Array) -> int:
+    """Floats may run to 1 or to 255, and only their values tell. Resampling overshoots a little."""
+    if img.dtype.kind == "f":
+        return 255 if (img >= 2).any() else 1
+    return 65535 if img.dtype == np.uint16 else 255
+
+
 def _blended(img: Array, other: Any, factor: float) -> Array:
-    return ((img.astype(np.float64) - other) * factor + other).clip(0, 255).astype(img.dtype)
+    mixed = (img.astype(np.float64) - other) * factor + other
+    return mixed.clip(0, _white(img)).astype(img.dtype)

@@ -1,6 +1,6 @@
 """The transforms of a [..., channels, height, width] tensor, written in ops.
 
-Floating pixels run from 0 to 1, and integer ones from 0 to 255.
+Pixels run from 0 to 255, or from 0 to 1 in a floating image whose values are all below 2.
 """
 
 from __future__ import annotations
@@ -157,4 +157,7 @@ def _grey(img: Tensor) -> Tensor:
 
 def _blended(img: Tensor, other: Tensor | float, factor: float) -> Tensor:
     mixed = (_floating(img) - other) * factor + other
-    return mixed.clip(0, 1 if img.is_floating_point() else 255).astype(img.dtype)
+    if img.is_floating_point():
+        runs_to_one = (img < 2).all([-3, -2, -1], keepdim=True)
+        mixed = ops.where(runs_to_one, mixed.clip(max=1), mixed)
+    return mixed.clip(0, 255).astype(img.dtype)
