@@ -14,6 +14,7 @@ from types import ModuleType
 
 from oarlock.compat.completion import resolve
 from oarlock.compat.out_of_scope import OutOfScope
+from oarlock.core.console import writable
 
 _PACKAGES = ("paddle", "oarlock")
 _Scope = dict[str, str | None]
@@ -31,7 +32,7 @@ def report(paths: Sequence[Path]) -> int:
             unread += 1
             continue
         for line, gap in sorted({(line, gap) for line, name in uses if (gap := _gap(name))}):
-            print(f"{file}:{line}: {gap}")
+            print(writable(f"{file}:{line}: {gap}"))
             missing.add(gap)
     print(f"files checked: {len(files) - unread} of {len(files)}; names lacking: {len(missing)}")
     return int(bool(missing or unread))

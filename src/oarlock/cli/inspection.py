@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from oarlock.checkpoint import load
+from oarlock.core.console import writable
 from oarlock.core.places import set_device
 from oarlock.core.tensor import Tensor
 
@@ -29,9 +30,9 @@ def report(file: Path) -> int:
             head += opened.read(min(int.from_bytes(head[:8], "little"), file.stat().st_size))
     set_device("cpu")
     entries = list(_entries(load(file, safetensors=is_safetensors), ""))
-    width = max(len(key) for key, _ in entries)
+    width = max(len(writable(key)) for key, _ in entries)
     for key, value in entries:
-        print(f"{key:<{width}}  {_described(value)}")
+        print(f"{writable(key):<{width}}  {writable(_described(value))}")
     tensors = [value._data for _, value in entries if isinstance(value, Tensor)]
     elements, size = sum(each.numel() for each in tensors), sum(each.nbytes for each in tensors)
     print(f"{len(tensors):,} tensors, {elements:,} elements, {size:,} bytes")

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 
 from oarlock.core import flags
+from oarlock.core.console import writable
 from oarlock.core.dtypes import dtype_label
 from oarlock.core.inspection import Sighting, set_inspector
 from oarlock.core.op import Effect
@@ -94,7 +95,7 @@ def report(tensor: torch.Tensor, op: str, name: str, place: str, mode: DebugMode
     if is_notable(tensor, mode):
         if mode is DebugMode.CHECK_NAN_INF_AND_ABORT:
             raise NumericsError(f"There are NaN or Inf: {description(tensor, op, name, place)}")
-        print(description(tensor, op, name, place))
+        print(writable(description(tensor, op, name, place)))
 
 
 def place_of(location: str | None, layer: str | None) -> str:

@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from oarlock.core.console import writable
 from oarlock.core.errors import warn
 from oarlock.profiler.events import Event, TracerEventType, nested
 
@@ -86,8 +87,8 @@ class Summary:
 
     def show(self, events: Sequence[Event]) -> None:
         console = Console()
-        if not console.is_terminal:
-            console.width = _WIDTH_OF_A_FILE
+        # In less than 80 columns, rich would cut figures short, with an ellipsis that ASCII lacks.
+        console.width = max(console.width, 80) if console.is_terminal else _WIDTH_OF_A_FILE
         whole = max(each.end_ns for each in events) - min(each.start_ns for each in events)
         threads = _grouped(events, lambda x: f", thread {x.thread_id}" if self.thread_sep else "")
         asked = dict.fromkeys(_SHOWN_AS.get(each, each) for each in self.views or _TITLES)
@@ -160,4 +161,5 @@ def _detail(event: Event) -> str:
 
 def _as_text(label: str) -> Text:
     """Neither rich nor the terminal may take a name for markup."""
-    return Text("".join(each if each.isprintable() else repr(each)[1:-1] for each in label))
+    shown = (each if each.isprintable() else repr(each)[1:-1] for each in label)
+    return Text(writable("".join(shown)))
