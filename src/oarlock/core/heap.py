@@ -1,4 +1,4 @@
-"""Keeps freed memory in the process, so that one training step reuses the last one's pages.
+"""Keeps freed tensors' memory, so that one training step reuses the last one's pages.
 
 PyTorch has no caching allocator for the CPU, and glibc returns each large block to the system
 when it is freed. Faulting those pages in again costs about a quarter of a transformer's step.
@@ -8,36 +8,52 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
 import platform
+import threading
 import weakref
+from collections.abc import Callable
+from typing import Protocol
 
 import torch
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
-_NEVER = -1
-# Larger blocks are data sets rather than activations, and are better handed back.
-_LARGEST_KEPT_BLOCK = 1 << 30
 _MADV_HUGEPAGE, _MADV_COLLAPSE = 14, 25
 _HUGE_PAGE, _SMALLEST_HUGE_TABLE = 1 << 21, 1 << 24
 _in_huge_pages: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
+_growing = threading.Lock()
+# `kernels` replaces this. It gives None on a host that has no pool.
+start_pool: Callable[[], Pool | None] = lambda: None  # noqa: E731
+
+
+class Pool(Protocol):
+    """An allocator that serves tensors alone, and leaves the C library's as it is."""
+
+    def grow(self) -> bool: ...
+
+    def release(self) -> None: ...
 
 
 def _glibc() -> ctypes.CDLL | None:
     return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
-@functools.cache
 def keep_freed_memory() -> None:
-    """Called when training starts. A user who has tuned the allocator keeps their settings."""
-    libc = _glibc()
-    tuned = any(name in os.environ for name in ("MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_MAX_"))
-    if libc is None or tuned or "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", ""):
-        return
-    libc.mallopt(_M_TRIM_THRESHOLD, _NEVER)
-    # glibc before 2.35 refuses a threshold above 32 MiB.
-    if not libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT_BLOCK):
-        libc.mallopt(_M_MMAP_MAX, 0)
+    """Called at each training step, so that the next finds room for all that this one needed."""
+    if _growing.acquire(blocking=False):
+        try:
+            if (pool := _pool()) and pool.grow():
+                _trim()  # What the C library had kept for those tensors is now of no use.
+        except OSError:
+            pass  # The pool only saves time, and what it cannot hold goes to PyTorch's allocator.
+        finally:
+            _growing.release()
+
+
+@functools.cache
+def _pool() -> Pool | None:
+    try:
+        return start_pool()
+    except OSError:
+        return None
 
 
 def use_huge_pages(tensor: torch.Tensor) -> None:
@@ -58,5 +74,11 @@ def use_huge_pages(tensor: torch.Tensor) -> None:
 
 def release_freed_memory() -> None:
     """Hands unused pages back to the system."""
+    if _pool.cache_info().currsize and (pool := _pool()):
+        pool.release()
+    _trim()
+
+
+def _trim() -> None:
     if libc := _glibc():
         libc.malloc_trim(0)

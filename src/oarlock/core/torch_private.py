@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -121,3 +122,67 @@ def node_number(node: Any) -> int:
 def enable_amx() -> bool:
     """Asks the operating system for the matrix unit's registers, and says whether it agreed."""
     return torch.cpu._init_amx()
+
+
+class CpuAllocator:
+    """The C++ object that gives CPU tensors their memory, on x86-64 Linux.
+
+    Raises `OSError` if another has replaced it, or it is not laid out as in the releases we know.
+    """
+
+    class Parts(NamedTuple):
+        """Addresses, and the word that says a tensor's memory is the CPU's."""
+
+        allocator: int
+        allocate: int  # `(result, allocator, size)`, which fills `result` and returns it.
+        deleter: int
+        is_profiling: int
+        device: int
+
+    # Its table of methods starts with two words of type information and two destructors.
+    _START, _ALLOCATE, _IS_SIMPLE, _RAW_DELETER, _TABLE_WORDS = 2, 4, 5, 6, 8
+
+    def __init__(self) -> None:
+        allocator = self._call(self._symbol("15GetCPUAllocatorEv"))
+        methods = ctypes.c_int64.from_address(allocator).value
+        self._table = (ctypes.c_int64 * self._TABLE_WORDS).from_address(methods - 8 * self._START)[
+            :
+        ]
+        is_default = allocator == self._call(self._symbol("22GetDefaultCPUAllocatorEv"))
+        is_simple = self._symbol("9Allocator18is_simple_data_ptrERKNS_7DataPtrE", "_ZNK3c10")
+        if not is_default or self._table[self._IS_SIMPLE] != is_simple:
+            raise OSError("PyTorch's CPU allocator is not the known one")
+        allocate, sample = self._table[self._ALLOCATE], (ctypes.c_int64 * 16)()
+        deleter = self._call(self._table[self._RAW_DELETER], allocator)
+        self._call(allocate, ctypes.addressof(sample), allocator, 1)
+        if sample[:5] != [*self.result(sample[0], deleter, sample[3]), 0]:
+            raise OSError("PyTorch's CPU allocator gives an unknown kind of pointer")
+        self._call(deleter, sample[0])
+        is_profiling = self._symbol("22memoryProfilingEnabledEv")
+        self.parts = self.Parts(allocator, allocate, deleter, is_profiling, sample[3])
+
+    @staticmethod
+    def result(data: Any, deleter: Any, device: Any) -> tuple[Any, ...]:
+        """The words of a `DataPtr`."""
+        return data, deleter, data, device
+
+    def replace(self, allocate: int, raw_deleter: int, home: int) -> None:
+        """Installs a twin with these two methods. It lies at `home`, which must never be freed."""
+        table = list(self._table)
+        table[self._ALLOCATE], table[self._RAW_DELETER] = allocate, raw_deleter
+        twin = (ctypes.c_int64 * (1 + len(table))).from_address(home)
+        twin[:] = [home + 8 * (1 + self._START), *table]
+        self._call(self._symbol("15SetCPUAllocatorEPNS_9AllocatorEh"), home, 0)
+
+    @staticmethod
+    def _symbol(name: str, scope: str = "_ZN3c10") -> int:
+        try:
+            return ctypes.addressof(
+                ctypes.c_char.in_dll(ctypes.CDLL(extension_path()), scope + name)
+            )
+        except ValueError as error:
+            raise OSError(str(error)) from None
+
+    @staticmethod
+    def _call(function: int, *words: int) -> int:
+        return ctypes.CFUNCTYPE(*[ctypes.c_int64] * (1 + len(words)))(function)(*words)

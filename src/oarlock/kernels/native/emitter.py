@@ -289,6 +289,12 @@ class Emitter:
         function = self.builder.inttoptr(routine.value, _ROUTINE.as_pointer())
         return Int(self.builder, self.builder.call(function, [*map(routine.coerce, padded)]))
 
+    def hand_over(self, function: Int, *arguments: Int) -> None:
+        """Ends a routine by jumping to a function, which may therefore throw a C++ exception."""
+        result = self.call(function, *arguments).value
+        result.tail = "musttail"
+        self.builder.ret(result)
+
     def bisect(self, count: Int, is_before: Callable[[Int], ir.Value]) -> Int:
         """How many of `count` sorted items are before a point."""
         low, high = Variable(self.integer(0)), Variable(count)
@@ -319,13 +325,12 @@ def emit(body: Callable[[Emitter], None]) -> str:
     return str(module)
 
 
-def emit_routine(body: Callable[[Emitter], None]) -> str:
-    """The LLVM text of a routine that runs `body` once."""
+def emit_routine(body: Callable[[Emitter], Int | None]) -> str:
+    """The LLVM text of a routine that runs `body` once, and returns what that gives."""
     module = ir.Module()
     routine = ir.Function(module, _ROUTINE, ENTRY_POINT)
     builder = ir.IRBuilder(routine.append_basic_block())
     emitter = Emitter(builder, Int(builder, I64(0)), Int(builder, I64(0)))
     emitter.parameters = [Int(builder, each) for each in routine.args]
-    body(emitter)
-    builder.ret(I64(0))
+    builder.ret((body(emitter) or emitter.integer(0)).value)
     return str(module)

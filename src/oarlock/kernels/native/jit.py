@@ -49,7 +49,7 @@ def compiled(body: Callable[..., None], *variant: Hashable) -> Kernel:
 
 
 @functools.cache
-def routine(body: Callable[..., None], *variant: Hashable) -> Kernel:
+def routine(body: Callable[..., Any], *variant: Hashable) -> Kernel:
     """As `compiled`, for code that kernels call by its `address`."""
     return _loaded(emit_routine(lambda emitter: body(emitter, *variant)))
 

@@ -47,7 +47,7 @@ class Int:
 
     __add__ = __radd__ = _arithmetic("add")
     __mul__ = __rmul__ = _arithmetic("mul")
-    __sub__ = _arithmetic("sub")
+    __sub__, __and__ = _arithmetic("sub"), _arithmetic("and_")
     __floordiv__, __mod__ = _arithmetic("sdiv"), _arithmetic("srem")
     __lshift__, __rshift__ = _arithmetic("shl"), _arithmetic("ashr")
 
