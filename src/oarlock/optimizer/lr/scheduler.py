@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from oarlock.core.console import writable
 from oarlock.core.errors import checked_integer, checked_number, warn
 from oarlock.core.tensor import Tensor
 
@@ -74,7 +75,7 @@ class LRScheduler:
     def _report(self) -> None:
         if self.verbose:
             name = type(self).__name__
-            print(f"Epoch {self.last_epoch}: {name} set learning rate to {self.last_lr}.")
+            print(f"Epoch {self.last_epoch}: {writable(name)} set learning rate to {self.last_lr}.")
 
     def _checked_state(self, state_dict: Mapping[str, Any]) -> dict[str, Any]:
         """The attributes to set from `state_dict`, or the reason that it does not fit."""
