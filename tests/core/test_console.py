@@ -20,7 +20,8 @@ def check(folder):
 
 
 def profile(folder):
-    with paddle.profiler.Profiler() as profiler, paddle.profiler.RecordEvent(NAME):
+    profiler = paddle.profiler.Profiler(on_trace_ready=lambda _: None)
+    with profiler, paddle.profiler.RecordEvent(NAME):
         paddle.ones([1])
     profiler.summary()
 
