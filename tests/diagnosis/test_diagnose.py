@@ -416,7 +416,8 @@ class Page(HTMLParser):
         self.text += data
 
 
-def test_the_page_fetches_nothing_and_a_layers_name_stays_text(tmp_path):
+def test_the_page_fetches_nothing_and_a_layers_name_stays_text(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     name = "</style><script>alert(1)</script><img src=x onerror='y'>\x1b[2J&amp;层"
     inner = nn.Linear(4, 4)
     model, x = nn.Sequential((name, inner)), paddle.randn([8, 4]) * 1e5
@@ -425,6 +426,7 @@ def test_the_page_fetches_nothing_and_a_layers_name_stays_text(tmp_path):
     assert "\x1b" not in str(report) and report.findings[0].layer == name
     for text in ((tmp_path / "new" / "report.html").read_text("utf-8"), report._repr_html_()):
         page = Page(text)
+        assert "test_diagnose.py:" in page.text and __file__ not in page.text
         assert not page.tags & {"script", "img", "link"} and page.text.count(name) >= 3
         assert not {key for key, _ in page.attributes} & {"src", "href", "onerror"}
         assert {("class", "marked"), ("class", "bar beyond")} <= set(page.attributes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
@@ -59,8 +60,11 @@ class Page:
 
 def _finding(finding: Finding, number: int) -> str:
     code = "" if finding.code is None else tag("pre", finding.code)
+    # A page is passed around, so it names no folder outside the project's.
+    location = finding.location
+    location = os.path.basename(location) if os.path.isabs(location) else location
     return (
         f'<section class="finding"><h3>{badge(number)}{escape(finding.title)}</h3>'
-        f"{tag('p', finding.location, 'quiet')}{code}"
+        f"{tag('p', location, 'quiet')}{code}"
         f"{tag('p', finding.explanation)}</section>"
     )
