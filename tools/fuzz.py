@@ -8,6 +8,9 @@ its path in place of the options.
 
 from __future__ import annotations
 
+import argparse
+import dataclasses
+import enum
 import io
 import json
 import pickle
@@ -15,7 +18,7 @@ import random
 import sys
 import tempfile
 import warnings
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -35,6 +38,7 @@ with atheris.instrument_imports(include=["oarlock"]):
 ROOT = Path(__file__).parents[1]
 LIMITS = ["-max_total_time=300", "-rss_limit_mb=2048", "-malloc_limit_mb=256", "-timeout=10"]
 ODD_VALUES = [None, True, -1, 0, 2**31, 2**70, 1e400, 0.5, "", "a\0", "\ud800", [], {}, [[]]]
+NOTES = {"literal": [0], "provenance v1": [[1, 2], [[None, "a", {"a": "b"}], [None, "c", 0]]]}
 
 
 class Reader(NamedTuple):
@@ -43,12 +47,30 @@ class Reader(NamedTuple):
     is_json: bool = False
 
 
+@dataclasses.dataclass(frozen=True, slots=True)
+class Settings:
+    class Stage(enum.Flag):
+        WARM, COLD = 1, 2
+
+    stage: Stage
+    more: Any
+
+
+class Static:
+    """As real Paddle pickles a static graph's tensor."""
+
+    def __reduce__(self) -> Any:
+        return eval, ("data", {"data": np.ones(2)})
+
+
 def _states() -> Iterator[Any]:
     weight = paddle.ones([2, 3], "bfloat16")
     yield {"weight": weight, "schedule": {"epoch": 3}}
     yield OrderedDict(run=[weight, (1, 2.5j)], seen={1, 2}, raw=bytearray(b"ab"), span=range(3))
     records = np.zeros(2, [("at", "M8[s]"), ("box", ">f4", 2), ("note", "O")])
     yield [records, np.array(["a", None]), np.float16(2), np.str_("b")]
+    more = argparse.Namespace(dtype=paddle.float16, place=paddle.CPUPlace(), out=Path("a/b"))
+    yield {"settings": Settings(Settings.Stage(3), more), "last": deque([0.5], 2), "w": Static()}
 
 
 def _saved(state: Any, **options: Any) -> bytes:
@@ -70,7 +92,7 @@ def _read_with_checksum(path: Path) -> None:
     """Gives the input a true checksum, which no fuzzer would find."""
     body = path.read_bytes()
     with path.open("wb") as file:
-        envelope.write(file, 4, [0], [body])
+        envelope.write(file, 4, NOTES, [body])
     paddle.load(path)
 
 
@@ -82,6 +104,7 @@ def _safetensors() -> Iterator[bytes]:
     import safetensors.torch
 
     yield _saved({"w": paddle.ones([2, 3], "bfloat16"), "n": paddle.arange(2)}, safetensors=True)
+    yield _kept("optimizer/with_provenance_version_1.safetensors")
     yield safetensors.torch.save({"w": torch.ones(2), "none": torch.ones(0, 2)}, {"a": "b"})
 
 

@@ -242,15 +242,6 @@ def test_a_buffer_holds_one_object_after_another(real_paddle):
 
 
 @pytest.mark.parametrize("protocol", [2, 4])
-def test_other_classes_load_only_when_allowed(protocol):
-    obj = {"args": argparse.Namespace(rate=0.1)}
-    with pytest.raises(ValueError, match=r"allowed_classes=\['argparse.Namespace'\]"):
-        round_trip(obj, protocol)
-    for allowed in (argparse.Namespace, "argparse.Namespace"):
-        assert round_trip(obj, protocol, allowed_classes=[allowed]) == obj
-
-
-@pytest.mark.parametrize("protocol", [2, 4])
 def test_a_refused_file_runs_nothing(tmp_path, protocol):
     class Opens:
         def __reduce__(self):

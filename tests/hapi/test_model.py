@@ -1,8 +1,11 @@
+import contextlib
+
 import numpy as np
 import pytest
 
 import oarlock as paddle
 from oarlock import callbacks, nn
+from support.real_paddle import plain
 
 
 def trained(paddle, options):
@@ -77,6 +80,122 @@ def test_a_stream_trains_on_its_last_accumulated_batches():
     for x in [rows[:2], rows[2:]] * 2:
         weight -= 0.01 * 2 * (x @ weight - 1) @ x
     np.testing.assert_allclose(network.weight.numpy()[:, 0], weight, rtol=1e-5)
+
+
+class Rows(paddle.io.Dataset):
+    def __init__(self):
+        self.read = []
+
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        self.read.append(index)
+        return np.ones(1, "float32"), np.ones(1, "float32")
+
+
+def counting(amp_configs=None):
+    """Its bias goes down by one for each batch whose gradient is used."""
+    model = paddle.Model(nn.Linear(1, 1))
+    optimizer = paddle.optimizer.SGD(1.0, model.parameters())
+    model.prepare(optimizer, lambda y, _: y.sum(), amp_configs=amp_configs)
+    return model
+
+
+def test_num_iters_reads_a_stream_again_and_again(capsys):
+    class Stream(paddle.io.IterableDataset):
+        def __iter__(self):
+            return iter([Rows()[0]] * 4)
+
+    (model := counting()).fit(Stream(), num_iters=10, accumulate_grad_batches=3)
+    assert model.network.bias.item() == -10
+    assert "Epoch 3\n" in capsys.readouterr().out
+    with pytest.warns(UserWarning, match="ran out 2 batches short"):
+        model.fit(iter(paddle.io.DataLoader(Rows())), num_iters=10, verbose=0)
+    assert model.network.bias.item() == -18
+
+
+def orders_read(paddle, rows):
+    class Rows(paddle.io.Dataset):
+        read = []  # noqa: RUF012
+
+        def __len__(self):
+            return rows
+
+        def __getitem__(self, index):
+            self.read.append(int(index))
+            return np.ones(1, "float32"), np.ones(1, "float32")
+
+    sampler = paddle.io.DistributedBatchSampler(Rows(), 4, shuffle=True)
+    model = paddle.Model(paddle.nn.Linear(1, 1))
+    model.prepare(paddle.optimizer.SGD(0.1, model.parameters()), paddle.nn.MSELoss())
+    for epoch in (5, None, 2):
+        if epoch is not None:
+            sampler.set_epoch(epoch)
+        model.fit(paddle.io.DataLoader(Rows(), batch_sampler=sampler), epochs=2, verbose=0)
+    return Rows.read
+
+
+def test_fit_goes_on_from_the_samplers_epoch(same_as_paddle):
+    same_as_paddle(orders_read, 8)
+
+
+def test_a_sampler_that_waits_to_be_told_its_epoch_is_told():
+    class Rotating(paddle.io.BatchSampler):
+        epoch = 3
+
+        def set_epoch(self, epoch):
+            self.epoch = epoch
+
+        def __iter__(self):
+            return iter([[self.epoch]])
+
+    rows = Rows()
+    counting().fit(paddle.io.DataLoader(rows, batch_sampler=Rotating(rows)), epochs=3, verbose=0)
+    assert rows.read == [3, 4, 5]
+
+
+@pytest.mark.parametrize("error", [None, KeyboardInterrupt, ValueError])
+def test_a_run_that_stops_leaves_no_gradient_for_the_next(error):
+    class Stop(callbacks.Callback):
+        def on_train_batch_end(self, step, logs=None):
+            self.model.stop_training = step == 5
+            if error and step == 5:
+                raise error
+
+    model = counting()
+    with pytest.raises(error) if error else contextlib.nullcontext():
+        model.fit(Rows(), accumulate_grad_batches=4, callbacks=Stop(), verbose=0)
+    model.fit(Rows(), num_iters=1, verbose=0)
+    assert model.network.bias.item() == -5
+
+
+def test_master_grad_is_passed_on():
+    model = counting({"level": "O2", "dtype": "bfloat16", "master_grad": True})
+    model.train_batch(paddle.ones([1, 1]), paddle.ones([1, 1]), update=False)
+    assert model.network.weight.grad.dtype == paddle.float32
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_model_that_was_fitted_at_o2_is_exported_as_it_predicts(dtype, tmp_path):
+    model, data = prepared({"level": "O2", "dtype": dtype}), points()
+    model.fit(data, batch_size=8, verbose=0)
+    model.save(tmp_path / "model", training=False)
+    exported = paddle.jit.load(tmp_path / "model")(x := data.tensors[0])
+    np.testing.assert_array_equal(exported.astype("float32"), model.predict_batch(x)[0])
+
+
+@pytest.mark.parametrize("suffix", [".pdopt", ".pdscaler"])
+def test_a_load_that_fails_changes_nothing(suffix, tmp_path):
+    source, target = prepared("O1"), prepared("O1")
+    source.fit(points(), batch_size=8, verbose=0)
+    source.save(tmp_path / "model")
+    paddle.save({"foreign": 1}, tmp_path / f"model{suffix}")
+    before = plain(target.network.state_dict())
+    with pytest.raises((ValueError, KeyError)):
+        target.load(tmp_path / "model")
+    np.testing.assert_equal(plain(target.network.state_dict()), before)
+    assert target._optimizer.state_dict() == {}
 
 
 def test_a_plateau_lowers_the_rate():

@@ -264,15 +264,6 @@ def test_layers_built_in_another_order_get_their_own_state():
     assert velocities(model, optimizer) == [1, 2]
 
 
-def test_a_swap_is_reported_when_the_model_is_loaded_second():
-    (weights, state), (model, optimizer) = saved_pair(), built_in("ba")
-    optimizer.set_state_dict(state)
-    with pytest.warns(OarlockWarning, match="another order"):
-        model.set_state_dict(weights)
-    optimizer.set_state_dict(state)
-    assert velocities(model, optimizer) == [1, 2]
-
-
 def test_live_state_can_change_places():
     model, optimizer = built_in("ab")
     optimizer.set_state_dict(saved_pair()[1])

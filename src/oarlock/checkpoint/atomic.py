@@ -1,21 +1,44 @@
-"""Replacing a file so that, whatever happens, its name holds the old contents or the new."""
+"""Replacing files so that, whatever happens, their names hold the old contents or the new."""
 
 from __future__ import annotations
 
 import os
 import stat
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import BinaryIO
+
+from oarlock.checkpoint import journal
+from oarlock.checkpoint.journal import PathLike
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+def replacing(path: PathLike) -> Iterator[Path]:
     """Yields a temporary file that takes `path`'s place, and its permissions, if the block ends.
 
     Missing folders are made, and a symbolic link keeps pointing at the file.
     """
+    with replacing_together([path]) as (temporary,):
+        yield temporary
+
+
+@contextmanager
+def replacing_together(paths: Sequence[PathLike]) -> Iterator[list[Path]]:
+    """`replacing` for files that differ only in their suffix. All are replaced, or none is."""
+    with ExitStack() as stack:
+        temporaries, modes = zip(*[stack.enter_context(_temporary(x)) for x in paths], strict=True)
+        yield list(temporaries)
+        for temporary, mode in zip(temporaries, modes, strict=True):
+            journal.flush(temporary)
+            temporary.chmod(mode)
+        journal.commit(dict(zip(map(Path, paths), temporaries, strict=True)))
+
+
+@contextmanager
+def _temporary(path: PathLike) -> Iterator[tuple[Path, int]]:
+    """An empty file beside the one that `path` leads to, and the permissions that it should get."""
     target = Path(os.path.realpath(path))
     exists = target.exists()
     if not os.path.basename(path) or (exists and not target.is_file()):
@@ -24,23 +47,31 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise PermissionError(f"cannot save to {os.fspath(path)!r}: the file is read-only")
     target.parent.mkdir(parents=True, exist_ok=True)
     temporary = target.with_name(f".{target.name[:40]}.{uuid.uuid4().hex[:12]}.tmp")
-    temporary.touch(0o600 if exists else 0o666, exist_ok=False)
     try:
-        mode = stat.S_IMODE((target if exists else temporary).stat().st_mode)
-        yield temporary
-        _flush(temporary, os.O_WRONLY)
-        temporary.chmod(mode)
-        temporary.replace(target)
+        temporary.touch(0o600 if exists else 0o666, exist_ok=False)
+        yield temporary, stat.S_IMODE((target if exists else temporary).stat().st_mode)
     finally:
         temporary.unlink(missing_ok=True)
-    # The new name is durable once its folder is. Windows and some mounts cannot sync a folder.
-    with suppress(OSError):
-        _flush(target.parent, os.O_RDONLY)
 
 
-def _flush(path: Path, flags: int) -> None:
-    descriptor = os.open(path, flags)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+@contextmanager
+def reading_together(paths: Sequence[PathLike]) -> Iterator[Sequence[BinaryIO | None]]:
+    """Each file, or None if there is none, as the last finished save left them all."""
+    while True:
+        with ExitStack() as stack:
+            try:
+                versions = [*map(_version_of, paths)]
+                files = [x and stack.enter_context(x[0].open("rb")) for x in versions]
+                is_one_save = versions == [*map(_version_of, paths)]
+            except FileNotFoundError:  # A save has just finished, and removed its backups.
+                continue
+            if is_one_save:
+                yield files
+                return
+
+
+def _version_of(path: PathLike) -> tuple[Path, int, int] | None:
+    if (source := journal.last_whole(path)) is None:
+        return None
+    status = source.stat()
+    return source, status.st_ino, status.st_mtime_ns

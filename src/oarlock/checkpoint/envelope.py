@@ -3,7 +3,7 @@
 A note is a string that the pickle pushes and pops at once. Version 1 of a file is:
 
     head     PROTO, note "oarlock checkpoint v1 <the body's length: 16 hex digits>"
-    body     note <JSON: {"literal": [...]}, see layouts.py>, the object, STOP
+    body     note <JSON, see layouts.py>, the object, STOP
     trailer  note "oarlock checksum v1 <CRC-32 of the body, then the head: 8 hex digits>"
 
 Each end vouches for the other, so a file with one of them damaged or cut off is not mistaken for
@@ -12,6 +12,7 @@ Paddle's, which has neither. The trailer is a note so that another pickle can fo
 
 from __future__ import annotations
 
+import io
 import itertools
 import json
 import pickle
@@ -19,24 +20,34 @@ import re
 import struct
 import zlib
 from collections.abc import Callable, Iterable
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 _VERSION = 1
 _HEAD_TEXT, _TRAILER_TEXT = b"oarlock checkpoint v", b"oarlock checksum v"
 _NOTE_OPENING = struct.Struct("<cI")
-_BLOCK_BYTES = 1 << 20
+_BLOCK_BYTES = 1 << 18
 _DAMAGED = "it is damaged: its contents do not match its checksum"
 
 
-def write(file: BinaryIO, protocol: int, literal: list[int], opcodes: Iterable[Any]) -> None:
+class Counted(NamedTuple):
+    """Buffers that follow their total length, in 32 bits, which is known only afterwards."""
+
+    chunks: Iterable[Any]
+
+
+def write(file: BinaryIO, protocol: int, notes: dict[str, Any], opcodes: Iterable[Any]) -> None:
     """Writes a whole pickle, given the buffers that build its object."""
     start = file.tell()
     file.write(_head(protocol, 0))
     length = checksum = 0
-    manifest = _note(json.dumps({"literal": literal}).encode())
-    for chunk in itertools.chain([manifest], opcodes, [pickle.STOP]):
-        length += file.write(chunk)
-        checksum = zlib.crc32(chunk, checksum)
+    for chunk in itertools.chain([_note(json.dumps(notes).encode())], opcodes, [pickle.STOP]):
+        if isinstance(chunk, Counted):
+            size = _write_counted(file, chunk.chunks)
+            file.seek(-size, io.SEEK_CUR)
+            checksum = checksum_of(file, size, checksum)
+        else:
+            size, checksum = file.write(chunk), zlib.crc32(chunk, checksum)
+        length += size
     head = _head(protocol, length)
     file.seek(start)
     file.write(head)
@@ -44,8 +55,31 @@ def write(file: BinaryIO, protocol: int, literal: list[int], opcodes: Iterable[A
     file.write(_trailer(zlib.crc32(head, checksum)))
 
 
-def read(file: BinaryIO, unpickle: Callable[[], Any]) -> tuple[Any, list[int]]:
-    """The object and its `literal` list. A file of ours is verified before any of it is built."""
+def _write_counted(file: BinaryIO, chunks: Iterable[Any]) -> int:
+    start = file.tell()
+    opening = file.write(short_length(0))
+    size = sum(map(file.write, chunks))
+    file.seek(start)
+    file.write(short_length(size))
+    return file.seek(start + opening + size) - start
+
+
+def short_length(size: int) -> bytes:
+    if size >= 2**32:
+        raise ValueError(f"an array that takes {size} bytes needs protocol=4")
+    return struct.pack("<I", size)
+
+
+def checksum_of(file: BinaryIO, size: int, checksum: int = 0) -> int:
+    """Continues a CRC-32 over the next `size` bytes, or as many as there are."""
+    while block := file.read(min(size, _BLOCK_BYTES)):
+        size -= len(block)
+        checksum = zlib.crc32(block, checksum)
+    return checksum
+
+
+def read(file: BinaryIO, unpickle: Callable[[], Any]) -> tuple[Any, dict[str, Any]]:
+    """The object and its notes. A file of ours is verified before any of it is built."""
     start = file.tell()
     head = file.read(len(_head(0, 0)))
     text = head[len(pickle.PROTO) + 1 + _NOTE_OPENING.size : -1]
@@ -53,17 +87,17 @@ def read(file: BinaryIO, unpickle: Callable[[], Any]) -> tuple[Any, list[int]]:
         if head[8:10] == b'{"':
             raise ValueError("it looks like a safetensors file: pass safetensors=True")
         file.seek(start)
-        return _read_unmarked(file, unpickle), []
+        return _read_unmarked(file, unpickle), {}
 
     _verify(file, head, text)
     end = file.tell()
     file.seek(start + len(head))
     _, size = _NOTE_OPENING.unpack(file.read(_NOTE_OPENING.size))
-    manifest = json.loads(file.read(size))
+    notes = json.loads(file.read(size))
     file.seek(start)
     stored = unpickle()
     file.seek(end)
-    return stored, manifest["literal"]
+    return stored, notes
 
 
 def _read_unmarked(file: BinaryIO, unpickle: Callable[[], Any]) -> Any:
@@ -79,11 +113,10 @@ def _verify(file: BinaryIO, head: bytes, text: bytes) -> None:
     fields = re.fullmatch(rb"%d ([0-9a-f]{16})" % _VERSION, text.removeprefix(_HEAD_TEXT))
     if fields is None:
         raise ValueError("it is damaged, or a newer version of Oarlock wrote it")
-    remaining, checksum = int(fields[1], 16), 0
-    while block := file.read(min(remaining, _BLOCK_BYTES)):
-        remaining -= len(block)
-        checksum = zlib.crc32(block, checksum)
-    expected = _trailer(zlib.crc32(head, checksum))
+    size = int(fields[1], 16)
+    end = file.tell() + size
+    expected = _trailer(zlib.crc32(head, checksum_of(file, size)))
+    remaining = end - file.tell()
     trailer = file.read(len(expected))
     if missing := remaining + len(expected) - len(trailer):
         raise ValueError(f"it is truncated: the last {missing} bytes are missing")

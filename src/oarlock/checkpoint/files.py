@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Iterable
-from contextlib import nullcontext
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any, BinaryIO, TypeAlias
 
 from oarlock.checkpoint import envelope, layouts, pickling, safetensors_format
-from oarlock.checkpoint.atomic import replacing
-from oarlock.checkpoint.unpickling import load_plain, names_of
+from oarlock.checkpoint.atomic import reading_together, replacing, replacing_together
+from oarlock.checkpoint.journal import last_whole
+from oarlock.checkpoint.permissions import allowed_everywhere, names_of
+from oarlock.checkpoint.unpickling import load_plain
 from oarlock.core.dispatch import active_mode
+from oarlock.core.errors import warn
 
 Location: TypeAlias = str | os.PathLike[str] | io.BytesIO
 
@@ -28,23 +32,41 @@ def save(
     """Writes a state dict, a tensor, or any nest of dicts, lists and tuples that holds them.
 
     Paddle can load the file. It replaces an existing one only once it is complete and on disk, and
-    carries a checksum. With `safetensors`, `obj` must be a flat dict of tensors.
-    `pickle_protocol` is an older name for `protocol`.
+    carries a checksum. It warns of any object that `load` will not give back. With `safetensors`,
+    `obj` must be a flat dict of tensors. `pickle_protocol` is an older name for `protocol`.
     """
-    protocol = protocol if pickle_protocol is None else pickle_protocol
-    if not isinstance(protocol, int) or protocol not in (2, 3, 4):
-        raise ValueError(f"protocol must be 2, 3 or 4, got {protocol!r}")
+    protocol = _checked_protocol(protocol if pickle_protocol is None else pickle_protocol)
     if use_binary_format:
         raise NotImplementedError("use_binary_format is not supported")
     _check_location(path)
-
     with nullcontext(path) if isinstance(path, io.BytesIO) else replacing(path) as target:
         if safetensors:
             safetensors_format.write(obj, target)
-            return
-        stored, literal = layouts.to_stored(obj, protocol)
-        with _opened(target, "wb") as file:
-            envelope.write(file, protocol, literal, pickling.opcodes(stored, protocol))
+        else:
+            _write(obj, target, protocol)
+
+
+def save_together(prefix: str, contents: Mapping[str, Any], protocol: int = 4) -> None:
+    """Writes a file for each suffix: bytes as they are, and anything else as `save` does.
+
+    All of the files change, or none does.
+    """
+    _check_location(prefix)
+    _checked_protocol(protocol)
+    with replacing_together([prefix + suffix for suffix in contents]) as targets:
+        for target, each in zip(targets, contents.values(), strict=True):
+            if isinstance(each, bytes):
+                target.write_bytes(each)
+            else:
+                _write(each, target, protocol)
+
+
+def _write(obj: Any, target: Path | io.BytesIO, protocol: int) -> None:
+    (stored, notes), refusals = layouts.to_stored(obj, protocol), set[str]()
+    with nullcontext(target) if isinstance(target, io.BytesIO) else target.open("w+b") as file:
+        envelope.write(file, protocol, notes, pickling.opcodes(stored, protocol, refusals))
+    for reason in sorted(refusals):
+        warn(f"this checkpoint is being saved, but `load` will refuse it: {reason}")
 
 
 def load(
@@ -57,21 +79,52 @@ def load(
 ) -> Any:
     """Reads what `save`, Oarlock's or Paddle's, wrote. Tensors go to the current device.
 
-    A damaged file is a ValueError that names it. So is one that holds anything but tensors, arrays
-    and plain containers and values, unless `allowed_classes` has the class or its dotted name.
-    Building an object runs its class's code, so allow only what you trust with this file.
+    Beside tensors, arrays and plain values, it restores dtypes, places, deques, paths, namespaces,
+    and the enums and dataclasses of imported modules, and runs none of their code. Any other object
+    is a ValueError that names the file, as damage is, unless its class or dotted name is in
+    `allowed_classes` or in `OARLOCK_ALLOWED_CLASSES`. That runs its code, so trust the file first.
     """
     _check_location(path)
     allowed = names_of(allowed_classes)
-    label = "the buffer" if isinstance(path, io.BytesIO) else os.fspath(path)
-    if not isinstance(path, io.BytesIO) and not os.path.isfile(path):
-        raise ValueError(f"cannot load {label}: there is no such file")
-    try:
+    if isinstance(path, io.BytesIO):
+        with _naming("the buffer"):
+            if safetensors:
+                return safetensors_format.read(path, return_numpy)
+            return _read(path, allowed, return_numpy, keep_name_table)
+    with _naming(os.fspath(path)):
         if safetensors:
-            return safetensors_format.read(path, return_numpy)
-        with _opened(path, "rb") as file:
-            stored, literal = envelope.read(file, lambda: load_plain(file, allowed))
-        return layouts.from_stored(stored, literal, return_numpy, keep_name_table)
+            return safetensors_format.read(_found(last_whole(path)), return_numpy)
+        with reading_together([path]) as (file,):
+            return _read(_found(file), allowed, return_numpy, keep_name_table)
+
+
+def read_state(file: BinaryIO | None, path: str, return_numpy: bool = False) -> dict[str, Any]:
+    """The dict in one of the files that `reading_together` has opened."""
+    _check_location(path)
+    with _naming(path):
+        state = _read(_found(file), set(), return_numpy)
+        if not isinstance(state, dict):
+            raise ValueError("it does not hold tensors by name")
+    return state
+
+
+def _read(
+    file: BinaryIO, allowed: set[str], return_numpy: bool, keep_name_table: bool = False
+) -> Any:
+    stored, notes = envelope.read(file, lambda: load_plain(file, allowed | allowed_everywhere()))
+    return layouts.from_stored(stored, notes, return_numpy, keep_name_table)
+
+
+def _found(file: Any) -> Any:
+    if file is None:
+        raise ValueError("there is no such file")
+    return file
+
+
+@contextmanager
+def _naming(label: str) -> Iterator[None]:
+    try:
+        yield
     except ValueError as error:
         raise ValueError(f"cannot load {label}: {error}") from error.__cause__
     except (LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
@@ -84,5 +137,7 @@ def _check_location(path: Location) -> None:
         raise TypeError(f"path must be a file name or a BytesIO, got {type(path).__name__}")
 
 
-def _opened(location: Location, mode: str) -> Any:
-    return nullcontext(location) if isinstance(location, io.BytesIO) else open(location, mode)
+def _checked_protocol(protocol: int) -> int:
+    if not isinstance(protocol, int) or protocol not in (2, 3, 4):
+        raise ValueError(f"protocol must be 2, 3 or 4, got {protocol!r}")
+    return protocol

@@ -4,14 +4,15 @@ A state dict, whose values are tensors or tensor-free dicts, holds bare arrays a
 names. In anything else, a tensor is the pair (name, array). Either way bfloat16 is uint16.
 
 Neither can tell a user's own pair or uint16 array from a tensor. So our files also list those
-arrays as literal, each by its position among all the arrays in the file.
+arrays as literal, each by its position among all the arrays in the file. The same notes have the
+provenance of an optimizer's state.
 """
 
 from __future__ import annotations
 
 import itertools
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ import torch
 from oarlock.checkpoint.limits import Nests, Refused
 from oarlock.core.dtypes import as_dtype
 from oarlock.core.places import torch_device
+from oarlock.core.provenance import Provenance, from_rows, provenance_of, set_provenance, to_rows
 from oarlock.core.tensor import Tensor, wrap
 
 _PLAIN_CONTAINERS = (dict, OrderedDict, list, tuple)
@@ -32,32 +34,50 @@ _LARGEST_WHOLE_BYTES = 2**30 - 1
 _SLICE_BYTES = 2**26
 
 
-def to_stored(obj: Any, protocol: int) -> tuple[Any, list[int]]:
-    """`obj` as a file holds it, with PyTorch tensors for its arrays, and the literal positions."""
+def to_stored(obj: Any, protocol: int) -> tuple[Any, dict[str, Any]]:
+    """`obj` as a file holds it, with PyTorch tensors for its arrays, and the notes for them."""
     try:
         # A tensor's pair is one level more, and a set or an array is spelled with up to three.
         Nests().check([[[obj]]])
     except Refused as error:
         raise ValueError(f"cannot save this: {error}") from None
-    if _is_state_dict(obj):
+    obj = _copied(obj)
+    if is_state_dict := _is_state_dict(obj):
         stored = {k: _data(v) if isinstance(v, Tensor) else _paired(v) for k, v in obj.items()}
         stored[NAME_TABLE] = {k: v.name for k, v in obj.items() if isinstance(v, Tensor)}
-        if protocol < 4:
-            _split(stored)
     else:
         stored = _paired(obj)
+    originals = zip(_arrays(stored), _arrays(obj), strict=True)
+    sources = {id(array): provenance_of(original) for (array, _), (original, _) in originals}
+    if is_state_dict and protocol < 4:
+        _split(stored, sources)
+    marked = {
+        position: source
+        for position, (array, _) in enumerate(_arrays(stored))
+        if (source := sources.get(id(array))) and source.paths is not None
+    }
     literal = [
         position
         for position, (array, in_pair) in enumerate(_arrays(stored))
         if isinstance(array, np.ndarray) and (in_pair or array.dtype == np.uint16)
     ]
-    return stored, literal
+    notes: dict[str, Any] = {"literal": literal}
+    if marked:
+        notes["provenance v1"] = [list(marked), to_rows(marked.values())]
+    return stored, notes
 
 
-def from_stored(stored: Any, literal: list[int], return_numpy: bool, keep_name_table: bool) -> Any:
+def from_stored(
+    stored: Any, notes: Mapping[str, Any], return_numpy: bool, keep_name_table: bool
+) -> Any:
     """The object that was saved. Its tensors take over the arrays' memory."""
-    positions = set(literal)
-    kept = {id(array) for at, (array, _) in enumerate(_arrays(stored)) if at in positions}
+    literal, (positions, rows) = set(notes.get("literal", ())), notes.get("provenance v1", ((), ()))
+    marked = dict(zip(positions, from_rows(rows), strict=True))
+    kept = {id(array) for at, (array, _) in enumerate(_arrays(stored)) if at in literal}
+    for array, source in [
+        (x, marked[at]) for at, (x, _) in enumerate(_arrays(stored)) if at in marked
+    ]:
+        set_provenance(array, source)
     is_state_dict = type(stored) in (dict, OrderedDict) and NAME_TABLE in stored
     if type(stored) in (dict, OrderedDict) and _SPLIT_TABLE in stored:
         _join(stored)
@@ -72,18 +92,29 @@ def from_stored(stored: Any, literal: list[int], return_numpy: bool, keep_name_t
         in_pair and id(array) not in kept for array, in_pair in _arrays(stored)
     )
 
-    def restored(value: Any) -> Any:
+    def restored(value: Any, key: Any = None) -> Any:
         if _is_pair(value):
             name, array = value
         elif bare_too and isinstance(value, np.ndarray):
             name, array = None, value
+        elif type(value) in (dict, OrderedDict):
+            return type(value)((key, restored(each, key)) for key, each in value.items())
         else:
             return _rebuilt(value, restored) if type(value) in _PLAIN_CONTAINERS else value
         if id(array) in kept or not _has_tensor_dtype(array):
             return value
-        return array if return_numpy else _tensor(array, name)
+        result, source = array if return_numpy else _tensor(array, name), provenance_of(array)
+        if source.paths is None:
+            source = Provenance(name, key if isinstance(key, str) else None)
+        set_provenance(result, source)
+        return result
 
     return restored(stored)
+
+
+def _copied(value: Any) -> Any:
+    """The same values in new containers, which no other thread changes while they are written."""
+    return _rebuilt(value, _copied) if isinstance(value, _PLAIN_CONTAINERS) else value
 
 
 def _is_state_dict(obj: Any) -> bool:
@@ -112,7 +143,7 @@ def _rebuilt(container: Any, convert: Callable[[Any], Any]) -> Any:
     """A plain container of the same kind, with each value converted. Paddle refuses subclasses."""
     if isinstance(container, dict):
         kind = OrderedDict if isinstance(container, OrderedDict) else dict
-        return kind((key, convert(value)) for key, value in container.items())
+        return kind((key, convert(value)) for key, value in [*container.items()])
     return (list if isinstance(container, list) else tuple)(map(convert, container))
 
 
@@ -135,13 +166,13 @@ def _arrays(stored: Any) -> Iterator[tuple[Any, bool]]:
     """Each array in the order of the file, and whether it is the second half of a pair."""
     if _is_pair(stored):
         yield stored[1], True
-    elif isinstance(stored, np.ndarray | torch.Tensor):
+    elif isinstance(stored, np.ndarray | torch.Tensor | Tensor):
         yield stored, False
     else:
         yield from itertools.chain.from_iterable(map(_arrays, _children(stored)))
 
 
-def _split(stored: dict[Any, Any]) -> None:
+def _split(stored: dict[Any, Any], sources: dict[int, Provenance]) -> None:
     table = {}
     for key, data in list(stored.items()):
         if isinstance(data, torch.Tensor) and data.nbytes > _LARGEST_WHOLE_BYTES:
@@ -149,6 +180,7 @@ def _split(stored: dict[Any, Any]) -> None:
             named = {f"{key}@@.{index}": each for index, each in enumerate(slices)}
             table[key] = {"OriginShape": tuple(data.shape), "slices": list(named)}
             stored.update(named)
+            sources |= dict.fromkeys(map(id, slices), sources.pop(id(data)))
     if table:
         stored[_SPLIT_TABLE] = table
 
@@ -157,11 +189,13 @@ def _join(stored: dict[Any, Any]) -> None:
     for key, entry in stored.pop(_SPLIT_TABLE).items():
         slices = [stored.pop(name) for name in reversed(entry["slices"])]
         whole, filled = np.empty(sum(each.size for each in slices), slices[0].dtype), 0
+        source = provenance_of(slices[0])
         # Each slice is freed once it is copied, so the array is never held twice.
         while slices:
             start, filled = filled, filled + slices[-1].size
             whole[start:filled] = slices.pop()
         stored[key] = whole.reshape(entry["OriginShape"])
+        set_provenance(stored[key], source)
     # Optimizer state may be matched by position, and only the name table still has the order.
     for key in stored.get(NAME_TABLE, {}):
         stored[key] = stored.pop(key)

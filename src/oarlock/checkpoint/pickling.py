@@ -18,17 +18,24 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
+from oarlock.checkpoint.envelope import Counted, short_length
+from oarlock.checkpoint.permissions import Unlisted, allowed_everywhere
+from oarlock.checkpoint.unpickling import load_plain
 from oarlock.core.arrays import to_array
 from oarlock.core.tensor import Tensor
 
 _CHUNK_BYTES = 1 << 22
 # An empty array, as NumPy pickles one, under the module name that all its versions can read.
 _NEW_ARRAY = b"cnumpy.core.multiarray\n_reconstruct\ncnumpy\nndarray\nK\x00\x85U\x01b\x87R"
+_ALWAYS_LOADED = (str, int, float, bool, bytes, type(None))
 _ENCODE = b"c_codecs\nencode\n"
 
 
-def opcodes(value: Any, protocol: int) -> Iterator[Any]:
-    """Buffers that, run as a pickle, leave `value` on the stack. Tensors come out as arrays."""
+def opcodes(value: Any, protocol: int, refusals: set[str]) -> Iterator[Any]:
+    """Buffers that, run as a pickle, leave `value` on the stack. Tensors come out as arrays.
+
+    Each reason that `load` will have to refuse them is added to `refusals`.
+    """
     kind = type(value)
     if isinstance(value, torch.Tensor) or (kind is np.ndarray and value.dtype.kind in "biufc"):
         yield from _array(value, protocol)
@@ -36,10 +43,22 @@ def opcodes(value: Any, protocol: int) -> Iterator[Any]:
         is_dict = isinstance(value, dict)
         yield pickle.MARK if kind is tuple else _pickled(kind(), protocol) + pickle.MARK
         for each in itertools.chain.from_iterable(value.items()) if is_dict else value:
-            yield from opcodes(each, protocol)
+            yield from opcodes(each, protocol, refusals)
         yield pickle.SETITEMS if is_dict else pickle.APPENDS if kind is list else pickle.TUPLE
     else:
-        yield _pickled(value, protocol)
+        yield (pickled := _pickled(value, protocol))
+        if kind not in _ALWAYS_LOADED and (reason := refusal_of(pickled + pickle.STOP)):
+            refusals.add(reason)
+
+
+def refusal_of(pickled: bytes) -> str | None:
+    """Why `load` would refuse a pickle, if it would. No class's code runs to find that out."""
+    try:
+        load_plain(io.BytesIO(pickled), set())
+    except ValueError as error:
+        if not (isinstance(error, Unlisted) and error.dotted in allowed_everywhere()):
+            return str(error)
+    return None
 
 
 def byte_chunks(array: torch.Tensor | npt.NDArray[Any]) -> Iterator[npt.NDArray[np.uint8]]:
@@ -58,24 +77,18 @@ def _array(array: torch.Tensor | npt.NDArray[Any], protocol: int) -> Iterator[An
     for field in (1, tuple(array.shape), dtype, False):
         yield _pickled(field, protocol)
     if protocol == 2:
-        # This protocol has no bytes. They go as Latin-1 text, in UTF-8.
-        size = sum(len(chunk) + int(np.count_nonzero(chunk > 127)) for chunk in byte_chunks(array))
-        yield _ENCODE + pickle.BINUNICODE + _short_length(size)
-        yield from (str(chunk.data, "latin1").encode() for chunk in byte_chunks(array))
+        # This protocol has no bytes. They go as Latin-1 text, in UTF-8, whose length depends on
+        # values that another thread may be training.
+        yield _ENCODE + pickle.BINUNICODE
+        yield Counted(str(chunk.data, "latin1").encode() for chunk in byte_chunks(array))
         yield _pickled("latin1", protocol) + pickle.TUPLE2 + pickle.REDUCE
     else:
         if protocol == 3:
-            yield pickle.BINBYTES + _short_length(array.nbytes)
+            yield pickle.BINBYTES + short_length(array.nbytes)
         else:
             yield pickle.BINBYTES8 + struct.pack("<Q", array.nbytes)
         yield from byte_chunks(array)
     yield pickle.TUPLE + pickle.BUILD
-
-
-def _short_length(size: int) -> bytes:
-    if size >= 2**32:
-        raise ValueError(f"an array that takes {size} bytes needs protocol=4")
-    return struct.pack("<I", size)
 
 
 def _pickled(value: Any, protocol: int) -> bytes:

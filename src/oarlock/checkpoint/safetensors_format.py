@@ -7,22 +7,27 @@ import json
 import os
 import re
 import zlib
-from typing import Any
+from collections.abc import Callable
+from typing import Any, BinaryIO
 
 import numpy as np
 import safetensors
 import safetensors.torch
 import torch
 
+from oarlock.checkpoint.envelope import checksum_of
 from oarlock.checkpoint.pickling import byte_chunks
 from oarlock.core.arrays import from_data, to_array
 from oarlock.core.dtypes import FROM_TORCH, dtype_label
 from oarlock.core.places import torch_device
+from oarlock.core.provenance import from_rows, provenance_of, set_provenance, to_rows
 from oarlock.core.tensor import Tensor, wrap
 
 # The value repeats the key, so that damage to either does not pass for a file with no checksum.
 _KEY = "oarlock checksum"
-# The format sorts its tensors, but optimizer state may be matched by position.
+_CHECKSUM = _KEY + " v1 {:08x}"
+# The format sorts its tensors, but optimizer state may be matched by position. This has a list of
+# the keys, or a dict from each to its provenance.
 _ORDER = "oarlock order"
 
 
@@ -42,10 +47,16 @@ def write(state: Any, target: os.PathLike[str] | io.BytesIO) -> None:
         storage = data.untyped_storage().data_ptr()
         tensors[key] = data.clone() if storage in storages else data
         storages.add(storage)
-    order = json.dumps(list(tensors))
-    metadata = {_KEY: _checksum(tensors, order), _ORDER: order}
+    sources = [provenance_of(value) for value in state.values()]
+    sources = [
+        x if x.paths is not None else x._replace(key=k) for k, x in zip(state, sources, strict=True)
+    ]
+    order = json.dumps(dict(zip(tensors, to_rows(sources), strict=True)))
+    metadata = {_KEY: _CHECKSUM.format(0), _ORDER: order}
     if isinstance(target, io.BytesIO):
+        start = target.tell()
         target.write(safetensors.torch.save(tensors, metadata))
+        _seal(target, start, tensors)
         return
     try:
         safetensors.torch.save_file(tensors, target, metadata)
@@ -54,6 +65,27 @@ def write(state: Any, target: os.PathLike[str] | io.BytesIO) -> None:
         if code := re.search(r"os error (\d+)", str(error)):
             raise OSError(int(code[1]), os.strerror(int(code[1]))) from error
         raise
+    with open(target, "r+b") as file:
+        _seal(file, 0, tensors)
+
+
+def _seal(file: BinaryIO, start: int, tensors: dict[str, torch.Tensor]) -> None:
+    """Puts in the checksum of what was written. Another thread may be training the tensors."""
+    file.seek(start)
+    text = file.read(int.from_bytes(file.read(8), "little"))
+    header, body = json.loads(text), file.tell()
+
+    def in_file(key: str, checksum: int) -> int:
+        first, end = header[key]["data_offsets"]
+        file.seek(body + first)
+        return checksum_of(file, end - first, checksum)
+
+    metadata = header["__metadata__"]
+    opening = f'"{_KEY}":"'.encode()
+    checksum = _checksum(tensors, metadata[_ORDER], in_file)
+    file.seek(body - len(text) + text.index(opening) + len(opening))
+    file.write(checksum.encode())
+    file.seek(body + sum(each.nbytes for each in tensors.values()))
 
 
 def read(source: str | os.PathLike[str] | io.BytesIO, return_numpy: bool) -> dict[str, Any]:
@@ -72,7 +104,7 @@ def read(source: str | os.PathLike[str] | io.BytesIO, return_numpy: bool) -> dic
         raise ValueError(f"it is truncated, damaged or not safetensors ({error})") from error
     is_ours = _KEY in metadata or any(value.startswith(_KEY) for value in metadata.values())
     order = metadata.get(_ORDER, "") if is_ours else ""
-    if is_ours and metadata.get(_KEY) != _checksum(tensors, order):
+    if is_ours and metadata.get(_KEY) != _checksum(tensors, order, _in_memory(tensors)):
         raise ValueError("it is damaged: its contents do not match its checksum")
     for key, data in tensors.items():
         if data.dtype is torch.uint16:
@@ -81,14 +113,28 @@ def read(source: str | os.PathLike[str] | io.BytesIO, return_numpy: bool) -> dic
             raise ValueError(f"{key!r} is {dtype_label(data.dtype)}, which is not supported")
     keys = json.loads(order) if order else sorted(tensors)
     convert = to_array if return_numpy else lambda data: wrap(data.to(torch_device()))
-    return {key: convert(tensors.pop(key)) for key in keys}
+    state = {key: convert(tensors.pop(key)) for key in keys}
+    if isinstance(keys, dict):
+        for value, provenance in zip(state.values(), from_rows(keys.values()), strict=True):
+            set_provenance(value, provenance)
+    return state
 
 
-def _checksum(tensors: dict[str, torch.Tensor], order: str) -> str:
+def _checksum(
+    tensors: dict[str, torch.Tensor], order: str, continued: Callable[[str, int], int]
+) -> str:
+    """`continued` takes a checksum on over the bytes of the tensor with some key."""
     checksum = zlib.crc32(order.encode())
     for key, data in sorted(tensors.items()):
         description = json.dumps([key, dtype_label(data.dtype), list(data.shape)])
-        checksum = zlib.crc32(description.encode(), checksum)
-        for chunk in byte_chunks(data):
+        checksum = continued(key, zlib.crc32(description.encode(), checksum))
+    return _CHECKSUM.format(checksum)
+
+
+def _in_memory(tensors: dict[str, torch.Tensor]) -> Callable[[str, int], int]:
+    def continued(key: str, checksum: int) -> int:
+        for chunk in byte_chunks(tensors[key]):
             checksum = zlib.crc32(chunk.data, checksum)
-    return f"{_KEY} v1 {checksum:08x}"
+        return checksum
+
+    return continued

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import codecs
+import functools
 import io
 import pickle
-from collections import OrderedDict
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, BinaryIO, ClassVar
+from collections import OrderedDict, deque
+from collections.abc import Callable, Sequence
+from typing import Any, BinaryIO, ClassVar, NamedTuple
 
 import numpy as np
 
-from oarlock.checkpoint import numpy_objects
+from oarlock.checkpoint import numpy_objects, records
 from oarlock.checkpoint.limits import Nests, Refused, check_count, most_values_in
+from oarlock.checkpoint.permissions import Unlisted
 
 # Protocol 2 writes the names that Python 2 used, and NumPy 2 renamed its core.
 _RENAMED = {
@@ -21,7 +23,7 @@ _RENAMED = {
     "numpy.core.numeric": "numpy._core.numeric",
 }
 # Given a number or a range, these would make that many elements.
-_COLLECTIONS = (bytearray, bytes, dict, frozenset, list, OrderedDict, set, tuple)
+_COLLECTIONS = (bytearray, bytes, deque, dict, frozenset, list, OrderedDict, set, tuple)
 _BLOCK_BYTES = 1 << 20
 
 
@@ -31,6 +33,27 @@ def _latin1_bytes(text: str | bytes, encoding: str) -> bytes:
     return text if isinstance(text, bytes) else text.encode("latin1")
 
 
+def _paddles_tensor(source: Any, variables: Any = None, *_: Any) -> Any:
+    """Stands for `eval`. Paddle pickles a static tensor as `eval('data', {'data': array})`."""
+    array = variables.get("data") if type(variables) is dict else None
+    if not (type(source) is str and source == "data" and type(array) is np.ndarray):
+        raise Unlisted("builtins", "eval")
+    return array
+
+
+def _attribute(*_: Any) -> Any:
+    """Stands for `getattr`, by which a pickle names a class in a class, or an enum's member."""
+    raise Unlisted("builtins", "getattr")
+
+
+class _Outer(NamedTuple):
+    """A class that is named only on the way to one inside it."""
+
+    module: str
+    name: str
+
+
+_STAND_INS = {"builtins.eval": _paddles_tensor, "builtins.getattr": _attribute}
 _PLAIN: dict[str, Any] = {
     **{f"{x.__module__}.{x.__name__}": x for x in (*_COLLECTIONS, complex, range, slice)},
     "builtins.xrange": range,
@@ -42,19 +65,13 @@ _PLAIN: dict[str, Any] = {
     "numpy._core.multiarray.scalar": numpy_objects.scalar,
     "numpy._core.numeric._frombuffer": numpy_objects.from_buffer,
 }
-
-
-def names_of(classes: Iterable[type | str]) -> set[str]:
-    """The dotted name of each class. A string is taken to be one already."""
-    if isinstance(classes, type | str):
-        raise TypeError(f"allowed_classes must be a list, such as [{classes!r}]")
-    return {c if isinstance(c, str) else f"{c.__module__}.{c.__qualname__}" for c in classes}
+_FIXED = (*_PLAIN.values(), *_STAND_INS.values())
 
 
 def load_plain(file: BinaryIO, allowed: set[str]) -> Any:
     """The next object, or a ValueError that says why there is none.
 
-    It builds arrays, plain containers and values, and the classes named in `allowed`.
+    It builds arrays, plain containers and values, records, and the classes named in `allowed`.
     """
     try:
         return _Unpickler(file, allowed).load()
@@ -89,10 +106,32 @@ def _measuring(load: Callable[[Any], None]) -> Callable[[Any], None]:
     return measured
 
 
+def _sparing_records(code: int, target_of: Callable[[Any], Any]) -> Callable[[Any], None]:
+    """These opcodes call a method of their target, such as `append`."""
+
+    def load(self: _Unpickler) -> None:
+        if id(target_of(self)) in self._records:
+            raise TypeError("it adds items to something that is no container")
+        self._python[code](self)
+
+    return load
+
+
+def _recalling(code: int) -> Callable[[Any], None]:
+    def load(self: _Unpickler) -> None:
+        self._python[code](self)
+        outer, stack = self.stack[-1], self.stack
+        if type(outer) is _Outer and not (len(stack) > 1 and stack[-2] is _attribute):
+            raise Unlisted(*outer)
+
+    return load
+
+
 class _Unpickler(pickle._Unpickler):
     """Python's own, because the one in C lets nothing be checked before it is done."""
 
     stack: list[Any]
+    metastack: list[list[Any]]
     memo: dict[int, Any]
     read: Callable[[int], bytes]
     _python: ClassVar[dict[int, Any]] = pickle._Unpickler.dispatch
@@ -102,23 +141,43 @@ class _Unpickler(pickle._Unpickler):
         # Python 2 stored the bytes of an array as text.
         super().__init__(bounded, encoding="latin1")
         self._allowed, self._most_values = allowed, most_values_in(bounded.size)
-        self._early_nests, self._made = Nests(self._most_values), 0
+        # By id: the classes and objects whose code must not run, and what each object was given.
+        self._records: dict[int, Any] = {}
+        self._states: dict[int, Any] = {}
+        self._early_nests, self._made = Nests(self._most_values, self._states), 0
 
     def load(self) -> Any:
         loaded = super().load()
-        Nests(self._most_values).check(loaded)
+        Nests(self._most_values, self._states).check(loaded)
         return loaded
 
     def find_class(self, module: str, name: str) -> Any:
-        dotted = f"{_RENAMED.get(module, module)}.{name}"
-        if dotted in _PLAIN:
+        home = _RENAMED.get(module, module)
+        if (dotted := f"{home}.{name}") in _PLAIN:
             return _PLAIN[dotted]
         if dotted in self._allowed:
-            return super().find_class(module, name)
-        raise Refused(
-            f"it holds a {dotted:.200}, which is not a tensor, an array or a plain value. "
-            f"If you trust the file, pass allowed_classes=[{dotted!r:.200}]"
-        )
+            outermost, *inner = name.split(".")
+            return functools.reduce(getattr, inner, super().find_class(module, outermost))
+        if dotted in _STAND_INS:
+            return _STAND_INS[dotted]
+        if (found := records.harmless(home, name)) is not None:
+            return self._record(found)
+        if self.stack and self.stack[-1] is _attribute:
+            return _Outer(home, name)
+        raise Unlisted(home, name)
+
+    def _record(self, record: Any) -> Any:
+        self._records[id(record)] = record
+        return record
+
+    def _inside(self, outer: Any, name: str) -> Any:
+        if (member := records.member_named(outer, name)) is not None:
+            return self._record(member)
+        if issubclass(type(outer), type):
+            outer = _Outer(outer.__module__, outer.__qualname__)
+        if type(outer) is not _Outer or type(name) is not str:
+            raise Unlisted("builtins", "getattr")
+        return self.find_class(outer.module, f"{outer.name}.{name}")
 
     def _make(self, count: int) -> None:
         self._made += count
@@ -127,6 +186,8 @@ class _Unpickler(pickle._Unpickler):
     def _check_call(self, function: Any, arguments: Sequence[Any]) -> None:
         if type(arguments) not in (tuple, list):
             raise TypeError(f"a call's arguments are a {type(arguments).__name__}")
+        if id(function) in self._records:
+            raise TypeError("it calls an object, or a class that is not saved as a call")
         if not arguments or not any(function is each for each in _COLLECTIONS):
             return
         source = arguments[0]
@@ -138,12 +199,25 @@ class _Unpickler(pickle._Unpickler):
         self._make(len(source))
 
     def _reduce(self) -> None:
-        self._check_call(*self.stack[-2:])
-        self._python[pickle.REDUCE[0]](self)
+        function, arguments = self.stack[-2:]
+        if function is _attribute and type(arguments) is tuple:
+            del self.stack[-2:]
+            self.stack.append(self._inside(*arguments))
+        elif id(function) in self._records and type(arguments) is tuple:
+            self._make(sum(len(each) for each in arguments if type(each) is str))
+            self.stack[-2:] = [self._record(records.called(function, arguments))]
+        else:
+            self._check_call(function, arguments)
+            self._python[pickle.REDUCE[0]](self)
 
     def _new_object(self) -> None:
-        self._check_call(*self.stack[-2:])
-        self._python[pickle.NEWOBJ[0]](self)
+        kind, arguments = self.stack[-2:]
+        if id(kind) in self._records:
+            self.stack[-2:] = [record := self._record(records.blank(kind))]
+            self._states[id(record)] = ()
+        else:
+            self._check_call(kind, arguments)
+            self._python[pickle.NEWOBJ[0]](self)
 
     def _new_object_with_keywords(self) -> None:
         function, arguments, keywords = self.stack[-3:]
@@ -156,20 +230,38 @@ class _Unpickler(pickle._Unpickler):
 
     def _build(self) -> None:
         target, state = self.stack[-2:]
+        if id(target) in self._records:
+            self._fill(target, state)
+            return
         if isinstance(target, np.dtype):
             # A new one takes its place, as arrays that have the old one must not see it change.
-            self.stack[-2:] = [finished := numpy_objects.finished_dtype(target, state)]
-            for key in reversed(self.memo):
-                self._make(1)
-                if self.memo[key] is target:
-                    self.memo[key] = finished
-                    break
+            self._replace(target, numpy_objects.finished_dtype(target, state))
             return
         if isinstance(target, np.ndarray):
             self._make(numpy_objects.array_bytes(target, state) // 8)
-        elif isinstance(target, np.generic) or any(target is each for each in _PLAIN.values()):
+        elif isinstance(target, np.generic) or any(target is each for each in _FIXED):
             raise TypeError("it changes a class, a function or a number")
         self._python[pickle.BUILD[0]](self)
+
+    def _fill(self, record: Any, state: Any) -> None:
+        # One that is inside a tuple or another object already could grow unmeasured.
+        if self._early_nests.has_measured(record):
+            raise Refused(f"a {type(record).__name__} holds itself, or is filled twice")
+        if not records.can_be_filled(record):
+            raise TypeError("it changes a class, or an object that others share")
+        self._states[id(record)] = state if isinstance(state, dict | list | tuple) else ()
+        self._early_nests.check(record)
+        self._make(len(self._states[id(record)]))
+        self._replace(record, self._record(records.filled(record, state)))
+
+    def _replace(self, old: Any, new: Any) -> None:
+        """Puts `new` in place of the object on the stack and its state."""
+        self.stack[-2:] = [new]
+        for key in reversed(self.memo) if new is not old else ():
+            self._make(1)
+            if self.memo[key] is old:
+                self.memo[key] = new
+                break
 
     def _text(self) -> None:
         """Protocol 2 stores bytes as a call that encodes a text. It is never held whole."""
@@ -194,6 +286,13 @@ class _Unpickler(pickle._Unpickler):
         pickle.BUILD[0]: _build,
         pickle.BINUNICODE[0]: _text,
         pickle.BYTEARRAY8[0]: _bytearray,
+        pickle.APPEND[0]: _sparing_records(pickle.APPEND[0], lambda self: self.stack[-2]),
+        pickle.SETITEM[0]: _sparing_records(pickle.SETITEM[0], lambda self: self.stack[-3]),
+        **{
+            code: _sparing_records(code, lambda self: self.metastack[-1][-1])
+            for code in pickle.APPENDS + pickle.SETITEMS + pickle.ADDITEMS
+        },
+        **{code: _recalling(code) for code in pickle.GET + pickle.BINGET + pickle.LONG_BINGET},
         **{
             code: _measuring(pickle._Unpickler.dispatch[code])
             for code in pickle.TUPLE + pickle.TUPLE1 + pickle.TUPLE2 + pickle.TUPLE3

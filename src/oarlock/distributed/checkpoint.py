@@ -6,7 +6,6 @@ manifest is written last, and atomically, so a checkpoint either is whole or doe
 
 from __future__ import annotations
 
-import io
 import os
 import pickle
 import re
@@ -14,35 +13,34 @@ import shutil
 import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from oarlock.checkpoint import load, save
-from oarlock.checkpoint.unpickling import load_plain
+from oarlock.checkpoint.pickling import refusal_of
 from oarlock.core.dtypes import dtype_label, torch_dtype
 from oarlock.core.errors import checked_integer
-from oarlock.core.parameter import note_saved_names
+from oarlock.core.parameter import Parameter
 from oarlock.core.processes import Group, checked_group
+from oarlock.core.provenance import (
+    Provenance,
+    from_rows,
+    note_weights,
+    provenance_of,
+    set_provenance,
+    to_rows,
+)
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.distributed import entries
 from oarlock.distributed.checks import position_of, require_eager
 from oarlock.distributed.entries import Extent, KeyPath
+from oarlock.distributed.manifests import Line, with_present_names
 from oarlock.distributed.objects import from_everyone, together
 
 FORMAT_VERSION = 1
 _MANIFEST = re.compile(r"(\d+)\.manifest")
 _TENSORS = re.compile(r"(\d+)\.[0-9a-f]{12}\.tensors")
-
-
-class _Saved(NamedTuple):
-    """One line of a manifest: a tensor's description, or else a plain value."""
-
-    path: KeyPath
-    dtype: str | None
-    shape: tuple[int, ...]
-    # For a tensor, its name if it has one.
-    value: Any
 
 
 def save_state_dict(
@@ -112,21 +110,24 @@ def _numbers_in(folder: Path) -> list[int]:
     return [int(each[1]) for each in matches if each]
 
 
-def _described(path: KeyPath, value: Any, extent: Extent) -> _Saved:
+def _described(path: KeyPath, value: Any, extent: Extent) -> Line:
     if isinstance(value, Tensor) and value.is_dense():
-        return _Saved(path, dtype_label(value._contents().dtype), extent.shape, value._name)
+        dtype = dtype_label(value._contents().dtype)
+        return Line(path, dtype, extent.shape, value._name, provenance_of(value))
     try:
-        load_plain(io.BytesIO(pickle.dumps((path, value), 4)), set())
+        can_load = refusal_of(pickle.dumps((path, value), 4)) is None
     except Exception:
+        can_load = False
+    if not can_load:
         raise TypeError(
             f"cannot save {_label(path)}, a {type(value).__name__}: a checkpoint holds dense "
-            "tensors in dicts, arrays and plain values"
-        ) from None
-    return _Saved(path, None, (), value)
+            "tensors in dicts, and the values that `load` restores"
+        )
+    return Line(path, None, (), value)
 
 
-def _manifest_of(tables: Sequence[Mapping[KeyPath, tuple[_Saved, Extent]]]) -> list[_Saved]:
-    merged: dict[KeyPath, tuple[_Saved, Extent]] = {}
+def _manifest_of(tables: Sequence[Mapping[KeyPath, tuple[Line, Extent]]]) -> list[Line]:
+    merged: dict[KeyPath, tuple[Line, Extent]] = {}
     for table in tables:
         for path, (saved, extent) in table.items():
             if merged.setdefault(path, (saved, extent))[0][:3] != saved[:3]:
@@ -135,8 +136,13 @@ def _manifest_of(tables: Sequence[Mapping[KeyPath, tuple[_Saved, Extent]]]) -> l
     return [merged[path][0] for path in order]
 
 
-def _commit(folder: Path, number: int, tensors: str, manifest: Sequence[_Saved]) -> None:
-    contents = {"version": FORMAT_VERSION, "tensors": tensors, "entries": [*map(tuple, manifest)]}
+def _commit(folder: Path, number: int, tensors: str, manifest: Sequence[Line]) -> None:
+    contents = {
+        "version": FORMAT_VERSION,
+        "tensors": tensors,
+        "entries": [each[:-1] for each in manifest],
+        "provenance v1": to_rows(each.provenance for each in manifest),
+    }
     save(contents, folder / f"{number}.manifest")
     # What this one replaced, or what a save that was killed left.
     for each in folder.glob(f"{number}.*.tensors"):
@@ -160,9 +166,10 @@ def load_state_dict(
     """Fills `state_dict` from the folder's latest checkpoint, or the one numbered `unique_id`.
 
     Tensors are written in place, plain values are replaced, and saved entries that the dict lacks
-    are added. Give each part to its owner's `set_state_dict` afterwards. If the checkpoint does not
-    fit, nothing is changed. Each rank reads on its own, through host memory, so the options about
-    how ranks share the reading change nothing.
+    are added. An optimizer's state follows its layers, in whatever order they were built. Give each
+    part to its owner's `set_state_dict` afterwards. If the checkpoint does not fit, nothing is
+    changed. Each rank reads on its own, through host memory, so the options about how ranks share
+    the reading change nothing.
     """
     from oarlock.distributed.chunks import Chunk, read_chunks
 
@@ -170,11 +177,12 @@ def load_state_dict(
     _checked(state_dict, process_group, unique_id)
     tensors, manifest = _read_manifest(Path(path), unique_id)
     values, extents = entries.leaves(state_dict), entries.extents_in(state_dict)
+    manifest = with_present_names(manifest, values)
     _check_fit(values, extents, {each.path: each for each in manifest})
 
     sharded = entries.shards_in(state_dict)
     loaded, chunks = {}, {}
-    for index, (at, dtype, shape, value) in enumerate(manifest):
+    for index, (at, dtype, shape, value, provenance) in enumerate(manifest):
         if at not in values and any(at[: len(prefix)] == prefix for prefix in sharded):
             continue
         loaded[at] = value
@@ -185,18 +193,24 @@ def load_state_dict(
             chunks[str(index)] = Chunk(data, offsets or (0,) * len(shape), shape)
             loaded[at] = wrap(data)
             loaded[at]._name = value
+            set_provenance(loaded[at], provenance)
     read_chunks(chunks, tensors)
 
     in_place = {at: x for at, x in values.items() if isinstance(x, Tensor)}
-    note_saved_names([(each, loaded[at]) for at, each in in_place.items()])
+    note_weights((str(at[-1]), each, loaded[at]) for at, each in in_place.items())
     for at, value in loaded.items():
         if at in in_place:
             in_place[at].set_value(value)
+            if (
+                not isinstance(in_place[at], Parameter)
+                and provenance_of(in_place[at]).paths is None
+            ):
+                set_provenance(in_place[at], provenance_of(value))
         else:
             entries.put(state_dict, at, value)
 
 
-def _read_manifest(folder: Path, number: int | None) -> tuple[Path, list[_Saved]]:
+def _read_manifest(folder: Path, number: int | None) -> tuple[Path, list[Line]]:
     numbers = _numbers_in(folder)
     if not numbers or number not in (None, *numbers):
         wanted = "checkpoint" if number is None else f"checkpoint numbered {number}"
@@ -210,15 +224,18 @@ def _read_manifest(folder: Path, number: int | None) -> tuple[Path, list[_Saved]
             )
         if not _TENSORS.fullmatch(contents["tensors"]):
             raise ValueError(f"{contents['tensors']!r} is not a folder of tensors")
-        return folder / contents["tensors"], [*map(_Saved._make, contents["entries"])]
-    except (KeyError, TypeError, ValueError) as error:
+        lines = contents["entries"]
+        rows = from_rows(contents.get("provenance v1", [Provenance()] * len(lines)))
+        manifest = [Line._make((*line, row)) for line, row in zip(lines, rows, strict=True)]
+        return folder / contents["tensors"], manifest
+    except (LookupError, TypeError, ValueError) as error:
         raise ValueError(f"cannot read {file}: {error}") from None
 
 
 def _check_fit(
     values: Mapping[KeyPath, Any],
     extents: Mapping[KeyPath, Extent],
-    manifest: Mapping[KeyPath, _Saved],
+    manifest: Mapping[KeyPath, Line],
 ) -> None:
     for path, value in values.items():
         if isinstance(value, Mapping):  # An empty one, to be filled.

@@ -16,7 +16,8 @@ import torch.distributed.checkpoint as dcp
 from torch.distributed.checkpoint import metadata, planner
 from torch.distributed.checkpoint.planner_helpers import create_read_items_for_chunk_list
 
-from oarlock.checkpoint.unpickling import load_plain, names_of
+from oarlock.checkpoint.permissions import names_of
+from oarlock.checkpoint.unpickling import load_plain
 from oarlock.core.processes import Group
 
 # All that PyTorch's index of a checkpoint is made of. It would unpickle anything.
@@ -51,7 +52,7 @@ def write_chunks(chunks: Mapping[str, Chunk], folder: Path, group: Group) -> Non
     with _failing_as(OSError, f"cannot write {folder}"):
         dcp.save(
             {},
-            storage_writer=_Writer(folder),
+            storage_writer=_Writer(folder, per_thread_copy_ahead=0),
             planner=_Saving(chunks),
             process_group=group.process_group,
             no_dist=group.nranks == 1,
@@ -79,7 +80,7 @@ def _failing_as(kind: type[Exception], words: str) -> Iterator[None]:
 class _Saving(dcp.DefaultSavePlanner):
     def __init__(self, chunks: Mapping[str, Chunk]) -> None:
         super().__init__(flatten_state_dict=False, flatten_sharded_tensors=False)
-        self._chunks = chunks
+        self._chunks, self._copy = chunks, torch.empty(0)
 
     def create_local_plan(self) -> dcp.SavePlan:
         items = []
@@ -91,7 +92,12 @@ class _Saving(dcp.DefaultSavePlanner):
         return dcp.SavePlan(items)
 
     def resolve_data(self, write_item: dcp.WriteItem) -> torch.Tensor:
-        return self._chunks[write_item.index.fqn].data
+        """A copy, or training on another thread would part the bytes from their checksum."""
+        # The writer has written the last one, but would keep them all to the end.
+        self._copy.untyped_storage().resize_(0)
+        data = self._chunks[write_item.index.fqn].data
+        self._copy = data.to("cpu", copy=True, memory_format=torch.contiguous_format)
+        return self._copy
 
 
 class _Loading(dcp.DefaultLoadPlanner):

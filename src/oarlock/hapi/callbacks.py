@@ -69,7 +69,8 @@ class ProgBarLogger(Callback):
         self.verbose = verbose
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
-        self._start(f"Epoch {epoch + 1}/{self.params['epochs']}", self.params["steps"])
+        epochs = self.params["epochs"]
+        self._start(f"Epoch {epoch + 1}" + (f"/{epochs}" if epochs else ""), self.params["steps"])
 
     def on_eval_begin(self, logs: Logs = None) -> None:
         self._start("Eval begin...", logs["steps"])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import inspect
 import itertools
 import os
@@ -11,11 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from oarlock import amp, checkpoint, distributed, io, jit, nn, ops
+from oarlock import amp, distributed, io, jit, nn, ops
 from oarlock.autograd import no_grad
+from oarlock.checkpoint.atomic import reading_together
+from oarlock.checkpoint.files import read_state, save_together
 from oarlock.core.dispatch import active_mode
 from oarlock.core.dtypes import HALF_TYPES
 from oarlock.core.errors import checked_integer, warn
+from oarlock.core.interrupts import Uninterrupted
+from oarlock.core.provenance import note_weights
 from oarlock.core.tensor import Tensor
 from oarlock.hapi.callbacks import (
     Callback,
@@ -26,6 +31,7 @@ from oarlock.hapi.callbacks import (
 )
 from oarlock.hapi.describing import summary
 from oarlock.metric import Metric
+from oarlock.ops.conversion import checked_value
 from oarlock.static.input_spec import InputSpec
 
 _CASTING_OPTIONS = ("level", "dtype", "custom_white_list", "custom_black_list")
@@ -59,8 +65,8 @@ class Model:
     ) -> None:
         """Sets what training uses. `loss` and each metric take the outputs and then the labels.
 
-        `amp_configs` is a level, or a dict of 'level', 'dtype', the custom lists of `auto_cast`
-        and the arguments of `GradScaler`.
+        `amp_configs` is a level, or a dict of 'level', 'dtype', the custom lists of `auto_cast`,
+        `decorate`'s 'master_grad' and the arguments of `GradScaler`.
         """
         if loss is not None and not callable(loss):
             raise TypeError(f"loss must be a layer or a function, got {loss!r}")
@@ -70,12 +76,13 @@ class Model:
             amp_configs if isinstance(amp_configs, Mapping) else {"level": amp_configs or "O0"}
         )
         casting = {"level": "O1", "dtype": "float16", **options}
-        scaling = {name: casting.pop(name) for name in options if name not in _CASTING_OPTIONS}
+        master_grad = casting.pop("master_grad", False)
+        scaling = {name: casting.pop(name) for name in [*casting] if name not in _CASTING_OPTIONS}
         amp.auto_cast(**casting)  # Refuses bad options now, and not at the first batch.
         is_scaled = casting["level"] != "O0" and casting["dtype"] == "float16"
         scaler = amp.GradScaler(is_scaled, **scaling)
         if casting["level"] == "O2":
-            amp.decorate(self.network, optimizer, "O2", casting["dtype"])
+            amp.decorate(self.network, optimizer, "O2", casting["dtype"], master_grad=master_grad)
         self._optimizer, self._loss, self._metrics = optimizer, loss, _listed(metrics)
         self._casting, self._scaler = casting, scaler
 
@@ -114,9 +121,10 @@ class Model:
             return list(map(_array, self._forward("test", inputs, None)[0]))
 
     def _update(self) -> None:
-        self._scaler.step(self._optimizer)
-        self._scaler.update()
-        self._optimizer.clear_grad()
+        with Uninterrupted():
+            self._scaler.step(self._optimizer)
+            self._scaler.update()
+            self._optimizer.clear_grad()
 
     def _forward(self, mode: str, inputs: Any, labels: Any) -> tuple[list[Any], ...]:
         self.mode = mode
@@ -161,8 +169,8 @@ class Model:
 
         `batch_size` may be a pair, for training and for evaluation. The gradients of
         `accumulate_grad_batches` batches are added up for each update, and those left over
-        for one more at the end of the epoch. A dataset with no length is read at most `epochs`
-        times, whatever `num_iters` is.
+        for one more at the end of the epoch. A run that is stopped, or fails, drops those that
+        it has not used.
         """
         if train_data is None:
             raise ValueError("fit needs train_data")
@@ -175,11 +183,11 @@ class Model:
         sizes = _listed(batch_size)
         loader = _loader(train_data, sizes[0], num_workers, shuffle, drop_last)
         eval_loader = None if eval_data is None else _loader(eval_data, sizes[-1], num_workers)
-        steps, left = _length(loader), num_iters
+        steps, left, passes = _length(loader), num_iters, None if num_iters else epochs
         if num_iters is not None and steps:
-            epochs = -(-num_iters // steps)
+            passes = -(-num_iters // steps)
         listeners = self._listeners(
-            callbacks, log_freq, verbose, epochs, steps, save_dir, save_freq
+            callbacks, log_freq, verbose, passes, steps, save_dir, save_freq
         )
 
         def updates_after(batches: int) -> bool:
@@ -190,22 +198,31 @@ class Model:
 
         self.stop_training, logs = False, dict[str, Any]()
         _tell(listeners, "on_train_begin", None)
-        for epoch in range(epochs):
-            _tell(listeners, "on_epoch_begin", epoch, None)
-            if hasattr(getattr(loader, "batch_sampler", None), "set_epoch"):
-                loader.batch_sampler.set_epoch(epoch)
-            logs = self._run("train", train, itertools.islice(loader, left), listeners)
-            done = logs.get("step", -1) + 1
-            # A stream has no length, so its last batch is known only afterwards.
-            if not (updates_after(done) or self.stop_training):
-                self._update()
-            _tell(listeners, "on_epoch_end", epoch, logs)
-            if left is not None:
-                left -= done
-            if eval_loader is not None and epoch % eval_freq == 0:
-                logs = self._evaluate(eval_loader, listeners, None)
-            if self.stop_training or left == 0:
-                break
+        try:
+            for epoch in itertools.count() if num_iters else range(epochs):
+                _tell(listeners, "on_epoch_begin", epoch, None)
+                shuffled_as = _sampler_epoch(loader)
+                logs = self._run("train", train, itertools.islice(loader, left), listeners)
+                done = logs.get("step", -1) + 1
+                # A stream has no length, so its last batch is known only afterwards.
+                if not (updates_after(done) or self.stop_training):
+                    self._update()
+                _tell(listeners, "on_epoch_end", epoch, logs)
+                if left is not None:
+                    left -= done
+                if eval_loader is not None and epoch % eval_freq == 0:
+                    logs = self._evaluate(eval_loader, listeners, None)
+                if self.stop_training or left == 0 or (left is None and epoch + 1 == epochs):
+                    break
+                if left is not None and not done:
+                    warn(f"the data ran out {left} batches short of num_iters={num_iters}")
+                    break
+                # Ours moves on by itself, and one that the user has set is theirs.
+                if shuffled_as is not None and shuffled_as == _sampler_epoch(loader):
+                    loader.batch_sampler.set_epoch(shuffled_as + 1)
+        finally:
+            if self._optimizer is not None:
+                self._optimizer.clear_grad()
         _tell(listeners, "on_train_end", logs)
 
     def evaluate(
@@ -326,28 +343,36 @@ class Model:
         """Writes `<path>.pdparams`, `.pdopt` and `.pdscaler`, or else as `jit.save` does."""
         if not os.path.basename(path):
             raise ValueError(f"path must end in a name for the files, got {path!r}")
-        if not training:
-            jit.save(self.network, path, self._input_specs())
+        if training:
+            parts = {".pdparams": self.network, **self._training_parts()}
+            save_together(os.fspath(path), {key: each.state_dict() for key, each in parts.items()})
             return
-        checkpoint.save(self.network.state_dict(), f"{path}.pdparams")
-        for suffix, part in self._training_parts().items():
-            checkpoint.save(part.state_dict(), f"{path}{suffix}")
+        # Only O2 has made the weights half, and they need the casts that they were trained with.
+        is_half = self._casting["level"] == "O2"
+        with amp.auto_cast(**self._casting) if is_half else contextlib.nullcontext():
+            jit.save(self.network, path, self._input_specs())
 
     def load(self, path: str, skip_mismatch: bool = False, reset_optimizer: bool = False) -> None:
         """Reads what `save` wrote. `skip_mismatch` passes over missing or misshapen weights."""
         prefix = os.fspath(path).removesuffix(".pdparams")
-        saved, own = checkpoint.load(f"{prefix}.pdparams"), self.network.state_dict()
+        parts = {} if reset_optimizer else self._training_parts()
+        with reading_together([prefix + each for each in (".pdparams", *parts)]) as (first, *rest):
+            saved, own = read_state(first, f"{prefix}.pdparams"), self.network.state_dict()
+            states = {x: read_state(f, prefix + x) for x, f in zip(parts, rest, strict=True) if f}
         unfit = [key for key in own if key not in saved or [*saved[key].shape] != own[key].shape]
         if unfit:
             problem = f"{prefix}.pdparams lacks {unfit}, or has them in other shapes"
             if not skip_mismatch:
                 raise ValueError(f"{problem}; pass skip_mismatch=True to load the rest")
             warn(problem)
-        if not reset_optimizer:
-            for suffix, part in self._training_parts().items():
-                if os.path.exists(prefix + suffix):
-                    part.load_state_dict(checkpoint.load(prefix + suffix))
-        self.network.set_state_dict({key: own[key] if key in unfit else saved[key] for key in own})
+        weights = {x: own[x] if x in unfit else checked_value(own[x], saved[x]) for x in own}
+        if ".pdscaler" in states:
+            copy.deepcopy(self._scaler).load_state_dict(states[".pdscaler"])
+        # Now only the optimizer can refuse, so it goes first, but knows the weights' saved names.
+        note_weights((key, own[key], weights[key]) for key in own)
+        for suffix, state in states.items():
+            parts[suffix].load_state_dict(state)
+        self.network.set_state_dict(weights)
 
     def _training_parts(self) -> dict[str, Any]:
         parts = {".pdopt": self._optimizer, ".pdscaler": self._scaler.is_enable() and self._scaler}
@@ -390,6 +415,11 @@ def _loader(
         sampler = io.DistributedBatchSampler(data, batch_size, 1, 0, shuffle, drop_last)
         batching = {"batch_sampler": sampler}
     return io.DataLoader(data, num_workers=num_workers, **batching)
+
+
+def _sampler_epoch(loader: Any) -> int | None:
+    sampler = getattr(loader, "batch_sampler", None)
+    return getattr(sampler, "epoch", None) if hasattr(sampler, "set_epoch") else None
 
 
 def _length(loader: Any) -> int | None:

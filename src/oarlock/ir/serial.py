@@ -9,6 +9,7 @@ from __future__ import annotations
 import base64
 import json
 import math
+import ntpath
 from typing import Any
 
 import torch
@@ -80,13 +81,15 @@ class _Writer:
 
     def _operation(self, op: Operation) -> dict[str, Any]:
         named = zip(op.definition.parameters, op.arguments(), strict=True)
+        location, layer, role, records_grad, in_guard, _ = op.origin
         return {
             "op": op.name(),
             "arguments": {name: self._attribute(each) for name, each in named},
             "blocks": [self.block(each) for each in op._blocks],
             "returns": [len(op.returned), op.container and op.container.__name__, op.is_view],
             "results": [self._define(each) for each in op.results()],
-            "origin": op.origin._replace(role=op.origin.role.value)[:-1],  # type: ignore[arg-type]
+            # The file is for other people, and the folders are its author's, on whatever system.
+            "origin": [ntpath.basename(location), layer, role.value, records_grad, in_guard],
         }
 
     def _define(self, value: Value) -> dict[str, Any]:

@@ -12,7 +12,6 @@ from typing import Any
 
 import torch
 
-from oarlock import checkpoint
 from oarlock.core.dispatch import active_mode, active_policy, casting
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Program, builtin, serial
@@ -25,7 +24,7 @@ from oarlock.jit.recording import Recording
 from oarlock.jit.static_function import StaticFunction
 from oarlock.jit.translated_layer import TranslatedLayer
 from oarlock.nn import Layer
-from oarlock.static.files import Prefix, checked_prefix, read_inference_model, write_program
+from oarlock.static.files import Prefix, checked_prefix, read_inference_model, write_inference_model
 
 _RESULTS = "results"
 
@@ -64,9 +63,7 @@ def save(
             recording.record()
     nest = _describe(recording.result)
     program, state = _exported(recording, skip_prune_program)
-    text = serial.to_json(program, **{_RESULTS: nest})
-    checkpoint.save(state, prefix + ".pdiparams")
-    write_program(text, prefix)
+    write_inference_model(prefix, serial.to_json(program, **{_RESULTS: nest}), state)
 
 
 def load(path: Prefix) -> TranslatedLayer:

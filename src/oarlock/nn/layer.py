@@ -12,13 +12,15 @@ from oarlock.core import names
 from oarlock.core.dispatch import active_mode
 from oarlock.core.dtypes import DTypeLike, as_dtype, get_default_dtype
 from oarlock.core.errors import warn
-from oarlock.core.parameter import Parameter, note_saved_names
+from oarlock.core.parameter import Parameter
 from oarlock.core.places import Place, PlaceLike, is_place_name, torch_device
+from oarlock.core.provenance import note_weights
 from oarlock.core.running_layer import LAYER_CALLS
 from oarlock.core.tensor import Tensor
 from oarlock.nn.members import HookKey, HookRemoveHelper, Hooks, Members, add_hook
 from oarlock.nn.module_methods import ModuleMethods, misshapen
 from oarlock.nn.parameters import AttrLike, InitializerLike, LayerHelper, new_parameter
+from oarlock.nn.paths import LAYERS
 from oarlock.ops.conversion import checked_value
 
 # Where each kind of member is kept, in order of precedence: a Parameter is also a Tensor.
@@ -45,6 +47,7 @@ class Layer(ModuleMethods):
 
     def __init__(self, name_scope: str | None = None, dtype: DTypeLike = "float32") -> None:
         vars(self).update({store: Members(self) for store in _STORES})
+        LAYERS[id(self)] = self
         self.training = True
         self._dtype = dtype
         self._full_name = names.generate(
@@ -411,7 +414,7 @@ class Layer(ModuleMethods):
                 f"the state dict lacks {len(missing)} of {len(live)} entries, which keep their "
                 f"values: {', '.join(missing[:_NAMES_SHOWN])}{more}"
             )
-        note_saved_names(writes)
+        note_weights((path, live[path], given[path]) for path in given if path not in unfit)
         for tensor, value in writes:
             tensor.set_value(value)
         used = {key for path, key in keys.items() if path not in unfit}
@@ -507,6 +510,7 @@ class Layer(ModuleMethods):
         vars(self).update(state, **{store: Members(self) for store in _STORES})
         for store in _STORES:
             getattr(self, store).update(state[store])
+        LAYERS[id(self)] = self
 
 
 LAYER_CALLS.add(Layer.__call__.__code__)

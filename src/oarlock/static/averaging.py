@@ -11,11 +11,13 @@ from oarlock import ops
 from oarlock.core import dtypes, names
 from oarlock.core.dispatch import active_mode, casting, running_in
 from oarlock.core.mode import EAGER
+from oarlock.core.provenance import forget_weights, mark_state, paths_in
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import Value
 from oarlock.ir.scope import global_scope
+from oarlock.nn.paths import paths_of
 from oarlock.ops.conversion import checked_value, host_tensor
-from oarlock.optimizer.state_dicts.matching import forget_saved_names, owners_of
+from oarlock.optimizer.state_dicts.matching import owners_of
 from oarlock.static.executor import Executor
 from oarlock.static.mode import overwrite_in_scope
 
@@ -117,8 +119,9 @@ class WeightAverage:
 
     def state_dict(self) -> dict[str, Any]:
         """The live counters, and for each slot a dict of the live tensors by parameter name."""
-        forget_saved_names(self._averaged)
-        return self._live_state()
+        forget_weights(self._averaged)
+        mark_state(state := self._live_state(), paths_of(self._averaged))
+        return state
 
     def _live_state(self) -> dict[str, Any]:
         labels = [each.name for each in self._averaged]
@@ -184,7 +187,7 @@ def _matched(
         raise TypeError(f"{slot} must be a dict by parameter name, got {type(saved).__name__}")
     if len(saved) != len(own):
         raise ValueError(f"{slot} is for {len(saved)} parameters, but {len(own)} are averaged")
-    owners = owners_of(list(saved), parameters, parameters)
+    owners = owners_of(dict.fromkeys(saved), paths_in(saved), parameters, parameters)
     return [(own[owner.name], saved[name]) for name, owner in owners.items()]
 
 

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-from oarlock import checkpoint
-from oarlock.checkpoint.atomic import replacing
+from oarlock.checkpoint.atomic import reading_together
+from oarlock.checkpoint.files import read_state, save_together
 from oarlock.compiler.recorder import Recorder
 from oarlock.core.errors import warn
 from oarlock.core.parameter import Parameter
@@ -31,14 +30,10 @@ def save(program: Program, model_path: Prefix, protocol: int = 4) -> None:
     """Writes the parameters to `<model_path>.pdparams`, other state to `.pdopt`, and the program to
     `.json`. State is read from the global scope."""
     prefix, text = checked_prefix(model_path), serial.to_json(_checked_program(program))
+    files: dict[str, Any] = {".pdparams": {}, ".pdopt": {}, ".json": text.encode()}
     for each in program._states():
-        each._contents()  # Before any file is replaced.
-    for suffix, wants_parameters in ((".pdparams", True), (".pdopt", False)):
-        chosen = [
-            each for each in program._states() if isinstance(each, Parameter) is wants_parameters
-        ]
-        checkpoint.save({each.name: each for each in chosen}, prefix + suffix, protocol)
-    write_program(text, prefix)
+        files[".pdparams" if isinstance(each, Parameter) else ".pdopt"][each.name] = each
+    save_together(prefix, files, protocol)
 
 
 def load(
@@ -67,9 +62,11 @@ def load_program_state(
     prefix = checked_prefix(model_path)
     for suffix in (".pdparams", ".pdopt", ".json"):
         prefix = prefix.removesuffix(suffix)
-    state = _read_state(prefix + ".pdparams")
-    if os.path.exists(prefix + ".pdopt"):
-        state |= _read_state(prefix + ".pdopt")
+    paths = [prefix + ".pdparams", prefix + ".pdopt"]
+    with reading_together(paths) as (parameters, rest):
+        state = read_state(parameters, paths[0], return_numpy=True)
+        if rest is not None:
+            state |= read_state(rest, paths[1], return_numpy=True)
     return state if var_list is None else {each.name: state[each.name] for each in var_list}
 
 
@@ -98,9 +95,12 @@ def save_inference_model(
         raise TypeError("feed_vars and fetch_vars must be values, with at least one to fetch")
     source = fetches[0]._program if program is None else _checked_program(program)
     pruned = _pruned(source, feeds, fetches)
-    text = serial.to_json(pruned)
-    checkpoint.save({each.name: each for each in pruned._states()}, prefix + ".pdiparams")
-    write_program(text, prefix)
+    write_inference_model(prefix, serial.to_json(pruned), {x.name: x for x in pruned._states()})
+
+
+def write_inference_model(prefix: str, text: str, state: Mapping[str, Tensor]) -> None:
+    """Replaces a serialised program and its state together."""
+    save_together(prefix, {".pdiparams": state, ".json": text.encode()})
 
 
 def load_inference_model(path_prefix: Prefix, executor: Executor | None = None) -> list[Any]:
@@ -116,24 +116,27 @@ def load_inference_model(path_prefix: Prefix, executor: Executor | None = None) 
 
 def read_inference_model(prefix: str) -> tuple[Program, dict[Value, Tensor], bytes]:
     """The program, which ends in its fetch; the contents of its state; and its file's text."""
-    path = Path(prefix + ".json")
-    if not path.is_file():
-        if os.path.exists(prefix + ".pdmodel"):
+    path, state_path = prefix + ".json", prefix + ".pdiparams"
+    with reading_together([path, state_path]) as (program_file, state_file):
+        if program_file is None:
+            if os.path.exists(prefix + ".pdmodel"):
+                raise ValueError(
+                    f"cannot load {prefix}.pdmodel: real Paddle wrote it, in another format"
+                )
+            raise ValueError(f"cannot load {path}: there is no such file")
+        program = serial.from_json(text := program_file.read(), path)
+        last = program.global_block()._last
+        if last is None or last.definition is not builtin.FETCH:
             raise ValueError(
-                f"cannot load {prefix}.pdmodel: real Paddle wrote it, in another format"
+                f"cannot load {path}: static.save wrote it, so it names nothing to fetch"
             )
-        raise ValueError(f"cannot load {path}: there is no such file")
-    program = serial.from_json(text := path.read_bytes(), str(path))
-    last = program.global_block()._last
-    if last is None or last.definition is not builtin.FETCH:
-        raise ValueError(f"cannot load {path}: static.save wrote it, so it names nothing to fetch")
-    state = _read_state(prefix + ".pdiparams")
+        state = read_state(state_file, state_path, return_numpy=True)
     try:
         if missing := [each.name for each in program._states() if each.name not in state]:
             raise ValueError(f"it lacks {missing}")
         return program, _checked_contents(program._states(), state), text
     except (ValueError, TypeError) as error:
-        raise ValueError(f"{prefix}.pdiparams is not the state of {path}: {error}") from None
+        raise ValueError(f"{state_path} is not the state of {path}: {error}") from None
 
 
 def _pruned(source: Program, feeds: list[Value], fetches: list[Value]) -> Program:
@@ -200,19 +203,6 @@ def _share_scope(state: Mapping[Value, Tensor], prefix: str) -> None:
             f"loading {prefix} replaced {len(replaced)} stored tensors, such as {replaced[0]}; "
             "to keep models apart, load each under a static.scope_guard"
         )
-
-
-def _read_state(path: str) -> dict[str, Any]:
-    state = checkpoint.load(path, return_numpy=True)
-    if not isinstance(state, dict):
-        raise ValueError(f"cannot load {path}: it does not hold tensors by name")
-    return state
-
-
-def write_program(text: str, prefix: str) -> None:
-    """Puts a serialised program in `<prefix>.json`, whole or not at all."""
-    with replacing(prefix + ".json") as path:
-        Path(path).write_text(text, encoding="utf-8")
 
 
 def checked_prefix(prefix: Prefix) -> str:

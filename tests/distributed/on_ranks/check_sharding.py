@@ -191,6 +191,35 @@ def test_groups_and_a_rank_with_nothing_to_hold():
     assert torch.equal(trained(shards=True), trained(shards=False))
 
 
+@pytest.mark.parametrize("moments", ["float32", "int8"])
+def test_state_follows_its_layer_at_any_world_size(moments, folder, plain_kernels):
+    def built(order):
+        with paddle.utils.unique_name.guard():
+            model = nn.LayerDict({x: nn.Linear(128, 128 + 64 * (x == "b")) for x in order})
+        optimizer = paddle.optimizer.AdamW(parameters=model.parameters(), moment_dtype=moments)
+        group_sharded_parallel(model, optimizer, "os")
+        return model, optimizer
+
+    def trained(model, optimizer):
+        sum((model[x].weight ** (at + 2)).sum() for at, x in enumerate("abc")).backward()
+        optimizer.step()
+        optimizer.clear_grad()
+        return flattened(model[x].weight for x in "abc")
+
+    def state_of(parts):
+        return dict(enumerate(each.state_dict() for each in parts))
+
+    trained(*(first := built("abc")))
+    dist.save_state_dict(state_of(first), folder)
+    expected = trained(*first)
+    for is_whole in (False, True):
+        parts = built("bca")
+        dist.load_state_dict(state := {} if is_whole else state_of(parts), folder)
+        for at in (1, 0):
+            parts[at].set_state_dict(state[at])
+        assert torch.equal(trained(*parts), expected)
+
+
 def test_another_ranks_state_is_refused(rank):
     run = Run("sharded").train([0])
     dist.all_gather_object(states := [], run.optimizer.state_dict())

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
 from typing import Any
 
-from oarlock.checkpoint import save
+from oarlock.checkpoint.files import save_together
 from oarlock.core.dispatch import active_mode
 from oarlock.core.errors import checked_integer
 from oarlock.core.processes import Group, checked_group
@@ -97,10 +96,10 @@ def save_group_sharded_model(
     Every rank must call it. The files load with `paddle.load`, sharded or not.
     """
     group = model.group if isinstance(model, DataParallel) else checked_group(None)
-    states: dict[str, Any] = {"model.pdmodel": model.state_dict()}
+    states: dict[str, Any] = {".pdmodel": model.state_dict()}
     if optimizer is not None:
         shards = optimizer._shards
-        states["model.pdopt"] = optimizer.state_dict() if shards is None else whole_state(shards)
+        states[".pdopt"] = optimizer.state_dict() if shards is None else whole_state(shards)
     with together(group):
-        for name, state in states.items() if group.rank == 0 else ():
-            save(state, Path(output, name))
+        if group.rank == 0:
+            save_together(os.path.join(output, "model"), states)

@@ -11,17 +11,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from oarlock.core.provenance import forget_weights, mark_state, paths_in
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.distributed import entries
 from oarlock.distributed.entries import SHARD, Extent, KeyPath
 from oarlock.distributed.objects import received_object, send_object
 from oarlock.distributed.sharding.holdings import Holdings
 from oarlock.kernels.moment_formats import slot_arrays
+from oarlock.nn.paths import paths_of
 from oarlock.optimizer import Optimizer
 from oarlock.optimizer.groups import Group
 from oarlock.optimizer.lr import LRScheduler
 from oarlock.optimizer.state import State
-from oarlock.optimizer.state_dicts import load_state, write_state
+from oarlock.optimizer.state_dicts import write_state
+from oarlock.optimizer.state_dicts.following import await_weights
+from oarlock.optimizer.state_dicts.loading import put_state
+from oarlock.optimizer.state_dicts.renaming import present_names, renamed
 from oarlock.optimizer.state_dicts.writing import FORMATS, MASTER_TABLES, SCHEDULER, has_state
 
 
@@ -48,7 +53,9 @@ def own_state(holdings: Holdings) -> dict[str, Any]:
             if has_state(optimizer, holder):
                 optimizer._settle_master(holder)
                 extents |= _extents_of(holdings, replace(group, parameters=[holder]), parameter)
-    state = write_state(_narrowed(optimizer, _held_groups(holdings)))
+    paths = paths_of(optimizer._parameter_list)
+    state = write_state(_narrowed(optimizer, _held_groups(holdings)), paths)
+    forget_weights(optimizer._parameter_list)
     _describe_shapes(state, optimizer._parameter_list)
     return state | {SHARD: entries.marker(extents)}
 
@@ -57,7 +64,7 @@ def _extents_of(holdings: Holdings, alone: Group, parameter: Tensor) -> dict[Key
     """Where the state of the group's one holder lies in its parameter's."""
     optimizer, (holder,) = holdings.optimizer, alone.parameters
     blueprint, position = optimizer._state_of(alone, holder).blueprint, optimizer._positions[holder]
-    state = write_state(_narrowed(optimizer, [alone]))
+    state = write_state(_narrowed(optimizer, [alone]), {})
     state.pop(SCHEDULER, None)
     # The shapes of this rank's rows, of those before them, and of all.
     start = holdings.rows_of(parameter).start
@@ -87,25 +94,33 @@ def _describe_shapes(state: dict[str, Any], tensors: Sequence[Tensor]) -> None:
 def load(holdings: Holdings, state_dict: Mapping[str, Any]) -> None:
     """Takes this rank's own state, or a whole one."""
     if isinstance(state_dict, Mapping) and SHARD in state_dict:
-        if _parts_in(state_dict) != _parts_in(own_state(holdings)):
+        optimizer = holdings.optimizer
+        names = present_names(paths_in(state_dict), paths_of(optimizer._parameter_list))
+        if not _has_same_parts(state_dict, own_state(holdings), names):
             raise ValueError(
                 "this is the state of another rank, world size, model or format: "
                 "distributed.save_state_dict writes one that loads anywhere"
             )
-        _load_own(holdings, {key: value for key, value in state_dict.items() if key != SHARD})
+        flat = entries.leaves(state_dict)
+        _load_own(holdings, entries.nested({renamed(at, names): x for at, x in flat.items()}))
     else:
         _load_whole(holdings, state_dict)
 
 
-def _parts_in(state_dict: Mapping[str, Any]) -> dict[KeyPath, Extent]:
-    return entries.shards_in(state_dict)[()]
+def _has_same_parts(
+    saved: Mapping[str, Any], own: Mapping[str, Any], names: Mapping[str, str]
+) -> bool:
+    """With no `names` to go by, the parameters must be in the same positions too."""
+    start = 1 if names else 0
+    theirs = {renamed(at, names): x[start:] for at, x in entries.shards_in(saved)[()].items()}
+    return theirs == {at: x[start:] for at, x in entries.shards_in(own)[()].items()}
 
 
 def _load_own(holdings: Holdings, state: dict[str, Any]) -> None:
     own = _narrowed(holdings.optimizer, _held_groups(holdings))
     if any(has_state(own, each) for each in own._parameter_list):
         _describe_shapes(state, own._parameter_list)
-        load_state(own, state)
+        put_state(own, state, by_name=True)
     elif SCHEDULER in state and isinstance(own._learning_rate, LRScheduler):
         own._learning_rate.set_state_dict(state[SCHEDULER])
 
@@ -114,13 +129,13 @@ def _load_whole(holdings: Holdings, state_dict: Mapping[str, Any]) -> None:
     """An unsharded twin matches the names and converts the formats, and its state is then cut."""
     whole = _narrowed(holdings.optimizer, holdings.optimizer._groups)
     whole._state = State()
-    load_state(whole, state_dict)
+    owners = put_state(whole, state_dict)
     for group in whole._groups:
         for each in group.parameters:
             if has_state(whole, each):
                 whole._settle_master(each)
                 whole._state_of(group, each)
-    saved = entries.leaves(write_state(whole))
+    saved = entries.leaves(write_state(whole, {}))
     own = own_state(holdings)
     extents, flat = entries.extents_in(own), entries.leaves(own)
     for path, value in flat.items():
@@ -129,6 +144,7 @@ def _load_whole(holdings: Holdings, state_dict: Mapping[str, Any]) -> None:
         elif path in saved:
             flat[path] = saved[path]
     _load_own(holdings, entries.nested(flat))
+    await_weights(holdings.optimizer, owners, paths_in(state_dict))
 
 
 def whole_state(holdings: Holdings) -> dict[str, Any] | None:
@@ -150,4 +166,6 @@ def whole_state(holdings: Holdings) -> dict[str, Any] | None:
             if path not in whole:
                 whole[path] = wrap(value._data.new_empty(extents[path].shape, device="cpu"))
             whole[path]._data[extents[path].slices(value.shape)] = value._data
-    return entries.nested({path: whole[path] for path in entries.in_order(extents)})
+    state = entries.nested({path: whole[path] for path in entries.in_order(extents)})
+    mark_state(state, paths_of(holdings.optimizer._parameter_list))
+    return state

@@ -11,7 +11,7 @@ from oarlock import ops
 from oarlock.core.dispatch import running_in
 from oarlock.core.errors import warn
 from oarlock.core.mode import EAGER
-from oarlock.core.parameter import Parameter
+from oarlock.core.provenance import paths_in
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import Value
 from oarlock.kernels.moment_formats import MOMENT_FORMATS, Blocks, Stored
@@ -21,7 +21,7 @@ from oarlock.kernels.slots import decoded, encoded, noise_for
 from oarlock.optimizer.lr import LRScheduler
 from oarlock.optimizer.masters import HALVES, encoded_master, format_of
 from oarlock.optimizer.state import ParameterState
-from oarlock.optimizer.state_dicts.matching import owners_of
+from oarlock.optimizer.state_dicts.matching import Owners, owners_of
 from oarlock.optimizer.state_dicts.reading import Checked, checked, taken_apart
 from oarlock.optimizer.state_dicts.writing import SCHEDULER, has_state
 
@@ -29,8 +29,11 @@ if TYPE_CHECKING:
     from oarlock.optimizer.optimizer import Optimizer
 
 
-def load_state(optimizer: Optimizer, state_dict: Mapping[str, Any]) -> None:
-    """Checks all of `state_dict` first, and only then writes it into the live state."""
+def put_state(optimizer: Optimizer, state_dict: Mapping[str, Any], by_name: bool = False) -> Owners:
+    """Checks all of `state_dict` first, and only then writes it into the live state.
+
+    With `by_name`, its names are known to be the present ones.
+    """
     if not isinstance(state_dict, Mapping):
         raise TypeError(f"an optimizer's state must be a dict, got {type(state_dict).__name__}")
     if not optimizer._groups:
@@ -44,7 +47,11 @@ def load_state(optimizer: Optimizer, state_dict: Mapping[str, Any]) -> None:
         if not saved:
             warn("the state dict has no moments, so the optimizer starts afresh")
     expected = [each for each in optimizer._parameter_list if has_state(optimizer, each)]
-    owners = owners_of(list(saved), optimizer._parameter_list, expected)
+    if by_name:
+        owners = {each.name: each for each in optimizer._parameter_list if each.name in saved}
+    else:
+        shapes = {name: each.owners_shape(rule) for name, each in saved.items()}
+        owners = owners_of(shapes, paths_in(state_dict), optimizer._parameter_list, expected)
     loaded = {id(owners[name]): checked(each, owners[name], rule) for name, each in saved.items()}
     if (fresh := [x.name for x in expected if id(x) not in loaded]) and has_moments and rule.slots:
         warn(f"the state dict has nothing for {fresh}, which start afresh")
@@ -58,16 +65,20 @@ def load_state(optimizer: Optimizer, state_dict: Mapping[str, Any]) -> None:
 
     # Nothing has changed so far, and the scheduler checks its own state before taking it.
     _restore_schedule(optimizer._learning_rate, state_dict)
-    for group, parameter in members:
-        values = loaded.get(id(parameter))
-        if values is not None and values.master is not None:
-            _restore_master(optimizer, parameter, wrap(values.master))
-        values = values if has_moments else None
-        if values is not None or optimizer._state.find(parameter) is not None:
-            _restore(optimizer._state_of(group, parameter), values)
-    for name, owner in owners.items():
-        if isinstance(owner, Parameter):
-            owner._state_saved_as = name
+    restore_all(optimizer, loaded, has_moments)
+    return owners
+
+
+def restore_all(optimizer: Optimizer, loaded: Mapping[int, Checked], has_moments: bool) -> None:
+    """`loaded` is by the id of each parameter. The others start afresh."""
+    for group in optimizer._groups:
+        for parameter in group.parameters:
+            values = loaded.get(id(parameter))
+            if values is not None and values.master is not None:
+                _restore_master(optimizer, parameter, wrap(values.master))
+            values = values if has_moments else None
+            if values is not None or optimizer._state.find(parameter) is not None:
+                _restore(optimizer._state_of(group, parameter), values)
 
 
 def _rule_of(optimizer: Optimizer) -> Rule:

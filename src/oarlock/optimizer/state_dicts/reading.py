@@ -41,6 +41,12 @@ class Saved:
     moments: str | None = None
     shape: Sequence[int] | None = None
 
+    def owners_shape(self, rule: Rule) -> tuple[int, ...] | None:
+        """The shape of the parameter that it was saved for, if anything shows that."""
+        alike = self.parts.get(rule.slots[0], self.master) if rule.slots else self.master
+        shape = getattr(alike, "shape", None) if self.shape is None else self.shape
+        return None if shape is None else tuple(shape)
+
 
 @dataclass
 class Checked:

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from oarlock.core.provenance import Paths, forget_weights, mark_state
 from oarlock.core.storage_scale import SCALE_SUFFIX, UNSCALED
 from oarlock.core.tensor import Tensor
+from oarlock.nn.paths import paths_of
 from oarlock.optimizer.lr import LRScheduler
 from oarlock.optimizer.masters import format_of
 from oarlock.optimizer.state import BLOCK_SCALES_SUFFIX, SEED, ParameterState, key_stem
-from oarlock.optimizer.state_dicts.matching import forget_saved_names
 
 if TYPE_CHECKING:
     from oarlock.optimizer.optimizer import Optimizer
@@ -24,8 +25,11 @@ MASTER_TABLES = {"float32": "master_weights", "residual": "master_residuals"}
 FORMATS, FORMATS_VERSION = "oarlock_formats", 1
 
 
-def write_state(optimizer: Optimizer) -> dict[str, Any]:
-    """The state dict. Before the first step it has only the masters and the schedule."""
+def write_state(optimizer: Optimizer, paths: Paths | None = None) -> dict[str, Any]:
+    """The state dict. Before the first step it has only the masters and the schedule.
+
+    One rank's part of an optimizer is given the `paths` of the whole.
+    """
     # Parameters that have had no gradient yet are included, so that positions stay meaningful.
     members = [
         (group, each)
@@ -48,7 +52,9 @@ def write_state(optimizer: Optimizer) -> dict[str, Any]:
             formats = tables.setdefault(FORMATS, {"version": FORMATS_VERSION, "moments": {}})
             described = {"dtype": state.blueprint.moments, "shape": list(parameter.shape)}
             formats["moments"][parameter.name] = described
-    forget_saved_names(optimizer._parameter_list)
+    if optimizer._state:
+        forget_weights(optimizer._parameter_list)
+    mark_state(result | tables, paths_of(optimizer._parameter_list) if paths is None else paths)
     if isinstance(optimizer._learning_rate, LRScheduler):
         tables[SCHEDULER] = optimizer._learning_rate.state_dict()
     return result | tables
