@@ -26,7 +26,11 @@ def profile(folder):
     profiler.summary()
 
 
-@pytest.mark.parametrize("report", [inspect, check, profile])
+def summarise(folder):
+    paddle.summary(type(NAME, (paddle.nn.Linear,), {})(1, 1), (1, 1))
+
+
+@pytest.mark.parametrize("report", [inspect, check, profile, summarise])
 @pytest.mark.parametrize(("encoding", "shown"), [("ascii", ESCAPED), ("utf-8", NAME)])
 def test_a_name_is_escaped_only_if_it_must_be(report, encoding, shown, tmp_path, monkeypatch):
     output = io.TextIOWrapper(io.BytesIO(), encoding, write_through=True)

@@ -10,6 +10,7 @@ from oarlock.compiler.codegen import Code
 from oarlock.compiler.lowering import fuses_on
 from oarlock.compiler.passes import FUSING_PIPELINE, PIPELINE, optimize
 from oarlock.compiler.recorder import Recorder
+from oarlock.core.console import writable
 from oarlock.core.dispatch import casting
 from oarlock.core.flags import PRINT_IR
 from oarlock.core.places import device_label
@@ -54,7 +55,7 @@ class Plan:
         results = self.code.run(list(inputs), store)
         if PRINT_IR.value and not self._is_printed:
             self._is_printed = True
-            print(f"{self.program}{self.code.kernels()}")
+            print(writable(f"{self.program}{self.code.kernels()}"))
         return results
 
 

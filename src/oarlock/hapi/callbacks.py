@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from oarlock.core.console import writable
 from oarlock.core.errors import checked_integer, checked_number, warn
 from oarlock.distributed import get_rank
 from oarlock.optimizer import lr
@@ -106,7 +107,7 @@ class ProgBarLogger(Callback):
 
     def _print(self, line: str, end: str = "\n") -> None:
         if self.verbose and get_rank() == 0:
-            print(line, end=end, flush=True)
+            print(writable(line), end=end, flush=True)
 
 
 class ModelCheckpoint(Callback):
@@ -210,7 +211,8 @@ class EarlyStopping(_Monitor):
             if self._waited >= self.patience:
                 self.model.stop_training = True
                 if self.verbose:
-                    print(f"Early stopping: the best {self.monitor} was {self.best_value:.4f}")
+                    best = f"the best {self.monitor} was {self.best_value:.4f}"
+                    print(writable(f"Early stopping: {best}"))
 
 
 class ReduceLROnPlateau(_Monitor):

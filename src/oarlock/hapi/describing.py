@@ -10,6 +10,7 @@ from typing import Any
 
 from oarlock import nn, ops
 from oarlock.autograd import no_grad
+from oarlock.core.console import writable
 from oarlock.core.dispatch import active_mode
 from oarlock.core.tensor import Tensor
 from oarlock.static.input_spec import InputSpec
@@ -119,7 +120,7 @@ def flops(
     if print_detail:
         _print_table(["Layer Name", "Input Shape", "Output Shape", "Params", "Flops"], rows)
     if uncounted:
-        print(f"Counted as zero: {', '.join(sorted(uncounted))}")
+        print(writable(f"Counted as zero: {', '.join(sorted(uncounted))}"))
     print(f"Total Flops: {total}     Total Params: {_count(net.parameters())}")
     return total
 
@@ -179,4 +180,4 @@ def _print_table(header: list[str], rows: list[list[Any]]) -> None:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     title, *lines = ("   ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
     rule = "=" * (sum(widths) + 3 * (len(widths) - 1))
-    print("\n".join([title, rule, *lines, rule]))
+    print(writable("\n".join([title, rule, *lines, rule])))

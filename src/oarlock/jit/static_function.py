@@ -15,6 +15,7 @@ import torch
 
 from oarlock import ops
 from oarlock.core import dtypes
+from oarlock.core.console import writable
 from oarlock.core.dispatch import active_mode, active_policy
 from oarlock.core.errors import warn
 from oarlock.core.flags import PRINT_IR
@@ -171,7 +172,7 @@ class StaticFunction:
         assert inputs is not None
         result = program._run(*inputs)
         if PRINT_IR.value:
-            print(program)
+            print(writable(program))
         return result
 
     def _fall_back(self, error: Exception, recording: Recording, key: Any) -> Any:

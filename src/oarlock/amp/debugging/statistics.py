@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import torch
 
+from oarlock.core.console import writable
 from oarlock.core.dispatch import active_mode
 from oarlock.core.inspection import Sighting, set_inspector
 
@@ -50,7 +51,7 @@ def disable_operator_stats_collection() -> None:
     """Stops counting, and prints the table. Ops go by their legacy names, as in Paddle."""
     active_mode().frozen("ending the count of ops")
     if (counts := set_inspector("statistics", None)) is not None:
-        print(f"{counts}\n")
+        print(writable(f"{counts}\n"))
 
 
 @contextmanager
