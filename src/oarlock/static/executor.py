@@ -11,7 +11,7 @@ import torch
 
 from oarlock.compiler.plan import Plan
 from oarlock.core import dtypes, heap
-from oarlock.core.arrays import from_data, to_array
+from oarlock.core.arrays import from_data, shared_with, to_array
 from oarlock.core.dispatch import casting, running_in
 from oarlock.core.errors import warn
 from oarlock.core.inspection import is_inspecting
@@ -161,13 +161,8 @@ def _as_tensor(name: str, given: Any, dtype: dtypes.dtype) -> torch.Tensor:
     """Arrays are not copied: no plan writes to a feed, and every result is a copy."""
     if isinstance(given, Tensor):
         return given._contents().detach().contiguous()
-    if (
-        type(given) is np.ndarray
-        and given.dtype.kind in "fi"
-        and given.dtype.isnative
-        and given.flags.carray
-    ):
-        return torch.from_numpy(given)
+    if type(given) is np.ndarray and given.dtype.kind in "fi":
+        return shared_with(given)
     try:
         data = from_data(np.asarray(given) if hasattr(given, "__array__") else given)
         # Python's numbers have no dtype of their own, so take any that keeps their kind.
