@@ -63,7 +63,7 @@ def hardware() -> str:
 
     cpu_info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", cpu_info.read_text()) if cpu_info.exists() else None
-    halves = [name for name in HALVES if host.has_half_arithmetic(getattr(torch, name))]
+    halves = [name for name in HALVES if host.multiplies_pairs(getattr(torch, name))]
     unit = " on AMX" if host.has_matrix_unit() else ""
     return (
         f"{CORES} cores of {model[1] if model else platform.machine()} "

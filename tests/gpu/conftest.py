@@ -20,7 +20,6 @@ def device(monkeypatch):
     monkeypatch.setattr(host, "runs_native_kernels", lambda: False)
     monkeypatch.setattr(triton, "DEVICE_TYPES", (chosen.type,))
     if chosen.type == "cpu":
-        monkeypatch.setattr(host, "has_half_arithmetic", lambda half: True)
         monkeypatch.setattr(handover, "DEVICE_TYPES", ("cpu",))
         # Tracing is most of what can go wrong, and compiling C++ takes most of the time.
         monkeypatch.setattr(handover, "OPTIONS", {"backend": "aot_eager"})

@@ -11,8 +11,7 @@ from oarlock.core.op import OPS
 from oarlock.core.tensor import wrap
 from oarlock.incubate import nn as fused
 from oarlock.incubate.nn import functional as F
-from oarlock.kernels import host
-from oarlock.kernels.fused import attention, node
+from oarlock.kernels.fused import attention, block, node
 from oarlock.kernels.fused.block import Block
 from oarlock.kernels.fused.dropout import NO_DROPOUT, Dropout
 from support import plain_transformer as plain
@@ -93,8 +92,8 @@ class Trial:
             "epsilon": choose([1e-2, 0.3]),
             "add_residual": choose([True, True, False]),
         }
-        has_half_arithmetic = choose([True, False])
-        monkeypatch.setattr(host, "has_half_arithmetic", lambda dtype: has_half_arithmetic)
+        works_in_half = choose([True, False])
+        monkeypatch.setattr(block, "multiplies_pairs", lambda dtype: works_in_half)
 
     def tensor(self, *shape, dtype=None, optional=False, spread=1.0):
         if optional and self.choose([True, False, False]):

@@ -2,7 +2,6 @@ import pytest
 import torch
 
 import oarlock as paddle
-from oarlock.kernels import host
 from oarlock.kernels.products import own_product, wants_own_product
 from support.memory import largest_allocation_in
 
@@ -26,11 +25,11 @@ def test_two_orders_of_gradient_match_float64(dtype, is_by_columns, two_threads)
         torch.testing.assert_close(ours.double(), wide, rtol=0, atol=tolerance)
 
 
-def test_a_large_half_matrix_is_never_widened_whole(monkeypatch):
-    monkeypatch.setattr(host, "has_half_arithmetic", lambda half: False)
+def test_a_large_half_matrix_is_never_widened_whole():
     layer = paddle.nn.Linear(256, 4096).astype("bfloat16")
     x = paddle.ones([16, 256], "bfloat16")
     for product in (layer, lambda x: x @ layer.weight):
+        layer.clear_gradients()
         assert largest_allocation_in(lambda f=product: f(x).sum().backward()) == 2 * 256 * 4096
 
 
@@ -42,8 +41,7 @@ def test_a_write_before_backward_is_noticed():
         result.sum().backward()
 
 
-def test_it_takes_only_large_products_that_fit(monkeypatch):
-    monkeypatch.setattr(host, "has_half_arithmetic", lambda half: False)
+def test_it_takes_only_large_products_that_fit():
     x, matrix = torch.empty(256, 256).half(), torch.empty(256, 256).half()
     assert wants_own_product(x, matrix, matrix[0])
     assert not wants_own_product(x[:8], matrix, None)

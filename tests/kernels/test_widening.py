@@ -8,7 +8,6 @@ import torch
 
 import oarlock as paddle
 import oarlock.nn.functional as F
-from oarlock.kernels import host
 from support.memory import bytes_left_by
 
 PRODUCTS = {
@@ -25,11 +24,6 @@ PRODUCTS = {
 }
 each_product = pytest.mark.parametrize("name", PRODUCTS)
 each_half = pytest.mark.parametrize("half", ["float16", "bfloat16"])
-
-
-@pytest.fixture(autouse=True)
-def no_half_arithmetic(monkeypatch):
-    monkeypatch.setattr(host, "has_half_arithmetic", lambda half: False)
 
 
 def leaves(name, half):
@@ -131,11 +125,3 @@ def test_second_derivative():
     values = [[1, 2], [3, -1]]
     ours, exact = (paddle.to_tensor(values, each, None, False) for each in ("float16", "float64"))
     np.testing.assert_array_equal(curvature(ours), curvature(exact))
-
-
-def test_a_cpu_with_half_arithmetic_gets_pytorchs_kernel(monkeypatch):
-    monkeypatch.setattr(host, "has_half_arithmetic", lambda half: True)
-    x = paddle.ones([2, 2], "bfloat16")
-    with torch.profiler.profile() as recording:
-        assert (x @ x).tolist() == [[2, 2], [2, 2]]
-    assert "aten::_to_copy" not in {event.name for event in recording.events()}

@@ -7,14 +7,17 @@ once one of its own members has been replaced.
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 
 from oarlock.core import names
 from oarlock.core.dispatch import active_mode, active_policy
+from oarlock.core.dtypes import HALF_TYPES
 from oarlock.core.parameter import Parameter
 from oarlock.core.torch_private import map_leaves, members_of
+from oarlock.interop.half_modules import GuardedHalves
 from oarlock.interop.tensors import all_from_torch, all_to_torch, from_torch
 from oarlock.nn import Layer
 
@@ -81,6 +84,8 @@ class TorchLayer(_Mirror, Layer):
         super().__init__(f"torch_{type(module).__name__.lower()}")
         self._wrapped, twins[id(module)] = module, self
         parameters, buffers, transient, children = members_of(module)
+        # A norm's kernel wants its weights in the dtype of its running statistics.
+        self._cast_to_low_precision = buffers.get("running_mean") is None
         for name, data in parameters.items():
             if data is not None and id(data) not in twins:
                 twins[id(data)] = self._parameter_on(data, is_bias=name == "bias")
@@ -110,7 +115,9 @@ class TorchLayer(_Mirror, Layer):
         args, kwargs = all_to_torch((args, kwargs))
         if active_policy.get() is not None:
             args, kwargs = self._in_own_dtype((args, kwargs))
-        result = self._wrapped(*args, **kwargs)
+        has_halves = any(each.dtype in HALF_TYPES for each in self._wrapped.parameters())
+        with GuardedHalves() if has_halves else nullcontext():
+            result = self._wrapped(*args, **kwargs)
         for each in wrappers:
             each._follow_buffers()
         return all_from_torch(result)

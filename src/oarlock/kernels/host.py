@@ -13,11 +13,6 @@ import torch
 from oarlock.core.torch_private import enable_amx
 
 _NATIVE_TYPES = (torch.float32, torch.float16, torch.bfloat16)
-# LLVM's names for the extensions with which PyTorch's half products beat its float32 ones.
-_HALF_ARITHMETIC = {
-    torch.bfloat16: {"avx512bf16", "amx-bf16", "bf16"},
-    torch.float16: {"amx-fp16"},
-}
 
 
 class Target(NamedTuple):
@@ -60,8 +55,9 @@ def features() -> frozenset[str]:
     return frozenset(each[1:] for each in target().features if each.startswith("+"))
 
 
-def has_half_arithmetic(half: torch.dtype) -> bool:
-    return not features().isdisjoint(_HALF_ARITHMETIC[half])
+def multiplies_pairs(dtype: torch.dtype) -> bool:
+    """Whether the CPU can multiply two such numbers in each 32-bit lane."""
+    return dtype is torch.bfloat16 and "avx512bf16" in features()
 
 
 @functools.cache

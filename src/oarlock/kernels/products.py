@@ -1,83 +1,102 @@
-"""Our own matrix product in eager mode, where it is faster than the library's.
+"""Matrix products in eager mode: our own kernel where it is the better one, and else PyTorch's.
 
-That is for half operands on a CPU without half arithmetic, as it widens them block by block, and
-for float32 on AMD's CPUs, which PyTorch's library is not tuned for.
+Ours takes large half operands on a CPU, which PyTorch's is never given, and float32 ones on AMD's
+CPUs, which PyTorch's library is not tuned for.
 """
 
 from __future__ import annotations
 
-import functools
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from oarlock.core.flags import FUSION
 from oarlock.kernels import host
-from oarlock.kernels.widening import needs_widening
+from oarlock.kernels.widening import needs_widening, product
 
 if TYPE_CHECKING:
-    from oarlock.kernels.schedules.schedule import Schedule
+    from oarlock.kernels.schedules.trace import Trace
 
 # Below this many multiplications, a Python autograd node costs more than the kernel saves.
-_FEWEST_PRODUCTS = 1 << 24
+FEWEST_PRODUCTS = 1 << 24
 
 
-def wants_own_product(x: torch.Tensor, matrix: torch.Tensor, bias: torch.Tensor | None) -> bool:
-    """Whether `own_product` takes these operands, and is the faster way."""
-    if matrix.ndim != 2 or x.numel() * matrix.size(1) < _FEWEST_PRODUCTS:
-        return False
-    operands = [each for each in (x, matrix, bias) if each is not None]
+def matrix_product(
+    x: torch.Tensor, y: torch.Tensor, bias: torch.Tensor | None = None
+) -> torch.Tensor:
+    """`x @ y + bias`, accumulated in float32 or wider and rounded once."""
+    if wants_own_product(x, y, bias):
+        return own_product(x, y, bias)
+    return product(torch.matmul, x, y) if bias is None else product(_affine, x, y, bias)
+
+
+def _affine(x: torch.Tensor, y: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
+    if y.ndim != 2 or bias.ndim != 1:
+        return x @ y + bias
+    if x.ndim == 2:
+        return torch.addmm(bias, x, y)
+    return torch.addmm(bias, x.unsqueeze(0).flatten(0, -2), y).view(*x.shape[:-1], y.shape[1])
+
+
+def can_run_tuned(*operands: torch.Tensor | None) -> bool:
     return (
-        x.shape[-1:] == matrix.shape[:1]
-        and (bias is None or bias.shape == matrix.shape[1:])
-        and all(each.is_cpu and each.layout is torch.strided for each in operands)
-        and (needs_widening(x) or (x.dtype is torch.float32 and host.is_amd()))
+        all(each is None or (each.is_cpu and each.layout is torch.strided) for each in operands)
         and FUSION.value
         and host.runs_native_kernels()
     )
 
 
-def own_product(x: torch.Tensor, matrix: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
-    """`x @ matrix + bias`, accumulated in float32 and rounded once."""
-    return _Product.apply(x, matrix, bias)
+def run_tuned(
+    tracer: Callable[..., Sequence[torch.Tensor]],
+    operands: Sequence[torch.Tensor],
+    *settings: Hashable,
+) -> list[torch.Tensor]:
+    # LLVM takes a while to import, and many programs never get here.
+    from oarlock.kernels.schedules import standalone
+
+    return standalone.run(tracer, operands, *settings)
+
+
+def wants_own_product(x: torch.Tensor, y: torch.Tensor, bias: torch.Tensor | None) -> bool:
+    """Whether `own_product` takes these operands, and is the faster way."""
+    if y.ndim < 2 or x.numel() * y.size(-1) < FEWEST_PRODUCTS or x.shape[-1:] != y.shape[-2:-1]:
+        return False
+    if y.ndim == 2:
+        is_faster = needs_widening(x) or (x.dtype is torch.float32 and host.is_amd())
+    else:
+        is_faster = needs_widening(x) and x.shape[:-2] == y.shape[:-2]
+    return is_faster and (bias is None or bias.shape == y.shape[-1:]) and can_run_tuned(x, y, bias)
+
+
+def own_product(x: torch.Tensor, y: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+    """`x @ y + bias`, where `y` is one matrix, or has one for each of `x`'s."""
+    return _Product.apply(x, y, bias)
 
 
 class _Product(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: torch.Tensor, matrix: torch.Tensor, bias: torch.Tensor | None) -> Any:
-        wants_x, wants_matrix, _ = ctx.needs_input_grad
-        ctx.save_for_backward(x if wants_matrix else None, matrix if wants_x else None)
-        ctx.is_by_columns = matrix.stride(0) == 1
-        # A gradient that comes out of complex arithmetic may be stored with the opposite sign.
-        operands = [each.resolve_neg() for each in (x, matrix, bias) if each is not None]
-        layouts = [(each.shape, each.stride()) for each in operands]
-        results = _schedule(x.dtype, torch.get_num_threads(), *layouts)(operands)
-        assert results is not None
-        return results[0]
+    def forward(ctx: Any, x: torch.Tensor, y: torch.Tensor, bias: torch.Tensor | None) -> Any:
+        wants_x, wants_y, _ = ctx.needs_input_grad
+        ctx.save_for_backward(x if wants_y else None, y if wants_x else None)
+        ctx.is_batched, ctx.is_by_columns = y.ndim > 2, y.stride(-2) == 1
+        return run_tuned(_trace_product, (x, y) if bias is None else (x, y, bias))[0]
 
     @staticmethod
     def backward(ctx: Any, *seeds: torch.Tensor) -> Any:
-        (seed,), (x, matrix) = seeds, ctx.saved_tensors
-        rows, of_matrix = seed.reshape(-1, seed.size(-1)), None
+        (seed,), (x, y) = seeds, ctx.saved_tensors
+        rows, of_y = seed if ctx.is_batched else seed.reshape(-1, seed.size(-1)), None
         if x is not None:
             # In the matrix's own order, so that accumulating it is no transposition.
-            inputs = x.reshape(len(rows), -1)
+            inputs = x.reshape(*rows.shape[:-1], -1)
             left, right = (rows, inputs) if ctx.is_by_columns else (inputs, rows)
-            of_matrix = own_product(left.T, right, None)
-            of_matrix = of_matrix.T if ctx.is_by_columns else of_matrix
-        of_x = None if matrix is None else own_product(seed, matrix.T, None)
-        return of_x, of_matrix, rows.sum(0) if ctx.needs_input_grad[2] else None
+            of_y = own_product(left.mT, right, None)
+            of_y = of_y.mT if ctx.is_by_columns else of_y
+        of_x = None if y is None else own_product(seed, y.mT, None)
+        return of_x, of_y, rows.sum_to_size(seed.size(-1)) if ctx.needs_input_grad[2] else None
 
 
-@functools.lru_cache(maxsize=512)
-def _schedule(dtype: torch.dtype, threads: int, *layouts: tuple[Any, Any]) -> Schedule:
-    from oarlock.kernels.schedules.schedule import Schedule
+def _trace_product(t: Trace, x: torch.Tensor, y: torch.Tensor, *bias: torch.Tensor) -> Any:
     from oarlock.kernels.schedules.terms import read
-    from oarlock.kernels.schedules.trace import Trace
 
-    trace = Trace()
-    x, matrix, *bias = (
-        trace.input(torch.empty_strided(*each, dtype=dtype, device="meta")) for each in layouts
-    )
-    sums = sum(map(read, bias), read(trace.product(x, matrix)))
-    return Schedule(trace, [trace.evaluate(sums, dtype)], threads)
+    return [t.evaluate(sum(map(read, bias), read(t.product(x, y))), x.dtype)]

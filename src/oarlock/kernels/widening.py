@@ -1,4 +1,7 @@
-"""Half products at float32 speed, on CPUs whose half kernels in PyTorch are many times slower.
+"""Runs PyTorch's float32 kernels on half operands, where its half kernels will not do.
+
+On a CPU that is every product and convolution. Without half arithmetic those kernels are many times
+slower, and with it they read outside their operands at some shapes. Others add up in half.
 
 The operands are widened, PyTorch's float32 kernel runs, and the result is rounded once. Backward
 does the same. Between the two, nothing stays wide: what autograd saved is swapped for its half
@@ -14,15 +17,14 @@ import torch
 
 from oarlock.core.dtypes import HALF_TYPES
 from oarlock.core.torch_private import version
-from oarlock.kernels import host
 
 
 def needs_widening(x: torch.Tensor) -> bool:
-    return x.dtype in HALF_TYPES and x.is_cpu and not host.has_half_arithmetic(x.dtype)
+    return x.dtype in HALF_TYPES and x.is_cpu
 
 
 def product(kernel: Callable[..., torch.Tensor], *operands: Any) -> torch.Tensor:
-    """`kernel(*operands)`, widened if that is faster for the first operand."""
+    """`kernel(*operands)`, widened if the first operand needs that."""
     return widened(kernel, *operands) if needs_widening(operands[0]) else kernel(*operands)
 
 

@@ -34,7 +34,7 @@ def mv(x: Tensor, vec: Tensor, name: str | None = None) -> Tensor:
     return matmul(x, vec)
 
 
-@op(inplace=True)
+@op(inplace=True, one_dtype=True)
 def baddbmm(
     input: torch.Tensor, x: torch.Tensor, y: torch.Tensor, beta: float = 1.0, alpha: float = 1.0
 ) -> torch.Tensor:
@@ -64,7 +64,7 @@ def inner(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
     return product(torch.inner, *promoted(x, y))
 
 
-@op(method=False)
+@op(precision=Precision.TOTAL, method=False)
 @computed_wide
 def vecdot(x: torch.Tensor, y: torch.Tensor, axis: int = -1) -> torch.Tensor:
     """`sum(conj(x) * y, axis)`, with broadcasting."""
@@ -93,7 +93,7 @@ def tensordot(x: torch.Tensor, y: torch.Tensor, axes: Any = 2) -> torch.Tensor:
     return product(functools.partial(torch.tensordot, dims=_contracted_axes(axes, x.ndim)), x, y)
 
 
-@op(function=False)
+@op(function=False, one_dtype=True)
 @computed_wide
 def multi_dot(x: Sequence[torch.Tensor]) -> torch.Tensor:
     """The product of two or more matrices, in the cheapest order."""
@@ -118,7 +118,7 @@ def cross(x: torch.Tensor, y: torch.Tensor, axis: int | None = _FIRST_OF_SIZE_3)
     return torch.linalg.cross(*promoted(x, y), dim=axis)
 
 
-@op()
+@op(precision=Precision.TOTAL)
 def trace(x: torch.Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> torch.Tensor:
     """The sum of each `diagonal`."""
     return widened(x.diagonal(offset, axis1, axis2)).sum(-1).to(x.dtype)
@@ -136,7 +136,7 @@ def vander(x: torch.Tensor, n: int | None = None, increasing: bool = False) -> t
     return powers if increasing else powers.flip(1)
 
 
-@op(precision=Precision.FLOAT32_AT_O1)
+@op(precision=Precision.TOTAL)
 @computed_wide
 def dist(x: torch.Tensor, y: torch.Tensor, p: float = 2) -> torch.Tensor:
     """The `p`-norm of all of `x - y`."""

@@ -10,7 +10,7 @@ import torch
 from oarlock.core.declare import internal_op
 from oarlock.core.errors import warn
 from oarlock.core.op import Precision
-from oarlock.kernels.widening import product
+from oarlock.kernels.widening import needs_widening, product
 from oarlock.ops.arguments import integers
 from oarlock.ops.padding_spec import per_axis, spatial_padding
 from oarlock.ops.products import check_one_dtype
@@ -32,6 +32,13 @@ def _convolve(
         x = x.movedim(-1, 1)
     stride, pairs, dilation = _geometry(x, weight, stride, padding, dilation, channels_last)
     rank = len(stride)
+    if rank == 2 and groups == 1 and x.ndim == 4 and needs_widening(x):
+        from oarlock.kernels import convolution  # It imports LLVM.
+
+        geometry = convolution.Geometry.of(x, weight, stride, pairs, dilation)
+        if convolution.wants_own_convolution(x, weight, geometry):
+            result = convolution.own_convolution(x, weight, geometry)
+            return result.movedim(1, -1) if channels_last else result
     if any(before != after for before, after in pairs):
         x = torch.nn.functional.pad(x, [cells for pair in reversed(pairs) for cells in pair])
         pairs = [(0, 0)] * rank
@@ -109,14 +116,14 @@ def _extra_cells(
 
 
 def _declare(name: str, precision: Precision) -> Callable[..., Any]:
-    return internal_op(name=name, precision=precision)(_convolve)
+    return internal_op(name=name, precision=precision, one_dtype=True)(_convolve)
 
 
 # One kernel under Paddle's three names, because only the first is on its white list.
 conv2d = _declare("conv2d", Precision.HALF)
 depthwise_conv2d = _declare("depthwise_conv2d", Precision.FOLLOW)
 conv3d = _declare("conv3d", Precision.FOLLOW)
-conv2d_transpose = internal_op(name="conv2d_transpose", legacy="depthwise_conv2d_transpose")(
-    _convolve_transposed
-)
-conv3d_transpose = internal_op(name="conv3d_transpose")(_convolve_transposed)
+conv2d_transpose = internal_op(
+    name="conv2d_transpose", legacy="depthwise_conv2d_transpose", one_dtype=True
+)(_convolve_transposed)
+conv3d_transpose = internal_op(name="conv3d_transpose", one_dtype=True)(_convolve_transposed)

@@ -12,7 +12,7 @@ from oarlock.core.op import Effect, Precision
 from oarlock.kernels.fused import node
 from oarlock.kernels.fused.activations import Swiglu
 from oarlock.kernels.fused.dropout import Dropout
-from oarlock.kernels.widening import product
+from oarlock.kernels.products import matrix_product
 from oarlock.ops.fused_checks import check_floating, check_rows, check_shapes
 from oarlock.ops.products import check_one_dtype
 
@@ -37,9 +37,9 @@ def fused_gemm_epilogue(
     check_one_dtype(x, y, bias)
     if y.ndim != 2:
         raise ValueError(f"the weight must be a matrix, got shape {list(y.shape)}")
-    x, y = x.mT if trans_x and x.ndim > 1 else x, y if trans_y else y.T
-    check_shapes(y.shape[:1], bias=bias)
-    return EPILOGUES[activation](product(F.linear, x, y, bias))
+    x, y = x.mT if trans_x and x.ndim > 1 else x, y.T if trans_y else y
+    check_shapes(y.shape[1:], bias=bias)
+    return EPILOGUES[activation](matrix_product(x, y, bias))
 
 
 @internal_op(effect=Effect.RANDOM)
@@ -52,7 +52,7 @@ def fused_dropout_add(
     return dropout.apply(x, dropout.draw(x.shape, x.device), y)
 
 
-@internal_op()
+@internal_op(one_dtype=True)
 def swiglu(x: torch.Tensor, y: torch.Tensor | None = None) -> torch.Tensor:
     """`silu(x) * y`. Without `y`, the two are the halves of `x`'s last axis."""
     check_floating(x=x)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Sequence
 
 import torch
@@ -11,17 +12,17 @@ from oarlock.core.declare import composite, internal_op, op
 from oarlock.core.dtypes import dtype_label
 from oarlock.core.op import Precision
 from oarlock.core.tensor import Tensor
-from oarlock.kernels.products import own_product, wants_own_product
+from oarlock.kernels.products import matrix_product
 from oarlock.kernels.widening import needs_widening, product, widened
 
 
 def check_one_dtype(first: torch.Tensor, *others: torch.Tensor | None) -> None:
-    """Products never promote: a mix of dtypes usually means a missing `auto_cast`."""
+    """Only a mix of half with float32 is promoted, and that was done before the kernel."""
     for other in others:
         if other is not None and other.dtype is not first.dtype:
             raise ValueError(
                 f"the operands must have one dtype, got {dtype_label(first.dtype)} and "
-                f"{dtype_label(other.dtype)}; cast one, or make this call under amp.auto_cast"
+                f"{dtype_label(other.dtype)}: convert one with astype()"
             )
 
 
@@ -33,9 +34,7 @@ def matmul(
     check_one_dtype(x, y)
     x = x.mT if transpose_x and x.ndim > 1 else x
     y = y.mT if transpose_y and y.ndim > 1 else y
-    if wants_own_product(x, y, None):
-        return own_product(x, y, None)
-    return product(torch.matmul, x, y)
+    return matrix_product(x, y)
 
 
 @composite()
@@ -44,14 +43,16 @@ def mm(input: Tensor, mat2: Tensor, name: str | None = None) -> Tensor:
     return matmul(input, mat2)
 
 
-@op()
+@op(one_dtype=True)
 def bmm(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
     """[b, m, k] times [b, k, n], without broadcasting."""
     check_one_dtype(x, y)
-    return product(torch.bmm, x, y)
+    if x.ndim != 3 or y.ndim != 3 or len(x) != len(y):
+        raise ValueError(f"bmm needs [b, m, k] and [b, k, n], got {[*x.shape]} and {[*y.shape]}")
+    return matrix_product(x, y)
 
 
-@op()
+@op(one_dtype=True)
 def addmm(
     input: torch.Tensor, x: torch.Tensor, y: torch.Tensor, beta: float = 1.0, alpha: float = 1.0
 ) -> torch.Tensor:
@@ -65,25 +66,10 @@ def addmm(
 def linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
     """`x @ weight + bias`, for a weight of shape [in, out]."""
     check_one_dtype(x, weight, bias)
-    if wants_own_product(x, weight, bias):
-        return own_product(x, weight, bias)
-    return product(_affine, x, weight, bias)
+    return matrix_product(x, weight, bias)
 
 
-def _affine(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
-    if bias is None:
-        return x @ weight
-    if weight.ndim != 2 or bias.ndim != 1:
-        return x @ weight + bias
-    if x.ndim == 2:
-        return torch.addmm(bias, x, weight)
-    return torch.addmm(bias, x.unsqueeze(0).flatten(0, -2), weight).view(
-        *x.shape[:-1], weight.shape[1]
-    )
-
-
-@internal_op(ir_name="einsum", precision=Precision.HALF)
-def einsum_of(operands: Sequence[torch.Tensor], equation: str) -> torch.Tensor:
+def _einsum(operands: Sequence[torch.Tensor], equation: str) -> torch.Tensor:
     check_one_dtype(*operands)
     kernel = functools.partial(torch.einsum, equation)
     if len(operands) > 2 and needs_widening(operands[0]):
@@ -94,9 +80,23 @@ def einsum_of(operands: Sequence[torch.Tensor], equation: str) -> torch.Tensor:
     return result.clone() if len(operands) == 1 else result
 
 
+einsum_of = internal_op(name="einsum_of", ir_name="einsum", precision=Precision.HALF)(_einsum)
+# Half gains nothing where no products are added up, and would spoil a rotary embedding's angles.
+plain_einsum = internal_op(
+    name="plain_einsum", listed_with="einsum", precision=Precision.TOTAL, one_dtype=True
+)(_einsum)
+
+
+def _contracts(equation: str) -> bool:
+    """Whether two operands share an index that the result lacks."""
+    given, _, kept = equation.partition("->")
+    terms = [set(each) - set(kept + ". ") for each in given.split(",")]
+    return any(a & b for a, b in itertools.combinations(terms, 2))
+
+
 @composite(method=False)
 def einsum(equation: str, *operands: Tensor) -> Tensor:
     """Sums products of the operands over the indices that `equation` leaves out of its result."""
     if not operands:
         raise ValueError("einsum needs at least one operand")
-    return einsum_of(operands, equation)
+    return (einsum_of if _contracts(equation) else plain_einsum)(operands, equation)

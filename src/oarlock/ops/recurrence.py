@@ -18,7 +18,7 @@ _KERNELS = {
 }
 
 
-@internal_op()
+@internal_op(one_dtype=True)
 def rnn(
     x: torch.Tensor,
     states: Sequence[torch.Tensor],

@@ -8,14 +8,12 @@ import numpy as np
 import torch
 
 from oarlock.compiler.recipes.registry import recipe, require, traced
-from oarlock.kernels.schedules.products import library_is_faster
 from oarlock.kernels.schedules.terms import Term, read
 from oarlock.kernels.schedules.trace import Trace
 
 
 def require_one_dtype(first: torch.Tensor, *others: torch.Tensor | None) -> None:
     require(all(each is None or each.dtype is first.dtype for each in others))
-    require(not library_is_faster(first.dtype))
 
 
 @recipe("linear")

@@ -14,9 +14,11 @@ from typing import Any, NamedTuple, Protocol
 
 import torch
 
-from oarlock.kernels.fused.dropout import NO_DROPOUT, Dropout
+from oarlock.kernels.fused.dropout import Dropout
 from oarlock.kernels.fused.node import Tensors, cast
 from oarlock.kernels.fused.norms import LayerNorm
+from oarlock.kernels.host import multiplies_pairs
+from oarlock.kernels.products import matrix_product
 from oarlock.kernels.widening import needs_widening
 
 
@@ -116,7 +118,7 @@ class Block:
         grad_branch = self.core.dropout.apply(grad_branch, None)
 
         recomputed, grad_projected, *core_grads = self.core.backward(
-            grad_branch @ out_weight.T, inputs[_OWN:], core_saved, wanted[_OWN:]
+            matrix_product(grad_branch, out_weight.T), inputs[_OWN:], core_saved, wanted[_OWN:]
         )
         hidden = recomputed if hidden is None else hidden
         grad_in_bias = _column_sums(grad_projected) if wants.in_bias else None
@@ -125,12 +127,12 @@ class Block:
 
         grad_x = None
         if self.norm_first:
-            grad_x, *norm_grads = through_norm(grad_projected @ cast(own.in_weight, work).T)
+            grad_rows = matrix_product(grad_projected, cast(own.in_weight, work).T)
+            grad_x, *norm_grads = through_norm(grad_rows)
             grad_x = grad_x.add_(grad_total) if self.adds_residual else grad_x
         elif wants.x:
-            # The norm's gradient is ours to overwrite, and holds the residual's share.
-            beta = int(self.adds_residual)
-            grad_x = grad_total.addmm_(grad_projected, cast(own.in_weight, work).T, beta=beta)
+            grad_x = matrix_product(grad_projected, cast(own.in_weight, work).T)
+            grad_x = grad_x.add_(grad_total) if self.adds_residual else grad_x
         linear_grads = (grad_in_weight, grad_in_bias, grad_out_weight, grad_out_bias)
         return (grad_x, *norm_grads, *linear_grads, None, *core_grads)
 
@@ -144,23 +146,23 @@ class Block:
     ) -> torch.Tensor:
         """The second linear layer, dropout and the residual."""
         bias, factor = cast(own.out_bias, x.dtype), self.core.dropout.factor
-        if self.adds_residual and self.dropout == NO_DROPOUT and bias is not None:
-            return (x + bias).addmm_(hidden, weight, alpha=factor)
         branch = _linear(hidden, weight, bias, factor)
         return self.dropout.apply(branch, own.kept, x if self.adds_residual else None)
 
 
 def _work_type(x: torch.Tensor) -> torch.dtype:
     """The type of the products' operands."""
-    return torch.float32 if needs_widening(x) else x.dtype
+    return torch.float32 if needs_widening(x) and not multiplies_pairs(x.dtype) else x.dtype
 
 
 def _linear(
     x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, factor: float = 1.0
 ) -> torch.Tensor:
     """`factor * x @ weight + bias`."""
-    added, beta = (x.new_empty(()), 0) if bias is None else (bias, 1)
-    return torch.addmm(added, x, weight, beta=beta, alpha=factor)
+    if factor == 1:
+        return matrix_product(x, weight, bias)
+    scaled = matrix_product(x, weight)
+    return scaled.mul_(factor) if bias is None else bias.add(scaled, alpha=factor)
 
 
 def _column_sums(grad: torch.Tensor) -> torch.Tensor:
@@ -170,4 +172,4 @@ def _column_sums(grad: torch.Tensor) -> torch.Tensor:
 
 
 def _weight_gradient(x: torch.Tensor, grad: torch.Tensor) -> torch.Tensor:
-    return cast(x, grad.dtype).T @ grad
+    return matrix_product(cast(x, grad.dtype).T, grad)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 
 from oarlock.kernels import host
+from oarlock.kernels.host import multiplies_pairs
 from oarlock.kernels.native import amx, packing, product, workspace
 from oarlock.kernels.native.jit import routine
 from oarlock.kernels.native.product import (
@@ -35,11 +36,6 @@ _LONGEST_STRIDE_IN_PLACE = 2048
 _SMALLEST_TILE, _FEWEST_PRODUCTS_SHARED = 48, 1 << 18
 
 
-def multiplies_pairs(dtype: torch.dtype) -> bool:
-    """Whether the CPU can multiply two such numbers in each 32-bit lane."""
-    return dtype is torch.bfloat16 and "avx512bf16" in host.features()
-
-
 def uses_matrix_unit(dtype: torch.dtype) -> bool:
     return multiplies_pairs(dtype) and host.has_matrix_unit()
 
@@ -47,11 +43,6 @@ def uses_matrix_unit(dtype: torch.dtype) -> bool:
 def word_type(dtype: torch.dtype) -> torch.dtype:
     """The dtype in which a product can read an operand without converting it."""
     return dtype if multiplies_pairs(dtype) else torch.float32
-
-
-def library_is_faster(dtype: torch.dtype) -> bool:
-    """Whether PyTorch has matrix instructions for it, which these kernels do not use."""
-    return dtype.itemsize == 2 and host.has_half_arithmetic(dtype) and not multiplies_pairs(dtype)
 
 
 class Matrices(NamedTuple):
