@@ -39,7 +39,7 @@ def test_norm_layers_stay_in_float32_as_in_paddle(dtype):
     model.register_buffer("ids", paddle.arange(2))
     assert decorate(model, level="O2", dtype=dtype) is model
     assert {layer: dtypes(layer) for layer in expected} == {k: {v} for k, v in expected.items()}
-    assert (model.mask.dtype, model.ids.dtype) == (half, paddle.int64)
+    assert (model.mask.dtype, model.ids.dtype) == (paddle.float32, paddle.int64)
 
 
 def test_each_argument_comes_back_in_the_form_it_was_given():
@@ -109,15 +109,17 @@ def test_master_weight_false_keeps_no_master():
     assert "master_weights" not in optimizer.state_dict() and float(layer.weight) < 0.01
 
 
-@pytest.mark.parametrize("master_grad, total", [(True, 2049 + 10), (False, 2048)])
+@pytest.mark.parametrize("master_grad, first", [(True, "float32"), (False, "float16")])
 @pytest.mark.parametrize("copier", [lambda model: model, copy.deepcopy])
-def test_master_grad_accumulates_in_float32(master_grad, total, copier):
+def test_master_grad_makes_even_the_first_gradient_float32(master_grad, first, copier):
     layer, optimizer = copier(one_weight(0.0, master_grad=master_grad))
     for _ in range(2):
         optimizer.clear_grad()
-        for gradient in [2048] + [1] * 11:
-            loss_with_gradient(layer.weight, gradient).backward()
-        assert float(layer.weight.grad) == total
+        loss_with_gradient(layer.weight, 2048).backward()
+        assert layer.weight.grad.dtype is getattr(paddle, first)
+        for _ in range(11):
+            loss_with_gradient(layer.weight, 1).backward()
+        assert float(layer.weight.grad) == 2059
 
 
 @pytest.mark.parametrize("level", ["O1", "O2"])

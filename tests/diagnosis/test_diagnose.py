@@ -121,11 +121,11 @@ def test_a_cause_that_another_hides_is_found_too():
 def test_an_epsilon_that_spoils_only_backward():
     def length(h):
         padded = h * paddle.to_tensor([[0.0]] + [[1.0]] * 31).astype(h.dtype)
-        guarded = padded.square().sum(1) + 1e-12
+        guarded = padded.square().mean(1) + 1e-12
         return guarded.sqrt().mean()
 
     report = report_for(length)
-    assert report.findings[0].code == "guarded = padded.square().sum(1) + 1e-12"
+    assert report.findings[0].code == "guarded = padded.square().mean(1) + 1e-12"
     assert summary(report)[0] == ("precision_loss", "add") and report.verified
 
 

@@ -384,7 +384,7 @@ def test_backward_frees_what_was_saved():
         ("Attention(4, 2)(x)", ValueError, "qkv_weight must have shape"),
         ("Attention(8, 2)(x, attn_mask=ones([3, 3, 3]))", ValueError, "does not broadcast"),
         ("Attention(8, 2)(x, cache=ones([2, 2, 4, 2]))", ValueError, "cache_kv must"),
-        ("Attention(8, 2)(x.astype('float16'))", ValueError, "auto_cast"),
+        ("Attention(8, 2)(x.astype('float64'))", ValueError, "one dtype"),
         ("F.fused_multi_head_attention(x, ones([8, 24]), w)", ValueError, "transpose_qkv_wb=False"),
         (
             "F.fused_multi_head_attention(x, ones([8, 24]), w, transpose_qkv_wb=True)",

@@ -92,3 +92,9 @@ def test_arange_ends_where_paddles_does(same_as_paddle):
 
 def test_arange_counts_whole_numbers_exactly():
     assert len(paddle.arange(10**9, 10**9 + 10, 1, "float32")) == 10
+
+
+def test_the_mean_of_integers_never_wraps():
+    rows = list(itertools.product([-(2**63), -7, 0, 5, 2**63 - 1], repeat=3))
+    expected = [int(Fraction(sum(row), 3)) for row in rows]
+    assert paddle.to_tensor(rows).mean(1).tolist() == expected

@@ -69,7 +69,7 @@ def test_a_number_is_not_rounded_to_half(expression):
     np.testing.assert_allclose(ours.numpy(), exact.numpy().astype("float16"), rtol=1e-3)
 
 
-def test_a_value_beyond_half_overflows():
+def test_a_fill_beyond_half_saturates_and_a_bound_overflows():
     x, everywhere = paddle.ones([2], "float16"), paddle.ones([2], "bool")
     stored = x.clone()
     stored[:] = -1e9
@@ -78,9 +78,9 @@ def test_a_value_beyond_half_overflows():
         paddle.full([2], -1e9, "float16"),
         x.masked_fill(everywhere, -1e9),
         paddle.where(everywhere, -1e9, x),
-        x.clip(max=-1e9),
     ):
-        assert result.tolist() == [-np.inf] * 2
+        assert result.tolist() == [-65504] * 2
+    assert x.clip(max=-1e9).tolist() == [-np.inf] * 2
 
 
 @pytest.mark.parametrize("dtype", HALVES)

@@ -198,7 +198,7 @@ class Positions(Failing):
         return positions, (np.sin(positions) > 0).astype("int64")
 
     def forward(self, positions, labels):
-        steps = positions.astype(self.frequencies.dtype)  # cause
+        steps = positions.astype(self.trunk[0].weight.dtype)  # cause
         angles = steps.unsqueeze(1) * self.frequencies
         return F.cross_entropy(self.trunk(paddle.concat([angles.sin(), angles.cos()], 1)), labels)
 

@@ -192,9 +192,9 @@ def is_float16_supported(device: PlaceLike | None = None) -> bool:
 
 
 def is_bfloat16_supported(device: PlaceLike | None = None) -> bool:
-    """True for the CPU, and for GPUs on which PyTorch has bfloat16."""
+    """True for the CPU, and for GPUs that have bfloat16 arithmetic."""
     chosen = torch_device(device)
     if chosen.type != "cuda":
         return True
     with torch.cuda.device(chosen):
-        return torch.cuda.is_bf16_supported()
+        return torch.cuda.is_bf16_supported(including_emulation=False)

@@ -10,12 +10,13 @@ from oarlock.amp.mixed_optimizer import OptimizerWithMixedPrecision
 from oarlock.amp.plans.applying import bind_among, checked_plan
 from oarlock.amp.plans.plan import PrecisionPlan
 from oarlock.core import dtypes
-from oarlock.core.dispatch import active_mode, casting
+from oarlock.core.dispatch import active_mode, casting, running_in
 from oarlock.core.dtypes import DTypeLike
-from oarlock.core.parameter import Parameter
+from oarlock.core.mode import EAGER
 from oarlock.core.tensor import Tensor
 from oarlock.nn import Layer, LayerNorm
 from oarlock.nn.layers.norm import _BatchNormBase, _InstanceNormBase
+from oarlock.nn.masters import finest
 from oarlock.ops.conversion import host_tensor
 from oarlock.optimizer.masters import set_master
 
@@ -39,15 +40,15 @@ def decorate(
 ) -> Any:
     """At O2, casts the models' weights to `dtype` in place. O1 needs no change to them.
 
-    Batch norms stay in float32, and under float16 so do layer and instance norms, and the norms
-    inside fused attention and feed-forward. So does a layer in `excluded_layers`, with its
-    sublayers, and the own weights of a class in it. So do the parameters of a `plan`, which
-    `auto_cast` must be given too.
+    Buffers keep their dtype. Batch norms stay in float32, and under float16 so do layer and
+    instance norms, and the norms inside fused attention and feed-forward. So does a layer in
+    `excluded_layers`, with its sublayers, and the own weights of a class in it. So do the
+    parameters of a `plan`, which `auto_cast` must be given too.
 
     Unless `master_weight` is False, each weight's float32 value is kept for the optimizer to
-    update, in its `master_weights` format; pass False for inference, to free it. `master_grad`
-    accumulates gradients in float32.
-    `save_dtype` is the dtype of the floating tensors in `state_dict()`.
+    update, in its `master_weights` format; pass False for inference, to free it. A gradient is half
+    until a second is added to it, or with `master_grad` float32 from the start. `save_dtype` is the
+    dtype of the floating tensors in `state_dict()`, which then takes weights from their masters.
 
     Returns `models`, or `(models, optimizers)`, each as it was given: one or a list. In a static
     graph an optimizer comes back inside an `OptimizerWithMixedPrecision`.
@@ -109,8 +110,8 @@ def _floating(save_dtype: DTypeLike) -> dtypes.dtype:
     raise ValueError(f"save_dtype must be a floating dtype, got {save_dtype!r}")
 
 
-def _own_floats(layer: Layer) -> Iterator[Tensor]:
-    for tensor in (*layer._parameters.values(), *layer._buffers.values()):
+def _own_weights(layer: Layer) -> Iterator[Tensor]:
+    for tensor in layer._parameters.values():
         if tensor is not None and tensor.dtype.is_floating_point:
             yield tensor
 
@@ -136,13 +137,13 @@ def tensors_to_cast(
     ]
     for instance in (each for each in excluded if isinstance(each, Layer)):
         protected += instance.sublayers(include_self=True)
-    kept = {id(tensor) for layer in protected for tensor in _own_floats(layer)}
+    kept = {id(tensor) for layer in protected for tensor in _own_weights(layer)}
     kept.update(map(id, planned))
     if half is dtypes.float16:
         # A fused layer holds its norm's weights among its others, and names them.
         for layer in layers:
             kept.update(id(getattr(layer, name)) for name in getattr(layer, "_NORM_WEIGHTS", ()))
-    distinct = {id(tensor): tensor for layer in layers for tensor in _own_floats(layer)}
+    distinct = {id(tensor): tensor for layer in layers for tensor in _own_weights(layer)}
     return [tensor for key, tensor in distinct.items() if key not in kept]
 
 
@@ -157,13 +158,14 @@ def master_format(optimizer: Any, keeps_masters: bool) -> str:
 
 
 def narrow(tensor: Tensor, half: dtypes.dtype, masters: str, master_grad: bool) -> None:
-    """Casts a weight or a buffer in place. `masters` is the format of a weight's master."""
-    mode, is_parameter = active_mode(), isinstance(tensor, Parameter)
-    if is_parameter and not tensor.stop_gradient and tensor.dtype.itemsize > half.itemsize:
+    """Casts a weight in place. `masters` is the format of its master, which a frozen weight, or
+    one that is half already, gets when it is first trained."""
+    mode, tensor._wants_master = active_mode(), masters != "none"
+    if not tensor.stop_gradient and tensor.dtype.itemsize > half.itemsize:
         set_master(tensor, half, masters)
     elif masters == "none":
         tensor._master = None
-    tensor._master_grad = tensor._master_grad or (master_grad and is_parameter)
+    tensor._master_grad = tensor._master_grad or master_grad
     with mode.setup(tensor):
         mode.convert(tensor, tensor.detach().astype(half))
 
@@ -177,7 +179,9 @@ class _CastOnSave:
     def __call__(self, state_dict: dict[str, Tensor]) -> dict[str, Tensor]:
         for key, tensor in state_dict.items():
             if tensor.dtype.is_floating_point:
-                state_dict[key] = host_tensor(tensor, self.dtype)
+                master = None if tensor._master is None else host_tensor(tensor._master)
+                with running_in(EAGER):
+                    state_dict[key] = finest(host_tensor(tensor), master).astype(self.dtype)
                 state_dict[key].name = tensor.name
         return state_dict
 

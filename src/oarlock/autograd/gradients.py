@@ -11,6 +11,7 @@ from torch.utils.hooks import RemovableHandle
 
 from oarlock.autograd import ir_backward
 from oarlock.core.dispatch import active_mode
+from oarlock.core.gradient_sums import summed_gradients
 from oarlock.core.tensor import Tensor, explained_backward, on_this_thread, run_backward, wrap
 
 
@@ -61,13 +62,12 @@ def grad(
             for each in blocked:
                 if each._data.grad_fn is not None:
                     blocks.enter_context(_block(each._data.grad_fn, each._data.output_nr))
-            results = torch.autograd.grad(
+            results = summed_gradients(
                 [each._data for each in roots],
                 [each._data for each in wanted],
                 [seeds[each] for each in roots],
                 retain_graph=bool(create_graph if retain_graph is None else retain_graph),
                 create_graph=bool(create_graph),
-                allow_unused=True,
             )
         # The engine may hand out a seed itself, a broadcast view, or one tensor for two inputs.
         with torch.set_grad_enabled(bool(create_graph)):

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from oarlock.core import torch_private
-from oarlock.core.dispatch import active_mode
+from oarlock.core.dispatch import active_mode, active_policy, casting
 from oarlock.core.errors import warn
 from oarlock.core.parameter import Parameter
 from oarlock.core.tensor import Tensor, wrap
@@ -56,6 +56,8 @@ class PyLayer:
     input in the order of the call. A list of tensors has a list of gradients. An intermediate
     tensor that `forward` returns as it came is taken to be changed in place: its later uses go
     through `backward` too, unless `ctx.mark_not_inplace` names it.
+
+    `backward` runs under the `auto_cast` that `apply` was called in.
     """
 
     @staticmethod
@@ -137,7 +139,7 @@ class PyLayerFunction(torch.autograd.Function):
         node.mark_non_differentiable(*(outputs[each] for each in constants))
         node.set_materialize_grads(context._materialize_grads)
 
-        node.layer, node.context = call.layer, context
+        node.layer, node.context, node.policy = call.layer, context, active_policy.get()
         node.input_shapes = [each.shape for each in operands]
         node.input_counts = [len(group) for group in _groups(call.arguments)]
         many = isinstance(call.result, list | tuple)
@@ -152,7 +154,8 @@ class PyLayerFunction(torch.autograd.Function):
         attributes.update(zip(node.saved_names, _filled(node.saved_slots, saved), strict=True))
         arguments = _filled(node.output_slots, (g if g is None else wrap(g) for g in grads))
         try:
-            result = node.layer.backward(node.context, *arguments)
+            with casting(node.policy):
+                result = node.layer.backward(node.context, *arguments)
         finally:
             for name in node.saved_names:
                 attributes.pop(name, None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,6 +14,7 @@ from oarlock.compiler.gradient_rules import BINARY, RULES, Together, has_sparse_
 from oarlock.compiler.recorder import Recorder
 from oarlock.core import dtypes
 from oarlock.core.dispatch import casting
+from oarlock.core.gradient_sums import MOST_TERMS_IN_HALF
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Block, Operation, Value, builtin
 from oarlock.ir.operation import Derivative, Outcome, Slot, instances
@@ -81,33 +83,42 @@ class _Sweep:
         # The values that depend on a leaf, by a path that gradients can follow.
         self.active = {each for each in leaves if not each._stops} - stopped
         self.ops = []
+        # How many shares each gradient may get.
+        self.uses = Counter[Value]()
         for op in _visible_ops(recorder.block):
             flowing = [each for each in op.results() if not each._stops and each not in stopped]
             if flowing and any(value in self.active for _, value in sources(op)):
                 self.active.update(flowing)
                 self.ops.append(op)
+                self.uses.update(value for _, value in sources(op))
 
     def add(self, value: Value, term: Any) -> None:
         """Adds one use's share to a gradient. Adding at once lets the earlier shares be freed."""
-        wide = value._master_grad and value.dtype.itemsize < 4
-        term = term.astype(dtypes.float32 if wide else value.dtype)
+        term = term.astype(_gradient_dtype(value))
         if term._type.shape.count(-1) > value._type.shape.count(-1):
             term.set_type(replace(term._type, shape=value._type.shape))
         earlier = self.gradients.get(value)
+        if earlier is not None and self.uses[value] > MOST_TERMS_IN_HALF:
+            earlier, term = _widened(earlier), _widened(term)
         self.gradients[value] = term if earlier is None else sum_of_gradients(earlier, term)
+
+    def total(self, value: Value) -> Any:
+        """The finished gradient, if there is one."""
+        gradient = self.gradients.get(value)
+        return None if gradient is None else gradient.astype(_gradient_dtype(value))
 
     def run(self) -> None:
         for op in reversed(self.ops):
-            seeds = [self.gradients.get(each) for each in (*op.returned, *op.versions)]
-            if any(each is not None for each in seeds):
+            if any(each in self.gradients for each in (*op.returned, *op.versions)):
                 with self.recorder.using(deriving_from=op, part_of=Derivative(op.definition)):
+                    seeds = [self.total(each) for each in (*op.returned, *op.versions)]
                     for value, term in self._terms_of(op, seeds):
                         self.add(value, term)
 
     def results(self, leaves: list[Value]) -> list[Value | None]:
         results: list[Any] = []
         taken: set[Value] = set()
-        for gradient in map(self.gradients.get, leaves):
+        for gradient in map(self.total, leaves):
             if gradient is None:
                 results.append(None)
                 continue
@@ -134,7 +145,12 @@ class _Sweep:
         is_real = not any(each.dtype in (dtypes.complex64, dtypes.complex128) for each in values)
         if name not in RULES or not is_real:
             return None
+        seed: Any
         seed, result = (seeds, op.returned) if op.container else (seeds[0], op.returned[0])
+        if name in BINARY and any(
+            x.dtype.itemsize > 2 for x in self.active.intersection(op._operands)
+        ):
+            seed = _widened(seed)  # A 0-D float32 operand may stand beside half ones.
         gradients = RULES[name](seed, result, *op.arguments())
         if gradients is None:
             return None
@@ -180,6 +196,15 @@ def _unbroadcast(term: Tensor, operand: Value, op: Operation) -> Tensor:
         # An unknown size may turn out to be 1, and so be stretched by any other operand with axes.
         is_whole = all(each is operand or each.ndim == 0 for each in op._operands)
     return term if is_whole else ops.sum_to(term, shape_of(operand))
+
+
+def _gradient_dtype(value: Value) -> dtypes.dtype:
+    return dtypes.float32 if value._master_grad and value.dtype.itemsize < 4 else value.dtype
+
+
+def _widened(gradient: Value) -> Any:
+    is_half = gradient.dtype.itemsize < 4 and not gradient.is_selected_rows()
+    return gradient.astype(dtypes.float32) if is_half else gradient
 
 
 def sum_of_gradients(first: Value, second: Value) -> Any:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from oarlock import ops
+from oarlock.core import dtypes
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Operation, Value
 from oarlock.ops.arguments import axis_index, reduced_axes
@@ -19,12 +20,21 @@ from oarlock.ops.arguments import axis_index, reduced_axes
 Gradients: TypeAlias = Mapping[str, Callable[[], Any]] | None
 Rule: TypeAlias = Callable[..., Gradients]
 
+
+def _ranged(x: Tensor) -> Tensor:
+    """For a derivative that may leave float16's range before the seed brings it back."""
+    return x.astype(dtypes.float32) if x.dtype is dtypes.float16 else x
+
+
 # These broadcast their operands.
 BINARY: dict[str, Rule] = {
     "add": lambda g, out, x, y: {"x": lambda: g, "y": lambda: g},
     "subtract": lambda g, out, x, y: {"x": lambda: g, "y": lambda: -g},
     "multiply": lambda g, out, x, y: {"x": lambda: g * y, "y": lambda: g * x},
-    "divide": lambda g, out, x, y: {"x": lambda: g / y, "y": lambda: -g * (out / y)},
+    "divide": lambda g, out, x, y: {
+        "x": lambda: g / y,
+        "y": lambda: -_ranged(g) * (_ranged(out) / y),
+    },
     "where": lambda g, out, condition, x, y: {
         "x": lambda: ops.where(condition, g, 0.0),
         "y": lambda: ops.where(condition, 0.0, g),
@@ -40,7 +50,7 @@ _UNARY: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
     "log": lambda g, out, x: g / x,
     "square": lambda g, out, x: g * (2 * x),
     "sqrt": lambda g, out, x: g / (2 * out),
-    "reciprocal": lambda g, out, x: -g * (out * out),
+    "reciprocal": lambda g, out, x: -_ranged(g) * (_ranged(out) * out),
     "sin": lambda g, out, x: g * ops.cos(x),
     "cos": lambda g, out, x: g * -ops.sin(x),
     "relu": lambda g, out, x: ops.relu_backward(g, out),

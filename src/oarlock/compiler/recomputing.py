@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from oarlock.core.backends import generators_in_use
+from oarlock.core.gradient_sums import summed_gradients
 from oarlock.kernels.transcripts import Transcript
 
 Function = Callable[..., Sequence[torch.Tensor]]
@@ -108,12 +109,11 @@ class _Node(torch.autograd.Function):
         if trace is None or torch.is_grad_enabled():
             trace = ctx.rerun.trace(inputs)
         found = iter(
-            torch.autograd.grad(
+            summed_gradients(
                 [trace.outputs[at] for at in seeded],
                 [each for each, needed in zip(trace.inputs, is_needed, strict=True) if needed],
                 list(seeded.values()),
                 create_graph=torch.is_grad_enabled(),
-                allow_unused=True,
             )
         )
         return None, None, *(next(found) if needed else None for needed in is_needed)

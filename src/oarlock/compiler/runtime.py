@@ -9,6 +9,7 @@ import torch
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 
 from oarlock.core.eager import on_one_device
+from oarlock.core.gradient_sums import wide_sums
 from oarlock.core.places import torch_device
 from oarlock.core.torch_private import sparse_values, vector_jacobian_product
 from oarlock.ir import Operation
@@ -59,7 +60,8 @@ def pull_back(
     ]
     inputs = [tape.inputs[source] for source in wanted]
     outputs, used_seeds = [output for output, _ in pairs], [seed for _, seed in pairs]
-    found = vector_jacobian_product(outputs, used_seeds, inputs) if pairs else [None] * len(inputs)
+    with wide_sums(outputs, used_seeds) as starts:
+        found = vector_jacobian_product(outputs, starts, inputs) if pairs else [None] * len(inputs)
     taken = {_memory(seed) for _, seed in pairs}
     gradients: list[Any] = []
     for x, gradient in zip(inputs, found, strict=True):

@@ -49,6 +49,7 @@ def op(
     effect: Effect = Effect.PURE,
     writes: tuple[str, ...] = (),
     never_narrowed: tuple[str, ...] = (),
+    one_dtype: bool = False,
     untracked: bool = False,
     inplace: bool = False,
     function: bool = True,
@@ -78,6 +79,7 @@ def op(
             writes=writes,
             untracked=untracked,
             never_narrowed=never_narrowed,
+            one_dtype=one_dtype or precision is Precision.HALF,
         )
         call = _register(declared, name or kernel.__name__)
         of_twin = tuple(each for each in aliases if inplace and each[0] != "_" == each[-1])
@@ -205,6 +207,7 @@ def _writing_twin(functional: Op) -> Op:
         kernel=kernel,
         legacy_names=(),
         precision=Precision.EXEMPT,
+        one_dtype=False,
         effect=Effect.MUTATES,
         writes=functional.parameters[:1],
     )

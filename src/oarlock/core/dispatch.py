@@ -16,7 +16,7 @@ from oarlock.core.array_arguments import without_arrays
 from oarlock.core.interception import block_mode
 from oarlock.core.mode import EAGER, Mode
 from oarlock.core.op import Op
-from oarlock.core.precision import Policy
+from oarlock.core.precision import Policy, widened_if_mixed
 
 _Setting = TypeVar("_Setting")
 
@@ -33,6 +33,8 @@ def dispatch(op: Op, args: Sequence[Any]) -> Any:
             break
     if policy is not None:
         args = policy.cast(op, args)
+    elif op.one_dtype:
+        args = widened_if_mixed(op, args)
     return mode.apply(op, args)
 
 

@@ -25,6 +25,7 @@ class Precision(enum.Enum):
 
     HALF = "white: runs in half"
     FLOAT32_AT_O1 = "black: runs in float32 at O1, and follows its inputs at O2"
+    TOTAL = "black, and in float32 at O2 too if half is float16, whose range a sum soon leaves"
     FLOAT32 = "extra black: runs in float32 at O1 and O2"
     FOLLOW = "on no list: follows its inputs"
     EXEMPT = "never cast"
@@ -45,7 +46,8 @@ class Op:
     An argument that is a tensor, or a list or tuple holding tensors, is an operand. Any other is
     an attribute: a plain value that the kernel's result depends on, and nothing else does.
     A custom list that names `listed_with` applies to this op too, unless one names this op itself.
-    The precision policy never casts the parameters in `never_narrowed` to half.
+    The precision policy never casts the parameters in `never_narrowed` to half. An op whose kernel
+    wants `one_dtype` has half operands widened when they meet float32 ones outside `auto_cast`.
     """
 
     name: str
@@ -61,6 +63,7 @@ class Op:
     # Whether autograd never hears of its writes, whatever the gradient mode.
     untracked: bool = False
     never_narrowed: tuple[str, ...] = ()
+    one_dtype: bool = False
 
     @property
     def ir_name(self) -> str:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 
 from oarlock.core import names
 from oarlock.core.dtypes import HALF_TYPES
-from oarlock.core.errors import warn
 from oarlock.core.half_bits import residual_of
 from oarlock.core.tensor import Tensor, wrap
 
@@ -22,10 +21,6 @@ class Parameter(Tensor):
 
     # Set by `nn.clip.set_gradient_clip`.
     gradient_clip_attr: Any = None
-    # Generated names depend on the order in which layers were built. These are the names that the
-    # loaded values, and the loaded optimizer state, were saved under.
-    _values_saved_as: str | None = None
-    _state_saved_as: str | None = None
     # What averages the gradient over the replicas, if `DataParallel` made any.
     _reducer: Any = None
     # If a sharded optimizer has cut it: this process's rows, and the stand-in with their master.
@@ -112,26 +107,6 @@ class Parameter(Tensor):
 
 
 def reducers_of(tensors: Iterable[object]) -> list[Any]:
-    """Each once, in order."""
+    """Each once, in the order of their making, which is the same on every rank."""
     found = (each._reducer for each in tensors if isinstance(each, Parameter))
-    return [each for each in dict.fromkeys(found) if each is not None]
-
-
-def note_saved_names(loads: Sequence[tuple[Tensor, Tensor]]) -> None:
-    """Has each parameter remember the name of the tensor that is loaded into it."""
-    # Another live parameter's name says nothing about any file.
-    pairs = [
-        (each, None if isinstance(value, Parameter) else value._name)
-        for each, value in loads
-        if isinstance(each, Parameter)
-    ]
-    given_to = {each._state_saved_as: each for each, _ in pairs if each._state_saved_as}
-    if crossed := [
-        each.name for each, name in pairs if name and given_to.get(name, each) is not each
-    ]:
-        warn(
-            f"{crossed[0]} was saved under a name whose optimizer state went to another parameter, "
-            "as the layers were built in another order: load the optimizer's state again now"
-        )
-    for parameter, name in pairs:
-        parameter._values_saved_as = name
+    return sorted({*found} - {None}, key=lambda each: each.number)

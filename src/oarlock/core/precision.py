@@ -14,6 +14,7 @@ from oarlock.core.op import OPS, Casts, Effect, Op, Precision
 from oarlock.core.tensor import Tensor
 
 _CASTABLE = (torch.float32, torch.float16, torch.bfloat16)
+_BLACK = (Precision.FLOAT32_AT_O1, Precision.TOTAL)
 
 
 @dataclass(frozen=True)
@@ -26,20 +27,25 @@ class Policy:
     white: frozenset[str] = frozenset()
     black: frozenset[str] = frozenset()
     _decided: dict[Op, torch.dtype | None] = field(default_factory=dict, compare=False, repr=False)
+    # For `jit`, to which any other change made by a recording is an effect.
+    _CACHES = ("_decided",)
 
-    def fixed_dtype(self, op: Op) -> torch.dtype | None:
+    def fixed_dtype(self, op: Op, is_total: bool = False) -> torch.dtype | None:
         """The dtype that `op` runs in whatever it is given, or None if it follows its inputs."""
+        precision = Precision.TOTAL if is_total else op.precision
         for listed in filter(None, (op, op.listed_with)):
             if self.black & listed.spellings:
                 return torch.float32
             if self.white & listed.spellings:
                 return self.half
-        if op.precision is Precision.HALF:
+        if precision is Precision.HALF:
             return self.half
-        if self.level == "OD" or op.precision is Precision.FLOAT32:
+        if self.level == "OD" or precision is Precision.FLOAT32:
             return torch.float32
         if self.level == "O1":
-            return torch.float32 if op.precision is Precision.FLOAT32_AT_O1 else None
+            return torch.float32 if precision in _BLACK else None
+        if precision is Precision.TOTAL and self.half is torch.float16:
+            return torch.float32
         return None if self.promote else self.half
 
     def dtype_for(self, op: Op, args: Sequence[Any]) -> torch.dtype:
@@ -48,6 +54,8 @@ class Policy:
             target = self._decided[op]
         except KeyError:
             target = self._decided[op] = self.fixed_dtype(op)
+        if op.precision is Precision.FLOAT32_AT_O1 and _is_summed_loss(op, args):
+            target = self.fixed_dtype(op, is_total=True)
         if target is not None:
             return target
         voters = args[:1] if op.casts is Casts.FIRST else args
@@ -58,6 +66,22 @@ class Policy:
         if op.precision is Precision.EXEMPT:
             return args
         return _cast_for(op, args, self.dtype_for(op, args))
+
+
+def _is_summed_loss(op: Op, args: Sequence[Any]) -> bool:
+    return "reduction" in op.parameters and args[op.parameters.index("reduction")] == "sum"
+
+
+def widened_if_mixed(op: Op, args: Sequence[Any]) -> Sequence[Any]:
+    """What an op of `one_dtype` runs with outside `auto_cast`, as when a decorated model is
+    evaluated on float32 input."""
+    found = set(_dtypes(args))
+    if len(found) == 1 or torch.float32 not in found or found.isdisjoint(HALF_TYPES):
+        return args
+    named = zip(op.parameters, args, strict=True)
+    if torch.float32 not in _dtypes(arg for name, arg in named if name not in op.never_narrowed):
+        return args
+    return _cast_for(op, args, torch.float32)
 
 
 def can_keep_in_float32(op: Op) -> bool:

@@ -21,6 +21,7 @@ from oarlock.core import dtypes, heap, names
 from oarlock.core.arrays import from_data, shared_with, to_array
 from oarlock.core.contents import DenseTensor, SelectedRows
 from oarlock.core.errors import warn
+from oarlock.core.gradient_sums import wide_sums
 from oarlock.core.interception import intercepted
 from oarlock.core.methods import OpMethods
 from oarlock.core.places import Place, PlaceLike, torch_device
@@ -43,6 +44,8 @@ class Tensor(OpMethods):
     # What stands behind a half weight: its float32 value, or an int8 residual. Either may be out
     # of date, which `kernels.master_formats` allows for.
     _master: Tensor | None = None
+    # Whether `decorate` wants one made when the weight is first trained.
+    _wants_master = False
     # What `_data` was before `stop_gradient=True` cut it from the graph, in case that is undone.
     _stopped: torch.Tensor | None = None
 
@@ -392,6 +395,7 @@ class Tensor(OpMethods):
             return None
         if data.grad is None and self._grad_is_zero:
             data.grad = torch.zeros_like(data, dtype=data.grad_dtype if data.is_leaf else None)
+            vars(data.grad)[UNTOUCHED_ZEROS] = True
         return data.grad
 
     @intercepted("gradient_stamp")
@@ -403,6 +407,8 @@ class Tensor(OpMethods):
     def _note_arrival(self) -> None:
         """Counts a gradient that did not come through autograd."""
         vars(self._data)[_GUARD].arrivals += 1
+        if self._data.grad is not None:
+            vars(self._data.grad).pop(UNTOUCHED_ZEROS, None)
 
     def _held_gradient(self) -> Tensor | None:
         """The Tensor that `grad` last gave out, if the user still has it and it is current."""
@@ -513,8 +519,24 @@ def run_backward(
     if not outputs:
         return
     heap.keep_freed_memory()
-    with explained_backward(), on_this_thread():
-        accumulate_gradients(outputs, gradients, bool(retain_graph))
+    sums = wide_sums(outputs, gradients)
+    for leaf in sums.leaves():
+        if leaf.dtype in dtypes.HALF_TYPES and leaf.grad is not None:
+            _widen_held_gradient(leaf)
+    with explained_backward(), on_this_thread(), torch.no_grad(), sums as starts:
+        accumulate_gradients(outputs, starts, bool(retain_graph))
+
+
+def _widen_held_gradient(leaf: torch.Tensor) -> None:
+    """Makes a half gradient float32 before a second is added to it. Clearing it undoes that."""
+    grad = leaf.grad
+    assert grad is not None
+    if vars(grad).pop(UNTOUCHED_ZEROS, False) or grad.dtype not in dtypes.HALF_TYPES:
+        return
+    leaf.grad = None
+    # The same object, since the user may hold it.
+    grad.data = grad.data.float()
+    leaf.grad_dtype, leaf.grad = grad.dtype, grad
 
 
 def on_this_thread() -> AbstractContextManager[None]:
@@ -547,6 +569,8 @@ def _require_grad(leaf: torch.Tensor, required: bool) -> torch.Tensor:
 
 
 _GUARD = "oarlock_gradient_guard"
+# Marks the zeros that stand for a cleared gradient, until backward first adds to them.
+UNTOUCHED_ZEROS = "oarlock_untouched_zeros"
 
 
 class _GradientGuard:

@@ -186,3 +186,8 @@ class CpuAllocator:
     @staticmethod
     def _call(function: int, *words: int) -> int:
         return ctypes.CFUNCTYPE(*[ctypes.c_int64] * (1 + len(words)))(function)(*words)
+
+
+def input_dtype(node: Any, position: int) -> torch.dtype:
+    """The dtype of the tensor whose gradient a node takes at this position."""
+    return node._input_metadata[position].dtype

@@ -16,6 +16,7 @@ from oarlock.amp.plans.applying import PlannedPolicy
 from oarlock.amp.plans.plan import PrecisionPlan
 from oarlock.core.dispatch import casting, running_in
 from oarlock.core.dtypes import FROM_TORCH
+from oarlock.core.gradient_sums import summed_gradients
 from oarlock.core.op import Op
 from oarlock.core.precision import Policy, can_keep_in_float32, in_float32
 from oarlock.core.tensor import Tensor, explained_backward
@@ -225,7 +226,7 @@ class Trials:
             if trained:
                 scaled = (loss.float() * scale).sum()
                 with explained_backward(), casting(None):
-                    found = torch.autograd.grad(scaled, [*trained.values()], allow_unused=True)
+                    found = summed_gradients([scaled], [*trained.values()], [scaled.new_ones(())])
             loss_values = loss.detach().to(torch.float32, copy=True)
         if tracer is not None:
             tracer.trace.loss = tracer.values.get(loss)

@@ -33,6 +33,7 @@ _SETTINGS = (
     "do_model_average",
     "gradient_clip_attr",
     "_master",
+    "_wants_master",
     "_master_grad",
 )
 

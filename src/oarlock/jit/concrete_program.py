@@ -171,7 +171,10 @@ def _change_gradient(leaf: Tensor, slot: Slot, gradient: torch.Tensor | None) ->
     if slot.first_clearing is not None:
         leaf.clear_gradient(slot.first_clearing)
     if gradient is not None:
+        held = leaf._held_gradient() if slot.on_entry is not None and slot.arrivals else None
         leaf._store_gradient(wrap(gradient))
+        if held is not None:
+            held._data = gradient  # It was widened to be added to, and is the same gradient still.
     elif isinstance(slot.gradient, Empty):
         leaf._grad_is_zero = slot.gradient is Empty.ZERO
     if slot.arrivals:

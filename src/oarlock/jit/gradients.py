@@ -14,7 +14,7 @@ from oarlock.compiler.autodiff import differentiate, sum_of_gradients
 from oarlock.core import dtypes
 from oarlock.core.dispatch import casting
 from oarlock.core.parameter import reducers_of
-from oarlock.core.tensor import GradientStamp, Tensor
+from oarlock.core.tensor import UNTOUCHED_ZEROS, GradientStamp, Tensor
 from oarlock.core.torch_private import gradient_hook_count
 from oarlock.ir import Block, Operation, Value, builtin
 from oarlock.ir.slicing import ops_behind
@@ -40,7 +40,7 @@ def gradient_status(leaf: Tensor) -> object:
         return None
     if (grad := data.grad) is None:
         return Empty.ZERO if leaf._grad_is_zero else Empty.NONE
-    return grad.dtype, grad.is_sparse
+    return grad.dtype, grad.is_sparse, grad.itemsize < 4 and UNTOUCHED_ZEROS in vars(grad)
 
 
 class GradientOf(NamedTuple):
@@ -66,6 +66,8 @@ class Slot:
     arrivals: int = 0
     # The `set_to_zero` of the first clearing, which is the one that meets the entry's gradient.
     first_clearing: bool | None = None
+    # Whether it is the zeros that stand for a cleared gradient. They are no term of a sum.
+    is_untouched: bool = False
 
 
 class Gradients:
@@ -99,6 +101,7 @@ class Gradients:
         elif slot.gradient is Empty.ZERO:
             with casting(None):
                 slot.gradient = ops.zeros_like(tensor, self._dtype_for(tensor, tensor.dtype))
+            slot.is_untouched = True
         assert isinstance(slot.gradient, Tensor)
         return slot.gradient
 
@@ -112,7 +115,7 @@ class Gradients:
     def store_gradient(self, tensor: Tensor, grad: Tensor) -> None:
         if (slot := self._slot(tensor)) is None:
             raise NotCapturable("only a leaf can be given a gradient")
-        slot.gradient = grad.astype(self._dtype_for(tensor, grad.dtype))
+        slot.gradient, slot.is_untouched = grad.astype(self._dtype_for(tensor, grad.dtype)), False
 
     def clear_gradient(self, tensor: Tensor, set_to_zero: bool = True) -> None:
         if (slot := self._slot(tensor)) is None:
@@ -172,6 +175,7 @@ class Gradients:
                 "all, and an optimizer would treat none differently from zeros"
             )
         slot.arrivals += 1
+        is_untouched, slot.is_untouched = slot.is_untouched, False
         if isinstance(slot.gradient, Empty):
             slot.gradient = gradient
             return
@@ -180,6 +184,9 @@ class Gradients:
         with torch.no_grad(), casting(None):
             if earlier.is_selected_rows() or gradient.is_selected_rows():
                 slot.gradient = sum_of_gradients(self._capture.current(earlier), gradient)
+            elif earlier.dtype.itemsize < 4 and not is_untouched:
+                wide = self._capture.adopt(earlier.astype(dtypes.float32) + gradient)
+                slot.gradient = self._capture.methods.replacements[earlier] = wide
             else:
                 earlier.add_(gradient)
 
@@ -204,7 +211,11 @@ class Gradients:
                     f"the gradient of {value._label()} goes on to a hook, or to the tensors that "
                     "it was computed from, outside the function: call backward() outside too"
                 )
-            self._slots[value] = Slot(status, status if isinstance(status, Empty) else None)
+            self._slots[value] = Slot(
+                status,
+                status if isinstance(status, Empty) else None,
+                is_untouched=isinstance(status, tuple) and status[2],
+            )
         return self._slots[value]
 
     # What the recording is left with

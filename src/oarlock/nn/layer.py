@@ -17,6 +17,7 @@ from oarlock.core.places import Place, PlaceLike, is_place_name, torch_device
 from oarlock.core.provenance import note_weights
 from oarlock.core.running_layer import LAYER_CALLS
 from oarlock.core.tensor import Tensor
+from oarlock.nn.masters import finest
 from oarlock.nn.members import HookKey, HookRemoveHelper, Hooks, Members, add_hook
 from oarlock.nn.module_methods import ModuleMethods, misshapen
 from oarlock.nn.parameters import AttrLike, InitializerLike, LayerHelper, new_parameter
@@ -370,7 +371,7 @@ class Layer(ModuleMethods):
         left_out = () if include_non_persistable_buffer else self._non_persistable_buffer_names_set
         for name, tensor in (*self._parameters.items(), *self._buffers.items()):
             if tensor is not None and name not in left_out:
-                state[structured_name_prefix + name] = tensor if keep_vars else tensor.detach()
+                state[structured_name_prefix + name] = tensor if keep_vars else _detached(tensor)
         options = (include_non_persistable_buffer, use_hook, keep_vars)
         for name, layer in self._sub_layers.items() if include_sublayers else ():
             if layer is not None:
@@ -516,6 +517,13 @@ class Layer(ModuleMethods):
 LAYER_CALLS.add(Layer.__call__.__code__)
 
 
+def _detached(tensor: Tensor) -> Tensor:
+    """With its master, which the hook for `save_dtype` reads."""
+    detached = tensor.detach()
+    detached._master = tensor._master
+    return detached
+
+
 def _store_for(value: object) -> str | None:
     kinds = zip(_STORES, (Parameter, Layer, Tensor), strict=True)
     return next((store for store, kind in kinds if isinstance(value, kind)), None)
@@ -564,7 +572,8 @@ def _convert_tensor(tensor: Tensor, place: Place | None, dtype: DTypeLike | None
     mode = active_mode()
     with mode.setup(tensor):
         source = tensor.detach() if tensor.is_leaf else tensor
-        moved = ops.to(source, place, dtype)
+        is_converted = tensor.is_leaf and dtype not in (None, tensor.dtype)
+        moved = ops.to(finest(source, tensor._master) if is_converted else source, place, dtype)
         if not tensor.is_leaf:
             tensor._become(moved)
         elif moved is not source:

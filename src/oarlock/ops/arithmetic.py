@@ -15,6 +15,7 @@ from oarlock.core.sizes import could_match
 from oarlock.core.tensor import Tensor
 from oarlock.core.typing import Scalar
 from oarlock.ops.arguments import number
+from oarlock.ops.fills import is_beyond, scaled_mask
 from oarlock.ops.promotion import (
     as_bound,
     as_operand,
@@ -23,9 +24,12 @@ from oarlock.ops.promotion import (
     pointwise,
     promoted,
     rounded_once,
+    steep,
     widened,
 )
 from oarlock.ops.ties import clamped
+
+_steep_div, _steep_pow, _steep_atan2 = steep(torch.div), steep(torch.pow), steep(torch.atan2)
 
 
 @op(legacy="elementwise_add", inplace=True)
@@ -43,13 +47,17 @@ def subtract(x: torch.Tensor | Scalar, y: torch.Tensor | Scalar) -> torch.Tensor
 @op(legacy="elementwise_mul", inplace=True, aliases=("mul", "mul_"))
 def multiply(x: torch.Tensor | Scalar, y: torch.Tensor | Scalar) -> torch.Tensor:
     """`x * y`, with broadcasting."""
+    if type(x) is not torch.Tensor and isinstance(y, torch.Tensor):
+        x, y = y, x
+    if type(y) is not torch.Tensor and isinstance(x, torch.Tensor) and is_beyond(y, x.dtype):
+        return scaled_mask(x.float() * y, y, x.dtype)
     return pointwise(torch.mul, x, y)
 
 
 @op(legacy="elementwise_div", inplace=True, aliases=("div", "div_", "true_divide"))
 def divide(x: torch.Tensor | Scalar, y: torch.Tensor | Scalar) -> torch.Tensor:
     """`x / y`, with broadcasting. Integers give float32."""
-    return pointwise(torch.div, x, y)
+    return pointwise(_steep_div if getattr(y, "requires_grad", False) else torch.div, x, y)
 
 
 @op(legacy="elementwise_floordiv", inplace=True)
@@ -67,7 +75,7 @@ def remainder(x: torch.Tensor | Scalar, y: torch.Tensor | Scalar) -> torch.Tenso
 @op(legacy="elementwise_pow", precision=Precision.FLOAT32_AT_O1, inplace=True)
 def pow(x: torch.Tensor | Scalar, y: torch.Tensor | Scalar) -> torch.Tensor:
     """`x ** y`, with broadcasting."""
-    return pointwise(torch.pow, x, y)
+    return pointwise(torch.pow if isinstance(y, int | float) and y >= 0 else _steep_pow, x, y)
 
 
 def _extreme(function: Callable[..., torch.Tensor], x: Any, y: Any) -> torch.Tensor:
@@ -96,7 +104,7 @@ def minimum(x: torch.Tensor, y: torch.Tensor | Scalar) -> torch.Tensor:
 def atan2(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
     """The angle whose tangent is `x / y`, in the quadrant that their signs give."""
     x, y = compared(x, y)
-    return torch.atan2(x, y) if x.is_floating_point() else torch.atan2(x.double(), y.double())
+    return _steep_atan2(x, y) if x.is_floating_point() else torch.atan2(x.double(), y.double())
 
 
 @internal_op()
@@ -123,10 +131,12 @@ def scale(
         scale, bias = int(scale), int(bias)
     elif isinstance(scale, torch.Tensor):
         scale = scale.reshape(())
-    if bias == 0:
+    may_be_mask = is_beyond(scale, x.dtype)
+    if bias == 0 and not may_be_mask:
         return pointwise(torch.mul, x, scale).to(x.dtype)
     wide = widened(x)
-    return (wide * scale + bias if bias_after_scale else (wide + bias) * scale).to(x.dtype)
+    wide = wide * scale + bias if bias_after_scale else (wide + bias) * scale
+    return scaled_mask(wide, scale, x.dtype) if may_be_mask else wide.to(x.dtype)
 
 
 @composite()
@@ -188,7 +198,7 @@ def add_n(inputs: torch.Tensor | Sequence[torch.Tensor]) -> torch.Tensor:
     return total.to(first.dtype, copy=not rest)
 
 
-@op()
+@op(precision=Precision.TOTAL, one_dtype=True)
 def dot(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
     """The inner product of two vectors, or of each pair of rows of two matrices."""
     of_one_dtype((x, y))

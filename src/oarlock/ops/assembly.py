@@ -14,7 +14,8 @@ import torch
 from oarlock.core.declare import composite, internal_op, op
 from oarlock.core.tensor import Tensor
 from oarlock.core.typing import Axes, ShapeLike
-from oarlock.ops.arguments import axis_index, integers, spread_sizes, storable
+from oarlock.ops.arguments import axis_index, integers, spread_sizes
+from oarlock.ops.fills import fill_number
 from oarlock.ops.promotion import of_one_dtype, widened_for_backward
 from oarlock.ops.queries import sizes_of
 
@@ -23,14 +24,14 @@ def _copy(view: torch.Tensor) -> torch.Tensor:
     return view.clone(memory_format=torch.contiguous_format)
 
 
-@op(aliases=("cat", "concatenate"))
+@op(aliases=("cat", "concatenate"), one_dtype=True)
 def concat(x: Sequence[torch.Tensor], axis: int | torch.Tensor = 0) -> torch.Tensor:
     """Tensors of one dtype joined along an existing axis."""
     ndim = max(each.ndim for each in of_one_dtype(x))
     return torch.cat(tuple(x), axis_index(axis, ndim))
 
 
-@op()
+@op(one_dtype=True)
 def stack(x: Sequence[torch.Tensor], axis: int = 0) -> torch.Tensor:
     """Tensors of one dtype and shape joined along a new axis."""
     return torch.stack(tuple(of_one_dtype(x)), axis_index(axis, x[0].ndim + 1))
@@ -150,7 +151,7 @@ def diag(x: torch.Tensor, offset: int = 0, padding_value: float = 0) -> torch.Te
     if x.ndim != 1 or padding_value == 0:
         return x.diag(offset)
     elsewhere = ~torch.ones_like(x, dtype=torch.bool).diag(offset)
-    return x.diag(offset).masked_fill(elsewhere, storable(padding_value, x.dtype))
+    return x.diag(offset).masked_fill(elsewhere, fill_number(padding_value, x.dtype))
 
 
 @op()
@@ -167,7 +168,7 @@ def diag_embed(
     return input.diag_embed(offset, dim1, dim2)
 
 
-@op()
+@op(one_dtype=True)
 def block_diag(inputs: Sequence[torch.Tensor]) -> torch.Tensor:
     """A matrix with the given ones along its diagonal. A vector is a row."""
     return torch.block_diag(*of_one_dtype(inputs))
@@ -179,7 +180,7 @@ def broadcast_tensors(input: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     return [_copy(each) for each in torch.broadcast_tensors(*input)]
 
 
-@op(method=False)
+@op(method=False, one_dtype=True)
 def cartesian_prod(x: Sequence[torch.Tensor]) -> torch.Tensor:
     """A row for each way to take one element from each vector."""
     return _copy(torch.cartesian_prod(*of_one_dtype(x)))
@@ -191,7 +192,7 @@ def combinations(x: torch.Tensor, r: int = 2, with_replacement: bool = False) ->
     return torch.combinations(widened_for_backward(x), r, with_replacement).to(x.dtype)
 
 
-@internal_op(ir_name="meshgrid")
+@internal_op(ir_name="meshgrid", one_dtype=True)
 def grids(inputs: Sequence[torch.Tensor], indexing: str) -> list[torch.Tensor]:
     views = torch.meshgrid(*of_one_dtype(inputs), indexing=indexing)
     return [_copy(each) for each in views]

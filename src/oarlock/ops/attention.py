@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from oarlock.core.declare import internal_op
-from oarlock.core.dtypes import HALF_TYPES
+from oarlock.core.dtypes import wide_type
 from oarlock.core.op import Effect, Precision
 from oarlock.kernels.dropout import draw_kept, kept_share_factor
-from oarlock.kernels.widening import widened
+from oarlock.kernels.widening import needs_widening, widened
 from oarlock.ops.products import check_one_dtype
 
 _WEIGHT_TOLERANCE = 1e-4
+# A bias whose last digit is worth more than this rounds the scores away when it is added to them.
+_LARGEST_USUAL_SCORE = 16
 
 
 def _attend(
@@ -53,11 +57,17 @@ def attend_keeping(
         is_causal = False
 
     def kernel(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
-        bias = mask if mask is None or mask.dtype is torch.bool else mask.to(q.dtype)
+        backend: AbstractContextManager[Any] = nullcontext()
+        bias = mask
+        if mask is not None and mask.is_floating_point():
+            if not _is_on_host(q):
+                q, bias = _levelled(q, mask)
+            elif _spoils_gradient(bias := mask.to(q.dtype), q, k, v):
+                backend = sdpa_kernel(SDPBackend.MATH)
         if kept is not None:
             weights = _weights(q, k, bias, scale).where(kept, 0) * kept_share_factor(dropout)
             return weights @ _for_each_head(v, q)
-        with sdpa_kernel(SDPBackend.MATH) if _spoils_gradient(bias, q, k, v) else nullcontext():
+        with backend:
             return torch.nn.functional.scaled_dot_product_attention(
                 q, k, v, bias, dropout, is_causal, scale=scale, enable_gqa=q.shape[1] != k.shape[1]
             )
@@ -69,8 +79,7 @@ def attend_keeping(
         return is_log_sum_exp or is_wide_mask
 
     heads_first = [each.transpose(1, 2) for each in (query, key, value)]
-    # Even with half arithmetic, PyTorch's CPU attention is not reliably faster in half.
-    if query.is_cpu and query.dtype in HALF_TYPES:
+    if needs_widening(query):
         return widened(kernel, *heads_first, stays_wide=stays_wide).transpose(1, 2)
     return kernel(*heads_first).transpose(1, 2)
 
@@ -92,25 +101,39 @@ def _weights(
     return scores.masked_fill(sees_nothing, 0).softmax(-1).masked_fill(sees_nothing, 0)
 
 
-def _spoils_gradient(bias: torch.Tensor | None, *operands: torch.Tensor) -> bool:
-    """Whether the CPU's flash kernel would give a wrong gradient, as it does for a row of -1e9.
+def _is_on_host(x: torch.Tensor) -> bool:
+    return x.is_cpu
+
+
+def _peaks(bias: torch.Tensor) -> torch.Tensor:
+    """Each row's largest. A row of -inf has no weights at all, which the kernels know."""
+    return bias.detach().amax(-1, keepdim=True).nan_to_num(neginf=0.0)
+
+
+def _spoils_gradient(bias: torch.Tensor, *operands: torch.Tensor) -> bool:
+    """Whether a flash kernel would give a wrong gradient, as it does for a row of -1e9.
 
     Its backward gets the weights from each row's log-sum-exp. Beside a huge bias that loses the
     log of the sum, so the weights no longer add up to one.
     """
-    if bias is None or bias.dtype is torch.bool or not bias.is_cpu or not bias.numel():
+    if not (bias.numel() and torch.is_grad_enabled() and any(x.requires_grad for x in operands)):
         return False
-    if not (torch.is_grad_enabled() and any(each.requires_grad for each in operands)):
-        return False
-    # A row of -inf has no weights at all, which the kernel knows.
-    peak = bias.detach().amax(-1).nan_to_num(neginf=0.0).abs().max()
-    return bool(peak * torch.finfo(bias.dtype).eps > _WEIGHT_TOLERANCE)
+    return bool(_peaks(bias).abs().max() * torch.finfo(bias.dtype).eps > _WEIGHT_TOLERANCE)
 
 
-flash_attn = internal_op(name="flash_attn", precision=Precision.HALF)(_attend)
-flash_attn_with_dropout = internal_op(
-    name="flash_attn_with_dropout",
-    legacy="flash_attn",
-    precision=Precision.HALF,
-    effect=Effect.RANDOM,
+def _levelled(query: torch.Tensor, mask: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """A query and a bias that give the same weights and spoil no gradient, for a device whose
+    mask the host must not wait to read. Each row of the bias peaks at zero, so it fits half too."""
+    if not mask.numel():
+        return query, mask.to(query.dtype)
+    wide = mask.to(wide_type(query.dtype))
+    peaks = _peaks(wide)
+    is_drowned = peaks.abs() * torch.finfo(wide.dtype).eps > _LARGEST_USUAL_SCORE
+    return query - query.detach().where(is_drowned, 0), (wide - peaks).to(query.dtype)
+
+
+_attention_op = functools.partial(internal_op, precision=Precision.HALF, never_narrowed=("mask",))
+flash_attn = _attention_op(name="flash_attn")(_attend)
+flash_attn_with_dropout = _attention_op(
+    name="flash_attn_with_dropout", legacy="flash_attn", effect=Effect.RANDOM
 )(_attend)

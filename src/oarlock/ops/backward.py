@@ -9,7 +9,7 @@ import torch
 from oarlock.core.declare import internal_op
 from oarlock.core.op import Effect, Precision
 from oarlock.core.typing import ShapeLike
-from oarlock.kernels.widening import needs_widening
+from oarlock.kernels.products import matrix_product
 from oarlock.ops.arguments import integers
 
 
@@ -29,7 +29,7 @@ def gelu_backward(grad: torch.Tensor, x: torch.Tensor, approximate: str) -> torc
     return torch.ops.aten.gelu_backward.default(grad, x, approximate=approximate)
 
 
-@internal_op(precision=Precision.EXEMPT)
+@internal_op(precision=Precision.EXEMPT, one_dtype=True)
 def linear_backward(
     grad: torch.Tensor,
     x: torch.Tensor,
@@ -39,21 +39,20 @@ def linear_backward(
 ) -> list[torch.Tensor]:
     """The gradients of 'x', 'weight' and 'bias' that `wanted` names, in its order.
 
-    They are one op so that a half gradient is widened once. A transposed weight is [out, in].
+    A transposed weight is [out, in].
     """
     weight = weight.t() if is_transposed else weight
-    compute = torch.float32 if needs_widening(grad) else grad.dtype
-    rows = (grad if grad.ndim == 2 else grad.reshape(-1, weight.shape[1])).to(compute)
+    rows = grad if grad.ndim == 2 else grad.reshape(-1, weight.shape[1])
     gradients = []
     for name in wanted:
         if name == "x":
-            gradient = rows.mm(weight.to(compute).t()).view(x.shape)
+            gradients.append(matrix_product(rows, weight.t()).view(x.shape))
         elif name == "weight":
-            inputs = x.reshape(len(rows), len(weight)).to(compute)
-            gradient = rows.t().mm(inputs) if is_transposed else inputs.t().mm(rows)
+            inputs = x.reshape(len(rows), len(weight))
+            left, right = (rows, inputs) if is_transposed else (inputs, rows)
+            gradients.append(matrix_product(left.t(), right))
         else:
-            gradient = rows.sum(0)
-        gradients.append(gradient if compute is grad.dtype else gradient.to(grad.dtype))
+            gradients.append(rows.sum(0))
     return gradients
 
 

@@ -9,7 +9,9 @@ import torch
 import torch.nn.functional as F
 
 from oarlock.core.declare import internal_op
-from oarlock.ops.arguments import integers, storable
+from oarlock.ops.arguments import integers
+from oarlock.ops.fills import fill_number
+from oarlock.ops.promotion import widened_for_backward
 
 PAD_MODES = ("constant", "reflect", "replicate", "circular")
 
@@ -26,12 +28,12 @@ def pad(
     if mode not in PAD_MODES:
         raise ValueError(f"mode must be one of {PAD_MODES}, got {mode!r}")
     cells, source = integers(amounts), x.movedim(-1, 1) if channels_last else x
-    if mode == "circular":
-        result = _wrapped_around(source, cells)
+    if mode == "constant":
+        result = F.pad(source, cells, mode, fill_number(value, x.dtype))
+    elif mode == "circular":
+        result = _wrapped_around(widened_for_backward(source), cells).to(x.dtype)
     else:
-        result = F.pad(
-            source, cells, mode, storable(value, x.dtype) if mode == "constant" else None
-        )
+        result = F.pad(widened_for_backward(source), cells, mode).to(x.dtype)
     return result.movedim(1, -1) if channels_last else result
 
 

@@ -22,6 +22,7 @@ from oarlock.core.tensor import Tensor, wrap
 from oarlock.core.transfers import sent
 from oarlock.core.typing import DTypeLike, PlaceLike
 from oarlock.ops.assembly import stack
+from oarlock.ops.fills import fill_number, is_beyond
 
 
 @op(precision=Precision.EXEMPT)
@@ -134,6 +135,9 @@ def host_tensor(
         place = place or data.place
     if _holds_tensors(data):
         values = _stacked(data, _chosen_type(data, dtype))
+    elif type(data) in (int, float) and dtype is not None:
+        chosen = dtypes.torch_dtype(dtype)
+        values = from_data(fill_number(data, chosen) if is_beyond(data, chosen) else data, dtype)
     else:
         values = from_data(data, dtype)
     values = sent(values, torch_device(place))

@@ -17,8 +17,9 @@ from oarlock.core.places import device_label, torch_device
 from oarlock.core.sizes import could_match
 from oarlock.core.tensor import Tensor
 from oarlock.core.typing import DTypeLike, PlaceLike, Scalar, ShapeLike
-from oarlock.ops.arguments import integers, number, plain, storable
+from oarlock.ops.arguments import integers, number, plain
 from oarlock.ops.conversion import assign_out_, clone, to_tensor
+from oarlock.ops.fills import fill_number, fill_tensor
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -70,8 +71,8 @@ def filled_like(
 
 def _fill(x: torch.Tensor, value: torch.Tensor | Scalar) -> torch.Tensor:
     if isinstance(value, torch.Tensor):
-        return x.copy_(value.detach().reshape(()))
-    return x.fill_(storable(value, x.dtype))
+        return x.copy_(fill_tensor(value.detach().reshape(()), x.dtype, x.device))
+    return x.fill_(fill_number(value, x.dtype))
 
 
 @composite(method=False)
@@ -276,11 +277,11 @@ def fill_diagonal_(
 ) -> torch.Tensor:
     """Sets a diagonal to `value`. With `wrap`, the diagonal of a tall matrix starts over."""
     if offset == 0:
-        return x.fill_diagonal_(storable(value, x.dtype), wrap)
+        return x.fill_diagonal_(fill_number(value, x.dtype), wrap)
     if wrap or x.ndim != 2:
         raise ValueError("an offset needs a matrix and wrap=False")
     # Paddle's offset moves the elements of the main diagonal along their rows.
-    x[: x.shape[1]].diagonal(offset).fill_(storable(value, x.dtype))
+    x[: x.shape[1]].diagonal(offset).fill_(fill_number(value, x.dtype))
     return x
 
 

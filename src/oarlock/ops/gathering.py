@@ -15,7 +15,8 @@ from oarlock.core.sizes import could_match
 from oarlock.core.tensor import Tensor
 from oarlock.core.typing import Scalar, ShapeLike
 from oarlock.ops.arguments import axis_index
-from oarlock.ops.promotion import as_operand, of_one_dtype, widened, widened_for_backward
+from oarlock.ops.fills import fill_tensor
+from oarlock.ops.promotion import of_one_dtype, widened, widened_for_backward
 
 _REDUCTIONS = {
     "add": "sum",
@@ -90,7 +91,7 @@ def gather_nd(x: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
     return widened_for_backward(x)[_coordinates(x, index)].squeeze(0).to(x.dtype)
 
 
-@op()
+@op(one_dtype=True)
 def scatter_nd_add(x: torch.Tensor, index: torch.Tensor, updates: torch.Tensor) -> torch.Tensor:
     """`x` with `updates` added at the places that `gather_nd` would read."""
     of_one_dtype((x, updates))
@@ -103,7 +104,7 @@ def scatter_nd(index: Tensor, updates: Tensor, shape: ShapeLike, name: str | Non
     return scatter_nd_add(updates.new_zeros(shape), index, updates)
 
 
-@op(precision=Precision.FLOAT32, inplace=True)
+@op(precision=Precision.FLOAT32, inplace=True, one_dtype=True)
 def scatter(
     x: torch.Tensor, index: torch.Tensor, updates: torch.Tensor, overwrite: bool = True
 ) -> torch.Tensor:
@@ -127,7 +128,7 @@ def scatter(
     return widened(x).index_fill(0, rows, 0).index_add(0, rows, widened(updates)).to(x.dtype)
 
 
-@op(inplace=True)
+@op(inplace=True, one_dtype=True)
 def index_add(x: torch.Tensor, index: torch.Tensor, axis: int, value: torch.Tensor) -> torch.Tensor:
     """`x` with the slices of `value` added to those along `axis` that `index` names."""
     of_one_dtype((x, value))
@@ -142,11 +143,11 @@ def index_fill(
     x: torch.Tensor, index: torch.Tensor, axis: int, value: torch.Tensor | Scalar
 ) -> torch.Tensor:
     """`x` with `value` throughout the slices along `axis` that `index` names."""
-    filling = as_operand(value, x.dtype, x.device).reshape(())
+    filling = fill_tensor(value, x.dtype, x.device).reshape(())
     return x.index_fill(axis_index(axis, x.ndim), _checked(index), filling)
 
 
-@op(inplace=True)
+@op(inplace=True, one_dtype=True)
 def index_put(
     x: torch.Tensor, indices: Sequence[torch.Tensor], value: torch.Tensor, accumulate: bool = False
 ) -> torch.Tensor:
@@ -206,7 +207,7 @@ def put_along_axis(
         raise ValueError(f"reduce must be assign or one of {', '.join(_REDUCTIONS)}: {reduce!r}")
     axis = axis_index(axis, arr.ndim)
     indices = _along_axis(arr, indices, axis, broadcast)
-    source = as_operand(values, arr.dtype, arr.device)
+    source = fill_tensor(values, arr.dtype, arr.device)
     if broadcast or source.numel() == 1:
         source = source.expand(indices.shape)
     elif source.ndim == indices.ndim:
@@ -226,7 +227,7 @@ def masked_select(x: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
     return x.masked_select(mask)
 
 
-@op(inplace=True)
+@op(inplace=True, one_dtype=True)
 def masked_scatter(x: torch.Tensor, mask: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
     """`x` with the elements of `value`, in order, wherever `mask` holds."""
     of_one_dtype((x, value))
@@ -244,7 +245,7 @@ def take(x: torch.Tensor, index: torch.Tensor, mode: str = "raise") -> torch.Ten
     return widened_for_backward(x).reshape(-1)[index[None]].squeeze(0).to(x.dtype)
 
 
-@op()
+@op(one_dtype=True)
 def multiplex(inputs: Sequence[torch.Tensor], index: torch.Tensor) -> torch.Tensor:
     """Row `i` of `inputs[index[i]]`, for each `i`."""
     choices = _checked(_as_vector(index))

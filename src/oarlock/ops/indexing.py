@@ -19,8 +19,9 @@ from oarlock.core.declare import composite, internal_op
 from oarlock.core.op import Effect, Precision
 from oarlock.core.tensor import Tensor
 from oarlock.core.typing import Scalar, ShapeLike
-from oarlock.ops.arguments import axis_index, storable
+from oarlock.ops.arguments import axis_index
 from oarlock.ops.conversion import to_tensor
+from oarlock.ops.fills import fill_number, fill_tensor
 from oarlock.ops.promotion import widened_for_backward
 
 _Slice = builtins.slice
@@ -124,9 +125,10 @@ def store_(x: torch.Tensor, index: Sequence[Any], value: torch.Tensor | Scalar) 
         items = torch.unravel_index(positions, x.shape)
     if isinstance(value, torch.Tensor):
         # The source may overlap the target, as in `x[1:] = x[:-1]`.
-        x[items] = value.to(x.dtype, copy=value.untyped_storage() is x.untyped_storage())
+        value = value.clone() if value.untyped_storage() is x.untyped_storage() else value
+        x[items] = fill_tensor(value, x.dtype, x.device)
     else:
-        x[items] = storable(value, x.dtype)
+        x[items] = fill_number(value, x.dtype)
     return x
 
 

@@ -11,11 +11,11 @@ from typing import Any
 import torch
 
 from oarlock.core.declare import composite, internal_op, op
-from oarlock.core.dtypes import dtype_label
+from oarlock.core.dtypes import HALF_TYPES, dtype_label
 from oarlock.core.op import Precision
 from oarlock.core.tensor import Tensor
 from oarlock.core.typing import Scalar
-from oarlock.ops.arguments import storable
+from oarlock.ops.fills import fill_number, fill_tensor
 from oarlock.ops.promotion import (
     compared,
     of_one_dtype,
@@ -140,6 +140,8 @@ def choose(
         raise TypeError(f"condition must be bool, got {dtype_label(condition.dtype)}")
     if not isinstance(x, torch.Tensor) and not isinstance(y, torch.Tensor):
         return torch.where(condition, x, y)
+    if (dtype := result_type(x, y)) in HALF_TYPES:
+        x, y = (fill_tensor(each, dtype, condition.device) for each in (x, y))
     return torch.where(condition, *promoted(x, y))
 
 
@@ -183,5 +185,5 @@ def isin(
 def masked_fill(x: torch.Tensor, mask: torch.Tensor, value: torch.Tensor | Scalar) -> torch.Tensor:
     """`x` with `value` wherever `mask` is nonzero. The three broadcast."""
     if isinstance(value, torch.Tensor):
-        return torch.where(mask.bool(), value.to(x.dtype), x)
-    return x.masked_fill(mask.bool(), storable(value, x.dtype))
+        return torch.where(mask.bool(), fill_tensor(value, x.dtype, x.device), x)
+    return x.masked_fill(mask.bool(), fill_number(value, x.dtype))

@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from oarlock.core.declare import internal_op
 from oarlock.core.dtypes import wide_type
 from oarlock.ops.arguments import integers
+from oarlock.ops.promotion import widened_for_backward
 
 
 @internal_op(legacy="unfold")
@@ -26,9 +27,10 @@ def im2col(
 ) -> torch.Tensor:
     """[N, C, H, W] as [N, C * window area, windows]."""
     top, left, bottom, right = padding
+    dtype, x = x.dtype, widened_for_backward(x)
     if (top, left) != (bottom, right):
         x, top, left = F.pad(x, (left, right, top, bottom)), 0, 0
-    return F.unfold(x, tuple(window), tuple(dilation), (top, left), tuple(stride))
+    return F.unfold(x, tuple(window), tuple(dilation), (top, left), tuple(stride)).to(dtype)
 
 
 @internal_op(legacy="fold")

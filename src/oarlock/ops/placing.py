@@ -43,7 +43,7 @@ def slice_scatter(
     return result
 
 
-@op()
+@op(one_dtype=True)
 def diagonal_scatter(
     x: torch.Tensor, y: torch.Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1
 ) -> torch.Tensor:

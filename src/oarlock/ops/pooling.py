@@ -16,7 +16,9 @@ from oarlock.core.op import Precision
 from oarlock.core.transfers import constant
 from oarlock.kernels.widening import widened
 from oarlock.ops.arguments import number
+from oarlock.ops.fills import saturated
 from oarlock.ops.padding_spec import spatial_padding
+from oarlock.ops.promotion import widened_for_backward
 
 
 def _pool(
@@ -33,19 +35,21 @@ def _pool(
     """The 'max' or 'avg' of each window. If `adaptive`, `kernel_size` is the output's size."""
     images = _as_images(x, channels_last)
     if adaptive:
-        pool = _kernel(f"adaptive_{pooling_type}_pool", images)
-        result = pool(images, _output_size(images, kernel_size))
+        sizes = _output_size(images, kernel_size)
+        kernel = _kernel(f"adaptive_{pooling_type}_pool", images)
+        pool = functools.partial(kernel, output_size=sizes)
+        overlaps = any(old % new for old, new in zip(images.shape[2:], sizes, strict=True))
     else:
         axes = _axes(images, kernel_size, strides, padding, ceil_mode, channels_last)
+        overlaps = any(axis.window > axis.stride for axis in axes) and (x.is_cpu or x.ndim == 5)
 
-        def pooled(images: torch.Tensor) -> torch.Tensor:
+        def pool(images: torch.Tensor) -> torch.Tensor:  # type: ignore[misc]
             is_max = pooling_type == "max"
             return _maxima(images, axes)[0] if is_max else _means(images, axes, exclusive)
 
-        # On a CPU, PyTorch would add up the gradients of overlapping windows in half.
-        overlaps = any(axis.window > axis.stride for axis in axes)
-        is_narrow = images.is_cpu and images.dtype in HALF_TYPES and images.requires_grad
-        result = widened(pooled, images) if overlaps and is_narrow else pooled(images)
+    # PyTorch adds in half: the gradients of overlapping windows, and the cells of a volume's mean.
+    adds = (overlaps and images.requires_grad) or (x.ndim == 5 and pooling_type == "avg")
+    result = widened(pool, images) if adds and x.dtype in HALF_TYPES else pool(images)
     return _laid_out_like(x, result, channels_last)
 
 
@@ -59,7 +63,7 @@ def _max_pool_with_index(
     adaptive: bool = False,
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Each window's maximum and its flat position, which is -1 for a window of padding alone."""
-    images = _as_images(x, channels_last)
+    images = widened_for_backward(_as_images(x, channels_last))
     if adaptive:
         pool = _kernel("adaptive_max_pool", images)
         result, index = pool(images, _output_size(images, kernel_size), True)
@@ -68,6 +72,7 @@ def _max_pool_with_index(
         result, index = _maxima(images, axes)
         if not _is_native(axes):
             index = _unpadded(index, axes)
+    result = saturated(result, x.dtype) if result.dtype is not x.dtype else result
     return _laid_out_like(x, result, channels_last), _laid_out_like(x, index.int(), channels_last)
 
 
@@ -188,15 +193,13 @@ def _unpadded(index: torch.Tensor, axes: list[_Axis]) -> torch.Tensor:
 def _means(images: torch.Tensor, axes: list[_Axis], exclusive: bool) -> torch.Tensor:
     _, window, strides, before, _ = zip(*axes, strict=True)
     pool, wide = _kernel("avg_pool", images), wide_type(images.dtype)
-    # PyTorch's CPU kernel for volumes takes no half type.
-    source = images.to(wide) if len(axes) == 3 else images
     if _is_native(axes):
-        return pool(source, window, strides, before, False, not exclusive).to(images.dtype)
+        return pool(images, window, strides, before, False, not exclusive)
     factors = [
         axis.window / constant(tuple(axis.counts(exclusive)), wide, images.device) for axis in axes
     ]
     corrections = functools.reduce(lambda outer, inner: outer.unsqueeze(-1) * inner, factors)
-    return (pool(_padded(source, axes, 0.0), window, strides) * corrections).to(images.dtype)
+    return (pool(_padded(images, axes, 0.0), window, strides) * corrections).to(images.dtype)
 
 
 def _output_size(images: torch.Tensor, sizes: Sequence[Any]) -> list[int]:

@@ -17,6 +17,7 @@ import torch
 
 from oarlock.core.arrays import from_data
 from oarlock.core.dtypes import HALF_TYPES, dtype_label, wide_type
+from oarlock.kernels import widening
 from oarlock.ops.arguments import storable
 
 _Kernel = TypeVar("_Kernel", bound=Callable[..., Any])
@@ -147,6 +148,19 @@ def computed_wide(kernel: _Kernel) -> _Kernel:
         return _each_tensor(lambda t: t.to(half) if t.dtype is torch.float32 else t, result)
 
     return cast(_Kernel, call)
+
+
+def steep(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    """For a function whose derivative, such as `1 / x ** 2`, leaves float16's range before the
+    seed brings it back. PyTorch would round it on the way, so it is given float32 operands."""
+
+    def call(*operands: Any) -> torch.Tensor:
+        is_float16 = getattr(operands[0], "dtype", None) is torch.float16
+        if is_float16 and any(getattr(each, "requires_grad", False) for each in operands):
+            return widening.widened(function, *operands)
+        return function(*operands)
+
+    return call
 
 
 def _each_tensor(change: Callable[[torch.Tensor], torch.Tensor], value: Any) -> Any:

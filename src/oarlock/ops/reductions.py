@@ -38,7 +38,7 @@ def _summed(x: torch.Tensor, total: torch.dtype) -> torch.Tensor:
     return widened(x.to(total))
 
 
-@op(legacy="reduce_sum", precision=_BLACK)
+@op(legacy="reduce_sum", precision=Precision.TOTAL)
 def sum(
     x: torch.Tensor, axis: Axes = None, dtype: DTypeLike | None = None, keepdim: bool = False
 ) -> torch.Tensor:
@@ -60,10 +60,13 @@ def mean(x: torch.Tensor, axis: Axes = None, keepdim: bool = False) -> torch.Ten
         raise TypeError("a bool tensor has no mean: convert it with astype('float32')")
     axes = reduced_axes(axis, x.ndim)
     count = math.prod(x.shape[each] for each in axes) if x.ndim else 1
-    return x.sum(axes, keepdim).div(count, rounding_mode="trunc").to(x.dtype)
+    # Quotients and remainders are summed apart, since the sum itself could wrap round.
+    rests = (x.long() % count).sum(axes, keepdim)
+    floor = (x.long() // count).sum(axes, keepdim) + rests // count
+    return (floor + ((floor < 0) & (rests % count > 0))).to(x.dtype)
 
 
-@op(legacy="reduce_prod", precision=_BLACK)
+@op(legacy="reduce_prod", precision=Precision.TOTAL)
 def prod(
     x: torch.Tensor, axis: Axes = None, keepdim: bool = False, dtype: DTypeLike | None = None
 ) -> torch.Tensor:
@@ -133,7 +136,7 @@ def logsumexp(x: torch.Tensor, axis: Axes = None, keepdim: bool = False) -> torc
     return result if _is_integral(x) else result.to(x.dtype)
 
 
-@op(ir_name="p_norm", legacy=("pnorm", "frobenius_norm"), precision=_BLACK)
+@op(ir_name="p_norm", legacy=("pnorm", "frobenius_norm"), precision=Precision.TOTAL)
 def norm(
     x: torch.Tensor, p: float | str | None = None, axis: Axes = None, keepdim: bool = False
 ) -> torch.Tensor:
@@ -154,7 +157,7 @@ def norm(
     return result if x.is_complex() else result.to(x.dtype)
 
 
-@op(precision=_BLACK, inplace=True)
+@op(precision=Precision.TOTAL, inplace=True)
 def cumsum(
     x: torch.Tensor, axis: int | None = None, dtype: DTypeLike | None = None
 ) -> torch.Tensor:
@@ -163,7 +166,7 @@ def cumsum(
     return torch.cumsum(*flat_or_along(_summed(x, total), axis)).to(total)
 
 
-@op(precision=_BLACK, inplace=True)
+@op(precision=Precision.TOTAL, inplace=True)
 def cumprod(
     x: torch.Tensor, dim: int | None = None, dtype: DTypeLike | None = None
 ) -> torch.Tensor:

@@ -12,6 +12,7 @@ from oarlock.core.declare import internal_op
 from oarlock.core.dtypes import wide_type
 from oarlock.core.op import Casts
 from oarlock.ops.products import check_one_dtype
+from oarlock.ops.promotion import widened_for_backward
 
 # Half types are too coarse for the coordinates of an image.
 _box_op = internal_op(casts=Casts.FIRST)
@@ -92,7 +93,8 @@ def roi_pool(
         window = x.detach()[image].flatten(1)[:, pixels].where(is_inside, -math.inf)
         found.copy_(pixels.flatten()[F.adaptive_max_pool2d(window, [*size], True)[1]])
     planes = images[:, None] * channels + torch.arange(channels, device=x.device)
-    return x.take(planes[..., None, None] * height * width + winners).where(winners >= 0, 0)
+    cells = widened_for_backward(x).take(planes[..., None, None] * height * width + winners)
+    return cells.to(x.dtype).where(winners >= 0, 0)
 
 
 @_box_op
@@ -126,7 +128,7 @@ def psroi_pool(
     return torch.cat([torch.einsum("cijhw,rih,rjw->rcij", *each) for each in parts]).to(x.dtype)
 
 
-@internal_op()
+@internal_op(one_dtype=True)
 def deformable_conv(
     x: torch.Tensor,
     offset: torch.Tensor,

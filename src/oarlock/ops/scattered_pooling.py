@@ -12,6 +12,7 @@ from oarlock.core.declare import internal_op
 from oarlock.core.errors import checked_integer
 from oarlock.ops.arguments import integers
 from oarlock.ops.padding_spec import spatial_padding
+from oarlock.ops.promotion import widened_for_backward
 
 
 @internal_op(legacy=("fractional_max_pool2d", "fractional_max_pool3d"), never_narrowed=("u",))
@@ -37,7 +38,8 @@ def fractional_max_pool(
         take = (slice(None),) * (axis + 2) + (cells,)
         best, choice = best[take].max(axis + 3)
         index = index[take].gather(axis + 3, choice.unsqueeze(axis + 3)).squeeze(axis + 3)
-    return x.flatten(2).gather(2, index.flatten(2)).reshape(index.shape), index.int()
+    maxima = widened_for_backward(x).flatten(2).gather(2, index.flatten(2))
+    return maxima.to(x.dtype).reshape(index.shape), index.int()
 
 
 def _cells(size: int, count: int, window: int | None, u: torch.Tensor) -> torch.Tensor:

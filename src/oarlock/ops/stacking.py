@@ -21,7 +21,7 @@ def _declare_stack(name: str, doc: str, *aliases: str) -> None:
         return getattr(torch, name)(tuple(parts))
 
     kernel.__name__, kernel.__doc__ = name, doc
-    op(method=False, aliases=aliases)(kernel)
+    op(one_dtype=True, method=False, aliases=aliases)(kernel)
 
 
 _declare_stack("hstack", "Tensors joined along their second axis, and vectors end to end.")

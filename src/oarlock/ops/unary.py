@@ -9,10 +9,11 @@ import torch
 
 from oarlock.core.declare import op
 from oarlock.core.op import Precision
-from oarlock.ops.arguments import storable
-from oarlock.ops.promotion import widened
+from oarlock.ops.fills import fill_number
+from oarlock.ops.promotion import steep, widened, widened_for_backward
 
 _BLACK = Precision.FLOAT32_AT_O1
+_STEEP = ("acosh", "asinh", "atan", "digamma", "erf", "log10", "reciprocal", "rsqrt", "sinc", "tan")
 
 
 def _declare(
@@ -23,7 +24,7 @@ def _declare(
     aliases: tuple[str, ...] = (),
 ) -> Callable[..., Any]:
     """Declares an op that is PyTorch's function of the same name."""
-    function = getattr(torch, name)
+    function = steep(getattr(torch, name)) if name in _STEEP else getattr(torch, name)
 
     def kernel(x: torch.Tensor) -> torch.Tensor:
         return function(x)
@@ -44,7 +45,6 @@ rsqrt = _declare("rsqrt", "`1 / sqrt(x)`.", _BLACK)
 reciprocal = _declare("reciprocal", "`1 / x`.", _BLACK)
 
 exp = _declare("exp", "`e ** x`.", _BLACK)
-expm1 = _declare("expm1", "`exp(x) - 1`, accurate near zero.", _BLACK)
 log = _declare("log", "The natural logarithm of each element.", _BLACK)
 log2 = _declare("log2", "The logarithm to base 2 of each element.", _BLACK)
 log10 = _declare("log10", "The logarithm to base 10 of each element.", _BLACK)
@@ -80,6 +80,13 @@ isposinf = _declare("isposinf", "Which elements are infinity.", Precision.EXEMPT
 isneginf = _declare("isneginf", "Which elements are minus infinity.", Precision.EXEMPT, False)
 isreal = _declare("isreal", "Which elements have no imaginary part.", Precision.EXEMPT, False)
 signbit = _declare("signbit", "Which elements are negative, -0.0 too.", Precision.EXEMPT, False)
+
+
+@op(precision=_BLACK, inplace=True)
+def expm1(x: torch.Tensor) -> torch.Tensor:
+    """`exp(x) - 1`, accurate near zero."""
+    # The gradient adds one to the result, which in half is -1 long before the slope is zero.
+    return widened_for_backward(x).expm1().to(x.dtype) if x.is_floating_point() else x.expm1()
 
 
 @op(inplace=True)
@@ -127,5 +134,5 @@ def nan_to_num(
     x: torch.Tensor, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> torch.Tensor:
     """`x` with NaN and the infinities replaced, the latter by default with the dtype's limits."""
-    given = (None if each is None else storable(each, x.dtype) for each in (nan, posinf, neginf))
+    given = (None if each is None else fill_number(each, x.dtype) for each in (nan, posinf, neginf))
     return x.nan_to_num(*given)

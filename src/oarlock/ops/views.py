@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -223,12 +223,34 @@ def as_strided(
     """The memory under `x`, read with other strides from `offset` bytes after its start."""
     if offset % x.itemsize:
         raise ValueError(f"offset counts bytes, so must be a multiple of {x.itemsize}: {offset}")
-    return x.as_strided(integers(shape), integers(stride), offset // x.itemsize)
+    geometry = integers(shape), integers(stride), offset // x.itemsize
+    return _overlapping(lambda whole: whole.as_strided(*geometry), x)
 
 
 @_internal_view(ir_name="tensor_unfold")
 def sliding_windows(x: torch.Tensor, axis: int, size: int, step: int) -> torch.Tensor:
-    return x.unfold(axis_index(axis, x.ndim), size, step)
+    along = axis_index(axis, x.ndim)
+    return _overlapping(lambda whole: whole.unfold(along, size, step), x)
+
+
+def _overlapping(take: Callable[[torch.Tensor], torch.Tensor], x: torch.Tensor) -> torch.Tensor:
+    """`take(x)`, a view that may show an element many times. Its gradient is summed in float32."""
+    view = take(x)
+    if x.dtype not in dtypes.HALF_TYPES or view.grad_fn is None:
+        return view
+    cells, geometry = x.untyped_storage().nbytes() // 2, (x.shape, x.stride(), x.storage_offset())
+
+    def summed_wide(gradients: Any, seeds: Any) -> Any:
+        if seeds[0] is None:
+            return None
+        is_recorded, seed = torch.is_grad_enabled(), seeds[0].float()
+        with torch.enable_grad():
+            twin = seed.new_empty(cells).as_strided(*geometry).requires_grad_()
+            (gradient,) = torch.autograd.grad(take(twin), twin, seed, create_graph=is_recorded)
+        return (gradient.to(seeds[0].dtype),)
+
+    view.grad_fn.register_hook(summed_wide)
+    return view
 
 
 @front()

@@ -7,6 +7,7 @@ from oarlock.core import dtypes
 from oarlock.core.dispatch import active_mode
 from oarlock.core.tensor import Tensor
 from oarlock.kernels.master_formats import MASTER_FORMATS
+from oarlock.nn.masters import finest
 
 HALVES = (dtypes.float16, dtypes.bfloat16)
 _NAMES = {"float32": "fp32_master_0", "residual": "residual_0"}
@@ -33,14 +34,5 @@ def set_master(parameter: Tensor, half: dtypes.dtype, format_: str) -> None:
     # A master behind a weight that is not half yet was loaded, and its weight may be loaded later.
     elif old is None or (format_of(old) != format_ and parameter.dtype is half):
         with mode.setup(parameter):
-            master = encoded_master(_finest(parameter.detach(), old, half), half, format_)
+            master = encoded_master(finest(parameter.detach(), old), half, format_)
             parameter._master = mode.state(master, master_name(parameter, format_))
-
-
-def _finest(weight: Tensor, master: Tensor | None, half: dtypes.dtype) -> Tensor:
-    """The weight, refined wherever its master still stands for it."""
-    if master is None:
-        return weight
-    if format_of(master) == "residual":
-        master = ops.refined_weight(weight, master)
-    return ops.where(master.astype(half) == weight, master, weight.astype(dtypes.float32))

@@ -411,7 +411,8 @@ class Optimizer:
         if parameter._data.dtype not in dtypes.HALF_TYPES:
             parameter._master = None
             return "none"
-        has_one = makes_one or self._multi_precision or parameter._master is not None
+        is_wanted = makes_one or self._multi_precision or parameter._wants_master
+        has_one = is_wanted or parameter._master is not None
         format_ = self._storage.master_weights or ("float32" if has_one else "none")
         set_master(parameter, parameter.dtype, format_)
         return format_
@@ -451,8 +452,8 @@ class Optimizer:
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Copies in a state dict. If it does not fit, says why and changes nothing.
 
-        State goes to the parameter whose loaded values were saved under its name, or else to the
-        one of that name, or else by position. It is converted to this optimizer's formats.
+        State follows its layer, in whatever order the layers were built. It is converted to this
+        optimizer's formats.
         """
         active_mode().frozen("loading an optimizer's state")
         if self._shards is None:

@@ -161,7 +161,8 @@ def test_recomputing_needs_no_other_rank(captures, rank, size):
     dist.barrier()
 
 
-def test_two_wrappers_that_ranks_reach_in_opposite_orders(rank, size):
+@pytest.mark.parametrize("captures", [False, True])
+def test_two_wrappers_that_ranks_reach_in_opposite_orders(captures, rank, size):
     group = dist.new_group()
     large, small = (
         paddle.DataParallel(nn.Linear(1, width), *TINY_BUCKETS, group=group) for width in (9, 5)
@@ -171,8 +172,9 @@ def test_two_wrappers_that_ranks_reach_in_opposite_orders(rank, size):
         terms = [(small, 1), (large, 10)][: 1 + has_both][:: 1 if rank else -1]
         sum(model(x * factor).sum() for model, factor in terms).backward()
 
+    run = paddle.jit.to_static(backward, full_graph=True) if captures else backward
     for has_both in (False, False, True, True, False, True):
-        backward(paddle.to_tensor([float(rank)]), has_both)
+        run(paddle.to_tensor([float(rank)]), has_both)
         for model, factor in [(small, 1), (large, 10)][: 1 + has_both]:
             assert model._layers.weight.grad.numpy() == pytest.approx(factor * (size - 1) / 2)
             assert model._layers.bias.grad.numpy() == pytest.approx(1)

@@ -24,6 +24,7 @@ from oarlock.ir.operation import instances
 from oarlock.kernels.schedules.terms import read, term
 from oarlock.kernels.schedules.trace import Trace
 from oarlock.ops.arguments import axis_index, integers
+from oarlock.ops.fills import fill_number
 
 _VIEWS = (
     *("reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "transpose", "moveaxis"),
@@ -77,7 +78,7 @@ def _assign(t: Trace, x: torch.Tensor) -> torch.Tensor:
 def _full_like(t: Trace, x: torch.Tensor, value: Any, dtype: Any, place: str) -> torch.Tensor:
     require(place == "cpu" and isinstance(value, int | float))
     result = t.empty(x.shape, torch_dtype(dtype))
-    t.assign((result, term(value)))
+    t.assign((result, term(fill_number(value, result.dtype))))
     return result
 
 

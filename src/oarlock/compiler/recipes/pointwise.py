@@ -20,6 +20,7 @@ from oarlock.compiler.recipes.registry import (
 from oarlock.core.dtypes import torch_dtype
 from oarlock.kernels.schedules.terms import Term, read, term
 from oarlock.kernels.schedules.trace import Trace
+from oarlock.ops.fills import fill_number, is_beyond
 
 _GELU_CUBIC, _GELU_SCALE = 0.044715, math.sqrt(2 / math.pi)
 
@@ -78,15 +79,14 @@ _UNARY: dict[str, Callable[..., Term]] = {
     "silu": lambda x: x * x.sigmoid(),
     "gelu": _gelu,
 }
-# Those with no gradient rule in ops. Each takes the seed, x, the dtype and the attributes, and
-# rounds where PyTorch's gradient does, so that the two overflow together.
+# Those with no gradient rule in ops. Each takes the seed, x and the attributes.
 _DERIVATIVES: dict[str, Callable[..., Term]] = {
-    "erf": lambda g, x, dtype: g * (-x * x).exp() * (2 / math.sqrt(math.pi)),
-    "rsqrt": lambda g, x, dtype: -0.5 * g * _power((1 / x.sqrt()).to(dtype), 3).to(dtype),
-    "pow": lambda g, x, dtype, n: g * (n * _power(x, n - 1).to(dtype)).to(dtype),
-    "relu6": lambda g, x, dtype: g.unless((x <= 0) + (x >= 6), 0),
-    "hardswish": lambda g, x, dtype: (g * (x / 3 + 0.5)).where(x < 3, g).unless(x <= -3, 0),
-    "silu": lambda g, x, dtype: g * x.sigmoid() * (1 + x * (1 - x.sigmoid())),
+    "erf": lambda g, x: g * (-x * x).exp() * (2 / math.sqrt(math.pi)),
+    "rsqrt": lambda g, x: -0.5 * g * _power(1 / x.sqrt(), 3),
+    "pow": lambda g, x, n: g * (n * _power(x, n - 1)),
+    "relu6": lambda g, x: g.unless((x <= 0) + (x >= 6), 0),
+    "hardswish": lambda g, x: (g * (x / 3 + 0.5)).where(x < 3, g).unless(x <= -3, 0),
+    "silu": lambda g, x: g * x.sigmoid() * (1 + x * (1 - x.sigmoid())),
 }
 _BINARY: dict[str, Callable[[Term, Term], Term]] = {
     "add": operator.add,
@@ -100,6 +100,7 @@ _BINARY: dict[str, Callable[[Term, Term], Term]] = {
 def _unary(function: Callable[..., Term]) -> Callable[..., torch.Tensor]:
     def traced(t: Trace, x: torch.Tensor, *attributes: Any) -> torch.Tensor:
         require(isinstance(x, torch.Tensor) and x.dtype in FLOATS)
+        require(not any(is_beyond(each, x.dtype) for each in attributes))
         return t.evaluate(function(read(x), *attributes), x.dtype)
 
     return traced
@@ -108,7 +109,7 @@ def _unary(function: Callable[..., Term]) -> Callable[..., torch.Tensor]:
 def _derivative(function: Callable[..., Term]) -> Callable[..., Gradients]:
     def traced(t: Trace, seed: torch.Tensor, x: torch.Tensor, *attributes: Any) -> Gradients:
         require(not any(isinstance(each, torch.Tensor) for each in attributes))
-        gradient = function(read(seed), read(x), x.dtype, *attributes)
+        gradient = function(read(seed), read(x), *attributes)
         return {"x": lambda: t.evaluate(gradient, x.dtype)}
 
     return traced
@@ -117,7 +118,9 @@ def _derivative(function: Callable[..., Term]) -> Callable[..., Gradients]:
 def _binary(function: Callable[[Term, Term], Term]) -> Callable[..., torch.Tensor]:
     def traced(t: Trace, x: Any, y: Any) -> torch.Tensor:
         require_floats(x, y)
-        return t.evaluate(function(term(x), term(y)), torch.result_type(x, y))
+        dtype = torch.result_type(x, y)
+        require(not is_beyond(x, dtype) and not is_beyond(y, dtype))
+        return t.evaluate(function(term(x), term(y)), dtype)
 
     return traced
 
@@ -152,4 +155,12 @@ def _keep(t: Trace, x: torch.Tensor, kept: torch.Tensor, factor: float) -> torch
 def _where(t: Trace, condition: torch.Tensor, x: Any, y: Any) -> torch.Tensor:
     require_floats(x, y)
     require(condition.dtype is torch.bool)
-    return t.evaluate(term(x).where(read(condition), term(y)), torch.result_type(x, y))
+    dtype = torch.result_type(x, y)
+    # The kernel keeps a wider 0-D operand finite.
+    require(
+        not any(
+            isinstance(each, torch.Tensor) and each.itemsize > dtype.itemsize for each in (x, y)
+        )
+    )
+    x, y = (each if isinstance(each, torch.Tensor) else fill_number(each, dtype) for each in (x, y))
+    return t.evaluate(term(x).where(read(condition), term(y)), dtype)

@@ -59,6 +59,7 @@ class Holdings:
         rows, positions = self.rows_of(parameter), self.optimizer._positions
         view = parameter._data.detach()[rows.start : rows.stop]
         holder._data = view.requires_grad_(parameter._data.requires_grad)
+        holder._wants_master = parameter._wants_master
         if parameter._master is not None:
             holder._master = wrap(parameter._master._data[rows.start : rows.stop].clone())
         positions[holder] = positions[parameter]

@@ -36,7 +36,10 @@ from oarlock.distributed.fleet.recompute.replay import (
 from oarlock.ir.operation import Slot, filled, instances, mapped, written_positions
 
 # With the ops of `Precision.HALF`, those that may run in `kernels.widening`.
-_WIDENED = ("addmm", "bmm")
+_WIDENED = (
+    *("addmm", "bmm", "baddbmm"),
+    *("depthwise_conv2d", "conv3d", "conv2d_transpose", "conv3d_transpose"),
+)
 _UNSEEN_WRITE = "reads a tensor that code other than an op then changes"
 
 
