@@ -1,5 +1,6 @@
 """Trains a small byte-level GPT on a text file, in mixed precision.
 
+The whole step is captured, from the batch to the updated weights, unless `--eager` is given.
 Under `python -m oarlock.distributed.launch`, the processes share each batch.
 """
 
@@ -67,6 +68,7 @@ class Trainer:
         steps: int,
         peak_rate: float = PEAK_RATE,
         master_weight: bool | None = None,
+        is_captured: bool = False,
         **formats: str | None,
     ) -> None:
         def rate_multiplier(step: int) -> float:
@@ -92,30 +94,36 @@ class Trainer:
             paddle.amp.decorate(self.model, self.optimizer, level, dtype, master_weight)
         # bfloat16 has float32's range, so only float16 needs its loss scaled.
         self.scaler = paddle.amp.GradScaler(dtype == "float16", init_loss_scaling=2.0**15)
+        if is_captured:
+            self.update = paddle.jit.to_static(self.update, full_graph=True)
 
-    def losses(self, windows: np.ndarray) -> paddle.Tensor:
+    def losses(self, windows: np.ndarray | paddle.Tensor) -> paddle.Tensor:
         """The loss of each byte of `windows` after the first, given those before it."""
         ids = paddle.to_tensor(windows, "int64")
         with self.precision:
             losses = F.cross_entropy(self.model(ids[:, :-1]), ids[:, 1:], reduction="none")
         return losses.astype("float32")
 
-    def train_step(self, windows: np.ndarray) -> float:
-        ranks = dist.get_world_size()
-        own = np.array_split(windows, ranks)[dist.get_rank()]
-        # Gradients are averaged over the ranks, so a larger share must count for more.
-        loss = self.losses(own).mean() * (len(own) * ranks / len(windows))
+    def update(self, windows: paddle.Tensor, weight: float) -> paddle.Tensor:
+        loss = self.losses(windows).mean() * weight
         self.scaler.scale(loss).backward()
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.clear_grad()
+        return loss.detach()
+
+    def train_step(self, windows: np.ndarray) -> float:
+        ranks = dist.get_world_size()
+        own = np.array_split(windows, ranks)[dist.get_rank()]
+        # Gradients are averaged over the ranks, so a larger share must count for more.
+        loss = self.update(paddle.to_tensor(own), len(own) * ranks / len(windows))
         self.schedule.step()
         self.step += 1
-        dist.all_reduce(loss := loss.detach(), dist.ReduceOp.AVG)
+        dist.all_reduce(loss, dist.ReduceOp.AVG)
         return float(loss)
 
     def loss_scale(self) -> float:
-        return self.scaler.state_dict()["scale"].item() if self.scaler.is_enable() else 1.0
+        return self.scaler.state_dict()["scale"].item()
 
     @paddle.no_grad()
     def validation_loss(self, text: np.ndarray) -> float:
@@ -190,27 +198,42 @@ def unigram_entropy(text: np.ndarray) -> float:
     return float(-(shares * np.log(shares)).sum())
 
 
-def train(trainer: Trainer, text: np.ndarray, options: argparse.Namespace) -> None:
+def fastest_half() -> str:
+    """bfloat16 is at least as fast as float16 wherever it runs natively, and needs no scaler."""
+    return "bfloat16" if paddle.amp.is_bfloat16_supported() else "float16"
+
+
+def train(trainer: Trainer, text: np.ndarray, options: argparse.Namespace) -> list[float]:
+    """Returns the seconds that each step took."""
     columns = (BarColumn(20), MofNCompleteColumn(), "{task.description}", TimeRemainingColumn())
-    first_step, started = trainer.step, time.perf_counter()
-    is_first = dist.get_rank() == 0
+    is_first, seconds = dist.get_rank() == 0, []
     with Progress(*columns, disable=not is_first) as progress:
-        bar = progress.add_task("", total=options.steps, completed=first_step)
+        bar = progress.add_task("", total=options.steps, completed=trainer.step)
         while trainer.step < options.steps:
+            started = time.perf_counter()
             loss = trainer.train_step(batch_of(text, options.seed, trainer.step))
-            speed = (trainer.step - first_step) * BATCH * CONTEXT / (time.perf_counter() - started)
-            status = f"loss {loss:.3f}  {speed:,.0f} tokens/s  loss scale {trainer.loss_scale():g}"
+            seconds.append(time.perf_counter() - started)
+            status = f"loss {loss:.3f}  {speed_of(seconds[-50:])}"
+            if trainer.scaler.is_enable():
+                status += f"  loss scale {trainer.loss_scale():g}"
             progress.update(bar, advance=1, description=status)
             is_due = trainer.step % STEPS_PER_CHECKPOINT == 0 or trainer.step == options.steps
             if is_due and is_first:
                 trainer.save(options.checkpoint)
+    return seconds
+
+
+def speed_of(seconds: list[float]) -> str:
+    """By the median step, since the first ones also compile."""
+    return f"{BATCH * CONTEXT / np.median(seconds):,.0f} tokens/s"
 
 
 def parse_options(arguments: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("text", nargs="?", type=Path, help="default: the Python language reference")
-    add("--dtype", choices=["float16", "bfloat16", "float32"], default="float16")
+    add("--dtype", choices=["float16", "bfloat16", "float32"], help="default: the faster half")
+    add("--eager", action="store_true", help="run op by op, without the compiler")
     add("--level", choices=["O1", "O2"], default="O2", help="of mixed precision; default: O2")
     add("--moment-dtype", choices=["float32", "float16", "bfloat16", "int8", "int4"])
     add("--master-weights", choices=["float32", "residual", "stochastic"])
@@ -237,7 +260,10 @@ def main(arguments: list[str] | None = None) -> None:
             raise ValueError(f"a batch of {BATCH} cannot be shared among more processes")
         paddle.seed(options.seed)
         formats = {"moment_dtype": options.moment_dtype, "master_weights": options.master_weights}
-        trainer = Trainer(options.dtype, options.level, options.steps, **formats)
+        dtype = options.dtype or fastest_half()
+        trainer = Trainer(
+            dtype, options.level, options.steps, is_captured=not options.eager, **formats
+        )
         if options.resume:
             trainer.restore(options.checkpoint)
         options.checkpoint.parent.mkdir(parents=True, exist_ok=True)
@@ -248,9 +274,13 @@ def main(arguments: list[str] | None = None) -> None:
         train(trainer, training_text, options)
         return
     size = sum(int(each.size) for each in trainer.model.parameters())
-    precision = options.dtype if options.dtype == "float32" else f"{options.dtype} {options.level}"
-    print(f"{size:,} parameters in {precision} on {paddle.get_device()}, from step {trainer.step}")
-    train(trainer, training_text, options)
+    precision = dtype if dtype == "float32" else f"{dtype} {options.level}"
+    print(
+        f"{size:,} parameters in {precision} on {paddle.get_device()}, "
+        f"{'eager' if options.eager else 'captured'}, from step {trainer.step}"
+    )
+    if seconds := train(trainer, training_text, options):
+        print(f"{len(seconds)} steps in {sum(seconds):.1f} s, at {speed_of(seconds)}")
     print(
         f"validation loss {trainer.validation_loss(validation_text):.4f} nats a byte; "
         f"unigram entropy {unigram_entropy(validation_text):.4f}"

@@ -32,7 +32,18 @@ def test_every_precision_beats_the_unigram_entropy_and_ends_near_float32(run):
         for level in ("O1", "O2"):
             output = run("--steps", 150, "--dtype", dtype, "--level", level, "--device", "cpu")
             assert next(figures(output)) == pytest.approx(wide, rel=0.02)
-            assert all(words in output for words in ("tokens/s", "loss scale", "sample:"))
+            assert all(words in output for words in ("captured", "tokens/s", "sample:"))
+            assert ("loss scale" in output) == (dtype == "float16")
+
+
+def test_the_step_is_recorded_once_or_twice_and_ends_at_the_eager_loss(run, monkeypatch):
+    trainers, train = [], train_gpt.train
+    monkeypatch.setattr(train_gpt, "train", lambda *args: trainers.append(args[0]) or train(*args))
+    captured, eager = run("--steps", 100), run("--steps", 100, "--eager")
+    assert "bfloat16 O2 on cpu, captured" in captured and "bfloat16 O2 on cpu, eager" in eager
+    assert 1 <= trainers[0].update.get_traced_count() <= 2
+    assert not hasattr(trainers[1].update, "get_traced_count")
+    assert next(figures(captured)) == pytest.approx(next(figures(eager)), rel=0.01)
 
 
 def test_an_interrupted_run_resumes_to_the_same_bits(run, tmp_path, monkeypatch):
