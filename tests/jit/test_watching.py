@@ -365,21 +365,6 @@ def test_an_effect_happens_once_a_call_wherever_it_is(name, monkeypatch):
         assert run(paddle.jit.to_static) == run(lambda function: function)
 
 
-def test_what_the_code_does_not_name_is_left_to_other_threads():
-    holder = Holder()
-
-    class Meddling:
-        """Stands for a thread that runs during the recording."""
-
-        def __rmul__(self, x):
-            getattr(holder, "QUEUE".lower()).append(1)
-            return x
-
-    meddling = Meddling()
-    captured(lambda x: (2 * meddling) * x * holder.slots.count)(tensor(1.0))
-    assert list(holder.queue) == [1]
-
-
 def test_attributes_that_appear_later_and_other_containers_are_watched(monkeypatch):
     holder, table, module = Holder(), collections.UserDict(k=1), types.ModuleType("own_settings")
     module.__file__, module.K = __file__, 1

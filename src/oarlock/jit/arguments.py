@@ -12,7 +12,7 @@ from oarlock.core.sizes import could_match
 from oarlock.core.tensor import Tensor
 from oarlock.ir.types import UNKNOWN
 from oarlock.jit.nests import PLAIN_CONTAINERS, children_of, mapped_leaves, rebuilt
-from oarlock.jit.reach import is_plain, plain_key
+from oarlock.jit.plain import is_plain, plain_key
 from oarlock.ops.conversion import host_tensor
 from oarlock.static.input_spec import InputSpec
 

@@ -9,39 +9,51 @@ from __future__ import annotations
 import functools
 import logging
 import warnings
-from collections.abc import Callable
-from types import CodeType, FunctionType, MethodType
+from collections.abc import Callable, Sequence
+from types import MethodType, ModuleType
 from typing import Any
+
+import numpy as np
 
 from oarlock.core.tensor import Tensor
 from oarlock.jit.capture import Capture
-from oarlock.jit.reach import is_plain
+from oarlock.jit.observer import Observer
+from oarlock.jit.plain import is_plain
+from oarlock.jit.purity import (
+    EXAMINERS,
+    SETTERS,
+    check_unrewritten,
+    is_pure,
+    is_reflective,
+    is_users,
+    module_of,
+    refuse,
+)
+from oarlock.jit.reach import is_librarys
 from oarlock.jit.rewriting import Symbolic
-from oarlock.jit.rewriting.source import is_library
+from oarlock.jit.rewriting.accesses import untraced
+from oarlock.jit.rewriting.writes import MUTATORS
 from oarlock.nn.layer import Layer
 from oarlock.optimizer.lr import LRScheduler
 
-# Changes that these make to the user's objects are found afterwards, by a snapshot.
-_PURE_MODULES = frozenset(
-    """abc bisect builtins cmath collections contextlib copy dataclasses decimal enum fractions
-    functools heapq inspect itertools json math numbers numpy oarlock operator re statistics string
-    struct textwrap types typing warnings weakref""".split()  # noqa: SIM905
-)
-_IMPURE_NAMES = frozenset(("input", "open", "breakpoint", "load", "loadtxt", "fromfile", "dump"))
-_SETTINGS = ("getenv", "Mapping.get", "getLogger")
 _LOGGING_METHODS = frozenset(("debug", "info", "warning", "error", "critical", "log"))
+# These read their caller's frame, or have substitutes. By id, as a callee may not be hashable.
+_CALLED_DIRECTLY = frozenset(
+    map(id, (super, locals, globals, eval, exec, range, len, bool, isinstance, issubclass, type))
+)
+_READERS = ("getattr", "hasattr", "__getattribute__")
 
 
 class Calls:
-    """The observer of one recording."""
+    """Is shown each callee of one recording."""
 
-    def __init__(self, capture: Capture, before_call: Callable[[FunctionType], None]) -> None:
-        self._capture, self._before_call = capture, before_call
-        # The user's, by their code and the id of their globals.
-        self.functions: dict[tuple[CodeType, int], FunctionType] = {}
+    def __init__(self, capture: Capture, observer: Observer) -> None:
+        self._capture, self._observer = capture, observer
 
-    def __call__(self, callee: Any) -> Callable[..., None] | None:
+    def __call__(self, callee: Any) -> Callable[..., Any] | None:
         """What to call instead, if anything."""
+        if isinstance(callee, Layer):
+            return None
         owner, name = getattr(callee, "__self__", None), getattr(callee, "__name__", "")
         if isinstance(owner, LRScheduler) and name == "step":
             self._capture.stepped_schedulers.append(owner)
@@ -55,20 +67,46 @@ class Calls:
         if isinstance(callee, LRScheduler) or isinstance(owner, LRScheduler):
             self._capture.frozen("reading a scheduler")
         if isinstance(callee, functools.partial):
-            # A call that must be deferred cannot be, from inside a partial.
-            if self(callee.func) is not None:
-                self._capture.frozen(f"calling {callee.func.__name__}")
-            return None
+            inner = self(callee.func)
+            return inner and functools.partial(inner, *callee.args, **callee.keywords)
         function = callee.__func__ if isinstance(callee, MethodType) else callee
-        if isinstance(function, FunctionType) and not is_library(function.__code__.co_filename):
-            if (key := (function.__code__, id(function.__globals__))) not in self.functions:
-                self.functions[key] = function
-                self._before_call(function)
-        elif not _is_pure(function, owner, name):
-            self._capture.frozen(
-                f"calling {getattr(callee, '__qualname__', type(callee).__name__)}"
-            )
-        return None
+        if is_users(function):
+            self._observer.calls(function)
+            return None
+        if not is_pure(callee):
+            refuse(callee)
+        kind = callee if isinstance(callee, type) else type(callee)
+        is_seen = module_of(callee).startswith("oarlock") or not is_librarys(kind)
+        if is_seen or id(callee) in _CALLED_DIRECTLY:
+            return None
+        return functools.partial(self._call_library, callee)
+
+    def _call_library(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        self._note_arguments(function, args, kwargs)
+        return function(*args, **kwargs)
+
+    @untraced
+    def _note_arguments(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        """Tells the observer what a library's function will read of them, and change."""
+        observer, name = self._observer, getattr(function, "__name__", "")
+        owner, given = getattr(function, "__self__", None), [*args, *kwargs.values()]
+        if not (owner is None or isinstance(owner, ModuleType | type | np.ufunc)):
+            args = [owner, *args]
+        if name in (*_READERS, *SETTERS) and len(args) > 1 and isinstance(args[1], str):
+            (observer.reads if name in _READERS else observer.sets)(*args[:2])
+        elif is_reflective(function) or any(map(is_reflective, given)):
+            observer.opens([*args, *kwargs.values()], is_deep=name not in ("vars", "dir"))
+        elif name in EXAMINERS:
+            observer.examines(args)
+        if name in MUTATORS and args and not isinstance(function, np.ufunc):
+            observer.writes.note_call(args[0], name, args[1:])
+        for each in (kwargs.get("out"), *args[getattr(function, "nin", len(args)) :]):
+            observer.writes.note(each)
+        # A partial is seen when it is called. Any other function that is handed over is not.
+        if function is not functools.partial and name not in (*_READERS, *SETTERS, "callable"):
+            for each in given:
+                if not isinstance(each, type):
+                    check_unrewritten(each.func if type(each) is functools.partial else each)
 
     def _defer(self, function: Callable[..., object], /, *args: Any, **kwargs: Any) -> None:
         for each in (*args, *(value for key, value in kwargs.items() if key != "file")):
@@ -81,31 +119,3 @@ def _is_data(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return all(map(_is_data, value))
     return is_plain(value) or isinstance(value, type)
-
-
-def _is_pure(callee: Any, owner: Any, name: str) -> bool:
-    # A layer's `forward` is observed when the layer calls it.
-    if isinstance(callee, Layer) or getattr(callee, "__qualname__", None) in _SETTINGS:
-        return True
-    # A class or a callable object of the user's is not observed, but what it reaches is watched.
-    kind = callee if isinstance(callee, type) else type(callee)
-    methods = [getattr(kind, each, None) for each in ("__call__", "__init__", "__new__")]
-    if any(isinstance(x, FunctionType) and not is_library(x.__code__.co_filename) for x in methods):
-        return True
-    module = (
-        getattr(callee, "__module__", None) or type(callee if owner is None else owner).__module__
-    )
-    if isinstance(callee, FunctionType):  # A decorator takes the name of what it wraps.
-        module = callee.__globals__.get("__name__", module)
-    package = module.lstrip("_").partition(".")[0]
-    if isinstance(callee, type) and package not in _PURE_MODULES:
-        return _is_inert_class(callee)
-    is_impure = "random" in module or (package != "oarlock" and name.startswith("save"))
-    return package in _PURE_MODULES and not is_impure and name not in _IMPURE_NAMES
-
-
-def _is_inert_class(kind: type) -> bool:
-    """A class that adds no constructor to a pure one, or an exception."""
-    makers = (each for each in kind.__mro__ if vars(each).keys() & {"__init__", "__new__"})
-    package = next(makers).__module__.lstrip("_").partition(".")[0]
-    return issubclass(kind, BaseException) or package in _PURE_MODULES

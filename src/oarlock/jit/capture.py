@@ -22,6 +22,7 @@ from oarlock.ir.operation import Origin, Outcome
 from oarlock.jit import rewriting
 from oarlock.jit.errors import NotCapturable
 from oarlock.jit.gradients import Gradients
+from oarlock.jit.rewriting.accesses import untraced
 from oarlock.jit.scalers import RecordedVerdicts
 from oarlock.jit.tensor_methods import TensorMethods
 
@@ -155,6 +156,7 @@ class Capture(Recorder):
         value = self.adopt(tensor)
         return next((at for at, each in self.handles.items() if each is value), None)
 
+    @untraced
     def apply(self, op: Any, args: Sequence[Any]) -> Any:
         adopted = [self._adopted(each) for each in args]
         result = super().apply(op, adopted)

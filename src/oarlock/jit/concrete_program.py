@@ -51,7 +51,7 @@ class ConcreteProgram:
 
         fetches = Fetches(capture)
         with capture.using(), casting(None):
-            self._result = Result(fetches, recording.result, recording.effects)
+            self._result = Result(fetches, recording.result, recording.observer.reach)
             self.outputs = self._result.tensors
             self._rebased = {
                 at: fetches.copy_of(capture.current(inputs[at]), flows=True)

@@ -7,11 +7,10 @@ import operator
 import torch
 
 from oarlock.core.tensor import Tensor
+from oarlock.ir import Value
 from oarlock.jit.arguments import Arguments
 from oarlock.jit.gradients import gradient_status
-from oarlock.jit.reach import Reach
 from oarlock.jit.recording import Recording
-from oarlock.jit.watching import Watch
 
 # What an optimizer or a clip reads of a parameter.
 _OPTIONS = (
@@ -27,12 +26,15 @@ class Guards:
 
     def __init__(self, recording: Recording) -> None:
         capture, arguments = recording.capture, recording.arguments
-        roots = [*recording.roots(), *((type(each).__name__, each) for each in arguments.objects)]
-        reach = Reach(roots, _OPTIONS if capture.leaf_gradients.statuses else ())
-        for function in recording.calls.functions.values():
-            reach.add_code_of(function)
-        self._watch = Watch(reach)
-        reached = [each for _, each in reach.things.values() if isinstance(each, Tensor)]
+        reach = recording.observer.reach
+        reach.read_library_names()
+        things = [each for _, each in reach.things.values()]
+        for each in things if capture.leaf_gradients.statuses else ():
+            if isinstance(each, Tensor) and not isinstance(each, Value):
+                reach.read_options(each, _OPTIONS)
+        things = [each for _, each in reach.things.values()]
+        reached = [x for x in things if isinstance(x, Tensor) and not isinstance(x, Value)]
+        self._watch = reach.watch
         # The key holds their ids, so they must stay alive.
         self._objects = arguments.objects
         count, sources = capture.argument_count, capture.sources

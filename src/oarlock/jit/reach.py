@@ -1,225 +1,343 @@
-"""Finds the Python state that a function can read or change.
+"""The objects from outside that a recording has come to, and which parts of them it read.
 
-From the function and its arguments it follows closures, the globals and attributes that the code
-names, and everything in a layer, an optimizer or a container.
+An object is added before the code gets it. All that a container, a layer or an optimizer holds
+comes with it, since libraries read that. Any other attribute is followed only when it is read.
 """
 
 from __future__ import annotations
 
-import dis
-import enum
 import functools
-import logging
-import re
 import sys
+import threading
 import weakref
 from collections import deque
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from collections.abc import Collection, Iterable, Mapping
+from contextvars import ContextVar
+from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from oarlock.core import dtypes
-from oarlock.core.places import Place
 from oarlock.core.tensor import Tensor
-from oarlock.jit.rewriting.snapshots import UNSET, contents_of, is_users_module, slots_of
-from oarlock.jit.rewriting.source import codes_in, is_library
+from oarlock.ir import Value
+from oarlock.jit.nests import children_of
+from oarlock.jit.plain import is_plain
+from oarlock.jit.rewriting.snapshots import (
+    UNSET,
+    Snapshot,
+    contents_of,
+    reachable,
+    slots_of,
+    table_of,
+)
+from oarlock.jit.rewriting.source import is_library
+from oarlock.jit.watching import BUFFERS, Watch
 from oarlock.nn import Layer
 from oarlock.optimizer.lr import LRScheduler
 
-_PLAIN = (
-    *(type(None), bool, int, float, complex, str, bytes, range, type(...), enum.Enum),
-    *(np.generic, np.dtype, dtypes.dtype, Place),
+Found = list[tuple[str, Any]]
+
+SEQUENCES = (list, tuple, set, frozenset, deque)
+_WRAPPERS = (
+    *(MethodType, functools.partial, functools.partialmethod, functools.cached_property),
+    *(property, staticmethod, classmethod),
 )
-_WRAPPERS = (MethodType, functools.partial, property, staticmethod, classmethod)
-# Logging is repeated by each run, so how a message gets out is no part of a recording.
-_LOG_OUTPUT = (logging.Handler, logging.Formatter)
-_CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
+_PARTS = ("__func__", "__self__", "func", "args", "keywords", "fget", "fset", "fdel")
+_IMMUTABLE_TYPE = 1 << 8
 _LONGEST_LABEL = 80
 
 
-def is_plain(value: Any) -> bool:
-    """Whether it is an immutable value, such as a number or a dtype, that leads to nothing else."""
-    return isinstance(value, _PLAIN)
-
-
-def plain_key(value: Any) -> Any:
-    """Equal exactly if the values would act alike: 1 is not True, nor 0.0 -0.0, and NaN is NaN."""
-    if type(value) is tuple:
-        return tuple, tuple(map(plain_key, value))
-    return type(value), repr(value) if isinstance(value, float | complex | np.generic) else value
-
-
 class Reach:
-    """What was found, each with a label such as `self.config.sizes[0]`."""
+    """Each of `things` has a label such as `self.config.sizes[0]`. `watch` notices later changes to
+    what was read, and `snapshot` holds each thing as it was before the code got it."""
 
-    def __init__(self, roots: Iterable[tuple[str, Any]], options: Sequence[str] = ()) -> None:
-        """`options` are attributes of tensors to follow even if the code does not name them."""
+    def __init__(self) -> None:
         self.things: dict[int, tuple[str, Any]] = {}
-        self.entries: list[tuple[str, Mapping[str, Any], str]] = []
+        self.watch, self.snapshot = Watch(), Snapshot([])
+        # The ids of the things that another of them holds.
+        self.held: set[int] = set()
         self.cells: list[tuple[str, CellType]] = []
-        self.containers: list[tuple[str, Collection[Any]]] = []
-        # Tables of attributes, and the keys of each that are among `entries`.
-        self.tables: dict[int, tuple[str, Mapping[str, Any], set[str]]] = {}
-        self.scopes: dict[int, dict[str, Any]] = {}
-        self.classes: dict[int, type] = {}
-        self._globals: set[tuple[int, str]] = set()
-        self.names, self._options = {"forward"}, options
-        # With the id of its globals, since code from two modules can be equal.
-        self._codes: dict[tuple[CodeType, int], None] = {}
-        self._pending = deque(roots)
-        self._follow()
+        # With the names of their attributes.
+        self.layers: list[tuple[Layer, set[str]]] = []
+        # What Oarlock's own code may have asked of its objects.
+        self.library_names = {"forward"}
+        # By the id of a table or an owner, and a key.
+        self._values: dict[tuple[int, Any], Any] = {}
+        # Each class, and the names that were looked up in it.
+        self._classes: dict[int, tuple[type, Mapping[str, Any], set[str]]] = {}
+        self._lookups: dict[tuple[int, str], list[Any]] = {}
+        self._opened: set[int] = set()
+        # The ids of the things that only this call has.
+        self._passing: set[int] = set()
 
-    def add_code_of(self, function: FunctionType) -> None:
-        """For a function that was called, and may have been made during the recording."""
-        self._code_of(function)
-        self._follow()
+    def __contains__(self, thing: Any) -> bool:
+        return id(thing) in self.things
 
-    def line_naming(self, label: str) -> str | None:
-        """Where the code uses the last name in `label`, if it does."""
-        name = re.sub(r"\[.*", "", label.rpartition(".")[2])
-        for code, _ in self._codes:
-            for each in dis.get_instructions(code):
-                if each.opname.startswith("LOAD") and each.argval == name and each.positions:
-                    return f"{code.co_filename}:{each.positions.lineno}"
-        return None
+    def _is_lasting(self, thing: Any) -> bool:
+        return id(thing) in self.things and id(thing) not in self._passing
 
-    def _follow(self) -> None:
-        # Following an attribute may lead to a function, which names more attributes.
-        while self._pending or self._follow_named():
-            label, thing = self._pending.popleft()
-            if not is_plain(thing) and id(thing) not in self.things:
-                self.things[id(thing)] = label[-_LONGEST_LABEL:], thing
-                self._visit(*self.things[id(thing)])
+    def label_of(self, thing: Any) -> str:
+        return self.things[id(thing)][0] if thing in self else type(thing).__name__
 
-    def _follow_named(self) -> bool:
-        for label, table, done in self.tables.values():
-            for key in sorted((self.names & table.keys()) - done):
-                done.add(key)
-                self._entry(f"{label}.{key}", table, key)
-        return bool(self._pending)
+    def shared(self) -> set[int]:
+        """The ids of all that could be reached from outside, whether or not the code did."""
+        seen = self.snapshot.ids()
+        deeper: set[int] = set()
+        # Kept, so that no id is used twice.
+        _ = [*reachable([each for _, each in self.things.values()], deeper)]
+        return seen | deeper
 
-    def _entry(self, label: str, table: Mapping[str, Any], key: str) -> None:
-        self.entries.append((label, table, key))
-        self._pending.append((label, table.get(key)))
+    # Adding
 
-    def _visit(self, label: str, thing: Any) -> None:
-        if isinstance(thing, FunctionType):
-            self._function(label, thing)
-        elif isinstance(thing, _WRAPPERS):
-            parts = ("__func__", "__self__", "func", "args", "keywords", "fget", "fset")
-            self._pending += [(label, getattr(thing, each, None)) for each in parts]
-        elif isinstance(thing, weakref.ref):
-            self._pending.append((label, thing()))
-        elif isinstance(thing, type):
-            self._class(thing, is_called=True)
-        elif isinstance(thing, ModuleType):
-            if is_users_module(thing):
-                self._table(thing.__name__, vars(thing))
-        elif not isinstance(thing, _LOG_OUTPUT):
-            self._contents(label, thing)
-            self._attributes(label, thing)
+    def add(self, label: str, thing: Any, is_held: bool = True) -> Any:
+        """Adds `thing` and what comes with it, and returns it."""
+        if is_held:
+            self.held.add(id(thing))
+        pending = [(label, thing)]
+        for name, each in pending:
+            if not (is_plain(each) or self._is_lasting(each) or each is UNSET):
+                self._passing.discard(id(each))
+                self.things[id(each)] = name[-_LONGEST_LABEL:], each
+                pending += (found := self._visit(*self.things[id(each)]))
+                self.held.update([id(part) for _, part in found])
+        return thing
 
-    def _contents(self, label: str, thing: Any) -> None:
+    def add_argument(self, label: str, thing: Any) -> None:
+        """Each call has its own containers, which its key stands for, so those are not watched."""
+        if (children := children_of(thing)) is None:
+            if not isinstance(thing, np.ndarray | Value):
+                self.add(label, thing, is_held=False)
+                return
+        else:
+            self.add(type(thing).__name__, type(thing))
+        self.things[id(thing)] = label, thing
+        self._passing.add(id(thing))
+        if not isinstance(thing, Value):
+            self.snapshot.add_with_attributes(label, thing)
+        for key, each in (children or {}).items():
+            self.add_argument(f"{label}[{key!r:.30}]", each)
+
+    def _visit(self, label: str, thing: Any) -> Found:
+        kind = type(thing)
+        if kind is FunctionType:
+            return self._function(label, thing)
+        if issubclass(kind, type):
+            return self._class(thing)
+        if issubclass(kind, ModuleType):
+            return []
+        if issubclass(kind, _WRAPPERS):
+            return [(label, part) for part in parts_of(thing)]
+        if issubclass(kind, weakref.ref):
+            return [(label, thing())]
+        if kind is ContextVar:
+            return [(label, self.watch.add(label, _value_of, thing))]
+        if issubclass(kind, BUFFERS):
+            self.watch.add_buffer(label, thing)
+        if not issubclass(kind, Tensor):
+            self.snapshot.add_with_attributes(label, thing)
+        found = self._contents(label, thing)
+        if not kind.__flags__ & _IMMUTABLE_TYPE:
+            found.append((kind.__name__, kind))
+        return found + self._read_by_libraries(label, thing)
+
+    def _contents(self, label: str, thing: Any) -> Found:
         if isinstance(thing, dict):
-            self.containers += [(label, dict.keys(thing))] if thing else []
-            self.containers.append((label, dict.values(thing)))
-            self._pending += [(f"{label}[{key!r:.30}]", each) for key, each in dict.items(thing)]
-        elif isinstance(thing, list | tuple | set | frozenset | deque):
-            self.containers += [] if isinstance(thing, tuple | frozenset) else [(label, thing)]
-            self._pending += [(f"{label}[{at}]", each) for at, each in enumerate(thing)]
-
-    def _attributes(self, label: str, thing: Any) -> None:
-        kind, table = type(thing), getattr(thing, "__dict__", None)
-        self._class(kind, is_called=False)
-        if not _is_oarlocks(kind) and (slots := slots_of(kind)):
-            self._table(label, _Slots(thing, slots))
-        if not isinstance(table, dict):
-            return
-        self._pending.append((label, table.get("__wrapped__")))
-        if isinstance(thing, Layer):
-            self.containers.append((label, table.values()))
-            self._pending += [(f"{label}.{key}", each) for key, each in table.items()]
-        elif not kind.__module__.startswith("oarlock.jit"):
-            self._table(label, table, self._read_by_libraries(thing))
-
-    def _read_by_libraries(self, thing: Any) -> Sequence[str]:
-        """The attributes that code which is not the user's may read."""
-        if isinstance(thing, Tensor):
-            return self._options
-        if isinstance(thing, Collection):
-            return list(vars(thing))
-        if isinstance(thing, LRScheduler) or not _is_oarlocks(type(thing)):
-            return ()
-        unread = (*getattr(thing, "_CACHES", ()), *getattr(thing, "_READ_EACH_RUN", ()))
-        return [key for key in vars(thing) if key not in unread]
-
-    def _table(self, label: str, table: Mapping[str, Any], always: Sequence[str] = ()) -> None:
-        self.tables[id(table)] = (label, table, set(always))
-        for key in always:
-            self._entry(f"{label}.{key}", table, key)
-
-    def _class(self, kind: type, is_called: bool) -> None:
-        for each in kind.__mro__:
-            if (id(each) in self.tables and not is_called) or _is_librarys(each):
-                continue
-            self.tables.setdefault(id(each), (each.__name__, vars(each), set()))
-            self._pending += [
-                (each.__name__, member)
-                for key, member in vars(each).items()
-                if key[:2] == "__" and callable(member) and (is_called or key not in _CONSTRUCTORS)
+            keys = self.watch.add_container(label, dict.keys(thing)) if thing else []
+            values = self.watch.add_container(label, dict.values(thing))
+            pairs = zip(keys, values, strict=False)
+            return [(label, key) for key in keys if type(key) is not str] + [
+                (f"{label}[{key if is_plain(key) else ...!r:.30}]", each)
+                for key, each in pairs
+                if not is_plain(each)
             ]
-            self.classes.setdefault(id(each), each)
+        if not isinstance(thing, SEQUENCES):
+            return []
+        is_fixed = isinstance(thing, tuple | frozenset)
+        items = thing if is_fixed else self.watch.add_container(label, thing)
+        return [(f"{label}[{at}]", each) for at, each in enumerate(items) if not is_plain(each)]
 
-    def _function(self, label: str, function: FunctionType) -> None:
+    def _read_by_libraries(self, label: str, thing: Any) -> Found:
+        kind = type(thing)
+        if isinstance(thing, Tensor) or (table := table_of(thing)) is None:
+            return []
+        if isinstance(thing, Layer):
+            self.layers.append((thing, set(table)))
+            self._opened.add(id(thing))
+            pairs = zip([*table], self.watch.add_container(label, table.values()), strict=False)
+            return [(f"{label}.{key}", each) for key, each in pairs if not is_plain(each)]
+        found = [(label, table.get("__wrapped__"))]
+        if is_opaque(thing):
+            return found
+        keys: Iterable[str] = ()
+        if is_oarlocks(kind) and not isinstance(thing, LRScheduler):
+            unread = (*getattr(kind, "_CACHES", ()), *getattr(kind, "_READ_EACH_RUN", ()))
+            keys = [key for key in [*table] if key not in unread]
+            self.watch.add_absences(label, table, _Names(self.library_names, unread))
+        elif isinstance(thing, Collection) and any(map(is_librarys, kind.__mro__[:-1])):
+            keys = [*table]
+        return found + [self._entry(f"{label}.{key}", table, key) for key in keys]
+
+    def _function(self, label: str, function: FunctionType) -> Found:
         if is_library(function.__code__.co_filename):
-            self._pending.append((label, vars(function).get("__wrapped__")))
-            return
-        self._code_of(function)
-        self._table(label, vars(function))
-        self._pending += [(label, function.__defaults__), (label, function.__kwdefaults__)]
+            return [(label, vars(function).get("__wrapped__"))]
+        found: Found = [(label, function.__defaults__), (label, function.__kwdefaults__)]
         names = function.__code__.co_freevars
         for name, cell in zip(names, function.__closure__ or (), strict=True):
             self.cells.append((name, cell))
-            self._pending.append((name, contents_of(cell)))
+            self.snapshot.add(name, cell)
+            found.append((name, self.watch.add(name, contents_of, cell)))
+        return found
 
-    def _code_of(self, function: FunctionType) -> None:
-        scope = self.scopes.setdefault(id(function.__globals__), function.__globals__)
-        for code in codes_in(function.__code__):
-            if (code, id(scope)) in self._codes:
-                continue
-            self._codes[code, id(scope)] = None
-            # A string may be given to `getattr`.
-            self.names.update(code.co_names, (x for x in code.co_consts if isinstance(x, str)))
-            for each in dis.get_instructions(code):
-                if each.opname == "IMPORT_NAME":
-                    self._pending.append((each.argval, sys.modules.get(each.argval)))
-                elif each.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-                    self._global(scope, each.argval)
-                    if each.argval in ("globals", "eval"):
-                        self._every_global(scope)
+    def _class(self, kind: type) -> Found:
+        if kind.__flags__ & _IMMUTABLE_TYPE:
+            return []
+        table, names = vars(kind), set[str]()
+        self._classes[id(kind)] = kind, table, names
+        self.watch.add_absences(kind.__name__, table, names)
+        found: Found = [(each.__name__, each) for each in kind.__bases__]
+        if is_librarys(kind):
+            return found
+        self.snapshot.add(kind.__name__, kind)
+        # Python calls special methods without naming them, and Oarlock those that override its own.
+        for key, member in [*table.items()]:
+            if key[:2] == "__" and isinstance(member, FunctionType):
+                found.append(self._entry(f"{kind.__name__}.{key}", table, key, kind))
+            elif isinstance(member, FunctionType | property) and _overrides(kind, key):
+                found.append((f"{kind.__name__}.{key}", member))
+        return found
 
-    def _every_global(self, scope: dict[str, Any]) -> None:
-        """For code that can compute a global's name."""
-        self.tables.setdefault(id(scope), ("globals()", scope, set()))
-        self.containers.append(("globals()", scope.keys()))
-        for name in [*scope]:
-            if not name.startswith("__"):
-                self._global(scope, name)
+    def _entry(
+        self, label: str, table: Mapping[Any, Any], key: Any, owner: Any = None
+    ) -> tuple[str, Any]:
+        index = id(table if owner is None else owner), key
+        if index not in self._values:
+            self._values[index] = self.watch.add_entry(label, table, key)
+        return label, self._values[index]
 
-    def _global(self, scope: dict[str, Any], name: str) -> None:
-        """A name that the module lacks is watched too, as it may come to hide a builtin."""
-        if (id(scope), name) not in self._globals:
-            self._globals.add((id(scope), name))
-            self._entry(name, scope, name)
+    # Reading
+
+    def read_key(self, label: str, table: Mapping[Any, Any], key: Any) -> Any:
+        """Watches one item of a table from outside, such as a global, and returns it."""
+        return self.add(*self._entry(label, table, key))
+
+    def read(self, owner: Any, name: str) -> list[Any]:
+        """Watches what `owner.name` depends on. Returns what it and its classes hold by that name.
+
+        An owner that the code made is not watched, but its classes are."""
+        if type(owner) is super:
+            owner = owner.__self__  # type: ignore[attr-defined]
+        if name == "__dict__":
+            self.read_all(owner)
+        found = self._look_up(type(owner), name)
+        if isinstance(owner, type):
+            return self._look_up(owner, name) + found
+        if isinstance(owner, ModuleType):
+            self.add(owner.__name__, owner)
+            if name not in vars(owner):  # It may be imported on first use.
+                getattr(owner, name, None)
+        if (value := self._own(owner, name, found)) is UNSET:
+            return found
+        return [value, *found]
+
+    def _own(self, owner: Any, name: str, members: list[Any]) -> Any:
+        is_slot = bool(members) and type(members[0]) is MemberDescriptorType
+        read: Any = _in_slot if is_slot else _in_table
+        if not self._is_lasting(owner) or (isinstance(owner, Layer) and not is_slot):
+            return read(owner, name)
+        label = f"{self.label_of(owner)}.{name}"
+        # A thread-local object has another table in each thread.
+        if is_slot or isinstance(owner, threading.local):
+            if (id(owner), name) not in self._values:
+                self._values[id(owner), name] = self.watch.add(label, read, owner, name)
+                self.held.add(id(owner))
+            return self.add(label, self._values[id(owner), name])
+        if (table := table_of(owner)) is None or name == "_data":
+            return UNSET
+        return self.read_key(label, table, name)
+
+    def _look_up(self, kind: type, name: str) -> list[Any]:
+        if (found := self._lookups.get((id(kind), name))) is not None:
+            return found
+        found = []
+        for each in kind.__mro__:
+            # A class that is defined inside a function may have been made by this recording.
+            if "<locals>" not in each.__qualname__:
+                self.add(each.__name__, each)
+            _, table, names = self._classes.get(id(each), (each, None, set()))
+            names.add(name)
+            if name in vars(each) and table is None:
+                found.append(vars(each)[name])
+            elif table is not None and name in table:
+                label = f"{each.__name__}.{name}"
+                found.append(self.add(*self._entry(label, table, name, each)))
+        if kind in self:
+            self._lookups[id(kind), name] = found
+        return found
+
+    def read_all(self, owner: Any) -> list[Any]:
+        """Watches every attribute of `owner`, and that it gets no more. Returns their values."""
+        kinds = owner.__mro__ if isinstance(owner, type) else type(owner).__mro__
+        names = [name for kind in kinds if not is_librarys(kind) for name in [*vars(kind)]]
+        table = None if isinstance(owner, type | Tensor) else table_of(owner)
+        names += [*(table or ()), *slots_of(type(owner))]
+        if isinstance(owner, Tensor):
+            names += [name for name in vars(owner) if name[0] != "_"]
+        skipped = getattr(type(owner), "_CACHES", ())
+        names = [x for x in names if type(x) is str and x[:2] != "__" and x not in skipped]
+        if self._is_lasting(owner) and id(owner) not in self._opened and not skipped:
+            self._opened.add(id(owner))
+            label = self.label_of(owner)
+            if isinstance(owner, threading.local):
+                self.watch.add(label, _listing, owner)
+            elif table is not None:
+                self.watch.add_container(label, table.keys())
+                self.snapshot.add(label, table)
+            for kind in kinds:
+                if kind in self and not is_librarys(kind):
+                    # Copying an object leaves this note in its class.
+                    self.watch.add_absences(
+                        kind.__name__, vars(kind), _Names(None, ["__slotnames__"])
+                    )
+        return [value for name in names for value in self.read(owner, name)]
+
+    def read_options(self, tensor: Tensor, names: Iterable[str]) -> None:
+        for name in names:
+            self.read_key(f"{self.label_of(tensor)}.{name}", vars(tensor), name)
+
+    def read_library_names(self) -> None:
+        """Watches the methods that Oarlock's code may have called, as a user can patch them."""
+        for kind, table, names in [*self._classes.values()]:
+            if is_oarlocks(kind) and not issubclass(Tensor, kind):
+                names |= self.library_names
+                for name in self.library_names & table.keys():
+                    self.add(*self._entry(f"{kind.__name__}.{name}", table, name, kind))
 
 
-def _is_oarlocks(kind: type) -> bool:
+class _Names:
+    """The names in a set that is still growing, or all names, except for some."""
+
+    def __init__(self, names: set[str] | None, excepted: Collection[str]) -> None:
+        self._names, self._excepted = names, excepted
+
+    def __contains__(self, name: object) -> bool:
+        return (self._names is None or name in self._names) and name not in self._excepted
+
+
+def parts_of(thing: Any) -> list[Any]:
+    """What a method, a partial, a property or the like is made of."""
+    return [getattr(thing, each, None) for each in _PARTS] if isinstance(thing, _WRAPPERS) else []
+
+
+def is_opaque(thing: Any) -> bool:
+    """The state of a static function is no input of its caller, and `os.environ` is read by key."""
+    return str(type(thing).__module__).startswith("oarlock.jit.") or type(thing).__module__ == "os"
+
+
+def is_oarlocks(kind: type) -> bool:
     return any(str(each.__module__).startswith("oarlock.") for each in kind.__mro__)
 
 
-def _is_librarys(kind: type) -> bool:
+def is_librarys(kind: type) -> bool:
     module = sys.modules.get(kind.__module__)
     if module is None or module.__name__ == "__main__":
         return False
@@ -227,17 +345,27 @@ def _is_librarys(kind: type) -> bool:
     return not filename or is_library(filename)
 
 
-class _Slots(Mapping[str, Any]):
-    """The attributes of an object that has no `__dict__` for them."""
+def _overrides(kind: type, name: str) -> bool:
+    return any(name in vars(each) and is_librarys(each) for each in kind.__mro__[1:])
 
-    def __init__(self, owner: Any, names: Sequence[str]) -> None:
-        self._owner, self._names = owner, names
 
-    def __getitem__(self, name: str) -> Any:
-        return getattr(self._owner, name, UNSET)
+def _value_of(variable: ContextVar[Any]) -> Any:
+    try:
+        return variable.get()
+    except LookupError:
+        return UNSET
 
-    def __iter__(self) -> Any:
-        return iter(self._names)
 
-    def __len__(self) -> int:
-        return len(self._names)
+def _in_slot(owner: Any, name: str) -> Any:
+    try:
+        return object.__getattribute__(owner, name)
+    except (AttributeError, TypeError):
+        return UNSET
+
+
+def _in_table(owner: Any, name: str) -> Any:
+    return (table_of(owner) or {}).get(name, UNSET)
+
+
+def _listing(owner: Any) -> str:
+    return repr([*(table_of(owner) or ())])

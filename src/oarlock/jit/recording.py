@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -20,8 +21,9 @@ from oarlock.jit.aliasing import Group, check_recordable, groups_in
 from oarlock.jit.arguments import Arguments
 from oarlock.jit.calls import Calls
 from oarlock.jit.capture import Capture, Reading, Source
-from oarlock.jit.effects import Effects, line_before
+from oarlock.jit.effects import Effects
 from oarlock.jit.errors import NotCapturable, refusals
+from oarlock.jit.observer import Observer
 from oarlock.jit.rewriting.aliases import check_writes
 
 
@@ -40,8 +42,7 @@ class Recording:
     # Attributes that the code gave to layers. With any, the program stands for this call alone.
     additions: list[tuple[Any, str, Any]] = field(default_factory=list)
     capture: Capture = field(init=False)
-    calls: Calls = field(init=False)
-    effects: Effects = field(init=False)
+    observer: Observer = field(init=False)
 
     def record(self) -> None:
         """Whether or not it raises, it leaves every tensor and Python object as it was."""
@@ -76,59 +77,52 @@ class Recording:
         return {at for at, each in firsts.items() if block._latest(each._memory) is not each}
 
     def _attempt(self) -> None:
-        self.effects = Effects([])
+        self.observer = Observer()
+        effects = Effects(self.observer)
         try:
             self._run()
-            self.additions = self.effects.take_additions()
-            changes = self.effects.changes()
+            self.additions = effects.take_additions()
         finally:
-            self.effects.undo()
+            changes = effects.undo()
         if changes:
-            # Recording again, one line at a time, finds the line.
-            try:
-                line = line_before(lambda: self.effects.changes(), self._run, _ENTRY)
-            finally:
-                self.effects.undo()
+            words, line = changes[0]
             raise NotCapturable(
-                f"it {changes[0]}, which would happen only while recording: move that outside, or "
+                f"it {words}, which would happen only while recording: move that outside, or "
                 "write to a tensor in place",
                 line,
             )
         _check_views(self.capture)
 
-    def roots(self) -> list[tuple[str, Any]]:
-        """Where a `Reach` starts, besides the arguments."""
-        owner = getattr(self.function, "__self__", None)
-        return [("self", owner), (getattr(self.function, "__name__", ""), self.function)]
-
     def _run(self) -> None:
         self.capture = capture = Capture(len(self.arguments.tensors))
-        self.calls = Calls(capture, lambda function: self.effects.protect(function))
-        noted: list[NotCapturable] = []
+        calls, noted = Calls(capture, self.observer), list[NotCapturable]()
         with ExitStack() as stack:
             stack.callback(refusals.reset, refusals.set(noted))
-            stack.callback(rewriting.call_observer.reset, rewriting.call_observer.set(self.calls))
+            stack.callback(rewriting.call_observer.reset, rewriting.call_observer.set(calls))
             stack.enter_context(capture.using())
             nest = self.arguments.with_tensors(self._declare_inputs())
-            self.effects = Effects([*self.roots(), *nest.items()])
-            self.effects.protect()
-            self.result = self.call(rewriting.callee(self.function), nest)
+            self._add_roots(nest)
+            with self.observer.observing():
+                self.result = self.call(rewriting.callee(self.function), nest)
             check_writes(capture, self.result)
             capture.finish()
             self._check_schedulers()
             if noted:  # The code caught it.
                 raise noted[0]
 
+    def _add_roots(self, nest: dict[str, Any]) -> None:
+        reach, function = self.observer.reach, self.function
+        reach.add("self", getattr(function, "__self__", None))
+        reach.add(getattr(function, "__name__", ""), function)
+        for name, argument in nest.items():
+            reach.add_argument(name, argument)
+        if code := getattr(inspect.unwrap(function), "__code__", None):
+            self.observer.receives(code, nest)
+
     def _check_schedulers(self) -> None:
         """A scheduler's step is put off until after the run, so code would see it too early."""
-        reach = self.effects.reach
-        for label, table, key in reach.entries:
-            is_stepped = any(table is vars(each) for each in self.capture.stepped_schedulers)
-            if (
-                is_stepped
-                and key in ("last_lr", "last_epoch")
-                and (line := reach.line_naming(label))
-            ):
+        for each in self.capture.stepped_schedulers:
+            if line := self.observer.scheduler_reads.get(id(each)):
                 raise NotCapturable("it reads a scheduler that it also steps: do one outside", line)
 
     def _declare_inputs(self) -> list[Value]:
@@ -153,9 +147,6 @@ class Recording:
                 shape = self.arguments.shapes.get(position) if self.has_open_sizes else None
                 capture.declare(position, name, tensor._data, shape)
         return [capture.handles[position] for position in range(len(tensors))]
-
-
-_ENTRY = Recording._run.__code__
 
 
 def _check_views(capture: Capture) -> None:

@@ -16,7 +16,7 @@ from oarlock.ir.operation import filled, instances
 from oarlock.jit.capture import Capture
 from oarlock.jit.errors import NotCapturable
 from oarlock.jit.nests import children_of, mapped_leaves
-from oarlock.jit.reach import is_plain
+from oarlock.jit.plain import is_plain
 from oarlock.jit.rewriting import Symbolic
 from oarlock.jit.rewriting.snapshots import reachable
 from oarlock.jit.rewriting.symbolic import Opaque
@@ -110,7 +110,7 @@ class Result:
     """What the function returned. `existing` holds the objects that it did not make."""
 
     def __init__(self, fetches: Fetches, result: Any, existing: Container[Any]) -> None:
-        self._result, self._existing, capture = result, existing, fetches.capture
+        self._result, capture = result, fetches.capture
         self._kept: dict[int, Any] = {}
         self._is_simple = True
         self._makers: dict[int, Maker] = {}
@@ -120,7 +120,7 @@ class Result:
             is_outside = each in existing and children_of(each) is not None
             if is_outside and not any(isinstance(x, Value) for x in reachable(each)):
                 self._kept[id(each)] = each
-        mapped_leaves(result, lambda leaf: self._look_into(leaf, found), self._kept)
+        mapped_leaves(result, lambda leaf: self._look_into(leaf, existing, found), self._kept)
         self.tensors = [each for each in found.values() if isinstance(each, Tensor)]
         made = []
         for key, each in found.items():
@@ -142,8 +142,8 @@ class Result:
         self._makers.update(zip(map(id, made), makers, strict=False))
         self._reshaped_makers = makers[len(made) :]
 
-    def _look_into(self, leaf: Any, found: dict[int, Any]) -> None:
-        is_made_here = not (is_plain(leaf) or isinstance(leaf, Tensor) or leaf in self._existing)
+    def _look_into(self, leaf: Any, existing: Container[Any], found: dict[int, Any]) -> None:
+        is_made_here = not (is_plain(leaf) or isinstance(leaf, Tensor) or leaf in existing)
         self._is_simple &= not is_made_here or isinstance(leaf, Symbolic)
         for each in reachable(leaf) if is_made_here and not isinstance(leaf, Opaque) else [leaf]:
             if isinstance(each, Symbolic):
@@ -152,7 +152,7 @@ class Result:
                 each._refuse()
             elif isinstance(each, Tensor):
                 found[id(each)] = each
-            elif each in self._existing:
+            elif each in existing:
                 self._kept[id(each)] = each
             elif isinstance(each, GeneratorType) or (
                 isinstance(each, FunctionType) and each.__closure__

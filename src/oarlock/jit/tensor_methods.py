@@ -11,6 +11,7 @@ from oarlock.core.mode import EAGER
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Value, builtin
 from oarlock.jit.errors import NotCapturable
+from oarlock.jit.rewriting.accesses import untraced
 from oarlock.jit.rewriting.sizes import shape_of
 from oarlock.jit.rewriting.source import OARLOCK
 
@@ -34,7 +35,7 @@ class TensorMethods:
     def answer(self, name: str, method: _Method, /, *args: Any, **kwargs: Any) -> Any:
         if name in self._capture.leaf_gradients.METHODS:
             self._capture.require_top_level("using a gradient")
-            return getattr(self._capture.leaf_gradients, name)(*args, **kwargs)
+            return untraced(getattr(self._capture.leaf_gradients, name))(*args, **kwargs)
         if hasattr(self, name):
             return getattr(self, name)(method, *args, **kwargs)
         self._capture.frozen(name)
@@ -58,7 +59,8 @@ class TensorMethods:
     def open_shape(self, method: _Method, tensor: Value) -> Any:
         """Oarlock's code knows what -1 means. Any other would compute with it."""
         # Above this: `answer`, the interception, `Value.shape`, and whoever asked.
-        is_ours = sys._getframe(4).f_code.co_filename.startswith(OARLOCK)
+        asker = sys._getframe(4).f_code
+        is_ours = asker.co_filename.startswith(OARLOCK) and asker.co_name != "_call_library"
         return method(tensor) if is_ours else shape_of(tensor)
 
     def data(self, method: _Method, tensor: Tensor) -> Tensor:

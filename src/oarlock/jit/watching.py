@@ -1,71 +1,119 @@
-"""Notices, quickly, when the Python state that a recording may have read has changed."""
+"""Notices, quickly, when the Python state that a recording read has changed."""
 
 from __future__ import annotations
 
+import array
+import functools
 import itertools
 import operator
+from collections.abc import Callable, Collection, Container, Mapping
 from typing import Any
 
 import numpy as np
+import torch
 
-from oarlock.jit.reach import Reach, is_plain, plain_key
-from oarlock.jit.rewriting.snapshots import UNSET, contents_of
+from oarlock.jit.plain import is_plain, plain_key
+from oarlock.jit.rewriting.snapshots import UNSET
 
+# Their contents are bytes, and not other objects.
+BUFFERS = (np.ndarray, torch.Tensor, bytearray, array.array, memoryview)
 _call: Any = operator.call
 
 
 class Watch:
-    """Everything is read by a few calls at C speed. Labels are only for saying what changed."""
+    """Each part is compared with what it held when it was added, which was before the code read it.
 
-    def __init__(self, reach: Reach) -> None:
-        self._reach = reach
-        self._getters: list[Any] = [table.get for _, table, _ in reach.entries]
-        self._keys = [key for _, _, key in reach.entries]
-        self._cells = [cell for _, cell in reach.cells]
-        self._containers = [each for _, each in reach.containers]
-        self._tables = [table for _, table, _ in reach.tables.values()]
-        things = reach.things.values()
-        self._arrays = [(name, x, _state_of(x)) for name, x in things if isinstance(x, np.ndarray)]
-        self._sizes, self._table_sizes = [*map(len, self._containers)], [*map(len, self._tables)]
-        self._values = self._read()
+    Everything is read by a few calls at C speed. Labels are only for saying what changed.
+    """
 
-    def _read(self) -> list[Any]:
-        return [
-            *map(_call, self._getters, self._keys, itertools.repeat(UNSET)),
-            *map(contents_of, self._cells),
-            *itertools.chain.from_iterable(self._containers),
-        ]
+    def __init__(self) -> None:
+        self._readers: list[Callable[[], Any]] = []
+        self._values: list[Any] = []
+        self._labels: list[str] = []
+        self._containers: list[Collection[Any]] = []
+        self._items: list[Any] = []
+        self._sizes: list[int] = []
+        self._container_labels: list[str] = []
+        self._tables: list[Mapping[str, Any]] = []
+        self._table_sizes: list[int] = []
+        self._absences: list[tuple[str, set[str], Container[str]]] = []
+        self.buffers: list[tuple[str, Any, Any]] = []
+
+    def add(self, label: str, read: Callable[..., Any], *arguments: Any) -> Any:
+        """Watches `read(*arguments)`, and returns it."""
+        self._readers.append(functools.partial(read, *arguments))
+        self._labels.append(label)
+        self._values.append(value := read(*arguments))
+        return value
+
+    def add_entry(self, label: str, table: Mapping[Any, Any], key: Any) -> Any:
+        return self.add(label, table.get, key, UNSET)
+
+    def add_container(self, label: str, container: Collection[Any]) -> list[Any]:
+        """Watches its items, and returns them."""
+        self._containers.append(container)
+        self._container_labels.append(label)
+        self._items += (items := [*container])
+        self._sizes.append(len(items))
+        return items
+
+    def add_absences(self, label: str, table: Mapping[str, Any], names: Container[str]) -> None:
+        """Watches for one of `names`, or a special method, to be added to `table`."""
+        self._tables.append(table)
+        self._table_sizes.append(len(table))
+        self._absences.append((label, set(table), names))
+
+    def add_buffer(self, label: str, buffer: Any) -> None:
+        self.buffers.append((label, buffer, _state_of(buffer)))
 
     def change(self) -> str | None:
         """What is no longer as it was, if anything."""
-        if [*map(len, self._containers)] != self._sizes:
-            pairs = zip(self._reach.containers, self._sizes, strict=True)
-            return next(label for (label, each), size in pairs if len(each) != size)
+        if (sizes := [*map(len, self._containers)]) != self._sizes:
+            return self._container_labels[[*map(operator.eq, sizes, self._sizes)].index(False)]
         if (sizes := [*map(len, self._tables)]) != self._table_sizes:
-            for label, table, watched in self._reach.tables.values():
-                if added := (self._reach.names & table.keys()) - watched:
-                    return f"{label}.{min(added)}"
+            for table, (label, known, names) in zip(self._tables, self._absences, strict=True):
+                for name in set(table) - known:
+                    if name in names or (name[:2] == "__" and callable(table.get(name))):
+                        return f"{label}.{name}"
             self._table_sizes = sizes
-        for label, array, state in self._arrays:
-            if _state_of(array) != state:
+        for label, buffer, state in self.buffers:
+            if _state_of(buffer) != state:
                 return label
-        values = self._read()
-        if all(map(operator.is_, values, self._values)):
-            return None
-        for index, (new, old) in enumerate(zip(values, self._values, strict=True)):
-            if new is not old and not (is_plain(new) and plain_key(new) == plain_key(old)):
-                return self._labels()[index]
-        self._values = values
+        if not all(map(operator.is_, map(_call, self._readers), self._values)):
+            values = [*map(_call, self._readers)]
+            if (index := _first_difference(values, self._values)) is not None:
+                return self._labels[index]
+            self._values = values
+        items = [*itertools.chain.from_iterable(self._containers)]
+        if not all(map(operator.is_, items, self._items)):
+            if (index := _first_difference(items, self._items)) is not None:
+                return self._label_of_item(index)
+            self._items = items
         return None
 
-    def _labels(self) -> list[str]:
-        reach = self._reach
-        labels = [each[0] for each in reach.entries] + [each[0] for each in reach.cells]
-        for label, container in reach.containers:
-            keys = getattr(container, "mapping", None)
-            labels += [label] * len(container) if keys is None else [f"{label}.{k}" for k in keys]
-        return labels
+    def _label_of_item(self, index: int) -> str:
+        ends = enumerate(itertools.accumulate(self._sizes))
+        at, end = next((at, end) for at, end in ends if index < end)
+        keys = [*getattr(self._containers[at], "mapping", ())]
+        label, is_named = self._container_labels[at], len(keys) == self._sizes[at]
+        return f"{label}.{keys[index - end]}" if is_named else label
 
 
-def _state_of(array: np.ndarray[Any, Any]) -> tuple[Any, ...]:
-    return array.shape, array.dtype, array.tobytes()
+def _first_difference(values: list[Any], earlier: list[Any]) -> int | None:
+    # Another thread may be adding to a container.
+    for index, (new, old) in enumerate(zip(values, earlier, strict=False)):
+        if new is not old and not (is_plain(new) and plain_key(new) == plain_key(old)):
+            return index
+    return None
+
+
+def _state_of(buffer: Any) -> Any:
+    if isinstance(buffer, np.ndarray):
+        return buffer.shape, buffer.dtype, buffer.tobytes()
+    if not isinstance(buffer, torch.Tensor):
+        return bytes(buffer)
+    # Its version would miss a write through `.data`, or through an array that shares its memory.
+    dense = buffer.detach().to_dense().resolve_conj().resolve_neg()
+    held = dense.new_empty(0, device="cpu") if dense.is_meta else dense.cpu()
+    flat = held.new_empty(held.numel()).copy_(held.reshape(-1)).view(torch.uint8)
+    return buffer.shape, buffer.dtype, buffer.requires_grad, flat.numpy().tobytes()

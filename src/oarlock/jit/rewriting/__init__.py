@@ -4,7 +4,8 @@ Once for each code object, `functions` finds its `source` and `scopes`, and rewr
 `statements` and `expressions` with `syntax`. The new code calls `runtime`, `frames` and
 `substitutes`, and passes `jumps` around. Where a condition is a tensor, `tracing` records both
 paths and `merging` joins them, with `symbolic` and `sizes` for Python numbers; `snapshots` and
-`aliases` find what to refuse.
+`aliases` find what to refuse. The new code reports its `accesses`, and `writes` holds those that
+change something.
 """
 
 from oarlock.jit.rewriting.functions import call_observer, callee, rewritten

@@ -25,8 +25,8 @@ from oarlock.jit.rewriting.syntax import (
 class Expressions(ast.NodeTransformer):
     """The half of `statements.Rewriter` that visits expressions."""
 
-    def __init__(self, scope: Scope) -> None:
-        self.scope = scope
+    def __init__(self, scope: Scope, class_name: str | None) -> None:
+        self.scope, self._class_name = scope, (class_name or "").lstrip("_")
         # The parameters of the user's lambda that is being visited, if one is.
         self._lambda: list[str] | None = None
         self._is_deferred = False
@@ -64,7 +64,8 @@ class Expressions(ast.NodeTransformer):
         function = node.func
         bare = getattr(function, "id", None) if not node.args and not node.keywords else None
         self.generic_visit(node)
-        node.func = call(function, constant(CALLEE), node.func)
+        if bare not in FRAME_READERS or bare in self.scope.variables:
+            node.func = call(function, constant(CALLEE), node.func)
         if isinstance(function, ast.Attribute) and function.end_lineno != node.lineno:
             # As Python does, blame a link in a chain of methods on the line that names it.
             node.lineno = node.func.lineno = node.func.end_lineno = function.end_lineno or 0
@@ -78,20 +79,38 @@ class Expressions(ast.NodeTransformer):
             return call(node, runtime("without_added"), node, constant(self.scope.listed))
         return node
 
-    def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
+    def visit_Attribute(self, node: ast.Attribute, is_augmented: bool = False) -> ast.expr:
         self.generic_visit(node)
-        is_shape = node.attr == "shape" and isinstance(node.ctx, ast.Load)
-        return call(node, runtime("shape_of"), node.value) if is_shape else node
+        is_private = self._class_name and node.attr[:2] == "__" and node.attr[-2:] != "__"
+        name = constant(f"_{self._class_name}{node.attr}" if is_private else node.attr)
+        if not isinstance(node.ctx, ast.Load):
+            node.value = call(node, runtime("setting"), node.value, name, constant(is_augmented))
+            return node
+        node.value = call(node, runtime("reading"), node.value, name)
+        return call(node, runtime("shape_of"), node.value) if node.attr == "shape" else node
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
         self.generic_visit(node)
-        node.value = call(node, runtime("subscripted"), node.value)
+        helper = "subscripted" if isinstance(node.ctx, ast.Load) else "stored_in"
+        node.value = call(node, runtime(helper), node.value)
+        return node
+
+    def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.expr:
+        self.generic_visit(node)
+        node.value = _examined(node.value)
+        return node
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        self.generic_visit(node)
+        node.right = _examined(node.right) if isinstance(node.op, ast.Mod) else node.right
         return node
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         if len(node.ops) > 1:
             return self._chain(node, self.visit)
         self.generic_visit(node)
+        if isinstance(node.ops[0], ast.Eq | ast.NotEq | ast.In | ast.NotIn):
+            node.left, node.comparators = _examined(node.left), [*map(_examined, node.comparators)]
         if not isinstance(node.ops[0], ast.Is | ast.IsNot):
             return node
         same = call(node, runtime("identical"), node.left, *node.comparators)
@@ -167,3 +186,7 @@ class Expressions(ast.NodeTransformer):
         vars(self).update(settings)
         yield
         vars(self).update(earlier)
+
+
+def _examined(node: ast.expr) -> ast.expr:
+    return node if isinstance(node, ast.Constant) else ast.Call(runtime("examined"), [node], [])

@@ -15,6 +15,7 @@ from typing import Any
 
 from oarlock.core.dispatch import active_mode
 from oarlock.jit.rewriting import runtime, syntax
+from oarlock.jit.rewriting.accesses import untraced
 from oarlock.jit.rewriting.scopes import Scope
 from oarlock.jit.rewriting.source import Definition, codes_in, compiled, definition_of, is_library
 from oarlock.jit.rewriting.statements import Rewriter
@@ -22,6 +23,8 @@ from oarlock.jit.rewriting.substitutes import substitute_for
 
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _TWIN = syntax.ADDED + "twin"
+# The last constant of all rewritten code.
+_MARK = object()
 # By the id of the original, since code from two files can be equal.
 _twins: dict[int, CodeType | None] = {}
 
@@ -29,6 +32,7 @@ _twins: dict[int, CodeType | None] = {}
 call_observer: ContextVar[Callable[[Any], Any] | None] = ContextVar("observer", default=None)
 
 
+@untraced
 def callee(function: Any) -> Any:
     """What to call in place of `function`. The caller's own frame then makes the call."""
     if (observer := call_observer.get()) is not None:
@@ -59,6 +63,11 @@ def rewritten(function: Callable[..., Any]) -> Callable[..., Any]:
     if type(method) is not FunctionType or (inner := _function_twin(method)) is method:
         return function
     return function if _opts_out(function) else MethodType(inner, function)
+
+
+def is_twin(code: CodeType) -> bool:
+    """Whether it is rewritten, and so reports its calls and its accesses."""
+    return bool(code.co_consts) and code.co_consts[-1] is _MARK
 
 
 def _opts_out(function: object) -> bool:
@@ -110,7 +119,7 @@ def _code_twin(original: CodeType, definition: Definition) -> CodeType:
         body = [syntax.at(body, ast.Return(body))]
     twin = syntax.at(node, syntax.function(_TWIN, [], body))
     twin.args = node.args
-    twin.body = Rewriter(Scope(twin, original)).function_body(twin)
+    twin.body = Rewriter(Scope(twin, original), definition.class_name).function_body(twin)
     twin.lineno, twin.col_offset = original.co_firstlineno, 0  # That of its first decorator.
 
     # These surroundings never run. They make the same names free, and mangle private ones alike.
@@ -132,8 +141,9 @@ def _finished(code: CodeType, original: CodeType) -> CodeType:
         return links.get(constant, constant) if type(constant) is str else constant
 
     is_part = code.co_name.startswith(syntax.ADDED)
+    is_rewritten = not code.co_name.isidentifier()
     return code.replace(
-        co_consts=tuple(map(linked, code.co_consts)),
+        co_consts=(*map(linked, code.co_consts), *([_MARK] if is_rewritten else [])),
         co_name=original.co_name if is_part else code.co_name,
         co_qualname=original.co_qualname + ("" if is_part else f".<locals>.{code.co_name}"),
     )

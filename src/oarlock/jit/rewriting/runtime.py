@@ -13,6 +13,7 @@ from oarlock.ir import Value
 from oarlock.ir.operation import instances
 from oarlock.jit.errors import NotCapturable, refusals
 from oarlock.jit.rewriting import aliases
+from oarlock.jit.rewriting.accesses import Items, altered, examined, listener, reading, setting
 from oarlock.jit.rewriting.frames import NO_FRAME, Frame
 from oarlock.jit.rewriting.jumps import BREAK, CONTINUE, ONWARD, Jump, Way
 from oarlock.jit.rewriting.sizes import Indexer, shape_of
@@ -22,7 +23,7 @@ from oarlock.jit.rewriting.syntax import ADDED
 from oarlock.jit.rewriting.tracing import Variables, lookalikes
 
 # Rewritten code finds these here too.
-__all__ = ["BREAK", "CONTINUE", "NO_FRAME", "shape_of", "truth"]
+__all__ = ["BREAK", "CONTINUE", "NO_FRAME", "examined", "reading", "setting", "shape_of", "truth"]
 
 # Functions
 
@@ -122,9 +123,21 @@ def concrete(value: Any) -> Any:
     return value
 
 
+def matched(value: Any) -> Any:
+    """`value`, for a `match` statement whose patterns read attributes."""
+    if (heard := listener.get()) is not None:
+        heard.opens([value])
+    return value
+
+
 def subscripted(thing: Any) -> Any:
     """What to index in place of `thing`, so that a tensor takes a `Number` as an index."""
     return Indexer(thing) if is_recorded(thing) else thing
+
+
+def stored_in(thing: Any) -> Any:
+    """What to index in place of `thing`, in the target of an assignment."""
+    return Items(thing) if isinstance(thing, dict | list) else subscripted(altered(thing))
 
 
 def identical(first: Any, second: Any) -> bool:

@@ -11,7 +11,8 @@ import inspect
 import itertools
 import operator
 import sys
-from collections import OrderedDict, deque
+import threading
+from collections import Counter, OrderedDict, deque
 from collections.abc import Collection, Iterable, Iterator
 from types import (
     CellType,
@@ -32,8 +33,10 @@ from oarlock.core.mode import Mode
 from oarlock.core.sizes import Size
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Value
+from oarlock.jit.rewriting.accesses import listener, untraced
 from oarlock.jit.rewriting.source import OARLOCK, codes_in, is_installed, is_library
 from oarlock.jit.rewriting.symbolic import Symbolic
+from oarlock.jit.rewriting.writes import Write, Writes
 
 # What is read from a variable or an attribute that is not set.
 UNSET: Any = object()
@@ -49,6 +52,7 @@ _MACHINERY = (*(f"oarlock.{each}" for each in ("core", "ir", "compiler", "static
 class Snapshot:
     """The state of some objects, to compare with later and to put back."""
 
+    @untraced
     def __init__(self, roots: Iterable[tuple[str, Any]], exempt: Collection[CellType] = ()) -> None:
         """`roots` are objects, each with the words for it in a message."""
         self._states: dict[int, tuple[str, Any, list[Any], Any]] = {}
@@ -72,28 +76,52 @@ class Snapshot:
 
     def add_with_attributes(self, name: str, thing: Any) -> None:
         self.add(name, thing)
-        if type(thing).__dictoffset__ and not isinstance(thing, type):
-            table = object.__getattribute__(thing, "__dict__")
-            if isinstance(thing, dict) or any(each is table for each in _held(thing)):
-                self.add(name, table)
+        if (table := table_of(thing)) is not None and (
+            isinstance(thing, dict) or any(each is table for each in self._states[id(thing)][2])
+        ):
+            self.add(name, table)
 
     def __contains__(self, thing: Any) -> bool:
         return id(thing) in self._states
 
-    def changes(self) -> list[str]:
-        return [name for name, *state in self._states.values() if _differs(*state)]
+    def ids(self) -> set[int]:
+        return set(self._states)
 
     def undo_changes(self) -> str | None:
-        """Puts back the containers and variables that changed, and names the first change."""
-        changed = [state for state in self._states.values() if _differs(*state[1:])]
-        for _, thing, held, fingerprint in changed:
+        """Puts back what this thread changed, and names the first change."""
+        heard = listener.get()
+        return next((name for name, _ in self.undo(heard and heard.writes)), None)
+
+    @untraced
+    def undo(self, writes: Writes | None) -> list[tuple[str, str | None]]:
+        """Puts back the changes that are among `writes`, or all. Gives each one's name and line."""
+        changed = [state for state in self._states.values() if self._differs(*state[1:])]
+        things = [thing for _, thing, _, _ in changed]
+        own = writes.own(things) if writes else [Write(x, None, is_whole=True) for x in things]
+        return [
+            (name, write.line)
+            for (name, *state), write in zip(changed, own, strict=True)
+            if write is not None and self._put_back(write, *state)
+        ]
+
+    def _differs(self, thing: Any, held: list[Any], fingerprint: Any) -> bool:
+        members = self._members[id(thing)]
+        return (
+            not _are_identical(held, _held(thing))
+            or fingerprint != _fingerprint(thing)
+            or (isinstance(thing, type) and bool(_changed_keys(members, _members(thing))))
+        )
+
+    def _put_back(self, write: Write, thing: Any, held: list[Any], fingerprint: Any) -> bool:
+        """Returns whether `write` had changed anything."""
+        has_changed = _restore_members(thing, self._members[id(thing)], write)
+        if isinstance(thing, dict):
+            has_changed |= _restore_items(thing, held, write)
+        elif write.is_whole:
             _restore(thing, held, fingerprint)
-            _restore_members(thing, self._members[id(thing)])
-        return changed[0][0] if changed else None
-
-
-def _differs(thing: Any, held: list[Any], fingerprint: Any) -> bool:
-    return not _are_identical(held, _held(thing)) or fingerprint != _fingerprint(thing)
+        elif write.items:
+            has_changed |= _take_out(thing, held, write.items)
+        return has_changed or write.is_whole
 
 
 def reachable(root: Any, seen: set[int] | None = None) -> Iterator[Any]:
@@ -117,7 +145,7 @@ def _held(thing: Any) -> list[Any]:
     if issubclass(kind, dict):
         pairs: Any = (OrderedDict if issubclass(kind, OrderedDict) else dict).items(thing)
         if dict.__contains__(thing, "__builtins__"):
-            pairs = [pair for pair in pairs if pair[0] not in _BOOKKEEPING]
+            pairs = [pair for pair in [*pairs] if pair[0] not in _BOOKKEEPING]
         return list(itertools.chain.from_iterable(pairs))
     if issubclass(kind, Symbolic):
         return thing._tensors()
@@ -126,7 +154,7 @@ def _held(thing: Any) -> list[Any]:
     if str(kind.__module__).startswith(_MACHINERY):
         return [inspect.getattr_static(thing, "__wrapped__", None)]
     if caches := getattr(kind, "_CACHES", None):
-        return [each for name, each in vars(thing).items() if name not in caches]
+        return [each for name, each in [*vars(thing).items()] if name not in caches]
     if kind is FunctionType:
         return [thing.__closure__, thing.__defaults__, thing.__kwdefaults__, vars(thing)]
     if issubclass(kind, ModuleType):
@@ -135,7 +163,7 @@ def _held(thing: Any) -> list[Any]:
         module = sys.modules.get(thing.__module__)
         if not is_users_module(module) and is_library(vars(module).get("__file__") or OARLOCK):
             return []
-        members = [each for name, each in vars(thing).items() if name not in _BOOKKEEPING]
+        members = [each for name, each in [*vars(thing).items()] if name not in _BOOKKEEPING]
         return [*thing.__bases__, *members]
     # Asking for the dict makes it, and so must come before asking what the object refers to.
     attributes = [object.__getattribute__(thing, "__dict__")] if kind.__dictoffset__ else []
@@ -179,6 +207,15 @@ def contents_of(cell: CellType) -> Any:
         return UNSET
 
 
+def table_of(thing: Any) -> dict[str, Any] | None:
+    """The dict of an object's attributes, which is found without running any of its code."""
+    kind = type(thing)
+    if issubclass(kind, threading.local):
+        return threading.local.__getattribute__(thing, "__dict__")
+    has_one = kind.__dictoffset__ and not issubclass(kind, type)
+    return object.__getattribute__(thing, "__dict__") if has_one else None
+
+
 def slots_of(kind: type) -> list[str]:
     """The attributes that its instances keep in `__slots__`."""
     members = (each for base in kind.__mro__ for each in vars(base).items())
@@ -191,31 +228,55 @@ def _members(thing: Any) -> dict[str, Any]:
     """The attributes that are not in a dict which is watched, and restored, on its own."""
     if isinstance(thing, type) or hasattr(type(thing), "_CACHES"):
         skipped = (*_BOOKKEEPING, *getattr(type(thing), "_CACHES", ()))
-        return {name: each for name, each in vars(thing).items() if name not in skipped}
+        return {name: each for name, each in [*vars(thing).items()] if name not in skipped}
     names = slots_of(type(thing)) if hasattr(type(thing), "__slots__") else ()
     return {name: getattr(thing, name) for name in names if hasattr(thing, name)}
 
 
-def _restore_members(thing: Any, members: dict[str, Any]) -> None:
+def _changed_keys(old: dict[Any, Any], new: dict[Any, Any]) -> list[Any]:
+    return [key for key in old | new if old.get(key, UNSET) is not new.get(key, UNSET)]
+
+
+def _restore_members(thing: Any, members: dict[str, Any], write: Write) -> bool:
     base: Any = type if isinstance(thing, type) else object
-    present = _members(thing)
-    for name in present.keys() - members.keys():
-        base.__delattr__(thing, name)
-    for name, value in members.items():
-        if name not in present or present[name] is not value:
-            base.__setattr__(thing, name, value)
+    names = [*filter(write.covers, _changed_keys(members, _members(thing)))]
+    for name in names:
+        if name in members:
+            base.__setattr__(thing, name, members[name])
+        else:
+            base.__delattr__(thing, name)
+    return bool(names)
+
+
+def _restore_items(thing: dict[Any, Any], held: list[Any], write: Write) -> bool:
+    base: Any = OrderedDict if isinstance(thing, OrderedDict) else dict
+    old, new = (dict(zip(x[::2], x[1::2], strict=True)) for x in (held, _held(thing)))
+    keys = [*filter(write.covers, _changed_keys(old, new))]
+    for key in keys:
+        if key in old:
+            base.__setitem__(thing, key, old[key])
+        else:
+            base.__delitem__(thing, key)
+    return bool(keys)
+
+
+def _take_out(thing: Any, held: list[Any], added: list[Any]) -> bool:
+    """Removes what was `added` to a list, a deque or a set, and leaves what else it has gained."""
+    before, has_changed = Counter(map(id, held)), False
+    for item in added:
+        places = [at for at, each in enumerate([*thing]) if each is item]
+        if len(places) > before[id(item)]:
+            has_changed = True
+            if isinstance(thing, set):
+                thing.discard(item)
+            else:
+                del thing[places[-1]]
+    return has_changed
 
 
 def _restore(thing: Any, held: list[Any], fingerprint: Any) -> None:
     kind = type(thing)
-    if issubclass(kind, dict):
-        base: Any = OrderedDict if issubclass(kind, OrderedDict) else dict
-        items = dict(zip(held[::2], held[1::2], strict=True))
-        for key in [key for key in thing if key not in items and key not in _BOOKKEEPING]:
-            base.__delitem__(thing, key)
-        for key, value in items.items():
-            base.__setitem__(thing, key, value)
-    elif kind is list:
+    if kind is list:
         thing[:] = held
     elif kind is np.ndarray and thing.dtype != object and thing.nbytes == len(fingerprint):
         thing[...] = np.frombuffer(fingerprint, thing.dtype).reshape(thing.shape)

@@ -15,6 +15,7 @@ A nested `def` or `class` is left alone. Its functions are rewritten when they a
 from __future__ import annotations
 
 import ast
+import copy
 from typing import Any
 
 from oarlock.jit.rewriting.expressions import Expressions
@@ -122,12 +123,17 @@ class Rewriter(Expressions):
         node.items, node.body = [self.visit(each) for each in node.items], self._block(node.body)
         return node
 
-    def visit_Match(self, node: ast.Match) -> ast.stmt:
+    def visit_Match(self, node: ast.Match) -> Statements:
         node.subject = call(node, runtime("concrete"), self.visit(node.subject))
+        patterns = [each for case in node.cases for each in ast.walk(case.pattern)]
+        if any(isinstance(each, ast.MatchClass) for each in patterns):
+            node.subject = call(node, runtime("matched"), node.subject)
+        # A pattern cannot hold a call, so its dotted names are also read beforehand.
+        dotted = [copy.deepcopy(each) for each in patterns if isinstance(each, ast.Attribute)]
         for case in node.cases:
             case.guard = case.guard and self.python_test(case.guard, "a `case` guard")
             case.body = self._block(case.body)
-        return node
+        return [*(at(node, ast.Expr(self.visit(each))) for each in dotted), node]
 
     def visit_Try(self, node: ast.Try | ast.TryStar) -> Statements:
         definitions: Statements = []
@@ -184,8 +190,13 @@ class Rewriter(Expressions):
             return at(node, ast.Pass())
         return self.visit(ast.copy_location(ast.Assign([node.target], node.value), node))
 
-    def visit_AugAssign(self, node: ast.AugAssign) -> list[ast.AST]:
-        return [*self._reads(node.target), self.generic_visit(node)]
+    def visit_AugAssign(self, node: ast.AugAssign) -> Statements:
+        target: Any = node.target
+        reads = [call(node, runtime("altered"), each.value) for each in self._reads(target)]
+        is_attribute = isinstance(target, ast.Attribute)
+        target = self.visit_Attribute(target, True) if is_attribute else self.visit(target)
+        node.target, node.value = target, self.visit(node.value)
+        return [*(at(node, ast.Expr(each)) for each in reads), node]
 
     def visit_Delete(self, node: ast.Delete) -> Statements:
         return [
@@ -194,7 +205,7 @@ class Rewriter(Expressions):
             for statement in (*self._reads(target), at(target, ast.Delete([self.visit(target)])))
         ]
 
-    def _reads(self, target: ast.expr) -> Statements:
+    def _reads(self, target: ast.expr) -> list[ast.Expr]:
         if not isinstance(target, ast.Name):
             return []
         return [at(target, ast.Expr(self.visit(at(target, load(target.id)))))]

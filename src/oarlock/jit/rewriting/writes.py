@@ -1,0 +1,97 @@
+"""What the recording's own thread changes, so that another thread's work is never undone."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from oarlock.core.errors import user_line
+from oarlock.core.tensor import Tensor
+
+_IN_PLACE = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift concat"
+# The methods and functions of Python and NumPy that change their first argument.
+MUTATORS = frozenset(
+    (
+        *"""add append appendleft clear difference_update discard extend extendleft insert
+        intersection_update move_to_end pop popitem popleft remove reverse rotate setdefault sort
+        subtract symmetric_difference_update update heapify heappop heappush heappushpop heapreplace
+        insort insort_left insort_right at byteswap copyto fill fill_diagonal partition place put
+        put_along_axis putmask resize setitem delitem __setitem__ __delitem__""".split(),  # noqa: SIM905
+        *(form.format(each) for each in _IN_PLACE.split() for form in ("i{}", "__i{}__")),
+    )
+)
+_BY_KEY = frozenset(("__setitem__", "__delitem__", "setitem", "delitem", "setdefault", "pop"))
+_APPENDERS = frozenset(("append", "appendleft", "add"))
+_UNCHANGING = (int, float, str, tuple, Tensor)
+
+
+@dataclass
+class Write:
+    """How one object was changed: at `keys` and by adding `items`, unless `is_whole`."""
+
+    target: Any
+    line: str | None
+    is_whole: bool = False
+    keys: set[Any] = field(default_factory=set)
+    items: list[Any] = field(default_factory=list)
+
+    def covers(self, key: Any) -> bool:
+        return self.is_whole or key in self.keys
+
+
+class Writes:
+    """`shared()` gives the ids of the objects that another thread could reach."""
+
+    def __init__(self, shared: Callable[[], set[int]]) -> None:
+        self._shared = shared
+        self._writes: dict[int, Write] = {}
+        self._had_company = _has_company()
+
+    def note(self, target: Any, line: str | None = None) -> None:
+        """Any part of `target` is about to change."""
+        if not isinstance(target, _UNCHANGING):
+            self._write(target, line).is_whole = True
+
+    def note_key(self, target: Any, key: Any, line: str | None = None) -> None:
+        """An attribute, or a dict's item, is about to change."""
+        self._write(target, line).keys.add(key)
+
+    def note_call(self, target: Any, name: str, arguments: Sequence[Any]) -> None:
+        """One of `MUTATORS` is about to be called."""
+        if arguments and name in _BY_KEY and isinstance(target, dict):
+            self.note_key(target, arguments[0])
+        elif arguments and name in _APPENDERS:
+            self._write(target).items.append(arguments[0])
+        else:
+            self.note(target)
+
+    def _write(self, target: Any, line: str | None = None) -> Write:
+        target = _whole_of(target)
+        if id(target) not in self._writes:
+            self._writes[id(target)] = Write(target, line or user_line())
+        return self._writes[id(target)]
+
+    def own(self, changed: Sequence[Any]) -> list[Write | None]:
+        """This thread's part in the change of each. What no other could have done is all its."""
+        found = [self._writes.get(id(_whole_of(each))) for each in changed]
+        has_company = bool(changed) and (self._had_company or _has_company())
+        shared = self._shared() if has_company else ()
+        return [
+            write if id(each) in shared else Write(each, write and write.line, is_whole=True)
+            for each, write in zip(changed, found, strict=True)
+        ]
+
+
+def _has_company() -> bool:
+    return len(sys._current_frames()) > 1
+
+
+def _whole_of(target: Any) -> Any:
+    """A write to a view is one to the array that it views."""
+    while isinstance(target, np.ndarray) and isinstance(target.base, np.ndarray):
+        target = target.base
+    return target
