@@ -17,6 +17,7 @@ import sys
 import threading
 import time
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -85,6 +86,12 @@ class Local(threading.local):
         vars(self).update(values)
 
 
+class Layer(nn.Layer):
+    def __init__(self, **values):
+        super().__init__()
+        vars(self).update(values)
+
+
 KINDS = [Plain, Fields, argparse.Namespace, types.SimpleNamespace, Local]
 COMPUTED = [
     'getattr(c, f"w_{key}")',
@@ -147,7 +154,7 @@ def test_an_attribute_that_appears_later(form, expression):
 
 
 @every_form
-@pytest.mark.parametrize("kind", [*KINDS, Slotted])
+@pytest.mark.parametrize("kind", [*KINDS, Slotted, Layer])
 @pytest.mark.parametrize("expression", ["c.w_a", 'getattr(c, "w_a", 1)'])
 def test_an_attribute_that_is_not_read_may_change(form, kind, expression):
     config = kind(w_a=2.0, step=0)
@@ -250,6 +257,38 @@ def test_the_environment(form, expression, monkeypatch):
     check_follows(function, lambda: monkeypatch.delenv("WEIGHT"))
 
 
+@every_form
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda inner: [inner],
+        lambda inner: types.MappingProxyType({0: inner}),
+        lambda inner: np.array([inner]),
+        lambda inner: collections.UserList([inner]),
+        lambda inner: collections.ChainMap({}, {0: inner}),
+        lambda inner: weakref.WeakValueDictionary({0: inner}),
+        lambda inner: nn.LayerList([inner]),
+    ],
+)
+def test_an_object_inside_any_container(form, wrap):
+    inner = Layer(w_a=2.0)
+    check_follows(function_of(form, "c[0].w_a", c=wrap(inner)), lambda: setattr(inner, "w_a", 3.0))
+
+
+def test_a_base_class_and_a_librarys_layer_read_their_attributes():
+    class Base:
+        GAIN = 2
+
+    class Derived(Base):
+        @property
+        def gain(self):
+            return super().GAIN
+
+    derived, dropout = Derived(), nn.Dropout(0.0)
+    check_follows(lambda x: x * derived.gain, lambda: setattr(Base, "GAIN", 3))
+    check_follows(lambda x: dropout(x), lambda: setattr(dropout, "p", 1.0))
+
+
 def test_another_environment_variable_may_change_and_setting_one_is_refused(monkeypatch):
     static = captured(lambda x: x * float(os.getenv("WEIGHT", "3")))
     for value in "12":
@@ -285,6 +324,24 @@ def test_a_patched_library(form, expression, owner, name, value, monkeypatch):
     names = {"one": tensor([1.0]), "relu": nn.ReLU(), "linear": nn.Linear(1, 1)}
     function = function_of(form, expression, **names)
     check_follows(function, lambda: monkeypatch.setattr(owner, name, value))
+
+
+@pytest.mark.parametrize(
+    "owner, name", [(nn.ReLU, "forward"), (paddle.Tensor, "__neg__"), (nn.Layer, "__call__")]
+)
+def test_what_a_patch_reads_and_its_removal(owner, name, monkeypatch):
+    config, relu = Plain(w_a=2.0), nn.ReLU()
+    monkeypatch.setattr(owner, name, lambda *given: given[-1] * config.w_a)
+    check_follows(lambda x: -relu(x), lambda: setattr(config, "w_a", 3.0))
+    check_follows(lambda x: -relu(x), monkeypatch.undo)
+
+
+def test_a_module_that_the_function_is_the_first_to_import(tmp_path, monkeypatch):
+    (tmp_path / "late_settings.py").write_text("import time\nSTART, GAIN = time.time(), 2\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    function = defined("def f(x):\n    from late_settings import GAIN\n    return x * GAIN\n")
+    check_follows(function, lambda: setattr(sys.modules["late_settings"], "GAIN", 3))
+    del sys.modules["late_settings"]
 
 
 def test_an_import_inside_the_function_and_a_flag(monkeypatch):

@@ -18,7 +18,7 @@ import torch
 import oarlock as paddle
 from oarlock import nn
 from oarlock.core.errors import OarlockWarning
-from oarlock.jit.static_function import MOST_RECORDINGS
+from oarlock.jit.entries import MOST_RECORDINGS
 from support.capturing import assert_alike, captured, marked_line, refused, tensor
 from support.rewriting import defined
 

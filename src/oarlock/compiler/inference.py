@@ -17,6 +17,7 @@ import torch
 from oarlock.compiler.type_rules import RULES
 from oarlock.core.eager import explained
 from oarlock.core.op import Effect, Op
+from oarlock.core.spare_draws import SpareDraws
 from oarlock.ir import builtin
 from oarlock.ir.operation import Outcome, filled, instances, split, written_positions
 from oarlock.ir.types import STAND_IN, UNKNOWN, Kind, TensorType
@@ -126,8 +127,7 @@ class _Trials:
         candidates = [12, 6, 24, *self._known_sizes()]
         uniform = itertools.cycle([size] * self.unknowns for size in candidates)
         # Made-up data, and a random op, must not disturb the user's random numbers, or warn.
-        with torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
-            torch.default_generator.manual_seed(0)
+        with SpareDraws(), warnings.catch_warnings(action="ignore"):
             for probe, sizes in zip(range(_PROBES), uniform, strict=False):
                 if not (outcomes := self._probe(sizes, probe)):
                     continue

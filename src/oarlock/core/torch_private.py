@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 
 def version(tensor: torch.Tensor) -> int:
@@ -96,6 +97,14 @@ def extension_path() -> str:
 
 def mps_generator() -> torch.Generator:
     return torch.mps._get_default_mps_generator()
+
+
+class KernelInterceptor(TorchDispatchMode):
+    """Inside a `with` block, `__torch_dispatch__` runs this thread's kernels."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # That would import PyTorch's compiler.
 
 
 def map_leaves(kind: type, function: Callable[[Any], Any], nest: Any) -> Any:

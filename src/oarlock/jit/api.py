@@ -49,7 +49,11 @@ def to_static(
 
 
 def not_to_static(func: Callable[..., Any] | None = None) -> Any:
-    """Has a function recorded as it is written, without turning its control flow into a graph's."""
+    """Has a function recorded as it is written, without turning its control flow into a graph's.
+
+    If it does what a program cannot repeat, such as drawing NumPy's random numbers, its caller runs
+    eagerly.
+    """
     if func is None:
         return not_to_static
     vars(getattr(func, "__func__", func))["_not_to_static"] = True

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from oarlock.core.sizes import could_match
 from oarlock.core.tensor import Tensor
 from oarlock.ir.types import UNKNOWN
-from oarlock.jit.nests import PLAIN_CONTAINERS, children_of, mapped_leaves, rebuilt
+from oarlock.jit.nests import children_of, mapped_leaves, rebuilt
 from oarlock.jit.plain import is_plain, plain_key
 from oarlock.ops.conversion import host_tensor
 from oarlock.static.input_spec import InputSpec
@@ -54,17 +55,16 @@ class Arguments:
         if is_plain(thing):
             return plain_key(thing)
         if (children := children_of(thing)) is not None:
-            if type(thing) not in PLAIN_CONTAINERS:
-                self.objects.append(type(thing))
             keys = map(plain_key, children) if isinstance(thing, dict) else children
             return type(thing), tuple(keys), tuple(map(self._key, children.values()))
         if isinstance(thing, np.ndarray):
             return thing.dtype, thing.shape, thing.tobytes()
         if isinstance(thing, slice):
             return slice, self._key((thing.start, thing.stop, thing.step))
-        self.objects.append(thing)
         # A bound method is a new object each time that it is asked for.
-        return id(getattr(thing, "__func__", thing)), id(getattr(thing, "__self__", None))
+        parts = (thing.__func__, thing.__self__) if isinstance(thing, MethodType) else (thing,)
+        self.objects += parts
+        return tuple(map(id, parts))
 
     def _tensor_key(self, tensor: Tensor) -> Any:
         if id(tensor) in self._positions:

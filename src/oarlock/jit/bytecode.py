@@ -7,6 +7,7 @@ import functools
 from collections import defaultdict
 from dataclasses import dataclass, field
 from types import CodeType
+from typing import Any
 
 from oarlock.jit.rewriting.writes import MUTATORS
 
@@ -40,8 +41,9 @@ class Spelling:
     set_attributes: set[str] = field(default_factory=set)
     modules: set[str] = field(default_factory=set)
     imported: set[str] = field(default_factory=set)
-    # Whether it may change a container, and whether it formats, compares or matches something.
-    alters: bool = False
+    # For each change to a container, the dotted name that its target starts with, if there is one.
+    targets: list[list[str]] = field(default_factory=list)
+    # Whether it formats, compares or matches something.
     examines: bool = False
 
 
@@ -52,8 +54,9 @@ def lines_of(code: CodeType) -> dict[int, Spelling]:
     steps = [each for each in dis.get_instructions(code) if each.opname not in _UNSEEN]
     assigned = {x for each in steps if each.opname.startswith(_ASSIGNING) for x in _names(each)}
     chain: list[str] = []
+    starting: dict[tuple[Any, Any], list[str]] = {}
     for at, step in enumerate(steps):
-        number = step.positions and step.positions.lineno
+        number, _, column, _ = step.positions or dis.Positions()
         line, kind, name = lines[number or code.co_firstlineno], step.opname, step.argval
         if kind not in _ATTRIBUTES or step.is_jump_target:
             chain = []
@@ -61,7 +64,7 @@ def lines_of(code: CodeType) -> dict[int, Spelling]:
             line.attributes.add(spelled)
         elif kind in _GLOBALS or any(each in kind for each in _VARIABLES):
             line.dotted += [[each] for each in _names(step)]
-            chain = line.dotted[-1]
+            chain = starting[number, column] = line.dotted[-1]
             line.globals.update([name] if kind in _GLOBALS else [])
             line.variables.update(_names(step) if kind != "LOAD_GLOBAL" else [])
             line.words |= line.globals
@@ -80,7 +83,9 @@ def lines_of(code: CodeType) -> dict[int, Spelling]:
         elif kind in ("IMPORT_NAME", "IMPORT_FROM"):
             (line.modules if kind == "IMPORT_NAME" else line.imported).add(name)
         operator = step.argrepr if kind == "BINARY_OP" else ""
-        line.alters |= kind in _ITEM_STORES or operator.endswith("=") or bool(line.words & MUTATORS)
+        is_named = kind in (*_ATTRIBUTES, *_GLOBALS) and name in MUTATORS
+        if kind in _ITEM_STORES or operator.endswith("=") or is_named:
+            line.targets.append(starting.get((number, column), []))
         line.examines |= kind.startswith(_EXAMINING) or operator == "%"
     return dict(lines)
 

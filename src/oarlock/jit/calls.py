@@ -83,7 +83,10 @@ class Calls:
 
     def _call_library(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         self._note_arguments(function, args, kwargs)
-        return function(*args, **kwargs)
+        result = function(*args, **kwargs)
+        if function is logging.getLogger:
+            self._observer.reach.add("a logger", result)
+        return result
 
     @untraced
     def _note_arguments(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:

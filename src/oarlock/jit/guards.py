@@ -24,7 +24,7 @@ _attributes_of = operator.attrgetter("dtype", "shape", "requires_grad", "device"
 class Guards:
     """Made after recording. The recording serves a call for which `change` finds nothing."""
 
-    def __init__(self, recording: Recording) -> None:
+    def __init__(self, recording: Recording, has_failed: bool) -> None:
         capture, arguments = recording.capture, recording.arguments
         reach = recording.observer.reach
         reach.read_library_names()
@@ -34,9 +34,9 @@ class Guards:
                 reach.read_options(each, _OPTIONS)
         things = [each for _, each in reach.things.values()]
         reached = [x for x in things if isinstance(x, Tensor) and not isinstance(x, Value)]
-        self._watch = reach.watch
-        # The key holds their ids, so they must stay alive.
-        self._objects = arguments.objects
+        self.watch = reach.watch
+        if has_failed:  # Running eagerly is right whatever they hold, and they may be large.
+            self.watch.buffers.clear()
         count, sources = capture.argument_count, capture.sources
         fixed = capture.fixed_tensors().values()
         self._tensors = list(dict.fromkeys([*fixed, *reached]))
@@ -57,7 +57,7 @@ class Guards:
         """The first thing that is not as it was, if there is one."""
         if self._shapes and self._shapes != _open_shapes(arguments):
             return "a size that the code needs to know"
-        if (changed := self._watch.change()) is not None:
+        if (changed := self.watch.change()) is not None:
             return changed
         if (signatures := self._present_signatures()) != self._signatures:
             triples = zip(self._tensors * 2, signatures, self._signatures, strict=True)

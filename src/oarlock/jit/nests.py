@@ -12,8 +12,6 @@ from oarlock.core.sizes import Size
 from oarlock.core.tensor import Tensor
 
 _SEQUENCES, _MAPPINGS = (tuple, list, Size), (dict, OrderedDict)
-# Unlike named tuples and dataclasses, these have no code of the user's.
-PLAIN_CONTAINERS = _SEQUENCES + _MAPPINGS
 
 
 def children_of(nest: Any) -> dict[Any, Any] | None:

@@ -19,6 +19,7 @@ from typing import Any
 
 from oarlock.core import dtypes, flags, places
 from oarlock.core.errors import user_line
+from oarlock.core.tensor import Tensor
 from oarlock.jit.bytecode import Spelling, lines_of, may_write
 from oarlock.jit.errors import NotCapturable
 from oarlock.jit.plain import is_plain
@@ -31,18 +32,20 @@ from oarlock.jit.rewriting.accesses import untraced
 from oarlock.jit.rewriting.functions import is_twin
 from oarlock.jit.rewriting.snapshots import UNSET, table_of
 from oarlock.jit.rewriting.source import OARLOCK, codes_in, is_library
-from oarlock.jit.rewriting.writes import Writes
-from oarlock.jit.searching import NAMESPACES, items_of, search, stream_in, variables_of
+from oarlock.jit.rewriting.writes import MUTATORS, Writes
+from oarlock.jit.searching import NAMESPACES, search, stream_in, variables_of
 from oarlock.jit.unrewritten import SCHEDULE, Follower
+from oarlock.nn import Layer
 from oarlock.optimizer.lr import LRScheduler
 
 _Trace = Callable[[FrameType, str, Any], Any]
 
 # Oarlock's code for recording and for ops, which keeps no state of the user's.
 _MACHINERY = tuple(OARLOCK + each for each in ("jit", "ir", "compiler", "ops", "<op>", "core"))
+_NN = OARLOCK + "nn"
 _ENVIRONMENT: Any = type(os.environ)
 # What these run is not the function's doing.
-_ASIDES = ("_find_and_load", "__del__")
+_ASIDES = ("_find_and_load", "__del__", "__torch_dispatch__", "__torch_function__")
 
 
 class Observer:
@@ -57,8 +60,14 @@ class Observer:
         # What to do when some code starts, by its id and that of its globals.
         self._actions: dict[tuple[int, int], tuple[Callable[[FrameType], Any] | None, Any]] = {}
         self._importers: list[tuple[dict[str, Any], Spelling]] = []
+        # The ids of the things that hold no stream, and of library code with what it wrote to.
         self._checked: set[int] = set()
+        self._writers: set[tuple[int, int]] = set()
+        # The ids of the dicts that the code made for `eval` or `exec` to run in.
+        self._own_scopes: set[int] = set()
         self._is_aside = False
+        # Python stops tracing after an error in a trace function, which the code may catch.
+        self.was_traced = False
 
     @contextmanager
     def observing(self) -> Iterator[None]:
@@ -72,6 +81,7 @@ class Observer:
             stack.callback(sys.settrace, sys.gettrace())
             sys.settrace(self._trace)
             yield
+            self.was_traced = sys.gettrace() == self._trace
 
     # What rewritten code reports
 
@@ -95,7 +105,7 @@ class Observer:
 
     @untraced
     def examines(self, value: Any) -> None:
-        if not is_plain(value):
+        if not (is_plain(value) or isinstance(value, Tensor)):
             self.opens(x for x in search(self.reach, [value], ()) if isinstance(x, NAMESPACES))
 
     @untraced
@@ -149,7 +159,7 @@ class Observer:
     def _note_set(self, owner: Any, name: str) -> None:
         for each in (owner, table_of(owner)):
             if each is not None:
-                self.writes.note_key(each, name)
+                self.writes.note_keys(each, [name])
                 # No snapshot has looked into these yet.
                 if owner in self.reach and isinstance(owner, ModuleType | type | threading.local):
                     self.reach.snapshot.add(self.reach.label_of(owner), each)
@@ -180,10 +190,14 @@ class Observer:
             filename = OARLOCK if is_tuples else scope.get("__file__") or filename
         if is_library(filename):
             if filename.startswith(OARLOCK):
-                self._watch_library(code, scope)
+                self._watch_library(frame)
             is_writer = code.co_argcount and (may_write(code) or code.co_name in SETTERS)
             return self._library_writes if is_writer else None
-        self.reach.snapshot.add("a global variable", scope)
+        is_given = scope in self.reach or scope in self.reach.snapshot or "__name__" in scope
+        if code.co_name == "<module>" and not is_given:
+            self._own_scopes.add(id(scope))
+        elif id(scope) not in self._own_scopes:
+            self.reach.snapshot.add("a global variable", scope)
         if not is_twin(code):
             return self._follow
         for number, line in lines_of(code).items():
@@ -206,6 +220,8 @@ class Observer:
     def reads_globals(self, scope: dict[str, Any], line: Spelling, location: str) -> dict[str, Any]:
         """Watches what `line` imports and the globals that it names, and returns those."""
         names, found = line.globals | line.set_globals, {}
+        if id(scope) in self._own_scopes:
+            return {name: scope.get(name, vars(builtins).get(name)) for name in names}
         if "globals" in names:
             self.reach.watch.add_container("globals()", scope.keys())
             names |= {name for name in [*scope] if not name.startswith("__")}
@@ -216,8 +232,8 @@ class Observer:
                 found[name] = self.reach.read_key(name, vars(builtins), name)
             if name in line.globals:
                 self.refuse_streams(found[name], location)
-        for name in line.set_globals:
-            self.writes.note_key(scope, name, location)
+        if line.set_globals:
+            self.writes.note_keys(scope, line.set_globals, location)
         if line.modules:
             self._importers.append((scope, line))
             self._imports(scope, line)
@@ -234,8 +250,11 @@ class Observer:
 
     # Libraries
 
-    def _watch_library(self, code: CodeType, scope: dict[str, Any]) -> None:
-        """The functions that Oarlock's code calls may be patched."""
+    def _watch_library(self, frame: FrameType) -> None:
+        """Oarlock's code reads layers, and calls functions that may be patched."""
+        code, scope = frame.f_code, frame.f_globals
+        if code.co_filename.startswith(_NN) or isinstance(frame.f_locals.get("self"), Layer):
+            self.reach.layer_names.update([code.co_name], *(x.co_names for x in codes_in(code)))
         self.reach.library_names.update(code.co_names, [code.co_name])
         for name in code.co_names:
             if isinstance(module := scope.get(name), ModuleType):
@@ -250,13 +269,17 @@ class Observer:
             return
         if code.co_name in SETTERS and code.co_argcount > 1:
             self._note_set(owner, variables[code.co_varnames[1]])
-        elif items_of(owner) or isinstance(owner, dict | list):
-            self.writes.note(owner)
+        if (id(code), id(owner)) in self._writers:
+            return
+        self._writers.add((id(code), id(owner)))
         table = table_of(owner) or {}
-        for name in code.co_names if table else ():
-            self._note_set(owner, name)
-            if isinstance(table.get(name), dict | list | set):
-                self.writes.note(table[name])
+        is_mutator = code.co_name in MUTATORS or code.co_filename.startswith(OARLOCK)
+        for each in (owner, *map(table.get, code.co_names)) if is_mutator else ():
+            if isinstance(each, dict | list | set):
+                self.writes.note(each)
+        if table:
+            self.writes.note_keys(owner, code.co_names)
+            self.writes.note_keys(table, code.co_names)
 
     def _reads_variable(self, frame: FrameType) -> None:
         environment, key = frame.f_locals["self"], frame.f_locals["key"]

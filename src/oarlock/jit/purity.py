@@ -8,7 +8,7 @@ import operator
 import os
 import warnings
 from types import FunctionType, MethodType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeGuard
 
 from oarlock.jit.errors import NotCapturable
 from oarlock.jit.rewriting.source import is_library
@@ -36,7 +36,7 @@ EXAMINERS = frozenset(("str", "repr", "ascii", "eq", "ne", "contains", "index", 
 SETTERS = frozenset(("setattr", "delattr", "__setattr__", "__delattr__"))
 
 
-def is_users(function: Any) -> bool:
+def is_users(function: Any) -> TypeGuard[FunctionType]:
     return isinstance(function, FunctionType) and not is_library(function.__code__.co_filename)
 
 

@@ -1,19 +1,27 @@
 """The objects from outside that a recording has come to, and which parts of them it read.
 
-An object is added before the code gets it. All that a container, a layer or an optimizer holds
-comes with it, since libraries read that. Any other attribute is followed only when it is read.
+An object is added before the code gets it. Libraries read a container's items, a layer's members
+and an optimizer's options, so those come with it. Other attributes are followed only when read.
 """
 
 from __future__ import annotations
 
 import functools
+import gc
 import sys
 import threading
 import weakref
 from collections import deque
 from collections.abc import Collection, Iterable, Mapping
 from contextvars import ContextVar
-from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import (
+    CellType,
+    FunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
 import numpy as np
@@ -30,9 +38,10 @@ from oarlock.jit.rewriting.snapshots import (
     slots_of,
     table_of,
 )
-from oarlock.jit.rewriting.source import is_library
+from oarlock.jit.rewriting.source import OARLOCK, is_library
 from oarlock.jit.watching import BUFFERS, Watch
 from oarlock.nn import Layer
+from oarlock.nn.members import Members
 from oarlock.optimizer.lr import LRScheduler
 
 Found = list[tuple[str, Any]]
@@ -42,7 +51,9 @@ _WRAPPERS = (
     *(MethodType, functools.partial, functools.partialmethod, functools.cached_property),
     *(property, staticmethod, classmethod),
 )
+_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _PARTS = ("__func__", "__self__", "func", "args", "keywords", "fget", "fset", "fdel")
+_BELOW_LAYERS = ("oarlock.core.", "oarlock.ir.")
 _IMMUTABLE_TYPE = 1 << 8
 _LONGEST_LABEL = 80
 
@@ -59,14 +70,16 @@ class Reach:
         self.cells: list[tuple[str, CellType]] = []
         # With the names of their attributes.
         self.layers: list[tuple[Layer, set[str]]] = []
-        # What Oarlock's own code may have asked of its objects.
-        self.library_names = {"forward"}
+        # What Oarlock's own code may have asked of its objects, and of layers.
+        self.library_names, self.layer_names = {"forward"}, {"forward"}
         # By the id of a table or an owner, and a key.
         self._values: dict[tuple[int, Any], Any] = {}
         # Each class, and the names that were looked up in it.
         self._classes: dict[int, tuple[type, Mapping[str, Any], set[str]]] = {}
         self._lookups: dict[tuple[int, str], list[Any]] = {}
+        # The ids of the things whose every attribute is watched, and of the layers among those.
         self._opened: set[int] = set()
+        self._whole_layers: set[int] = set()
         # The ids of the things that only this call has.
         self._passing: set[int] = set()
 
@@ -99,13 +112,17 @@ class Reach:
                 self._passing.discard(id(each))
                 self.things[id(each)] = name[-_LONGEST_LABEL:], each
                 pending += (found := self._visit(*self.things[id(each)]))
-                self.held.update([id(part) for _, part in found])
+                if found and not isinstance(each, weakref.ref):
+                    self.held.update([id(part) for _, part in found])
         return thing
 
     def add_argument(self, label: str, thing: Any) -> None:
         """Each call has its own containers, which its key stands for, so those are not watched."""
         if (children := children_of(thing)) is None:
-            if not isinstance(thing, np.ndarray | Value):
+            if isinstance(thing, MethodType):
+                self.add(label, thing.__self__, is_held=False)
+                self.add(label, thing.__func__)
+            elif not isinstance(thing, np.ndarray | Value):
                 self.add(label, thing, is_held=False)
                 return
         else:
@@ -129,10 +146,15 @@ class Reach:
             return [(label, part) for part in parts_of(thing)]
         if issubclass(kind, weakref.ref):
             return [(label, thing())]
+        if kind is MappingProxyType or issubclass(kind, _VIEWS):
+            return [(label, each) for each in gc.get_referents(thing)]
         if kind is ContextVar:
-            return [(label, self.watch.add(label, _value_of, thing))]
+            return [(label, self.watch.add(label, value_of, thing))]
         if issubclass(kind, BUFFERS):
             self.watch.add_buffer(label, thing)
+        if kind is dict or kind is Members:
+            self.snapshot.add(label, thing)
+            return self._contents(label, thing)
         if not issubclass(kind, Tensor):
             self.snapshot.add_with_attributes(label, thing)
         found = self._contents(label, thing)
@@ -150,6 +172,8 @@ class Reach:
                 for key, each in pairs
                 if not is_plain(each)
             ]
+        if isinstance(thing, np.ndarray) and thing.dtype == object:
+            return [(label, each) for each in thing.flat]
         if not isinstance(thing, SEQUENCES):
             return []
         is_fixed = isinstance(thing, tuple | frozenset)
@@ -161,10 +185,7 @@ class Reach:
         if isinstance(thing, Tensor) or (table := table_of(thing)) is None:
             return []
         if isinstance(thing, Layer):
-            self.layers.append((thing, set(table)))
-            self._opened.add(id(thing))
-            pairs = zip([*table], self.watch.add_container(label, table.values()), strict=False)
-            return [(f"{label}.{key}", each) for key, each in pairs if not is_plain(each)]
+            return self._layer(label, thing, table)
         found = [(label, table.get("__wrapped__"))]
         if is_opaque(thing):
             return found
@@ -176,6 +197,18 @@ class Reach:
         elif isinstance(thing, Collection) and any(map(is_librarys, kind.__mro__[:-1])):
             keys = [*table]
         return found + [self._entry(f"{label}.{key}", table, key) for key in keys]
+
+    def _layer(self, label: str, layer: Layer, table: dict[str, Any]) -> Found:
+        """Its public data, such as a count of steps, waits until some code names it."""
+        self.layers.append((layer, set(table)))
+        keys = [key for key, each in [*table.items()] if not _is_public_data(key, each)]
+        if len(keys) < len(table):
+            self.watch.add_absences(label, table, self.layer_names)
+            return [self._entry(f"{label}.{key}", table, key) for key in keys]
+        self._opened.add(id(layer))
+        self._whole_layers.add(id(layer))
+        pairs = zip(keys, self.watch.add_container(label, table.values()), strict=False)
+        return [(f"{label}.{key}", each) for key, each in pairs if not is_plain(each)]
 
     def _function(self, label: str, function: FunctionType) -> Found:
         if is_library(function.__code__.co_filename):
@@ -196,7 +229,8 @@ class Reach:
         self.watch.add_absences(kind.__name__, table, names)
         found: Found = [(each.__name__, each) for each in kind.__bases__]
         if is_librarys(kind):
-            return found
+            patches = [key for key, member in [*table.items()] if _is_patch(kind, member)]
+            return found + [self._entry(f"{kind.__name__}.{x}", table, x, kind) for x in patches]
         self.snapshot.add(kind.__name__, kind)
         # Python calls special methods without naming them, and Oarlock those that override its own.
         for key, member in [*table.items()]:
@@ -242,7 +276,7 @@ class Reach:
     def _own(self, owner: Any, name: str, members: list[Any]) -> Any:
         is_slot = bool(members) and type(members[0]) is MemberDescriptorType
         read: Any = _in_slot if is_slot else _in_table
-        if not self._is_lasting(owner) or (isinstance(owner, Layer) and not is_slot):
+        if not self._is_lasting(owner) or (id(owner) in self._whole_layers and not is_slot):
             return read(owner, name)
         label = f"{self.label_of(owner)}.{name}"
         # A thread-local object has another table in each thread.
@@ -305,11 +339,15 @@ class Reach:
             self.read_key(f"{self.label_of(tensor)}.{name}", vars(tensor), name)
 
     def read_library_names(self) -> None:
-        """Watches the methods that Oarlock's code may have called, as a user can patch them."""
+        """Watches what Oarlock's code may have read of layers, and of classes: they get patched."""
+        for layer, _ in self.layers:
+            for name in () if id(layer) in self._opened else self.layer_names & vars(layer).keys():
+                self._own(layer, name, [])
         for kind, table, names in [*self._classes.values()]:
-            if is_oarlocks(kind) and not issubclass(Tensor, kind):
-                names |= self.library_names
-                for name in self.library_names & table.keys():
+            asked = self.layer_names if issubclass(kind, Layer) else self.library_names
+            names |= asked if is_oarlocks(kind) else set()
+            if is_oarlocks(kind) and not str(kind.__module__).startswith(_BELOW_LAYERS):
+                for name in (asked & table.keys()) - {"__init__"}:
                     self.add(*self._entry(f"{kind.__name__}.{name}", table, name, kind))
 
 
@@ -345,11 +383,26 @@ def is_librarys(kind: type) -> bool:
     return not filename or is_library(filename)
 
 
+def _is_public_data(name: str, value: Any) -> bool:
+    """None may stand for a member that the layer does not have."""
+    is_member = callable(value) or isinstance(value, Tensor | None)
+    return not (is_member or name[:1] == "_" or name == "training")
+
+
+def _is_patch(kind: type, member: Any) -> bool:
+    """Whether a member of a library's class comes from elsewhere. A dataclass's have no file."""
+    function = member.fget if type(member) is property else member
+    if type(function) is not FunctionType or function.__code__.co_filename.startswith(OARLOCK):
+        return False
+    is_generated = function.__globals__.get("__name__") == kind.__module__
+    return not (is_generated or is_library(function.__code__.co_filename))
+
+
 def _overrides(kind: type, name: str) -> bool:
     return any(name in vars(each) and is_librarys(each) for each in kind.__mro__[1:])
 
 
-def _value_of(variable: ContextVar[Any]) -> Any:
+def value_of(variable: ContextVar[Any]) -> Any:
     try:
         return variable.get()
     except LookupError:

@@ -109,6 +109,8 @@ class Recording:
             self._check_schedulers()
             if noted:  # The code caught it.
                 raise noted[0]
+            if not self.observer.was_traced:
+                raise NotCapturable("it replaces or stops the tracing that watches what it reads")
 
     def _add_roots(self, nest: dict[str, Any]) -> None:
         reach, function = self.observer.reach, self.function

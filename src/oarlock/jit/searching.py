@@ -6,8 +6,10 @@ import argparse
 import gc
 import io
 import random
+import weakref
 from collections.abc import Collection, Iterable, Iterator, MappingView
-from types import FunctionType, GeneratorType, ModuleType, SimpleNamespace
+from contextvars import ContextVar
+from types import FunctionType, GeneratorType, MappingProxyType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,15 @@ import torch
 
 from oarlock.core.tensor import Tensor
 from oarlock.jit.plain import is_plain
-from oarlock.jit.reach import SEQUENCES, Reach, is_librarys, is_oarlocks, is_opaque, parts_of
+from oarlock.jit.reach import (
+    SEQUENCES,
+    Reach,
+    is_librarys,
+    is_oarlocks,
+    is_opaque,
+    parts_of,
+    value_of,
+)
 from oarlock.jit.rewriting.snapshots import UNSET, contents_of, table_of
 from oarlock.jit.rewriting.symbolic import Opaque
 from oarlock.nn import Layer
@@ -52,9 +62,17 @@ def _insides(reach: Reach, thing: Any) -> list[Any]:
     """What a library gives out of `thing`, when that is indexed or looped over."""
     if isinstance(thing, Layer):
         return [*vars(thing).get("_sub_layers", {}).values()]
+    if isinstance(thing, np.ndarray) and thing.dtype == object:
+        return [*thing.flat]
+    if isinstance(thing, weakref.ref):
+        return [thing()]
+    if isinstance(thing, ContextVar):
+        return [value_of(thing)]
+    if isinstance(thing, MappingProxyType | MappingView):
+        return gc.get_referents(thing)
     if isinstance(thing, Tensor | np.ndarray | torch.Tensor) or is_opaque(thing):
         return []
-    if isinstance(thing, Iterator | MappingView):
+    if isinstance(thing, Iterator):
         held = [] if thing in reach else gc.get_referents(thing)
         if type(thing) is GeneratorType and thing.gi_frame is not None:
             held = [*thing.gi_frame.f_locals.values()]

@@ -7,7 +7,6 @@ import functools
 import inspect
 import traceback
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from types import MethodType
 from typing import Any
 
@@ -27,25 +26,17 @@ from oarlock.ir.types import UNKNOWN
 from oarlock.jit import rewriting
 from oarlock.jit.arguments import Arguments
 from oarlock.jit.concrete_program import ConcreteProgram
+from oarlock.jit.entries import Entries, lodgings_of, reference_to
 from oarlock.jit.errors import NotCapturable
-from oarlock.jit.guards import Guards
 from oarlock.jit.nests import mapped_leaves
+from oarlock.jit.plain import is_plain
 from oarlock.jit.recording import Recording
 from oarlock.jit.rewriting.source import is_library
 from oarlock.static.input_spec import InputSpec
 
-MOST_RECORDINGS = 32
 _RECORDINGS_BEFORE_WARNING = 8
 # Recording is slow, so a line that is refused this often in a row is not tried again.
 _MOST_REFUSALS = 3
-_BOUND = "_static_functions"
-
-
-@dataclass
-class _Entry:
-    key: Any
-    guards: Guards
-    program: ConcreteProgram | None  # None runs eagerly.
 
 
 class StaticFunction:
@@ -62,7 +53,7 @@ class StaticFunction:
         kinds = [each.kind for each in self._signature.parameters.values()]
         self._names = tuple(self._signature.parameters)
         self._is_plain = all(each is inspect.Parameter.POSITIONAL_OR_KEYWORD for each in kinds)
-        self._entries: list[_Entry] = []  # The most recently used first.
+        self._entries = Entries()
         self._recordings = 0
         self._latest: dict[str, Any] | None = None  # The specs of the latest recording's call.
         self._refusals: list[str] = []
@@ -75,10 +66,10 @@ class StaticFunction:
         method = MethodType(self._function, instance)
         if active_mode().is_recording:
             return method
-        bound = vars(instance).setdefault(_BOUND, _Bound())
-        if self not in bound.functions:
-            bound.functions[self] = StaticFunction(method, self._input_spec, self._full_graph)
-        return bound.functions[self]
+        methods = lodgings_of(instance).methods
+        if self not in methods:
+            methods[self] = StaticFunction(method, self._input_spec, self._full_graph)
+        return methods[self]
 
     def __reduce__(self) -> Any:
         if isinstance(self._function, MethodType):
@@ -96,18 +87,20 @@ class StaticFunction:
             return self._function(*args, **kwargs)
         arguments = self._arguments(args, kwargs)
         key, reason = _key_of(arguments), None
-        for index, entry in enumerate(self._entries):
+        entries = self._entries.recent
+        for index, entry in enumerate(entries):
             if entry.key != key:
                 continue
-            if (change := entry.guards.change(arguments)) is not None:
+            program = entry.recorded.program
+            if (change := entry.recorded.guards.change(arguments)) is not None:
                 reason = change
-            elif entry.program is None:
+            elif program is None:
                 return self._eagerly(arguments)
-            elif (inputs := entry.program._inputs_for(arguments.tensors)) is None:
+            elif (inputs := program._inputs_for(arguments.tensors)) is None:
                 reason = "which inputs share memory"
             else:
-                self._entries.insert(0, self._entries.pop(index))
-                return entry.program._run(*inputs)
+                entries.insert(0, entries.pop(index))
+                return program._run(*inputs)
         return self._record_and_run(arguments, key, reason)
 
     def _arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
@@ -146,7 +139,7 @@ class StaticFunction:
     def _record_and_run(self, arguments: Arguments, key: Any, reason: str | None) -> Any:
         if len(self._refusals) >= _MOST_REFUSALS and len(set(self._refusals)) == 1:
             return self._eagerly(arguments)
-        self._latest = mapped_leaves(arguments.nest, _spec_of)
+        self._latest = mapped_leaves(arguments.nest, _remembered)
         recording = self._recording(arguments, bool(arguments.shapes))
         try:
             program = _finished(recording)
@@ -157,7 +150,7 @@ class StaticFunction:
         self._refusals = []
         self._recordings += 1
         if self._recordings == _RECORDINGS_BEFORE_WARNING:
-            earlier = self._entries[0].key if self._entries else key
+            earlier = self._entries.recent[0].key if self._entries else key
             reason = reason or _difference(arguments, key, earlier)
             warn(
                 f"{self._label} has been recorded {self._recordings} times, which is slow. The "
@@ -167,7 +160,7 @@ class StaticFunction:
         if recording.additions:
             recording.make_additions()
         else:
-            self._keep(_Entry(key, Guards(recording), program))
+            self._entries.keep(key, recording, program)
         inputs = program._inputs_for(arguments.tensors)
         assert inputs is not None
         result = program._run(*inputs)
@@ -176,9 +169,8 @@ class StaticFunction:
         return result
 
     def _fall_back(self, error: Exception, recording: Recording, key: Any) -> Any:
-        entry = _Entry(key, Guards(recording), None)
         if isinstance(error, NotCapturable):
-            self._report(error.location, error.reason, entry)
+            self._report(error.location, error.reason, recording, key)
             return self._eagerly(recording.arguments)
         location, reason = _location_of(error), f"{type(error).__name__}: {error}"
         # If the mistake is the user's, running eagerly raises it, and there is nothing to report.
@@ -186,28 +178,25 @@ class StaticFunction:
             result = self._eagerly(recording.arguments)
         except Exception as genuine:
             raise genuine from genuine.__cause__
-        self._report(location, reason, entry)
+        self._report(location, reason, recording, key)
         return result
 
-    def _report(self, location: str, reason: str, entry: _Entry) -> None:
+    def _report(self, location: str, reason: str, recording: Recording, key: Any) -> None:
         is_new = location not in self._reported
         self._reported.add(location)
         if is_new:
             warn(f"{self._label} runs eagerly, as {location} cannot be captured: {reason}")
         self._refusals = [*self._refusals[1 - _MOST_REFUSALS :], location]
-        self._keep(entry)
-
-    def _keep(self, entry: _Entry) -> None:
-        self._entries = [entry, *self._entries[: MOST_RECORDINGS - 1]]
+        self._entries.keep(key, recording, None)
 
     # Looking inside
 
     @property
     def concrete_program(self) -> ConcreteProgram:
         """Before the first call, it is recorded from `input_spec`."""
-        for entry in self._entries:
-            if entry.program is not None:
-                return entry.program
+        for entry in self._entries.recent:
+            if entry.recorded.program is not None:
+                return entry.recorded.program
         arguments = self._example_arguments(None)
         return _finished(self._recording(arguments, bool(arguments.shapes)))
 
@@ -223,7 +212,14 @@ class StaticFunction:
             tensor.stop_gradient = spec.stop_gradient
             return tensor
 
-        named = mapped_leaves(self._latest if specs is None else self._named(specs), _spec_of)
+        def recalled(thing: Any) -> Any:
+            if isinstance(thing, _Passed) and (thing := thing.reference()) is None:
+                raise ValueError(
+                    f"a model that {self._label} was last given is gone, so it needs an input_spec"
+                )
+            return _spec_of(thing)
+
+        named = mapped_leaves(self._latest if specs is None else self._named(specs), recalled)
         return Arguments(mapped_leaves(named, made_up), named)
 
     @property
@@ -241,14 +237,11 @@ class StaticFunction:
         return self._recordings
 
 
-class _Bound:
-    """An object's own static methods. A copy of the object makes its own."""
+class _Passed:
+    """An object among the latest call's arguments."""
 
-    def __init__(self) -> None:
-        self.functions: dict[StaticFunction, StaticFunction] = {}
-
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return _Bound, ()
+    def __init__(self, thing: Any) -> None:
+        self.reference = reference_to(thing)
 
 
 def _finished(recording: Recording) -> ConcreteProgram:
@@ -277,6 +270,10 @@ def _difference(arguments: Arguments, key: Any, earlier: Any) -> str:
 
 def _spec_of(thing: Any) -> Any:
     return InputSpec(thing.shape, thing.dtype) if isinstance(thing, Tensor) else thing
+
+
+def _remembered(thing: Any) -> Any:
+    return _spec_of(thing) if is_plain(thing) or isinstance(thing, Tensor) else _Passed(thing)
 
 
 def _location_of(error: Exception) -> str:

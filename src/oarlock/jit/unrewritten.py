@@ -6,7 +6,7 @@ spells is read from all that those lead to, and a computed name is taken to read
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from types import FrameType, FunctionType, MemberDescriptorType, ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 SCHEDULE = ("last_lr", "last_epoch")
 _OPENERS = frozenset(("__dict__", *REFLECTIVE_NAMES))
+_CLASS = frozenset(("type", "__class__"))
 
 
 class Follower:
@@ -55,9 +56,15 @@ class Follower:
         observer, variables = self.observer, frame.f_locals
         scope = observer.reads_globals(frame.f_globals, line, user_line())
         ends = [*scope.values()] if "globals" in line.globals else []
-        for root, *names in line.dotted:
+        if "super" in line.globals and frame.f_code.co_argcount:
+            ends.append(variables.get(frame.f_code.co_varnames[0]))
+
+        def ends_of(root: str, *names: str) -> list[Any]:
             source = variables if root in line.variables and root in variables else scope
-            ends += self._ends(source[root], names) if root in source else []
+            return self._ends(source[root], names) if root in source else []
+
+        ends += [value for each in line.dotted for value in ends_of(*each)]
+        ends += map(type, ends[:]) if line.set_attributes and line.words & _CLASS else ()
         self._held |= {id(each): each for each in ends}
         found = search(self._reach, self._held.values(), self._names)
         self._is_reflective |= bool(line.words & _OPENERS) or any(map(is_reflective, found))
@@ -70,13 +77,15 @@ class Follower:
                 self._check(each, line)
             for name in line.set_attributes:
                 observer.sets(each, name)
-        if line.alters or line.words & SETTERS:
-            self._note_writes(line, search(self._reach, ends, line.attributes))
+        for target in [*line.targets, *([[]] if line.words & SETTERS else [])]:
+            changed = ends_of(*target) if target else []
+            # A function changes one of its arguments, or gives what is changed.
+            self._note_writes(line, ends if all(map(callable, changed)) else changed)
         for name, cell in self._reach.cells if line.set_variables else ():
             if name in line.set_variables:
                 observer.writes.note(cell)
 
-    def _ends(self, value: Any, names: list[str]) -> list[Any]:
+    def _ends(self, value: Any, names: Sequence[str]) -> list[Any]:
         """What the code gets from `value.a.b`, as far as that can be told without running it."""
         if not names:
             return [value]
@@ -106,7 +115,7 @@ class Follower:
 
     def _note_writes(self, line: Spelling, things: list[Any]) -> None:
         is_any_attribute = bool(line.words & {"__dict__", "vars", *SETTERS})
-        for each in things:
+        for each in search(self._reach, things, line.attributes):
             if isinstance(each, FunctionType | ModuleType):
                 continue
             if is_any_attribute:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import array
+import contextlib
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Collection, Container, Mapping
+from collections.abc import Callable, Collection, Container, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ class Watch:
         self._values: list[Any] = []
         self._labels: list[str] = []
         self._containers: list[Collection[Any]] = []
+        self._filled: list[Collection[Any]] = []
         self._items: list[Any] = []
         self._sizes: list[int] = []
         self._container_labels: list[str] = []
@@ -55,6 +57,7 @@ class Watch:
         self._container_labels.append(label)
         self._items += (items := [*container])
         self._sizes.append(len(items))
+        self._filled += [container] if items else []
         return items
 
     def add_absences(self, label: str, table: Mapping[str, Any], names: Container[str]) -> None:
@@ -84,12 +87,22 @@ class Watch:
             if (index := _first_difference(values, self._values)) is not None:
                 return self._labels[index]
             self._values = values
-        items = [*itertools.chain.from_iterable(self._containers)]
+        items = [*itertools.chain.from_iterable(self._filled)]
         if not all(map(operator.is_, items, self._items)):
             if (index := _first_difference(items, self._items)) is not None:
                 return self._label_of_item(index)
             self._items = items
         return None
+
+    @contextlib.contextmanager
+    def overlooking(self) -> Iterator[None]:
+        """What the block does to containers is no change."""
+        is_unchanged = self.change() is None
+        yield
+        if is_unchanged:
+            contents = [[*each] for each in self._containers]
+            self._sizes, self._items = [*map(len, contents)], [*itertools.chain(*contents)]
+            self._filled = [*itertools.compress(self._containers, contents)]
 
     def _label_of_item(self, index: int) -> str:
         ends = enumerate(itertools.accumulate(self._sizes))

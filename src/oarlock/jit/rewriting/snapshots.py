@@ -90,14 +90,14 @@ class Snapshot:
     def undo_changes(self) -> str | None:
         """Puts back what this thread changed, and names the first change."""
         heard = listener.get()
-        return next((name for name, _ in self.undo(heard and heard.writes)), None)
+        return next((name for name, _ in self.undo(heard.writes if heard else None)), None)
 
     @untraced
     def undo(self, writes: Writes | None) -> list[tuple[str, str | None]]:
         """Puts back the changes that are among `writes`, or all. Gives each one's name and line."""
         changed = [state for state in self._states.values() if self._differs(*state[1:])]
         things = [thing for _, thing, _, _ in changed]
-        own = writes.own(things) if writes else [Write(x, None, is_whole=True) for x in things]
+        own = writes.own(things) if writes else [Write(None, is_whole=True) for _ in things]
         return [
             (name, write.line)
             for (name, *state), write in zip(changed, own, strict=True)
@@ -229,7 +229,8 @@ def _members(thing: Any) -> dict[str, Any]:
     if isinstance(thing, type) or hasattr(type(thing), "_CACHES"):
         skipped = (*_BOOKKEEPING, *getattr(type(thing), "_CACHES", ()))
         return {name: each for name, each in [*vars(thing).items()] if name not in skipped}
-    names = slots_of(type(thing)) if hasattr(type(thing), "__slots__") else ()
+    kinds = type(thing).__mro__ if hasattr(type(thing), "__slots__") else ()
+    names = slots_of(type(thing)) if any(vars(each).get("__slots__") for each in kinds) else ()
     return {name: getattr(thing, name) for name in names if hasattr(thing, name)}
 
 

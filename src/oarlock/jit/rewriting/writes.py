@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -33,7 +33,6 @@ _UNCHANGING = (int, float, str, tuple, Tensor)
 class Write:
     """How one object was changed: at `keys` and by adding `items`, unless `is_whole`."""
 
-    target: Any
     line: str | None
     is_whole: bool = False
     keys: set[Any] = field(default_factory=set)
@@ -48,7 +47,9 @@ class Writes:
 
     def __init__(self, shared: Callable[[], set[int]]) -> None:
         self._shared = shared
+        # By the id of the target. The targets are kept, so that no id is used twice.
         self._writes: dict[int, Write] = {}
+        self._targets: list[Any] = []
         self._had_company = _has_company()
 
     def note(self, target: Any, line: str | None = None) -> None:
@@ -56,14 +57,14 @@ class Writes:
         if not isinstance(target, _UNCHANGING):
             self._write(target, line).is_whole = True
 
-    def note_key(self, target: Any, key: Any, line: str | None = None) -> None:
-        """An attribute, or a dict's item, is about to change."""
-        self._write(target, line).keys.add(key)
+    def note_keys(self, target: Any, keys: Iterable[Any], line: str | None = None) -> None:
+        """Some attributes, or some of a dict's items, are about to change."""
+        self._write(target, line).keys.update(keys)
 
     def note_call(self, target: Any, name: str, arguments: Sequence[Any]) -> None:
         """One of `MUTATORS` is about to be called."""
         if arguments and name in _BY_KEY and isinstance(target, dict):
-            self.note_key(target, arguments[0])
+            self.note_keys(target, arguments[:1])
         elif arguments and name in _APPENDERS:
             self._write(target).items.append(arguments[0])
         else:
@@ -72,7 +73,8 @@ class Writes:
     def _write(self, target: Any, line: str | None = None) -> Write:
         target = _whole_of(target)
         if id(target) not in self._writes:
-            self._writes[id(target)] = Write(target, line or user_line())
+            self._writes[id(target)] = Write(line or user_line())
+            self._targets.append(target)
         return self._writes[id(target)]
 
     def own(self, changed: Sequence[Any]) -> list[Write | None]:
@@ -81,7 +83,7 @@ class Writes:
         has_company = bool(changed) and (self._had_company or _has_company())
         shared = self._shared() if has_company else ()
         return [
-            write if id(each) in shared else Write(each, write and write.line, is_whole=True)
+            write if id(each) in shared else Write(write.line if write else None, is_whole=True)
             for each, write in zip(changed, found, strict=True)
         ]
 
