@@ -7,6 +7,7 @@ import contextvars
 import copy
 import dataclasses
 import datetime
+import enum
 import functools
 import json
 import math
@@ -334,6 +335,52 @@ def test_what_a_patch_reads_and_its_removal(owner, name, monkeypatch):
     monkeypatch.setattr(owner, name, lambda *given: given[-1] * config.w_a)
     check_follows(lambda x: -relu(x), lambda: setattr(config, "w_a", 3.0))
     check_follows(lambda x: -relu(x), monkeypatch.undo)
+
+
+def test_functions_that_a_library_or_a_decorator_calls():
+    config = Plain()
+
+    class Kind(enum.Enum):
+        A = 1
+        weight = property(lambda _: config.w_a)
+
+    class Static(nn.Layer):
+        @paddle.jit.to_static
+        def forward(self, x):
+            return x * config.w_a
+
+    dispatched, kind, layer = functools.singledispatch(lambda x: x), Kind.A, Static()
+    dispatched.register(paddle.Tensor)(lambda x: x * config.w_a)
+    static, ungraded = (
+        wrap(lambda x: x * config.w_a) for wrap in (paddle.jit.to_static, paddle.no_grad())
+    )
+    for inner in (lambda x: x * kind.weight, layer, dispatched, static, ungraded):
+        config.w_a = 2.0
+        check_follows(lambda x, f=inner: f(x), lambda: setattr(config, "w_a", 3.0))
+
+
+def test_a_replaced_class_code_default_or_environment(monkeypatch):
+    def scaled(x, gain=2):
+        return layer(x) * gain * float(os.getenv("WEIGHT", 1))
+
+    layer = nn.ReLU()
+    for change in (
+        lambda: setattr(layer, "__class__", nn.Tanh),
+        lambda: setattr(scaled, "__defaults__", (3,)),
+        lambda: monkeypatch.setattr(os, "environ", {"WEIGHT": "5"}),
+        lambda: setattr(scaled, "__code__", (lambda x, gain: -layer(x)).__code__),
+    ):
+        check_follows(lambda x: scaled(x), change)
+
+
+def test_a_write_to_a_pytorch_tensor_happens_once_a_call():
+    def counts(x):
+        count[...] = count + 1
+        return x * float(count)
+
+    static, count = paddle.jit.to_static(counts), torch.tensor(0.0)
+    with pytest.warns(OarlockWarning, match="changing a PyTorch tensor"):
+        assert [static(tensor([1.0])).item() for _ in range(3)] == [1, 2, 3]
 
 
 def test_a_module_that_the_function_is_the_first_to_import(tmp_path, monkeypatch):

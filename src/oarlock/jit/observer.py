@@ -63,6 +63,8 @@ class Observer:
         # The ids of the things that hold no stream, and of library code with what it wrote to.
         self._checked: set[int] = set()
         self._writers: set[tuple[int, int]] = set()
+        # The ids of the code that is nested in what ran. Any other function was made earlier.
+        self._nested: set[int] = set()
         # The ids of the dicts that the code made for `eval` or `exec` to run in.
         self._own_scopes: set[int] = set()
         self._is_aside = False
@@ -123,6 +125,9 @@ class Observer:
 
     def calls(self, function: FunctionType) -> None:
         """A function of the user's is about to be called."""
+        if not (is_twin(function.__code__) or id(function.__code__) in self._nested):
+            self.reach.add(function.__name__, function, is_held=False)
+        self.reach.read_definition(function)
         self.receives(function.__code__, variables_of(function))
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         for code in codes_in(function.__code__) if cells else ():
@@ -198,6 +203,7 @@ class Observer:
             self._own_scopes.add(id(scope))
         elif id(scope) not in self._own_scopes:
             self.reach.snapshot.add("a global variable", scope)
+        self._nested.update(id(each) for each in code.co_consts if isinstance(each, CodeType))
         if not is_twin(code):
             return self._follow
         for number, line in lines_of(code).items():
@@ -287,6 +293,9 @@ class Observer:
             label = f"the environment variable {os.fsdecode(key)}"
             self.reach.read_key(label, environment._data, environment.encodekey(key))
 
+    def _finds_environment(self, frame: FrameType) -> None:
+        self.reach.read_key("os.environ", vars(os), "environ")
+
     def _lists_variables(self, frame: FrameType) -> None:
         self.reach.add("the environment", frame.f_locals["self"]._data)
 
@@ -310,6 +319,9 @@ class Observer:
     def _follow(self, frame: FrameType) -> _Trace:
         if isinstance(frame.f_trace, Follower) and frame.f_trace.observer is self:  # A generator.
             return frame.f_trace
+        code = frame.f_code
+        if set(code.co_freevars) - {"__class__"} and id(code) not in self._nested:
+            self.reach.add_closures_of(code)
         caller = frame.f_back
         while caller is not None and is_library(caller.f_code.co_filename):
             caller = caller.f_back
@@ -327,6 +339,7 @@ def _users_line(frame: FrameType) -> str:
 _SPECIAL: dict[int, Callable[[Observer, FrameType], None]] = {
     id(function.__code__): action
     for function, action in (
+        (os.getenv, Observer._finds_environment),
         (_ENVIRONMENT.__getitem__, Observer._reads_variable),
         (_ENVIRONMENT.__iter__, Observer._lists_variables),
         (_ENVIRONMENT.__len__, Observer._lists_variables),

@@ -10,7 +10,10 @@ import warnings
 from types import FunctionType, MethodType
 from typing import Any, NoReturn, TypeGuard
 
+import torch
+
 from oarlock.jit.errors import NotCapturable
+from oarlock.jit.rewriting.snapshots import table_of
 from oarlock.jit.rewriting.source import is_library
 from oarlock.nn.layer import Layer
 
@@ -33,6 +36,8 @@ REFLECTIVE_NAMES = frozenset(
 )
 # These read all of a namespace.
 EXAMINERS = frozenset(("str", "repr", "ascii", "eq", "ne", "contains", "index", "count"))
+# What `no_grad` makes of a function. That function is observed as it runs.
+_GRAD_MODE_WRAPPER = torch.no_grad()(lambda: None).__code__
 SETTERS = frozenset(("setattr", "delattr", "__setattr__", "__delattr__"))
 
 
@@ -48,6 +53,8 @@ def is_pure(callee: Any) -> bool:
     if isinstance(callee, Layer) or getattr(callee, "__qualname__", None) in _WATCHED:
         return True
     if name == "__getattribute__" or callee is argparse.Namespace:
+        return True
+    if isinstance(callee, FunctionType) and callee.__code__ is _GRAD_MODE_WRAPPER:
         return True
     is_environments = str(getattr(callee, "__qualname__", "")).startswith("_Environ.")
     if is_environments or isinstance(owner, type(os.environ)):
@@ -68,6 +75,8 @@ def module_of(callee: Any) -> str:
     callee = callee.__func__ if isinstance(callee, MethodType) else callee
     if isinstance(callee, FunctionType):  # A decorator takes the name of what it wraps.
         return callee.__globals__.get("__name__") or callee.__module__ or "builtins"
+    if "__wrapped__" in (table_of(callee) or ()) and type(callee).__module__.startswith("oarlock"):
+        return type(callee).__module__
     owner = getattr(callee, "__self__", None)
     kind = owner if isinstance(owner, type) else type(callee if owner is None else owner)
     return getattr(callee, "__module__", None) or getattr(callee, "__objclass__", kind).__module__

@@ -16,6 +16,7 @@ from collections.abc import Collection, Iterable, Mapping
 from contextvars import ContextVar
 from types import (
     CellType,
+    CodeType,
     FunctionType,
     MappingProxyType,
     MemberDescriptorType,
@@ -80,6 +81,9 @@ class Reach:
         # The ids of the things whose every attribute is watched, and of the layers among those.
         self._opened: set[int] = set()
         self._whole_layers: set[int] = set()
+        # The ids of the functions that were called, and of the code of all among the things.
+        self._defined: set[int] = set()
+        self._codes: set[int] = set()
         # The ids of the things that only this call has.
         self._passing: set[int] = set()
 
@@ -134,6 +138,13 @@ class Reach:
         for key, each in (children or {}).items():
             self.add_argument(f"{label}[{key!r:.30}]", each)
 
+    def add_closures_of(self, code: CodeType) -> None:
+        """For code that Python or a library called. A frame does not know its function."""
+        if id(code) not in self._codes:
+            for each in gc.get_referrers(code):
+                if type(each) is FunctionType:
+                    self.add(each.__name__, each)
+
     def _visit(self, label: str, thing: Any) -> Found:
         kind = type(thing)
         if kind is FunctionType:
@@ -160,6 +171,8 @@ class Reach:
         found = self._contents(label, thing)
         if not kind.__flags__ & _IMMUTABLE_TYPE:
             found.append((kind.__name__, kind))
+            if kind.__weakrefoffset__ and not issubclass(kind, Tensor):
+                self.watch.add_class_of(label, thing)
         return found + self._read_by_libraries(label, thing)
 
     def _contents(self, label: str, thing: Any) -> Found:
@@ -213,6 +226,7 @@ class Reach:
     def _function(self, label: str, function: FunctionType) -> Found:
         if is_library(function.__code__.co_filename):
             return [(label, vars(function).get("__wrapped__"))]
+        self._codes.add(id(function.__code__))
         found: Found = [(label, function.__defaults__), (label, function.__kwdefaults__)]
         names = function.__code__.co_freevars
         for name, cell in zip(names, function.__closure__ or (), strict=True):
@@ -333,6 +347,14 @@ class Reach:
                         kind.__name__, vars(kind), _Names(None, ["__slotnames__"])
                     )
         return [value for name in names for value in self.read(owner, name)]
+
+    def read_definition(self, function: FunctionType) -> None:
+        """A notebook that reloads a module gives its functions new code."""
+        if function in self and id(function) not in self._defined:
+            self._defined.add(id(function))
+            self.held.add(id(function))
+            for name in ("__code__", "__defaults__", "__kwdefaults__"):
+                self.watch.add(f"{function.__name__}.{name}", getattr, function, name)
 
     def read_options(self, tensor: Tensor, names: Iterable[str]) -> None:
         for name in names:

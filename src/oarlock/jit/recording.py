@@ -114,6 +114,7 @@ class Recording:
 
     def _add_roots(self, nest: dict[str, Any]) -> None:
         reach, function = self.observer.reach, self.function
+        reach.add("Tensor", Value)  # Its operators may be patched.
         reach.add("self", getattr(function, "__self__", None))
         reach.add(getattr(function, "__name__", ""), function)
         for name, argument in nest.items():

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import itertools
 import operator
+import weakref
 from collections.abc import Callable, Collection, Container, Iterator, Mapping
 from typing import Any
 
@@ -39,6 +40,9 @@ class Watch:
         self._tables: list[Mapping[str, Any]] = []
         self._table_sizes: list[int] = []
         self._absences: list[tuple[str, set[str], Container[str]]] = []
+        self._instances: list[weakref.ref[Any]] = []
+        self._classes: list[type] = []
+        self._instance_labels: list[str] = []
         self.buffers: list[tuple[str, Any, Any]] = []
 
     def add(self, label: str, read: Callable[..., Any], *arguments: Any) -> Any:
@@ -66,6 +70,11 @@ class Watch:
         self._table_sizes.append(len(table))
         self._absences.append((label, set(table), names))
 
+    def add_class_of(self, label: str, thing: Any) -> None:
+        self._instances.append(weakref.ref(thing))
+        self._classes.append(type(thing))
+        self._instance_labels.append(label)
+
     def add_buffer(self, label: str, buffer: Any) -> None:
         self.buffers.append((label, buffer, _state_of(buffer)))
 
@@ -79,6 +88,8 @@ class Watch:
                     if name in names or (name[:2] == "__" and callable(table.get(name))):
                         return f"{label}.{name}"
             self._table_sizes = sizes
+        if (classes := [*map(type, map(_call, self._instances))]) != self._classes:
+            return self._instance_labels[[*map(operator.is_, classes, self._classes)].index(False)]
         for label, buffer, state in self.buffers:
             if _state_of(buffer) != state:
                 return label

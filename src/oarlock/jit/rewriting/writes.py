@@ -8,9 +8,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import torch
 
 from oarlock.core.errors import user_line
 from oarlock.core.tensor import Tensor
+from oarlock.jit.errors import NotCapturable
 
 _IN_PLACE = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift concat"
 # The methods and functions of Python and NumPy that change their first argument.
@@ -54,6 +56,8 @@ class Writes:
 
     def note(self, target: Any, line: str | None = None) -> None:
         """Any part of `target` is about to change."""
+        if isinstance(target, torch.Tensor):
+            raise NotCapturable("changing a PyTorch tensor would happen only while recording", line)
         if not isinstance(target, _UNCHANGING):
             self._write(target, line).is_whole = True
 
