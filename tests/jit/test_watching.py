@@ -209,7 +209,7 @@ class Stateful(nn.Layer):
         return nn.Linear(2, 2)(self.begin(x))  # here
 
 
-UNCAPTURABLE = [name for name in list(vars(Stateful))[3:] if name[0] != "_"]
+UNCAPTURABLE = [name for name in vars(Stateful) if name[0] != "_" and name != "begin"]
 
 
 def state_of(model, x):

@@ -110,4 +110,4 @@ def _constant_name(steps: list[dis.Instruction]) -> str | None:
 
 def may_write(code: CodeType) -> bool:
     """A quick answer, for a library's code."""
-    return not (_STORES.isdisjoint(code.co_code[::2]) and MUTATORS.isdisjoint(code.co_names))
+    return not MUTATORS.isdisjoint(code.co_names) or any(map(code.co_code[::2].count, _STORES))

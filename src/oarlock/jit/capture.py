@@ -135,6 +135,7 @@ class Capture(Recorder):
         self.handles[position], self.first_makers[position] = handle, handle._maker
         return handle
 
+    @untraced
     def read(self, source: Source, name: str) -> Value:
         with running_in(EAGER):
             data = source._data

@@ -259,7 +259,10 @@ class Observer:
     def _watch_library(self, frame: FrameType) -> None:
         """Oarlock's code reads layers, and calls functions that may be patched."""
         code, scope = frame.f_code, frame.f_globals
-        if code.co_filename.startswith(_NN) or isinstance(frame.f_locals.get("self"), Layer):
+        is_method = code.co_varnames[:1] == ("self",) and bool(code.co_argcount)
+        if code.co_filename.startswith(_NN) or (
+            is_method and isinstance(frame.f_locals.get("self"), Layer)
+        ):
             self.reach.layer_names.update([code.co_name], *(x.co_names for x in codes_in(code)))
         self.reach.library_names.update(code.co_names, [code.co_name])
         for name in code.co_names:

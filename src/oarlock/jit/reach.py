@@ -27,6 +27,7 @@ from typing import Any
 
 import numpy as np
 
+from oarlock.core.methods import OpMethods
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Value
 from oarlock.jit.nests import children_of
@@ -243,7 +244,9 @@ class Reach:
         self.watch.add_absences(kind.__name__, table, names)
         found: Found = [(each.__name__, each) for each in kind.__bases__]
         if is_librarys(kind):
-            patches = [key for key, member in [*table.items()] if _is_patch(kind, member)]
+            # A tensor has hundreds of methods, and those with names are watched when read.
+            keys = [key for key in [*table] if key[:2] == "__" or kind is not OpMethods]
+            patches = [key for key in keys if _is_patch(kind, table.get(key))]
             return found + [self._entry(f"{kind.__name__}.{x}", table, x, kind) for x in patches]
         self.snapshot.add(kind.__name__, kind)
         # Python calls special methods without naming them, and Oarlock those that override its own.
