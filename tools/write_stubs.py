@@ -26,7 +26,7 @@ from typing import Any, Literal
 import torch
 
 from oarlock.core.tensor import Tensor
-from oarlock.core.typing import Axes, DTypeLike, PlaceLike, Scalar, ShapeLike
+from oarlock.core.typing import Axes, Axis, Device, DTypeLike, Number, PlaceLike, Scalar, ShapeLike
 """
 
 

@@ -10,15 +10,16 @@ from typing import Any
 import torch
 
 from oarlock import ops
-from oarlock.compiler.gradient_rules import BINARY, RULES, Together, has_sparse_gradient, shape_of
 from oarlock.compiler.recorder import Recorder
 from oarlock.core import dtypes
 from oarlock.core.dispatch import casting
 from oarlock.core.gradient_sums import MOST_TERMS_IN_HALF
+from oarlock.core.op import Trait
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Block, Operation, Value, builtin
 from oarlock.ir.operation import Derivative, Outcome, Slot, instances
 from oarlock.ir.types import Kind
+from oarlock.ops.queries import shape_of
 
 # Which operand, of which op in a chain of tapes; see `builtin.gradient_of`.
 Source = tuple[int, int]
@@ -95,8 +96,10 @@ class _Sweep:
     def add(self, value: Value, term: Any) -> None:
         """Adds one use's share to a gradient. Adding at once lets the earlier shares be freed."""
         term = term.astype(_gradient_dtype(value))
-        if term._type.shape.count(-1) > value._type.shape.count(-1):
-            term.set_type(replace(term._type, shape=value._type.shape))
+        if term._type.sizes != value._type.sizes and term._type.shape.count(
+            -1
+        ) >= value._type.shape.count(-1):
+            term.set_type(replace(term._type, sizes=value._type.sizes))
         earlier = self.gradients.get(value)
         if earlier is not None and self.uses[value] > MOST_TERMS_IN_HALF:
             earlier, term = _widened(earlier), _widened(term)
@@ -141,17 +144,24 @@ class _Sweep:
         yield from self._by_tape(op, seeds) if terms is None else terms
 
     def _by_rule(self, op: Operation, seeds: list[Value | None]) -> list[tuple[Value, Any]] | None:
-        name, values = op.definition.name, [*op._operands, *op.returned]
+        rule, values = op.definition.gradient, [*op._operands, *op.returned]
+        is_pointwise = Trait.POINTWISE in op.definition.traits
         is_real = not any(each.dtype in (dtypes.complex64, dtypes.complex128) for each in values)
-        if name not in RULES or not is_real:
+        if rule is None or not is_real:
             return None
-        seed: Any
-        seed, result = (seeds, op.returned) if op.container else (seeds[0], op.returned[0])
-        if name in BINARY and any(
+        seed: Any = seeds[0]
+        result: Any = op.returned[0]
+        if op.container:
+            # A seed may also turn out to be missing in a run, which then needs its shape.
+            if not all(each._type.is_static for each in op.returned):
+                return None
+            result, pairs = op.returned, zip(seeds, op.returned, strict=True)
+            seed = [ops.zeros_like(each) if given is None else given for given, each in pairs]
+        if is_pointwise and any(
             x.dtype.itemsize > 2 for x in self.active.intersection(op._operands)
         ):
             seed = _widened(seed)  # A 0-D float32 operand may stand beside half ones.
-        gradients = RULES[name](seed, result, *op.arguments())
+        gradients = rule(seed, result, *op.arguments())
         if gradients is None:
             return None
         operands = {
@@ -159,19 +169,21 @@ class _Sweep:
             for parameter, argument in zip(op.definition.parameters, op.template, strict=True)
         }
         wanted = [key for key, values in operands.items() if not self.active.isdisjoint(values)]
-        if isinstance(gradients, Together):
-            computed = gradients.compute(wanted)
+        if callable(gradients):
+            computed = gradients(wanted)
+        elif not gradients.keys() >= set(wanted):
+            return None
         else:
             computed = [gradients[key]() for key in wanted]
-        pairs = [
+        shares = [
             pair
             for key, terms in zip(wanted, computed, strict=True)
             for pair in zip(operands[key], instances(terms, Value), strict=True)
             if pair[0] in self.active
         ]
-        if name in BINARY:
-            return [(value, _unbroadcast(term, value, op)) for value, term in pairs]
-        return pairs
+        if is_pointwise:
+            return [(value, _unbroadcast(term, value)) for value, term in shares]
+        return shares
 
     def _by_tape(self, op: Operation, seeds: list[Value | None]) -> list[tuple[Value, Any]]:
         wanted = {source: value for source, value in sources(op) if value in self.active}
@@ -189,12 +201,12 @@ def _visible_ops(block: Block) -> list[Operation]:
     return ([] if block.parent_block is None else _visible_ops(block.parent_block)) + block.ops
 
 
-def _unbroadcast(term: Tensor, operand: Value, op: Operation) -> Tensor:
-    if operand._type.is_static:
-        is_whole = term.shape == operand.shape
-    else:
-        # An unknown size may turn out to be 1, and so be stretched by any other operand with axes.
-        is_whole = all(each is operand or each.ndim == 0 for each in op._operands)
+def has_sparse_gradient(op: Operation) -> bool:
+    return op.definition.name == "embedding" and op.attrs()["sparse"]
+
+
+def _unbroadcast(term: Value, operand: Value) -> Tensor:
+    is_whole = term._type.sizes == operand._type.sizes
     return term if is_whole else ops.sum_to(term, shape_of(operand))
 
 

@@ -23,6 +23,7 @@ from oarlock.compiler.recomputing import run_recomputed
 from oarlock.compiler.regions import Region
 from oarlock.core import timing
 from oarlock.core.eager import as_paddles_error
+from oarlock.core.op import Trait
 from oarlock.ir import Block, Operation, Value, builtin
 from oarlock.ir.operation import Slot, instances
 
@@ -213,7 +214,7 @@ class Code:
             )
             for position, version in zip(op.written, op.versions, strict=True):
                 yield f"{self._name(version)} = {operands[position]}"
-        if op.definition.name == "squeeze" and not op._operands[0]._type.is_static:
+        if _rank_may_differ(op):
             yield f"runtime.check_rank({returned[0]}, {op.returned[0].ndim})"
         if is_differentiated:
             yield from self._cuts([*op.returned, *op.versions])
@@ -302,6 +303,11 @@ class Code:
         yield f"[{results}] = runtime.taping(taped, [{inputs}], {sources}, {earlier}); del taped"
         for state, version_name in copied_state:
             yield f"{version_name} = {state}.copy_({version_name})"
+
+
+def _rank_may_differ(op: Operation) -> bool:
+    is_settled = len(op._operands) == 1 and op._operands[0]._type.is_static
+    return Trait.RANK_VARIES in op.definition.traits and not is_settled
 
 
 def _timed(kernel: Callable[..., Any], op: Operation) -> Callable[..., Any]:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from oarlock import ops
-from oarlock.compiler.gradient_rules import has_sparse_gradient
+from oarlock.compiler.autodiff import has_sparse_gradient
 from oarlock.compiler.recorder import Recorder
 from oarlock.core.dispatch import casting
 from oarlock.core.tensor import Tensor
@@ -78,7 +78,8 @@ def record_while(
             nested.discard()
     stops = _stops_after_any_rounds(step, inputs)
     with torch.set_grad_enabled(torch.is_grad_enabled() or not copies):
-        op = recorder.append(builtin.WHILE, [inputs], _outcome(loop.types, stops), nested.blocks)
+        types = [each.renewed() for each in loop.types]
+        op = recorder.append(builtin.WHILE, [inputs], _outcome(types, stops), nested.blocks)
     return loop.variables(_write_back(recorder, op.returned, loop.written))
 
 
@@ -259,8 +260,8 @@ def _is_written(argument: Value) -> bool:
 def _loop_block(nested: _Nested, types: list[TensorType], written: list[Memory]) -> Block:
     block = nested.new_block()
     for type_ in types:
-        # A variable that needs no gradient at first may need one after a round.
-        block.add_arg(type_)._stops = not type_.can_have_gradient
+        # After a round a variable may have other sizes, and may need a gradient.
+        block.add_arg(type_.renewed())._stops = not type_.can_have_gradient
     for memory, argument in zip(written, block._args[len(types) - len(written) :], strict=True):
         argument._memory = memory
         block._versions[memory] = argument
@@ -337,7 +338,7 @@ class _Nested:
 def _covering(first: TensorType, second: TensorType, which: str) -> TensorType:
     if first.dtype is not second.dtype or len(first.shape) != len(second.shape):
         raise ValueError(f"{which} must agree in dtype and rank, but give {first} and {second}")
-    return replace(first.covering(second.shape), layout=None)
+    return replace(first.covering(second.sizes), layout=None)
 
 
 def _outcome(types: Sequence[TensorType], stops: Sequence[bool]) -> Outcome:

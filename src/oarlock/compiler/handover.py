@@ -32,7 +32,8 @@ _FUSIBLE = frozenset(
     add subtract multiply divide pow maximum minimum scale clip where cast
     equal not_equal less_than less_equal greater_than greater_equal
     neg abs sign square sqrt rsqrt reciprocal exp log sin cos tanh erf
-    relu relu6 leaky_relu gelu sigmoid silu hardswish relu_backward gelu_backward
+    relu relu6 leaky_relu gelu sigmoid silu hardswish
+    relu_backward relu6_backward gelu_backward silu_backward hardswish_backward
     sum mean sum_to softmax layer_norm concat stack
     """.split()  # noqa: SIM905
 )

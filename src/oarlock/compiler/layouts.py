@@ -8,13 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
+from oarlock.core.op import Trait
 from oarlock.ir import Operation, Value, builtin
 from oarlock.ir.operation import instances
 from oarlock.ir.types import Kind
 from oarlock.ir.value import Use
-
-# PyTorch's kernels for these take either layout, and pass it on to their results.
-_PASS_LAYOUT_ON = ("conv2d", "depthwise_conv2d", "pool2d")
 
 
 class Layouts:
@@ -49,4 +47,4 @@ def _is_image(value: Value) -> bool:
 
 
 def _passes_layout_on(op: Operation) -> bool:
-    return op.definition.name.removesuffix("_grad") in _PASS_LAYOUT_ON
+    return Trait.KEEPS_LAYOUT in op.definition.traits

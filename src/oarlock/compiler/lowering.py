@@ -8,9 +8,11 @@ from typing import Any
 
 import torch
 
-from oarlock.compiler.recipes import RECIPES
+from oarlock.compiler.recipes import recipe_of
 from oarlock.core.flags import FUSION, FUSION_MIN_ELEMENTS
 from oarlock.core.op import Effect, Op
+from oarlock.core.schema import position_of
+from oarlock.core.typing import Kind as Parameter
 from oarlock.ir import Block, Operation, Value, builtin
 from oarlock.ir.operation import Slot, filled, instances
 from oarlock.ir.types import Kind, TensorType
@@ -37,14 +39,14 @@ def is_worth_fusing(values: Sequence[Value]) -> bool:
 
 def sizing_operands(op: Operation) -> list[Value]:
     """Those that give it a shape, and so whose contents a trace must know."""
-    named = zip(op.definition.parameters, op.template, strict=False)
-    slots = instances([each for name, each in named if name == "shape"], Slot)
+    at = position_of(op.definition, Parameter.SHAPE)
+    slots = () if at is None else instances(op.template[at], Slot)
     return [op._operands[slot.position] for slot in slots]
 
 
 def has_recipe(op: Operation) -> bool:
     """Whether the op may join a region."""
-    if op.definition.name not in RECIPES or op.is_taped:
+    if recipe_of(op.definition) is None or op.is_taped:
         return False
     if sizing_operands(op):
         return op.returned[0].dtype.is_floating_point and op.returned[0].dtype.itemsize <= 4
@@ -58,7 +60,7 @@ def is_covered(
     if any(each._type.kind is not Kind.DENSE for each in (*operands, *results)):
         return False
     types = tuple(tuple((x._type, x._type.layout) for x in each) for each in (operands, results))
-    return _is_covered(definition.name, Template(template), *types, host.target())
+    return _is_covered(definition, Template(template), *types, host.target())
 
 
 class Template(tuple[Any, ...]):
@@ -73,16 +75,18 @@ class Template(tuple[Any, ...]):
 
 @functools.lru_cache(maxsize=4096)
 def _is_covered(
-    name: str,
+    definition: Op,
     template: Template,
     operands: Sequence[tuple[TensorType, Any]],
     results: Sequence[tuple[TensorType, Any]],
     target: host.Target,
 ) -> bool:
-    trace = Trace()
+    trace, recipe = Trace(), recipe_of(definition)
+    if recipe is None:
+        return False
     try:
         inputs = [trace.input(type_.prototype()) for type_, _ in operands]
-        traced = list(instances(RECIPES[name](trace, *filled(template, inputs)), torch.Tensor))
+        traced = list(instances(recipe(trace, *filled(template, inputs)), torch.Tensor))
     except REFUSALS:
         return False
     return len(traced) == len(results) and all(

@@ -14,6 +14,8 @@ from oarlock.core.console import writable
 from oarlock.core.dispatch import casting
 from oarlock.core.flags import PRINT_IR
 from oarlock.core.places import device_label
+from oarlock.core.schema import position_of
+from oarlock.core.typing import Kind
 from oarlock.ir import Program, Value, builtin
 from oarlock.ir.operation import Literal, Outcome
 from oarlock.ir.verifier import verify
@@ -64,8 +66,7 @@ def _place_on(program: Program, device: torch.device) -> None:
     for op in program.global_block().walk():
         if op.definition is builtin.CONSTANT:
             op._set_arguments([Literal(op.arguments()[0].data.to(device))])
-        elif "place" in op.definition.parameters and op.definition.name != "memcpy":
-            named = zip(op.definition.parameters, op.arguments(), strict=True)
-            op._set_arguments(
-                [device_label(device) if name == "place" else each for name, each in named]
-            )
+        elif (at := position_of(op.definition, Kind.DEVICE)) is not None:
+            arguments = list(op.arguments())
+            arguments[at] = device_label(device)
+            op._set_arguments(arguments)

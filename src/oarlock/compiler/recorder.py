@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from oarlock import ops
+from oarlock.compiler.elements import note_elements
 from oarlock.compiler.inference import infer
 from oarlock.core.array_arguments import without_arrays
 from oarlock.core.dispatch import casting, running_in
@@ -20,6 +21,7 @@ from oarlock.core.op import Effect, Op
 from oarlock.core.parameter import Parameter
 from oarlock.core.places import device_label, torch_device
 from oarlock.core.running_layer import running_layer_name
+from oarlock.core.schema import canonical
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Block, Operation, Program, TensorType, Value, builtin
 from oarlock.ir.operation import (
@@ -93,7 +95,9 @@ class Recorder(Mode):
         self, op: Op, args: Sequence[Any], outcome: Outcome, blocks: Sequence[Block] = ()
     ) -> Operation:
         """Adds an op whose operands are this program's, and whose result types are known."""
-        return self.block._insert(Operation(op, args, outcome, self.origin(), blocks), self.before)
+        operation = Operation(op, args, outcome, self.origin(), blocks)
+        note_elements(operation)
+        return self.block._insert(operation, self.before)
 
     def apply(self, op: Op, args: Sequence[Any]) -> Any:
         if op.name == "memcpy" and args[1] == device_label(torch_device()):
@@ -101,7 +105,7 @@ class Recorder(Mode):
         for name, arg in zip(op.parameters, args, strict=True):
             if name in op.writes and any(not isinstance(e, Value) for e in instances(arg, Tensor)):
                 raise TypeError(f"{op.name} cannot change an eager tensor from a static graph")
-        current = mapped(self._without_arrays(op, args), Tensor, self.current)
+        current = canonical(op, mapped(self._without_arrays(op, args), Tensor, self.current))
         outcome = infer(op, current)
         if outcome is None:
             return args[0]

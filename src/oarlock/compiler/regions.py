@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from oarlock.compiler.lowering import REFUSALS, boundary, sizing_operands
-from oarlock.compiler.recipes import RECIPES
+from oarlock.compiler.recipes import recipe_of
 from oarlock.core import heap, timing
 from oarlock.core.flags import FUSION, FUSION_MIN_ELEMENTS
 from oarlock.core.op import Effect
@@ -106,7 +106,9 @@ class Region:
 
     def _trace_op(self, trace: Trace, op: Operation, arrays: dict[Value, torch.Tensor]) -> None:
         trace.label, operands = op, [arrays[each] for each in op._operands]
-        returned = RECIPES[op.definition.name](trace, *filled(op.template, operands))
+        recipe = recipe_of(op.definition)
+        assert recipe is not None
+        returned = recipe(trace, *filled(op.template, operands))
         for value, x in zip(op.returned, instances(returned, torch.Tensor), strict=True):
             if x.dtype is not value.dtype._torch or x.ndim != value.ndim:
                 raise ValueError(f"{op} would not give the type that it was recorded with")

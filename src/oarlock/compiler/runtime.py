@@ -109,9 +109,9 @@ def contiguous(x: torch.Tensor | None) -> torch.Tensor | None:
     return None if x is None else x.contiguous()
 
 
-def check_rank(tensor: torch.Tensor, recorded: int) -> None:
-    """A `squeeze` of unknown sizes was recorded on a guess of which of them are 1."""
-    if tensor.ndim != recorded:
+def check_rank(tensor: torch.Tensor | None, recorded: int) -> None:
+    """The guard of an op such as `squeeze`, whose rank depends on which unknown sizes are 1."""
+    if tensor is not None and tensor.ndim != recorded:
         raise ValueError(
             f"the result has {tensor.ndim} axes, but the program was built for {recorded}: "
             "name the axes to remove, and only those that always have size 1"

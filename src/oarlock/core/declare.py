@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
@@ -18,7 +18,7 @@ from oarlock.core.dtypes import dtype_label
 from oarlock.core.errors import GENERATED_FILE
 from oarlock.core.keywords import with_other_spellings
 from oarlock.core.methods import OpMethods
-from oarlock.core.op import OPS, Casts, Effect, Op, Precision
+from oarlock.core.op import OPS, Casts, Effect, Op, Precision, Rule, Trait
 from oarlock.core.tensor import Tensor
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -50,6 +50,13 @@ def op(
     writes: tuple[str, ...] = (),
     never_narrowed: tuple[str, ...] = (),
     one_dtype: bool = False,
+    traits: Trait = Trait.NONE,
+    sizes: Rule | None = None,
+    stated: Rule | None = None,
+    elements: Rule | None = None,
+    gradient: Rule | None = None,
+    formula: Rule | None = None,
+    overwriting: Rule | None = None,
     untracked: bool = False,
     inplace: bool = False,
     function: bool = True,
@@ -62,6 +69,7 @@ def op(
     `writes` names the parameters that the kernel changes, which are never cast. `inplace` adds the
     twin `<name>_`, which gets the aliases like `mul_`. One such as `__add__` becomes a method and
     not a function. Every op also accepts Paddle's `name` argument, which changes no result.
+    `Op` explains the other options.
     """
 
     def declare(kernel: Callable[..., Any]) -> Callable[..., Any]:
@@ -80,6 +88,13 @@ def op(
             untracked=untracked,
             never_narrowed=never_narrowed,
             one_dtype=one_dtype or precision is Precision.HALF,
+            traits=traits,
+            sizes=sizes,
+            stated=stated,
+            elements=elements,
+            gradient=gradient,
+            formula=formula,
+            overwriting=overwriting,
         )
         call = _register(declared, name or kernel.__name__)
         of_twin = tuple(each for each in aliases if inplace and each[0] != "_" == each[-1])
@@ -201,13 +216,11 @@ def _writing_twin(functional: Op) -> Op:
         return x.copy_(result)
 
     kernel.__doc__ = f"`{functional.kernel.__name__}`, stored in its first argument."
-    return replace(
-        functional,
+    return Op(
         name=f"{functional.name}_",
         kernel=kernel,
-        legacy_names=(),
+        parameters=functional.parameters,
         precision=Precision.EXEMPT,
-        one_dtype=False,
         effect=Effect.MUTATES,
         writes=functional.parameters[:1],
     )

@@ -10,9 +10,11 @@ import torch
 from oarlock.core.dtypes import dtype_label
 from oarlock.core.errors import user_line
 from oarlock.core.op import Effect, Op, tensors_in
+from oarlock.core.schema import kinds_of
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.core.timing import listeners, run_timed
 from oarlock.core.transfers import sent
+from oarlock.core.typing import Kind
 
 _CONTAINERS = (list, tuple)
 _LONGEST_DESCRIPTION = 60
@@ -78,9 +80,8 @@ def _wrapped(result: Any, detach: bool) -> Any:
 def explained(error: Exception, op: Op, args: Sequence[Any]) -> Exception:
     """A kernel's error as Paddle would class it, with the call that caused it."""
     named = list(zip(op.parameters, args, strict=True))
-    annotations = op.kernel.__annotations__
-    for name, arg in named:
-        if annotations.get(name) == "torch.Tensor" and not isinstance(arg, Tensor | torch.Tensor):
+    for (name, arg), kind in zip(named, kinds_of(op), strict=True):
+        if kind is Kind.TENSOR and not isinstance(arg, Tensor | torch.Tensor):
             error = TypeError(f"{op.name}: {name} must be a Tensor, got {type(arg).__name__}")
             break
     error = as_paddles_error(error, op.name)

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
+
+Rule: TypeAlias = Callable[..., Any]
+# By a parameter's name, a function that records its gradient. Or else one function that takes the
+# names that are wanted, for an op that computes them together.
+Gradients: TypeAlias = Mapping[str, Callable[[], Any]] | Callable[[list[str]], Sequence[Any]] | None
 
 
 class Effect(enum.Enum):
@@ -39,6 +44,30 @@ class Casts(enum.Enum):
     RESULT = "sets the last argument, `out_dtype`; the kernel avoids copying a large input"
 
 
+class Trait(enum.Flag):
+    """What the compiler may assume of an op."""
+
+    NONE = 0
+    # Its operands broadcast, and each element of the result comes from the same one of theirs.
+    POINTWISE = enum.auto()
+    # Its results hold nothing but elements of its first argument.
+    REARRANGES = enum.auto()
+    # Its results have its first operand's dtype.
+    KEEPS_DTYPE = enum.auto()
+    # A sparse gradient stays sparse through it.
+    KEEPS_ROWS = enum.auto()
+    # Its kernel takes images with their channels first or last in memory, and passes that on.
+    KEEPS_LAYOUT = enum.auto()
+    # Its kernel's gradient never reads its results, so they may be overwritten.
+    SAVES_NO_RESULT = enum.auto()
+    # Its kernel's gradient needs only the shape of the operand that it is taken for.
+    ONLY_MEASURES = enum.auto()
+    # The rank of its result depends on a size, so a run checks the recorded one.
+    RANK_VARIES = enum.auto()
+    # Its kernel may run half operands through `kernels.widening`, as those of `Precision.HALF` do.
+    WIDENS = enum.auto()
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class Op:
     """One op. `kernel` takes `parameters` in order, with PyTorch tensors in place of ours.
@@ -48,6 +77,17 @@ class Op:
     A custom list that names `listed_with` applies to this op too, unless one names this op itself.
     The precision policy never casts the parameters in `never_narrowed` to half. An op whose kernel
     wants `one_dtype` has half operands widened when they meet float32 ones outside `auto_cast`.
+
+    The last fields are for recorded programs, and all are optional:
+
+    - `sizes` gives the results' shapes, and `elements` what a small integer result holds; see
+      `ops.sizing`. `stated` gives whole types, or None to leave them to the kernel and `sizes`.
+    - `gradient` takes the seed, the result and the arguments. It gives `Gradients`, written in ops,
+      or None to decline. The op then gets its kernel's own gradient through a tape, as one without
+      a rule does. The driver undoes broadcasting and promotion.
+    - `formula` is a pointwise op as arithmetic on terms, which lets it fuse. It takes the
+      arguments, with a term for each tensor, and may return None to decline.
+    - `overwriting` is a kernel that puts the result in its first operand.
     """
 
     name: str
@@ -64,6 +104,13 @@ class Op:
     untracked: bool = False
     never_narrowed: tuple[str, ...] = ()
     one_dtype: bool = False
+    traits: Trait = Trait.NONE
+    sizes: Rule | None = None
+    stated: Rule | None = None
+    elements: Rule | None = None
+    gradient: Rule | None = None
+    formula: Rule | None = None
+    overwriting: Rule | None = None
 
     @property
     def ir_name(self) -> str:

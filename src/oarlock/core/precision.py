@@ -11,7 +11,9 @@ import torch
 
 from oarlock.core.dtypes import FROM_TORCH, HALF_TYPES, as_dtype, float32
 from oarlock.core.op import OPS, Casts, Effect, Op, Precision
+from oarlock.core.schema import position_of
 from oarlock.core.tensor import Tensor
+from oarlock.core.typing import Kind
 
 _CASTABLE = (torch.float32, torch.float16, torch.bfloat16)
 _BLACK = (Precision.FLOAT32_AT_O1, Precision.TOTAL)
@@ -86,18 +88,22 @@ def widened_if_mixed(op: Op, args: Sequence[Any]) -> Sequence[Any]:
 
 def can_keep_in_float32(op: Op) -> bool:
     """False for an op that can only pass on the dtype that it is given, such as a view."""
-    is_told_dtype = "dtype" in op.parameters and op.effect in (Effect.PURE, Effect.RANDOM)
+    is_told_dtype = _dtype_position(op) is not None and op.effect in (Effect.PURE, Effect.RANDOM)
     return op.precision is not Precision.EXEMPT or is_told_dtype
 
 
 def in_float32(op: Op, args: Sequence[Any]) -> Sequence[Any]:
     """The arguments that make `op` run in float32, even if it was told to give a half result."""
-    if "dtype" in op.parameters:
-        at = op.parameters.index("dtype")
+    if (at := _dtype_position(op)) is not None:
         asked = next(_dtypes(args), None) if args[at] is None else as_dtype(args[at])._torch
         if asked in HALF_TYPES:
             args = (*args[:at], float32, *args[at + 1 :])
     return args if op.precision is Precision.EXEMPT else _cast_for(op, args, torch.float32)
+
+
+def _dtype_position(op: Op) -> int | None:
+    """Where the op is told its result's dtype, unless the policy is what tells it."""
+    return None if op.casts is Casts.RESULT else position_of(op, Kind.DTYPE)
 
 
 def _cast_for(op: Op, args: Sequence[Any], target: torch.dtype) -> Sequence[Any]:

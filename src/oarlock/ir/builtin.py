@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+from dataclasses import replace
 from typing import Any
 
-from oarlock.core.op import OPS, Op, Precision
+from oarlock.core.op import OPS, Op, Precision, Trait
 
 BUILTINS: dict[str, Op] = {}
 
@@ -50,7 +51,8 @@ def gradient_of(forward: Op) -> Op:
     It gives a gradient for each (depth, operand index) in `wanted`. Depth 0 means the operands of
     the first op in a chain of tapes, 1 those of its gradient op, and so on.
     """
-    return _structural(f"{forward.name}_grad", _GRADIENT_PARAMETERS)
+    gradient = _structural(f"{forward.name}_grad", _GRADIENT_PARAMETERS)
+    return replace(gradient, traits=forward.traits & Trait.KEEPS_LAYOUT)
 
 
 def is_gradient(op: Op) -> bool:

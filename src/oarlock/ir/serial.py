@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 from oarlock.core import dtypes
+from oarlock.core.schema import canonical
 from oarlock.ir import builtin
 from oarlock.ir.block import Block
 from oarlock.ir.operation import Literal, Operation, Origin, Outcome, Role, mapped
@@ -147,7 +148,7 @@ class _Reader:
         definition, given = builtin.op_named(described["op"]), described["arguments"]
         if list(given) != list(definition.parameters):
             raise ValueError(f"{definition} takes {list(definition.parameters)}, not {list(given)}")
-        arguments = [self._attribute(each) for each in given.values()]
+        arguments = canonical(definition, [self._attribute(each) for each in given.values()])
         blocks = [self.block(each, Block(block.program, block)) for each in described["blocks"]]
         (count, container, is_view), results = described["returns"], described["results"]
         types = tuple(_type(each) for each in results[:count])

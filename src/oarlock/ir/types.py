@@ -10,6 +10,7 @@ import torch
 
 from oarlock.core import dtypes
 from oarlock.core.sizes import could_match
+from oarlock.core.symbols import Expression, Extent, new_size
 
 UNKNOWN = -1
 # Stands for an unknown size when a kernel runs on `meta` tensors. It divides by 2 to 8.
@@ -24,14 +25,24 @@ class Kind(enum.Enum):
 
 @dataclass(frozen=True)
 class TensorType:
-    """A value's shape, dtype and kind. A size of -1 is not known until the program runs."""
+    """A value's sizes, dtype and kind.
 
-    shape: tuple[int, ...]
+    A size that is not known until the program runs is an expression in `sizes`, and -1 in `shape`.
+    A -1 that is given for one becomes a new symbol. Types are equal if their shapes are.
+    """
+
+    sizes: tuple[Extent, ...] = field(compare=False)
     dtype: dtypes.dtype
     kind: Kind = Kind.DENSE
     # The axes from outermost in memory to innermost, if not in order. It decides whether a reshape
     # of the value is a view, and so whether a write to that reaches the value.
     layout: tuple[int, ...] | None = field(default=None, compare=False)
+    shape: tuple[int, ...] = field(init=False)
+
+    def __post_init__(self) -> None:
+        shape = tuple(UNKNOWN if isinstance(each, Expression) else each for each in self.sizes)
+        sizes = tuple(new_size() if each == UNKNOWN else each for each in self.sizes)
+        vars(self).update(shape=shape, sizes=sizes)
 
     @classmethod
     def of(cls, data: torch.Tensor) -> TensorType:
@@ -53,10 +64,14 @@ class TensorType:
         """Whether a tensor of `shape`, which may have unknown sizes too, could have this type."""
         return could_match(self.shape, shape)
 
-    def covering(self, shape: Sequence[int]) -> TensorType:
-        """This type, with an unknown size wherever `shape` differs."""
-        pairs = zip(self.shape, shape, strict=True)
-        return replace(self, shape=tuple(a if a == b else UNKNOWN for a, b in pairs))
+    def covering(self, sizes: Sequence[Extent]) -> TensorType:
+        """This type, with a new symbol wherever `sizes` may differ."""
+        pairs = zip(self.sizes, sizes, strict=True)
+        return replace(self, sizes=tuple(a if a == b else UNKNOWN for a, b in pairs))
+
+    def renewed(self) -> TensorType:
+        """This type, with a new symbol for each unknown size."""
+        return self.covering(self.shape)
 
     def prototype(self, shape: Sequence[int] | None = None) -> torch.Tensor:
         """A `meta` tensor of this type."""

@@ -6,6 +6,7 @@ import functools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 
+import numpy as np
 import torch
 
 from oarlock.core import dtypes, names
@@ -70,6 +71,8 @@ class Value(Tensor):
 
     # A recorded gradient is made afresh by each run, so it is never stale.
     _times_cleared: Any = None
+    # What a small integer value holds, as ints and expressions, if that is known.
+    elements: np.ndarray | None = None
 
     def __init__(self, type_: TensorType, owner: Operation | Block, stops: bool = True) -> None:
         self._type, self._owner, self._stops = type_, owner, stops

@@ -13,7 +13,12 @@ from oarlock.core.op import Precision
 from oarlock.ops.losses import check_ids, reduced, widened_floats
 
 
-@internal_op(ir_name="warpctc", legacy="ctc_loss", precision=Precision.FLOAT32_AT_O1)
+@internal_op(
+    ir_name="warpctc",
+    legacy="ctc_loss",
+    precision=Precision.FLOAT32_AT_O1,
+    sizes=lambda log_probs: log_probs.shape[1:2],
+)
 def ctc_loss(
     log_probs: torch.Tensor,
     labels: torch.Tensor,
@@ -47,7 +52,12 @@ def ctc_loss(
     return reduced(losses, reduction, log_probs.dtype)
 
 
-@internal_op(ir_name="warprnnt", legacy="rnnt_loss", precision=Precision.FLOAT32_AT_O1)
+@internal_op(
+    ir_name="warprnnt",
+    legacy="rnnt_loss",
+    precision=Precision.FLOAT32_AT_O1,
+    sizes=lambda input: input.shape[:1],
+)
 def rnnt_loss(
     input: torch.Tensor,
     label: torch.Tensor,

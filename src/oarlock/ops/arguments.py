@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from oarlock.core.tensor import Tensor
+
 
 def integers(values: Any) -> list[int]:
     """An int, an integer tensor, or a sequence of ints and one-element tensors, as a list."""
@@ -63,3 +65,12 @@ def plain(values: Any) -> Any:
 def spread_sizes(first: Any, rest: tuple[Any, ...]) -> Any:
     """The sizes in `f([2, 3])`, `f(2, 3)` or `f([2, 3], name)`."""
     return [first, *rest] if rest and not isinstance(rest[0], str | None) else plain(first)
+
+
+def are_plain(*arguments: Any) -> bool:
+    """Whether a recorded op's attributes are known now, rather than given by tensors."""
+    return not any(
+        isinstance(each, Tensor)
+        for argument in arguments
+        for each in (argument if isinstance(argument, list | tuple) else [argument])
+    )

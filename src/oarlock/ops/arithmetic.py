@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,11 +11,11 @@ import torch
 
 from oarlock.core.declare import composite, internal_op, op
 from oarlock.core.dtypes import HALF_TYPES, dtype_label
-from oarlock.core.op import Precision
+from oarlock.core.op import Gradients, Precision, Trait
 from oarlock.core.sizes import could_match
 from oarlock.core.tensor import Tensor
 from oarlock.core.typing import Scalar
-from oarlock.ops.arguments import number
+from oarlock.ops.arguments import are_plain, number
 from oarlock.ops.fills import is_beyond, scaled_mask
 from oarlock.ops.promotion import (
     as_bound,
@@ -23,28 +24,59 @@ from oarlock.ops.promotion import (
     of_one_dtype,
     pointwise,
     promoted,
+    ranged,
     rounded_once,
     steep,
     widened,
 )
+from oarlock.ops.sizing import agreed, broadcast, like_first, on_elements, operands_in, per_row
 from oarlock.ops.ties import clamped
 
 _steep_div, _steep_pow, _steep_atan2 = steep(torch.div), steep(torch.pow), steep(torch.atan2)
 
 
-@op(legacy="elementwise_add", inplace=True)
+def _add_in_place(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    # Sizes that were unknown may turn out to broadcast.
+    return x.add_(y) if x.shape == y.shape else x + y
+
+
+@op(
+    legacy="elementwise_add",
+    inplace=True,
+    traits=Trait.POINTWISE,
+    gradient=lambda g, out, x, y: {"x": lambda: g, "y": lambda: g},
+    formula=operator.add,
+    elements=on_elements(operator.add),
+    overwriting=_add_in_place,
+)
 def add(x: torch.Tensor | Scalar, y: torch.Tensor | Scalar) -> torch.Tensor:
     """`x + y`, with broadcasting."""
     return pointwise(torch.add, x, y)
 
 
-@op(legacy="elementwise_sub", inplace=True, aliases=("sub", "sub_"))
+@op(
+    legacy="elementwise_sub",
+    inplace=True,
+    aliases=("sub", "sub_"),
+    traits=Trait.POINTWISE,
+    gradient=lambda g, out, x, y: {"x": lambda: g, "y": lambda: -g},
+    formula=operator.sub,
+    elements=on_elements(operator.sub),
+)
 def subtract(x: torch.Tensor | Scalar, y: torch.Tensor | Scalar) -> torch.Tensor:
     """`x - y`, with broadcasting."""
     return pointwise(torch.sub, x, y)
 
 
-@op(legacy="elementwise_mul", inplace=True, aliases=("mul", "mul_"))
+@op(
+    legacy="elementwise_mul",
+    inplace=True,
+    aliases=("mul", "mul_"),
+    traits=Trait.POINTWISE,
+    gradient=lambda g, out, x, y: {"x": lambda: g * y, "y": lambda: g * x},
+    formula=operator.mul,
+    elements=on_elements(operator.mul),
+)
 def multiply(x: torch.Tensor | Scalar, y: torch.Tensor | Scalar) -> torch.Tensor:
     """`x * y`, with broadcasting."""
     if type(x) is not torch.Tensor and isinstance(y, torch.Tensor):
@@ -54,25 +86,64 @@ def multiply(x: torch.Tensor | Scalar, y: torch.Tensor | Scalar) -> torch.Tensor
     return pointwise(torch.mul, x, y)
 
 
-@op(legacy="elementwise_div", inplace=True, aliases=("div", "div_", "true_divide"))
+@op(
+    legacy="elementwise_div",
+    inplace=True,
+    aliases=("div", "div_", "true_divide"),
+    traits=Trait.POINTWISE,
+    gradient=lambda g, out, x, y: {"x": lambda: g / y, "y": lambda: -ranged(g) * (ranged(out) / y)},
+    formula=operator.truediv,
+)
 def divide(x: torch.Tensor | Scalar, y: torch.Tensor | Scalar) -> torch.Tensor:
     """`x / y`, with broadcasting. Integers give float32."""
     return pointwise(_steep_div if getattr(y, "requires_grad", False) else torch.div, x, y)
 
 
-@op(legacy="elementwise_floordiv", inplace=True)
+@op(
+    legacy="elementwise_floordiv",
+    inplace=True,
+    traits=Trait.POINTWISE,
+    elements=on_elements(operator.floordiv),
+)
 def floor_divide(x: torch.Tensor | Scalar, y: torch.Tensor | Scalar) -> torch.Tensor:
     """`x / y`, rounded down. It has no gradient."""
     return rounded_once(torch.floor_divide, x, y).detach()
 
 
-@op(legacy="elementwise_mod", inplace=True, aliases=("mod", "floor_mod", "mod_", "floor_mod_"))
+@op(
+    legacy="elementwise_mod",
+    inplace=True,
+    aliases=("mod", "floor_mod", "mod_", "floor_mod_"),
+    traits=Trait.POINTWISE,
+    elements=on_elements(operator.mod),
+)
 def remainder(x: torch.Tensor | Scalar, y: torch.Tensor | Scalar) -> torch.Tensor:
     """`x % y`, which has the sign of `y`."""
     return rounded_once(torch.remainder, x, y)
 
 
-@op(legacy="elementwise_pow", precision=Precision.FLOAT32_AT_O1, inplace=True)
+def _power_gradient(g: Tensor, out: Tensor, x: Tensor, y: Any) -> Gradients:
+    if not isinstance(y, int | float) or y == 0:
+        return None
+    return {
+        "x": lambda: ranged(g) * (y * ranged(x) ** (y - 1)) if y < 0 else g * (y * x ** (y - 1))
+    }
+
+
+def _power_formula(x: Any, y: Any) -> Any:
+    if not isinstance(y, int | float):
+        return None
+    return {1: x, 2: x * x, 3: x * x * x, 0.5: x.sqrt(), -0.5: 1 / x.sqrt(), -1: 1 / x}.get(y)
+
+
+@op(
+    legacy="elementwise_pow",
+    precision=Precision.FLOAT32_AT_O1,
+    inplace=True,
+    traits=Trait.POINTWISE,
+    gradient=_power_gradient,
+    formula=_power_formula,
+)
 def pow(x: torch.Tensor | Scalar, y: torch.Tensor | Scalar) -> torch.Tensor:
     """`x ** y`, with broadcasting."""
     return pointwise(torch.pow if isinstance(y, int | float) and y >= 0 else _steep_pow, x, y)
@@ -88,32 +159,47 @@ def _extreme(function: Callable[..., torch.Tensor], x: Any, y: Any) -> torch.Ten
     return rounded_once(function, x, y)
 
 
-@op(legacy="elementwise_max")
+@op(legacy="elementwise_max", traits=Trait.POINTWISE)
 def maximum(x: torch.Tensor, y: torch.Tensor | Scalar) -> torch.Tensor:
     """The larger of each pair, or NaN if either is. A tie shares the gradient."""
     return _extreme(torch.maximum, x, y)
 
 
-@op(legacy="elementwise_min")
+@op(legacy="elementwise_min", traits=Trait.POINTWISE)
 def minimum(x: torch.Tensor, y: torch.Tensor | Scalar) -> torch.Tensor:
     """The smaller of each pair, or NaN if either is. A tie shares the gradient."""
     return _extreme(torch.minimum, x, y)
 
 
-@op()
+@op(traits=Trait.POINTWISE)
 def atan2(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
     """The angle whose tangent is `x / y`, in the quadrant that their signs give."""
     x, y = compared(x, y)
     return _steep_atan2(x, y) if x.is_floating_point() else torch.atan2(x.double(), y.double())
 
 
-@internal_op()
+@internal_op(traits=Trait.POINTWISE)
 def trunc_divide(x: torch.Tensor | Scalar, y: torch.Tensor | Scalar) -> torch.Tensor:
     """`x / y`, rounded towards zero. It has no gradient."""
     return rounded_once(functools.partial(torch.div, rounding_mode="trunc"), x, y).detach()
 
 
-@op(inplace=True)
+def _scale_formula(x: Any, scale: Any, bias: Any, bias_after_scale: bool, act: None) -> Any:
+    if not all(isinstance(each, int | float) for each in (scale, bias)):
+        return None
+    if not bias:
+        return x * scale
+    return x * scale + bias if bias_after_scale else (x + bias) * scale
+
+
+@op(
+    inplace=True,
+    sizes=like_first,
+    gradient=lambda g, out, x, scale, *rest: (
+        {"x": lambda: g * scale} if are_plain(scale, rest) else None
+    ),
+    formula=_scale_formula,
+)
 def scale(
     x: torch.Tensor,
     scale: float | torch.Tensor = 1.0,
@@ -147,7 +233,13 @@ def increment(x: Tensor, value: float = 1.0, name: str | None = None) -> Tensor:
     return x.scale_(1.0, value)
 
 
-@op(inplace=True, aliases=("clamp", "clamp_"))
+@op(
+    inplace=True,
+    aliases=("clamp", "clamp_"),
+    sizes=lambda x, *bounds: broadcast(
+        x, [each for each in operands_in(bounds) if each.numel != 1]
+    ),
+)
 def clip(
     x: torch.Tensor,
     min: float | torch.Tensor | None = None,
@@ -176,7 +268,7 @@ def _bound(bound: float | torch.Tensor | None, x: torch.Tensor) -> torch.Tensor 
     return as_operand(bound, dtype, x.device).detach()
 
 
-@op(inplace=True)
+@op(inplace=True, traits=Trait.POINTWISE)
 def lerp(x: torch.Tensor, y: torch.Tensor, weight: torch.Tensor | float) -> torch.Tensor:
     """`x + weight * (y - x)`."""
     x, y = promoted(x, y)
@@ -185,7 +277,7 @@ def lerp(x: torch.Tensor, y: torch.Tensor, weight: torch.Tensor | float) -> torc
     return torch.lerp(x, y, weight)
 
 
-@op()
+@op(sizes=lambda *terms: tuple(map(agreed, *(each.shape for each in operands_in(terms)))))
 def add_n(inputs: torch.Tensor | Sequence[torch.Tensor]) -> torch.Tensor:
     """The sum of tensors that have one shape."""
     terms = [inputs] if isinstance(inputs, torch.Tensor) else inputs
@@ -198,7 +290,7 @@ def add_n(inputs: torch.Tensor | Sequence[torch.Tensor]) -> torch.Tensor:
     return total.to(first.dtype, copy=not rest)
 
 
-@op(precision=Precision.TOTAL, one_dtype=True)
+@op(precision=Precision.TOTAL, one_dtype=True, sizes=per_row)
 def dot(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
     """The inner product of two vectors, or of each pair of rows of two matrices."""
     of_one_dtype((x, y))
@@ -207,7 +299,7 @@ def dot(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
     return (widened(x) * y).sum(-1).to(x.dtype)
 
 
-@op(aliases=("ger",))
+@op(aliases=("ger",), sizes=lambda x, y: (x.numel, y.numel))
 def outer(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
     """The product of each element of `x` with each of `y`, as a matrix."""
     return pointwise(torch.mul, x.reshape(-1, 1), y.reshape(1, -1))

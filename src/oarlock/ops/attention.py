@@ -16,6 +16,7 @@ from oarlock.core.op import Effect, Precision
 from oarlock.kernels.dropout import draw_kept, kept_share_factor
 from oarlock.kernels.widening import needs_widening, widened
 from oarlock.ops.products import check_one_dtype
+from oarlock.ops.sizing import Shape, Shaped, broadcast_of
 
 _WEIGHT_TOLERANCE = 1e-4
 # A bias whose last digit is worth more than this rounds the scores away when it is added to them.
@@ -132,7 +133,14 @@ def _levelled(query: torch.Tensor, mask: torch.Tensor) -> tuple[torch.Tensor, to
     return query - query.detach().where(is_drowned, 0), (wide - peaks).to(query.dtype)
 
 
-_attention_op = functools.partial(internal_op, precision=Precision.HALF, never_narrowed=("mask",))
+def _attended_shape(query: Shaped, key: Shaped, value: Shaped) -> Shape:
+    batch = broadcast_of(*(each.shape[:1] for each in (query, key, value)))
+    return (*batch, *query.shape[1:3], value.shape[3])
+
+
+_attention_op = functools.partial(
+    internal_op, precision=Precision.HALF, never_narrowed=("mask",), sizes=_attended_shape
+)
 flash_attn = _attention_op(name="flash_attn")(_attend)
 flash_attn_with_dropout = _attention_op(
     name="flash_attn_with_dropout", legacy="flash_attn", effect=Effect.RANDOM

@@ -12,11 +12,19 @@ from oarlock.core.declare import internal_op
 from oarlock.ops.arguments import integers
 from oarlock.ops.fills import fill_number
 from oarlock.ops.promotion import widened_for_backward
+from oarlock.ops.sizing import Shape, Shaped, numbers_in
 
 PAD_MODES = ("constant", "reflect", "replicate", "circular")
 
 
-@internal_op(legacy="pad3d")
+def _padded_shape(x: Shaped, amounts: Sequence[Any], channels_last: bool) -> Shape:
+    cells, sizes = numbers_in(amounts), list(x.shape)
+    for at in range(len(cells) // 2):
+        sizes[-1 - at - channels_last] += cells[2 * at] + cells[2 * at + 1]
+    return tuple(sizes)
+
+
+@internal_op(legacy="pad3d", sizes=_padded_shape)
 def pad(
     x: torch.Tensor,
     amounts: Sequence[Any],

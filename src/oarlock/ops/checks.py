@@ -7,9 +7,10 @@ import torch
 from oarlock.core.declare import internal_op
 from oarlock.core.numerics import DebugMode, Numerics, report
 from oarlock.core.op import Effect, Precision
+from oarlock.ops.sizing import like_first
 
 
-@internal_op(precision=Precision.EXEMPT, effect=Effect.REPORTS)
+@internal_op(precision=Precision.EXEMPT, effect=Effect.REPORTS, sizes=lambda x: (3,))
 def check_numerics(
     x: torch.Tensor, op_type: str, var_name: str, debug_mode: int, whereabouts: str
 ) -> tuple[torch.Tensor, torch.Tensor]:
@@ -22,7 +23,7 @@ def check_numerics(
     )
 
 
-@internal_op(precision=Precision.EXEMPT, effect=Effect.VIEW)
+@internal_op(precision=Precision.EXEMPT, effect=Effect.VIEW, sizes=like_first)
 def check_gradient(x: torch.Tensor, op_type: str, var_name: str, whereabouts: str) -> torch.Tensor:
     """A view of `x`, whose backward raises for a gradient that is not finite."""
 

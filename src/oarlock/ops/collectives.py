@@ -50,7 +50,9 @@ def broadcast_(
         exchange.broadcast_together(tensors, source, group_with(group))
 
 
-@internal_op(writes=("receipt",), untracked=True)
+@internal_op(
+    writes=("receipt",), untracked=True, sizes=lambda x, group: (group_with(group).nranks, *x.shape)
+)
 def all_gather(x: torch.Tensor, receipt: torch.Tensor, group: int) -> torch.Tensor:
     """Each rank's `x`, along a new first axis."""
     if is_local(receipt, group):

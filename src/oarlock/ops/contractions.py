@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -10,12 +11,22 @@ from typing import Any
 import torch
 
 from oarlock.core.declare import composite, op
-from oarlock.core.op import Precision
+from oarlock.core.op import Precision, Trait
 from oarlock.core.tensor import Tensor
 from oarlock.kernels.widening import product
 from oarlock.ops.arguments import axis_index, integers
-from oarlock.ops.products import check_one_dtype, matmul
+from oarlock.ops.products import check_one_dtype, matmul, product_shape
 from oarlock.ops.promotion import computed_wide, of_one_dtype, promoted, widened
+from oarlock.ops.sizing import (
+    Shape,
+    Shaped,
+    agreed,
+    broadcast,
+    like_first,
+    operands_in,
+    reduced_shape,
+    with_size,
+)
 
 # With more rows than this, `cdist` takes a matrix product, which is quicker and less exact.
 _ROWS_FOR_PRODUCT = {
@@ -34,7 +45,12 @@ def mv(x: Tensor, vec: Tensor, name: str | None = None) -> Tensor:
     return matmul(x, vec)
 
 
-@op(inplace=True, one_dtype=True)
+@op(
+    inplace=True,
+    one_dtype=True,
+    traits=Trait.WIDENS,
+    sizes=lambda input, x, y: (agreed(x.shape[0], y.shape[0]), x.shape[1], y.shape[2]),
+)
 def baddbmm(
     input: torch.Tensor, x: torch.Tensor, y: torch.Tensor, beta: float = 1.0, alpha: float = 1.0
 ) -> torch.Tensor:
@@ -58,13 +74,21 @@ def addmm_(
     return input.copy_(input.addmm(x, y, beta, alpha))
 
 
-@op(listed_with="matmul", precision=Precision.HALF)
+@op(
+    listed_with="matmul",
+    precision=Precision.HALF,
+    sizes=lambda x, y: x.shape[:-1] + y.shape[:-1] if x.ndim and y.ndim else x.shape + y.shape,
+)
 def inner(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
     """The products summed over the last axis of both. A 0-D operand scales the other."""
     return product(torch.inner, *promoted(x, y))
 
 
-@op(precision=Precision.TOTAL, method=False)
+@op(
+    precision=Precision.TOTAL,
+    method=False,
+    sizes=lambda x, y, axis: with_size(broadcast(x, y), axis),
+)
 @computed_wide
 def vecdot(x: torch.Tensor, y: torch.Tensor, axis: int = -1) -> torch.Tensor:
     """`sum(conj(x) * y, axis)`, with broadcasting."""
@@ -83,7 +107,16 @@ def _contracted_axes(axes: Any, x_rank: int) -> tuple[list[int], list[int]]:
     return of_x + of_y[len(of_x) :], of_y + of_x[len(of_y) :]
 
 
-@op(listed_with="matmul", precision=Precision.HALF)
+def _contracted_shape(x: Shaped, y: Shaped, axes: Any) -> Shape | None:
+    if any(operands_in(axes)):
+        return None
+    gone = zip((x, y), _contracted_axes(axes, x.ndim), strict=True)
+    return tuple(
+        n for each, own in gone for n in (reduced_shape(each, own, False) if own else each.shape)
+    )
+
+
+@op(listed_with="matmul", precision=Precision.HALF, sizes=_contracted_shape)
 def tensordot(x: torch.Tensor, y: torch.Tensor, axes: Any = 2) -> torch.Tensor:
     """The products summed over pairs of axes.
 
@@ -93,21 +126,25 @@ def tensordot(x: torch.Tensor, y: torch.Tensor, axes: Any = 2) -> torch.Tensor:
     return product(functools.partial(torch.tensordot, dims=_contracted_axes(axes, x.ndim)), x, y)
 
 
-@op(function=False, one_dtype=True)
+@op(function=False, one_dtype=True, sizes=lambda x: x[0].shape[:-1] + x[-1].shape[1:])
 @computed_wide
 def multi_dot(x: Sequence[torch.Tensor]) -> torch.Tensor:
     """The product of two or more matrices, in the cheapest order."""
     return torch.linalg.multi_dot(tuple(of_one_dtype(x)))
 
 
-@op()
+@op(
+    sizes=lambda x, y: tuple(
+        a * b for a, b in itertools.zip_longest(x.shape[::-1], y.shape[::-1], fillvalue=1)
+    )[::-1]
+)
 @computed_wide
 def kron(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
     """The Kronecker product: a copy of `y` scaled by each element of `x`."""
     return torch.kron(*(each.contiguous() for each in promoted(x, y)))
 
 
-@op()
+@op(sizes=lambda x, y: broadcast(x, y))
 @computed_wide
 def cross(x: torch.Tensor, y: torch.Tensor, axis: int | None = _FIRST_OF_SIZE_3) -> torch.Tensor:
     """The cross product along `axis`, by default the first of size 3."""
@@ -118,13 +155,15 @@ def cross(x: torch.Tensor, y: torch.Tensor, axis: int | None = _FIRST_OF_SIZE_3)
     return torch.linalg.cross(*promoted(x, y), dim=axis)
 
 
-@op(precision=Precision.TOTAL)
+@op(
+    precision=Precision.TOTAL, sizes=lambda x, axis1, axis2: reduced_shape(x, [axis1, axis2], False)
+)
 def trace(x: torch.Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> torch.Tensor:
     """The sum of each `diagonal`."""
     return widened(x.diagonal(offset, axis1, axis2)).sum(-1).to(x.dtype)
 
 
-@op()
+@op(sizes=lambda x, n: (x.numel, x.numel if n is None else n))
 @computed_wide
 def vander(x: torch.Tensor, n: int | None = None, increasing: bool = False) -> torch.Tensor:
     """A column for each power of the vector `x`, from `n - 1` down to 0."""
@@ -143,7 +182,7 @@ def dist(x: torch.Tensor, y: torch.Tensor, p: float = 2) -> torch.Tensor:
     return torch.linalg.vector_norm(x - y, p)
 
 
-@op(precision=Precision.FLOAT32_AT_O1)
+@op(precision=Precision.FLOAT32_AT_O1, sizes=lambda x, y: product_shape(x, y, False, True))
 @computed_wide
 def cdist(
     x: torch.Tensor,
@@ -160,7 +199,11 @@ def cdist(
     return torch.linalg.vector_norm(x[..., None, :] - y[..., None, :, :], p, -1)
 
 
-@op(precision=Precision.FLOAT32_AT_O1, method=False)
+@op(
+    precision=Precision.FLOAT32_AT_O1,
+    method=False,
+    sizes=lambda x: (x.shape[0] * (x.shape[0] - 1) // 2,),
+)
 @computed_wide
 def pdist(x: torch.Tensor, p: float = 2.0) -> torch.Tensor:
     """The `p`-norm distance from each row of the matrix `x` to each later one."""
@@ -170,7 +213,7 @@ def pdist(x: torch.Tensor, p: float = 2.0) -> torch.Tensor:
     return torch.linalg.vector_norm(x[first] - x[second], p, -1)
 
 
-@op(precision=Precision.FLOAT32_AT_O1, inplace=True)
+@op(precision=Precision.FLOAT32_AT_O1, inplace=True, sizes=like_first)
 @computed_wide
 def renorm(x: torch.Tensor, p: float, axis: int, max_norm: float) -> torch.Tensor:
     """`x` with each slice along `axis` scaled down to a `p`-norm of at most `max_norm`."""

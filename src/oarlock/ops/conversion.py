@@ -14,7 +14,7 @@ from oarlock.core.arrays import from_data
 from oarlock.core.declare import composite, internal_op, op
 from oarlock.core.dispatch import active_mode
 from oarlock.core.methods import OpMethods
-from oarlock.core.op import Effect, Precision
+from oarlock.core.op import Effect, Precision, Trait
 from oarlock.core.places import Place, device_label, is_place_name, torch_device
 from oarlock.core.sizes import could_match
 from oarlock.core.storage_scale import with_scale_of
@@ -23,9 +23,16 @@ from oarlock.core.transfers import sent
 from oarlock.core.typing import DTypeLike, PlaceLike
 from oarlock.ops.assembly import stack
 from oarlock.ops.fills import fill_number, is_beyond
+from oarlock.ops.sizing import Stated, like_first
 
 
-@op(precision=Precision.EXEMPT)
+@op(
+    precision=Precision.EXEMPT,
+    traits=Trait.KEEPS_ROWS,
+    sizes=like_first,
+    elements=lambda x: x.elements,
+    gradient=lambda g, out, x, *rest: {"x": lambda: g},
+)
 def cast(x: torch.Tensor, dtype: DTypeLike) -> torch.Tensor:
     """A copy of `x` in `dtype`."""
     return x.to(dtypes.as_dtype(dtype)._torch, copy=True)
@@ -38,13 +45,26 @@ def cast_(x: Tensor, dtype: DTypeLike) -> Tensor:
     return x
 
 
-@op(ir_name="assign", precision=Precision.EXEMPT)
+@op(
+    ir_name="assign",
+    precision=Precision.EXEMPT,
+    traits=Trait.KEEPS_ROWS | Trait.REARRANGES,
+    sizes=like_first,
+    gradient=lambda g, out, x, *rest: {"x": lambda: g},
+)
 def clone(x: torch.Tensor) -> torch.Tensor:
     """A copy of `x` that gradients flow through."""
     return with_scale_of(x, x.clone(memory_format=None if x.is_sparse else torch.contiguous_format))
 
 
-@op(ir_name="share_data", precision=Precision.EXEMPT, effect=Effect.VIEW, function=False)
+@op(
+    ir_name="share_data",
+    precision=Precision.EXEMPT,
+    effect=Effect.VIEW,
+    function=False,
+    traits=Trait.REARRANGES,
+    sizes=like_first,
+)
 def detach(x: torch.Tensor) -> torch.Tensor:
     """The same memory, with `stop_gradient=True`."""
     return x.detach()
@@ -57,7 +77,7 @@ def detach_(x: Tensor) -> Tensor:
     return x
 
 
-@internal_op(precision=Precision.EXEMPT)
+@internal_op(precision=Precision.EXEMPT, stated=lambda x: Stated(x.shape, x.dtype))
 def memcpy(x: torch.Tensor, place: str) -> torch.Tensor:
     return with_scale_of(x, x.to(torch_device(place)))
 

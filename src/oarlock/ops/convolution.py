@@ -2,18 +2,29 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 
 from oarlock.core.declare import internal_op
 from oarlock.core.errors import warn
-from oarlock.core.op import Precision
+from oarlock.core.op import Precision, Trait
+from oarlock.core.symbols import new_size
 from oarlock.kernels.widening import needs_widening, product
 from oarlock.ops.arguments import integers
-from oarlock.ops.padding_spec import per_axis, spatial_padding
+from oarlock.ops.padding_spec import is_same, per_axis, spatial_padding
 from oarlock.ops.products import check_one_dtype
+from oarlock.ops.sizing import (
+    Shape,
+    Shaped,
+    ceil_divided,
+    images_like,
+    is_known,
+    numbers_in,
+    spatial,
+)
 
 _KERNELS = {1: torch.conv1d, 2: torch.conv2d, 3: torch.conv3d}
 _TRANSPOSED = {1: torch.conv_transpose1d, 2: torch.conv_transpose2d, 3: torch.conv_transpose3d}
@@ -88,7 +99,7 @@ def _geometry(
     check_one_dtype(x, weight)
     rank = weight.ndim - 2
     stride, dilation = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
-    if isinstance(padding, str) and padding.upper() == "SAME" and max(dilation) > 1:
+    if is_same(padding) and max(dilation) > 1:
         warn("as in Paddle, padding='SAME' turns dilation off; to keep it, give padding in cells")
         dilation = (1,) * rank
     pairs = spatial_padding(padding, x.shape[2:], weight.shape[2:], stride, dilation, channels_last)
@@ -115,15 +126,69 @@ def _extra_cells(
     return [each - low for each, low in zip(given, lowest, strict=True)]
 
 
-def _declare(name: str, precision: Precision) -> Callable[..., Any]:
-    return internal_op(name=name, precision=precision, one_dtype=True)(_convolve)
+def _convolved_shape(
+    x: Shaped, weight: Shaped, stride: Any, padding: Any, dilation: Any, channels_last: bool
+) -> Shape:
+    old, window = spatial(x.shape, channels_last), weight.shape[2:]
+    steps, gaps = per_axis(stride, len(old), "stride"), per_axis(dilation, len(old), "dilation")
+    if is_same(padding):
+        return images_like(x, map(ceil_divided, old, steps), channels_last, weight.shape[0])
+    pairs = spatial_padding(padding, cast(Any, old), (), steps, gaps, channels_last)
+    axes = zip(old, window, steps, gaps, pairs, strict=True)
+    new = ((size + sum(pair) - (k - 1) * gap - 1) // step + 1 for size, k, step, gap, pair in axes)
+    return images_like(x, new, channels_last, weight.shape[0])
 
 
+def _transposed_shape(
+    x: Shaped,
+    weight: Shaped,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: int,
+    channels_last: bool,
+    output_padding: Any,
+    output_size: Any,
+) -> Shape:
+    old, window = spatial(x.shape, channels_last), weight.shape[2:]
+    steps, gaps = per_axis(stride, len(old), "stride"), per_axis(dilation, len(old), "dilation")
+    given = numbers_in(output_padding if output_size is None else output_size)
+    new = given * (len(old) // len(given))
+    if output_size is None and is_same(padding) and not is_known(*old, *window):
+        new = [new_size() for _ in old]
+    elif output_size is None:
+        gaps = (1,) * len(old) if is_same(padding) else gaps
+        pairs = spatial_padding(
+            padding, cast(Any, old), cast(Any, window), steps, gaps, channels_last
+        )
+        axes = zip(old, window, steps, gaps, pairs, new, strict=True)
+        new = [
+            (n - 1) * step + (k - 1) * gap + 1 - sum(pair) + more
+            for n, k, step, gap, pair, more in axes
+        ]
+    return images_like(x, new, channels_last, weight.shape[1] * groups)
+
+
+def _declare(name: str, precision: Precision, traits: Trait) -> Callable[..., Any]:
+    return internal_op(
+        name=name,
+        precision=precision,
+        one_dtype=True,
+        traits=traits | Trait.WIDENS,
+        sizes=_convolved_shape,
+    )(_convolve)
+
+
+_OF_IMAGES = Trait.KEEPS_LAYOUT | Trait.SAVES_NO_RESULT
 # One kernel under Paddle's three names, because only the first is on its white list.
-conv2d = _declare("conv2d", Precision.HALF)
-depthwise_conv2d = _declare("depthwise_conv2d", Precision.FOLLOW)
-conv3d = _declare("conv3d", Precision.FOLLOW)
-conv2d_transpose = internal_op(
-    name="conv2d_transpose", legacy="depthwise_conv2d_transpose", one_dtype=True
-)(_convolve_transposed)
-conv3d_transpose = internal_op(name="conv3d_transpose", one_dtype=True)(_convolve_transposed)
+conv2d = _declare("conv2d", Precision.HALF, _OF_IMAGES)
+depthwise_conv2d = _declare("depthwise_conv2d", Precision.FOLLOW, _OF_IMAGES)
+conv3d = _declare("conv3d", Precision.FOLLOW, Trait.NONE)
+
+_transposed_op = functools.partial(
+    internal_op, one_dtype=True, traits=Trait.KEEPS_DTYPE | Trait.WIDENS, sizes=_transposed_shape
+)
+conv2d_transpose = _transposed_op(name="conv2d_transpose", legacy="depthwise_conv2d_transpose")(
+    _convolve_transposed
+)
+conv3d_transpose = _transposed_op(name="conv3d_transpose")(_convolve_transposed)

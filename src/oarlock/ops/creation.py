@@ -15,11 +15,13 @@ from oarlock.core.declare import composite, internal_op, op
 from oarlock.core.op import Precision
 from oarlock.core.places import device_label, torch_device
 from oarlock.core.sizes import could_match
+from oarlock.core.symbols import is_at_least, new_size
 from oarlock.core.tensor import Tensor
-from oarlock.core.typing import DTypeLike, PlaceLike, Scalar, ShapeLike
+from oarlock.core.typing import Device, DTypeLike, Number, PlaceLike, Scalar, ShapeLike
 from oarlock.ops.arguments import integers, number, plain
 from oarlock.ops.conversion import assign_out_, clone, to_tensor
 from oarlock.ops.fills import fill_number, fill_tensor
+from oarlock.ops.sizing import Shape, Shaped, given, is_known, like_first
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -38,7 +40,7 @@ def resolved_like(x: Tensor, dtype: DTypeLike | None, device: PlaceLike | None) 
     return resolved(x.dtype if dtype is None else dtype, device or x.place)
 
 
-def options(dtype: DTypeLike, place: str) -> dict[str, Any]:
+def options(dtype: DTypeLike, place: Device) -> dict[str, Any]:
     """Those two arguments as PyTorch's keywords."""
     return {"dtype": dtypes.torch_dtype(dtype), "device": torch_device(place)}
 
@@ -55,16 +57,21 @@ def takes_spread_shape(function: _Function) -> _Function:
     return call  # type: ignore[return-value]
 
 
-@creating_op(ir_name="full", legacy="fill_constant")
+@creating_op(
+    ir_name="full",
+    legacy="fill_constant",
+    sizes=given,
+    elements=lambda shape, value: value.elements if isinstance(value, Shaped) else value,
+)
 def filled(
-    shape: ShapeLike, value: torch.Tensor | Scalar, dtype: DTypeLike, place: str
+    shape: ShapeLike, value: torch.Tensor | Scalar, dtype: DTypeLike, place: Device
 ) -> torch.Tensor:
     return _fill(torch.empty(integers(shape), **options(dtype, place)), value)
 
 
-@creating_op(ir_name="full_like", legacy="fill_any_like")
+@creating_op(ir_name="full_like", legacy="fill_any_like", sizes=like_first)
 def filled_like(
-    x: torch.Tensor, value: torch.Tensor | Scalar, dtype: DTypeLike, place: str
+    x: torch.Tensor, value: torch.Tensor | Scalar, dtype: DTypeLike, place: Device
 ) -> torch.Tensor:
     return _fill(torch.empty(x.shape, **options(dtype, place)), value)
 
@@ -179,8 +186,15 @@ def new_full(
     return filled(plain(size), plain(fill_value), *resolved_like(x, dtype, device))
 
 
-@creating_op(ir_name="arange", legacy="range")
-def stepped(start: Any, end: Any, step: Any, dtype: DTypeLike, place: str) -> torch.Tensor:
+def _steps_shape(start: Any, end: Any, step: Any) -> Shape:
+    is_count = start == 0 and step == 1 and not is_known(end) and is_at_least(end, 0)
+    return (end if is_count else new_size(),)
+
+
+@creating_op(ir_name="arange", legacy="range", sizes=_steps_shape)
+def stepped(
+    start: Number, end: Number, step: Number, dtype: DTypeLike, place: Device
+) -> torch.Tensor:
     wanted = dtypes.torch_dtype(dtype)
     # For an integer result, Paddle rounds the bounds and not the elements.
     start, end, step = (
@@ -218,8 +232,10 @@ def arange(
     return stepped(*bounds, *resolved(dtype, device))
 
 
-@creating_op(ir_name="linspace")
-def spaced(start: Any, stop: Any, num: Any, dtype: DTypeLike, place: str) -> torch.Tensor:
+@creating_op(ir_name="linspace", sizes=lambda start, num: (int(num) if is_known(num) else num,))
+def spaced(
+    start: Number, stop: Number, num: Number, dtype: DTypeLike, place: Device
+) -> torch.Tensor:
     wanted = dtypes.torch_dtype(dtype)
     computed = dtypes.wide_type(wanted) if wanted.is_floating_point else torch.float64
     bounds = number(start), number(stop), int(num)
@@ -240,8 +256,8 @@ def linspace(
     return spaced(plain(start), plain(stop), plain(num), *resolved(dtype, device))
 
 
-@creating_op(ir_name="eye")
-def unit_matrix(rows: Any, columns: Any, dtype: DTypeLike, place: str) -> torch.Tensor:
+@creating_op(ir_name="eye", sizes=lambda rows, columns: (rows, columns))
+def unit_matrix(rows: Number, columns: Number, dtype: DTypeLike, place: Device) -> torch.Tensor:
     return torch.eye(number(rows), number(columns), **options(dtype, place))
 
 

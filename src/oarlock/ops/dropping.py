@@ -10,9 +10,10 @@ from oarlock.core.declare import internal_op
 from oarlock.core.dtypes import dtype_label
 from oarlock.core.op import Effect
 from oarlock.kernels.dropout import draw_kept, kept_share_factor
+from oarlock.ops.sizing import like_first
 
 
-@internal_op(effect=Effect.RANDOM)
+@internal_op(effect=Effect.RANDOM, sizes=like_first)
 def dropout(
     x: torch.Tensor, p: float, axes: Sequence[int] | None = None, upscale: bool = True
 ) -> torch.Tensor:

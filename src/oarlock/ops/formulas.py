@@ -10,10 +10,12 @@ import torch
 from oarlock.core import dtypes
 from oarlock.core.declare import composite
 from oarlock.core.places import torch_device
+from oarlock.core.symbols import new_size
 from oarlock.core.tensor import Tensor
-from oarlock.core.typing import DTypeLike, PlaceLike
+from oarlock.core.typing import Device, DTypeLike, Number, PlaceLike
 from oarlock.ops.arguments import number, plain
 from oarlock.ops.creation import creating_op, options, resolved
+from oarlock.ops.sizing import is_known
 
 _WINDOWS = {
     "bartlett": torch.bartlett_window,
@@ -24,9 +26,9 @@ _WINDOWS = {
 }
 
 
-@creating_op(ir_name="logspace")
+@creating_op(ir_name="logspace", sizes=lambda start, num: (int(num) if is_known(num) else num,))
 def powers(
-    start: Any, stop: Any, num: Any, base: Any, dtype: DTypeLike, place: str
+    start: Number, stop: Number, num: Number, base: Number, dtype: DTypeLike, place: Device
 ) -> torch.Tensor:
     wanted = options(dtype, place)
     exponents = torch.linspace(*map(number, (start, stop, num)), dtype=torch.float64, device="cpu")
@@ -47,7 +49,9 @@ def logspace(
 
 
 @creating_op(ir_name="range_v2")
-def stepped_to_end(start: Any, end: Any, step: Any, dtype: DTypeLike, place: str) -> torch.Tensor:
+def stepped_to_end(
+    start: Any, end: Any, step: Any, dtype: DTypeLike, place: Device
+) -> torch.Tensor:
     wanted = dtypes.torch_dtype(dtype)
     computed = dtypes.wide_type(wanted) if wanted.is_floating_point else torch.int64
     # As in Paddle, the result's precision decides whether a step such as 0.1 reaches the end.
@@ -75,9 +79,9 @@ def range(
     return stepped_to_end(*map(plain, bounds), *resolved(dtype, device))
 
 
-@creating_op()
+@creating_op(sizes=lambda upper: (2, new_size()))
 def triangle_indices(
-    upper: bool, rows: Any, columns: Any, offset: int, dtype: DTypeLike, place: str
+    upper: bool, rows: Number, columns: Number, offset: int, dtype: DTypeLike, place: Device
 ) -> torch.Tensor:
     find = torch.triu_indices if upper else torch.tril_indices
     return find(number(rows), number(columns), offset, **options(dtype, place))
@@ -99,7 +103,7 @@ def triu_indices(
 
 @creating_op()
 def window_function(
-    kind: str, arguments: Sequence[Any], dtype: DTypeLike, place: str
+    kind: str, arguments: Sequence[Any], dtype: DTypeLike, place: Device
 ) -> torch.Tensor:
     values = _WINDOWS[kind](*arguments, dtype=torch.float64, device="cpu")
     return values.to(**options(dtype, place))

@@ -10,11 +10,13 @@ import torch
 from oarlock.core import dtypes
 from oarlock.core.declare import composite, internal_op, op
 from oarlock.core.op import Precision
+from oarlock.core.symbols import Extent
 from oarlock.core.tensor import Tensor
 from oarlock.core.typing import Axes, DTypeLike, PlaceLike
 from oarlock.ops.arguments import axis_index, integers, plain, reduced_axes
 from oarlock.ops.creation import arange
 from oarlock.ops.promotion import computed_wide, widened
+from oarlock.ops.sizing import Shape, Shaped, like_first, with_size
 
 _PLANE = (-2, -1)
 _DESCRIPTIONS = {
@@ -28,7 +30,21 @@ _DESCRIPTIONS = {
 _unlisted = functools.partial(composite, function=False, method=False)
 
 
-@internal_op(precision=Precision.FLOAT32)
+def _transform_sizes(
+    x: Shaped, kind: str, sizes: Sequence[Extent] | None, axes: Sequence[int] | None
+) -> Shape:
+    along = range(-len(sizes or x.shape), 0) if axes is None else axes
+    shape = list(x.shape)
+    for axis, size in zip(along, sizes or (), strict=False):
+        shape[axis] = size
+    if kind in ("rfft", "ihfft"):
+        shape[along[-1]] = shape[along[-1]] // 2 + 1
+    elif kind in ("irfft", "hfft") and sizes is None:
+        shape[along[-1]] = 2 * (shape[along[-1]] - 1)
+    return tuple(shape)
+
+
+@internal_op(precision=Precision.FLOAT32, sizes=_transform_sizes)
 def fourier_transform(
     x: torch.Tensor,
     kind: str,
@@ -126,13 +142,13 @@ def rfftfreq(
     return _frequencies(arange(n // 2 + 1, device=device), n * d, dtype)
 
 
-@internal_op()
+@internal_op(sizes=like_first)
 def fftshift(x: torch.Tensor, axes: Axes = None) -> torch.Tensor:
     """`x` rolled along `axes`, or all, so that frequency zero is in the middle."""
     return torch.fft.fftshift(x, reduced_axes(axes, x.ndim))
 
 
-@internal_op()
+@internal_op(sizes=like_first)
 def ifftshift(x: torch.Tensor, axes: Axes = None) -> torch.Tensor:
     """The inverse of `fftshift`."""
     return torch.fft.ifftshift(x, reduced_axes(axes, x.ndim))
@@ -144,7 +160,13 @@ def _is_first_axis(axis: int) -> bool:
     return axis == 0
 
 
-@internal_op()
+def _frame_sizes(x: Shaped, frame_length: int, hop_length: int, axis: int) -> Shape:
+    count = (x.shape[axis] - frame_length) // hop_length + 1
+    pair = (count, frame_length) if axis == 0 else (frame_length, count)
+    return with_size(x.shape, axis, *pair)
+
+
+@internal_op(sizes=_frame_sizes)
 @computed_wide
 def frame(x: torch.Tensor, frame_length: int, hop_length: int, axis: int = -1) -> torch.Tensor:
     """Overlapping pieces of `x`, as [..., samples, frames] or for axis 0 [frames, samples, ...]."""
@@ -153,7 +175,13 @@ def frame(x: torch.Tensor, frame_length: int, hop_length: int, axis: int = -1) -
     return frames.clone(memory_format=torch.contiguous_format)
 
 
-@internal_op()
+def _overlapped_sizes(x: Shaped, hop_length: int, axis: int) -> Shape:
+    if axis == 0:
+        return ((x.shape[0] - 1) * hop_length + x.shape[1], *x.shape[2:])
+    return (*x.shape[:-2], (x.shape[-1] - 1) * hop_length + x.shape[-2])
+
+
+@internal_op(sizes=_overlapped_sizes)
 @computed_wide
 def overlap_add(x: torch.Tensor, hop_length: int, axis: int = -1) -> torch.Tensor:
     """The sum of frames that are laid out as `frame` gives them, each in its place."""
@@ -173,7 +201,22 @@ def _window(window: torch.Tensor | None, length: int, x: torch.Tensor) -> torch.
     return window.to(x.dtype.to_complex() if window.is_complex() else x.real.dtype)
 
 
-@op(precision=Precision.FLOAT32, function=False)
+def _stft_sizes(
+    x: Shaped,
+    n_fft: int,
+    hop_length: int | None,
+    window: Shaped | None,
+    center: bool,
+    onesided: bool | None,
+) -> Shape:
+    if onesided is None:
+        onesided = not any(each.dtype._torch.is_complex for each in (x, window) if each is not None)
+    length = x.shape[-1] + (n_fft // 2 * 2 if center else 0)
+    frames = (length - n_fft) // (n_fft // 4 if hop_length is None else hop_length) + 1
+    return (*x.shape[:-1], n_fft // 2 + 1 if onesided else n_fft, frames)
+
+
+@op(precision=Precision.FLOAT32, function=False, sizes=_stft_sizes)
 def stft(
     x: torch.Tensor,
     n_fft: int,
@@ -194,7 +237,16 @@ def stft(
     return torch.stft(x, *framing, normalized, onesided, return_complex=True)
 
 
-@op(precision=Precision.FLOAT32, function=False)
+def _istft_sizes(
+    x: Shaped, n_fft: int, hop_length: int | None, center: bool, length: Extent | None
+) -> Shape:
+    if length is None:
+        length = (x.shape[-1] - 1) * (n_fft // 4 if hop_length is None else hop_length)
+        length += n_fft % 2 if center else n_fft
+    return (*x.shape[:-2], length)
+
+
+@op(precision=Precision.FLOAT32, function=False, sizes=_istft_sizes)
 def istft(
     x: torch.Tensor,
     n_fft: int,

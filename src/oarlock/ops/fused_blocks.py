@@ -13,14 +13,22 @@ from oarlock.kernels.fused.block import Block, Core, Operands
 from oarlock.kernels.fused.dropout import Dropout
 from oarlock.ops.fused_checks import check_floating, check_rows, check_shapes
 from oarlock.ops.products import check_one_dtype
+from oarlock.ops.sizing import Shape, Shaped, like_first, with_size
 
 ACTIVATIONS: dict[str, type[Relu | Gelu]] = {"relu": Relu, "gelu": Gelu}
+
+
+def _attention_shapes(x: Shaped, cache_kv: Shaped | None) -> list[Shape]:
+    if cache_kv is None:
+        return [x.shape]
+    return [x.shape, with_size(cache_kv.shape, 3, cache_kv.shape[3] + x.shape[1])]
 
 
 @internal_op(
     precision=Precision.HALF,
     effect=Effect.RANDOM,
     never_narrowed=("ln_scale", "ln_bias", "attn_mask"),
+    sizes=_attention_shapes,
 )
 def fused_attention(
     x: torch.Tensor,
@@ -74,7 +82,12 @@ def fused_attention(
     return [result.view(x.shape), *others]
 
 
-@internal_op(precision=Precision.HALF, effect=Effect.RANDOM, never_narrowed=("ln_scale", "ln_bias"))
+@internal_op(
+    precision=Precision.HALF,
+    effect=Effect.RANDOM,
+    never_narrowed=("ln_scale", "ln_bias"),
+    sizes=like_first,
+)
 def fused_feedforward(
     x: torch.Tensor,
     ln_scale: torch.Tensor | None,

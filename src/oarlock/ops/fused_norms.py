@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import torch
 
 from oarlock.core.declare import internal_op
@@ -13,9 +15,15 @@ from oarlock.kernels.fused.norms import LayerNorm, RmsNorm
 from oarlock.ops.arguments import axis_index
 from oarlock.ops.fused_checks import check_floating, check_rows, check_shapes
 from oarlock.ops.products import check_one_dtype
+from oarlock.ops.sizing import Shape, Shaped, element_count, like_first
+
+_AFFINE = ("norm_weight", "norm_bias", "bias")
+_takes_residual = functools.partial(internal_op, one_dtype=True)
 
 
-@internal_op(effect=Effect.RANDOM)
+@_takes_residual(
+    effect=Effect.RANDOM, never_narrowed=("bias", "ln_scale", "ln_bias"), sizes=like_first
+)
 def fused_bias_dropout_residual_layer_norm(
     x: torch.Tensor,
     residual: torch.Tensor,
@@ -35,7 +43,14 @@ def fused_bias_dropout_residual_layer_norm(
     return node.run(LayerNorm(epsilon, x.dtype), total, ln_scale, ln_bias)[0].view(x.shape)
 
 
-@internal_op(ir_name="fused_bias_residual_layernorm")
+def _layer_norm_sizes(x: Shaped, residual: Shaped | None, begin_norm_axis: int) -> list[Shape]:
+    rows = (element_count(x.shape[:begin_norm_axis]),)
+    return [x.shape, rows, rows, *([] if residual is None else [x.shape])]
+
+
+@_takes_residual(
+    ir_name="fused_bias_residual_layernorm", never_narrowed=_AFFINE, sizes=_layer_norm_sizes
+)
 def fused_layer_norm(
     x: torch.Tensor,
     norm_weight: torch.Tensor | None,
@@ -57,7 +72,7 @@ def fused_layer_norm(
     return [result.view(x.shape), mean.flatten(), rstd.flatten(), *sums]
 
 
-@internal_op(legacy="fused_rms_norm_quant")
+@_takes_residual(legacy="fused_rms_norm_quant", never_narrowed=_AFFINE, sizes=like_first)
 def fused_rms_norm(
     x: torch.Tensor,
     norm_weight: torch.Tensor,

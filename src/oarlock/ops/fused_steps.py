@@ -14,7 +14,8 @@ from oarlock.kernels.fused.activations import Swiglu
 from oarlock.kernels.fused.dropout import Dropout
 from oarlock.kernels.products import matrix_product
 from oarlock.ops.fused_checks import check_floating, check_rows, check_shapes
-from oarlock.ops.products import check_one_dtype
+from oarlock.ops.products import check_one_dtype, product_shape
+from oarlock.ops.sizing import broadcast
 
 EPILOGUES: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "none": lambda x: x,
@@ -23,7 +24,10 @@ EPILOGUES: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
 }
 
 
-@internal_op(precision=Precision.HALF)
+@internal_op(
+    precision=Precision.HALF,
+    sizes=lambda x, y, trans_x, trans_y: product_shape(x, y, trans_x, trans_y),
+)
 def fused_gemm_epilogue(
     x: torch.Tensor,
     y: torch.Tensor,
@@ -42,7 +46,7 @@ def fused_gemm_epilogue(
     return EPILOGUES[activation](matrix_product(x, y, bias))
 
 
-@internal_op(effect=Effect.RANDOM)
+@internal_op(effect=Effect.RANDOM, sizes=lambda x, y: broadcast(x, y))
 def fused_dropout_add(
     x: torch.Tensor, y: torch.Tensor, p: float, upscale: bool, training: bool
 ) -> torch.Tensor:
@@ -52,7 +56,9 @@ def fused_dropout_add(
     return dropout.apply(x, dropout.draw(x.shape, x.device), y)
 
 
-@internal_op(one_dtype=True)
+@internal_op(
+    one_dtype=True, sizes=lambda x, y: (*x.shape[:-1], x.shape[-1] // 2) if y is None else x.shape
+)
 def swiglu(x: torch.Tensor, y: torch.Tensor | None = None) -> torch.Tensor:
     """`silu(x) * y`. Without `y`, the two are the halves of `x`'s last axis."""
     check_floating(x=x)

@@ -10,13 +10,22 @@ import torch
 
 from oarlock.core.declare import composite, op
 from oarlock.core.dtypes import dtype_label
-from oarlock.core.op import Precision
+from oarlock.core.op import Precision, Trait
 from oarlock.core.sizes import could_match
 from oarlock.core.tensor import Tensor
-from oarlock.core.typing import Scalar, ShapeLike
+from oarlock.core.typing import Axis, Scalar, ShapeLike
 from oarlock.ops.arguments import axis_index
 from oarlock.ops.fills import fill_tensor
 from oarlock.ops.promotion import of_one_dtype, widened, widened_for_backward
+from oarlock.ops.sizing import (
+    Shape,
+    Shaped,
+    broadcast,
+    broadcast_of,
+    is_known,
+    like_first,
+    with_size,
+)
 
 _REDUCTIONS = {
     "add": "sum",
@@ -56,11 +65,11 @@ def _index_errors() -> Iterator[None]:
         raise
 
 
-@op()
-def index_select(x: torch.Tensor, index: torch.Tensor, axis: int = 0) -> torch.Tensor:
+@op(sizes=lambda x, index, axis: with_size(x.shape, axis, index.numel))
+def index_select(x: torch.Tensor, index: torch.Tensor, axis: Axis = 0) -> torch.Tensor:
     """The slices of `x` along `axis` that the vector `index` names."""
     axis = axis_index(axis, x.ndim)
-    rows = _from_front(_as_vector(index), x.size(axis))
+    rows = _from_front(_as_vector(index), x.shape[axis])
     with _index_errors():
         return widened_for_backward(x).index_select(axis, rows).to(x.dtype)
 
@@ -83,7 +92,12 @@ def _coordinates(x: torch.Tensor, index: torch.Tensor) -> tuple[torch.Tensor, ..
     return _checked(index)[None].unbind(-1)
 
 
-@op()
+@op(
+    sizes=lambda x, index: (
+        index.shape[:-1] + x.shape[index.shape[-1] :] if is_known(index.shape[-1]) else None
+    ),
+    traits=Trait.RANK_VARIES,
+)
 def gather_nd(x: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
     """The elements or slices of `x` at the coordinates along the last axis of `index`."""
     if index.shape[-1:] == (0,):
@@ -91,7 +105,7 @@ def gather_nd(x: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
     return widened_for_backward(x)[_coordinates(x, index)].squeeze(0).to(x.dtype)
 
 
-@op(one_dtype=True)
+@op(one_dtype=True, sizes=like_first)
 def scatter_nd_add(x: torch.Tensor, index: torch.Tensor, updates: torch.Tensor) -> torch.Tensor:
     """`x` with `updates` added at the places that `gather_nd` would read."""
     of_one_dtype((x, updates))
@@ -104,7 +118,7 @@ def scatter_nd(index: Tensor, updates: Tensor, shape: ShapeLike, name: str | Non
     return scatter_nd_add(updates.new_zeros(shape), index, updates)
 
 
-@op(precision=Precision.FLOAT32, inplace=True, one_dtype=True)
+@op(precision=Precision.FLOAT32, inplace=True, one_dtype=True, sizes=like_first)
 def scatter(
     x: torch.Tensor, index: torch.Tensor, updates: torch.Tensor, overwrite: bool = True
 ) -> torch.Tensor:
@@ -128,26 +142,28 @@ def scatter(
     return widened(x).index_fill(0, rows, 0).index_add(0, rows, widened(updates)).to(x.dtype)
 
 
-@op(inplace=True, one_dtype=True)
-def index_add(x: torch.Tensor, index: torch.Tensor, axis: int, value: torch.Tensor) -> torch.Tensor:
+@op(inplace=True, one_dtype=True, sizes=like_first)
+def index_add(
+    x: torch.Tensor, index: torch.Tensor, axis: Axis, value: torch.Tensor
+) -> torch.Tensor:
     """`x` with the slices of `value` added to those along `axis` that `index` names."""
     of_one_dtype((x, value))
     axis = axis_index(axis, x.ndim)
-    rows = _from_front(index, x.size(axis))
+    rows = _from_front(index, x.shape[axis])
     with _index_errors():
         return widened(x).index_add(axis, rows, widened(value)).to(x.dtype)
 
 
-@op(inplace=True)
+@op(inplace=True, sizes=like_first)
 def index_fill(
-    x: torch.Tensor, index: torch.Tensor, axis: int, value: torch.Tensor | Scalar
+    x: torch.Tensor, index: torch.Tensor, axis: Axis, value: torch.Tensor | Scalar
 ) -> torch.Tensor:
     """`x` with `value` throughout the slices along `axis` that `index` names."""
     filling = fill_tensor(value, x.dtype, x.device).reshape(())
     return x.index_fill(axis_index(axis, x.ndim), _checked(index), filling)
 
 
-@op(inplace=True, one_dtype=True)
+@op(inplace=True, one_dtype=True, sizes=like_first)
 def index_put(
     x: torch.Tensor, indices: Sequence[torch.Tensor], value: torch.Tensor, accumulate: bool = False
 ) -> torch.Tensor:
@@ -167,9 +183,15 @@ def _along_axis(
     return indices
 
 
-@op(aliases=("take_along_dim",))
+def _taken_shape(arr: Shaped, indices: Shaped, axis: int, broadcast: bool) -> Shape:
+    return (
+        broadcast_of(with_size(arr.shape, axis, 1), indices.shape) if broadcast else indices.shape
+    )
+
+
+@op(aliases=("take_along_dim",), sizes=_taken_shape)
 def take_along_axis(
-    arr: torch.Tensor, indices: torch.Tensor, axis: int, broadcast: bool = True
+    arr: torch.Tensor, indices: torch.Tensor, axis: Axis, broadcast: bool = True
 ) -> torch.Tensor:
     """For each position in `indices`, the element of `arr` there but at that index on `axis`."""
     axis = axis_index(axis, arr.ndim)
@@ -192,12 +214,12 @@ def index_sample(x: Tensor, index: Tensor) -> Tensor:
     return take_along_axis(x, index, 1, broadcast=False)
 
 
-@op(inplace=True)
+@op(inplace=True, sizes=like_first)
 def put_along_axis(
     arr: torch.Tensor,
     indices: torch.Tensor,
     values: torch.Tensor | Scalar,
-    axis: int,
+    axis: Axis,
     reduce: str = "assign",
     include_self: bool = True,
     broadcast: bool = True,
@@ -227,14 +249,14 @@ def masked_select(x: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
     return x.masked_select(mask)
 
 
-@op(inplace=True, one_dtype=True)
+@op(inplace=True, one_dtype=True, sizes=lambda x, mask: broadcast(x, mask))
 def masked_scatter(x: torch.Tensor, mask: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
     """`x` with the elements of `value`, in order, wherever `mask` holds."""
     of_one_dtype((x, value))
     return x.masked_scatter(mask, value)
 
 
-@op()
+@op(sizes=lambda x, index: index.shape)
 def take(x: torch.Tensor, index: torch.Tensor, mode: str = "raise") -> torch.Tensor:
     """Elements of the flattened `x`. An index out of range may also `'wrap'` round or `'clip'`."""
     if mode not in ("raise", "wrap", "clip"):
@@ -245,7 +267,7 @@ def take(x: torch.Tensor, index: torch.Tensor, mode: str = "raise") -> torch.Ten
     return widened_for_backward(x).reshape(-1)[index[None]].squeeze(0).to(x.dtype)
 
 
-@op(one_dtype=True)
+@op(one_dtype=True, sizes=lambda inputs, index: (index.numel, *inputs[0].shape[1:]))
 def multiplex(inputs: Sequence[torch.Tensor], index: torch.Tensor) -> torch.Tensor:
     """Row `i` of `inputs[index[i]]`, for each `i`."""
     choices = _checked(_as_vector(index))
@@ -253,7 +275,7 @@ def multiplex(inputs: Sequence[torch.Tensor], index: torch.Tensor) -> torch.Tens
     return torch.stack(tuple(of_one_dtype(inputs)))[choices, rows]
 
 
-@op(precision=Precision.EXEMPT)
+@op(precision=Precision.EXEMPT, sizes=like_first)
 def shard_index(
     input: torch.Tensor, index_num: int, nshards: int, shard_id: int, ignore_value: int = -1
 ) -> torch.Tensor:

@@ -7,22 +7,25 @@ An index reaches its op as a list of plain values and operands. Lists and arrays
 from __future__ import annotations
 
 import builtins
+import itertools
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 
 from oarlock.core import dtypes
 from oarlock.core.declare import composite, internal_op
-from oarlock.core.op import Effect, Precision
+from oarlock.core.op import Effect, Precision, Trait
+from oarlock.core.symbols import Extent, greatest, is_at_least, least, new_size
 from oarlock.core.tensor import Tensor
 from oarlock.core.typing import Scalar, ShapeLike
 from oarlock.ops.arguments import axis_index
 from oarlock.ops.conversion import to_tensor
 from oarlock.ops.fills import fill_number, fill_tensor
 from oarlock.ops.promotion import widened_for_backward
+from oarlock.ops.sizing import Shape, Shaped, broadcast_of, ceil_divided, is_known, numbers_in
 
 _Slice = builtins.slice
 _WHOLE = _Slice(None)
@@ -105,14 +108,63 @@ def _read(x: torch.Tensor, index: Sequence[Any]) -> torch.Tensor:
     return x[tuple(rest)]
 
 
+def _slice_length(size: Extent, bounds: Sequence[Any]) -> Extent:
+    start, stop, step = (None if each is None else numbers_in(each)[0] for each in bounds)
+    if is_known(size, start, stop, step):
+        return len(range(cast(int, size))[start:stop:step])
+    if step is not None and not is_known(step):
+        return new_size()
+    if start is None and stop is None:
+        return ceil_divided(size, abs(step or 1))
+
+    def clamped(bound: Extent) -> Extent | None:
+        if is_at_least(bound, 0):
+            return least(bound, size)
+        return greatest(size + bound, 0) if is_at_least(-bound, 1) else None
+
+    first, last = clamped(0 if start is None else start), clamped(size if stop is None else stop)
+    if first is None or last is None or (step or 1) < 0:
+        return new_size()
+    return ceil_divided(greatest(last - first, 0), step or 1)
+
+
+def _indexed_shape(x: Shaped, index: Sequence[Any]) -> Shape:
+    def taken(item: Any) -> int:
+        is_mask = isinstance(item, Shaped) and item.dtype is dtypes.bool
+        return item.ndim if is_mask else int(item is not None and item != _ELLIPSIS)
+
+    left, unnamed = iter(x.shape), x.ndim - sum(map(taken, index))
+    sizes: list[Extent] = []
+    # The shape of each index that picks elements, and how many axes of the result come before it.
+    picks: list[Shape] = []
+    places: set[int] = set()
+    for item in index:
+        own = [*itertools.islice(left, unnamed if item == _ELLIPSIS else taken(item))]
+        if item is None or item == _ELLIPSIS:
+            sizes += [1] if item is None else own
+        elif isinstance(item, _Slice | tuple):
+            bounds = item if isinstance(item, tuple) else (item.start, item.stop, item.step)
+            sizes.append(_slice_length(own[0], bounds))
+        elif isinstance(item, Shaped) and (item.ndim or item.dtype is dtypes.bool):
+            picks.append((new_size(),) if item.dtype is dtypes.bool else item.shape)
+            places.add(len(sizes))
+    at = places.pop() if len(places) == 1 else 0
+    return (*sizes[:at], *broadcast_of(*picks), *sizes[at:], *left)
+
+
 @internal_op(
-    ir_name="slice", legacy="strided_slice", precision=Precision.EXEMPT, effect=Effect.VIEW
+    ir_name="slice",
+    legacy="strided_slice",
+    precision=Precision.EXEMPT,
+    effect=Effect.VIEW,
+    traits=Trait.REARRANGES | Trait.ONLY_MEASURES,
+    sizes=_indexed_shape,
 )
 def sliced(x: torch.Tensor, index: Sequence[Any]) -> torch.Tensor:
     return _read(x, index)
 
 
-@internal_op(ir_name="index_elementwise_get", precision=Precision.EXEMPT)
+@internal_op(ir_name="index_elementwise_get", precision=Precision.EXEMPT, sizes=_indexed_shape)
 def picked(x: torch.Tensor, index: Sequence[Any]) -> torch.Tensor:
     return _read(widened_for_backward(x), index).to(x.dtype)
 

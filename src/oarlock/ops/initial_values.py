@@ -9,9 +9,10 @@ import torch
 from oarlock.core.declare import internal_op
 from oarlock.core.dtypes import wide_type
 from oarlock.core.op import Precision
+from oarlock.ops.sizing import like_first
 
 
-@internal_op(precision=Precision.EXEMPT)
+@internal_op(precision=Precision.EXEMPT, sizes=like_first)
 def truncated_normal_quantile(
     x: torch.Tensor, mean: float, std: float, a: float, b: float
 ) -> torch.Tensor:
@@ -28,7 +29,7 @@ def truncated_normal_quantile(
     return (normal * spread + mean).clamp(a, b).to(x.dtype)
 
 
-@internal_op(precision=Precision.EXEMPT)
+@internal_op(precision=Precision.EXEMPT, sizes=like_first)
 def orthonormalize(x: torch.Tensor) -> torch.Tensor:
     """Gram-Schmidt on a matrix's columns, or on its rows if it has fewer of those."""
     is_wide = x.shape[0] < x.shape[1]

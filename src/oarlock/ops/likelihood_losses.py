@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 import torch
@@ -11,18 +12,19 @@ from oarlock.core.declare import internal_op
 from oarlock.core.errors import checked_number
 from oarlock.core.op import Precision
 from oarlock.ops.losses import check_ids, reduced, widened_floats, widened_pair
+from oarlock.ops.sizing import broadcast
 
-_loss = internal_op(precision=Precision.FLOAT32_AT_O1)
+_loss = functools.partial(internal_op, precision=Precision.FLOAT32_AT_O1)
 
 
-@_loss
+@_loss(sizes=broadcast)
 def log_loss(input: torch.Tensor, label: torch.Tensor, epsilon: float = 1e-4) -> torch.Tensor:
     """Each binary cross entropy of probabilities, with `epsilon` added inside the logarithms."""
     x, y, dtype = widened_pair(input, label.detach())
     return (-y * (x + epsilon).log() - (1 - y) * (1 - x + epsilon).log()).to(dtype)
 
 
-@_loss
+@_loss(sizes=broadcast)
 def sigmoid_focal_loss(
     logit: torch.Tensor,
     label: torch.Tensor,
@@ -47,7 +49,7 @@ def sigmoid_focal_loss(
     return reduced(losses if normalizer is None else losses / normalizer, reduction, dtype)
 
 
-@_loss
+@_loss(sizes=broadcast)
 def poisson_nll_loss(
     input: torch.Tensor,
     label: torch.Tensor,
@@ -72,7 +74,7 @@ def poisson_nll_loss(
     return reduced(losses, reduction, dtype)
 
 
-@_loss
+@_loss(sizes=lambda input, label: broadcast(input, label))
 def gaussian_nll_loss(
     input: torch.Tensor,
     label: torch.Tensor,
@@ -100,7 +102,7 @@ def gaussian_nll_loss(
     return reduced(losses + math.log(2 * math.pi) / 2 if full else losses, reduction, dtype)
 
 
-@_loss
+@_loss()
 def dice_loss(input: torch.Tensor, label: torch.Tensor, epsilon: float = 1e-5) -> torch.Tensor:
     """One minus each sample's Dice coefficient, averaged. `label` has the last axis as 1."""
     check_ids("label", label)
@@ -112,7 +114,7 @@ def dice_loss(input: torch.Tensor, label: torch.Tensor, epsilon: float = 1e-5) -
     return reduced(1 - 2 * overlap / (total + epsilon), "mean", input.dtype)
 
 
-@_loss
+@_loss()
 def npair_loss(
     anchor: torch.Tensor, positive: torch.Tensor, labels: torch.Tensor, l2_reg: float = 0.002
 ) -> torch.Tensor:

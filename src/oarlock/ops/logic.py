@@ -12,7 +12,7 @@ import torch
 
 from oarlock.core.declare import composite, internal_op, op
 from oarlock.core.dtypes import HALF_TYPES, dtype_label
-from oarlock.core.op import Precision
+from oarlock.core.op import Gradients, Precision, Trait
 from oarlock.core.tensor import Tensor
 from oarlock.core.typing import Scalar
 from oarlock.ops.fills import fill_number, fill_tensor
@@ -24,6 +24,7 @@ from oarlock.ops.promotion import (
     rounded_once,
     widened,
 )
+from oarlock.ops.sizing import broadcast, like_first
 from oarlock.ops.sorting import nonzero
 
 
@@ -34,7 +35,9 @@ def _declare(
         return function(*compared(x, y))
 
     kernel.__name__, kernel.__doc__ = name, doc
-    return op(precision=Precision.EXEMPT, inplace=True, aliases=aliases)(kernel)
+    return op(precision=Precision.EXEMPT, inplace=True, aliases=aliases, traits=Trait.POINTWISE)(
+        kernel
+    )
 
 
 equal = _declare("equal", torch.eq, "`x == y`, element by element.", "eq")
@@ -54,7 +57,7 @@ def _declare_bitwise(name: str, doc: str) -> Callable[..., Any]:
         return rounded_once(getattr(torch, name), x, y)
 
     kernel.__name__, kernel.__doc__ = name, doc
-    return op(precision=Precision.EXEMPT, inplace=True)(kernel)
+    return op(precision=Precision.EXEMPT, inplace=True, traits=Trait.POINTWISE)(kernel)
 
 
 bitwise_and = _declare_bitwise("bitwise_and", "`x & y`.")
@@ -62,7 +65,7 @@ bitwise_or = _declare_bitwise("bitwise_or", "`x | y`.")
 bitwise_xor = _declare_bitwise("bitwise_xor", "`x ^ y`.")
 
 
-@op(precision=Precision.EXEMPT, inplace=True)
+@op(precision=Precision.EXEMPT, inplace=True, sizes=broadcast)
 def bitwise_left_shift(
     x: torch.Tensor, y: torch.Tensor | Scalar, is_arithmetic: bool = True
 ) -> torch.Tensor:
@@ -70,7 +73,7 @@ def bitwise_left_shift(
     return rounded_once(torch.bitwise_left_shift, x, y)
 
 
-@op(precision=Precision.EXEMPT, inplace=True)
+@op(precision=Precision.EXEMPT, inplace=True, sizes=broadcast)
 def bitwise_right_shift(
     x: torch.Tensor, y: torch.Tensor | Scalar, is_arithmetic: bool = True
 ) -> torch.Tensor:
@@ -82,7 +85,7 @@ def bitwise_right_shift(
     return ((x >> y) & ~sign_copies).masked_fill((y < 0) | (y >= 8 * x.itemsize), 0)
 
 
-@op(precision=Precision.EXEMPT, inplace=True)
+@op(precision=Precision.EXEMPT, inplace=True, traits=Trait.POINTWISE)
 def logical_not(x: torch.Tensor) -> torch.Tensor:
     """Where `x` is zero."""
     return torch.logical_not(x)
@@ -92,13 +95,14 @@ def logical_not(x: torch.Tensor) -> torch.Tensor:
     precision=Precision.EXEMPT,
     inplace=True,
     aliases=("__invert__", "bitwise_invert", "bitwise_invert_"),
+    traits=Trait.POINTWISE,
 )
 def bitwise_not(x: torch.Tensor) -> torch.Tensor:
     """`~x`."""
     return torch.bitwise_not(x)
 
 
-@op(precision=Precision.EXEMPT)
+@op(precision=Precision.EXEMPT, traits=Trait.POINTWISE)
 def isclose(
     x: torch.Tensor,
     y: torch.Tensor,
@@ -132,7 +136,11 @@ def equal_all(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
     return torch.eq(*compared(x, y)).all()
 
 
-@internal_op(ir_name="where")
+def _choice_gradient(g: Tensor, out: Tensor, condition: Tensor, x: Any, y: Any) -> Gradients:
+    return {"x": lambda: choose(condition, g, 0.0), "y": lambda: choose(condition, 0.0, g)}
+
+
+@internal_op(ir_name="where", traits=Trait.POINTWISE, gradient=_choice_gradient)
 def choose(
     condition: torch.Tensor, x: torch.Tensor | Scalar, y: torch.Tensor | Scalar
 ) -> torch.Tensor:
@@ -173,7 +181,7 @@ def where_(
     return x.copy_(choose(condition, x, y))
 
 
-@op(precision=Precision.EXEMPT)
+@op(precision=Precision.EXEMPT, sizes=like_first)
 def isin(
     x: torch.Tensor, test_x: torch.Tensor, assume_unique: bool = False, invert: bool = False
 ) -> torch.Tensor:
@@ -181,7 +189,7 @@ def isin(
     return torch.isin(widened(x), widened(test_x), assume_unique=assume_unique, invert=invert)
 
 
-@op(inplace=True)
+@op(inplace=True, traits=Trait.POINTWISE)
 def masked_fill(x: torch.Tensor, mask: torch.Tensor, value: torch.Tensor | Scalar) -> torch.Tensor:
     """`x` with `value` wherever `mask` is nonzero. The three broadcast."""
     if isinstance(value, torch.Tensor):

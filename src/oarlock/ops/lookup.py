@@ -6,12 +6,16 @@ import torch
 
 from oarlock.core.declare import internal_op
 from oarlock.core.dtypes import HALF_TYPES, as_dtype
-from oarlock.core.op import Casts, Precision
+from oarlock.core.op import Casts, Precision, Trait
 from oarlock.core.typing import DTypeLike
 
 
 @internal_op(
-    legacy=("lookup_table", "lookup_table_v2"), precision=Precision.FLOAT32, casts=Casts.RESULT
+    legacy=("lookup_table", "lookup_table_v2"),
+    precision=Precision.FLOAT32,
+    casts=Casts.RESULT,
+    traits=Trait.SAVES_NO_RESULT | Trait.ONLY_MEASURES,
+    sizes=lambda x, weight: (*x.shape, weight.shape[1]),
 )
 def embedding(
     x: torch.Tensor,

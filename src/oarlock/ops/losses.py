@@ -15,26 +15,32 @@ from oarlock.core.declare import internal_op
 from oarlock.core.dtypes import dtype_label, wide_type
 from oarlock.core.errors import checked_number
 from oarlock.core.op import Precision
+from oarlock.ops.sizing import agreed, broadcast, with_size
 
 REDUCTIONS = ("mean", "sum", "none")
 _IGNORED_BINARY_LABEL = -100
 
 
-@internal_op(precision=Precision.FLOAT32_AT_O1)
+@internal_op(precision=Precision.FLOAT32_AT_O1, sizes=broadcast)
 def mse_loss(input: torch.Tensor, label: torch.Tensor, reduction: str = "mean") -> torch.Tensor:
     """`(input - label) ** 2`. The two broadcast."""
     x, y, dtype = widened_pair(input, label)
     return reduced((x - y).square(), reduction, dtype)
 
 
-@internal_op(precision=Precision.FLOAT32_AT_O1)
+@internal_op(precision=Precision.FLOAT32_AT_O1, sizes=broadcast)
 def l1_loss(input: torch.Tensor, label: torch.Tensor, reduction: str = "mean") -> torch.Tensor:
     """`abs(input - label)`. The two broadcast."""
     x, y, dtype = widened_pair(input, label)
     return reduced((x - y).abs(), reduction, dtype)
 
 
-@internal_op(ir_name="huber_loss", legacy="smooth_l1_loss", precision=Precision.FLOAT32_AT_O1)
+@internal_op(
+    ir_name="huber_loss",
+    legacy="smooth_l1_loss",
+    precision=Precision.FLOAT32_AT_O1,
+    sizes=broadcast,
+)
 def smooth_l1_loss(
     input: torch.Tensor,
     label: torch.Tensor,
@@ -54,7 +60,7 @@ def smooth_l1_loss(
     return reduced(losses, reduction, dtype)
 
 
-@internal_op(ir_name="bce_loss", precision=Precision.FLOAT32_AT_O1)
+@internal_op(ir_name="bce_loss", precision=Precision.FLOAT32_AT_O1, sizes=broadcast)
 def binary_cross_entropy(
     input: torch.Tensor,
     label: torch.Tensor,
@@ -74,7 +80,9 @@ def binary_cross_entropy(
     return reduced(losses if weight is None else losses * weight, reduction, dtype)
 
 
-@internal_op(ir_name="sigmoid_cross_entropy_with_logits", precision=Precision.FLOAT32_AT_O1)
+@internal_op(
+    ir_name="sigmoid_cross_entropy_with_logits", precision=Precision.FLOAT32_AT_O1, sizes=broadcast
+)
 def binary_cross_entropy_with_logits(
     logit: torch.Tensor,
     label: torch.Tensor,
@@ -93,7 +101,7 @@ def binary_cross_entropy_with_logits(
     return reduced(losses if weight is None else losses * weight, reduction, dtype)
 
 
-@internal_op(ir_name="kldiv_loss", precision=Precision.FLOAT32_AT_O1)
+@internal_op(ir_name="kldiv_loss", precision=Precision.FLOAT32_AT_O1, sizes=broadcast)
 def kl_div(
     input: torch.Tensor, label: torch.Tensor, reduction: str = "mean", log_target: bool = False
 ) -> torch.Tensor:
@@ -113,7 +121,10 @@ def kl_div(
     return reduced(losses, reduction, dtype)
 
 
-@internal_op(precision=Precision.FLOAT32_AT_O1)
+@internal_op(
+    precision=Precision.FLOAT32_AT_O1,
+    sizes=lambda input, label: tuple(map(agreed, with_size(input.shape, 1), label.shape)),
+)
 def nll_loss(
     input: torch.Tensor,
     label: torch.Tensor,
@@ -147,7 +158,11 @@ def nll_loss(
     return reduced(losses, reduction, input.dtype)
 
 
-@internal_op(legacy="one_hot_v2", precision=Precision.EXEMPT)
+@internal_op(
+    legacy="one_hot_v2",
+    precision=Precision.EXEMPT,
+    sizes=lambda x, num_classes: (*x.shape, num_classes),
+)
 def one_hot(x: torch.Tensor, num_classes: int) -> torch.Tensor:
     """Adds a last axis of float32 zeros with a one at each id."""
     check_ids("x", x)

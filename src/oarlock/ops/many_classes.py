@@ -10,10 +10,12 @@ import torch
 from oarlock.core.declare import internal_op
 from oarlock.core.errors import checked_integer
 from oarlock.core.op import Effect, Precision
+from oarlock.core.symbols import new_size
 from oarlock.ops.losses import check_ids, widened_floats
+from oarlock.ops.sizing import per_row
 
 
-@internal_op(precision=Precision.FLOAT32_AT_O1)
+@internal_op(precision=Precision.FLOAT32_AT_O1, sizes=per_row)
 def adaptive_log_softmax_with_loss(
     input: torch.Tensor,
     label: torch.Tensor,
@@ -46,7 +48,11 @@ def adaptive_log_softmax_with_loss(
     return result.reshape(label.shape).to(input.dtype), -result.mean().to(input.dtype)
 
 
-@internal_op(precision=Precision.EXEMPT, effect=Effect.RANDOM)
+@internal_op(
+    precision=Precision.EXEMPT,
+    effect=Effect.RANDOM,
+    sizes=lambda label: [label.shape, (new_size(),)],
+)
 def class_center_sample(
     label: torch.Tensor, num_classes: int, num_samples: int
 ) -> tuple[torch.Tensor, torch.Tensor]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import torch
 import torch.nn.functional as F
 
@@ -10,14 +12,15 @@ from oarlock.core.dtypes import wide_type
 from oarlock.core.errors import checked_number
 from oarlock.core.op import Precision
 from oarlock.ops.losses import check_ids, reduced, widened_floats, widened_pair
+from oarlock.ops.sizing import broadcast, like_first, per_row
 from oarlock.ops.ties import clamped
 
-_loss = internal_op(precision=Precision.FLOAT32_AT_O1)
+_loss = functools.partial(internal_op, precision=Precision.FLOAT32_AT_O1)
 # What Paddle adds to a squared norm in `cosine_embedding_loss`.
 _COSINE_EPSILON = 1e-11
 
 
-@_loss
+@_loss(sizes=broadcast)
 def margin_ranking_loss(
     input: torch.Tensor,
     other: torch.Tensor,
@@ -30,7 +33,7 @@ def margin_ranking_loss(
     return reduced((margin - label * (x - y)).relu(), reduction, dtype)
 
 
-@_loss
+@_loss(sizes=broadcast)
 def soft_margin_loss(
     input: torch.Tensor, label: torch.Tensor, reduction: str = "mean"
 ) -> torch.Tensor:
@@ -39,7 +42,7 @@ def soft_margin_loss(
     return reduced(-F.logsigmoid(widened_floats(input) * label), reduction, input.dtype)
 
 
-@_loss
+@_loss(sizes=broadcast)
 def hinge_embedding_loss(
     input: torch.Tensor, label: torch.Tensor, margin: float = 1.0, reduction: str = "mean"
 ) -> torch.Tensor:
@@ -48,7 +51,7 @@ def hinge_embedding_loss(
     return reduced(_by_sign(label, x, (margin - x).relu()), reduction, input.dtype)
 
 
-@_loss
+@_loss()
 def cosine_embedding_loss(
     input1: torch.Tensor,
     input2: torch.Tensor,
@@ -67,7 +70,7 @@ def cosine_embedding_loss(
     return reduced(_by_sign(label, 1 - cosine, clamped(cosine - margin, 0)), reduction, dtype)
 
 
-@_loss
+@_loss(sizes=broadcast)
 def triplet_hinge(
     positive: torch.Tensor, negative: torch.Tensor, margin: float, reduction: str
 ) -> torch.Tensor:
@@ -76,7 +79,7 @@ def triplet_hinge(
     return reduced(clamped(near - far + margin, 0), reduction, dtype)
 
 
-@_loss
+@_loss(sizes=per_row)
 def multi_margin_loss(
     input: torch.Tensor,
     label: torch.Tensor,
@@ -101,7 +104,7 @@ def multi_margin_loss(
     return reduced(losses, reduction, input.dtype)
 
 
-@_loss
+@_loss(sizes=per_row)
 def multi_label_margin_loss(
     input: torch.Tensor, label: torch.Tensor, reduction: str = "mean"
 ) -> torch.Tensor:
@@ -121,7 +124,7 @@ def multi_label_margin_loss(
     return reduced(losses, reduction, input.dtype)
 
 
-@_loss
+@_loss(sizes=per_row)
 def multi_label_soft_margin_loss(
     input: torch.Tensor,
     label: torch.Tensor,
@@ -136,7 +139,7 @@ def multi_label_soft_margin_loss(
     return reduced(losses.mean(-1), reduction, input.dtype)
 
 
-@internal_op(legacy="margin_cross_entropy", precision=Precision.FLOAT32_AT_O1)
+@internal_op(legacy="margin_cross_entropy", precision=Precision.FLOAT32_AT_O1, sizes=like_first)
 def with_angular_margin(
     cosines: torch.Tensor, label: torch.Tensor, factor: float, angle: float, offset: float
 ) -> torch.Tensor:

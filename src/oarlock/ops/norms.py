@@ -10,8 +10,9 @@ import torch
 
 from oarlock.core.declare import internal_op
 from oarlock.core.dtypes import HALF_TYPES, dtype_label, wide_type
-from oarlock.core.op import Casts, Precision
+from oarlock.core.op import Casts, Precision, Trait
 from oarlock.ops.layouts import is_channels_last
+from oarlock.ops.sizing import like_first
 from oarlock.ops.ties import clamped
 
 
@@ -20,6 +21,8 @@ from oarlock.ops.ties import clamped
     legacy="batch_norm",
     casts=Casts.FIRST,
     writes=("running_mean", "running_var"),
+    traits=Trait.SAVES_NO_RESULT,
+    sizes=like_first,
 )
 def batch_norm(
     x: torch.Tensor,
@@ -78,7 +81,12 @@ def _with_usual_strides(x: Any) -> Any:
     return cells.view(-1).view(cells.shape).movedim(-1, 1)
 
 
-@internal_op(precision=Precision.FLOAT32_AT_O1, casts=Casts.FIRST)
+@internal_op(
+    precision=Precision.FLOAT32_AT_O1,
+    casts=Casts.FIRST,
+    traits=Trait.SAVES_NO_RESULT,
+    sizes=like_first,
+)
 def layer_norm(
     x: torch.Tensor,
     normalized_shape: int | Sequence[int],
@@ -143,7 +151,7 @@ class _HalfLayerNorm(torch.autograd.Function):
         return (*grads, None)
 
 
-@internal_op(precision=Precision.FLOAT32_AT_O1, casts=Casts.FIRST)
+@internal_op(precision=Precision.FLOAT32_AT_O1, casts=Casts.FIRST, sizes=like_first)
 def group_norm(
     x: torch.Tensor,
     num_groups: int,
@@ -163,7 +171,7 @@ def group_norm(
     return restore(torch.group_norm(x, num_groups, weight, bias, epsilon))
 
 
-@internal_op(casts=Casts.FIRST)
+@internal_op(casts=Casts.FIRST, sizes=like_first)
 def instance_norm(
     x: torch.Tensor,
     weight: torch.Tensor | None = None,
@@ -181,7 +189,7 @@ def instance_norm(
     return restore(result.view(x.shape))
 
 
-@internal_op(legacy=("p_norm", "pnorm"), precision=Precision.FLOAT32_AT_O1)
+@internal_op(legacy=("p_norm", "pnorm"), precision=Precision.FLOAT32_AT_O1, sizes=like_first)
 def normalize(x: torch.Tensor, p: float = 2, axis: int = 1, epsilon: float = 1e-12) -> torch.Tensor:
     """`x` divided by its `p`-norm along `axis`, or by `epsilon` if that is larger."""
     norm = torch.linalg.vector_norm(x, p, axis, keepdim=True, dtype=wide_type(x.dtype))

@@ -18,6 +18,10 @@ def per_axis(value: Any, rank: int, name: str) -> tuple[int, ...]:
     return tuple(map(operator.index, values))
 
 
+def is_same(padding: Any) -> bool:
+    return isinstance(padding, str) and padding.upper() == "SAME"
+
+
 def spatial_padding(
     padding: Any,
     sizes: Sequence[int],
@@ -35,7 +39,7 @@ def spatial_padding(
     if isinstance(padding, str):
         if padding.upper() == "VALID":
             return [(0, 0)] * rank
-        if padding.upper() == "SAME":
+        if is_same(padding):
             return [_same(*axis) for axis in zip(sizes, window, stride, dilation, strict=True)]
         raise ValueError(f"padding must be 'SAME', 'VALID' or numbers, got {padding!r}")
 

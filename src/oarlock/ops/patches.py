@@ -5,19 +5,34 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 
 from oarlock.core.declare import internal_op
 from oarlock.core.dtypes import wide_type
+from oarlock.core.op import Trait
+from oarlock.core.typing import ShapeLike
 from oarlock.ops.arguments import integers
 from oarlock.ops.promotion import widened_for_backward
+from oarlock.ops.sizing import Shape, Shaped, element_count
 
 
-@internal_op(legacy="unfold")
+def _columns_shape(
+    x: Shaped,
+    window: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+) -> Shape:
+    axes = zip(x.shape[2:], window, stride, dilation, padding[:2], padding[2:], strict=True)
+    counts = ((n + a + b - (k - 1) * gap - 1) // step + 1 for n, k, step, gap, a, b in axes)
+    return x.shape[0], x.shape[1] * math.prod(window), element_count(counts)
+
+
+@internal_op(legacy="unfold", sizes=_columns_shape)
 def im2col(
     x: torch.Tensor,
     window: Sequence[int],
@@ -33,10 +48,14 @@ def im2col(
     return F.unfold(x, tuple(window), tuple(dilation), (top, left), tuple(stride)).to(dtype)
 
 
-@internal_op(legacy="fold")
+@internal_op(
+    legacy="fold",
+    traits=Trait.KEEPS_DTYPE,
+    sizes=lambda x, size, window: (x.shape[0], x.shape[1] // math.prod(window), *size),
+)
 def col2im(
     x: torch.Tensor,
-    size: Any,
+    size: ShapeLike,
     window: Sequence[int],
     stride: Sequence[int],
     padding: Sequence[int],

@@ -7,12 +7,14 @@ from collections.abc import Sequence
 import torch
 
 from oarlock.core.declare import composite, op
+from oarlock.core.symbols import Extent, is_at_least, new_size
 from oarlock.core.tensor import Tensor
 from oarlock.core.typing import ShapeLike
 from oarlock.ops.arguments import axis_index, integers
 from oarlock.ops.gathering import put_along_axis
 from oarlock.ops.indexing import index_of_slices
 from oarlock.ops.promotion import of_one_dtype
+from oarlock.ops.sizing import Shape, Shaped, like_first
 
 _REDUCTIONS = {"sum": "add", "prod": "multiply"}
 
@@ -43,7 +45,7 @@ def slice_scatter(
     return result
 
 
-@op(one_dtype=True)
+@op(one_dtype=True, sizes=like_first)
 def diagonal_scatter(
     x: torch.Tensor, y: torch.Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1
 ) -> torch.Tensor:
@@ -89,7 +91,16 @@ def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return input.put_along_axis_(index, src, dim, "add", broadcast=False)
 
 
-@op(legacy="crop_tensor", method=False)
+def _box_shape(
+    x: Shaped, shape: Sequence[Extent] | None, offsets: Sequence[Extent] | None
+) -> Shape:
+    def size(whole: Extent, asked: Extent, start: Extent) -> Extent:
+        return whole - start if asked == -1 else asked if is_at_least(asked, 0) else new_size()
+
+    return tuple(map(size, x.shape, shape or [-1] * x.ndim, offsets or [0] * x.ndim))
+
+
+@op(legacy="crop_tensor", method=False, sizes=_box_shape)
 def crop(
     x: torch.Tensor, shape: ShapeLike | None = None, offsets: ShapeLike | None = None
 ) -> torch.Tensor:

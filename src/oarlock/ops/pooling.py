@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,13 +13,15 @@ import torch.nn.functional as F
 from oarlock.core.declare import internal_op
 from oarlock.core.dtypes import HALF_TYPES, dtype_label, wide_type
 from oarlock.core.errors import checked_integer
-from oarlock.core.op import Precision
+from oarlock.core.op import Precision, Trait
+from oarlock.core.symbols import Extent, greatest, new_size
 from oarlock.core.transfers import constant
 from oarlock.kernels.widening import widened
 from oarlock.ops.arguments import number
 from oarlock.ops.fills import saturated
-from oarlock.ops.padding_spec import spatial_padding
+from oarlock.ops.padding_spec import is_same, spatial_padding
 from oarlock.ops.promotion import widened_for_backward
+from oarlock.ops.sizing import Shape, Shaped, ceil_divided, images_like, numbers_in, spatial
 
 
 def _pool(
@@ -76,15 +79,47 @@ def _max_pool_with_index(
     return _laid_out_like(x, result, channels_last), _laid_out_like(x, index.int(), channels_last)
 
 
-pool2d = internal_op(name="pool2d")(_pool)
-pool3d = internal_op(name="pool3d")(_pool)
-max_pool2d_with_index = internal_op(name="max_pool2d_with_index", precision=Precision.HALF)(
+def _pooled_shape(
+    x: Shaped,
+    kernel_size: Sequence[Any],
+    strides: Sequence[int],
+    padding: Any,
+    ceil_mode: bool,
+    channels_last: bool,
+    adaptive: bool,
+) -> Shape:
+    old, window = spatial(x.shape, channels_last), numbers_in(kernel_size)
+    if adaptive:
+        pairs = zip(old, window, strict=True)
+        return images_like(
+            x, (size if asked is None else asked for size, asked in pairs), channels_last
+        )
+
+    def windows(at: int, size: Extent) -> Extent:
+        if is_same(padding) and not isinstance(size, int):
+            return new_size() if ceil_mode else ceil_divided(size, strides[at])
+        known = [each if isinstance(each, int) else 1 for each in old]
+        pair = spatial_padding(padding, known, window, strides, (1,) * len(old), channels_last)[at]
+        room = size + sum(pair) - window[at] + (strides[at] - 1 if ceil_mode else 0)
+        return greatest(room, 0) // strides[at] + 1  # A window that overhangs counts too.
+
+    return images_like(x, itertools.starmap(windows, enumerate(old)), channels_last)
+
+
+_pool_op = functools.partial(internal_op, sizes=_pooled_shape)
+pool2d = _pool_op(name="pool2d", traits=Trait.KEEPS_LAYOUT | Trait.ONLY_MEASURES)(_pool)
+pool3d = _pool_op(name="pool3d")(_pool)
+max_pool2d_with_index = _pool_op(name="max_pool2d_with_index", precision=Precision.HALF)(
     _max_pool_with_index
 )
-max_pool3d_with_index = internal_op(name="max_pool3d_with_index")(_max_pool_with_index)
+max_pool3d_with_index = _pool_op(name="max_pool3d_with_index")(_max_pool_with_index)
 
 
-@internal_op()
+@internal_op(
+    sizes=lambda x, kernel_size, strides, padding, ceil_mode, channels_last: _pooled_shape(
+        x, kernel_size, strides, padding, ceil_mode, channels_last, False
+    )
+)
 def lp_pool2d(
     x: torch.Tensor,
     norm_type: float,

@@ -15,8 +15,10 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import torch
 
+from oarlock.core import dtypes
 from oarlock.core.arrays import from_data
 from oarlock.core.dtypes import HALF_TYPES, dtype_label, wide_type
+from oarlock.core.tensor import Tensor
 from oarlock.kernels import widening
 from oarlock.ops.arguments import storable
 
@@ -210,3 +212,13 @@ def _operand(value: Any, device: torch.device | None) -> Any:
     if not isinstance(value, torch.Tensor | int | float | complex):
         raise TypeError(f"an operand must be a Tensor or a number, got {type(value).__name__}")
     return value
+
+
+def ranged(x: Tensor) -> Tensor:
+    """What `steep` does, for a gradient rule."""
+    return x.astype("float32") if x.dtype is dtypes.float16 else x
+
+
+def wide(x: Tensor) -> Tensor:
+    """`widened`, in ops: for a gradient rule that would lose digits if it rounded on the way."""
+    return x.astype("float32") if x.dtype.itemsize == 2 else x

@@ -14,7 +14,12 @@ from oarlock.core.op import Precision
 from oarlock.core.tensor import Tensor
 
 
-@op(precision=Precision.EXEMPT, method=False)
+@op(
+    precision=Precision.EXEMPT,
+    method=False,
+    sizes=lambda x: (x.ndim,),
+    elements=lambda x: list(x.shape),
+)
 def shape(input: torch.Tensor) -> torch.Tensor:
     """The shape, as an int64 vector on the CPU."""
     return torch.tensor(input.shape, dtype=torch.int64, device="cpu")
@@ -26,7 +31,12 @@ def sizes_of(x: Tensor) -> list[Any]:
     return [shape(x)[axis] if size == -1 else size for axis, size in enumerate(x.shape)]
 
 
-@op(legacy="size", precision=Precision.EXEMPT)
+def shape_of(x: Tensor) -> Any:
+    """The shape as a list if it is known, else as a tensor."""
+    return list(x.shape) if -1 not in x.shape else shape(x)
+
+
+@op(legacy="size", precision=Precision.EXEMPT, elements=lambda x: x.numel)
 def numel(x: torch.Tensor) -> torch.Tensor:
     """The number of elements, as a 0-D tensor."""
     return x.new_full((), x.numel(), dtype=torch.int64)

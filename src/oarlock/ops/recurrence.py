@@ -9,6 +9,7 @@ import torch
 from oarlock.core.declare import internal_op
 from oarlock.core.dtypes import HALF_TYPES
 from oarlock.ops.products import check_one_dtype
+from oarlock.ops.sizing import Shape, Shaped, agreed
 
 _KERNELS = {
     "LSTM": torch.lstm,
@@ -18,7 +19,13 @@ _KERNELS = {
 }
 
 
-@internal_op(one_dtype=True)
+def _sequence_shapes(x: Shaped, states: Sequence[Shaped], weights: Sequence[Shaped]) -> list[Shape]:
+    directions, hidden = len(weights) // 4, weights[1].shape[1]
+    batch = agreed(x.shape[1], *(each.shape[1] for each in states))
+    return [(x.shape[0], batch, directions * hidden), *[(directions, batch, hidden)] * len(states)]
+
+
+@internal_op(one_dtype=True, sizes=_sequence_shapes)
 def rnn(
     x: torch.Tensor,
     states: Sequence[torch.Tensor],

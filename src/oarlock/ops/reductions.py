@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
+from typing import Any
 
 import torch
 
 from oarlock.core.declare import composite, op
 from oarlock.core.dtypes import torch_dtype
-from oarlock.core.op import Precision
+from oarlock.core.op import Gradients, Precision
 from oarlock.core.tensor import Tensor
-from oarlock.core.typing import Axes, DTypeLike
-from oarlock.ops.arguments import axis_index, flat_or_along, reduced_axes
+from oarlock.core.typing import Axes, Axis, DTypeLike
+from oarlock.ops.arguments import are_plain, axis_index, flat_or_along, reduced_axes
 from oarlock.ops.promotion import as_floating, widened
+from oarlock.ops.queries import shape_of
+from oarlock.ops.sizing import reduced_shape, running
 
 _BLACK = Precision.FLOAT32_AT_O1
 
@@ -38,7 +43,21 @@ def _summed(x: torch.Tensor, total: torch.dtype) -> torch.Tensor:
     return widened(x.to(total))
 
 
-@op(legacy="reduce_sum", precision=Precision.TOTAL)
+def _spread(g: Tensor, x: Tensor, axis: list[int] | None, keepdim: bool) -> Tensor:
+    """The seed of a reduction, repeated over the axes that it reduced."""
+    if not keepdim and axis and len(axis) < x.ndim:
+        g = g.unsqueeze(sorted(axis))
+    return g.expand(shape_of(x))
+
+
+@op(
+    legacy="reduce_sum",
+    precision=Precision.TOTAL,
+    sizes=reduced_shape,
+    gradient=lambda g, out, x, axis, dtype, keepdim: (
+        {"x": lambda: _spread(g, x, axis, keepdim)} if are_plain(axis) else None
+    ),
+)
 def sum(
     x: torch.Tensor, axis: Axes = None, dtype: DTypeLike | None = None, keepdim: bool = False
 ) -> torch.Tensor:
@@ -49,7 +68,20 @@ def sum(
     return _summed(x, total).sum(reduced_axes(axis, x.ndim), keepdim).to(total)
 
 
-@op(legacy="reduce_mean", precision=_BLACK)
+def _mean_gradient(g: Tensor, out: Tensor, x: Tensor, axis: Any, keepdim: bool) -> Gradients:
+    if not are_plain(axis) or x.ndim == 0 or 0 in x.shape:
+        return None
+
+    def gradient() -> Tensor:
+        sizes = [
+            x.shape[at] if x.shape[at] != -1 else shape_of(x)[at] for at in axis or range(x.ndim)
+        ]
+        return _spread(g / functools.reduce(operator.mul, sizes), x, axis, keepdim)
+
+    return {"x": gradient}
+
+
+@op(legacy="reduce_mean", precision=_BLACK, sizes=reduced_shape, gradient=_mean_gradient)
 def mean(x: torch.Tensor, axis: Axes = None, keepdim: bool = False) -> torch.Tensor:
     """The mean over `axis`. That of integers is an integer, rounded towards zero."""
     if axis is None and not keepdim and x.dtype is torch.float32:
@@ -66,7 +98,7 @@ def mean(x: torch.Tensor, axis: Axes = None, keepdim: bool = False) -> torch.Ten
     return (floor + ((floor < 0) & (rests % count > 0))).to(x.dtype)
 
 
-@op(legacy="reduce_prod", precision=Precision.TOTAL)
+@op(legacy="reduce_prod", precision=Precision.TOTAL, sizes=reduced_shape)
 def prod(
     x: torch.Tensor, axis: Axes = None, keepdim: bool = False, dtype: DTypeLike | None = None
 ) -> torch.Tensor:
@@ -78,25 +110,25 @@ def prod(
     return product.to(x.dtype, copy=x.ndim == 0)
 
 
-@op(legacy=("reduce_max", "reduce_amax"), aliases=("amax",))
+@op(legacy=("reduce_max", "reduce_amax"), aliases=("amax",), sizes=reduced_shape)
 def max(x: torch.Tensor, axis: Axes = None, keepdim: bool = False) -> torch.Tensor:
     """The largest value over `axis`. Ties share the gradient."""
     return x.amax(reduced_axes(axis, x.ndim), keepdim)
 
 
-@op(legacy=("reduce_min", "reduce_amin"), aliases=("amin",))
+@op(legacy=("reduce_min", "reduce_amin"), aliases=("amin",), sizes=reduced_shape)
 def min(x: torch.Tensor, axis: Axes = None, keepdim: bool = False) -> torch.Tensor:
     """The smallest value over `axis`. Ties share the gradient."""
     return x.amin(reduced_axes(axis, x.ndim), keepdim)
 
 
-@op(legacy="reduce_all", precision=Precision.EXEMPT)
+@op(legacy="reduce_all", precision=Precision.EXEMPT, sizes=reduced_shape)
 def all(x: torch.Tensor, axis: Axes = None, keepdim: bool = False) -> torch.Tensor:
     """Whether every element along `axis` is nonzero."""
     return x.bool().all(reduced_axes(axis, x.ndim), keepdim)
 
 
-@op(legacy="reduce_any", precision=Precision.EXEMPT)
+@op(legacy="reduce_any", precision=Precision.EXEMPT, sizes=reduced_shape)
 def any(x: torch.Tensor, axis: Axes = None, keepdim: bool = False) -> torch.Tensor:
     """Whether some element along `axis` is nonzero."""
     return x.bool().any(reduced_axes(axis, x.ndim), keepdim)
@@ -110,7 +142,7 @@ def count_nonzero(
     return sum(x.astype("bool"), axis, keepdim=keepdim)
 
 
-@op(precision=_BLACK)
+@op(precision=_BLACK, sizes=reduced_shape)
 def var(
     x: torch.Tensor, axis: Axes = None, unbiased: bool | None = None, keepdim: bool = False
 ) -> torch.Tensor:
@@ -120,7 +152,7 @@ def var(
     return widened(x).var(axes, correction=correction, keepdim=keepdim).to(x.dtype)
 
 
-@op(precision=_BLACK)
+@op(precision=_BLACK, sizes=reduced_shape)
 def std(
     x: torch.Tensor, axis: Axes = None, unbiased: bool = True, keepdim: bool = False
 ) -> torch.Tensor:
@@ -129,14 +161,19 @@ def std(
     return widened(x).std(axes, correction=int(unbiased), keepdim=keepdim).to(x.dtype)
 
 
-@op()
+@op(sizes=reduced_shape)
 def logsumexp(x: torch.Tensor, axis: Axes = None, keepdim: bool = False) -> torch.Tensor:
     """`log(sum(exp(x)))` over `axis`, without overflow."""
     result = widened(x).logsumexp(reduced_axes(axis, x.ndim) or [0], keepdim)
     return result if _is_integral(x) else result.to(x.dtype)
 
 
-@op(ir_name="p_norm", legacy=("pnorm", "frobenius_norm"), precision=Precision.TOTAL)
+@op(
+    ir_name="p_norm",
+    legacy=("pnorm", "frobenius_norm"),
+    precision=Precision.TOTAL,
+    sizes=reduced_shape,
+)
 def norm(
     x: torch.Tensor, p: float | str | None = None, axis: Axes = None, keepdim: bool = False
 ) -> torch.Tensor:
@@ -157,36 +194,32 @@ def norm(
     return result if x.is_complex() else result.to(x.dtype)
 
 
-@op(precision=Precision.TOTAL, inplace=True)
-def cumsum(
-    x: torch.Tensor, axis: int | None = None, dtype: DTypeLike | None = None
-) -> torch.Tensor:
+@op(precision=Precision.TOTAL, inplace=True, sizes=running)
+def cumsum(x: torch.Tensor, axis: Axis = None, dtype: DTypeLike | None = None) -> torch.Tensor:
     """The running sum along `axis`, or along the flattened tensor."""
     total = _total_type(x, dtype)
     return torch.cumsum(*flat_or_along(_summed(x, total), axis)).to(total)
 
 
-@op(precision=Precision.TOTAL, inplace=True)
-def cumprod(
-    x: torch.Tensor, dim: int | None = None, dtype: DTypeLike | None = None
-) -> torch.Tensor:
+@op(precision=Precision.TOTAL, inplace=True, sizes=lambda x, dim: running(x, dim))
+def cumprod(x: torch.Tensor, dim: Axis = None, dtype: DTypeLike | None = None) -> torch.Tensor:
     """The running product along `dim`, or along the flattened tensor."""
     x = _converted(x, dtype)
     return torch.cumprod(*flat_or_along(widened(x), dim)).to(x.dtype)
 
 
-@op()
+@op(sizes=running)
 def logcumsumexp(
-    x: torch.Tensor, axis: int | None = None, dtype: DTypeLike | None = None
+    x: torch.Tensor, axis: Axis = None, dtype: DTypeLike | None = None
 ) -> torch.Tensor:
     """`log(cumsum(exp(x)))`, without overflow."""
     x = as_floating(_converted(x, dtype))
     return torch.logcumsumexp(*flat_or_along(widened(x), axis)).to(x.dtype)
 
 
-@op()
+@op(sizes=reduced_shape)
 def median(
-    x: torch.Tensor, axis: int | None = None, keepdim: bool = False, mode: str = "avg"
+    x: torch.Tensor, axis: Axis = None, keepdim: bool = False, mode: str = "avg"
 ) -> torch.Tensor | tuple[torch.Tensor, torch.Tensor]:
     """The middle value. Of two, `'avg'` takes the mean and `'min'` the lower.
 

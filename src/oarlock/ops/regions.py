@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -10,15 +11,15 @@ import torch.nn.functional as F
 
 from oarlock.core.declare import internal_op
 from oarlock.core.dtypes import wide_type
-from oarlock.core.op import Casts
+from oarlock.core.op import Casts, Trait
 from oarlock.ops.products import check_one_dtype
 from oarlock.ops.promotion import widened_for_backward
 
 # Half types are too coarse for the coordinates of an image.
-_box_op = internal_op(casts=Casts.FIRST)
+_box_op = functools.partial(internal_op, casts=Casts.FIRST)
 
 
-@_box_op
+@_box_op(sizes=lambda x, boxes, size: (boxes.shape[0], x.shape[1], *size))
 def roi_align(
     x: torch.Tensor,
     boxes: torch.Tensor,
@@ -69,7 +70,7 @@ def _taps(
     return pixels, torch.cat([share * (1 - beyond), share * beyond], -1)
 
 
-@_box_op
+@_box_op(sizes=lambda x, boxes, size: (boxes.shape[0], x.shape[1], *size))
 def roi_pool(
     x: torch.Tensor,
     boxes: torch.Tensor,
@@ -97,7 +98,7 @@ def roi_pool(
     return cells.to(x.dtype).where(winners >= 0, 0)
 
 
-@_box_op
+@_box_op(sizes=lambda x, boxes, size: (boxes.shape[0], x.shape[1] // math.prod(size), *size))
 def psroi_pool(
     x: torch.Tensor,
     boxes: torch.Tensor,
@@ -128,7 +129,11 @@ def psroi_pool(
     return torch.cat([torch.einsum("cijhw,rih,rjw->rcij", *each) for each in parts]).to(x.dtype)
 
 
-@internal_op(one_dtype=True)
+@internal_op(
+    one_dtype=True,
+    traits=Trait.KEEPS_DTYPE,
+    sizes=lambda x, offset, weight: (x.shape[0], weight.shape[0], *offset.shape[2:]),
+)
 def deformable_conv(
     x: torch.Tensor,
     offset: torch.Tensor,

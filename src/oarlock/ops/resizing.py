@@ -12,7 +12,21 @@ import torch.nn.functional as F
 from oarlock.core.declare import internal_op
 from oarlock.core.dtypes import dtype_label, wide_type
 from oarlock.core.op import Precision
+from oarlock.core.symbols import Extent, new_size
 from oarlock.ops.arguments import number
+from oarlock.ops.sizing import Shape, Shaped, images_like, is_known, numbers_in, spatial
+
+
+def _resized_shape(x: Shaped, size: Any, scale: Any, channels_last: bool) -> Shape:
+    def scaled(old: Extent, factor: Any) -> Extent:
+        if is_known(old, factor):
+            return int(old * factor)
+        return old * int(factor) if is_known(factor) and factor % 1 == 0 else new_size()
+
+    old, given = spatial(x.shape, channels_last), numbers_in(scale if size is None else size)
+    given *= len(old) // len(given)
+    new = map(scaled, old, given) if size is None else (int(n) if is_known(n) else n for n in given)
+    return images_like(x, new, channels_last)
 
 
 def _declare(mode: str) -> Callable[..., Any]:
@@ -42,7 +56,9 @@ def _declare(mode: str) -> Callable[..., Any]:
         return (result.movedim(1, -1) if channels_last else result).to(x.dtype)
 
     name = f"{mode}_interp"
-    return internal_op(name=name, legacy=f"{name}_v2", precision=Precision.FLOAT32)(resize)
+    return internal_op(
+        name=name, legacy=f"{name}_v2", precision=Precision.FLOAT32, sizes=_resized_shape
+    )(resize)
 
 
 RESIZERS = {

@@ -12,7 +12,7 @@ from oarlock.core.op import Precision
 from oarlock.ops.fused_checks import check_floating, check_shapes
 
 
-@internal_op(precision=Precision.HALF)
+@internal_op(precision=Precision.HALF, sizes=lambda tensors: [each.shape for each in tensors])
 def fused_rotary_position_embedding(
     tensors: Sequence[torch.Tensor],
     sin: torch.Tensor | None,

@@ -16,50 +16,51 @@ from oarlock.core.op import Effect, Precision
 from oarlock.core.sizes import could_match
 from oarlock.core.tensor import Tensor
 from oarlock.core.torch_private import draw_gamma
-from oarlock.core.typing import DTypeLike, PlaceLike, ShapeLike
+from oarlock.core.typing import Device, DTypeLike, PlaceLike, ShapeLike
 from oarlock.ops.arguments import integers, number, plain
 from oarlock.ops.conversion import assign_out_
 from oarlock.ops.creation import creating_op, options, resolved, resolved_like, takes_spread_shape
 from oarlock.ops.promotion import computed_wide
 from oarlock.ops.queries import sizes_of
+from oarlock.ops.sizing import broadcast, given, like_first
 
 _random_op = functools.partial(creating_op, effect=Effect.RANDOM)
 
 
-def _floating(shape: ShapeLike, dtype: DTypeLike, place: str) -> torch.Tensor:
+def _floating(shape: ShapeLike, dtype: DTypeLike, place: Device) -> torch.Tensor:
     values = torch.empty(integers(shape), **options(dtype, place))
     if not (values.is_floating_point() or values.is_complex()):
         raise TypeError(f"dtype must be a floating type, got {dtype}")
     return values
 
 
-@_random_op(ir_name="uniform", legacy="uniform_random")
+@_random_op(ir_name="uniform", legacy="uniform_random", sizes=given)
 def draw_uniform(
-    shape: ShapeLike, min: Any, max: Any, seed: int, dtype: DTypeLike, place: str
+    shape: ShapeLike, min: Any, max: Any, seed: int, dtype: DTypeLike, place: Device
 ) -> torch.Tensor:
     values = _floating(shape, dtype, place)
     generator = torch.Generator(values.device).manual_seed(seed) if seed else None
     return values.uniform_(number(min), number(max), generator=generator)
 
 
-@_random_op(ir_name="gaussian", legacy="gaussian_random")
+@_random_op(ir_name="gaussian", legacy="gaussian_random", sizes=given)
 def draw_normal(
-    shape: ShapeLike, mean: float, std: float, dtype: DTypeLike, place: str
+    shape: ShapeLike, mean: float, std: float, dtype: DTypeLike, place: Device
 ) -> torch.Tensor:
     return _floating(shape, dtype, place).normal_(mean, std)
 
 
-@_random_op(ir_name="randint")
+@_random_op(ir_name="randint", sizes=given)
 def draw_integers(
-    shape: ShapeLike, low: int, high: int, dtype: DTypeLike, place: str
+    shape: ShapeLike, low: int, high: int, dtype: DTypeLike, place: Device
 ) -> torch.Tensor:
     if low >= high:
         raise ValueError(f"low must be less than high, got {low} and {high}")
     return torch.randint(low, high, integers(shape), **options(dtype, place))
 
 
-@_random_op(ir_name="randperm")
-def draw_permutation(n: int, dtype: DTypeLike, place: str) -> torch.Tensor:
+@_random_op(ir_name="randperm", sizes=lambda n: (n,))
+def draw_permutation(n: int, dtype: DTypeLike, place: Device) -> torch.Tensor:
     return torch.randperm(n, **options(dtype, place))
 
 
@@ -231,13 +232,17 @@ def randperm(
     return draw_permutation(int(n), *resolved(dtype, device))
 
 
-@op(precision=Precision.EXEMPT, effect=Effect.RANDOM)
+@op(precision=Precision.EXEMPT, effect=Effect.RANDOM, sizes=like_first)
 def bernoulli(x: torch.Tensor, p: float | None = None) -> torch.Tensor:
     """Ones with the probabilities in `x`, or with probability `p`, and otherwise zeros."""
     return torch.bernoulli(x.detach()) if p is None else torch.bernoulli(x.detach(), p)
 
 
-@op(precision=Precision.EXEMPT, effect=Effect.RANDOM)
+@op(
+    precision=Precision.EXEMPT,
+    effect=Effect.RANDOM,
+    sizes=lambda x, num_samples: (*x.shape[:-1], num_samples),
+)
 def multinomial(x: torch.Tensor, num_samples: int = 1, replacement: bool = False) -> torch.Tensor:
     """Indices drawn from each row of weights in `x`."""
     weights = x.detach().to(dtypes.wide_type(x.dtype))
@@ -251,14 +256,14 @@ def multinomial(x: torch.Tensor, num_samples: int = 1, replacement: bool = False
     return torch.multinomial(weights, num_samples, replacement)
 
 
-@op(precision=Precision.EXEMPT, effect=Effect.RANDOM, method=False)
+@op(precision=Precision.EXEMPT, effect=Effect.RANDOM, method=False, sizes=like_first)
 @computed_wide
 def poisson(x: torch.Tensor) -> torch.Tensor:
     """Counts from the Poisson distributions whose means are in `x`."""
     return torch.poisson(x)
 
 
-@op(precision=Precision.EXEMPT, effect=Effect.RANDOM, method=False)
+@op(precision=Precision.EXEMPT, effect=Effect.RANDOM, method=False, sizes=broadcast)
 def binomial(count: torch.Tensor, prob: torch.Tensor) -> torch.Tensor:
     """How many of `count` trials succeed, each with probability `prob`, as int64."""
     wide = dtypes.wide_type(prob.dtype)
@@ -266,7 +271,7 @@ def binomial(count: torch.Tensor, prob: torch.Tensor) -> torch.Tensor:
     return torch.binomial(trials, chances).long()
 
 
-@op(precision=Precision.EXEMPT, effect=Effect.RANDOM, method=False)
+@op(precision=Precision.EXEMPT, effect=Effect.RANDOM, method=False, sizes=like_first)
 @computed_wide
 def standard_gamma(x: torch.Tensor) -> torch.Tensor:
     """Samples of the gamma distributions of rate 1 whose shapes are in `x`."""

@@ -10,12 +10,22 @@ import torch
 
 from oarlock.core.declare import internal_op
 from oarlock.core.errors import checked_integer
+from oarlock.core.op import Trait
+from oarlock.core.symbols import new_size
 from oarlock.ops.arguments import integers
 from oarlock.ops.padding_spec import spatial_padding
 from oarlock.ops.promotion import widened_for_backward
+from oarlock.ops.sizing import Shape, Shaped, numbers_in
 
 
-@internal_op(legacy=("fractional_max_pool2d", "fractional_max_pool3d"), never_narrowed=("u",))
+@internal_op(
+    legacy=("fractional_max_pool2d", "fractional_max_pool3d"),
+    never_narrowed=("u",),
+    sizes=lambda x, sizes: (
+        *x.shape[:2],
+        *(old if new is None else new for old, new in zip(x.shape[2:], sizes, strict=True)),
+    ),
+)
 def fractional_max_pool(
     x: torch.Tensor, u: torch.Tensor, sizes: Sequence[int | None], window: Sequence[int | None]
 ) -> tuple[torch.Tensor, torch.Tensor]:
@@ -58,7 +68,22 @@ def _cells(size: int, count: int, window: int | None, u: torch.Tensor) -> torch.
     return torch.minimum(edges[:-1, None] + offsets, ends.clamp_max(size)[:, None] - 1)
 
 
-@internal_op(legacy="unpool3d")
+def _unpooled_shape(
+    x: Shaped, window: Sequence[int], strides: Sequence[int], padding: Any, output_size: Any
+) -> Shape:
+    if output_size is not None:
+        return (*x.shape[:2], *numbers_in(output_size)[-len(window) :])
+    if isinstance(padding, str):
+        return (*x.shape[:2], *(new_size() for _ in window))
+    pairs = spatial_padding(padding, window, window, strides, (1,) * len(window), False)
+    axes = zip(x.shape[2:], window, strides, pairs, strict=True)
+    return (
+        *x.shape[:2],
+        *((size - 1) * step + width - sum(pair) for size, width, step, pair in axes),
+    )
+
+
+@internal_op(legacy="unpool3d", traits=Trait.KEEPS_DTYPE, sizes=_unpooled_shape)
 def unpool(
     x: torch.Tensor,
     indices: torch.Tensor,

@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 
 from oarlock.core.declare import internal_op
 from oarlock.core.dtypes import torch_dtype
 from oarlock.core.op import Precision
-from oarlock.core.typing import DTypeLike
+from oarlock.core.symbols import greatest, is_at_least, new_size
+from oarlock.core.typing import DTypeLike, Number
 from oarlock.ops.arguments import number
 from oarlock.ops.losses import check_ids
+from oarlock.ops.sizing import like_first
 
 
-@internal_op(precision=Precision.EXEMPT)
-def sequence_mask(x: torch.Tensor, maxlen: Any = None, dtype: DTypeLike = "int64") -> torch.Tensor:
+@internal_op(
+    precision=Precision.EXEMPT,
+    sizes=lambda x, maxlen: (
+        *x.shape,
+        maxlen if maxlen is not None and is_at_least(maxlen, 0) else new_size(),
+    ),
+)
+def sequence_mask(
+    x: torch.Tensor, maxlen: Number = None, dtype: DTypeLike = "int64"
+) -> torch.Tensor:
     """Adds a last axis that starts with `x` ones. Its size is `maxlen`, or else the largest `x`."""
     size = -1 if maxlen is None else int(number(maxlen))
     if size < 0:
@@ -23,7 +31,9 @@ def sequence_mask(x: torch.Tensor, maxlen: Any = None, dtype: DTypeLike = "int64
     return (torch.arange(size, device=x.device) < x.unsqueeze(-1)).to(torch_dtype(dtype))
 
 
-@internal_op(precision=Precision.EXEMPT)
+@internal_op(
+    precision=Precision.EXEMPT, sizes=lambda starts, maxlen: (greatest(starts.numel - 1, 0), maxlen)
+)
 def padded_positions(starts: torch.Tensor, maxlen: int) -> tuple[torch.Tensor, torch.Tensor]:
     """For sequences laid end to end, where to read each cell of a padded batch, and if it is real.
 
@@ -39,7 +49,10 @@ def padded_positions(starts: torch.Tensor, maxlen: int) -> tuple[torch.Tensor, t
     return (starts[:-1].unsqueeze(1) + steps) * is_real, is_real
 
 
-@internal_op(precision=Precision.EXEMPT)
+@internal_op(
+    precision=Precision.EXEMPT,
+    sizes=lambda offsets: (*offsets.shape[:-1], *[offsets.shape[-1] - 1] * 2),
+)
 def csr_mask(offsets: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
     """Square bool matrices, from where each row's list of columns starts, and those lists."""
     size = offsets.shape[-1] - 1
@@ -51,7 +64,7 @@ def csr_mask(offsets: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
     return mask.unflatten(-1, (size + 1, size))[..., :size, :].clone()
 
 
-@internal_op(precision=Precision.EXEMPT)
+@internal_op(precision=Precision.EXEMPT, sizes=like_first)
 def gather_tree(ids: torch.Tensor, parents: torch.Tensor) -> torch.Tensor:
     """The whole sequences of a beam search, traced back from its last step.
 

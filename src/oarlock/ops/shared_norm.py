@@ -11,6 +11,7 @@ from oarlock.core.op import Casts
 from oarlock.core.processes import Group, group_with
 from oarlock.kernels import exchange, roll_call, transcripts
 from oarlock.ops.norms import channels_first, checked_affine, checked_running
+from oarlock.ops.sizing import like_first
 
 
 @internal_op(
@@ -19,6 +20,7 @@ from oarlock.ops.norms import channels_first, checked_affine, checked_running
     listed_with="batch_norm_",
     casts=Casts.FIRST,
     writes=("running_mean", "running_var"),
+    sizes=like_first,
 )
 def sync_batch_norm(
     x: torch.Tensor,

@@ -10,16 +10,29 @@ import torch.nn.functional as F
 from oarlock.core.declare import internal_op
 from oarlock.core.errors import checked_integer, checked_number
 from oarlock.ops.layouts import check_spatial_rank, is_channels_last
+from oarlock.ops.sizing import Shape, Shaped, images_like, like_first, spatial
 
 
-@internal_op()
+def _spread_shape(x: Shaped, upscale_factor: int, data_format: str) -> Shape:
+    is_last = is_channels_last(data_format)
+    sizes = (each * upscale_factor for each in spatial(x.shape, is_last))
+    return images_like(x, sizes, is_last, x.shape[-1 if is_last else 1] // upscale_factor**2)
+
+
+@internal_op(sizes=_spread_shape)
 def pixel_shuffle(x: torch.Tensor, upscale_factor: int, data_format: str = "NCHW") -> torch.Tensor:
     """Spreads each run of `upscale_factor ** 2` channels over a square of cells."""
     factor = checked_integer("upscale_factor", upscale_factor, at_least=1)
     return _on_images(x, data_format, lambda images: torch.pixel_shuffle(images, factor))
 
 
-@internal_op()
+def _gathered_shape(x: Shaped, downscale_factor: int, data_format: str) -> Shape:
+    is_last = is_channels_last(data_format)
+    sizes = (each // downscale_factor for each in spatial(x.shape, is_last))
+    return images_like(x, sizes, is_last, x.shape[-1 if is_last else 1] * downscale_factor**2)
+
+
+@internal_op(sizes=_gathered_shape)
 def pixel_unshuffle(
     x: torch.Tensor, downscale_factor: int, data_format: str = "NCHW"
 ) -> torch.Tensor:
@@ -28,14 +41,14 @@ def pixel_unshuffle(
     return _on_images(x, data_format, lambda images: torch.pixel_unshuffle(images, factor))
 
 
-@internal_op()
+@internal_op(sizes=like_first)
 def channel_shuffle(x: torch.Tensor, groups: int, data_format: str = "NCHW") -> torch.Tensor:
     """Interleaves `groups` equal groups of channels."""
     groups = checked_integer("groups", groups, at_least=1)
     return _on_images(x, data_format, lambda images: torch.channel_shuffle(images, groups))
 
 
-@internal_op()
+@internal_op(sizes=like_first)
 def temporal_shift(
     x: torch.Tensor, seg_num: int, shift_ratio: float, data_format: str
 ) -> torch.Tensor:

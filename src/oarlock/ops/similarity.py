@@ -7,10 +7,13 @@ import torch
 from oarlock.core.declare import internal_op
 from oarlock.core.op import Precision
 from oarlock.ops.losses import widened_pair
+from oarlock.ops.sizing import broadcast, with_size
 from oarlock.ops.ties import clamped
 
 
-@internal_op(precision=Precision.FLOAT32_AT_O1)
+@internal_op(
+    precision=Precision.FLOAT32_AT_O1, sizes=lambda x1, x2, axis: with_size(broadcast(x1, x2), axis)
+)
 def cosine_similarity(
     x1: torch.Tensor, x2: torch.Tensor, axis: int = 1, eps: float = 1e-8
 ) -> torch.Tensor:
@@ -21,7 +24,10 @@ def cosine_similarity(
     return ((x * y).sum(axis) / clamped(norms, eps)).to(dtype)
 
 
-@internal_op(precision=Precision.FLOAT32_AT_O1)
+@internal_op(
+    precision=Precision.FLOAT32_AT_O1,
+    sizes=lambda x, y, keepdim: broadcast(x, y)[:-1] + (1,) * keepdim,
+)
 def pairwise_distance(
     x: torch.Tensor, y: torch.Tensor, p: float = 2.0, epsilon: float = 1e-6, keepdim: bool = False
 ) -> torch.Tensor:

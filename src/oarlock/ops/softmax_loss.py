@@ -9,6 +9,7 @@ from oarlock.core.dtypes import HALF_TYPES, as_dtype, wide_type
 from oarlock.core.op import Casts, Precision
 from oarlock.core.typing import DTypeLike
 from oarlock.kernels.softmax_loss import mean_softmax_loss, probability_loss, softmax_loss
+from oarlock.ops.sizing import per_row
 
 
 @internal_op(
@@ -21,6 +22,7 @@ from oarlock.kernels.softmax_loss import mean_softmax_loss, probability_loss, so
     ),
     precision=Precision.FLOAT32_AT_O1,
     casts=Casts.RESULT,
+    sizes=per_row,
 )
 def cross_entropy_with_softmax(
     logits: torch.Tensor,

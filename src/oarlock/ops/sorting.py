@@ -10,10 +10,12 @@ import torch
 from oarlock.core.declare import composite, op
 from oarlock.core.dtypes import torch_dtype
 from oarlock.core.op import Precision
+from oarlock.core.symbols import new_size
 from oarlock.core.tensor import Tensor
-from oarlock.core.typing import DTypeLike
+from oarlock.core.typing import Axis, DTypeLike, Number
 from oarlock.ops.arguments import axis_index, flat_or_along
 from oarlock.ops.promotion import computed_wide
+from oarlock.ops.sizing import Shape, Shaped, like_first, reduced_shape, running, with_size
 
 
 def _index_type(dtype: DTypeLike) -> torch.dtype:
@@ -30,25 +32,25 @@ def _position(
     return find(ordered, None if axis is None else axis_index(axis, x.ndim), keepdim)
 
 
-@op(legacy="arg_max", precision=Precision.EXEMPT)
+@op(legacy="arg_max", precision=Precision.EXEMPT, sizes=reduced_shape)
 def argmax(
-    x: torch.Tensor, axis: int | None = None, keepdim: bool = False, dtype: DTypeLike = "int64"
+    x: torch.Tensor, axis: Axis = None, keepdim: bool = False, dtype: DTypeLike = "int64"
 ) -> torch.Tensor:
     """The index of the first largest value along `axis`, or in the flattened tensor."""
     return _position(torch.argmax, x, axis, keepdim).to(_index_type(dtype))
 
 
-@op(legacy="arg_min", precision=Precision.EXEMPT)
+@op(legacy="arg_min", precision=Precision.EXEMPT, sizes=reduced_shape)
 def argmin(
-    x: torch.Tensor, axis: int | None = None, keepdim: bool = False, dtype: DTypeLike = "int64"
+    x: torch.Tensor, axis: Axis = None, keepdim: bool = False, dtype: DTypeLike = "int64"
 ) -> torch.Tensor:
     """The index of the first smallest value along `axis`, or in the flattened tensor."""
     return _position(torch.argmin, x, axis, keepdim).to(_index_type(dtype))
 
 
-@op()
+@op(sizes=like_first)
 def sort(
-    x: torch.Tensor, axis: int = -1, descending: bool = False, stable: bool = False
+    x: torch.Tensor, axis: Axis = -1, descending: bool = False, stable: bool = False
 ) -> torch.Tensor:
     """The values in order along `axis`. The sort is always stable."""
     return x.sort(dim=axis_index(axis, x.ndim), descending=descending, stable=True).values
@@ -60,19 +62,19 @@ def msort(input: Tensor) -> Tensor:
     return sort(input, 0)
 
 
-@op(precision=Precision.EXEMPT)
+@op(precision=Precision.EXEMPT, sizes=like_first)
 def argsort(
-    x: torch.Tensor, axis: int = -1, descending: bool = False, stable: bool = False
+    x: torch.Tensor, axis: Axis = -1, descending: bool = False, stable: bool = False
 ) -> torch.Tensor:
     """The indices that put the values in order along `axis`. The sort is always stable."""
     return x.argsort(dim=axis_index(axis, x.ndim), descending=descending, stable=True)
 
 
-@op(legacy="top_k_v2")
+@op(legacy="top_k_v2", sizes=lambda x, k, axis: with_size(x.shape, -1 if axis is None else axis, k))
 def topk(
     x: torch.Tensor,
-    k: int | torch.Tensor,
-    axis: int | None = None,
+    k: Number,
+    axis: Axis = None,
     largest: bool = True,
     sorted: bool = True,
 ) -> tuple[torch.Tensor, torch.Tensor]:
@@ -82,9 +84,9 @@ def topk(
     return values, indices
 
 
-@op()
+@op(sizes=lambda x, axis, keepdim: reduced_shape(x, -1 if axis is None else axis, keepdim))
 def kthvalue(
-    x: torch.Tensor, k: int, axis: int | None = None, keepdim: bool = False
+    x: torch.Tensor, k: int, axis: Axis = None, keepdim: bool = False
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """The `k`th smallest value along `axis`, by default the last, and its index."""
     along = axis_index(-1 if axis is None else axis, x.ndim)
@@ -94,9 +96,9 @@ def kthvalue(
     return _values_at(x, ranked.narrow(along, k - 1, 1).clone(), along, keepdim)
 
 
-@op()
+@op(sizes=reduced_shape)
 def mode(
-    x: torch.Tensor, axis: int = -1, keepdim: bool = False
+    x: torch.Tensor, axis: Axis = -1, keepdim: bool = False
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """The smallest of the commonest values along `axis`, and the last index that it has."""
     along = axis_index(axis, x.ndim)
@@ -119,21 +121,25 @@ def _values_at(
 
 def _declare_running(extreme: str, name: str) -> None:
     def kernel(
-        x: torch.Tensor, axis: int | None = None, dtype: DTypeLike = "int64"
+        x: torch.Tensor, axis: Axis = None, dtype: DTypeLike = "int64"
     ) -> tuple[torch.Tensor, torch.Tensor]:
         values, indices = getattr(torch, name)(*flat_or_along(x, axis))
         return values, indices.to(_index_type(dtype))
 
     kernel.__name__ = name
     kernel.__doc__ = f"The {extreme} value so far along `axis`, and the last index that it had."
-    op()(computed_wide(kernel))
+    op(sizes=running)(computed_wide(kernel))
 
 
 _declare_running("largest", "cummax")
 _declare_running("smallest", "cummin")
 
 
-@op(legacy="where_index", precision=Precision.EXEMPT)
+@op(
+    legacy="where_index",
+    precision=Precision.EXEMPT,
+    sizes=lambda x, as_tuple: (new_size(),) if as_tuple else (new_size(), x.ndim),
+)
 def nonzero(x: torch.Tensor, as_tuple: bool = False) -> Any:
     """The indices of the nonzero elements: one row for each, or one vector for each axis."""
     return tuple(each.clone() for each in x.nonzero().unbind(1)) if as_tuple else x.nonzero()
@@ -145,12 +151,28 @@ def argwhere(input: Tensor) -> Tensor:
     return nonzero(input)
 
 
-@op(precision=Precision.EXEMPT)
+def _distinct_shapes(
+    x: Shaped, return_index: bool, return_inverse: bool, return_counts: bool, axis: int | None
+) -> list[Shape]:
+    count, shape = new_size(), running(x, axis)
+    extras = ((count, return_index), (shape[axis or 0], return_inverse), (count, return_counts))
+    return [
+        with_size(shape, axis or 0, count),
+        *((size,) for size, is_wanted in extras if is_wanted),
+    ]
+
+
+@op(
+    precision=Precision.EXEMPT,
+    sizes=lambda x, return_inverse, return_counts, axis: _distinct_shapes(
+        x, False, return_inverse, return_counts, axis
+    ),
+)
 def unique_consecutive(
     x: torch.Tensor,
     return_inverse: bool = False,
     return_counts: bool = False,
-    axis: int | None = None,
+    axis: Axis = None,
     dtype: DTypeLike = "int64",
 ) -> Any:
     """One from each run of equal values, or of equal slices along `axis`.
@@ -163,13 +185,13 @@ def unique_consecutive(
     return (values, *(each.to(_index_type(dtype)) for each in extras)) if extras else values
 
 
-@op(precision=Precision.EXEMPT)
+@op(precision=Precision.EXEMPT, sizes=_distinct_shapes)
 def unique(
     x: torch.Tensor,
     return_index: bool = False,
     return_inverse: bool = False,
     return_counts: bool = False,
-    axis: int | None = None,
+    axis: Axis = None,
     dtype: DTypeLike = "int64",
     sorted: bool = True,
 ) -> Any:
@@ -191,7 +213,7 @@ def unique(
     return (values, *(each.to(_index_type(dtype)) for each in extras)) if extras else values
 
 
-@op(precision=Precision.EXEMPT, method=False)
+@op(precision=Precision.EXEMPT, method=False, sizes=lambda sequence, values: values.shape)
 def searchsorted(
     sorted_sequence: torch.Tensor,
     values: torch.Tensor,

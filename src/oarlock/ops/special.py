@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 
 from oarlock.core.declare import op
-from oarlock.core.op import Precision
+from oarlock.core.op import Precision, Trait
 from oarlock.core.typing import Scalar
 from oarlock.ops.promotion import as_floating, computed_wide, promoted, rounded_once
 from oarlock.ops.ties import larger_number, smaller_number
@@ -20,7 +20,7 @@ def _declare_unary(name: str, doc: str) -> None:
         return function(x)
 
     kernel.__name__, kernel.__doc__ = name, doc
-    op()(computed_wide(kernel))
+    op(traits=Trait.POINTWISE)(computed_wide(kernel))
 
 
 def _declare_binary(
@@ -30,7 +30,7 @@ def _declare_binary(
         return rounded_once(function, x, y)
 
     kernel.__name__, kernel.__doc__ = name, doc
-    op(inplace=inplace)(kernel)
+    op(inplace=inplace, traits=Trait.POINTWISE)(kernel)
 
 
 def _of_floats(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
@@ -64,7 +64,7 @@ _declare_binary(
 _declare_binary("gammaincc", _incomplete_gamma(torch.special.gammaincc), "`1 - gammainc(x, y)`.")
 
 
-@op(inplace=True)
+@op(inplace=True, traits=Trait.POINTWISE)
 def copysign(x: torch.Tensor, y: torch.Tensor | float) -> torch.Tensor:
     """The magnitude of `x` with the sign of `y`."""
     x, y = promoted(x, y)
@@ -73,20 +73,20 @@ def copysign(x: torch.Tensor, y: torch.Tensor | float) -> torch.Tensor:
     return (x.long().abs() * (1 - 2 * y.signbit().long())).to(x.dtype)
 
 
-@op(precision=Precision.EXEMPT)
+@op(precision=Precision.EXEMPT, traits=Trait.POINTWISE)
 def nextafter(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
     """The number that comes next after `x`, going towards `y`. It has no gradient."""
     return torch.nextafter(*promoted(x.detach(), y.detach()))
 
 
-@op(inplace=True)
+@op(inplace=True, traits=Trait.POINTWISE)
 @computed_wide
 def ldexp(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
     """`x * 2 ** y`."""
     return as_floating(x) * torch.exp2(y.to(torch.promote_types(as_floating(x).dtype, y.dtype)))
 
 
-@op(precision=Precision.EXEMPT)
+@op(precision=Precision.EXEMPT, traits=Trait.POINTWISE)
 @computed_wide
 def frexp(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """A mantissa of magnitude in [0.5, 1) and an exponent of two, both in the dtype of `x`."""
@@ -94,21 +94,21 @@ def frexp(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     return mantissa, exponent.to(x.dtype)
 
 
-@op(inplace=True)
+@op(inplace=True, traits=Trait.POINTWISE)
 @computed_wide
 def polygamma(x: torch.Tensor, n: int) -> torch.Tensor:
     """The `n`th derivative of `digamma`."""
     return x.polygamma(n)
 
 
-@op(inplace=True)
+@op(inplace=True, traits=Trait.POINTWISE)
 @computed_wide
 def multigammaln(x: torch.Tensor, p: int) -> torch.Tensor:
     """The logarithm of the multivariate gamma function of dimension `p`."""
     return x.mvlgamma(p)
 
 
-@op()
+@op(traits=Trait.POINTWISE)
 @computed_wide
 def stanh(x: torch.Tensor, scale_a: float = 0.67, scale_b: float = 1.7159) -> torch.Tensor:
     """`scale_b * tanh(scale_a * x)`."""

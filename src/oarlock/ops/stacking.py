@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -11,23 +12,49 @@ from oarlock.core.declare import composite, op
 from oarlock.core.op import Effect, Precision
 from oarlock.core.tensor import Tensor
 from oarlock.ops.arguments import axis_index, integers
-from oarlock.ops.assembly import split
+from oarlock.ops.assembly import joined_shape, split
 from oarlock.ops.promotion import of_one_dtype
+from oarlock.ops.sizing import Shape, Shaped
 
 
-def _declare_stack(name: str, doc: str, *aliases: str) -> None:
+def _declare_stack(name: str, axis: int, lifted: Sequence[str], doc: str, *aliases: str) -> None:
+    """`lifted` says where a scalar, a vector and so on get new axes: 1 for each, and `n` for
+    each of their own."""
+
+    def shape_of(part: Shaped) -> Shape:
+        if part.ndim >= len(lifted):
+            return part.shape
+        own = iter(part.shape)
+        return tuple(1 if letter == "1" else next(own) for letter in lifted[part.ndim])
+
+    def sizes(x: Sequence[Shaped] | Shaped) -> Shape | None:
+        if isinstance(x, Shaped):
+            return None
+        parts = [replace(each, shape=shape_of(each)) for each in x]
+        return joined_shape(parts, min(axis, parts[0].ndim - 1))
+
     def kernel(x: Sequence[torch.Tensor]) -> torch.Tensor:
         parts = x.unbind() if isinstance(x, torch.Tensor) else of_one_dtype(x)
         return getattr(torch, name)(tuple(parts))
 
     kernel.__name__, kernel.__doc__ = name, doc
-    op(one_dtype=True, method=False, aliases=aliases)(kernel)
+    op(one_dtype=True, method=False, aliases=aliases, sizes=sizes)(kernel)
 
 
-_declare_stack("hstack", "Tensors joined along their second axis, and vectors end to end.")
-_declare_stack("vstack", "Tensors joined along their first axis. A vector is a row.", "row_stack")
-_declare_stack("dstack", "Tensors joined along their third axis, after `atleast_3d`.")
-_declare_stack("column_stack", "`hstack`, except that a vector is a column.")
+_declare_stack(
+    "hstack", 1, ["1"], "Tensors joined along their second axis, and vectors end to end."
+)
+_declare_stack(
+    "vstack",
+    0,
+    ["11", "1n"],
+    "Tensors joined along their first axis. A vector is a row.",
+    "row_stack",
+)
+_declare_stack(
+    "dstack", 2, ["111", "1n1", "nn1"], "Tensors joined along their third axis, after `atleast_3d`."
+)
+_declare_stack("column_stack", 1, ["11", "n1"], "`hstack`, except that a vector is a column.")
 
 
 @op(precision=Precision.EXEMPT, effect=Effect.VIEW)

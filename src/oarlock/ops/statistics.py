@@ -10,12 +10,22 @@ from typing import Any
 import torch
 
 from oarlock.core.declare import composite, internal_op, op
-from oarlock.core.op import Precision
+from oarlock.core.op import Precision, Trait
+from oarlock.core.symbols import greatest
 from oarlock.core.tensor import Tensor
-from oarlock.core.typing import Axes, DTypeLike
+from oarlock.core.typing import Axes, Axis, DTypeLike, Number
 from oarlock.ops import reductions
 from oarlock.ops.arguments import axis_index, reduced_axes
 from oarlock.ops.promotion import as_floating, computed_wide, widened
+from oarlock.ops.sizing import (
+    Shape,
+    Shaped,
+    is_known,
+    numbers_in,
+    operands_in,
+    reduced_shape,
+    with_size,
+)
 
 
 @composite()
@@ -30,14 +40,14 @@ def nansum(
     return reductions.sum(x.masked_fill(x.isnan(), 0), axis, dtype, keepdim)
 
 
-@op(precision=Precision.FLOAT32_AT_O1)
+@op(precision=Precision.FLOAT32_AT_O1, sizes=reduced_shape)
 @computed_wide
 def nanmean(x: torch.Tensor, axis: Axes = None, keepdim: bool = False) -> torch.Tensor:
     """The mean over `axis` of the elements that are not NaN."""
     return as_floating(x).nanmean(reduced_axes(axis, x.ndim), keepdim)
 
 
-@internal_op(listed_with="var", precision=Precision.FLOAT32_AT_O1)
+@internal_op(listed_with="var", precision=Precision.FLOAT32_AT_O1, sizes=reduced_shape)
 @computed_wide
 def corrected_var(x: torch.Tensor, axis: Axes, correction: float, keepdim: bool) -> torch.Tensor:
     return x.var(reduced_axes(axis, x.ndim), correction=correction, keepdim=keepdim)
@@ -53,9 +63,13 @@ def _as_rows(x: torch.Tensor, axis: Axes, keepdim: bool) -> tuple[torch.Tensor, 
     return rows.reshape(*kept, math.prod(x.shape[each] for each in axes) if x.ndim else 1), shape
 
 
-@op()
+@op(
+    sizes=lambda x, axis, keepdim: (
+        reduced_shape(x, axis, keepdim) if is_known(*numbers_in(axis)) else None
+    )
+)
 @computed_wide
-def nanmedian(x: torch.Tensor, axis: Axes = None, keepdim: bool = False, mode: str = "avg") -> Any:
+def nanmedian(x: torch.Tensor, axis: Any = None, keepdim: bool = False, mode: str = "avg") -> Any:
     """`median` of the elements that are not NaN. `'min'` with an int axis also returns indices."""
     if mode not in ("avg", "min"):
         raise ValueError(f"mode must be 'avg' or 'min', got {mode!r}")
@@ -69,6 +83,11 @@ def nanmedian(x: torch.Tensor, axis: Axes = None, keepdim: bool = False, mode: s
     upper = ~(~rows).median(-1).values.reshape(shape)
     floor = (lower & upper) + ((lower ^ upper) >> 1)
     return floor + ((lower ^ upper) & (floor < 0))
+
+
+def _quantile_shape(x: Shaped, q: Any, axis: Sequence[int] | None, keepdim: bool) -> Shape:
+    count, shape = len(numbers_in(q)), reduced_shape(x, axis, keepdim)
+    return shape if count == 1 else (count, *shape)
 
 
 def _declare_quantile(name: str, doc: str) -> None:
@@ -85,7 +104,7 @@ def _declare_quantile(name: str, doc: str) -> None:
         return found.reshape(shape if len(shares) == 1 else [len(shares), *shape])
 
     kernel.__name__, kernel.__doc__ = name, doc
-    op()(computed_wide(kernel))
+    op(sizes=_quantile_shape)(computed_wide(kernel))
 
 
 _declare_quantile("quantile", "The `q` quantiles over `axis`. Several lie along a new first axis.")
@@ -94,7 +113,7 @@ _declare_quantile("nanquantile", "`quantile` of the elements that are not NaN.")
 
 @op(precision=Precision.EXEMPT)
 def bincount(
-    x: torch.Tensor, weights: torch.Tensor | None = None, minlength: int | torch.Tensor = 0
+    x: torch.Tensor, weights: torch.Tensor | None = None, minlength: Number = 0
 ) -> torch.Tensor:
     """How often each integer from 0 up occurs, or the sum of its `weights`."""
     if weights is None:
@@ -114,7 +133,7 @@ def _bin_range(x: torch.Tensor, low: float, high: float) -> tuple[torch.Tensor, 
     return first, last
 
 
-@op(precision=Precision.EXEMPT)
+@op(precision=Precision.EXEMPT, sizes=lambda x, bins: (bins,))
 def histogram(
     input: torch.Tensor,
     bins: int = 100,
@@ -140,7 +159,7 @@ def histogram(
     return (counts / counts.sum() * bins / (last - first)).float() if density else counts
 
 
-@op(precision=Precision.EXEMPT)
+@op(precision=Precision.EXEMPT, sizes=lambda x, bins: (bins + 1,))
 def histogram_bin_edges(
     input: torch.Tensor, bins: int = 100, min: float = 0.0, max: float = 0.0
 ) -> torch.Tensor:
@@ -187,7 +206,11 @@ def _variables_in_rows(x: torch.Tensor, rowvar: bool) -> torch.Tensor:
     return x if rowvar or x.ndim < 2 or len(x) == 1 else x.T
 
 
-@op(function=False)
+@op(
+    function=False,
+    traits=Trait.RANK_VARIES,
+    sizes=lambda x, rowvar: (x.shape[0 if rowvar else 1],) * 2,
+)
 @computed_wide
 def cov(
     x: torch.Tensor,
@@ -203,19 +226,28 @@ def cov(
     return torch.cov(variables, correction=int(ddof), fweights=counts, aweights=weights)
 
 
-@op(function=False)
+@op(
+    function=False,
+    traits=Trait.RANK_VARIES,
+    sizes=lambda x, rowvar: (x.shape[0 if rowvar else 1],) * 2,
+)
 @computed_wide
 def corrcoef(x: torch.Tensor, rowvar: bool = True) -> torch.Tensor:
     """The correlation matrix of the rows of `x`, or else of its columns."""
     return torch.corrcoef(_variables_in_rows(x, rowvar))
 
 
-@op()
+def _differences_shape(x: Shaped, n: int, axis: int, prepend: Any, append: Any) -> Shape:
+    size = sum(each.shape[axis] for each in operands_in([x, prepend, append])) - n
+    return with_size(x.shape, axis, greatest(size, 0))
+
+
+@op(sizes=_differences_shape)
 @computed_wide
 def diff(
     x: torch.Tensor,
     n: int = 1,
-    axis: int = -1,
+    axis: Axis = -1,
     prepend: torch.Tensor | None = None,
     append: torch.Tensor | None = None,
 ) -> torch.Tensor:
@@ -247,7 +279,11 @@ _declare_integral("trapezoid", "The integral of `y` along `axis`, by the trapezo
 _declare_integral("cumulative_trapezoid", "`trapezoid` up to each point but the first.")
 
 
-@op(precision=Precision.FLOAT32_AT_O1)
+@op(
+    precision=Precision.FLOAT32_AT_O1,
+    traits=Trait.KEEPS_DTYPE,
+    sizes=lambda x, target: target.shape,
+)
 @computed_wide
 def reduce_as(x: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
     """`x` summed over the axes along which `target` would broadcast to it."""

@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 
-from oarlock.core import half_bits
+from oarlock.core import dtypes, half_bits
 from oarlock.core.declare import internal_op, op
 from oarlock.core.dtypes import HALF_TYPES, torch_dtype, wide_type
-from oarlock.core.op import Precision
+from oarlock.core.op import Precision, Trait
+from oarlock.core.symbols import new_size
 from oarlock.core.torch_private import sparse_values
 from oarlock.core.typing import DTypeLike
 from oarlock.kernels import clipping
@@ -19,19 +20,33 @@ from oarlock.kernels.rules import RULES
 from oarlock.kernels.sparse import merged
 from oarlock.kernels.step import Step, Target
 from oarlock.kernels.update import update
+from oarlock.ops.sizing import Shaped, Stated, like_first
 
 
-@internal_op(precision=Precision.EXEMPT)
+@internal_op(
+    precision=Precision.EXEMPT,
+    untracked=True,
+    stated=lambda x: Stated(x.shape, dtypes.FROM_TORCH[wide_type(x.dtype._torch)], is_sparse=True),
+)
 def merge_selected_rows(x: torch.Tensor) -> torch.Tensor:
     return merged(x)
 
 
-@internal_op(precision=Precision.EXEMPT)
+@internal_op(
+    precision=Precision.EXEMPT,
+    untracked=True,
+    stated=lambda x: Stated((new_size(), *x.shape[1:]), x.dtype),
+)
 def get_tensor_from_selected_rows(x: torch.Tensor) -> torch.Tensor:
     return sparse_values(x).clone()
 
 
-@op(precision=Precision.EXEMPT, function=False)
+@op(
+    precision=Precision.EXEMPT,
+    function=False,
+    untracked=True,
+    stated=lambda x: Stated(x.shape, x.dtype) if x.is_sparse else None,
+)
 def to_dense(x: torch.Tensor) -> torch.Tensor:
     """A sparse gradient as a whole table, with zeros for the rows that it lacks."""
     return merged(x).to_dense().to(x.dtype) if x.is_sparse else x
@@ -41,7 +56,12 @@ def _stored_elements(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     return [merged(each).values() if each.is_sparse else each for each in tensors]
 
 
-@internal_op(precision=Precision.EXEMPT)
+def _norms_type(tensors: Sequence[Shaped]) -> Stated:
+    is_double = any(each.dtype is dtypes.float64 for each in tensors)
+    return Stated((len(tensors),), dtypes.float64 if is_double else dtypes.float32)
+
+
+@internal_op(precision=Precision.EXEMPT, untracked=True, stated=_norms_type)
 def l2_norms(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
     """The norm of each tensor, which is finite exactly if all its elements are."""
     return norm_kernels.l2_norms(_stored_elements(tensors))
@@ -61,13 +81,13 @@ def joint_norm(tensors: Sequence[torch.Tensor], order: float) -> torch.Tensor:
     return torch.linalg.vector_norm(torch.stack(norms), order)
 
 
-@internal_op(precision=Precision.EXEMPT)
+@internal_op(precision=Precision.EXEMPT, sizes=lambda vectors: (1,))
 def any_non_finite(vectors: Sequence[torch.Tensor]) -> torch.Tensor:
     """One bool of shape [1] for all the vectors."""
     return ~torch.cat(tuple(vectors)).isfinite().all(0, keepdim=True)
 
 
-@internal_op(precision=Precision.EXEMPT)
+@internal_op(precision=Precision.EXEMPT, sizes=like_first)
 def clip_factors(
     norms: torch.Tensor,
     limit: float,
@@ -89,7 +109,9 @@ def _scaled(x: torch.Tensor, factor: torch.Tensor, widen: bool = False) -> torch
     return scaled if widen else scaled.to(x.dtype)
 
 
-scale_gradient = internal_op(name="scale_gradient", precision=Precision.EXEMPT)(_scaled)
+scale_gradient = internal_op(
+    name="scale_gradient", precision=Precision.EXEMPT, traits=Trait.KEEPS_ROWS, sizes=like_first
+)(_scaled)
 
 
 @internal_op(writes=("x",), untracked=True)
@@ -101,7 +123,7 @@ def scale_gradient_(x: torch.Tensor, factor: torch.Tensor) -> torch.Tensor:
         return x.mul_(factor.reshape(()))
 
 
-@internal_op(precision=Precision.EXEMPT)
+@internal_op(precision=Precision.EXEMPT, traits=Trait.KEEPS_ROWS, sizes=like_first)
 def clamp_gradient(x: torch.Tensor, lowest: float, highest: float) -> torch.Tensor:
     """`x`, dense or sparse, clamped. Bounds that leave out zero make a sparse one dense."""
     if x.is_sparse and not lowest <= 0 <= highest:
@@ -113,20 +135,22 @@ def clamp_gradient(x: torch.Tensor, lowest: float, highest: float) -> torch.Tens
     return clamped.to(x.dtype)
 
 
-@internal_op(precision=Precision.EXEMPT)
+@internal_op(precision=Precision.EXEMPT, sizes=like_first)
 def weight_residual(fine: torch.Tensor, half: DTypeLike) -> torch.Tensor:
     """The eight bits that best make up for rounding `fine` to `half`."""
     return half_bits.residual_of(fine, torch_dtype(half))
 
 
-@internal_op(precision=Precision.EXEMPT)
+@internal_op(precision=Precision.EXEMPT, sizes=like_first)
 def refined_weight(weight: torch.Tensor, residual: torch.Tensor) -> torch.Tensor:
     """A half weight with its residual, as a float32 master that rounds to that weight."""
     return half_bits.refined(weight.detach().float(), residual.int().clamp(min=-127), weight.dtype)
 
 
 @internal_op(
-    writes=("weights", "grads", "masters", "slots", "counters", "scales", "seeds"), untracked=True
+    writes=("weights", "grads", "masters", "slots", "counters", "scales", "seeds"),
+    untracked=True,
+    stated=lambda rule: [],
 )
 def optimizer_step_(
     rule: str,

@@ -5,12 +5,14 @@ from __future__ import annotations
 import numpy as np
 import torch
 
+from oarlock.core import dtypes
 from oarlock.core.declare import internal_op
 from oarlock.core.dtypes import wide_type
 from oarlock.core.op import Precision
+from oarlock.ops.sizing import Stated
 
 
-@internal_op(precision=Precision.EXEMPT)
+@internal_op(precision=Precision.EXEMPT, stated=lambda boxes: Stated(boxes.shape[:1], dtypes.bool))
 def nms(boxes: torch.Tensor, threshold: float, groups: torch.Tensor | None) -> torch.Tensor:
     """True for each box that no earlier kept box of its group overlaps by over `threshold`."""
     if boxes.shape[1:] != (4,):

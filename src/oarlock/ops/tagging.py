@@ -8,7 +8,7 @@ from oarlock.core.declare import internal_op
 from oarlock.core.dtypes import wide_type
 
 
-@internal_op()
+@internal_op(sizes=lambda potentials: [potentials.shape[:1], potentials.shape[:2]])
 def viterbi_decode(
     potentials: torch.Tensor, transitions: torch.Tensor, lengths: torch.Tensor, has_ends: bool
 ) -> tuple[torch.Tensor, torch.Tensor]:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from oarlock.core.declare import op
-from oarlock.core.op import Precision
+from oarlock.core.op import Precision, Trait
+from oarlock.core.tensor import Tensor
 from oarlock.ops.fills import fill_number
-from oarlock.ops.promotion import steep, widened, widened_for_backward
+from oarlock.ops.promotion import ranged, steep, wide, widened, widened_for_backward
+from oarlock.ops.sizing import on_elements
 
 _BLACK = Precision.FLOAT32_AT_O1
 _STEEP = ("acosh", "asinh", "atan", "digamma", "erf", "log10", "reciprocal", "rsqrt", "sinc", "tan")
@@ -22,48 +26,106 @@ def _declare(
     precision: Precision = Precision.FOLLOW,
     inplace: bool = True,
     aliases: tuple[str, ...] = (),
+    slope: Callable[[Tensor, Tensor, Tensor], Tensor] | None = None,
+    **options: Any,
 ) -> Callable[..., Any]:
-    """Declares an op that is PyTorch's function of the same name."""
+    """Declares an op that is PyTorch's function of the same name.
+
+    `slope` is its gradient, from the seed, the result and `x`.
+    """
     function = steep(getattr(torch, name)) if name in _STEEP else getattr(torch, name)
 
     def kernel(x: torch.Tensor) -> torch.Tensor:
         return function(x)
 
     kernel.__name__, kernel.__doc__ = name, doc
-    return op(precision=precision, inplace=inplace, aliases=aliases)(kernel)
+    if slope is not None:
+        options["gradient"] = lambda g, out, x: {"x": lambda: slope(g, out, x)}
+    options |= {"precision": precision, "inplace": inplace, "aliases": aliases}
+    return op(traits=Trait.POINTWISE, **options)(kernel)
 
 
-abs = _declare("abs", "The magnitude of each element.", aliases=("__abs__",))
-neg = _declare("neg", "`-x`.", aliases=("__neg__", "negative"))
+abs = _declare(
+    "abs",
+    "The magnitude of each element.",
+    aliases=("__abs__",),
+    slope=lambda g, out, x: g * x.sign(),
+    formula=lambda x: x.abs(),
+)
+neg = _declare(
+    "neg",
+    "`-x`.",
+    aliases=("__neg__", "negative"),
+    slope=lambda g, out, x: -g,
+    formula=lambda x: -x,
+    elements=on_elements(operator.neg),
+)
 floor = _declare("floor", "Each element rounded down.")
 ceil = _declare("ceil", "Each element rounded up.")
 trunc = _declare("trunc", "Each element rounded towards zero.")
 
-square = _declare("square", "`x * x`.", _BLACK)
-sqrt = _declare("sqrt", "The square root of each element.")
-rsqrt = _declare("rsqrt", "`1 / sqrt(x)`.", _BLACK)
-reciprocal = _declare("reciprocal", "`1 / x`.", _BLACK)
+square = _declare(
+    "square", "`x * x`.", _BLACK, slope=lambda g, out, x: g * (2 * x), formula=lambda x: x * x
+)
+sqrt = _declare(
+    "sqrt",
+    "The square root of each element.",
+    slope=lambda g, out, x: g / (2 * out),
+    formula=lambda x: x.sqrt(),
+)
+rsqrt = _declare(
+    "rsqrt",
+    "`1 / sqrt(x)`.",
+    _BLACK,
+    slope=lambda g, out, x: -0.5 * ranged(g) * ranged(out) ** 3,
+    formula=lambda x: 1 / x.sqrt(),
+)
+reciprocal = _declare(
+    "reciprocal",
+    "`1 / x`.",
+    _BLACK,
+    slope=lambda g, out, x: -ranged(g) * (ranged(out) * out),
+    formula=lambda x: 1 / x,
+)
 
-exp = _declare("exp", "`e ** x`.", _BLACK)
-log = _declare("log", "The natural logarithm of each element.", _BLACK)
+exp = _declare(
+    "exp", "`e ** x`.", _BLACK, slope=lambda g, out, x: g * out, formula=lambda x: x.exp()
+)
+log = _declare(
+    "log",
+    "The natural logarithm of each element.",
+    _BLACK,
+    slope=lambda g, out, x: g / x,
+    formula=lambda x: x.log(),
+)
 log2 = _declare("log2", "The logarithm to base 2 of each element.", _BLACK)
 log10 = _declare("log10", "The logarithm to base 10 of each element.", _BLACK)
 log1p = _declare("log1p", "`log(1 + x)`, accurate near zero.")
 
-sin = _declare("sin", "The sine of each element.")
-cos = _declare("cos", "The cosine of each element.")
+sin = _declare("sin", "The sine of each element.", slope=lambda g, out, x: g * x.cos())
+cos = _declare("cos", "The cosine of each element.", slope=lambda g, out, x: g * -x.sin())
 tan = _declare("tan", "The tangent of each element.", _BLACK)
 asin = _declare("asin", "The inverse of `sin`.", _BLACK)
 acos = _declare("acos", "The inverse of `cos`.", _BLACK)
 atan = _declare("atan", "The inverse of `tan`.")
 sinh = _declare("sinh", "The hyperbolic sine of each element.", _BLACK)
 cosh = _declare("cosh", "The hyperbolic cosine of each element.", _BLACK)
-tanh = _declare("tanh", "The hyperbolic tangent of each element.")
+tanh = _declare(
+    "tanh",
+    "The hyperbolic tangent of each element.",
+    slope=lambda g, out, x: wide(g) * (1 - wide(out).square()),
+    formula=lambda x: x.tanh(),
+)
 asinh = _declare("asinh", "The inverse of `sinh`.")
 acosh = _declare("acosh", "The inverse of `cosh`.")
 atanh = _declare("atanh", "The inverse of `tanh`.", _BLACK)
 
-erf = _declare("erf", "The error function of each element.")
+erf = _declare(
+    "erf",
+    "The error function of each element.",
+    slope=lambda g, out, x: wide(g) * (-wide(x).square()).exp() * (2 / math.sqrt(math.pi)),
+    formula=lambda x: x.erf(),
+)
 erfinv = _declare("erfinv", "The inverse of `erf`.", _BLACK)
 lgamma = _declare("lgamma", "`log(abs(gamma(x)))`.", aliases=("gammaln", "gammaln_"))
 digamma = _declare("digamma", "The derivative of `lgamma`.")
@@ -82,26 +144,26 @@ isreal = _declare("isreal", "Which elements have no imaginary part.", Precision.
 signbit = _declare("signbit", "Which elements are negative, -0.0 too.", Precision.EXEMPT, False)
 
 
-@op(precision=_BLACK, inplace=True)
+@op(precision=_BLACK, inplace=True, traits=Trait.POINTWISE)
 def expm1(x: torch.Tensor) -> torch.Tensor:
     """`exp(x) - 1`, accurate near zero."""
     # The gradient adds one to the result, which in half is -1 long before the slope is zero.
     return widened_for_backward(x).expm1().to(x.dtype) if x.is_floating_point() else x.expm1()
 
 
-@op(inplace=True)
+@op(inplace=True, traits=Trait.POINTWISE)
 def frac(x: torch.Tensor) -> torch.Tensor:
     """`x - trunc(x)`."""
     return x.frac() if x.is_floating_point() else torch.zeros_like(x)
 
 
-@op(aliases=("sgn",))
+@op(aliases=("sgn",), traits=Trait.POINTWISE)
 def sign(x: torch.Tensor) -> torch.Tensor:
     """`x / abs(x)`, and 0 at 0. NaN stays NaN."""
     return x.sign().masked_fill(x.isnan(), torch.nan) if x.is_floating_point() else x.sgn()
 
 
-@op(inplace=True)
+@op(inplace=True, traits=Trait.POINTWISE)
 def round(x: torch.Tensor, decimals: int = 0) -> torch.Tensor:
     """Each element rounded to `decimals` places, with halves going to the even neighbour."""
     if x.is_complex():
@@ -123,13 +185,13 @@ def _nearest_multiple(x: torch.Tensor, unit: int) -> torch.Tensor:
     return nearest.clamp(-(-limits.min // unit), limits.max // unit) * unit
 
 
-@op(inplace=True)
+@op(inplace=True, traits=Trait.POINTWISE)
 def logit(x: torch.Tensor, eps: float | None = None) -> torch.Tensor:
     """`log(x / (1 - x))`, after clipping `x` to [eps, 1 - eps]."""
     return torch.logit(widened(x), eps).to(x.dtype) if x.is_floating_point() else x.logit(eps)
 
 
-@op(precision=Precision.EXEMPT, inplace=True)
+@op(precision=Precision.EXEMPT, inplace=True, traits=Trait.POINTWISE)
 def nan_to_num(
     x: torch.Tensor, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> torch.Tensor:

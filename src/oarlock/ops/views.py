@@ -6,6 +6,7 @@ They are never cast, since a write through the result has to reach the input.
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,12 +17,25 @@ import torch
 from oarlock.core import dtypes
 from oarlock.core.declare import composite, front, op
 from oarlock.core.methods import OpMethods
-from oarlock.core.op import Effect, Precision
+from oarlock.core.op import Effect, Gradients, Precision, Trait
+from oarlock.core.symbols import Extent, exact_quotient, is_at_least, new_size
 from oarlock.core.tensor import Tensor
-from oarlock.core.typing import Axes, DTypeLike, ShapeLike
-from oarlock.ops.arguments import axis_index, integers, plain, spread_sizes
+from oarlock.core.typing import Axes, Axis, DTypeLike, Number, ShapeLike
+from oarlock.ops.arguments import are_plain, axis_index, integers, plain, spread_sizes
+from oarlock.ops.assembly import slice_shapes, stack
 from oarlock.ops.conversion import to_tensor
-from oarlock.ops.queries import sizes_of
+from oarlock.ops.queries import shape_of, sizes_of
+from oarlock.ops.sizing import (
+    Shape,
+    Shaped,
+    Stated,
+    diagonal_shape,
+    element_count,
+    is_known,
+    like_first,
+    numbers_in,
+    with_size,
+)
 
 _view = functools.partial(op, precision=Precision.EXEMPT, effect=Effect.VIEW)
 _internal_view = functools.partial(_view, function=False, method=False)
@@ -36,7 +50,40 @@ def _resolved_shape(x: torch.Tensor, shape: ShapeLike) -> list[int]:
     return [size or x.shape[axis] for axis, size in enumerate(sizes)]
 
 
-@_internal_view(ir_name="reshape", legacy="reshape2")
+def _new_shape(x: Shaped, shape: Sequence[Extent]) -> Shape:
+    """A 0 is taken to copy a size, which it does unless `x` is empty."""
+    runs = {element_count(x.shape[a:b]) for a, b in itertools.combinations(range(x.ndim + 1), 2)}
+
+    def size(axis: int, asked: Extent) -> Extent:
+        if is_known(asked):
+            return x.shape[axis] if asked == 0 and x.numel != 0 and axis < x.ndim else asked
+        # One that turns out to be 0 or -1 means something else, unless it is a factor of the count.
+        is_factor = is_at_least(asked, 0) and exact_quotient(x.numel, asked) is not None
+        return asked if is_factor or asked in runs else new_size()
+
+    sizes = list(itertools.starmap(size, enumerate(shape)))
+    if -1 in sizes:
+        left, others = list(x.shape), []
+        for each in sizes:
+            if each in left:
+                left.remove(each)
+            elif each != -1:
+                others.append(each)
+        sizes[sizes.index(-1)] = element_count(left) // element_count(others)
+    return tuple(sizes)
+
+
+def _reshaped_gradient(g: Tensor, out: Tensor, x: Tensor, *attributes: Any) -> Gradients:
+    return {"x": lambda: reshaped(g, shape_of(x))}
+
+
+@_internal_view(
+    ir_name="reshape",
+    legacy="reshape2",
+    traits=Trait.REARRANGES | Trait.KEEPS_DTYPE,
+    sizes=_new_shape,
+    gradient=_reshaped_gradient,
+)
 def reshaped(x: torch.Tensor, shape: ShapeLike) -> torch.Tensor:
     return x.reshape(_resolved_shape(x, shape))
 
@@ -54,12 +101,16 @@ def reshape_(x: Tensor, shape: ShapeLike, *sizes: Any, name: str | None = None) 
     return x
 
 
-@_internal_view()
+@_internal_view(
+    traits=Trait.REARRANGES | Trait.KEEPS_DTYPE, sizes=_new_shape, gradient=_reshaped_gradient
+)
 def view_shape(x: torch.Tensor, shape: ShapeLike) -> torch.Tensor:
     return x.view(_resolved_shape(x, shape))
 
 
-@_internal_view()
+@_internal_view(
+    sizes=lambda x, dtype: (*x.shape[:-1], x.shape[-1] * x.dtype.itemsize // dtype.itemsize)
+)
 def view_dtype(x: torch.Tensor, dtype: DTypeLike) -> torch.Tensor:
     wanted = dtypes.torch_dtype(dtype)
     return x.view_as(x) if wanted is x.dtype else x.view(wanted)
@@ -79,14 +130,30 @@ def view_as(x: Tensor, other: Tensor, name: str | None = None) -> Tensor:
     return view(x, sizes_of(other))
 
 
-@_view(function=False)
+@_view(
+    function=False,
+    traits=Trait.REARRANGES,
+    sizes=like_first,
+    gradient=lambda g, out, x, *rest: {"x": lambda: g},
+)
 def contiguous(x: torch.Tensor) -> torch.Tensor:
     """`x` with its elements in row-major order: `x` itself if they already are."""
     return x.contiguous()
 
 
-@_view(legacy="flatten_contiguous_range", inplace=True)
-def flatten(x: torch.Tensor, start_axis: int = 0, stop_axis: int = -1) -> torch.Tensor:
+def _flat_shape(x: Shaped, start_axis: int, stop_axis: int) -> Shape:
+    merged = element_count(x.shape[start_axis : stop_axis + 1])
+    return (*x.shape[:start_axis], merged, *x.shape[stop_axis + 1 :]) if x.ndim else (1,)
+
+
+@_view(
+    legacy="flatten_contiguous_range",
+    inplace=True,
+    traits=Trait.REARRANGES | Trait.KEEPS_DTYPE,
+    sizes=_flat_shape,
+    gradient=_reshaped_gradient,
+)
+def flatten(x: torch.Tensor, start_axis: Axis = 0, stop_axis: Axis = -1) -> torch.Tensor:
     """`x` with the axes from `start_axis` to `stop_axis`, inclusive, merged into one."""
     start, stop = axis_index(start_axis, x.ndim), axis_index(stop_axis, x.ndim) + 1
     if start >= stop:
@@ -94,30 +161,81 @@ def flatten(x: torch.Tensor, start_axis: int = 0, stop_axis: int = -1) -> torch.
     return x.reshape(*x.shape[:start], math.prod(x.shape[start:stop]), *x.shape[stop:])
 
 
-@_view()
-def unflatten(x: torch.Tensor, axis: int, shape: ShapeLike) -> torch.Tensor:
+def _unflattened_shape(x: Shaped, axis: int, shape: Sequence[Extent]) -> Shape:
+    sizes = [each if each == -1 or is_at_least(each, 0) else new_size() for each in shape]
+    if -1 in sizes:
+        sizes[sizes.index(-1)] = x.shape[axis] // -element_count(sizes)
+    return with_size(x.shape, axis, *sizes)
+
+
+@_view(
+    traits=Trait.REARRANGES | Trait.KEEPS_DTYPE,
+    sizes=_unflattened_shape,
+    gradient=_reshaped_gradient,
+)
+def unflatten(x: torch.Tensor, axis: Axis, shape: ShapeLike) -> torch.Tensor:
     """`x` with `axis` divided into axes of the sizes in `shape`."""
     return x.unflatten(axis_index(axis, x.ndim), integers(shape))
 
 
-@_view(legacy="squeeze2", inplace=True)
+def _squeezed_type(x: Shaped, axis: Sequence[int] | None) -> Stated | None:
+    """An unknown size is taken to be 1 if its axis is named, and else not. A run checks that."""
+    if is_known(*x.shape) or not all(0 <= each < x.ndim for each in axis or ()):
+        return None
+    if not axis:
+        return Stated(tuple(size for size in x.shape if size != 1), x.dtype)
+    gone = {at for at in axis if x.shape[at] == 1 or not is_known(x.shape[at])}
+    return Stated(tuple(size for at, size in enumerate(x.shape) if at not in gone), x.dtype)
+
+
+@_view(
+    legacy="squeeze2",
+    inplace=True,
+    traits=Trait.REARRANGES | Trait.RANK_VARIES,
+    stated=_squeezed_type,
+    gradient=_reshaped_gradient,
+)
 def squeeze(x: torch.Tensor, axis: Axes = None) -> torch.Tensor:
     """`x` without its axes of size 1: all of them, or those among `axis`."""
     axes = set() if axis is None else {axis_index(each, x.ndim) for each in integers(axis)}
     return x.squeeze(tuple(axes)) if axes else x.squeeze()
 
 
-@_view(legacy="unsqueeze2", inplace=True)
-def unsqueeze(x: torch.Tensor, axis: int | Sequence[int] | torch.Tensor) -> torch.Tensor:
+def _unsqueezed_shape(x: Shaped, axis: Any) -> Shape | None:
+    sizes, axes = list(x.shape), numbers_in(axis)
+    if not is_known(*axes):
+        return None
+    for each in axes:
+        sizes.insert(each % (len(sizes) + 1), 1)
+    return tuple(sizes)
+
+
+@_view(
+    legacy="unsqueeze2",
+    inplace=True,
+    traits=Trait.REARRANGES,
+    sizes=_unsqueezed_shape,
+    gradient=_reshaped_gradient,
+)
+def unsqueeze(x: torch.Tensor, axis: Any) -> torch.Tensor:
     """`x` with an axis of size 1 inserted at each of `axis` in turn."""
     for each in integers(axis):
         x = x.unsqueeze(axis_index(each, x.ndim + 1))
     return x
 
 
-@_internal_view(ir_name="transpose", legacy="transpose2")
-def permuted(x: torch.Tensor, perm: Sequence[int]) -> torch.Tensor:
-    return x.permute([axis_index(each, x.ndim) for each in perm])
+def _permuted_gradient(g: Tensor, out: Tensor, x: Tensor, perm: Any) -> Gradients:
+    return {"x": lambda: transpose(g, np.argsort(perm).tolist())} if are_plain(perm) else None
+
+
+@_internal_view(
+    ir_name="transpose",
+    legacy="transpose2",
+    sizes=lambda x, perm: tuple(x.shape[each] for each in perm),
+    gradient=_permuted_gradient,
+)
+def permuted(x: torch.Tensor, perm: Axes) -> torch.Tensor:
+    return x.permute([axis_index(each, x.ndim) for each in integers(perm)])
 
 
 @composite(aliases=("swapaxes", "swapdims"))
@@ -184,7 +302,12 @@ def t_(input: Tensor, name: str | None = None) -> Tensor:
     return input
 
 
-@_view()
+def _moved_shape(x: Shaped, source: Sequence[int], destination: Sequence[int]) -> Shape:
+    numbered = np.empty(range(1, x.ndim + 1), np.dtype([]))  # It takes no memory.
+    return tuple(x.shape[each - 1] for each in np.moveaxis(numbered, source, destination).shape)
+
+
+@_view(sizes=_moved_shape)
 def moveaxis(
     x: torch.Tensor, source: int | Sequence[int], destination: int | Sequence[int]
 ) -> torch.Tensor:
@@ -192,14 +315,18 @@ def moveaxis(
     return x.movedim(integers(source), integers(destination))
 
 
-@_view()
+@_view(sizes=diagonal_shape)
 def diagonal(x: torch.Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> torch.Tensor:
     """The diagonals over two axes, along a new last axis."""
     return x.diagonal(offset, axis_index(axis1, x.ndim), axis_index(axis2, x.ndim))
 
 
-@_view()
-def unbind(input: torch.Tensor, axis: int = 0) -> list[torch.Tensor]:
+@_view(
+    traits=Trait.REARRANGES | Trait.KEEPS_DTYPE,
+    sizes=lambda x, axis: slice_shapes(x, axis, None),
+    gradient=lambda seeds, outs, x, axis: {"input": lambda: stack(seeds, axis)},
+)
+def unbind(input: torch.Tensor, axis: Axis = 0) -> list[torch.Tensor]:
     """The slices of `input` along `axis`, each without that axis."""
     return list(input.unbind(axis_index(axis, input.ndim)))
 
@@ -210,13 +337,13 @@ def ravel(input: Tensor) -> Tensor:
     return flatten(input)
 
 
-@_view()
-def narrow(input: torch.Tensor, dim: int, start: int | torch.Tensor, length: int) -> torch.Tensor:
+@_view(sizes=lambda x, dim, length: with_size(x.shape, dim, length))
+def narrow(input: torch.Tensor, dim: Axis, start: Number, length: Number) -> torch.Tensor:
     """`length` slices along `dim`, from `start` on."""
     return input.narrow(axis_index(dim, input.ndim), int(start), int(length))
 
 
-@_view()
+@_view(sizes=lambda x, shape: tuple(shape))
 def as_strided(
     x: torch.Tensor, shape: Sequence[int], stride: Sequence[int], offset: int = 0
 ) -> torch.Tensor:
@@ -227,8 +354,14 @@ def as_strided(
     return _overlapping(lambda whole: whole.as_strided(*geometry), x)
 
 
-@_internal_view(ir_name="tensor_unfold")
-def sliding_windows(x: torch.Tensor, axis: int, size: int, step: int) -> torch.Tensor:
+@_internal_view(
+    ir_name="tensor_unfold",
+    sizes=lambda x, axis, size, step: (
+        *with_size(x.shape, axis, (x.shape[axis] - size) // step + 1),
+        size,
+    ),
+)
+def sliding_windows(x: torch.Tensor, axis: Axis, size: int, step: int) -> torch.Tensor:
     along = axis_index(axis, x.ndim)
     return _overlapping(lambda whole: whole.unfold(along, size, step), x)
 

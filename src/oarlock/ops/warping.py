@@ -5,17 +5,21 @@ With `align_corners`, -1 and 1 are the centres of the end cells, and otherwise t
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 import torch.nn.functional as F
 
 from oarlock.core.declare import internal_op
 from oarlock.core.dtypes import wide_type
+from oarlock.core.typing import ShapeLike
 from oarlock.ops.arguments import integers
+from oarlock.ops.sizing import agreed
 
 
-@internal_op(legacy="grid_sampler", never_narrowed=("grid",))
+@internal_op(
+    legacy="grid_sampler",
+    never_narrowed=("grid",),
+    sizes=lambda x, grid: (agreed(x.shape[0], grid.shape[0]), x.shape[1], *grid.shape[1:-1]),
+)
 def grid_sample(
     x: torch.Tensor,
     grid: torch.Tensor,
@@ -36,8 +40,8 @@ def grid_sample(
     return F.grid_sample(x.to(wide), grid.to(wide), mode, padding_mode, align_corners).to(x.dtype)
 
 
-@internal_op()
-def affine_grid(theta: torch.Tensor, out_shape: Any, align_corners: bool) -> torch.Tensor:
+@internal_op(sizes=lambda theta, out_shape: (theta.shape[0], *out_shape[2:], len(out_shape) - 2))
+def affine_grid(theta: torch.Tensor, out_shape: ShapeLike, align_corners: bool) -> torch.Tensor:
     """Each cell's point, times its sample's matrix."""
     sizes = integers(out_shape)[2:]
     rank, wide = len(sizes), wide_type(theta.dtype)

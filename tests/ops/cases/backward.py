@@ -6,6 +6,13 @@ CASES = [
     Case("ops.strided_view(x, 1, [2], [3])", x=normal(2, 3), reference="x[:, 1]"),
     Case("ops.sum_to(x, [1, 3])", x=normal(4, 2, 3), reference="x.sum((0, 1))[None]"),
     Case("ops.relu_backward(g, x)", **PAIR, reference="g * (x > 0)"),
+    Case("ops.relu6_backward(g, x * 4)", **PAIR, reference="g * ((x > 0) & (x < 1.5))"),
+    Case("ops.silu_backward(g, x)", **PAIR, reference="g * x.sigmoid() * (1 + x * (-x).sigmoid())"),
+    Case(
+        "ops.hardswish_backward(g, x * 3)",
+        **PAIR,
+        reference="g * torch.where(x.abs() < 1, x + 0.5, x > 0)",
+    ),
     Case(
         "ops.gelu_backward(g, x, 'none')",
         **PAIR,

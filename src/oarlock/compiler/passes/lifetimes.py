@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from oarlock.core.op import OPS, Effect
+from oarlock.core.op import OPS, Effect, Trait
 from oarlock.ir import Block, Operation, Value, builtin
 from oarlock.ir.operation import Outcome
 from oarlock.ir.value import Use
-
-# A tape may hold its op's results. These ops' gradients are known not to read them.
-_SAVE_NO_RESULT = ("batch_norm_", "conv2d", "depthwise_conv2d", "embedding", "layer_norm")
 
 
 def writes_state(op: Operation, version: Value) -> bool:
@@ -47,7 +44,7 @@ class Lifetimes:
         if any(each is write.source() and writes_state(maker, each) for each in maker.versions):
             return False
         is_saved = self.needs_until[maker] >= self.position[write.operation]
-        if is_saved and maker.definition.name not in _SAVE_NO_RESULT:
+        if is_saved and Trait.SAVES_NO_RESULT not in maker.definition.traits:
             return False
         return not any(self._late_uses(write))
 

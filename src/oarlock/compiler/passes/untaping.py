@@ -15,12 +15,9 @@ import torch
 from oarlock.compiler import runtime
 from oarlock.compiler.lowering import is_covered, is_worth_fusing
 from oarlock.compiler.recipes import RECIPES, backward_name
-from oarlock.core.op import Effect, Op
+from oarlock.core.op import Op, Trait
 from oarlock.ir import Block, Operation, Value, builtin
 from oarlock.ir.operation import Literal, Outcome, Slot, split
-
-# These gradients need only an operand's shape, so the operand itself is not kept for them.
-_ONLY_MEASURED = {"slice": "x", "pool2d": "x", "embedding": "weight"}
 
 
 @functools.cache
@@ -40,9 +37,7 @@ def backward_of(forward: Op) -> Op:
 
     parameters = ("seed", "wanted", *forward.parameters)
     name = backward_name(forward.name)
-    return replace(
-        forward, name=name, kernel=kernel, parameters=parameters, effect=Effect.PURE, writes=()
-    )
+    return Op(name, kernel, parameters, precision=forward.precision)
 
 
 def remove_tapes(block: Block, covers: Callable[..., bool] = is_covered) -> None:
@@ -58,8 +53,8 @@ def remove_tapes(block: Block, covers: Callable[..., bool] = is_covered) -> None
             continue
         for reader, arguments in zip(readers, calls, strict=True):
             assert arguments is not None
-            if (name := _ONLY_MEASURED.get(op.definition.name)) is not None:
-                at = backward_of(op.definition).parameters.index(name)
+            if Trait.ONLY_MEASURES in op.definition.traits:
+                at = backward_of(op.definition).parameters.index(arguments[1][0])
                 arguments[at] = _stand_in(arguments[at], reader)
             new = Operation(backward_of(op.definition), arguments, reader.outcome(), reader.origin)
             block._insert(new, before=reader)

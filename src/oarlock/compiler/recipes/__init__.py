@@ -4,6 +4,12 @@ A recipe takes a trace and then its op's arguments, and returns what the op's ke
 raises `Declined` for whatever it does not cover, and the op then runs as it always does.
 """
 
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
 from oarlock.compiler.recipes import (  # noqa: F401
     attention,
     convolution,
@@ -17,5 +23,13 @@ from oarlock.compiler.recipes import (  # noqa: F401
     step,
 )
 from oarlock.compiler.recipes.registry import RECIPES, backward_name
+from oarlock.core.op import Op
 
-__all__ = ["RECIPES", "backward_name"]
+__all__ = ["RECIPES", "backward_name", "recipe_of"]
+
+
+def recipe_of(op: Op) -> Callable[..., Any] | None:
+    """An op's formula is its recipe. The tiled ones are this package's own."""
+    if op.formula is not None:
+        return functools.partial(pointwise.by_formula, op)
+    return RECIPES.get(op.name)

@@ -162,7 +162,7 @@ def _convolve(
     result = convolve(x, weight, *geometry, *(transposed_ends or ()))
     if bias is None:
         return result
-    if bias.size not in (1, channels):
+    if -1 not in (channels, *bias.shape) and bias.size not in (1, channels):
         raise ValueError(f"the bias must have shape [{channels}], got {list(bias.shape)}")
     bias = bias if bias.ndim == 1 else bias.flatten()
     return result + (bias if channels_last else bias.reshape([-1] + [1] * rank))

@@ -43,9 +43,11 @@ def embedding(
         raise ValueError("scale_grad_by_freq cannot be used with sparse=True")
     if padding_idx is not None:
         rows = weight.shape[0]
-        if not -rows <= padding_idx < rows:
+        if rows < 0 and padding_idx < 0:
+            raise ValueError("a negative padding_idx depends on a size that is not known yet")
+        if rows >= 0 and not -rows <= padding_idx < rows:
             raise ValueError(f"padding_idx {padding_idx} is outside a table of {rows} rows")
-        padding_idx %= rows
+        padding_idx += rows if padding_idx < 0 else 0
     if max_norm is not None:
         ops.embedding_renorm_(weight, x, max_norm, norm_type)
     if sparse and weight.dtype.itemsize == 2:

@@ -21,7 +21,7 @@ from oarlock.core.dtypes import HALF_TYPES
 from oarlock.core.eager import unwrapped
 from oarlock.core.errors import warn
 from oarlock.core.mode import Mode
-from oarlock.core.op import OPS, Effect, Op, Precision
+from oarlock.core.op import OPS, Effect, Op, Precision, Trait
 from oarlock.core.places import torch_device
 from oarlock.core.tensor import Tensor
 from oarlock.core.torch_private import version
@@ -35,11 +35,6 @@ from oarlock.distributed.fleet.recompute.replay import (
 )
 from oarlock.ir.operation import Slot, filled, instances, mapped, written_positions
 
-# With the ops of `Precision.HALF`, those that may run in `kernels.widening`.
-_WIDENED = (
-    *("addmm", "bmm", "baddbmm"),
-    *("depthwise_conv2d", "conv3d", "conv2d_transpose", "conv3d_transpose"),
-)
 _UNSEEN_WRITE = "reads a tensor that code other than an op then changes"
 
 
@@ -175,7 +170,7 @@ def _draws_of(op: Op, args: Sequence[Any]) -> Draws | None:
 
 def _may_hide_saved_tensors(op: Op, args: Sequence[Any], result: Any) -> bool:
     """`kernels.widening` saves through hooks of its own, which shadow the log's."""
-    if not (op.precision is Precision.HALF or op.name in _WIDENED) or op.writes:
+    if not (op.precision is Precision.HALF or Trait.WIDENS in op.traits) or op.writes:
         return False
     is_new = isinstance(result, Tensor) and not any(result is each for each in args)
     return (
