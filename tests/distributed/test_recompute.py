@@ -15,8 +15,8 @@ from oarlock import nn, static
 from oarlock.core.errors import OarlockWarning
 from oarlock.distributed.fleet.recompute import recompute_sequential
 from oarlock.distributed.fleet.utils import recompute
+from oarlock.fusion import arena
 from oarlock.ir.serial import from_json, to_json
-from oarlock.kernels.schedules import arena
 from support.graphs import building
 from support.memory import bytes_left_by
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import torch
 
+from oarlock.fusion.schedule import Schedule
+from oarlock.fusion.trace import Trace
 from oarlock.kernels import host
-from oarlock.kernels.schedules.schedule import Schedule
-from oarlock.kernels.schedules.trace import Trace
 
 SIZES = [1, 2, 3, 6, 8, 15, 16, 17, 32, 33, 48]
 LONG_SIZES = [290, 641, 705]  # Beyond one tile, and beyond one block of depth.

@@ -12,7 +12,7 @@ import torch
 import oarlock as paddle
 import oarlock.nn.functional as F
 from benchmarks import paddle_api, workloads
-from oarlock.kernels.schedules import arena, schedule
+from oarlock.fusion import arena, schedule
 from support.capturing import captured
 from support.fusing import as_array, flags, spoil_arena, watching
 from support.rewriting import defined

@@ -5,7 +5,7 @@ import pytest
 
 import oarlock as paddle
 import oarlock.nn.functional as F
-from oarlock.compiler.recipes import RECIPES
+from oarlock.fusion.recipes import RECIPES
 from support.fusing import as_array, assert_fuses, flags, fused_outcome, outcome
 
 DTYPES = ["float32", "bfloat16", "float16"]

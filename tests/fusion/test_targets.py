@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 import torch
 
+from oarlock.backends.cpu.native import jit
+from oarlock.fusion.schedule import Schedule
+from oarlock.fusion.terms import Term, read
+from oarlock.fusion.trace import Trace
 from oarlock.kernels import host
-from oarlock.kernels.native import jit
-from oarlock.kernels.schedules.schedule import Schedule
-from oarlock.kernels.schedules.terms import Term, read
-from oarlock.kernels.schedules.trace import Trace
 
 
 def applied(function, x, dtype=torch.float32):

@@ -8,11 +8,11 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
+from oarlock.backends.triton import emitter, norms, softmax_loss
+from oarlock.backends.triton.update_kernels import Variant
 from oarlock.kernels.master_formats import MASTER_FORMATS
 from oarlock.kernels.moment_formats import MOMENT_FORMATS
 from oarlock.kernels.rules import RULES
-from oarlock.kernels.triton import emitter, norms, softmax_loss
-from oarlock.kernels.triton.update_kernels import Variant
 
 POINTERS = {torch.float32: "*fp32", torch.int64: "*i64", torch.int32: "*i32", torch.uint8: "*u8"}
 # Between them, every format, both surveys and both kinds of access.

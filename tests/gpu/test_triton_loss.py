@@ -10,7 +10,7 @@ from oarlock.kernels import softmax_loss as module
 pytest.importorskip("triton")
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
-from oarlock.kernels.triton import softmax_loss as on_gpu  # noqa: E402
+from oarlock.backends.triton import softmax_loss as on_gpu  # noqa: E402
 
 
 @pytest.fixture(autouse=True)

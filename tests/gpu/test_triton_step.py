@@ -22,8 +22,8 @@ pytest.importorskip("triton")
 # The interpreter computes in NumPy, which remarks on each overflow and on the lanes past the end.
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
-from oarlock.kernels.triton import emitter, norms, tables, update_kernels  # noqa: E402
-from oarlock.kernels.triton import update as on_gpu  # noqa: E402
+from oarlock.backends.triton import emitter, norms, tables, update_kernels  # noqa: E402
+from oarlock.backends.triton import update as on_gpu  # noqa: E402
 
 F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
 TILE, ADAM = update_kernels.TILE, RULES["adam"]

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
+from oarlock.backends.cpu.native.tables import CHUNK
 from oarlock.kernels.dropout import draw_kept
-from oarlock.kernels.native.tables import CHUNK
 
 CPU = torch.device("cpu")
 

@@ -6,11 +6,11 @@ import math
 import pytest
 import torch
 
+from oarlock.backends.cpu.kernels import update as native
+from oarlock.backends.cpu.native.tables import CHUNK
 from oarlock.core import half_bits
 from oarlock.kernels.master_formats import MASTER_FORMATS, randomly_rounded
 from oarlock.kernels.moment_formats import MOMENT_FORMATS
-from oarlock.kernels.native import update as native
-from oarlock.kernels.native.tables import CHUNK
 from oarlock.kernels.noise import next_seed
 from oarlock.kernels.rules import RULES
 from oarlock.kernels.slots import decoded, noise_for

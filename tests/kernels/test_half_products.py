@@ -11,7 +11,8 @@ import torch
 
 import oarlock as paddle
 import oarlock.nn.functional as F
-from oarlock.kernels import convolution, products
+from oarlock.backends.cpu import eager_convolution as convolution
+from oarlock.kernels import products
 from ops.harness import all_cases
 from support.half_kernels import HalfKernels
 

@@ -9,8 +9,9 @@ import pytest
 from llvmlite import binding
 
 import oarlock as paddle
+from oarlock.backends.cpu.kernels import product
+from oarlock.backends.cpu.native import emitter, jit
 from oarlock.kernels import host
-from oarlock.kernels.native import emitter, jit, product
 
 ON_SMALL_STACKS = """
 import threading, numpy as np, torch, oarlock as paddle

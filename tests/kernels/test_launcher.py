@@ -8,9 +8,10 @@ import pytest
 import torch
 
 import oarlock as paddle
+from oarlock.backends.cpu.kernels import norms
+from oarlock.backends.cpu.native import jit, launcher
+from oarlock.backends.cpu.native.tables import CHUNK
 from oarlock.kernels import host
-from oarlock.kernels.native import jit, launcher, norms
-from oarlock.kernels.native.tables import CHUNK
 
 
 def trained(seed):

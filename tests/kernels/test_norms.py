@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
+from oarlock.backends.cpu.native.tables import CHUNK
 from oarlock.kernels import norms
-from oarlock.kernels.native.tables import CHUNK
 
 SIZES = [0, 1, 15, 16, 17, 0, CHUNK - 1, CHUNK, CHUNK + 1, 3 * CHUNK + 5, 0]
 DTYPES = [torch.float32, torch.float16, torch.bfloat16]

@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.nn.functional import cross_entropy
 
+from oarlock.backends.cpu.kernels import softmax_loss as native
 from oarlock.kernels import softmax_loss as module
-from oarlock.kernels.native import softmax_loss as native
 
 
 @pytest.fixture(params=["native", "plain"])

@@ -4,8 +4,8 @@ import math
 import pytest
 import torch
 
-from oarlock.kernels.native import update as native
-from oarlock.kernels.native.tables import CHUNK
+from oarlock.backends.cpu.kernels import update as native
+from oarlock.backends.cpu.native.tables import CHUNK
 from oarlock.kernels.rules import RULES, Settings
 from oarlock.kernels.step import Step, Target
 from oarlock.kernels.update import plain_update, update

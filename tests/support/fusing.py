@@ -9,7 +9,7 @@ import pytest
 import oarlock as paddle
 from oarlock.compiler import codegen, regions
 from oarlock.core import timing
-from oarlock.kernels.schedules import arena
+from oarlock.fusion import arena
 
 # The gap from 1 to the next number.
 EPSILON = {"float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}

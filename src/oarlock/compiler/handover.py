@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 import torch
 
 from oarlock.compiler import lowering
-from oarlock.compiler.recipes import backward_name
 from oarlock.core.errors import warn
 from oarlock.core.flags import FUSION, USE_TORCH_COMPILE
 from oarlock.core.op import OPS, Op
 from oarlock.core.places import torch_device
+from oarlock.fusion.recipes import backward_name
 from oarlock.ir import Block, Operation, Value
 from oarlock.ir.operation import Slot, instances, mapped
 from oarlock.ir.types import Kind

@@ -8,17 +8,17 @@ from typing import Any
 
 import torch
 
-from oarlock.compiler.recipes import recipe_of
 from oarlock.core.flags import FUSION, FUSION_MIN_ELEMENTS
 from oarlock.core.op import Effect, Op
 from oarlock.core.schema import position_of
 from oarlock.core.typing import Kind as Parameter
+from oarlock.fusion.memory import Declined
+from oarlock.fusion.recipes import recipe_of
+from oarlock.fusion.trace import Trace
 from oarlock.ir import Block, Operation, Value, builtin
 from oarlock.ir.operation import Slot, filled, instances
 from oarlock.ir.types import Kind, TensorType
 from oarlock.kernels import host
-from oarlock.kernels.schedules.memory import Declined
-from oarlock.kernels.schedules.trace import Trace
 
 # What a recipe raises if it declines, or if the op's own kernel would refuse the arguments too.
 REFUSALS = (Declined, ValueError, IndexError, RuntimeError)

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import torch
 
 from oarlock.compiler.lowering import REFUSALS, boundary, sizing_operands
-from oarlock.compiler.recipes import recipe_of
 from oarlock.core import heap, timing
 from oarlock.core.flags import FUSION, FUSION_MIN_ELEMENTS
 from oarlock.core.op import Effect
+from oarlock.fusion.memory import axes_by_stride
+from oarlock.fusion.recipes import recipe_of
+from oarlock.fusion.schedule import Schedule
+from oarlock.fusion.trace import Trace
 from oarlock.ir import Operation, Value
 from oarlock.ir.operation import filled, instances
-from oarlock.kernels.schedules.memory import axes_by_stride
-from oarlock.kernels.schedules.schedule import Schedule
-from oarlock.kernels.schedules.trace import Trace
 
 _MOST_SCHEDULES = 64
 

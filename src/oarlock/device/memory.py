@@ -7,7 +7,7 @@ import torch
 from oarlock.core import heap
 from oarlock.core.backends import BACKENDS, MPS
 from oarlock.device.runtime import DeviceLike, accelerator, ask
-from oarlock.kernels.schedules import arena
+from oarlock.fusion import arena
 
 # PyTorch resets a device's two peaks together, and Paddle each alone. So a reset notes the other.
 _earlier_peaks: dict[tuple[str, torch.device], int] = {}

@@ -16,7 +16,7 @@ def draw_kept(shape: Sequence[int], rate: float, device: torch.device) -> torch.
     """A bool tensor, in which each element is false with probability `rate`."""
     is_large = math.prod(shape) >= _FEWEST_NATIVE_ELEMENTS
     if device.type == "cpu" and is_large and host.runs_native_kernels():
-        from oarlock.kernels.native import dropout
+        from oarlock.backends.cpu.kernels import dropout
 
         return dropout.draw_kept(shape, rate)
     return torch.rand(shape, dtype=torch.float32, device=device) >= rate

@@ -89,7 +89,7 @@ def runs_native_kernels() -> bool:
     if not target().triple.startswith("x86_64") and not (is_arm() and os.name == "posix"):
         return False
     try:
-        from oarlock.kernels.native import trial
+        from oarlock.backends.cpu.native import trial
 
         trial.run()
     except (ImportError, OSError, RuntimeError) as error:

@@ -18,13 +18,13 @@ from oarlock.kernels import host, triton
 def l2_norms(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
     """One norm for each tensor: float32, or float64 if any tensor is."""
     if all(map(host.is_plain_buffer, tensors)) and host.runs_native_kernels():
-        from oarlock.kernels.native import norms
+        from oarlock.backends.cpu.kernels import norms
 
         return norms.l2_norms(tensors)
     device = tensors[0].device
     if triton.serves(device) and all(triton.is_plain_buffer(each, device) for each in tensors):
         with triton.or_giving_up():
-            from oarlock.kernels.triton import norms as on_gpu
+            from oarlock.backends.triton import norms as on_gpu
 
             return on_gpu.l2_norms(tensors)
     return plain_l2_norms(tensors)

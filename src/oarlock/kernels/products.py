@@ -16,7 +16,7 @@ from oarlock.kernels import host
 from oarlock.kernels.widening import needs_widening, product
 
 if TYPE_CHECKING:
-    from oarlock.kernels.schedules.trace import Trace
+    from oarlock.fusion.trace import Trace
 
 # Below this many multiplications, a Python autograd node costs more than the kernel saves.
 FEWEST_PRODUCTS = 1 << 24
@@ -53,7 +53,7 @@ def run_tuned(
     *settings: Hashable,
 ) -> list[torch.Tensor]:
     # LLVM takes a while to import, and many programs never get here.
-    from oarlock.kernels.schedules import standalone
+    from oarlock.backends.cpu import standalone
 
     return standalone.run(tracer, operands, *settings)
 
@@ -97,6 +97,6 @@ class _Product(torch.autograd.Function):
 
 
 def _trace_product(t: Trace, x: torch.Tensor, y: torch.Tensor, *bias: torch.Tensor) -> Any:
-    from oarlock.kernels.schedules.terms import read
+    from oarlock.fusion.terms import read
 
     return [t.evaluate(sum(map(read, bias), read(t.product(x, y))), x.dtype)]

@@ -34,12 +34,12 @@ def softmax_loss(
 def _tuned_kernels(logits: torch.Tensor) -> Any:
     """The module whose `row_statistics` and `gradient` can take these logits, if there is one."""
     if host.is_plain_buffer(logits) and host.runs_native_kernels():
-        from oarlock.kernels.native import softmax_loss as native
+        from oarlock.backends.cpu.kernels import softmax_loss as native
 
         return native
     if triton.serves(logits.device) and triton.is_plain_buffer(logits, logits.device):
         with triton.or_giving_up():
-            from oarlock.kernels.triton import softmax_loss as on_gpu
+            from oarlock.backends.triton import softmax_loss as on_gpu
 
             on_gpu.prove(logits)
             return on_gpu

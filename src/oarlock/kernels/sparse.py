@@ -20,7 +20,7 @@ def merged(x: torch.Tensor) -> torch.Tensor:
     keys_fit = len(x).bit_length() + len(values).bit_length() <= 63
     if not (is_large and keys_fit and host.is_plain_buffer(values) and host.runs_native_kernels()):
         return plain_merged(x)
-    from oarlock.kernels.native.lookup import sums_of_distinct
+    from oarlock.backends.cpu.kernels.lookup import sums_of_distinct
 
     rows, sums = sums_of_distinct(values, sparse_rows(x))
     return torch.sparse_coo_tensor(

@@ -16,7 +16,7 @@ def _start() -> heap.Pool | None:
     is_known = (platform.system(), platform.machine()) == ("Linux", "x86_64")
     if is_tuned or not is_known or not host.runs_native_kernels():
         return None
-    from oarlock.kernels.native.pool import Pool
+    from oarlock.backends.cpu.kernels.pool import Pool
 
     return Pool()
 

@@ -30,7 +30,7 @@ def update(step: Step, targets: Sequence[Target]) -> None:
         else:
             plain_update(step, target)
     if native:
-        from oarlock.kernels.native import update as tuned
+        from oarlock.backends.cpu.kernels import update as tuned
 
         tuned.update(step, native)
 
@@ -41,7 +41,7 @@ def _left_by_triton(step: Step, targets: Sequence[Target]) -> Sequence[Target]:
     apply = None
     if any(fits):
         with triton.or_giving_up():
-            from oarlock.kernels.triton.update import prepared
+            from oarlock.backends.triton.update import prepared
 
             apply = prepared(step, list(itertools.compress(targets, fits)))
     if apply is None:

@@ -44,7 +44,7 @@ def _convolve(
     stride, pairs, dilation = _geometry(x, weight, stride, padding, dilation, channels_last)
     rank = len(stride)
     if rank == 2 and groups == 1 and x.ndim == 4 and needs_widening(x):
-        from oarlock.kernels import convolution  # It imports LLVM.
+        from oarlock.backends.cpu import eager_convolution as convolution  # It imports LLVM.
 
         geometry = convolution.Geometry.of(x, weight, stride, pairs, dilation)
         if convolution.wants_own_convolution(x, weight, geometry):

@@ -14,8 +14,8 @@ import torch
 
 from oarlock.compiler import runtime
 from oarlock.compiler.lowering import is_covered, is_worth_fusing
-from oarlock.compiler.recipes import RECIPES, backward_name
 from oarlock.core.op import Op, Trait
+from oarlock.fusion.recipes import RECIPES, backward_name
 from oarlock.ir import Block, Operation, Value, builtin
 from oarlock.ir.operation import Literal, Outcome, Slot, split
 

@@ -1,0 +1,1 @@
+"""The CPU's back end: sweeps and products as machine code, through LLVM."""

@@ -1,0 +1,1 @@
+"""The bodies of the CPU's kernels, and the functions that launch them."""

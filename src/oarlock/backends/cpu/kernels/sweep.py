@@ -1,0 +1,278 @@
+"""Generates the code of a formula, for one tile of rows and columns.
+
+Every value is a vector of float32, and a truth value is 0 or 1. A row reduction takes one more pass
+over the row, which by then is in the cache. The last pass does all the stores.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+
+from oarlock.backends.cpu.native import elementary
+from oarlock.backends.cpu.native.emitter import WORD, Emitter, Span, Variable
+from oarlock.backends.cpu.native.values import Floats, Int
+
+_F32 = torch.float32
+# The distance between rows of a product's sums, which must hold `product.MOST_COLUMNS`. It is no
+# power of two, so they share no cache set.
+SUMS_STRIDE = (256 + 16) * _F32.itemsize
+_ROWS_AHEAD, _ROW_BYTES_AHEAD = 16, 128
+
+
+class Step(NamedTuple):
+    """`operands` are earlier steps. The `attribute` of a load or a number says which it is."""
+
+    name: str
+    operands: tuple[int, ...] = ()
+    attribute: Any = None
+
+
+class Along(enum.Enum):
+    """How an array's elements lie along a row."""
+
+    REPEATED = enum.auto()
+    CONSECUTIVE = enum.auto()
+    STRIDED = enum.auto()
+
+
+class Array(NamedTuple):
+    """What the code knows of an array. A load of a folded one adds up several layers, and a store
+    to it adds to the layer of this tile."""
+
+    dtype: torch.dtype
+    along: Along
+    has_row_list: bool
+    is_folded: bool
+    is_table: bool
+
+
+class Placing(NamedTuple):
+    """What the code is told of an array. Strides are in bytes."""
+
+    address: int
+    row_stride: int
+    row_list: int  # If there is one, it gives what to multiply the row stride by.
+    column_stride: int
+    layers: int
+    layer_stride: int
+
+
+class Formula(NamedTuple):
+    """Its arguments are a `Placing` for each array, and then the numbers."""
+
+    steps: tuple[Step, ...]
+    arrays: tuple[Array, ...]
+    stores: tuple[tuple[int, int], ...]  # An array, and the step to store there.
+    is_ragged: bool  # Whether a row may end within a vector.
+    has_long_rows: bool  # Those are summed in float64.
+
+
+def _truth(comparison: Callable[[Floats, Floats], Any]) -> Callable[[Floats, Floats], Floats]:
+    return lambda x, y: x.full_like(1).where(comparison(x, y), 0)
+
+
+OPERATIONS: dict[str, Callable[..., Floats]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "negate": operator.neg,
+    "less": _truth(operator.lt),
+    "less_equal": _truth(operator.le),
+    "equal": _truth(Floats.eq),
+    "where": lambda x, condition, other: other.where(condition.eq(0), x),
+    "abs": Floats.abs,
+    "sqrt": Floats.sqrt,
+    "pair": Floats.paired,
+    "exp": elementary.exp,
+    "exp_of_negative": elementary.exp_of_negative,
+    "log": elementary.log,
+    "tanh": elementary.tanh,
+    "erf": elementary.erf,
+    "normal_share": lambda x: elementary.normal(x)[0],
+    "normal_density": lambda x: elementary.normal(x)[1],
+}
+REDUCTIONS: dict[str, tuple[float, Callable[[Floats, Floats], Floats]]] = {
+    "row_sum": (0.0, operator.add),
+    "row_max": (-math.inf, Floats.maximum),
+}
+
+
+class Tiling(NamedTuple):
+    """The arguments of `each_tile`. The formula's follow."""
+
+    routine: int
+    rows: int
+    columns: int
+    tile_rows: int
+    tile_columns: int
+
+
+def each_tile(k: Emitter) -> None:
+    """The kernel of a sweep with no product: a task calls the formula's routine on one tile."""
+    job = k.record(Tiling, k.arguments)
+    across = job.columns.ceil_divide(job.tile_columns)
+    layer = k.task // across
+    row, column = layer * job.tile_rows, k.task % across * job.tile_columns
+    rows = row, job.rows.minimum(row + job.tile_rows)
+    columns = column, job.columns.minimum(column + job.tile_columns)
+    k.call(job.routine, k.arguments + len(job) * WORD, *rows, *columns, layer)
+
+
+def tile(k: Emitter, formula: Formula) -> None:
+    """A routine. Its last parameter is where a product left the tile's sums, if one did."""
+    _Tile(k, formula).emit()
+
+
+class _Tile:
+    def __init__(self, k: Emitter, formula: Formula) -> None:
+        self.k, self.formula = k, formula
+        arguments, self.first_row, self.end_row, *self.columns, self.layer, self.sums, _ = (
+            k.parameters
+        )
+        size = len(Placing._fields) * WORD
+        self.placings = [
+            k.record(Placing, arguments + at * size) for at in range(len(formula.arrays))
+        ]
+        numbers = arguments + len(formula.arrays) * size
+        self.numbers = {
+            at: k.number(numbers, step.attribute)
+            for at, step in enumerate(formula.steps)
+            if step.name == "number"
+        }
+        # How many passes each step must wait for, and whether it is the same all along a row.
+        self.passes: list[int] = []
+        self.is_uniform: list[bool] = []
+        for name, operands, attribute in formula.steps:
+            waits = max((self.passes[each] for each in operands), default=0)
+            self.passes.append(waits + (name in REDUCTIONS))
+            if name == "load":
+                self.is_uniform.append(formula.arrays[attribute].along is Along.REPEATED)
+            else:
+                inherits = name != "sums" and all(self.is_uniform[each] for each in operands)
+                self.is_uniform.append(inherits or name in REDUCTIONS)
+
+    def emit(self) -> None:
+        k, formula = self.k, self.formula
+        totals = [at for at, _ in formula.stores if formula.arrays[at].is_folded]
+        for span in self._spans() if totals else ():
+            for at in totals:
+                k.store(self._own_layer(at), _F32, span, k.floats(0))
+        with k.each(self.first_row, self.end_row) as row:
+            self.starts = [self._start(at, row) for at in range(len(formula.arrays))]
+            self._fetch_ahead(row)
+            self.row_sums = self.sums + (row - self.first_row) * SUMS_STRIDE - self.columns[0] * 4
+            known = dict(self.numbers)
+            for number in range(max(self.passes) + 1):
+                ready = [at for at, each in enumerate(self.passes) if each == number]
+                self._reduce([at for at in ready if formula.steps[at].name in REDUCTIONS], known)
+                for at in ready:
+                    if self.is_uniform[at]:
+                        self._value(at, None, known)
+            self._store_row(known)
+
+    def _spans(self) -> Iterator[Span]:
+        return self.k.spans(self.columns[0], self.columns[1], self.formula.is_ragged)
+
+    def _start(self, array: int, row: Int) -> Int:
+        placing = self.placings[array]
+        if self.formula.arrays[array].has_row_list:
+            row = self.k.word(placing.row_list, row)
+        return placing.address + row * placing.row_stride
+
+    def _fetch_ahead(self, row: Int) -> None:
+        """A table's rows are each a miss in every cache."""
+        for at, array in enumerate(self.formula.arrays):
+            if array.is_table:
+                later = self._start(at, (row + _ROWS_AHEAD).minimum(self.end_row - 1))
+                self.k.prefetch(later, _ROW_BYTES_AHEAD)
+
+    def _own_layer(self, array: int) -> Int:
+        return self.placings[array].address + self.layer * self.placings[array].layer_stride
+
+    def _reduce(self, steps: list[int], known: dict[int, Floats]) -> None:
+        if not steps:
+            return
+        widen = Floats.double if self.formula.has_long_rows else _unchanged
+        narrow = Floats.single if self.formula.has_long_rows else _unchanged
+        kinds = {at: REDUCTIONS[self.formula.steps[at].name] for at in steps}
+        totals = {at: Variable(widen(self.k.floats(kinds[at][0]))) for at in steps}
+        for span in self._spans():
+            values = dict(known)
+            for at, (neutral, combine) in kinds.items():
+                term = self._value(self.formula.steps[at].operands[0], span, values)
+                term = term if span.mask is None else term.where(span.mask, neutral)
+                totals[at].set(combine(totals[at].get(), widen(term)))
+        known |= {at: narrow(totals[at].get().across(kinds[at][1])) for at in steps}
+
+    def _store_row(self, known: dict[int, Floats]) -> None:
+        k, arrays = self.k, self.formula.arrays
+        whole = [each for each in self.formula.stores if arrays[each[0]].along != Along.REPEATED]
+        for span in self._spans() if whole else ():
+            values = dict(known)
+            # Every load comes before any store, which may be to the same place.
+            for at, value in [(at, self._value(step, span, values)) for at, step in whole]:
+                self._store(at, span, value)
+        for at, step in self.formula.stores:
+            if arrays[at].along is Along.REPEATED:
+                dtype = arrays[at].dtype
+                k.set_element(self.starts[at], dtype, 0, _storable(known[step], dtype))
+
+    def _store(self, at: int, span: Span, value: Floats) -> None:
+        k, (dtype, along, _, is_folded, _) = self.k, self.formula.arrays[at]
+        if is_folded:
+            layer = self._own_layer(at)
+            k.store(layer, _F32, span, k.load(layer, _F32, span) + value)
+        elif along is Along.CONSECUTIVE:
+            k.store(self.starts[at], dtype, span, _storable(value, dtype), is_exact=True)
+        else:
+            stride = self.placings[at].column_stride
+            k.scatter(self.starts[at], dtype, span, stride, _storable(value, dtype))
+
+    def _value(self, at: int, span: Any, values: dict[int, Floats]) -> Floats:
+        if at not in values:
+            name, operands, attribute = self.formula.steps[at]
+            inputs = [self._value(each, span, values) for each in operands]
+            if name == "load":
+                values[at] = self._load(attribute, span)
+            elif name == "sums":
+                values[at] = self.k.load(self.row_sums, _F32, span)
+            elif name == "round":
+                values[at] = inputs[0].to(attribute)
+            else:
+                values[at] = OPERATIONS[name](*inputs)
+        return values[at]
+
+    def _load(self, at: int, span: Span) -> Floats:
+        k, placing = self.k, self.placings[at]
+        read = functools.partial(self._read, self.formula.arrays[at], placing.column_stride, span)
+        if not self.formula.arrays[at].is_folded:
+            return read(self.starts[at])
+        total = Variable(k.floats(0).double())
+        with k.each(0, placing.layers) as layer:
+            total.set(total.get() + read(self.starts[at] + layer * placing.layer_stride).double())
+        return total.get().single()
+
+    def _read(self, array: Array, stride: Int, span: Span, start: Int) -> Floats:
+        if array.along is Along.REPEATED:
+            found = self.k.element(start, array.dtype)
+        elif array.along is Along.CONSECUTIVE:
+            found = self.k.load(start, array.dtype, span)
+        else:
+            found = self.k.gather(start, array.dtype, span, stride)
+        return found if array.dtype.is_floating_point else found.float()
+
+
+def _unchanged(value: Floats) -> Floats:
+    return value
+
+
+def _storable(value: Floats, dtype: torch.dtype) -> Any:
+    return value if dtype.is_floating_point else value.int()

@@ -1,0 +1,1 @@
+"""Recipes that are tiled for a CPU's caches."""

@@ -1,0 +1,90 @@
+"""Sums, and the softmax."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from oarlock.core.dtypes import torch_dtype
+from oarlock.fusion.memory import axes_by_stride
+from oarlock.fusion.recipes.registry import FLOATS, Gradients, gradients_of, recipe, require
+from oarlock.fusion.terms import Term, read, read_sum
+from oarlock.fusion.trace import Trace
+from oarlock.ops.arguments import axis_index, integers, reduced_axes
+
+
+def summed(
+    t: Trace, x: torch.Tensor, axes: Sequence[int], dtype: torch.dtype, divisor: int = 1
+) -> torch.Tensor:
+    """The sum over `axes`, which are kept with size 1. It reads `x` in the order of its memory."""
+    require(x.dtype in FLOATS and dtype in FLOATS and x.ndim)
+    order = [each for each in axes_by_stride(x) if x.size(each) > 1]
+    kept, gone = [at for at in range(x.ndim) if at not in axes], [a for a in order if a in axes]
+    kept_shape, count = [x.size(at) for at in kept], math.prod(x.size(at) for at in gone)
+    rest = [at for at in axes if at not in gone]
+    result = t.empty([1 if at in axes else size for at, size in enumerate(x.shape)], dtype)
+    target = result.view(kept_shape)
+    if order and order[-1] in axes:
+        rows = t.reshape(x.permute(*kept, *rest, *gone), [*kept_shape, count])
+        t.assign((target[..., None], read(rows).row_sum() / divisor))
+    elif sum(size > 1 for size in kept_shape) == 1:
+        columns = x.movedim(order[-1], -1)
+        t.assign((target.view(-1), t.column_sums(read(columns)) / divisor))
+    else:
+        layers = t.reshape(x.permute(*rest, *gone, *kept), [count, *kept_shape])
+        t.assign((target, read_sum(layers, 0) / divisor))
+    return result
+
+
+def _axes(axis: Any, x: torch.Tensor) -> list[int]:
+    require(not isinstance(axis, torch.Tensor))
+    axes = reduced_axes(axis, x.ndim)
+    require(len(set(axes)) == len(axes))
+    return axes
+
+
+@recipe("sum")
+def _sum(t: Trace, x: torch.Tensor, axis: Any, dtype: Any, keepdim: bool) -> torch.Tensor:
+    axes = _axes(axis, x)
+    total = summed(t, x, axes, x.dtype if dtype is None else torch_dtype(dtype))
+    return total if keepdim else total.squeeze(axes)
+
+
+@recipe("mean")
+def _mean(t: Trace, x: torch.Tensor, axis: Any, keepdim: bool) -> torch.Tensor:
+    axes = _axes(axis, x)
+    mean = summed(t, x, axes, x.dtype, math.prod(map(x.size, axes)))
+    return mean if keepdim else mean.squeeze(axes)
+
+
+@recipe("sum_to")
+def _sum_to(t: Trace, x: torch.Tensor, shape: Any) -> torch.Tensor:
+    sizes = integers(shape)
+    padded = [1] * (x.ndim - len(sizes)) + sizes
+    axes = [at for at, size in enumerate(padded) if size != x.size(at)]
+    return t.reshape(summed(t, x, axes, x.dtype) if axes else x, sizes)
+
+
+def softmax(x: Term) -> Term:
+    weights = (x - x.row_max()).exp()
+    return weights * (1 / weights.row_sum())
+
+
+def _rows_of(x: torch.Tensor, axis: int, dtype: Any) -> Term:
+    require(x.ndim and x.dtype in FLOATS and dtype is None)
+    require(axis_index(axis, x.ndim) == x.ndim - 1)
+    return read(x)
+
+
+@recipe("softmax")
+def _softmax(t: Trace, x: torch.Tensor, axis: int, dtype: Any) -> torch.Tensor:
+    return t.evaluate(softmax(_rows_of(x, axis, dtype)), x.dtype)
+
+
+@gradients_of("softmax")
+def _softmax_gradient(t: Trace, seed: torch.Tensor, x: torch.Tensor, *attributes: Any) -> Gradients:
+    grad, out = read(seed), softmax(_rows_of(x, *attributes)).to(x.dtype)
+    return {"x": lambda: t.evaluate(out * (grad - (grad * out).row_sum()), x.dtype)}

@@ -1,0 +1,108 @@
+"""A sweep is one loop over some elements. This is where two become one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from oarlock.backends.cpu.kernels.product import MOST_COLUMNS
+from oarlock.backends.cpu.kernels.sweep import REDUCTIONS, Step
+from oarlock.backends.cpu.native.emitter import LANES
+from oarlock.backends.cpu.products import Product
+from oarlock.fusion.memory import Access, Buffer, innermost
+
+# Beyond these, registers run out and compiling takes longer than fusing saves.
+_MOST_STEPS, _MOST_ARRAYS = 160, 24
+
+
+@dataclass(eq=False)
+class Sweep:
+    """A load's attribute is its `Access`. With a product, each tile starts from that one's sums."""
+
+    count: int
+    row_width: int | None = None  # If the results depend on where rows end.
+    product: Product | None = None
+    steps: dict[Step, int] = field(default_factory=dict)
+    stores: dict[Access, int] = field(default_factory=dict)
+    labels: list[object] = field(default_factory=list)
+
+    def step(self, step: Step) -> int:
+        """Its position. An equal step is never added again."""
+        return self.steps.setdefault(step, len(self.steps))
+
+    @property
+    def loads(self) -> list[Access]:
+        return [each.attribute for each in self.steps if each.name == "load"]
+
+    @property
+    def reads(self) -> list[Buffer]:
+        operands = [] if self.product is None else self.product.buffers
+        return operands + [buffer for each in self.loads for buffer in each.buffers]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [each.buffer for each in self.stores]
+
+    @property
+    def reduces_rows(self) -> bool:
+        return any(each.name in REDUCTIONS for each in self.steps)
+
+    @property
+    def longest_row(self) -> int:
+        """Every row's width must divide this, for each array to have one stride along it."""
+        return math.gcd(self.count, *(innermost(x.walk)[0] for x in (*self.loads, *self.stores)))
+
+    @property
+    def width(self) -> int:
+        return self.row_width or self.longest_row
+
+    def absorb(self, later: Sweep) -> bool:
+        """Takes on the work of `later` if it can, with what that loads from here in registers."""
+        if not (self._has_room_for(later) and self._feeds_in_step(later)):
+            return False
+        moved: list[int] = []
+        for name, operands, attribute in later.steps:
+            if name == "load" and attribute in self.stores:
+                moved.append(self.stores[attribute])
+            else:
+                moved.append(self.step(Step(name, tuple(moved[at] for at in operands), attribute)))
+        self.stores |= {access: moved[at] for access, at in later.stores.items()}
+        self.row_width = self.row_width or later.row_width
+        self.labels += later.labels
+        return True
+
+    def _has_room_for(self, later: Sweep) -> bool:
+        longest = math.gcd(self.longest_row, later.longest_row)
+        width = self.row_width or later.row_width or longest
+        return (
+            later.product is None
+            and later.count == self.count
+            and later.row_width in (None, width)
+            and longest % width == 0
+            and width >= min(LANES, max(self.width, later.width))
+            and not (self.product and later.reduces_rows and width > MOST_COLUMNS)
+            and len(self.steps) + len(later.steps) <= _MOST_STEPS
+            and len({*self.loads, *self.stores, *later.loads, *later.stores}) <= _MOST_ARRAYS
+        )
+
+    def _feeds_in_step(self, later: Sweep) -> bool:
+        """Whether each element of `later` needs only the same element of this one."""
+        written = set(self.writes)
+        taken = (each for each in later.loads if each.buffer in written)
+        is_in_step = all(each in self.stores and each.layers is None for each in taken)
+        return is_in_step and set(self.reads).isdisjoint(later.writes)
+
+    def keep_only(self, stores: Iterable[Access]) -> None:
+        """Drops the other stores, and every step that only they need."""
+        kept, steps = {each: self.stores[each] for each in stores}, list(self.steps)
+        needed = set(kept.values())
+        for at in reversed(range(len(steps))):
+            if at in needed:
+                needed.update(steps[at].operands)
+        moved = {old: new for new, old in enumerate(sorted(needed))}
+        self.steps = {
+            steps[old]._replace(operands=tuple(moved[at] for at in steps[old].operands)): new
+            for old, new in moved.items()
+        }
+        self.stores = {access: moved[at] for access, at in kept.items()}
