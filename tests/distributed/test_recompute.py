@@ -510,7 +510,7 @@ def test_a_recorded_region_keeps_only_its_inputs(precision):
                 graph.run(*grads)
         events = sorted(recording.events(), key=lambda each: each.time_range.start)
         # PyTorch does not see the memory that fused regions work in.
-        return np.cumsum([each.self_cpu_memory_usage for each in events]).max() + arena._arena.size
+        return np.cumsum([each.self_cpu_memory_usage for each in events]).max() + arena.kept_bytes()
 
     assert peak(recompute) < 0.5 * peak(plainly)
 

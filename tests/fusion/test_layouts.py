@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from oarlock.backends.cpu.backend import CPU
 from oarlock.fusion.schedule import Schedule
 from oarlock.fusion.trace import Trace
 from oarlock.kernels import host
@@ -36,9 +37,9 @@ def scattered(rng, shape, dtype):
 
 
 def product(left, right, depth_axes=1):
-    trace = Trace()
+    trace = Trace(CPU)
     sums = trace.product(trace.input(left), trace.input(right), depth_axes)
-    return Schedule(trace, [sums], 1)
+    return Schedule(trace, [sums])
 
 
 def sizes(rng, most_axes):

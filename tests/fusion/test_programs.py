@@ -12,7 +12,8 @@ import torch
 import oarlock as paddle
 import oarlock.nn.functional as F
 from benchmarks import paddle_api, workloads
-from oarlock.fusion import arena, schedule
+from oarlock.backends.cpu import linking
+from oarlock.fusion import arena
 from support.capturing import captured
 from support.fusing import as_array, flags, spoil_arena, watching
 from support.rewriting import defined
@@ -105,7 +106,7 @@ def test_a_head_takes_a_fraction_of_its_logits_memory():
     layer, x, labels = paddle.nn.Linear(8, 3000), paddle.randn([1700, 8]), paddle.arange(1700)
     arena.release()
     captured(lambda: F.cross_entropy(layer(x), labels).backward())()
-    assert 0 < arena._arena.size < 1700 * 3000 * 4 / 3
+    assert 0 < arena.kept_bytes() < 1700 * 3000 * 4 / 3
 
 
 def test_what_follows_a_product_runs_in_its_tiles():
@@ -169,7 +170,7 @@ def test_open_sizes_share_one_recording():
             found = [(y := f(x), *paddle.grad(y.square().sum(), x)) for f in (static, block)]
             for ours, eager in zip(*found, strict=True):
                 np.testing.assert_allclose(ours.numpy(), eager.numpy(), atol=1e-4)
-    assert static.get_traced_count() == 1 and any("flash_attn_vjp" in each for each in kernels)
+    assert static.get_traced_count() == 1 and any("flash_attn_backward" in each for each in kernels)
 
 
 def test_threads_each_have_their_own_arena():
@@ -191,7 +192,7 @@ def test_any_kind_of_team_gives_the_same_bits(monkeypatch):
     torch.set_num_threads(2)
     try:
         expected = run()
-        monkeypatch.setattr(schedule, "openmp_team", lambda: None)
+        monkeypatch.setattr(linking, "openmp_team", lambda: None)
         np.testing.assert_array_equal(run(), expected)
     finally:
         torch.set_num_threads(1)

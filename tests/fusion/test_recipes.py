@@ -5,7 +5,6 @@ import pytest
 
 import oarlock as paddle
 import oarlock.nn.functional as F
-from oarlock.fusion.recipes import RECIPES
 from support.fusing import as_array, assert_fuses, flags, fused_outcome, outcome
 
 DTYPES = ["float32", "bfloat16", "float16"]
@@ -298,10 +297,3 @@ def test_a_mask_that_eager_mode_refuses_is_refused():
     for function in (F.scaled_dot_product_attention, static):
         with flags(fusion_min_elements=0), pytest.raises(IndexError):
             function(query, query, query, mask)
-
-
-def test_every_recipe_is_for_an_op():
-    from oarlock.core.op import OPS
-
-    names = {each.removesuffix("_vjp") for each in RECIPES}
-    assert names - set(OPS) == {"linear_cross_entropy", "keep", "attend_keeping"}

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 
+from oarlock.backends.cpu.backend import CPU
 from oarlock.backends.cpu.native import jit
 from oarlock.fusion.schedule import Schedule
 from oarlock.fusion.terms import Term, read
@@ -19,8 +20,8 @@ from oarlock.kernels import host
 
 
 def applied(function, x, dtype=torch.float32):
-    trace = Trace()
-    return Schedule(trace, [trace.evaluate(function(read(trace.input(x))), dtype)], 1)([x])[0]
+    trace = Trace(CPU)
+    return Schedule(trace, [trace.evaluate(function(read(trace.input(x))), dtype)])([x])[0]
 
 
 @pytest.mark.parametrize(("name", "units"), [("exp", 2), ("log", 3), ("tanh", 4), ("erf", 8)])
@@ -94,11 +95,11 @@ def test_kernels_compile_for_other_cpus(target, machine, monkeypatch):
     monkeypatch.setattr(jit, "_loaded", only_build)
     try:
         jit.compiled.cache_clear(), jit.routine.cache_clear()
-        trace = Trace()
+        trace = Trace(CPU)
         x = trace.input(torch.empty(70, 70, dtype=torch.bfloat16))
         sums = read(trace.product(x.T, x.T)).tanh()
         result = trace.evaluate(sums / sums.row_sum() + read(x.T), torch.float16)
-        Schedule(trace, [trace.evaluate(trace.column_sums(read(trace.product(result, x))))], 1)
+        Schedule(trace, [trace.evaluate(read(trace.product(result, x)).column_sums())])
     finally:
         jit.compiled.cache_clear(), jit.routine.cache_clear()
     assert len(built) >= 9 and all(each[18] == machine for each in built)

@@ -12,6 +12,7 @@ from oarlock.compiler import handover
 from oarlock.compiler.handover import OPTIONS as INDUCTOR
 from oarlock.core import flags
 from oarlock.core.errors import OarlockWarning
+from oarlock.core.op import OPS
 
 F = paddle.nn.functional
 
@@ -59,6 +60,8 @@ def every_op(x, y):
     terms += [F.layer_norm(x, [4], y.mean(0), y.sum(0)), F.linear(x, y, y.sum(1)), x @ y]
     terms += [paddle.concat(x.split(2)[::-1]), x.flatten().reshape([4, 4]).transpose([1, 0])]
     terms += [x.unsqueeze(0).squeeze(0) + y.unbind()[0], x.astype("float16").astype(x.dtype)]
+    fused = paddle.incubate.nn.functional
+    terms += [fused.swiglu(x, y), fused.fused_rms_norm(x, y[0], None, 1e-6)[0]]
     return paddle.stack(terms)
 
 
@@ -67,8 +70,8 @@ def test_every_op_that_is_handed_over_can_be_traced_whole(regions):
     found, expected = with_gradients(captured(every_op), x, y), with_gradients(every_op, x, y)
     for ours, eager in zip(found, expected, strict=True):
         np.testing.assert_allclose(ours, eager, rtol=0, atol=1e-4 * abs(eager).max())
-    gradients = {"layer_norm_vjp", "softmax_vjp", "silu_vjp"}
-    assert handover._FUSIBLE | handover._CARRIED | gradients <= names_in(regions)
+    formulas = {op.name for op in OPS.values() if op.formula is not None}
+    assert formulas - names_in(regions) == {"keep"}  # Only a CPU parts its dropout.
 
 
 def test_fusion_hides_no_overflow(regions, device, monkeypatch):

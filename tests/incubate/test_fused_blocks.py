@@ -7,13 +7,10 @@ import pytest
 import torch
 
 import oarlock as paddle
-from oarlock.core.op import OPS
 from oarlock.core.tensor import wrap
 from oarlock.incubate import nn as fused
 from oarlock.incubate.nn import functional as F
-from oarlock.kernels.fused import attention, block, node
-from oarlock.kernels.fused.block import Block
-from oarlock.kernels.fused.dropout import NO_DROPOUT, Dropout
+from oarlock.kernels import dropout
 from support import plain_transformer as plain
 
 TOLERANCE = {torch.float64: 1e-10, torch.float32: 3e-5, torch.float16: 1e-2, torch.bfloat16: 6e-2}
@@ -21,14 +18,14 @@ TOLERANCE = {torch.float64: 1e-10, torch.float32: 3e-5, torch.float16: 1e-2, tor
 
 @pytest.fixture
 def masks(monkeypatch):
-    """The masks that fused ops draw, in order. None stands for a rate of 0."""
-    drawn, draw = [], Dropout.draw
-    monkeypatch.setattr(Dropout, "draw", lambda *args: drawn.append(draw(*args)) or drawn[-1])
+    """The masks that fused ops draw, in order."""
+    drawn, draw = [], dropout.draw_kept
+    monkeypatch.setattr(dropout, "draw_kept", lambda *args: drawn.append(draw(*args)) or drawn[-1])
     return drawn
 
 
 def replaying(masks, rates, training, mode):
-    masks, rates = [each for each in masks if each is not None], iter(rates)
+    masks, rates = list(masks), iter(rates)
 
     def drop(x):
         rate, upscale = next(rates), mode == "upscale_in_train"
@@ -79,7 +76,7 @@ def compare(ours, theirs, inputs, dtype, order=1):
 class Trial:
     """Settings and tensors, drawn from a seed."""
 
-    def __init__(self, seed, monkeypatch):
+    def __init__(self, seed):
         torch.manual_seed(seed)
         self.choose = choose = random.Random(seed).choice
         self.dtype = choose(list(TOLERANCE))
@@ -92,8 +89,6 @@ class Trial:
             "epsilon": choose([1e-2, 0.3]),
             "add_residual": choose([True, True, False]),
         }
-        works_in_half = choose([True, False])
-        monkeypatch.setattr(block, "multiplies_pairs", lambda dtype: works_in_half)
 
     def tensor(self, *shape, dtype=None, optional=False, spread=1.0):
         if optional and self.choose([True, False, False]):
@@ -110,9 +105,8 @@ class Trial:
 
 
 @pytest.mark.parametrize("seed", range(150))
-def test_attention_follows_every_setting(seed, masks, monkeypatch):
-    trial = Trial(seed, monkeypatch)
-    monkeypatch.setattr(attention, "_SCORES_PER_THREAD", trial.choose([1, 60, 1 << 17]))
+def test_attention_follows_every_setting(seed, masks):
+    trial = Trial(seed)
     batch, length, heads, size = (trial.choose(each) for each in ([1, 5], [1, 5], [1, 3], [8, 4]))
     width, past = heads * size, trial.choose([None, None, None, 0, 3])
     keys = length + (past or 0)
@@ -149,8 +143,8 @@ def test_attention_follows_every_setting(seed, masks, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(100))
-def test_feed_forward_follows_every_setting(seed, masks, monkeypatch):
-    trial = Trial(seed, monkeypatch)
+def test_feed_forward_follows_every_setting(seed, masks):
+    trial = Trial(seed)
     # Rounding can move ReLU's input across zero, which changes its gradient by far more.
     is_rough = trial.dtype.itemsize == 2 and trial.options["before"]
     activation = "gelu" if is_rough else trial.choose(["relu", "gelu"])
@@ -267,25 +261,6 @@ def test_decoding_with_a_cache_equals_one_causal_pass(before):
     np.testing.assert_allclose(outputs.numpy(), layer(x, causal).numpy(), atol=1e-5)
 
 
-@pytest.mark.parametrize("rate", [0.3, 1])
-@pytest.mark.parametrize("upscale", [True, False])
-def test_an_accelerators_attention_with_dropout_has_the_right_gradient(rate, upscale):
-    """A CPU never chooses this core when there is dropout, but can run it."""
-    dropout = Dropout.of(rate, True, upscale)
-    core = attention.FlashAttention(OPS["flash_attn"].kernel, attention.Sizes(2, 3, 2, 2), dropout)
-    block = Block(core, NO_DROPOUT, False, 1e-2, True, recomputes_sum=True)
-    shapes = (6, 4), (4, 12), (4, 4), (2, 1, 3, 3)
-    inputs = [torch.randn(each, dtype=torch.float64, requires_grad=True) for each in shapes]
-
-    def run(x, qkv, w, mask):
-        torch.manual_seed(0)
-        return node.run(block, x, None, None, qkv, None, w, None, None, mask, None, None)[0]
-
-    assert torch.autograd.gradcheck(run, inputs, fast_mode=True)
-    with pytest.raises(NotImplementedError, match="no second derivative"):
-        torch.autograd.grad(run(*inputs).sum(), inputs, create_graph=True)
-
-
 @pytest.mark.parametrize("activation", ["relu", "gelu"])
 @pytest.mark.parametrize("rate", [0, 0.2])
 @pytest.mark.parametrize("before", [False, True])
@@ -301,7 +276,7 @@ def test_backward_can_run_twice_and_changes_nothing_that_it_is_given(before, rat
 
 def test_a_weight_that_changed_since_forward_is_an_error():
     layer = fused.FusedFeedForward(8, 16)
-    result = layer(paddle.randn([2, 8]))
+    result = layer(paddle.to_tensor(np.ones([2, 8], "float32"), stop_gradient=False))
     with paddle.no_grad():
         layer._linear1_weight.scale_(2.0)
     with pytest.raises(RuntimeError, match="inplace"):

@@ -87,7 +87,7 @@ def test_the_printed_form_shows_types_views_writes_and_blocks(graph):
     assert str(graph.main).splitlines() == [
         "{",
         "  %0: tensor<-1x2xfloat16> = pd_op.data(name='x')",
-        "  %1: tensor<-1xfloat16> = pd_op.sum(%0, axis=1)",
+        "  %1: tensor<-1xfloat16> = pd_op.sum(%0, axis=[1])",
         "  %2: tensor<-1xfloat16> = view pd_op.slice(%0, index=[slice(None, None, None), 0])",
         "  %3: tensor<-1xfloat16> = pd_op.add_(mut %1, %2)",
         "  %4: tensor<float16> = pd_op.max(%3)",

@@ -12,7 +12,8 @@ function, that takes the inputs by name as PyTorch tensors.
 
 `test_cases.py` compares values, dtypes and the gradients of the floating inputs, repeats the call
 in half, and checks the effect and the in-place twin of each op that the call reaches.
-`test_recorded.py` repeats it as a static graph. The options:
+`test_recorded.py` repeats it as a static graph, plain and fused, and `test_unknown_sizes.py` at
+other sizes. The options:
 
     grad=False    compare no gradients; a tuple of names compares only those
     half=False    the call makes no sense in half
@@ -136,3 +137,8 @@ def all_cases():
     for path in sorted(Path(__file__).with_name("cases").glob("*.py")):
         for case in importlib.import_module(f"ops.cases.{path.stem}").CASES:
             yield path.stem, case
+
+
+def derived_backward_ops():
+    """They have no function to call. They are reached through their forward ops, when fused."""
+    return {op.backward.name for op in OPS.values() if op.backward is not None}

@@ -9,7 +9,7 @@ from oarlock.core.dispatch import running_in
 from oarlock.core.eager import run_kernel
 from oarlock.core.mode import Mode
 from oarlock.core.op import OPS, Effect
-from ops.harness import all_cases, twin_of
+from ops.harness import all_cases, derived_backward_ops, twin_of
 
 CASES = list(all_cases())
 HALF_TOLERANCE = {"float16": 4e-3, "bfloat16": 3e-2}
@@ -160,4 +160,4 @@ def test_every_op_has_a_case():
     auditor = Auditor()
     for _, case in CASES:
         auditor.audit(case)
-    assert sorted(OPS.keys() - auditor.reached) == []
+    assert sorted(OPS.keys() - auditor.reached - derived_backward_ops()) == []

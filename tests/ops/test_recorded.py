@@ -4,14 +4,18 @@ import numpy as np
 import pytest
 
 import oarlock as paddle
-from oarlock import static
+from oarlock import backends, static
 from oarlock.compiler.recorder import Recorder
 from oarlock.core.dispatch import running_in
 from oarlock.core.mode import Mode
 from oarlock.core.op import OPS
 from oarlock.ir import serial
-from ops.harness import Case, all_cases, normal, twin_of
+from ops.harness import Case, all_cases, derived_backward_ops, normal, twin_of
+from support.fusing import flags
 from support.graphs import building
+from support.reference_backend import ReferenceBackend
+
+REFERENCE = ReferenceBackend()
 
 # Ties, zeros and boundaries, where two correct gradients can differ.
 EDGES = np.float32([[-1, 0, 1], [0, 2, 2]])
@@ -191,7 +195,15 @@ def test_in_place_twins(case, monkeypatch):
     compare(case)
 
 
+@each_case(CASES)
+def test_fused_values_and_gradients_equal_the_eager_ones(case, monkeypatch):
+    """The reference back end compiles nothing, so every formula can be tried in no time."""
+    monkeypatch.setattr(backends, "backend_for", lambda device: REFERENCE)
+    with flags(fusion_min_elements=0):
+        compare(case, tolerance=2e-5)
+
+
 def test_the_cases_reach_every_op_and_so_every_rule():
     reached = set().union(*map(ops_reached, CASES))
     twins = {twin.name for name in reached if (twin := twin_of(OPS[name]))}
-    assert reached | twins == OPS.keys()
+    assert reached | twins | derived_backward_ops() == OPS.keys()

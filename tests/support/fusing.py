@@ -1,15 +1,15 @@
 """Runs a function as fused kernels, beside PyTorch's own kernels in float64."""
 
 import contextlib
-import ctypes
 
 import numpy as np
 import pytest
 
 import oarlock as paddle
+from oarlock.backends.cpu.backend import CPU
 from oarlock.compiler import codegen, regions
 from oarlock.core import timing
-from oarlock.fusion import arena
+from oarlock.fusion import arena, schedule
 
 # The gap from 1 to the next number.
 EPSILON = {"float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
@@ -34,7 +34,12 @@ def watching():
     def noting(kernel, op):
         return lambda *arguments: (alone.append(op.definition.name), kernel(*arguments))[1]
 
+    def calling(library, arena, arrays, observer, call=schedule._Library.__call__):
+        alone.append(regions.name_of(library.call.labels))
+        return call(library, arena, arrays, None)
+
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(schedule._Library, "__call__", calling)
         patch.setattr(regions, "_report", lambda ops, *_: kernels.append(regions.name_of(ops)))
         patch.setattr(codegen, "_timed", noting)
         patch.setattr(timing, "listeners", [lambda span: None])
@@ -43,7 +48,7 @@ def watching():
 
 def spoil_arena():
     """Whatever a kernel reads before it is written is then NaN."""
-    ctypes.memset(arena.reserve(1 << 22), 0xFF, 1 << 22)
+    arena.give_back(CPU, arena.take(CPU, 1 << 22).fill_(0xFF))
 
 
 def as_array(x):

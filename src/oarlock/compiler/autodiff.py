@@ -10,6 +10,8 @@ from typing import Any
 import torch
 
 from oarlock import ops
+from oarlock.compiler.fusing import would_fuse
+from oarlock.compiler.lowering import is_worth_fusing
 from oarlock.compiler.recorder import Recorder
 from oarlock.core import dtypes
 from oarlock.core.dispatch import casting
@@ -18,7 +20,7 @@ from oarlock.core.op import Trait
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Block, Operation, Value, builtin
 from oarlock.ir.operation import Derivative, Outcome, Slot, instances
-from oarlock.ir.types import Kind
+from oarlock.ir.types import UNKNOWN, Kind
 from oarlock.ops.queries import shape_of
 
 # Which operand, of which op in a chain of tapes; see `builtin.gradient_of`.
@@ -92,13 +94,14 @@ class _Sweep:
                 self.active.update(flowing)
                 self.ops.append(op)
                 self.uses.update(value for _, value in sources(op))
+        self.is_large = is_worth_fusing([each for op in self.ops for each in op.returned])
 
     def add(self, value: Value, term: Any) -> None:
         """Adds one use's share to a gradient. Adding at once lets the earlier shares be freed."""
         term = term.astype(_gradient_dtype(value))
-        if term._type.sizes != value._type.sizes and term._type.shape.count(
-            -1
-        ) >= value._type.shape.count(-1):
+        # A gradient has its value's sizes, which may be better known than its own ops could prove.
+        is_vaguer = term._type.shape.count(UNKNOWN) >= value._type.shape.count(UNKNOWN)
+        if is_vaguer and term._type.sizes != value._type.sizes:
             term.set_type(replace(term._type, sizes=value._type.sizes))
         earlier = self.gradients.get(value)
         if earlier is not None and self.uses[value] > MOST_TERMS_IN_HALF:
@@ -140,8 +143,8 @@ class _Sweep:
             seeds = [*seeds[: len(op.returned)], *(None for _ in op.versions)]
             if all(each is None for each in seeds):
                 return
-        terms = self._by_rule(op, seeds)
-        yield from self._by_tape(op, seeds) if terms is None else terms
+        terms = self._by_rule(op, seeds) or self._by_backward(op, seeds)
+        yield from terms or self._by_tape(op, seeds)
 
     def _by_rule(self, op: Operation, seeds: list[Value | None]) -> list[tuple[Value, Any]] | None:
         rule, values = op.definition.gradient, [*op._operands, *op.returned]
@@ -184,6 +187,29 @@ class _Sweep:
         if is_pointwise:
             return [(value, _unbroadcast(term, value)) for value, term in shares]
         return shares
+
+    def _by_backward(
+        self, op: Operation, seeds: list[Value | None]
+    ) -> list[tuple[Value, Any]] | None:
+        """Records the op's backward op, if both would fuse. Elsewhere a tape is the quicker."""
+        backward, (seed, *others) = op.definition.backward, seeds
+        if backward is None or seed is None or any(each is not None for each in others):
+            return None
+        named = dict(zip(op.definition.parameters, op.arguments(), strict=True))
+        wanted = {k: v for k, v in named.items() if isinstance(v, Value) and v in self.active}
+        arguments, values = [seed, list(wanted), *named.values()], list(wanted.values())
+        if not (
+            self.is_large
+            and self.recorder.block.parent_block is None
+            and would_fuse(op.definition, op.arguments(), op.returned)
+            and would_fuse(backward, arguments, values)
+        ):
+            return None
+        types = tuple(replace(each._type, layout=None) for each in values)
+        gradient = self.recorder.append(
+            backward, arguments, Outcome(types, (False,) * len(types), list)
+        )
+        return list(zip(values, gradient.returned, strict=True))
 
     def _by_tape(self, op: Operation, seeds: list[Value | None]) -> list[tuple[Value, Any]]:
         wanted = {source: value for source, value in sources(op) if value in self.active}

@@ -11,7 +11,7 @@ import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
 from types import TracebackType
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -21,9 +21,12 @@ from oarlock.compiler.lowering import NAMING, grouped
 from oarlock.compiler.passes.lifetimes import writes_state
 from oarlock.compiler.recomputing import run_recomputed
 from oarlock.compiler.regions import Region
+from oarlock.compiler.tapes import tracked_operands
 from oarlock.core import timing
 from oarlock.core.eager import as_paddles_error
 from oarlock.core.op import Trait
+from oarlock.fusion.backend import Backend
+from oarlock.fusion.launches import LaunchError
 from oarlock.ir import Block, Operation, Value, builtin
 from oarlock.ir.operation import Slot, instances
 
@@ -43,17 +46,19 @@ class Code:
     def __init__(
         self,
         block: Block,
+        backend: Backend | None,
         optional: Sequence[Value] = (),
-        fuses: bool = False,
         shown: int | None = None,
         guarded: Sequence[Value] = (),
     ) -> None:
-        self._optional = set(optional)
-        self._groups = grouped(block) if fuses else handover.grouped(block)
-        self._layouts = Layouts(self._groups if fuses else [], shown)
+        self.program, self._optional = block.program, set(optional)
+        self._groups = grouped(block, backend) if backend else handover.grouped(block)
+        self._layouts = Layouts(self._groups if backend else [], shown)
         steady = {*guarded, *(x.returned[0] for x in block if x.definition is builtin.CONSTANT)}
         self._regions = [
-            Region(each, self._layouts.free, steady) if fuses else handover.Handover(each)
+            Region(each, backend, self._layouts.free, steady)
+            if backend
+            else handover.Handover(each)
             for each in self._groups
             if isinstance(each, list)
         ]
@@ -84,8 +89,10 @@ class Code:
         try:
             with torch.no_grad():
                 return (self._run_timed if timing.listeners else self._run)(store, inputs)
-        except Exception as error:
-            op = self._failing_op(error.__traceback__)
+        except Exception as raised:
+            error, op = raised, self._failing_op(raised.__traceback__)
+            if isinstance(raised, LaunchError):
+                error, op = raised.cause, cast(Operation, raised.label)
             if op is None:
                 raise
             layer = "" if op.layer is None else f" in the layer {op.layer}"
@@ -281,7 +288,7 @@ class Code:
 
     def _taped(self, op: Operation, operands: Sequence[str]) -> Iterator[str]:
         """Runs the op in a function of the operands whose gradients are wanted, under autograd."""
-        depth, tracked = op.tracked or tracked_operands(op)
+        depth, tracked = tracked_operands(op)
         inner = [f"x{position}" for position in range(len(operands))]
         parameters = [inner[position] for position in tracked]
         parameters += [f"{inner[i]}={name}" for i, name in enumerate(operands) if i not in tracked]
@@ -318,23 +325,3 @@ def _timed(kernel: Callable[..., Any], op: Operation) -> Callable[..., Any]:
         return result
 
     return call
-
-
-def tracked_operands(op: Operation) -> tuple[int, list[int]]:
-    """The op's depth in its chain of tapes, and the operands whose gradients are ever taken."""
-    depth, name = 0, op.definition
-    while builtin.is_gradient(name):
-        depth, name = depth + 1, builtin.op_named(name.ir_name.removesuffix("_grad"))
-    wanted: set[tuple[int, int]] = set()
-    tapes = [op.tape]
-    while tapes:
-        tape = tapes.pop()
-        for use in () if tape is None else tape._uses:
-            reader = use.operation
-            if builtin.is_gradient(reader.definition):
-                wanted.update(reader.template[2])
-                tapes.append(reader.tape)
-            elif reader._blocks:
-                offset = len(reader._operands) - len(reader._blocks[0]._args)
-                tapes += [block._args[use.position - offset] for block in reader._blocks]
-    return depth, sorted(position for at, position in wanted if at == depth)

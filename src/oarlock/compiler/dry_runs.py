@@ -67,6 +67,7 @@ class _Call:
         described = tuple((each._type, each._type.layout, each._stops) for each in self.operands)
         self.key = op, repr(self.template), described, *self.read.values(), torch.is_grad_enabled()
         self.error: Exception | None = None
+        self.needs_data = False
 
     def run(self) -> DryRun:
         is_static = all(each._type.is_static for each in self.operands)
@@ -74,9 +75,9 @@ class _Call:
         for shapes in self._assignments(STAND_IN):
             if found := self._run(shapes, "meta"):
                 return DryRun(found[0], is_exact)
-            if self._needs_data():
+            if self.needs_data:
                 break
-        meta_error, needs_data, self.error = self.error, self._needs_data(), None
+        meta_error, needs_data, self.error = self.error, self.needs_data, None
         most = _MOST_MADE_UP + sum(abs(math.prod(each._type.shape)) for each in self.operands)
         # Made-up data, and a random op, must not disturb the user's random numbers, or warn.
         with torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
@@ -85,9 +86,6 @@ class _Call:
                 if is_small and (found := self._run(shapes, "cpu")):
                     return DryRun(found[0], is_exact=False)
         return DryRun(None, is_exact and not needs_data, self.error or meta_error)
-
-    def _needs_data(self) -> bool:
-        return isinstance(self.error, NotImplementedError) or "meta" in str(self.error).lower()
 
     def _assignments(self, usual: int) -> Iterator[list[list[int]]]:
         """Shapes for the operands. An unknown size may have to equal some known one."""
@@ -124,6 +122,7 @@ class _Call:
                 result = self.op.kernel(*(place if kind is Kind.DEVICE else x for kind, x in named))
             except Exception as error:
                 self.error = self.error or error
+                self.needs_data |= place == "meta" and _is_about_data(error)
                 continue
             return [self._outcome(result, tensors)]
         return []
@@ -162,6 +161,11 @@ _FILLS = (
     lambda count, at: torch.arange(count, device="cpu"),
     lambda count, at: torch.full((count,), 2 * at, device="cpu"),
 )
+
+
+def _is_about_data(error: Exception) -> bool:
+    """PyTorch has no one class for an attempt to read a `meta` tensor."""
+    return isinstance(error, NotImplementedError) or "meta" in str(error).lower()
 
 
 def _may_be_attribute(value: Value) -> bool:

@@ -1,7 +1,7 @@
 """Follows sizes through the small integer tensors that hold them.
 
-`x.reshape([paddle.shape(x)[0] * 2, -1])` has sizes that can be proved only if the recorder knows what
-the slice and the product of a shape hold.
+`x.reshape([paddle.shape(x)[0] * 2, -1])` has sizes that can be proved only if the recorder knows
+what the slice and the product of a shape hold.
 """
 
 from __future__ import annotations

@@ -16,9 +16,9 @@ import torch
 from oarlock.compiler import lowering
 from oarlock.core.errors import warn
 from oarlock.core.flags import FUSION, USE_TORCH_COMPILE
-from oarlock.core.op import OPS, Op
+from oarlock.core.op import OPS, Effect, Op
 from oarlock.core.places import torch_device
-from oarlock.fusion.recipes import backward_name
+from oarlock.fusion.recipes import recipe_of
 from oarlock.ir import Block, Operation, Value
 from oarlock.ir.operation import Slot, instances, mapped
 from oarlock.ir.types import Kind
@@ -27,23 +27,6 @@ DEVICE_TYPES = ("cuda", "xpu")
 # Inductor would otherwise keep half results in float32 between ops, which hides an overflow.
 OPTIONS: dict[str, Any] = {"options": {"emulate_precision_casts": True}}
 
-_FUSIBLE = frozenset(
-    """
-    add subtract multiply divide pow maximum minimum scale clip where cast
-    equal not_equal less_than less_equal greater_than greater_equal
-    neg abs sign square sqrt rsqrt reciprocal exp log sin cos tanh erf
-    relu relu6 leaky_relu gelu sigmoid silu hardswish
-    relu_backward relu6_backward gelu_backward silu_backward hardswish_backward
-    sum mean sum_to softmax layer_norm concat stack
-    """.split()  # noqa: SIM905
-)
-# These gain nothing, but a region that reaches across them is one call instead of two.
-_CARRIED = frozenset(
-    """
-    linear linear_backward matmul reshape flatten squeeze unsqueeze transpose unbind split expand
-    """.split()  # noqa: SIM905
-)
-_FORWARD_OF = {backward_name(each): each for each in _FUSIBLE}
 _numbers = itertools.count()
 
 
@@ -51,46 +34,56 @@ def _serves(device: torch.device) -> bool:
     return device.type in DEVICE_TYPES and FUSION.value and USE_TORCH_COMPILE.value
 
 
-def _is_wanted() -> bool:
+def is_wanted() -> bool:
     return _serves(torch_device())
 
 
-def _takes(
-    definition: Op, template: Sequence[Any], operands: Sequence[Value], results: Sequence[Value]
-) -> bool:
+def takes(definition: Op, arguments: Sequence[Any], results: Sequence[Value]) -> bool:
     """Integers are left out, as they may be sizes, which a kernel reads."""
-    return any(definition.name in each for each in (_FUSIBLE, _CARRIED, _FORWARD_OF)) and all(
+    is_known = recipe_of(definition, None) is not None
+    is_pure = definition.effect in (Effect.PURE, Effect.VIEW) and not _forward_of(definition).writes
+    return (is_known and is_pure) and all(
         each._type.kind is Kind.DENSE
         and (each.dtype.is_floating_point or each.dtype._torch is torch.bool)
-        for each in (*operands, *results)
+        for each in (*instances(arguments, Value), *results)
     )
 
 
-def fuses(definition: Op, *call: Any) -> bool:
-    """Whether a gradient should be an op that can join a region, in place of a tape."""
-    return _is_wanted() and definition.name not in _CARRIED and _takes(definition, *call)
-
-
-def grouped(block: Block) -> list[Operation | list[Operation]]:
-    """As `lowering.grouped`. A region in which nothing could fuse is not worth compiling."""
+def grouped(block: Block) -> list[lowering.Group]:
+    """The block's ops in their order, with a list for each run that has something to fuse."""
 
     def joins(op: Operation) -> bool:
-        return not op.is_taped and _takes(op.definition, op.template, op._operands, op.returned)
+        return not op.is_taped and takes(op.definition, op.arguments(), op.returned)
 
-    if not _is_wanted():
+    if not is_wanted():
         return [*block.ops]
-    groups: list[Operation | list[Operation]] = []
-    for group in lowering.grouped(block, joins):
-        ops = list(instances(group, Operation))
-        names = [op.definition.name for op in ops if op.definition.name not in _CARRIED]
-        groups += [group] if len(names) > 1 or _FORWARD_OF.keys() & names else ops
+    groups: list[lowering.Group] = [op for op in block.ops if op.definition in lowering.NAMING]
+    running = (op for op in block.ops if op.definition not in lowering.NAMING)
+    for is_taken, run in itertools.groupby(running, joins):
+        ops = list(run)
+        values = [each for op in ops for each in (*op._operands, *op.returned)]
+        is_kept = is_taken and sum(map(_work_to_fuse, ops)) > 1 and lowering.is_worth_fusing(values)
+        groups += [ops] if is_kept else ops
     return groups
+
+
+def _work_to_fuse(op: Operation) -> int:
+    """Views and products gain nothing, but a region that reaches across them is one call."""
+    if _forward_of(op.definition) is not op.definition:
+        return 2
+    return op.definition.effect is not Effect.VIEW and not op.definition.one_dtype
+
+
+@functools.cache
+def _forward_of(definition: Op) -> Op:
+    """The op whose backward op this is, or else itself."""
+    return next((each for each in OPS.values() if each.backward is definition), definition)
 
 
 class _Call(NamedTuple):
     """One op of a region. Its slots count the region's inputs, and then each result in turn."""
 
-    name: str
+    definition: Op
     arguments: lowering.Template
 
 
@@ -103,7 +96,7 @@ class Handover:
         values = [*self.inputs, *(each for op in ops for each in op.returned)]
         slots = {value: Slot(at) for at, value in enumerate(values)}
         calls = tuple(
-            _Call(op.definition.name, lowering.Template(mapped(op.arguments(), Value, slots.get)))
+            _Call(op.definition, lowering.Template(mapped(op.arguments(), Value, slots.get)))
             for op in ops
         )
         kept = tuple(slots[each].position for each in self.outputs)
@@ -144,7 +137,7 @@ def _functions(
     calls: Sequence[_Call], kept: Sequence[int], input_types: Sequence[object]
 ) -> tuple[Callable[..., Any], Callable[..., Any]]:
     """A region, plain and compiled. Those of one form, such as a model's blocks, share them."""
-    steps = [(_kernel(name), tuple(arguments)) for name, arguments in calls]
+    steps = [(_kernel(definition), tuple(arguments)) for definition, arguments in calls]
 
     def region(*inputs: torch.Tensor) -> list[torch.Tensor]:
         values = list(inputs)
@@ -164,12 +157,13 @@ def _filled(argument: Any, values: Sequence[torch.Tensor]) -> Any:
     return values[argument.position] if isinstance(argument, Slot) else argument
 
 
-def _kernel(name: str) -> Callable[..., Any]:
-    return _gradient_of(OPS[_FORWARD_OF[name]]) if name in _FORWARD_OF else OPS[name].kernel
+def _kernel(definition: Op) -> Callable[..., Any]:
+    forward = _forward_of(definition)
+    return definition.kernel if forward is definition else _gradient_of(forward)
 
 
 def _gradient_of(forward: Op) -> Callable[..., Any]:
-    """The kernel of `untaping.backward_of`, in a form that PyTorch can trace."""
+    """The kernel of its backward op, in a form that PyTorch can trace."""
     kernel, parameters = forward.kernel, forward.parameters
     # Its kernel for half is an autograd node of its own, which computes just this.
     is_widened = forward.name == "layer_norm"
@@ -180,7 +174,8 @@ def _gradient_of(forward: Op) -> Callable[..., Any]:
             x, *rest = (given.get(*each) for each in zip(parameters, arguments, strict=True))
             if is_widened:
                 return kernel(x.to(torch.promote_types(x.dtype, torch.float32)), *rest).to(x.dtype)
-            return kernel(x, *rest)
+            result = kernel(x, *rest)
+            return result if isinstance(result, torch.Tensor) else result[0]
 
         primals = [arguments[parameters.index(each)] for each in wanted]
         return list(torch.func.vjp(call, *primals)[1](seed))

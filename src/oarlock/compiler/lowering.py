@@ -1,23 +1,26 @@
-"""Decides which ops the native kernels take, and puts runs of those into regions."""
+"""Decides which ops a back end takes, and puts runs of those into regions."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
 
-from oarlock.core.flags import FUSION, FUSION_MIN_ELEMENTS
-from oarlock.core.op import Effect, Op
+from oarlock.core.flags import FUSION_MIN_ELEMENTS
+from oarlock.core.op import Effect, Op, Trait, tensors_in
+from oarlock.core.places import device_label
 from oarlock.core.schema import position_of
+from oarlock.core.symbols import Bindings, Extent, evaluated
 from oarlock.core.typing import Kind as Parameter
+from oarlock.fusion.backend import Backend
 from oarlock.fusion.memory import Declined
 from oarlock.fusion.recipes import recipe_of
 from oarlock.fusion.trace import Trace
 from oarlock.ir import Block, Operation, Value, builtin
-from oarlock.ir.operation import Slot, filled, instances
-from oarlock.ir.types import Kind, TensorType
+from oarlock.ir.operation import Slot, filled, instances, split
+from oarlock.ir.types import STAND_IN, Kind
 from oarlock.kernels import host
 
 # What a recipe raises if it declines, or if the op's own kernel would refuse the arguments too.
@@ -25,9 +28,7 @@ REFUSALS = (Declined, ValueError, IndexError, RuntimeError)
 # These run no code, so a region may reach across them.
 NAMING = (builtin.DATA, builtin.PARAMETER, builtin.STATE, builtin.CONSTANT)
 
-
-def fuses_on(device: torch.device) -> bool:
-    return FUSION.value and device.type == "cpu" and host.runs_native_kernels()
+Group = Operation | list[Operation]
 
 
 def is_worth_fusing(values: Sequence[Value]) -> bool:
@@ -38,29 +39,39 @@ def is_worth_fusing(values: Sequence[Value]) -> bool:
 
 
 def sizing_operands(op: Operation) -> list[Value]:
-    """Those that give it a shape, and so whose contents a trace must know."""
+    """Those that hold sizes, and so whose contents a trace must know."""
     at = position_of(op.definition, Parameter.SHAPE)
     slots = () if at is None else instances(op.template[at], Slot)
-    return [op._operands[slot.position] for slot in slots]
+    shapes = {op._operands[slot.position] for slot in slots}
+    return [each for each in op._operands if each in shapes or each.elements is not None]
 
 
-def has_recipe(op: Operation) -> bool:
-    """Whether the op may join a region."""
-    if recipe_of(op.definition) is None or op.is_taped:
-        return False
-    if sizing_operands(op):
-        return op.returned[0].dtype.is_floating_point and op.returned[0].dtype.itemsize <= 4
-    return is_covered(op.definition, op.template, op._operands, op.returned)
+class _StandIn(NamedTuple):
+    """A value, with a number for each unknown size."""
+
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    layout: tuple[int, ...] | None
+    elements: tuple[int, ...] | None
+
+    @classmethod
+    def of(cls, value: Value) -> _StandIn:
+        elements = None if value.elements is None else _standing_in(list(value.elements.flat))
+        return cls(
+            _standing_in(value._type.sizes), value.dtype._torch, value._type.layout, elements
+        )
+
+    def within(self, trace: Trace) -> torch.Tensor:
+        if self.elements is not None:
+            return trace.constant(self.elements, self.dtype).view(self.shape)
+        layout = list(self.layout or range(len(self.shape)))
+        return trace.input(
+            torch.empty_permuted(self.shape, layout, dtype=self.dtype, device="meta")
+        )
 
 
-def is_covered(
-    definition: Op, template: Sequence[Any], operands: Sequence[Value], results: Sequence[Value]
-) -> bool:
-    """Tries the recipe on stand-ins, and checks that it gives results of the recorded types."""
-    if any(each._type.kind is not Kind.DENSE for each in (*operands, *results)):
-        return False
-    types = tuple(tuple((x._type, x._type.layout) for x in each) for each in (operands, results))
-    return _is_covered(definition, Template(template), *types, host.target())
+def _standing_in(sizes: Sequence[Extent]) -> tuple[int, ...]:
+    return tuple(evaluated(each, lambda symbol: STAND_IN) for each in sizes)
 
 
 class Template(tuple[Any, ...]):
@@ -73,62 +84,153 @@ class Template(tuple[Any, ...]):
         return repr(self) == repr(other)
 
 
-@functools.lru_cache(maxsize=4096)
-def _is_covered(
-    definition: Op,
-    template: Template,
-    operands: Sequence[tuple[TensorType, Any]],
-    results: Sequence[tuple[TensorType, Any]],
-    target: host.Target,
+def is_covered(
+    backend: Backend, definition: Op, arguments: Sequence[Any], results: Sequence[Value]
 ) -> bool:
-    trace, recipe = Trace(), recipe_of(definition)
-    if recipe is None:
+    """Whether a recipe is likely to take this call. It is tried on stand-ins, and each run's own
+    trace has the last word."""
+    template, operands = split(arguments)
+    if recipe_of(definition, backend) is None or not all(map(_is_dense, (*operands, *results))):
         return False
     try:
-        inputs = [trace.input(type_.prototype()) for type_, _ in operands]
-        traced = list(instances(recipe(trace, *filled(template, inputs)), torch.Tensor))
+        given = tuple(map(_StandIn.of, operands))
+    except ZeroDivisionError:
+        return False
+    types = tuple((each.dtype._torch, each.ndim) for each in results)
+    return _is_covered(backend, definition, Template(template), given, types, host.target())
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_covered(
+    backend: Backend,
+    definition: Op,
+    template: Template,
+    operands: Sequence[_StandIn],
+    results: tuple[tuple[torch.dtype, int], ...],
+    target: host.Target,
+) -> bool:
+    trace = Trace(backend)
+    recipe = recipe_of(definition, backend, [dtype for dtype, _ in results])
+    assert recipe is not None
+    try:
+        traced = recipe(trace, *filled(template, [each.within(trace) for each in operands]))
     except REFUSALS:
         return False
-    return len(traced) == len(results) and all(
-        x.dtype is type_.dtype._torch and type_.admits(x.shape)
-        for x, (type_, _) in zip(traced, results, strict=True)
-    )
+    return tuple((x.dtype, x.ndim) for x in tensors_in(traced)) == results
+
+
+def _is_dense(value: Value) -> bool:
+    return value._type.kind is Kind.DENSE
 
 
 def boundary(ops: Sequence[Operation]) -> tuple[list[Value], list[Value]]:
     """What a region reads from outside, and what it makes that is read there."""
-    made = dict.fromkeys(each for op in ops for each in (*op.returned, *op.versions))
+    made = dict.fromkeys(each for op in ops for each in op.results())
     inputs, inside = list({x: None for op in ops for x in op._operands if x not in made}), set(ops)
     return inputs, [x for x in made if any(use.operation not in inside for use in x._uses)]
 
 
-def grouped(
-    block: Block, joins: Callable[[Operation], bool] = has_recipe
-) -> list[Operation | list[Operation]]:
+def grouped(block: Block, backend: Backend) -> list[Group]:
     """The block's ops in an order that they can run in, with a list for each region."""
-    groups: list[Operation | list[Operation]] = []
-    region: list[Operation] = []
-    made: set[Value] = set()
-
-    def close() -> None:
-        values = [each for op in region for each in (*op._operands, *op.returned)]
-        computes = any(op.definition.effect is not Effect.VIEW for op in region)
-        groups.extend([[*region]] if computes and is_worth_fusing(values) else region)
-        region.clear()
-        made.clear()
-
+    groups: list[Group] = []
+    region = _OpenRegion(backend)
     for op in block.ops:
-        # A region draws nothing, so a draw that overtakes one keeps its turn.
-        may_move = op.is_repeatable or op.definition.effect is Effect.RANDOM
         if op.definition in NAMING:
             groups.append(op)
-        elif joins(op):
-            region.append(op)
-            made.update(op.results())
-        elif may_move and op.kernel is None and made.isdisjoint(op._operands) and not op.written:
-            groups.append(op)  # Ahead of the region, which can then go on.
+            continue
+        is_fused = not op.is_taped and is_covered(
+            backend, op.definition, op.arguments(), op.returned
+        )
+        if is_fused and region.hides_indices_of(op):
+            groups += region.closed()
+            region = _OpenRegion(backend)
+        if region.knows_results_of(op):
+            region.add(op, is_known=True)
+        elif is_fused and not (_gives_integers(op) and region.can_follow(op)):
+            region.add(op, is_fused=True)
+        elif region.can_follow(op):
+            groups.append(op)  # Ahead of the region, where it parts no two sweeps.
+        elif region.can_call(op):
+            region.add(op)
         else:
-            close()
-            groups.append(op)
-    close()
-    return groups
+            groups += [*region.closed(), op]
+            region = _OpenRegion(backend)
+    return groups + list(region.closed())
+
+
+def _gives_integers(op: Operation) -> bool:
+    """Those may be indices, which must be checked before a region starts."""
+    return any(each.dtype._torch in (torch.int32, torch.int64) for each in op.returned)
+
+
+class _OpenRegion:
+    """The ops that a region has so far."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._ops: list[Operation] = []
+        self._computing = 0  # How many there are up to the last that is fused and is no view.
+        self._made: set[Value] = set()
+        self._known: set[Value] = set()  # What it works out from sizes, as it is traced.
+        self._sizes = Bindings()
+        self._draws = False
+
+    def add(self, op: Operation, is_fused: bool = False, is_known: bool = False) -> None:
+        self._ops.append(op)
+        self._made.update(op.results())
+        self._note([*op._operands, *op.returned])
+        self._draws |= not op.is_repeatable and not is_fused
+        if is_known:
+            self._known.update(op.returned)
+        if is_fused and op.definition.effect is not Effect.VIEW:
+            self._computing = len(self._ops)
+
+    def _note(self, values: Sequence[Value]) -> None:
+        for each in values:
+            self._sizes.note(each._type.sizes, [STAND_IN] * each.ndim)
+
+    def closed(self) -> Iterator[Group]:
+        """What follows the last fused op gains nothing from being inside."""
+        inside = self._ops[: self._computing]
+        is_kept = is_worth_fusing([x for op in inside for x in (*op._operands, *op.returned)])
+        yield from [inside] if is_kept else inside
+        yield from self._ops[self._computing :]
+
+    def knows_results_of(self, op: Operation) -> bool:
+        """Whether they are sizes, which follow from those of the region's arrays."""
+        if not op.returned or op.written or any(x.elements is None for x in op.returned):
+            return False
+        self._note(op._operands)
+        elements = (x for each in op.returned for x in each.elements.flat)  # type: ignore[union-attr]
+        return self._sizes.values(elements) is not None
+
+    def hides_indices_of(self, op: Operation) -> bool:
+        """Whether the op has sizes or ids that only running the region would give."""
+        is_checked = op.definition.formula is None and Trait.REARRANGES not in op.definition.traits
+        ids = [
+            x for x in op._operands if is_checked and x.dtype._torch in (torch.int32, torch.int64)
+        ]
+        return any(x in self._made and x not in self._known for x in (*ids, *sizing_operands(op)))
+
+    def can_follow(self, op: Operation) -> bool:
+        """Whether the op may run before the region instead."""
+        may_move = op.is_repeatable or (op.definition.effect is Effect.RANDOM and not self._draws)
+        is_free = op.kernel is None and not op.written
+        return may_move and is_free and self._made.isdisjoint(op._operands)
+
+    def can_call(self, op: Operation) -> bool:
+        """Whether its own kernel can be a launch, for which its results' sizes must be known."""
+        definition, place = op.definition, position_of(op.definition, Parameter.DEVICE)
+        is_plain = (
+            builtin.chain_of(definition)[0].ir_name not in builtin.BUILTINS
+            and definition.effect not in (Effect.VIEW, Effect.REPORTS)
+            and not (op.is_taped and op.written)
+            # Such a gradient may turn out to be None.
+            and not (builtin.is_gradient(definition) and op.kernel is not None)
+            and (place is None or op.template[place] == device_label(self._backend.device))
+        )
+        if not (self._ops and is_plain) or any(0 in x.shape for x in (*op._operands, *op.returned)):
+            return False
+        self._note([each for each in op._operands if _is_dense(each)])
+        sizes = (size for each in op.returned if _is_dense(each) for size in each._type.sizes)
+        return self._sizes.values(sizes) is not None

@@ -6,9 +6,8 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from oarlock.compiler.codegen import Code
-from oarlock.compiler.lowering import fuses_on
-from oarlock.compiler.passes import FUSING_PIPELINE, PIPELINE, optimize
+from oarlock import backends
+from oarlock.compiler.driver import compiled
 from oarlock.compiler.recorder import Recorder
 from oarlock.core.console import writable
 from oarlock.core.dispatch import casting
@@ -17,7 +16,7 @@ from oarlock.core.places import device_label
 from oarlock.core.schema import position_of
 from oarlock.core.typing import Kind
 from oarlock.ir import Program, Value, builtin
-from oarlock.ir.operation import Literal, Outcome
+from oarlock.ir.operation import Literal
 from oarlock.ir.verifier import verify
 
 
@@ -35,11 +34,9 @@ class Plan:
         with recorder.using(), casting(None):
             wanted = [recorder.current(each) for each in fetches]
             wanted += [value for each in copy._observers for value in each.values]
-            recorder.append(builtin.FETCH, [wanted], Outcome())
         copy._inherited = {}
         _place_on(copy, device)
-        optimize(copy, FUSING_PIPELINE if fuses_on(device) else PIPELINE)
-        self.code = Code(copy.global_block(), fuses=fuses_on(device))
+        self.code, _ = compiled(copy, wanted, backends.backend_for(device))
         # Each input; its name in the scope, if it is state; and how that is usually stored.
         self.inputs = [
             (each, each._memory.state_name, (each.dtype._torch, each._type.shape, device))

@@ -12,12 +12,13 @@ import torch
 
 from oarlock import ops
 from oarlock.compiler.elements import note_elements
+from oarlock.compiler.fusing import wants_parts
 from oarlock.compiler.inference import infer
 from oarlock.core.array_arguments import without_arrays
 from oarlock.core.dispatch import casting, running_in
 from oarlock.core.errors import user_line
 from oarlock.core.mode import Mode
-from oarlock.core.op import Effect, Op
+from oarlock.core.op import Effect, Op, Trait
 from oarlock.core.parameter import Parameter
 from oarlock.core.places import device_label, torch_device
 from oarlock.core.running_layer import running_layer_name
@@ -109,6 +110,10 @@ class Recorder(Mode):
         outcome = infer(op, current)
         if outcome is None:
             return args[0]
+        if op.parts is not None and self._takes_parts(op, current):
+            with casting(None):
+                if (result := op.parts(*current)) is not None:
+                    return result
         if op.effect is Effect.VIEW:
             operation = self._append_view(op, current, outcome)
         elif op.writes:
@@ -121,6 +126,14 @@ class Recorder(Mode):
         if operation.returned:
             return operation.returned[0]
         return args[0] if op.writes == op.parameters[:1] else None
+
+    def may_cast_later(self) -> bool:
+        """Whether what is recorded now may yet be given a precision, as by `static.amp`."""
+        return True
+
+    def _takes_parts(self, op: Op, args: Sequence[Any]) -> bool:
+        stays_whole = Trait.CAST_AS_ONE in op.traits and self.may_cast_later()
+        return not stays_whole and wants_parts(list(instances(args, Value)))
 
     def _without_arrays(self, op: Op, args: Sequence[Any]) -> Sequence[Any]:
         """An attribute is a plain value, which passes compare by its text and files can hold."""

@@ -8,15 +8,17 @@ from typing import Any, NamedTuple
 import torch
 
 from oarlock.compiler.lowering import REFUSALS, boundary, sizing_operands
+from oarlock.compiler.tracing import Tracer
 from oarlock.core import heap, timing
 from oarlock.core.flags import FUSION, FUSION_MIN_ELEMENTS
 from oarlock.core.op import Effect
-from oarlock.fusion.memory import axes_by_stride
-from oarlock.fusion.recipes import recipe_of
+from oarlock.fusion.backend import Backend
+from oarlock.fusion.launches import LibraryCall
 from oarlock.fusion.schedule import Schedule
+from oarlock.fusion.terms import INTEGERS
 from oarlock.fusion.trace import Trace
 from oarlock.ir import Operation, Value
-from oarlock.ir.operation import filled, instances
+from oarlock.ir.types import Kind
 
 _MOST_SCHEDULES = 64
 
@@ -33,17 +35,25 @@ class Region:
     def __init__(
         self,
         ops: Sequence[Operation],
+        backend: Backend,
         any_layout: Collection[Value],
         same_layout: Collection[Value],
     ) -> None:
-        self.ops = ops
+        self.ops, self._backend, self._any_layout = ops, backend, any_layout
         self.inputs, self.outputs = boundary(ops)
-        written = (op._operands[at] for op in ops for at in op.written)
+        written = {op._operands[at] for op in ops for at in op.written}
         self._fixed_layout = {x for x in (*written, *self.outputs) if x not in any_layout}
-        sizing = {each for op in ops for each in sizing_operands(op)}
-        self._sizing = [at for at, each in enumerate(self.inputs) if each in sizing]
-        self._ids = [at for at, each in enumerate(self.inputs) if each.dtype._torch is torch.int64]
-        self._varying = [at for at, each in enumerate(self.inputs) if each not in same_layout]
+        dense = {at: x for at, x in enumerate(self.inputs) if x._type.kind is Kind.DENSE}
+        sizing = {each for op in ops for each in sizing_operands(op)} - written
+        self._sizing = [at for at, x in dense.items() if x in sizing]
+        viewed = {op._operands[0] for op in ops if op.definition.effect is Effect.VIEW}
+        # Ids are checked where they lie, which is quickest if they are in a row.
+        self._ids = [
+            at
+            for at, x in dense.items()
+            if x.dtype._torch in INTEGERS and x not in written | viewed
+        ]
+        self._varying = [at for at, x in dense.items() if x not in same_layout]
         self._traced: dict[Any, _Traced | None] = {}
         self._latest: Schedule | None = None
 
@@ -55,7 +65,7 @@ class Region:
             for at in self._ids:
                 inputs[at] = inputs[at].contiguous()
             layouts = [
-                (x.shape, x.stride(), x.dtype, x.is_cpu, x.is_neg())
+                (x.shape, x.stride(), x.dtype, x.get_device(), x.is_neg())
                 for x in map(inputs.__getitem__, self._varying)
             ]
         except AttributeError:  # A seed is None.
@@ -81,48 +91,37 @@ class Region:
         head = f"{len(self.ops)} ops from {self.ops[0].location}"
         if self._latest is None:
             return f"{head}, not fused so far"
-        names = [name_of(each) for each in self._latest.labels if each]
+        names = [
+            name_of(each.labels) + (" (library)" if isinstance(each, LibraryCall) else "")
+            for each in self._latest.launches
+        ]
         head += f", in {len(names)} kernels and {self._latest.arena_bytes} bytes of arena:"
         return "\n  ".join([head, *names])
 
-    def _trace(self, inputs: Sequence[torch.Tensor]) -> _Traced | None:
-        # A gradient that comes out of complex arithmetic may be stored with the opposite sign.
-        if not all(x.is_cpu and x.layout is torch.strided and not x.is_neg() for x in inputs):
-            return None
-        trace = Trace()
+    def _trace(self, inputs: Sequence[Any]) -> _Traced | None:
+        trace = Trace(self._backend)
+        tracer = Tracer(trace, self._fixed_layout, self._any_layout)
         try:
-            arrays = {value: trace.input(x) for value, x in zip(self.inputs, inputs, strict=True)}
-            arrays |= {self.inputs[at]: inputs[at].clone() for at in self._sizing}
+            for at, (value, x) in enumerate(zip(self.inputs, inputs, strict=True)):
+                is_dense = value._type.kind is Kind.DENSE
+                if is_dense and at not in self._sizing and not self._can_read(x):
+                    return None
+                array = trace.input(x if is_dense else None)
+                tracer.bind(value, trace.constant(x, x.dtype) if at in self._sizing else array)
             for op in self.ops:
-                self._trace_op(trace, op, arrays)
+                tracer.add(op)
         except REFUSALS:
             return None
-        if max(each.numel() for each in arrays.values()) < FUSION_MIN_ELEMENTS.value:
+        if max(each.numel() for each in tracer.arrays.values()) < FUSION_MIN_ELEMENTS.value:
             return None
         heap.keep_freed_memory()
-        outputs = [arrays[each] for each in self.outputs]
-        schedule = Schedule(trace, [x for x in outputs if x.is_meta], torch.get_num_threads())
+        outputs = [tracer.arrays[each] for each in self.outputs]
+        schedule = Schedule(trace, [x for x in outputs if x.is_meta])
         return _Traced(schedule, {at: x for at, x in enumerate(outputs) if not x.is_meta})
 
-    def _trace_op(self, trace: Trace, op: Operation, arrays: dict[Value, torch.Tensor]) -> None:
-        trace.label, operands = op, [arrays[each] for each in op._operands]
-        recipe = recipe_of(op.definition)
-        assert recipe is not None
-        returned = recipe(trace, *filled(op.template, operands))
-        for value, x in zip(op.returned, instances(returned, torch.Tensor), strict=True):
-            if x.dtype is not value.dtype._torch or x.ndim != value.ndim:
-                raise ValueError(f"{op} would not give the type that it was recorded with")
-            is_misplaced = value in self._fixed_layout and not _lies_as_recorded(x, value)
-            arrays[value] = trace.copy(x, value._type.layout) if is_misplaced else x
-        arrays.update(zip(op.versions, (operands[at] for at in op.written), strict=True))
-
-
-def _lies_as_recorded(x: torch.Tensor, value: Value) -> bool:
-    """The layout decides whether a later reshape is a view, so users must get the usual one."""
-    layout = value._type.layout
-    if layout is None or value._maker.definition.effect is not Effect.VIEW:
-        return x.permute(layout or tuple(range(x.ndim))).is_contiguous()
-    return [a for a in axes_by_stride(x) if x.size(a) > 1] == [a for a in layout if x.size(a) > 1]
+    def _can_read(self, x: torch.Tensor) -> bool:
+        # A gradient that comes out of complex arithmetic may be stored with the opposite sign.
+        return x.device == self._backend.device and x.layout is torch.strided and not x.is_neg()
 
 
 def name_of(labels: Sequence[Any]) -> str:

@@ -8,16 +8,19 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import torch
 
-from oarlock.core.dispatch import casting, dispatch
+from oarlock.core.backward_ops import backward_op
+from oarlock.core.dispatch import casting, dispatch, running_in
 from oarlock.core.dtypes import dtype_label
+from oarlock.core.eager import unwrapped, wrapped
 from oarlock.core.errors import GENERATED_FILE
 from oarlock.core.keywords import with_other_spellings
 from oarlock.core.methods import OpMethods
+from oarlock.core.mode import Mode
 from oarlock.core.op import OPS, Casts, Effect, Op, Precision, Rule, Trait
 from oarlock.core.tensor import Tensor
 
@@ -36,6 +39,8 @@ class Public:
 # The names in `oarlock.ops`.
 DECLARED: dict[str, Callable[..., Any]] = {}
 PUBLIC: dict[str, Public] = {}
+# Eager execution, which inspectors do not see.
+_UNWATCHED = Mode()
 
 
 def op(
@@ -55,7 +60,10 @@ def op(
     stated: Rule | None = None,
     elements: Rule | None = None,
     gradient: Rule | None = None,
+    backward: Rule | bool = False,
     formula: Rule | None = None,
+    parts: Rule | None = None,
+    in_eval: Rule | None = None,
     overwriting: Rule | None = None,
     untracked: bool = False,
     inplace: bool = False,
@@ -69,7 +77,8 @@ def op(
     `writes` names the parameters that the kernel changes, which are never cast. `inplace` adds the
     twin `<name>_`, which gets the aliases like `mul_`. One such as `__add__` becomes a method and
     not a function. Every op also accepts Paddle's `name` argument, which changes no result.
-    `Op` explains the other options.
+    `backward` declares `<name>_backward`: it is that op's formula (see `backward_op`), or True if
+    only recipes compute it. `Op` explains the other options.
     """
 
     def declare(kernel: Callable[..., Any]) -> Callable[..., Any]:
@@ -94,16 +103,21 @@ def op(
             elements=elements,
             gradient=gradient,
             formula=formula,
+            parts=parts,
+            in_eval=in_eval,
             overwriting=overwriting,
         )
+        if backward:
+            twin = backward_op(declared, backward if callable(backward) else None)
+            declared = replace(declared, backward=OPS.setdefault(twin.name, twin))
         call = _register(declared, name or kernel.__name__)
         of_twin = tuple(each for each in aliases if inplace and each[0] != "_" == each[-1])
         _publish(call, tuple(each for each in aliases if each not in of_twin), function, method)
         if inplace and effect is Effect.VIEW:
             _publish(_rebinding_twin(call), of_twin, function, method)
         elif inplace:
-            twin = _register(_writing_twin(declared), f"{call.__name__}_")
-            _publish(twin, of_twin, function, method)
+            writing = _register(_writing_twin(declared), f"{call.__name__}_")
+            _publish(writing, of_twin, function, method)
         return call
 
     return declare
@@ -139,6 +153,20 @@ def exported(module: str, names: Iterable[str]) -> dict[str, Callable[..., Any]]
         name: PUBLIC[name].call if name in PUBLIC else _public_form(DECLARED[name], module)
         for name in names
     }
+
+
+def op_of_parts(**options: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Declares an internal op from its `parts`. Its kernel runs those eagerly, as they are."""
+
+    def declare(parts: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(parts)
+        def kernel(*arguments: Any) -> Any:
+            with running_in(_UNWATCHED), casting(None):
+                return unwrapped([parts(*wrapped(arguments))])[0]
+
+        return internal_op(parts=parts, traits=Trait.CAST_AS_ONE, **options)(kernel)
+
+    return declare
 
 
 # For ops that users reach through `nn.functional`, an optimizer or a composite.

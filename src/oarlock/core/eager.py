@@ -33,7 +33,7 @@ def run_kernel(op: Op, args: Sequence[Any]) -> Any:
     if operands and result is operands[0] and isinstance(args[0], Tensor):
         return args[0]
     # PyTorch's views keep `requires_grad` even under `no_grad`.
-    return _wrapped(result, detach=op.effect is Effect.VIEW and not torch.is_grad_enabled())
+    return wrapped(result, detach=op.effect is Effect.VIEW and not torch.is_grad_enabled())
 
 
 def on_one_device(op: Op, args: Sequence[Any], error: Exception) -> Sequence[Any] | None:
@@ -68,11 +68,11 @@ def unwrapped(values: Sequence[Any]) -> list[Any]:
     return result
 
 
-def _wrapped(result: Any, detach: bool) -> Any:
+def wrapped(result: Any, detach: bool = False) -> Any:
     if isinstance(result, torch.Tensor):
         return wrap(result.detach() if detach else result)
     if isinstance(result, _CONTAINERS):
-        items = [_wrapped(each, detach) for each in result]
+        items = [wrapped(each, detach) for each in result]
         return items if isinstance(result, list) else tuple(items)
     return result
 

@@ -60,8 +60,10 @@ class Trait(enum.Flag):
     KEEPS_LAYOUT = enum.auto()
     # Its kernel's gradient never reads its results, so they may be overwritten.
     SAVES_NO_RESULT = enum.auto()
-    # Its kernel's gradient needs only the shape of the operand that it is taken for.
-    ONLY_MEASURES = enum.auto()
+    # The precision policy chooses one dtype for all its parts, so it stays whole until it is cast.
+    CAST_AS_ONE = enum.auto()
+    # Its first two arguments may change places.
+    COMMUTES = enum.auto()
     # The rank of its result depends on a size, so a run checks the recorded one.
     RANK_VARIES = enum.auto()
     # Its kernel may run half operands through `kernels.widening`, as those of `Precision.HALF` do.
@@ -85,8 +87,12 @@ class Op:
     - `gradient` takes the seed, the result and the arguments. It gives `Gradients`, written in ops,
       or None to decline. The op then gets its kernel's own gradient through a tape, as one without
       a rule does. The driver undoes broadcasting and promotion.
-    - `formula` is a pointwise op as arithmetic on terms, which lets it fuse. It takes the
-      arguments, with a term for each tensor, and may return None to decline.
+    - `backward` is an op that gives the gradients together. It is recorded where it would fuse.
+    - `formula` is the op as arithmetic on terms, which lets it fuse; see `fusion.terms`. It takes
+      the arguments, with a term for each tensor, and gives a term for each result, or None.
+    - `parts` is the op written in other ops, which are recorded in its place where they would
+      fuse. It may return None to decline.
+    - `in_eval` gives the name and the arguments of the op that stands for it outside training.
     - `overwriting` is a kernel that puts the result in its first operand.
     """
 
@@ -109,7 +115,10 @@ class Op:
     stated: Rule | None = None
     elements: Rule | None = None
     gradient: Rule | None = None
+    backward: Op | None = None
     formula: Rule | None = None
+    parts: Rule | None = None
+    in_eval: Rule | None = None
     overwriting: Rule | None = None
 
     @property

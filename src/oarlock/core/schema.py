@@ -18,6 +18,7 @@ from oarlock.core.tensor import Tensor
 from oarlock.core.typing import Kind
 
 _NUMBERS = {bool, int, float, complex}
+_TENSORS = {torch.Tensor, Tensor}
 
 
 @functools.cache
@@ -37,8 +38,8 @@ def _kind(hint: Any) -> Kind:
     parts = set(_parts(hint)) - {type(None)}
     if stated := [each for each in parts if isinstance(each, Kind)]:
         return stated[0]
-    if torch.Tensor in parts:
-        only = Kind.TENSOR if hint is torch.Tensor else Kind.TENSORS
+    if parts & _TENSORS:
+        only = Kind.TENSOR if hint in _TENSORS else Kind.TENSORS
         return only if len(parts) == 1 else Kind.TENSOR_OR_NUMBER
     if parts and parts <= _NUMBERS:
         return Kind.NUMBERS if _holds_sequence(hint) else Kind.NUMBER

@@ -7,6 +7,7 @@ and there is no order.
 from __future__ import annotations
 
 import itertools
+import math
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -160,16 +161,53 @@ def _chosen(function: Callable[[int, int], int], *operands: Extent) -> Extent:
 
 
 def evaluated(extent: Extent, value_of: Callable[[Symbol], int]) -> int:
-    total = 0
-    for monomial, product in _terms(extent).items():
-        for factor, power in monomial:
-            if isinstance(factor, Symbol):
-                product *= value_of(factor) ** power
-            else:
-                operands = (evaluated(each, value_of) for each in factor.operands)
-                product *= factor.function(*operands) ** power
-        total += product
-    return total
+    return _evaluated(extent, {}, value_of)
+
+
+class Bindings:
+    """The values that some expressions have in one run, and all that follows from them."""
+
+    def __init__(self) -> None:
+        self._known: dict[Expression, int] = {}
+
+    def note(self, extents: Iterable[Extent], values: Iterable[int]) -> None:
+        for extent, value in zip(extents, values, strict=True):
+            if isinstance(extent, Expression) and extent not in self._known:
+                self._known[extent] = value
+                varying = [pair for pair in extent.terms.items() if pair[0] != _ONE]
+                if len(varying) == 1:
+                    ((monomial, count),) = varying
+                    alone = Expression({monomial: 1})
+                    self._known[alone] = (value - extent.terms.get(_ONE, 0)) // count
+
+    def values(self, extents: Iterable[Extent]) -> list[int] | None:
+        """None unless they all follow."""
+
+        def unknown(symbol: Symbol) -> int:
+            raise LookupError
+
+        try:
+            return [_evaluated(each, self._known, unknown) for each in extents]
+        except (LookupError, ZeroDivisionError):
+            return None
+
+
+def _evaluated(
+    extent: Extent, known: Mapping[Expression, int], value_of: Callable[[Symbol], int]
+) -> int:
+    def of(factor: Symbol | _Call) -> int:
+        if known and _of(factor) in known:
+            return known[_of(factor)]
+        if isinstance(factor, Symbol):
+            return value_of(factor)
+        return factor.function(*(_evaluated(x, known, value_of) for x in factor.operands))
+
+    if not isinstance(extent, Expression) or extent in known:
+        return known[extent] if isinstance(extent, Expression) else extent
+    return sum(
+        count * math.prod(of(factor) ** power for factor, power in monomial)
+        for monomial, count in extent.terms.items()
+    )
 
 
 def _of(factor: Symbol | _Call) -> Expression:

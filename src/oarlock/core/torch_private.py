@@ -200,3 +200,8 @@ class CpuAllocator:
 def input_dtype(node: Any, position: int) -> torch.dtype:
     """The dtype of the tensor whose gradient a node takes at this position."""
     return node._input_metadata[position].dtype
+
+
+def saved_by_running_node(*names: str) -> list[Any]:
+    """For a hook of a node of PyTorch's own: what that node saved, by its kernel's parameters."""
+    return [getattr(running_node(), f"_saved_{name}") for name in names]

@@ -1,34 +1,43 @@
-"""The memory that schedules work in. Each thread has one block, which all its schedules share.
+"""The memory that schedules work in. Nothing in it outlives a run.
 
-Nothing in it outlives a run, and no run starts inside another. It is kept, so that a steady step
-touches no new page.
+A thread's schedules share one block on each device. It is kept, so that a steady step touches no
+new page. A run inside a library call takes a second block.
 """
 
 from __future__ import annotations
 
 import threading
+from collections import defaultdict
 
-import numpy as np
+import torch
 
-_PAGE = 4096
-
-
-class _Arena(threading.local):
-    memory: np.ndarray | None = None
-    address = size = 0
+from oarlock.fusion.backend import Backend
 
 
-_arena = _Arena()
+class _Idle(threading.local):
+    def __init__(self) -> None:
+        self.blocks: defaultdict[Backend, list[torch.Tensor]] = defaultdict(list)
 
 
-def reserve(size: int) -> int:
-    """The address of at least `size` bytes."""
-    if _arena.size < size:
-        release()
-        _arena.memory = np.empty(size + _PAGE, np.uint8)  # NumPy asks for huge pages.
-        _arena.address, _arena.size = -(-_arena.memory.ctypes.data // _PAGE) * _PAGE, size
-    return _arena.address
+_idle = _Idle()
+
+
+def take(backend: Backend, size: int) -> torch.Tensor:
+    """At least `size` bytes, for the caller alone until it gives them back."""
+    blocks = _idle.blocks[backend]
+    if blocks and blocks[-1].numel() >= size:
+        return blocks.pop()
+    del blocks[-1:]
+    return backend.allocate(size)
+
+
+def give_back(backend: Backend, block: torch.Tensor) -> None:
+    _idle.blocks[backend].append(block)
+
+
+def kept_bytes() -> int:
+    return sum(block.numel() for blocks in _idle.blocks.values() for block in blocks)
 
 
 def release() -> None:
-    _arena.memory, _arena.address, _arena.size = None, 0, 0
+    _idle.blocks.clear()

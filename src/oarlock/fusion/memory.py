@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -17,20 +17,33 @@ ALIGNMENT = 64
 
 
 class Declined(Exception):
-    """The native kernels cannot do this, or would not do it well."""
+    """A trace cannot do this, or would not do it well."""
 
 
 @dataclass(eq=False)
 class Buffer:
-    """One allocation. `first` and the other numbers are positions among a trace's launches."""
+    """One allocation. `last_write` and `last_use` are positions among a trace's launches."""
 
-    tensor: torch.Tensor  # All of it.
+    tensor: torch.Tensor  # All of it: on `meta`, unless it is a constant.
     size: int
     is_input: bool = False
-    first: int = -1
+    # It stands for something that only library calls understand, such as a tape.
+    is_opaque: bool = False
     last_write: int = -1
     last_use: int = -1
     writes: int = 0
+
+    @property
+    def is_constant(self) -> bool:
+        return not self.tensor.is_meta
+
+
+class Homes(NamedTuple):
+    """Where each buffer but a constant is in a run: among its arrays, or else in the arena."""
+
+    arrays: Mapping[Buffer, int]
+    offsets: Mapping[Buffer, int]
+    arena_bytes: int
 
 
 @dataclass(eq=False)
@@ -54,6 +67,10 @@ class Access(NamedTuple):
     @property
     def buffers(self) -> list[Buffer]:
         return [self.buffer] if self.picks is None else [self.buffer, self.picks[0].buffer]
+
+
+def offset_of(x: torch.Tensor) -> int:
+    return int(x.storage_offset()) * x.itemsize
 
 
 def walk_of(x: torch.Tensor, axes: Sequence[int]) -> Walk:
@@ -92,22 +109,22 @@ def axes_by_stride(x: torch.Tensor) -> list[int]:
     return sorted(range(x.ndim), key=keys.__getitem__)
 
 
-def place(buffers: Sequence[Buffer], start: int) -> tuple[dict[Buffer, int], int]:
+def place(lifetimes: Mapping[Buffer, range]) -> tuple[dict[Buffer, int], int]:
     """An offset for each buffer, such that those in use together are apart, and the bytes in all.
 
     Each takes the lowest gap that fits, which is likely to be in the cache still.
     """
     placed: dict[Buffer, int] = {}
-    taken: list[tuple[int, int, int]] = []  # Start, end and last use, in order.
-    total = start
-    for buffer in sorted(buffers, key=lambda each: each.first):
-        taken = [each for each in taken if each[2] >= buffer.first]
-        size, offset = aligned(buffer.size), start
+    taken: list[tuple[int, int, int]] = []  # Start, end and end of life, in order.
+    total = 0
+    for buffer, life in sorted(lifetimes.items(), key=lambda pair: pair[1].start):
+        taken = [each for each in taken if each[2] > life.start]
+        size, offset = aligned(buffer.size), 0
         for low, high, _ in taken:
             if low - offset >= size:
                 break
             offset = high
-        bisect.insort(taken, (offset, offset + size, buffer.last_use))
+        bisect.insort(taken, (offset, offset + size, life.stop))
         placed[buffer], total = offset, max(total, offset + size)
     return placed, total
 

@@ -2,152 +2,135 @@
 
 from __future__ import annotations
 
-import array
-import ctypes
-import struct
+import itertools
 import time
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
-from oarlock.backends.cpu.encoding import encoded
-from oarlock.backends.cpu.kernels import sequencer
-from oarlock.backends.cpu.native.emitter import WORD
-from oarlock.backends.cpu.native.jit import compiled
-from oarlock.backends.cpu.native.launcher import openmp_team, run_job
 from oarlock.fusion import arena
-from oarlock.fusion.memory import ALIGNMENT, Buffer, aligned, place
+from oarlock.fusion.backend import Stretch
+from oarlock.fusion.launches import Call, LaunchError, LibraryCall, Observer
+from oarlock.fusion.memory import Buffer, Homes, place
 from oarlock.fusion.sweeps import Sweep
-from oarlock.fusion.trace import FIRST_TOKEN, Call, Trace
-from oarlock.kernels import forking
-
-# Between a schedule's launches the other threads are still spinning, so they are cheap to wake.
-_FEWEST_SHARED_ELEMENTS = 1 << 15
-_data_ptr = torch.Tensor.data_ptr
-
-# Told of each launch: its labels, and when it started and ended.
-Observer = Callable[[Sequence[object], int, int], None]
-_Geometry = tuple[torch.Size, tuple[int, ...], int]
+from oarlock.fusion.trace import Launch, Trace
 
 
-class _Result(NamedTuple):
-    array: int  # Among the inputs, and then the tensors that a run makes.
-    geometry: _Geometry | None  # None for all of it.
+class _View(NamedTuple):
+    """How to get a traced tensor from a run's arrays."""
+
+    array: int
+    geometry: tuple[torch.Size, tuple[int, ...], int] | None  # None for all of it.
+
+    def of(self, arrays: Sequence[Any]) -> Any:
+        x = arrays[self.array]
+        if self.geometry is None:
+            return x
+        shape, strides, offset = self.geometry
+        return x.as_strided(shape, strides, x.storage_offset() + offset)
+
+
+class _Stage(NamedTuple):
+    """A stretch or a library call, and what happens to the run's arrays around it."""
+
+    run: Stretch
+    made: list[tuple[int, torch.Size, tuple[int, ...], torch.dtype]]
+    written: list[int]  # Inputs, of whose change autograd must be told.
+    finished: list[int]
 
 
 class Schedule:
-    """Results are in new memory or are views of inputs. All else lies in the thread's arena."""
+    """Results are in new memory or are views of inputs, and so is whatever a library call is given.
+    All else lies in the thread's arena."""
 
-    def __init__(self, trace: Trace, results: Sequence[torch.Tensor], threads: int) -> None:
-        owners = [trace.buffer(each) for each in results]
-        made = list(dict.fromkeys(each for each in owners if not each.is_input))
-        arrays = {buffer: at for at, buffer in enumerate([*trace.inputs, *made])}
-        self._made = [(x.tensor.shape, x.tensor.stride(), x.tensor.dtype) for x in made]
-        self._results = [
-            _Result(arrays[owner], _geometry_within(owner.tensor, x))
-            for x, owner in zip(results, owners, strict=True)
+    def __init__(self, trace: Trace, results: Sequence[torch.Tensor]) -> None:
+        self._backend = trace.backend
+        kept = [*trace.inputs, *map(trace.buffer, results)]
+        self.launches = [
+            trace.backend.render(each) if isinstance(each, Sweep) else each
+            for each in _needed(trace.launches, set(kept))
         ]
-        needed = _needed(trace.launches, set(arrays))
-        calls = [encoded(x, trace, threads) if isinstance(x, Sweep) else x for x in needed]
-        written = {buffer for each in calls for buffer in each.writes if buffer.is_input}
-        self._written = [arrays[each] for each in written]
-        self._link(trace, trace.checks + calls, arrays)
-
-    def _link(self, trace: Trace, calls: Sequence[Call], arrays: dict[Buffer, int]) -> None:
-        """Lays the jobs end to end, and turns each token into an offset that a run completes."""
-        image, starts = array.array("q", [0]), []
-        for call in calls:
-            image.extend([0] * (-len(image) % (ALIGNMENT // WORD)))
-            starts.append(len(image) * WORD)
-            image.extend([0, call.tasks, *call.arguments])
-        temporaries = _lifetimes(calls, arrays)
-        placed, self.arena_bytes = place(temporaries, start=aligned(len(image) * WORD))
-
-        patches, self._constants = array.array("q"), []
-        tokens = np.frombuffer(image, np.int64) - FIRST_TOKEN
-        for word in np.flatnonzero((tokens >= 0) & (tokens < len(trace.places))).tolist():
-            buffer, offset = trace.places[tokens[word]]
-            if buffer is not None and buffer.tensor.is_cpu:
-                self._constants.append(buffer.tensor)
-                image[word] = buffer.tensor.data_ptr() + offset
-            else:
-                image[word] = offset + placed.get(buffer, 0)
-                patches.extend((word, arrays.get(buffer, -1) + 1))
-
-        self._steps = [
-            (call.kernel, start, _most_threads(call), call.labels)
-            for call, start in zip(calls, starts, strict=True)
+        shown = (x.reads + x.writes for x in self.launches if isinstance(x, LibraryCall))
+        arrays = list(dict.fromkeys(itertools.chain(kept, *shown)))
+        self._blanks = [x.tensor if x.is_constant else None for x in arrays[len(trace.inputs) :]]
+        positions = {buffer: at for at, buffer in enumerate(arrays)}
+        lifetimes = _lifetimes(self.launches)
+        homes = Homes(positions, *place({k: v for k, v in lifetimes.items() if k not in positions}))
+        self._results = [_view_of(trace, x, homes) for x in results]
+        self._stages = [
+            _stage(trace, self.launches, span, homes, lifetimes, set(kept))
+            for span in _spans(self.launches, bool(trace.checks))
         ]
-        launches = array.array("q")
-        for kernel, start, threads, _ in self._steps:
-            launches.extend(sequencer.Launch(kernel.address, start, threads > 1))
-        self._tables = image, patches, launches
-        self._run = compiled(sequencer.run).worker
-        self._team = ctypes.cast(team, ctypes.c_void_p).value if (team := openmp_team()) else 0
-        addresses = [each.buffer_info()[0] for each in self._tables]
-        lists = (addresses[0], len(image), addresses[1], len(patches) // 2, addresses[2])
-        self._job_start = (0, 1, *lists, self._team)
-        self._pack = struct.Struct(f"{2 + len(sequencer.Run._fields) + 1 + len(arrays)}q").pack
-
-    @property
-    def labels(self) -> list[Sequence[object]]:
-        """Those of each launch."""
-        return [labels for *_, labels in self._steps]
+        scratch = max((each.run.scratch_bytes for each in self._stages), default=0)
+        self.arena_bytes = homes.arena_bytes + scratch
 
     def __call__(
-        self, inputs: list[torch.Tensor], observer: Observer | None = None
+        self, inputs: list[Any], observer: Observer | None = None
     ) -> list[torch.Tensor] | None:
         """The results. If a check fails they are None, and nothing has been changed."""
-        arrays = inputs + [
-            torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
-            for shape, strides, dtype in self._made
-        ]
-        base = arena.reserve(self.arena_bytes)
-        threads = 1 if forking.is_forked_child() else torch.get_num_threads()
-        is_stepped = observer is not None or (threads > 1 and not self._team)
-        count = 0 if is_stepped else len(self._steps)
-        job = array.array(
-            "q", self._pack(*self._job_start, threads, count, base, *map(_data_ptr, arrays))
+        arrays, backend = inputs + self._blanks, self._backend
+        block = arena.take(backend, self.arena_bytes)
+        try:
+            for run, made, written, finished in self._stages:
+                for at, shape, strides, dtype in made:
+                    arrays[at] = torch.empty_strided(
+                        shape, strides, dtype=dtype, device=backend.device
+                    )
+                if not run(block, arrays, observer):
+                    return None
+                if written:
+                    torch.autograd.graph.increment_version([arrays[at] for at in written])
+                for at in finished:
+                    arrays[at] = None
+        finally:
+            arena.give_back(backend, block)
+        return [each.of(arrays) for each in self._results]
+
+
+class _Library:
+    """Runs a library call as a stretch of its own."""
+
+    scratch_bytes = 0
+
+    def __init__(self, trace: Trace, call: LibraryCall, homes: Homes) -> None:
+        self.call = call
+        self._operands = [_view_of(trace, x, homes) for x in call.operands]
+        self._results = [(homes.arrays[x], None if x.is_opaque else x.tensor) for x in call.results]
+
+    def __call__(self, arena: torch.Tensor, arrays: list[Any], observer: Observer | None) -> bool:
+        began = observer and time.perf_counter_ns()
+        try:
+            results = self.call.function(*[each.of(arrays) for each in self._operands])
+            for (at, planned), result in zip(self._results, results, strict=True):
+                arrays[at] = result if planned is None else _as_planned(result, planned)
+        except Exception as error:
+            raise LaunchError(error, self.call.labels[0]) from error
+        if observer and began:
+            observer(self.call.labels, began, time.perf_counter_ns())
+        return True
+
+
+def _as_planned(x: torch.Tensor, planned: torch.Tensor) -> torch.Tensor:
+    """Later kernels were built for one layout, and would read outside any other."""
+    if x.shape != planned.shape or x.dtype is not planned.dtype:
+        raise ValueError(
+            f"the result is {x.dtype} {list(x.shape)}, but the program was built for "
+            f"{planned.dtype} {list(planned.shape)}"
         )
-        self._run(job.buffer_info()[0])
-        verdict = ctypes.c_int64.from_address(base)
-        if is_stepped:
-            self._step_through(base, verdict, observer)
-        if verdict.value:
-            return None
-        if self._written:
-            torch.autograd.graph.increment_version([inputs[at] for at in self._written])
-        return [
-            arrays[at] if geometry is None else _view(arrays[at], *geometry)
-            for at, geometry in self._results
-        ]
-
-    def _step_through(self, base: int, verdict: ctypes.c_int64, observer: Observer | None) -> None:
-        for kernel, start, most_threads, labels in self._steps:
-            if verdict.value:
-                return
-            began = time.perf_counter_ns()
-            run_job(kernel, base + start, most_threads)
-            if observer is not None and labels:
-                observer(labels, began, time.perf_counter_ns())
+    strides = zip(x.shape, x.stride(), planned.stride(), strict=True)
+    if not x.is_neg() and all(size == 1 or found == wanted for size, found, wanted in strides):
+        return x
+    return x.new_empty_strided(planned.shape, planned.stride()).copy_(x)
 
 
-def _geometry_within(whole: torch.Tensor, x: torch.Tensor) -> _Geometry | None:
-    geometry = x.shape, x.stride(), int(x.storage_offset())
-    return None if geometry == (whole.shape, whole.stride(), 0) else geometry
+def _view_of(trace: Trace, x: torch.Tensor, homes: Homes) -> _View:
+    buffer, geometry = trace.buffer(x), (x.shape, x.stride(), int(x.storage_offset()))
+    is_whole = geometry == (buffer.tensor.shape, buffer.tensor.stride(), 0)
+    return _View(homes.arrays[buffer], None if is_whole else geometry)
 
 
-def _view(x: torch.Tensor, shape: torch.Size, strides: Sequence[int], offset: int) -> torch.Tensor:
-    return x.as_strided(shape, strides, x.storage_offset() + offset)
-
-
-def _most_threads(call: Call) -> int:
-    return call.tasks if call.elements >= _FEWEST_SHARED_ELEMENTS else 1
-
-
-def _needed(launches: Sequence[Sweep | Call], live: set[Buffer]) -> list[Sweep | Call]:
+def _needed(launches: Sequence[Launch], live: set[Buffer]) -> list[Launch]:
     """Drops each store that nothing reads. Fusion leaves many."""
     needed = []
     for launch in reversed(launches):
@@ -160,12 +143,42 @@ def _needed(launches: Sequence[Sweep | Call], live: set[Buffer]) -> list[Sweep |
     return needed[::-1]
 
 
-def _lifetimes(calls: Sequence[Call], arrays: dict[Buffer, int]) -> list[Buffer]:
-    """The buffers that belong in the arena, each with its first and last use set."""
-    found: dict[Buffer, None] = {}
-    for at, call in enumerate(calls):
-        for buffer in (*call.reads, *call.writes):
-            if buffer not in arrays and buffer.tensor.is_meta:
-                buffer.first, buffer.last_use = buffer.first if buffer in found else at, at
-                found[buffer] = None
-    return list(found)
+def _lifetimes(launches: Sequence[Call | LibraryCall]) -> dict[Buffer, range]:
+    """The launches from the first that uses each buffer to the last. Constants need no memory."""
+    found: dict[Buffer, range] = {}
+    for at, launch in enumerate(launches):
+        for buffer in (*launch.reads, *launch.writes):
+            if not buffer.is_constant:
+                found[buffer] = range(found[buffer].start if buffer in found else at, at + 1)
+    return found
+
+
+def _spans(launches: Sequence[Call | LibraryCall], has_checks: bool) -> list[range]:
+    """Each library call alone, and the runs between. Checks need a run to start with."""
+    cuts = [at + n for at, x in enumerate(launches) if isinstance(x, LibraryCall) for n in (0, 1)]
+    spans = list(itertools.starmap(range, itertools.pairwise([0, *cuts, len(launches)])))
+    return [each for at, each in enumerate(spans) if each or (has_checks and at == 0)]
+
+
+def _stage(
+    trace: Trace,
+    launches: Sequence[Any],
+    span: range,
+    homes: Homes,
+    lifetimes: dict[Buffer, range],
+    kept: set[Buffer],
+) -> _Stage:
+    own = launches[span.start : span.stop]
+    used = dict.fromkeys(x for each in own for x in (*each.reads, *each.writes))
+    arrays = {x: homes.arrays[x] for x in used if x in homes.arrays and not x.is_constant}
+    finished = [at for x, at in arrays.items() if x not in kept and lifetimes[x][-1] in span]
+    if own and isinstance(own[0], LibraryCall):
+        return _Stage(_Library(trace, own[0], homes), [], [], finished)
+    made = [
+        (at, x.tensor.shape, x.tensor.stride(), x.tensor.dtype)
+        for x, at in arrays.items()
+        if not x.is_input and lifetimes[x].start in span
+    ]
+    written = {arrays[x] for each in own for x in each.writes if x.is_input}
+    stretch = trace.backend.link(trace.checks if span.start == 0 else [], own, homes)
+    return _Stage(stretch, made, list(written), finished)

@@ -5,24 +5,50 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
 
-from oarlock.backends.cpu.kernels.product import MOST_COLUMNS
-from oarlock.backends.cpu.kernels.sweep import REDUCTIONS, Step
-from oarlock.backends.cpu.native.emitter import LANES
-from oarlock.backends.cpu.products import Product
+import torch
+
 from oarlock.fusion.memory import Access, Buffer, innermost
+from oarlock.fusion.terms import REDUCTIONS
 
-# Beyond these, registers run out and compiling takes longer than fusing saves.
-_MOST_STEPS, _MOST_ARRAYS = 160, 24
+
+class Limits(NamedTuple):
+    """How far merging sweeps pays on a device."""
+
+    shortest_row: int  # A shorter one leaves part of a vector idle.
+    most_steps: int
+    most_arrays: int
+
+
+class Step(NamedTuple):
+    """A term in a sweep. `operands` are earlier steps."""
+
+    name: str
+    dtype: torch.dtype
+    operands: tuple[int, ...] = ()
+    attribute: Any = None
+
+
+class Producer(Protocol):
+    """A back end's kernel that hands each tile of its float32 results straight to a sweep."""
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        """Those that it reads."""
+
+    @property
+    def widest_row(self) -> int:
+        """The most columns that one tile can have."""
 
 
 @dataclass(eq=False)
 class Sweep:
-    """A load's attribute is its `Access`. With a product, each tile starts from that one's sums."""
+    """A load's attribute is its `Access`. The step 'produced' is the producer's result."""
 
     count: int
     row_width: int | None = None  # If the results depend on where rows end.
-    product: Product | None = None
+    producer: Producer | None = None
     steps: dict[Step, int] = field(default_factory=dict)
     stores: dict[Access, int] = field(default_factory=dict)
     labels: list[object] = field(default_factory=list)
@@ -37,7 +63,7 @@ class Sweep:
 
     @property
     def reads(self) -> list[Buffer]:
-        operands = [] if self.product is None else self.product.buffers
+        operands = [] if self.producer is None else self.producer.buffers
         return operands + [buffer for each in self.loads for buffer in each.buffers]
 
     @property
@@ -57,33 +83,34 @@ class Sweep:
     def width(self) -> int:
         return self.row_width or self.longest_row
 
-    def absorb(self, later: Sweep) -> bool:
+    def absorb(self, later: Sweep, limits: Limits) -> bool:
         """Takes on the work of `later` if it can, with what that loads from here in registers."""
-        if not (self._has_room_for(later) and self._feeds_in_step(later)):
+        if not (self._has_room_for(later, limits) and self._feeds_in_step(later)):
             return False
         moved: list[int] = []
-        for name, operands, attribute in later.steps:
-            if name == "load" and attribute in self.stores:
-                moved.append(self.stores[attribute])
+        for step in later.steps:
+            if step.name == "load" and step.attribute in self.stores:
+                moved.append(self.stores[step.attribute])
             else:
-                moved.append(self.step(Step(name, tuple(moved[at] for at in operands), attribute)))
+                operands = tuple(moved[at] for at in step.operands)
+                moved.append(self.step(step._replace(operands=operands)))
         self.stores |= {access: moved[at] for access, at in later.stores.items()}
         self.row_width = self.row_width or later.row_width
         self.labels += later.labels
         return True
 
-    def _has_room_for(self, later: Sweep) -> bool:
+    def _has_room_for(self, later: Sweep, limits: Limits) -> bool:
         longest = math.gcd(self.longest_row, later.longest_row)
         width = self.row_width or later.row_width or longest
         return (
-            later.product is None
+            later.producer is None
             and later.count == self.count
             and later.row_width in (None, width)
             and longest % width == 0
-            and width >= min(LANES, max(self.width, later.width))
-            and not (self.product and later.reduces_rows and width > MOST_COLUMNS)
-            and len(self.steps) + len(later.steps) <= _MOST_STEPS
-            and len({*self.loads, *self.stores, *later.loads, *later.stores}) <= _MOST_ARRAYS
+            and width >= min(limits.shortest_row, max(self.width, later.width))
+            and not (self.producer and later.reduces_rows and width > self.producer.widest_row)
+            and len(self.steps) + len(later.steps) <= limits.most_steps
+            and len({*self.loads, *self.stores, *later.loads, *later.stores}) <= limits.most_arrays
         )
 
     def _feeds_in_step(self, later: Sweep) -> bool:

@@ -1,18 +1,26 @@
 """Formulas over whole arrays. Nothing is computed until a trace is asked to store one.
 
-A term's elements are float32, and its operands broadcast. A row is the last axis.
+A term is float32, bool, int32 or int64, whatever its arrays are stored as. Operands broadcast, and
+a row is the last axis. Arithmetic is in float32, so integers are only compared, chosen and
+converted.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 import torch
 
 from oarlock.fusion.memory import Declined, Layers
 
-_READABLE = (torch.float32, torch.float16, torch.bfloat16, torch.bool, torch.int64)
+FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+INTEGERS = (torch.int32, torch.int64)
+READABLE = (*FLOATS, *INTEGERS, torch.bool)
+REDUCTIONS = ("row_sum", "row_max")
+_F32 = torch.float32
 
 Operand: TypeAlias = "Term | float"
 
@@ -25,37 +33,68 @@ class Source(NamedTuple):
     picks: tuple[torch.Tensor, int] | None = None
 
 
-def _method(name: str, reflected: bool = False) -> Callable[..., Term]:
+def _on(dtype: torch.dtype, name: str, reflected: bool = False) -> Callable[..., Term]:
     def method(*given: Operand) -> Term:
-        return Term(name, tuple(map(term, given[::-1] if reflected else given)))
+        operands = tuple(term(each, dtype) for each in given)
+        return Term(name, dtype, operands[::-1] if reflected else operands)
 
     return method
 
 
+def _comparison(name: str, reflected: bool = False) -> Callable[..., Term]:
+    def method(*given: Operand) -> Term:
+        return Term(name, torch.bool, _alike(*(given[::-1] if reflected else given)))
+
+    return method
+
+
+_float = functools.partial(_on, _F32)
+
+
 class Term:
-    """One node of a formula. `native.sweep` gives each `name` its code."""
+    """One node of a formula. A back end gives each `name` its code."""
 
-    def __init__(self, name: str, operands: tuple[Term, ...] = (), attribute: Any = None) -> None:
-        self.name, self.operands, self.attribute = name, operands, attribute
+    def __init__(
+        self, name: str, dtype: torch.dtype, operands: tuple[Term, ...] = (), attribute: Any = None
+    ) -> None:
+        self.name, self.dtype, self.operands, self.attribute = name, dtype, operands, attribute
 
-    __add__ = __radd__ = _method("add")
-    __mul__ = __rmul__ = _method("multiply")
-    __sub__, __rsub__ = _method("subtract"), _method("subtract", reflected=True)
-    __truediv__, __rtruediv__ = _method("divide"), _method("divide", reflected=True)
-    __neg__ = _method("negate")
-    # These give 1 or 0, and 0 for NaN.
-    __lt__, __gt__ = _method("less"), _method("less", reflected=True)
-    __le__, __ge__ = _method("less_equal"), _method("less_equal", reflected=True)
-    eq = _method("equal")
-    where = _method("where")
-    abs, sqrt, exp, log, tanh, erf = map(_method, ("abs", "sqrt", "exp", "log", "tanh", "erf"))
-    exp_of_negative = _method("exp_of_negative")
-    normal_share, normal_density = _method("normal_share"), _method("normal_density")
-    pair = _method("pair")
-    row_sum, row_max = _method("row_sum"), _method("row_max")
+    __add__ = __radd__ = _float("add")
+    __mul__ = __rmul__ = _float("multiply")
+    __sub__, __rsub__ = _float("subtract"), _float("subtract", reflected=True)
+    __truediv__, __rtruediv__ = _float("divide"), _float("divide", reflected=True)
+    __neg__ = _float("negate")
+    abs, sqrt, exp, log, tanh, erf = map(_float, ("abs", "sqrt", "exp", "log", "tanh", "erf"))
+    exp_of_negative = _float("exp_of_negative")
+    normal_share, normal_density = _float("normal_share"), _float("normal_density")
+    row_sum, row_max = map(_float, REDUCTIONS)
+    # Each is false for NaN.
+    __lt__, __gt__ = _comparison("less"), _comparison("less", reflected=True)
+    __le__, __ge__ = _comparison("less_equal"), _comparison("less_equal", reflected=True)
+    eq = _comparison("equal")
+    __and__, __or__, __invert__ = (_on(torch.bool, each) for each in ("and", "or", "not"))
+
+    @functools.cached_property
+    def shape(self) -> tuple[int, ...]:
+        """A row's sum or maximum has the row's shape, and is the same all along it."""
+        if self.name == "load":
+            return tuple(self.attribute.tensor.shape)
+        if self.name == "column_sums":
+            return self.attribute.shape[-1:]
+        return broadcast(*(each.shape for each in self.operands))
+
+    @property
+    def stored(self) -> torch.dtype:
+        """The dtype of the array that a load reads."""
+        return self.attribute.tensor.dtype
+
+    def where(self, condition: Term, other: Operand) -> Term:
+        chosen, otherwise = _alike(self, other)
+        return Term("where", chosen.dtype, (chosen, condition.to(torch.bool), otherwise))
 
     def unless(self, condition: Term, other: Operand) -> Term:
-        return term(other).where(condition, self)
+        kept, replacement = _alike(self, other)
+        return replacement.where(condition, kept)
 
     def clamp(self, low: float | None = None, high: float | None = None) -> Term:
         raised = self if low is None else self.unless(self < low, low)
@@ -67,41 +106,74 @@ class Term:
     def is_finite(self) -> Term:
         return (self - self).eq(0)
 
+    def row_mean(self) -> Term:
+        return self.row_sum() / self.shape[-1]
+
+    def column_sums(self) -> Term:
+        """The sum over every axis but the last. It takes a sweep of its own."""
+        return Term("column_sums", _F32, (), self.to(_F32))
+
     def to(self, dtype: torch.dtype) -> Term:
-        """Rounded as storing it would, so that an overflow shows."""
+        """Converted, and rounded as storing it would be, so that an overflow shows."""
+        if dtype is self.dtype:
+            return self
         if dtype is torch.bool:
-            return 1 - self.eq(0)
-        if dtype not in (torch.float32, torch.float16, torch.bfloat16):
+            return ~self.eq(0)
+        if dtype not in READABLE or (dtype in INTEGERS and self.dtype is _F32):
             raise Declined
-        return self if dtype is torch.float32 else Term("round", (self,), dtype)
+        if dtype is _F32 or dtype in INTEGERS:
+            return Term("convert", dtype, (self,))
+        return Term("round", _F32, (self.to(_F32),), dtype)
 
 
-def term(value: Operand | torch.Tensor) -> Term:
+def term(value: Operand, dtype: torch.dtype = _F32) -> Term:
     if isinstance(value, Term):
-        return value
-    if isinstance(value, torch.Tensor):
-        return read(value)
+        return value.to(dtype)
     if not isinstance(value, int | float):
         raise Declined
-    return Term("number", (), float(value).hex())  # As text, -0.0 and NaN compare as they should.
+    if dtype in INTEGERS:
+        return Term("number", dtype, (), int(value))
+    # As text, -0.0 and NaN compare as they should.
+    return Term("number", _F32, (), float(value).hex()).to(dtype)
+
+
+def _alike(*operands: Operand) -> tuple[Term, ...]:
+    """The operands in one type, which is an integer's only if that holds them all."""
+
+    def least(value: Operand) -> torch.dtype:
+        if isinstance(value, Term):
+            return value.dtype if value.dtype in INTEGERS else _F32
+        fitting = (x for x in INTEGERS if type(value) is int and abs(value) <= torch.iinfo(x).max)
+        return next(fitting, _F32)
+
+    dtype = functools.reduce(torch.promote_types, map(least, operands))
+    return tuple(term(each, dtype) for each in operands)
+
+
+@functools.lru_cache(maxsize=4096)
+def broadcast(*shapes: tuple[int, ...]) -> tuple[int, ...]:
+    return np.broadcast_shapes(*shapes)
 
 
 def read(x: torch.Tensor) -> Term:
-    """An int64 must be exact in float32."""
-    if x.dtype not in _READABLE:
-        raise Declined
-    return Term("load", (), Source(x))
+    return load(Source(x))
 
 
 def read_sum(x: torch.Tensor, axis: int) -> Term:
     """The sum over one axis, in float64. It is quick if that axis is short."""
-    return Term("load", (), Source(x.select(axis, 0), Layers(x.size(axis), _stride(x, axis))))
+    return load(Source(x.select(axis, 0), Layers(x.size(axis), _stride(x, axis))))
 
 
 def read_rows(table: torch.Tensor, ids: torch.Tensor) -> Term:
-    """`table[ids]`, for contiguous ids that are in range."""
+    """`table[ids]`, for ids that `Trace.checked_ids` gave."""
     first = table[0].expand(*ids.shape, -1)
-    return Term("load", (), Source(first, picks=(ids, _stride(table, 0))))
+    return load(Source(first, picks=(ids, _stride(table, 0))))
+
+
+def load(source: Source) -> Term:
+    if (dtype := source.tensor.dtype) not in READABLE:
+        raise Declined
+    return Term("load", _F32 if dtype in FLOATS else dtype, (), source)
 
 
 def _stride(x: torch.Tensor, axis: int) -> int:

@@ -42,6 +42,7 @@ YIELD = _declare("cf.yield", "values")
 
 NAMED = (DATA, PARAMETER, STATE, SET_PARAMETER)
 _GRADIENT_PARAMETERS = ("tape", "seeds", "wanted")
+_FORWARDS: dict[Op, Op] = {}
 
 
 @functools.cache
@@ -52,11 +53,18 @@ def gradient_of(forward: Op) -> Op:
     the first op in a chain of tapes, 1 those of its gradient op, and so on.
     """
     gradient = _structural(f"{forward.name}_grad", _GRADIENT_PARAMETERS)
-    return replace(gradient, traits=forward.traits & Trait.KEEPS_LAYOUT)
+    gradient = replace(gradient, traits=forward.traits & Trait.KEEPS_LAYOUT)
+    _FORWARDS[gradient] = forward
+    return gradient
 
 
 def is_gradient(op: Op) -> bool:
-    return op.parameters is _GRADIENT_PARAMETERS
+    return op in _FORWARDS
+
+
+def chain_of(op: Op) -> list[Op]:
+    """The first op in a chain of tapes, its gradient op, and so on up to `op`."""
+    return [*chain_of(_FORWARDS[op]), op] if op in _FORWARDS else [op]
 
 
 def op_named(ir_name: str) -> Op:

@@ -51,5 +51,6 @@ class Copier:
 
     def _pair(self, original: Value, copy: Value) -> None:
         copy._stops, copy._name = original._stops, original._name
+        copy.elements = original.elements
         copy._take_settings(original)
         self.copies[original] = copy

@@ -9,12 +9,9 @@ from oarlock.ir.operation import Operation
 def switch_to_inference(op: Operation) -> None:
     """Changes `op` in place. One that does not depend on the mode is left alone."""
     named = dict(zip(op.definition.parameters, op.arguments(), strict=True))
-    if op.name() == "pd_op.dropout":
-        op.definition = OPS["scale"]
-        factor = 1.0 if named["upscale"] else 1 - named["p"]
-        op._set_arguments([named["x"], factor, 0.0, True, None])
-    elif op.name() == "pd_op.flash_attn_with_dropout":
-        op.definition = OPS["flash_attn"]
-        op._set_arguments(list((named | {"dropout": 0.0}).values()))
+    if op.definition.in_eval is not None:
+        name, arguments = op.definition.in_eval(*named.values())
+        op.definition = OPS[name]
+        op._set_arguments(arguments)
     elif "training" in named:
         op._set_arguments(list((named | {"training": False}).values()))

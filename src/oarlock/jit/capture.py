@@ -170,7 +170,10 @@ class Capture(Recorder):
 
     def origin(self) -> Origin:
         """As in a static graph, `in_fp16_guard` marks an op that may still be cast later."""
-        return super().origin()._replace(in_fp16_guard=active_policy.get() is CALLERS_PRECISION)
+        return super().origin()._replace(in_fp16_guard=self.may_cast_later())
+
+    def may_cast_later(self) -> bool:
+        return active_policy.get() is CALLERS_PRECISION
 
     def within(self, tensor: Tensor, **settings: Any) -> Any:
         return self.using(**settings)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from oarlock.compiler.lowering import fuses_on
+from oarlock import backends
 from oarlock.core import heap
 from oarlock.core.dispatch import casting
 from oarlock.core.interrupts import Uninterrupted
@@ -73,10 +73,12 @@ class ConcreteProgram:
         freed = [
             at for at in fetches.flowing if capture.leaf_gradients.is_freed(fetches.values[at])
         ]
-        fuses = fuses_on(torch_device()) and all(x._data.is_cpu for x in capture.sources)
+        device = torch_device()
+        is_there = all(each._data.device.type == device.type for each in capture.sources)
+        backend = backends.backend_for(device) if is_there else None
         program, values = capture.program, fetches.values
         guarded = [inputs[at] for at in capture.fixed_tensors() if at in inputs]
-        self._compiled = Compiled(program, inputs, values, fetches.flowing, freed, fuses, guarded)
+        self._compiled = Compiled(program, inputs, values, fetches.flowing, freed, backend, guarded)
 
     @property
     def forward_program(self) -> Program:
@@ -86,11 +88,11 @@ class ConcreteProgram:
 
     @property
     def backward_program(self) -> Program | None:
-        return None if self._compiled.backward is None else self._compiled.backward.program
+        return None if self._compiled.backward is None else self._compiled.backward.code.program
 
     def __str__(self) -> str:
         compiled = self._compiled
-        kernels = "" if compiled.backward is None else compiled.backward_code.kernels()
+        kernels = "" if compiled.backward is None else compiled.backward.code.kernels()
         forward = f"forward {self.forward_program}{compiled.code.kernels()}"
         return f"{forward}\nbackward {self.backward_program}{kernels}"
 

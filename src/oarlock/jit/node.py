@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from oarlock.compiler.codegen import Code
+from oarlock.compiler import driver
 from oarlock.compiler.runtime import Tape
-from oarlock.compiler.splitting import split
 from oarlock.core import torch_private
+from oarlock.fusion.backend import Backend
 from oarlock.ir import Operation, Program, Value, builtin
 from oarlock.ir.slicing import ops_behind
 
@@ -31,7 +31,7 @@ class Compiled:
         results: Sequence[Value],
         flowing: Sequence[int],
         freed: Sequence[int],
-        fuses: bool,
+        backend: Backend | None,
         guarded: Sequence[Value],
     ) -> None:
         self.program, self.count, self.flowing = program, len(results), flowing
@@ -41,17 +41,16 @@ class Compiled:
         # Eagerly, backward from one result frees only the ops behind it.
         behind = {at: _graph_of(results[at]) for at in self.seeded}
         self.sharing = {a: {b for b in behind if a == b or behind[a] & behind[b]} for a in behind}
-        leaves = [inputs[at] for at in trainable]
-        self.backward = split(program, results, self.seeded, leaves, fuses)
-        self.code = Code(program.global_block(), fuses=fuses, shown=self.count, guarded=guarded)
+        handout = driver.Handout(self.seeded, [inputs[at] for at in trainable])
+        self.code, self.backward = driver.compiled(program, results, backend, handout, guarded)
         self.positions = [positions[each] for each in self.code.inputs]
         self.trained: list[int] = []
         if self.backward is not None:
-            block, seeds = self.backward.program.global_block(), self.backward.seeds
-            self.trained = [trainable[at] for at in self.backward.reached]
-            self.backward_code = Code(block, optional=seeds, fuses=fuses)
-            order = {value: at for at, value in enumerate((*seeds, *block._kwargs.values()))}
-            self.backward_positions = [order[each] for each in self.backward_code.inputs]
+            code, seeds, reached = self.backward
+            self.trained = [trainable[at] for at in reached]
+            saved = code.program.global_block().kwargs().values()
+            order = {value: at for at, value in enumerate((*seeds, *saved))}
+            self.backward_positions = [order[each] for each in code.inputs]
 
     def __call__(self, data: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
         if not self.flowing:
@@ -104,7 +103,7 @@ class CapturedFunction(torch.autograd.Function):
             node.unfreed.difference_update(*(compiled.sharing[at] for at in given))
         if compiled.backward is None or not given:
             return (None,) * (2 + node.input_count)
-        return None, None, *compiled.backward_code.run(_backward_inputs(node, seeds))
+        return None, None, *compiled.backward.code.run(_backward_inputs(node, seeds))
 
 
 def _saved_tensors(node: Any) -> Sequence[torch.Tensor]:

@@ -165,6 +165,17 @@ def atanh_(x: Tensor, name: str | None = None) -> Tensor: ...
 def atleast_1d(*inputs: Any, name: str | None = None) -> Any: ...
 def atleast_2d(*inputs: Any, name: str | None = None) -> Any: ...
 def atleast_3d(*inputs: Any, name: str | None = None) -> Any: ...
+def attend_keeping(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    is_causal: bool,
+    scale: float | None,
+    dropout: float,
+    kept: Tensor | None,
+    name: str | None = None,
+) -> Tensor: ...
 def average_gradients_(
     grads: Sequence[Tensor | None],
     receipt: Tensor,
@@ -597,6 +608,7 @@ def dot(x: Tensor, y: Tensor, name: str | None = None) -> Tensor: ...
 def draw_integers(
     shape: ShapeLike, low: int, high: int, dtype: DTypeLike, place: Device, name: str | None = None
 ) -> Tensor: ...
+def draw_kept(shape: ShapeLike, p: float, place: Device, name: str | None = None) -> Tensor: ...
 def draw_normal(
     shape: ShapeLike,
     mean: float,
@@ -1220,6 +1232,7 @@ def kaiser_window(
     dtype: DTypeLike = "float32",
     device: PlaceLike | None = None,
 ) -> Tensor: ...
+def keep(x: Tensor, kept: Tensor, p: float, upscale: bool, name: str | None = None) -> Tensor: ...
 def kl_div(
     input: Tensor,
     label: Tensor,
@@ -1269,6 +1282,21 @@ def linear_backward(
     weight: Tensor,
     wanted: Sequence[str],
     is_transposed: bool = False,
+    name: str | None = None,
+) -> list[Tensor]: ...
+def linear_cross_entropy(
+    seed: Tensor,
+    wanted: Sequence[str],
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    is_transposed: bool,
+    label: Tensor,
+    use_softmax: bool,
+    ignore_index: int,
+    smoothing: float,
+    mean: bool,
+    out_dtype: DTypeLike | None,
     name: str | None = None,
 ) -> list[Tensor]: ...
 def linear_interp(
@@ -2076,6 +2104,9 @@ def sinh_(x: Tensor, name: str | None = None) -> Tensor: ...
 def sizes_of(x: Tensor) -> list[Any]: ...
 def sketched_svd(x: Tensor, q: int | None, niter: int, name: str | None = None) -> Any: ...
 def slice(input: Tensor, axes: Sequence[int], starts: ShapeLike, ends: ShapeLike) -> Tensor: ...
+def slice_backward(
+    grad: Tensor, shape: ShapeLike, index: Sequence[Any], name: str | None = None
+) -> Tensor: ...
 def slice_scatter(
     x: Tensor,
     value: Tensor,

@@ -49,7 +49,7 @@ def relu(x: torch.Tensor) -> torch.Tensor:
     return torch.relu(x)
 
 
-@_backward_op(formula=lambda grad, x: grad.unless((x <= 0) + (x >= 6), 0))
+@_backward_op(formula=lambda grad, x: grad.unless((x <= 0) | (x >= 6), 0))
 def relu6_backward(grad: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
     return _ATEN.hardtanh_backward.default(grad, x, 0, 6)
 
@@ -222,14 +222,14 @@ def sigmoid(x: torch.Tensor) -> torch.Tensor:
     return torch.sigmoid(x)
 
 
-def _silu_slope(grad: Any, x: Any) -> Any:
+def silu_slope(grad: Any, x: Any) -> Any:
     return grad * x.sigmoid() * (1 + x * (1 - x.sigmoid()))
 
 
-@_backward_op(formula=_silu_slope)
+@_backward_op(formula=silu_slope)
 def silu_backward(grad: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
     if torch.is_grad_enabled():  # PyTorch's kernel has no derivative of its own.
-        return _silu_slope(widened(grad), widened(x)).to(x.dtype)
+        return silu_slope(widened(grad), widened(x)).to(x.dtype)
     return _ATEN.silu_backward.default(grad, x)
 
 
@@ -284,7 +284,27 @@ def softplus(x: torch.Tensor, beta: float = 1, threshold: float = 20) -> torch.T
     return F.softplus(x, beta, threshold)
 
 
-@internal_op(precision=Precision.FLOAT32_AT_O1, inplace=True, sizes=like_first)
+def _softmax_formula(x: Any, axis: Any, dtype: Any) -> Any:
+    if not isinstance(axis, int) or axis != len(x.shape) - 1 or dtype is not None:
+        return None
+    weights = (x - x.row_max()).exp()
+    return weights * (1 / weights.row_sum())
+
+
+def _softmax_gradients(grad: Any, x: Any, *attributes: Any) -> Any:
+    if (out := _softmax_formula(x, *attributes)) is None:
+        return None
+    out = out.to(x.stored)
+    return {"x": out * (grad - (grad * out).row_sum())}
+
+
+@internal_op(
+    precision=Precision.FLOAT32_AT_O1,
+    inplace=True,
+    sizes=like_first,
+    formula=_softmax_formula,
+    backward=_softmax_gradients,
+)
 def softmax(x: torch.Tensor, axis: Axis = -1, dtype: DTypeLike | None = None) -> torch.Tensor:
     """`exp(x)`, scaled to sum to one along `axis`. A `dtype` converts `x` first."""
     return torch.softmax(x, axis, None if dtype is None else torch_dtype(dtype))

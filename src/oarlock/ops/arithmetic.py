@@ -43,7 +43,7 @@ def _add_in_place(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
 @op(
     legacy="elementwise_add",
     inplace=True,
-    traits=Trait.POINTWISE,
+    traits=Trait.POINTWISE | Trait.COMMUTES,
     gradient=lambda g, out, x, y: {"x": lambda: g, "y": lambda: g},
     formula=operator.add,
     elements=on_elements(operator.add),

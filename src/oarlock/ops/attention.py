@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -13,11 +14,17 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from oarlock.core.declare import internal_op
 from oarlock.core.dtypes import wide_type
 from oarlock.core.op import Effect, Precision
-from oarlock.kernels.dropout import draw_kept, kept_share_factor
+from oarlock.core.places import torch_device
+from oarlock.core.tensor import Tensor
+from oarlock.core.torch_private import saved_by_running_node
+from oarlock.kernels import dropout as kernels
 from oarlock.kernels.widening import needs_widening, widened
+from oarlock.ops.dropping import draw_kept
 from oarlock.ops.products import check_one_dtype
+from oarlock.ops.queries import sizes_of
 from oarlock.ops.sizing import Shape, Shaped, broadcast_of
 
+_CPU_FLASH_NODE = "ScaledDotProductFlashAttentionForCpuBackward0"
 _WEIGHT_TOLERANCE = 1e-4
 # A bias whose last digit is worth more than this rounds the scores away when it is added to them.
 _LARGEST_USUAL_SCORE = 16
@@ -35,11 +42,11 @@ def _attend(
     kept = None
     if dropout and query.is_cpu:
         batch, queries, heads, _ = query.shape
-        kept = draw_kept([batch, heads, queries, key.shape[1]], dropout, query.device)
-    return attend_keeping(query, key, value, mask, is_causal, scale, dropout, kept)
+        kept = kernels.draw_kept([batch, heads, queries, key.shape[1]], dropout, query.device)
+    return _attend_keeping(query, key, value, mask, is_causal, scale, dropout, kept)
 
 
-def attend_keeping(
+def _attend_keeping(
     query: torch.Tensor,
     key: torch.Tensor,
     value: torch.Tensor,
@@ -66,12 +73,17 @@ def attend_keeping(
             elif _spoils_gradient(bias := mask.to(q.dtype), q, k, v):
                 backend = sdpa_kernel(SDPBackend.MATH)
         if kept is not None:
-            weights = _weights(q, k, bias, scale).where(kept, 0) * kept_share_factor(dropout)
+            weights = _weights(q, k, bias, scale).where(kept, 0) * kernels.kept_share_factor(
+                dropout
+            )
             return weights @ _for_each_head(v, q)
         with backend:
-            return torch.nn.functional.scaled_dot_product_attention(
+            result = torch.nn.functional.scaled_dot_product_attention(
                 q, k, v, bias, dropout, is_causal, scale=scale, enable_gqa=q.shape[1] != k.shape[1]
             )
+        if result.grad_fn is not None and result.grad_fn.name() == _CPU_FLASH_NODE:
+            result.grad_fn.register_hook(_made_differentiable)
+        return result
 
     def stays_wide(saved: torch.Tensor) -> bool:
         is_log_sum_exp = saved.shape == (query.shape[0], query.shape[2], query.shape[1])
@@ -83,6 +95,23 @@ def attend_keeping(
     if needs_widening(query):
         return widened(kernel, *heads_first, stays_wide=stays_wide).transpose(1, 2)
     return kernel(*heads_first).transpose(1, 2)
+
+
+def _made_differentiable(gradients: Sequence[Any], seeds: Sequence[Any]) -> Any:
+    """PyTorch's flash kernel has no second derivative, so for one the weights are formed after
+    all."""
+    if not torch.is_grad_enabled() or seeds[0] is None:
+        return None
+    *operands, bias, is_causal, scale = saved_by_running_node(
+        "query", "key", "value", "attn_mask", "is_causal", "scale"
+    )
+    query, key, value = operands = [each.view_as(each) for each in operands]
+    if is_causal:
+        bias = query.new_ones((query.size(2), key.size(2)), dtype=torch.bool).tril()
+    result = _weights(query, key, bias, scale) @ _for_each_head(value, query)
+    wanted = [x for x, gradient in zip(operands, gradients, strict=True) if gradient is not None]
+    found = iter(torch.autograd.grad(result, wanted, seeds[0], create_graph=True))
+    return tuple(None if each is None else next(found) for each in gradients)
 
 
 def _for_each_head(x: torch.Tensor, query: torch.Tensor) -> torch.Tensor:
@@ -138,10 +167,32 @@ def _attended_shape(query: Shaped, key: Shaped, value: Shaped) -> Shape:
     return (*batch, *query.shape[1:3], value.shape[3])
 
 
+def _drawing_first(query: Tensor, key: Tensor, *rest: Any) -> Any:
+    if torch_device().type != "cpu":  # A GPU's kernel draws as it goes.
+        return None
+    (batch, queries, heads, _), keys = sizes_of(query), sizes_of(key)[1]
+    kept = draw_kept([batch, heads, queries, keys], rest[-1], "cpu")
+    return attend_keeping(query, key, *rest, kept)
+
+
+def _without_dropout(*arguments: Any) -> tuple[str, list[Any]]:
+    return "flash_attn", [*arguments[:6], 0.0]
+
+
 _attention_op = functools.partial(
     internal_op, precision=Precision.HALF, never_narrowed=("mask",), sizes=_attended_shape
 )
-flash_attn = _attention_op(name="flash_attn")(_attend)
+flash_attn = _attention_op(name="flash_attn", backward=True)(_attend)
 flash_attn_with_dropout = _attention_op(
-    name="flash_attn_with_dropout", legacy="flash_attn", effect=Effect.RANDOM
+    name="flash_attn_with_dropout",
+    legacy="flash_attn",
+    effect=Effect.RANDOM,
+    parts=_drawing_first,
+    in_eval=_without_dropout,
 )(_attend)
+attend_keeping = _attention_op(
+    name="attend_keeping",
+    legacy=("flash_attn", "flash_attn_with_dropout"),
+    backward=True,
+    in_eval=_without_dropout,
+)(_attend_keeping)

@@ -31,6 +31,7 @@ from oarlock.ops.sizing import Stated, like_first
     traits=Trait.KEEPS_ROWS,
     sizes=like_first,
     elements=lambda x: x.elements,
+    formula=lambda x, dtype: x,
     gradient=lambda g, out, x, *rest: {"x": lambda: g},
 )
 def cast(x: torch.Tensor, dtype: DTypeLike) -> torch.Tensor:

@@ -176,6 +176,7 @@ def _declare(name: str, precision: Precision, traits: Trait) -> Callable[..., An
         one_dtype=True,
         traits=traits | Trait.WIDENS,
         sizes=_convolved_shape,
+        backward=Trait.KEEPS_LAYOUT in traits,
     )(_convolve)
 
 

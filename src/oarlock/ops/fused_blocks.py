@@ -1,21 +1,24 @@
-"""A transformer's attention block and its feed-forward block, each as one op."""
+"""A transformer's attention block and its feed-forward block, written in other ops.
+
+    x -> [norm] -> linear -> attention or activation -> linear -> dropout -> + x -> [norm]
+
+Each is still one op to the precision policy, which chooses one dtype for all of it, as in Paddle.
+"""
 
 from __future__ import annotations
 
-import torch
+from collections.abc import Callable
+from typing import Any
 
-from oarlock.core.declare import internal_op
-from oarlock.core.op import OPS, Effect, Precision
-from oarlock.kernels.fused import node
-from oarlock.kernels.fused.activations import Gelu, Relu
-from oarlock.kernels.fused.attention import FlashAttention, Sizes, TiledAttention
-from oarlock.kernels.fused.block import Block, Core, Operands
-from oarlock.kernels.fused.dropout import Dropout
+from oarlock import ops
+from oarlock.core.declare import op_of_parts
+from oarlock.core.op import Effect, Precision
+from oarlock.core.sizes import could_match
+from oarlock.core.tensor import Tensor
 from oarlock.ops.fused_checks import check_floating, check_rows, check_shapes
-from oarlock.ops.products import check_one_dtype
 from oarlock.ops.sizing import Shape, Shaped, like_first, with_size
 
-ACTIVATIONS: dict[str, type[Relu | Gelu]] = {"relu": Relu, "gelu": Gelu}
+ACTIVATIONS = ("relu", "gelu")
 
 
 def _attention_shapes(x: Shaped, cache_kv: Shaped | None) -> list[Shape]:
@@ -24,22 +27,22 @@ def _attention_shapes(x: Shaped, cache_kv: Shaped | None) -> list[Shape]:
     return [x.shape, with_size(cache_kv.shape, 3, cache_kv.shape[3] + x.shape[1])]
 
 
-@internal_op(
+@op_of_parts(
     precision=Precision.HALF,
     effect=Effect.RANDOM,
     never_narrowed=("ln_scale", "ln_bias", "attn_mask"),
     sizes=_attention_shapes,
 )
 def fused_attention(
-    x: torch.Tensor,
-    ln_scale: torch.Tensor | None,
-    ln_bias: torch.Tensor | None,
-    qkv_weight: torch.Tensor,
-    qkv_bias: torch.Tensor | None,
-    linear_weight: torch.Tensor,
-    linear_bias: torch.Tensor | None,
-    attn_mask: torch.Tensor | None,
-    cache_kv: torch.Tensor | None,
+    x: Tensor,
+    ln_scale: Tensor | None,
+    ln_bias: Tensor | None,
+    qkv_weight: Tensor,
+    qkv_bias: Tensor | None,
+    linear_weight: Tensor,
+    linear_bias: Tensor | None,
+    attn_mask: Tensor | None,
+    cache_kv: Tensor | None,
     num_heads: int,
     pre_layer_norm: bool,
     epsilon: float,
@@ -48,54 +51,55 @@ def fused_attention(
     dropout_rate: float,
     upscale: bool,
     training: bool,
-) -> list[torch.Tensor]:
+) -> list[Tensor]:
     """Self-attention with its norm and residual. A cache adds a second result: the longer one."""
     if x.ndim != 3:
         raise ValueError(f"x must be [batch, sequence, embed_dim], got shape {list(x.shape)}")
     check_floating(x=x, ln_scale=ln_scale, ln_bias=ln_bias)
-    check_one_dtype(x, qkv_weight, qkv_bias, linear_weight, linear_bias, cache_kv)
     batch, length, width = x.shape
-    qkv_weight, qkv_bias = _as_linear(qkv_weight, qkv_bias, width, num_heads)
-    head_size = qkv_weight.shape[1] // (3 * num_heads)
+    head_size = _head_size(qkv_weight, qkv_bias, width, num_heads)
     check_shapes((num_heads * head_size, width), linear_weight=linear_weight)
     check_shapes((width,), linear_bias=linear_bias, ln_scale=ln_scale, ln_bias=ln_bias)
     past = cache_kv.shape[3] if cache_kv is not None and cache_kv.ndim == 5 else 0
     check_shapes((2, batch, num_heads, past, head_size), cache_kv=cache_kv)
-    scores = (batch, num_heads, length, past + length)
-    attn_mask = None if attn_mask is None else _checked_mask(attn_mask, scores)
+    keys = -1 if -1 in (past, length) else past + length
+    mask = None if attn_mask is None else _checked_mask(attn_mask, (batch, num_heads, length, keys))
+    caches = []
 
-    dropout, kept = Dropout.of(attn_dropout_rate, training, upscale), None
-    sizes = Sizes(batch, length, num_heads, head_size)
-    is_added = attn_mask is not None and attn_mask.is_floating_point()
-    is_tiled = x.is_cpu and (dropout.rate > 0 or (is_added and torch.is_grad_enabled()))
-    if is_tiled:
-        core: Core = TiledAttention(sizes, dropout)
-        kept = dropout.draw(scores, x.device)
-    else:
-        core = FlashAttention(OPS["flash_attn"].kernel, sizes, dropout)
-    last = Dropout.of(dropout_rate, training, upscale)
-    block = Block(core, last, pre_layer_norm, epsilon, add_residual, recomputes_sum=not is_tiled)
-    weights = (ln_scale, ln_bias, qkv_weight, qkv_bias, linear_weight, linear_bias)
-    inputs = (*_operands(block, x, *weights), attn_mask, cache_kv, kept)
-    # Only autograd follows a gradient through the cache, and decoding seldom needs one.
-    result, *others = node.run(block, *inputs) if cache_kv is None else block.forward(*inputs)[0]
-    return [result.view(x.shape), *others]
+    def attend(rows: Tensor) -> Tensor:
+        weight = qkv_weight.flatten(0, 2).t() if qkv_weight.ndim == 4 else qkv_weight
+        projected = ops.linear(rows, weight, None if qkv_bias is None else qkv_bias.flatten())
+        query, key, value = projected.unflatten(2, [3, num_heads, head_size]).unbind(2)
+        if cache_kv is not None:
+            caches.append(ops.concat([cache_kv, ops.stack([key, value]).transpose(2, 3)], 3))
+            key, value = caches[0].transpose(2, 3).unbind()
+        rate = attn_dropout_rate if training else 0.0
+        attention = ops.flash_attn_with_dropout if rate else ops.flash_attn
+        mixed = attention(query, key, value, mask, False, None, rate).flatten(2)
+        # The kernel's dropout always upscales.
+        mixed = mixed if upscale or not attn_dropout_rate else mixed * (1 - attn_dropout_rate)
+        return _dropped(
+            ops.linear(mixed, linear_weight, linear_bias), dropout_rate, upscale, training
+        )
+
+    norm = (ln_scale, ln_bias, epsilon)
+    return [_around(attend, x, norm, pre_layer_norm, add_residual), *caches]
 
 
-@internal_op(
+@op_of_parts(
     precision=Precision.HALF,
     effect=Effect.RANDOM,
     never_narrowed=("ln_scale", "ln_bias"),
     sizes=like_first,
 )
 def fused_feedforward(
-    x: torch.Tensor,
-    ln_scale: torch.Tensor | None,
-    ln_bias: torch.Tensor | None,
-    linear1_weight: torch.Tensor,
-    linear1_bias: torch.Tensor | None,
-    linear2_weight: torch.Tensor,
-    linear2_bias: torch.Tensor | None,
+    x: Tensor,
+    ln_scale: Tensor | None,
+    ln_bias: Tensor | None,
+    linear1_weight: Tensor,
+    linear1_bias: Tensor | None,
+    linear2_weight: Tensor,
+    linear2_bias: Tensor | None,
     activation: str,
     pre_layer_norm: bool,
     epsilon: float,
@@ -104,52 +108,64 @@ def fused_feedforward(
     dropout2_rate: float,
     upscale: bool,
     training: bool,
-) -> torch.Tensor:
+) -> Tensor:
     """Linear, activation, dropout, linear and dropout, with the norm and the residual."""
     check_rows(x)
     check_floating(x=x, ln_scale=ln_scale, ln_bias=ln_bias)
-    check_one_dtype(x, linear1_weight, linear1_bias, linear2_weight, linear2_bias)
     width, hidden = x.shape[-1], linear1_weight.shape[-1:]
     check_shapes((width, *hidden), linear1_weight=linear1_weight)
     check_shapes((*hidden, width), linear2_weight=linear2_weight)
     check_shapes(hidden, linear1_bias=linear1_bias)
     check_shapes((width,), linear2_bias=linear2_bias, ln_scale=ln_scale, ln_bias=ln_bias)
 
-    core = ACTIVATIONS[activation](Dropout.of(dropout1_rate, training, upscale))
-    kept = core.dropout.draw((x.shape[:-1].numel(), *hidden), x.device)
-    last = Dropout.of(dropout2_rate, training, upscale)
-    block = Block(core, last, pre_layer_norm, epsilon, add_residual)
-    weights = (ln_scale, ln_bias, linear1_weight, linear1_bias, linear2_weight, linear2_bias)
-    return node.run(block, *_operands(block, x, *weights), kept)[0].view(x.shape)
+    def transform(rows: Tensor) -> Tensor:
+        hidden = ops.linear(rows, linear1_weight, linear1_bias)
+        hidden = ops.relu(hidden) if activation == "relu" else ops.gelu(hidden)
+        hidden = _dropped(hidden, dropout1_rate, upscale, training)
+        result = ops.linear(hidden, linear2_weight, linear2_bias)
+        return _dropped(result, dropout2_rate, upscale, training)
+
+    return _around(transform, x, (ln_scale, ln_bias, epsilon), pre_layer_norm, add_residual)
 
 
-def _operands(block: Block, x: torch.Tensor, *weights: torch.Tensor | None) -> Operands:
-    rows = x.reshape(x.shape[:-1].numel(), x.shape[-1])
-    return Operands._make((rows, *weights, block.dropout.draw(rows.shape, x.device)))
+def _around(
+    branch: Callable[[Tensor], Tensor],
+    x: Tensor,
+    norm: tuple[Any, ...],
+    is_norm_first: bool,
+    adds_residual: bool,
+) -> Tensor:
+    result = branch(ops.layer_norm(x, x.shape[-1], *norm) if is_norm_first else x)
+    result = result + x if adds_residual else result
+    return result if is_norm_first else ops.layer_norm(result, x.shape[-1], *norm)
 
 
-def _as_linear(
-    weight: torch.Tensor, bias: torch.Tensor | None, width: int, heads: int
-) -> tuple[torch.Tensor, torch.Tensor | None]:
-    """The weight [3, heads, head size, width] or [width, 3 * width] as [in, out], and its bias."""
+def _dropped(x: Tensor, rate: float, upscale: bool, training: bool) -> Tensor:
+    if not rate or (upscale and not training):
+        return x
+    return ops.dropout(x, rate, None, upscale) if training else x * (1 - rate)
+
+
+def _head_size(weight: Tensor, bias: Tensor | None, width: int, heads: int) -> int:
+    """The weight is [3, heads, head size, width] or [width, 3 * width]."""
     if weight.ndim == 4:
         check_shapes((3, heads, weight.shape[2], width), qkv_weight=weight)
         check_shapes(weight.shape[:3], qkv_bias=bias)
-        return weight.flatten(0, 2).T, None if bias is None else bias.flatten()
+        return weight.shape[2]
     if width % heads:
         raise ValueError(f"embed_dim {width} cannot be split into {heads} heads")
     check_shapes((width, 3 * width), qkv_weight=weight)
     check_shapes((3 * width,), qkv_bias=bias)
-    return weight, bias
+    return width // heads
 
 
-def _checked_mask(mask: torch.Tensor, scores: tuple[int, ...]) -> torch.Tensor:
+def _checked_mask(mask: Tensor, scores: tuple[int, ...]) -> Tensor:
     """The mask with four axes, and as bools unless it is floating."""
     sizes = zip(reversed(mask.shape), reversed(scores), strict=False)
-    if mask.ndim > len(scores) or any(size not in (1, wanted) for size, wanted in sizes):
+    if mask.ndim > len(scores) or not all(a == 1 or could_match([a], [b]) for a, b in sizes):
         raise ValueError(
             f"attn_mask of shape {list(mask.shape)} does not broadcast to [batch, heads, queries, "
             f"keys], which is {list(scores)}"
         )
-    mask = mask[(None,) * (len(scores) - mask.ndim)]
-    return mask if mask.is_floating_point() else mask.bool()
+    mask = mask if mask.ndim == len(scores) else mask[(None,) * (len(scores) - mask.ndim)]
+    return mask if mask.dtype.is_floating_point else mask.astype("bool")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 import torch
 
@@ -14,6 +15,7 @@ from oarlock.kernels.fused.dropout import Dropout
 from oarlock.kernels.fused.norms import LayerNorm, RmsNorm
 from oarlock.ops.arguments import axis_index
 from oarlock.ops.fused_checks import check_floating, check_rows, check_shapes
+from oarlock.ops.norms import affine
 from oarlock.ops.products import check_one_dtype
 from oarlock.ops.sizing import Shape, Shaped, element_count, like_first
 
@@ -72,7 +74,39 @@ def fused_layer_norm(
     return [result.view(x.shape), mean.flatten(), rstd.flatten(), *sums]
 
 
-@_takes_residual(legacy="fused_rms_norm_quant", never_narrowed=_AFFINE, sizes=like_first)
+def _unit_rows(x: Any, weight: Any, *others: Any) -> Any:
+    """Each row over its root mean square, and the reciprocal of that, for the plain form."""
+    shift, bias, residual, epsilon, axis = others
+    shapes = [each.shape for each in (weight, shift) if each is not None]
+    if bias is not None or residual is not None or axis % len(x.shape) != len(x.shape) - 1:
+        return None
+    factor = 1 / ((x * x).row_mean() + epsilon).sqrt()
+    return (x * factor, factor) if all(each == x.shape[-1:] for each in shapes) else None
+
+
+def _rms_norm_formula(x: Any, weight: Any, shift: Any, *others: Any) -> Any:
+    found = _unit_rows(x, weight, shift, *others)
+    return found and affine(found[0], weight, shift)
+
+
+def _rms_norm_gradients(seed: Any, x: Any, weight: Any, *others: Any) -> Any:
+    if (found := _unit_rows(x, weight, *others)) is None:
+        return None
+    (unit, factor), grad = found, seed * weight
+    return {
+        "x": (grad - unit * (grad * unit).row_mean()) * factor,
+        "norm_weight": (seed * unit).column_sums(),
+        "norm_bias": seed.column_sums(),
+    }
+
+
+@_takes_residual(
+    legacy="fused_rms_norm_quant",
+    never_narrowed=_AFFINE,
+    sizes=like_first,
+    formula=_rms_norm_formula,
+    backward=_rms_norm_gradients,
+)
 def fused_rms_norm(
     x: torch.Tensor,
     norm_weight: torch.Tensor,

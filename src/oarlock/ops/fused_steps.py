@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 
 from oarlock.core.declare import internal_op
 from oarlock.core.op import Effect, Precision
+from oarlock.core.tensor import Tensor
 from oarlock.kernels.fused import node
 from oarlock.kernels.fused.activations import Swiglu
 from oarlock.kernels.fused.dropout import Dropout
 from oarlock.kernels.products import matrix_product
+from oarlock.ops.activations import silu_slope
 from oarlock.ops.fused_checks import check_floating, check_rows, check_shapes
 from oarlock.ops.products import check_one_dtype, product_shape
 from oarlock.ops.sizing import broadcast
@@ -56,8 +59,26 @@ def fused_dropout_add(
     return dropout.apply(x, dropout.draw(x.shape, x.device), y)
 
 
+def _swiglu_formula(x: Any, y: Any) -> Any:
+    return None if y is None or x.shape != y.shape else (x * x.sigmoid()).to(x.stored) * y
+
+
+def _swiglu_gradients(grad: Any, x: Any, y: Any) -> Any:
+    if y is None:
+        return None
+    return {"x": silu_slope(grad * y, x), "y": grad * x * x.sigmoid()}
+
+
+def _swiglu_of_halves(x: Tensor, y: Tensor | None) -> Any:
+    return swiglu(*x.unflatten(-1, [2, -1]).unbind(-2)) if y is None else None
+
+
 @internal_op(
-    one_dtype=True, sizes=lambda x, y: (*x.shape[:-1], x.shape[-1] // 2) if y is None else x.shape
+    one_dtype=True,
+    sizes=lambda x, y: (*x.shape[:-1], x.shape[-1] // 2) if y is None else x.shape,
+    formula=_swiglu_formula,
+    backward=_swiglu_gradients,
+    parts=_swiglu_of_halves,
 )
 def swiglu(x: torch.Tensor, y: torch.Tensor | None = None) -> torch.Tensor:
     """`silu(x) * y`. Without `y`, the two are the halves of `x`'s last axis."""

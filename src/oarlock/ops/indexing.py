@@ -21,10 +21,11 @@ from oarlock.core.op import Effect, Precision, Trait
 from oarlock.core.symbols import Extent, greatest, is_at_least, least, new_size
 from oarlock.core.tensor import Tensor
 from oarlock.core.typing import Scalar, ShapeLike
-from oarlock.ops.arguments import axis_index
+from oarlock.ops.arguments import axis_index, integers
 from oarlock.ops.conversion import to_tensor
 from oarlock.ops.fills import fill_number, fill_tensor
 from oarlock.ops.promotion import widened_for_backward
+from oarlock.ops.queries import shape_of
 from oarlock.ops.sizing import Shape, Shaped, broadcast_of, ceil_divided, is_known, numbers_in
 
 _Slice = builtins.slice
@@ -153,12 +154,20 @@ def _indexed_shape(x: Shaped, index: Sequence[Any]) -> Shape:
 
 
 @internal_op(
+    precision=Precision.EXEMPT, traits=Trait.KEEPS_DTYPE, sizes=lambda grad, shape: tuple(shape)
+)
+def slice_backward(grad: torch.Tensor, shape: ShapeLike, index: Sequence[Any]) -> torch.Tensor:
+    return _store(grad.new_zeros(integers(shape)), index, grad)
+
+
+@internal_op(
     ir_name="slice",
     legacy="strided_slice",
     precision=Precision.EXEMPT,
     effect=Effect.VIEW,
-    traits=Trait.REARRANGES | Trait.ONLY_MEASURES,
+    traits=Trait.REARRANGES,
     sizes=_indexed_shape,
+    gradient=lambda g, out, x, index: {"x": lambda: slice_backward(g, shape_of(x), index)},
 )
 def sliced(x: torch.Tensor, index: Sequence[Any]) -> torch.Tensor:
     return _read(x, index)
@@ -169,8 +178,7 @@ def picked(x: torch.Tensor, index: Sequence[Any]) -> torch.Tensor:
     return _read(widened_for_backward(x), index).to(x.dtype)
 
 
-@internal_op(ir_name="set_value_", writes=("x",))
-def store_(x: torch.Tensor, index: Sequence[Any], value: torch.Tensor | Scalar) -> torch.Tensor:
+def _store(x: torch.Tensor, index: Sequence[Any], value: torch.Tensor | Scalar) -> torch.Tensor:
     items, backwards = _decoded(index)
     if backwards:
         positions = _read(torch.arange(x.numel(), device=x.device).view(x.shape), index)
@@ -182,6 +190,9 @@ def store_(x: torch.Tensor, index: Sequence[Any], value: torch.Tensor | Scalar) 
     else:
         x[items] = fill_number(value, x.dtype)
     return x
+
+
+store_ = internal_op(name="store_", ir_name="set_value_", writes=("x",))(_store)
 
 
 @composite()

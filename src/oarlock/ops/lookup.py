@@ -14,7 +14,8 @@ from oarlock.core.typing import DTypeLike
     legacy=("lookup_table", "lookup_table_v2"),
     precision=Precision.FLOAT32,
     casts=Casts.RESULT,
-    traits=Trait.SAVES_NO_RESULT | Trait.ONLY_MEASURES,
+    traits=Trait.SAVES_NO_RESULT,
+    backward=True,
     sizes=lambda x, weight: (*x.shape, weight.shape[1]),
 )
 def embedding(

@@ -23,6 +23,7 @@ from oarlock.ops.ties import clamped
     writes=("running_mean", "running_var"),
     traits=Trait.SAVES_NO_RESULT,
     sizes=like_first,
+    backward=True,
 )
 def batch_norm(
     x: torch.Tensor,
@@ -81,11 +82,42 @@ def _with_usual_strides(x: Any) -> Any:
     return cells.view(-1).view(cells.shape).movedim(-1, 1)
 
 
+def affine(x: Any, weight: Any, bias: Any) -> Any:
+    scaled = x if weight is None else x * weight
+    return scaled if bias is None else scaled + bias
+
+
+def _standardised(x: Any, shape: Any, weight: Any, bias: Any, epsilon: Any) -> Any:
+    """Each row less its mean and over its deviation, and the reciprocal of that."""
+    given = tuple(shape) if isinstance(shape, Sequence) else (shape,)
+    shapes = [given, *(each.shape for each in (weight, bias) if each is not None)]
+    if any(each != x.shape[-1:] for each in shapes):
+        return None
+    centred = x - x.row_mean()
+    factor = 1 / ((centred * centred).row_mean() + epsilon).sqrt()
+    return centred * factor, factor
+
+
+def _layer_norm_formula(x: Any, shape: Any, weight: Any, bias: Any, epsilon: Any) -> Any:
+    found = _standardised(x, shape, weight, bias, epsilon)
+    return found and affine(found[0], weight, bias)
+
+
+def _layer_norm_gradients(seed: Any, x: Any, shape: Any, weight: Any, *rest: Any) -> Any:
+    if (found := _standardised(x, shape, weight, *rest)) is None:
+        return None
+    (unit, factor), grad = found, affine(seed, weight, None)
+    free = grad - grad.row_mean() - unit * (grad * unit).row_mean()
+    return {"x": free * factor, "weight": (seed * unit).column_sums(), "bias": seed.column_sums()}
+
+
 @internal_op(
     precision=Precision.FLOAT32_AT_O1,
     casts=Casts.FIRST,
     traits=Trait.SAVES_NO_RESULT,
     sizes=like_first,
+    formula=_layer_norm_formula,
+    backward=_layer_norm_gradients,
 )
 def layer_norm(
     x: torch.Tensor,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,14 +14,16 @@ import torch.nn.functional as F
 from oarlock.core.declare import internal_op
 from oarlock.core.dtypes import HALF_TYPES, dtype_label, wide_type
 from oarlock.core.errors import checked_integer
-from oarlock.core.op import Precision, Trait
+from oarlock.core.op import Gradients, Precision, Trait
 from oarlock.core.symbols import Extent, greatest, new_size
+from oarlock.core.tensor import Tensor
 from oarlock.core.transfers import constant
 from oarlock.kernels.widening import widened
-from oarlock.ops.arguments import number
+from oarlock.ops.arguments import are_plain, number
 from oarlock.ops.fills import saturated
 from oarlock.ops.padding_spec import is_same, spatial_padding
-from oarlock.ops.promotion import widened_for_backward
+from oarlock.ops.promotion import ranged, widened_for_backward
+from oarlock.ops.queries import sizes_of
 from oarlock.ops.sizing import Shape, Shaped, ceil_divided, images_like, numbers_in, spatial
 
 
@@ -106,8 +109,19 @@ def _pooled_shape(
     return images_like(x, itertools.starmap(windows, enumerate(old)), channels_last)
 
 
+def _global_mean_gradient(
+    g: Tensor, out: Tensor, x: Tensor, kind: str, size: Sequence[Any], *options: Any
+) -> Gradients:
+    _, _, _, channels_last, adaptive, _ = options
+    if not (kind == "avg" and adaptive and are_plain(size) and set(size) == {1}):
+        return None
+    sizes = sizes_of(x)
+    cells = math.prod(spatial(tuple(sizes), channels_last))
+    return {"x": lambda: (ranged(g) / cells).astype(g.dtype).expand(sizes)}
+
+
 _pool_op = functools.partial(internal_op, sizes=_pooled_shape)
-pool2d = _pool_op(name="pool2d", traits=Trait.KEEPS_LAYOUT | Trait.ONLY_MEASURES)(_pool)
+pool2d = _pool_op(name="pool2d", traits=Trait.KEEPS_LAYOUT, gradient=_global_mean_gradient)(_pool)
 pool3d = _pool_op(name="pool3d")(_pool)
 max_pool2d_with_index = _pool_op(name="max_pool2d_with_index", precision=Precision.HALF)(
     _max_pool_with_index

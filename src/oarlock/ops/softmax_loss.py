@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import torch
 
 from oarlock.core.declare import internal_op
 from oarlock.core.dtypes import HALF_TYPES, as_dtype, wide_type
-from oarlock.core.op import Casts, Precision
+from oarlock.core.op import OPS, Casts, Precision
 from oarlock.core.typing import DTypeLike
 from oarlock.kernels.softmax_loss import mean_softmax_loss, probability_loss, softmax_loss
-from oarlock.ops.sizing import per_row
+from oarlock.ops.sizing import Shape, Shaped, per_row
 
 
 @internal_op(
@@ -23,6 +25,7 @@ from oarlock.ops.sizing import per_row
     precision=Precision.FLOAT32_AT_O1,
     casts=Casts.RESULT,
     sizes=per_row,
+    backward=True,
 )
 def cross_entropy_with_softmax(
     logits: torch.Tensor,
@@ -58,6 +61,38 @@ def cross_entropy_with_softmax(
         loss = by_row(logits, label, ignore_index, smoothing)
         loss = loss.mean() if mean else loss.reshape(rows)
     return loss if loss.dtype is result_type else loss.to(result_type)
+
+
+def _head_shapes(
+    seed: Shaped, wanted: Sequence[str], x: Shaped, weight: Shaped, bias: Shaped | None
+) -> list[Shape]:
+    operands = {"x": x, "weight": weight, "bias": bias or x}
+    return [seed.shape, *(operands[name].shape for name in wanted)]
+
+
+@internal_op(precision=Precision.EXEMPT, sizes=_head_shapes)
+def linear_cross_entropy(
+    seed: torch.Tensor,
+    wanted: Sequence[str],
+    x: torch.Tensor,
+    weight: torch.Tensor,
+    bias: torch.Tensor | None,
+    is_transposed: bool,
+    label: torch.Tensor,
+    use_softmax: bool,
+    ignore_index: int,
+    smoothing: float,
+    mean: bool,
+    out_dtype: DTypeLike | None,
+) -> list[torch.Tensor]:
+    """A linear layer's loss, and then the `wanted` gradients for that loss's `seed`."""
+    options = (label, use_softmax, ignore_index, smoothing, mean, out_dtype)
+    logits = OPS["linear"].kernel(x, weight.mT if is_transposed else weight, bias)
+    rows = logits.reshape(*label.shape, logits.size(-1))
+    loss = OPS["cross_entropy_with_softmax"].kernel(rows, *options)
+    (grad,) = OPS["cross_entropy_with_softmax_backward"].kernel(seed, ["logits"], rows, *options)
+    backward = OPS["linear_backward"].kernel
+    return [loss, *backward(grad.view(logits.shape), x, weight, wanted, is_transposed)]
 
 
 @internal_op(precision=Precision.EXEMPT)

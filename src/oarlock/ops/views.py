@@ -231,6 +231,7 @@ def _permuted_gradient(g: Tensor, out: Tensor, x: Tensor, perm: Any) -> Gradient
 @_internal_view(
     ir_name="transpose",
     legacy="transpose2",
+    traits=Trait.REARRANGES,
     sizes=lambda x, perm: tuple(x.shape[each] for each in perm),
     gradient=_permuted_gradient,
 )
@@ -307,7 +308,7 @@ def _moved_shape(x: Shaped, source: Sequence[int], destination: Sequence[int]) -
     return tuple(x.shape[each - 1] for each in np.moveaxis(numbered, source, destination).shape)
 
 
-@_view(sizes=_moved_shape)
+@_view(traits=Trait.REARRANGES, sizes=_moved_shape)
 def moveaxis(
     x: torch.Tensor, source: int | Sequence[int], destination: int | Sequence[int]
 ) -> torch.Tensor:

@@ -1,10 +1,39 @@
-from ops.harness import Case, normal
+import torch
+
+from ops.harness import Case, integers, mask, normal
+
+
+def head_and_gradient(g, x, w, y):
+    slopes = (x @ w).softmax(1) - torch.eye(3)[y]
+    return torch.nn.functional.cross_entropy(x @ w, y, reduction="none"), g[:, None] * slopes @ w.T
+
 
 PAIR = {"g": normal(2, 3), "x": normal(2, 3)}
 
 CASES = [
     Case("ops.strided_view(x, 1, [2], [3])", x=normal(2, 3), reference="x[:, 1]"),
     Case("ops.sum_to(x, [1, 3])", x=normal(4, 2, 3), reference="x.sum((0, 1))[None]"),
+    Case(
+        "ops.slice_backward(g, [3, 3], [slice(1, None), slice(None, None, -1)])",
+        g=normal(2, 3),
+        reference="F.pad(g.flip(1), (0, 0, 1, 0))",
+    ),
+    Case("ops.keep(x, m, 0.2, True)", x=normal(2, 3), m=mask(2, 3), reference="x * m / 0.8"),
+    Case("ops.draw_kept([2, 3], 0.5, 'cpu')", random=True, reference="torch.rand(2, 3) < 0.5"),
+    Case(
+        "ops.attend_keeping(q, q, q, None, False, 1.0, 0.5, m)",
+        q=normal(1, 3, 1, 4),
+        m=mask(1, 1, 3, 3),
+        reference="(((r := q[0, :, 0]) @ r.T).softmax(1).mul(m * 2) @ r).view(q.shape)",
+    ),
+    Case(
+        "ops.linear_cross_entropy(g, ['x'], x, w, None, False, y, True, -100, 0.0, False, None)",
+        g=normal(5),
+        x=normal(5, 4),
+        w=normal(4, 3),
+        y=integers(0, 3, 5),
+        reference=head_and_gradient,
+    ),
     Case("ops.relu_backward(g, x)", **PAIR, reference="g * (x > 0)"),
     Case("ops.relu6_backward(g, x * 4)", **PAIR, reference="g * ((x > 0) & (x < 1.5))"),
     Case("ops.silu_backward(g, x)", **PAIR, reference="g * x.sigmoid() * (1 + x * (-x).sigmoid())"),

@@ -13,7 +13,7 @@ import torch
 
 from oarlock.backends.cpu.kernels.product import MOST_COLUMNS, MOST_ROWS
 from oarlock.backends.cpu.products import uses_matrix_unit, word_type
-from oarlock.fusion.terms import read, read_sum, term
+from oarlock.fusion.terms import Term, read, read_sum, term
 from oarlock.fusion.trace import Trace
 from oarlock.kernels.host import multiplies_pairs
 
@@ -164,7 +164,7 @@ def _by_window(t: Trace, seed: torch.Tensor, images: torch.Tensor, axes: Sequenc
         images, seed = images[..., None], seed[..., None, :]
     elif multiplies_pairs(seed.dtype) and len(seed) % 2 == 0:
         # Two images are interleaved, so that each word holds the same cell of both.
-        words = t.evaluate(read(images[::2]).pair(read(images[1::2])))
+        words = t.evaluate(Term("pair", torch.float32, (read(images[::2]), read(images[1::2]))))
         images, seed = words[..., None].view(seed.dtype), seed.unflatten(0, (-1, 2)).movedim(1, -2)
     else:
         images = images if images.dtype is torch.float32 else t.evaluate(read(images))

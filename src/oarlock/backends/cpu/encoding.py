@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-import array
+import struct
 
+import torch
+
+from oarlock.backends.cpu.jobs import Tokens
 from oarlock.backends.cpu.kernels import product, sweep
-from oarlock.backends.cpu.kernels.sweep import Along, Array, Formula, Placing, Step, Tiling
+from oarlock.backends.cpu.kernels.sweep import Along, Array, Formula, Placing, Tiling
 from oarlock.backends.cpu.native.emitter import LANES
 from oarlock.backends.cpu.native.jit import compiled, routine
-from oarlock.backends.cpu.native.launcher import words
+from oarlock.backends.cpu.products import Product
+from oarlock.fusion.launches import Call
 from oarlock.fusion.memory import Access, in_rows, offsets
 from oarlock.fusion.sweeps import Sweep
-from oarlock.fusion.trace import Call, Trace
 
 _TILE_ELEMENTS = 1 << 14
 # A column sum leaves one layer for each tile of rows. That should be small beside the tile, and
@@ -20,29 +23,31 @@ _FEWEST_SUMMED_ROWS, _MOST_SUMMED_ROWS, _MOST_SUMMED_COLUMNS = 32, 256, 512
 _LONGEST_FLOAT32_SUM = 1 << 14
 
 
-def encoded(work: Sweep, trace: Trace, threads: int) -> Call:
-    width = work.width
+def encoded(work: Sweep) -> Call:
+    width, producer, tokens = work.width, work.producer, Tokens()
+    assert producer is None or isinstance(producer, Product)
     rows, totals = work.count // width, [each for each in work.stores if each.layers]
-    if work.product is None:
+    if producer is None:
         tile = _tile(work, width, bool(totals))
         layers = -(-rows // tile[0])
     else:
-        tile = work.product.tile(work.reduces_rows, threads)
-        layers = work.product.batches * -(-work.product.rows // tile[0])
+        tile = producer.tile(work.reduces_rows, torch.get_num_threads())
+        layers = producer.batches * -(-producer.rows // tile[0])
     for each in totals:
         assert each.layers is not None
         each.layers.count, each.buffer.size = layers, layers * each.layers.stride
 
-    formula, arguments = _formula(work, width, tile[1], trace)
+    formula, arguments = _formula(work, width, tile[1], tokens)
     finish, tasks = routine(sweep.tile, formula).address, layers * -(-width // tile[1])
-    if work.product is None:
+    if producer is None:
         kernel, head = compiled(sweep.each_tile), [*Tiling(finish, rows, width, *tile)]
         elements = work.count * _most_layers(work)
     else:
         kernel = compiled(product.sum_tile)
-        head = work.product.arguments(tile, finish, trace.address)
-        elements = work.count * work.product.depth if work.product.is_shared else 0
-    return Call(kernel, head + arguments, tasks, elements, work.reads, work.writes, work.labels)
+        head = producer.arguments(tile, finish, tokens)
+        elements = work.count * producer.depth if producer.is_shared else 0
+    job = tokens.job(kernel, head + arguments, tasks, elements)
+    return Call(job, work.reads, work.writes, work.labels)
 
 
 def _most_layers(work: Sweep) -> int:
@@ -57,24 +62,30 @@ def _tile(work: Sweep, width: int, sums_columns: bool) -> tuple[int, int]:
     return min(max(rows, _FEWEST_SUMMED_ROWS), _MOST_SUMMED_ROWS) if sums_columns else rows, columns
 
 
-def _formula(work: Sweep, width: int, tile_width: int, trace: Trace) -> tuple[Formula, list[int]]:
+def _formula(work: Sweep, width: int, tile_width: int, tokens: Tokens) -> tuple[Formula, list[int]]:
     accesses = [*work.loads, *work.stores]
     numbers = [each.attribute for each in work.steps if each.name == "number"]
     positions = {"load": accesses.index, "number": numbers.index}
     steps = tuple(
-        Step(name, operands, positions[name](attribute) if name in positions else attribute)
-        for name, operands, attribute in work.steps
+        x._replace(attribute=positions[x.name](x.attribute)) if x.name in positions else x
+        for x in work.steps
     )
     stores = tuple(enumerate(work.stores.values(), start=len(work.loads)))
-    placed = [_placed(each, width, trace) for each in accesses]
+    placed = [_placed(each, width, tokens) for each in accesses]
     has_long_rows = work.reduces_rows and width > _LONGEST_FLOAT32_SUM
     is_ragged = bool(width % LANES or min(tile_width, width) % LANES)
     formula = Formula(steps, tuple(each for each, _ in placed), stores, is_ragged, has_long_rows)
-    bits = array.array("q", words(*map(float.fromhex, numbers), layout="d"))
-    return formula, [*(word for _, placing in placed for word in placing), *bits]
+    return formula, [*(word for _, placing in placed for word in placing), *map(_word, numbers)]
 
 
-def _placed(access: Access, width: int, trace: Trace) -> tuple[Array, Placing]:
+def _word(number: int | str) -> int:
+    """A float is given as its hexadecimal text, and goes as the bits of a float64."""
+    if isinstance(number, int):
+        return number
+    return struct.unpack("q", struct.pack("d", float.fromhex(number)))[0]
+
+
+def _placed(access: Access, width: int, tokens: Tokens) -> tuple[Array, Placing]:
     rows, stride = in_rows(access.walk, width)
     along = Along.STRIDED if stride else Along.REPEATED
     if stride == access.dtype.itemsize or width == 1:
@@ -82,11 +93,11 @@ def _placed(access: Access, width: int, trace: Trace) -> tuple[Array, Placing]:
     row_stride, row_list = rows[0][1] if rows else 0, 0
     if access.picks is not None:
         ids, row_stride = access.picks
-        row_list = trace.address(ids.buffer, ids.offset)
+        row_list = tokens.of(ids.buffer, ids.offset)
     elif len(rows) > 1:
-        row_stride, row_list = 1, trace.address(offsets(rows))
+        row_stride, row_list = 1, tokens.of_constant(offsets(rows))
     layers = (access.layers.count, access.layers.stride) if access.layers else (0, 0)
-    address = trace.address(access.buffer, access.offset)
+    address = tokens.of(access.buffer, access.offset)
     return (
         Array(
             access.dtype, along, bool(row_list), access.layers is not None, access.picks is not None

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 
+from oarlock.backends.cpu.jobs import Tokens
 from oarlock.backends.cpu.kernels import amx, packing, product
 from oarlock.backends.cpu.kernels.product import (
     LINE_BYTES,
@@ -19,7 +20,9 @@ from oarlock.backends.cpu.kernels.product import (
 )
 from oarlock.backends.cpu.native import workspace
 from oarlock.backends.cpu.native.jit import routine
-from oarlock.fusion.memory import Buffer, Walk, innermost, offsets
+from oarlock.fusion.memory import Buffer, Declined, Walk, innermost, offset_of, offsets, walk_of
+from oarlock.fusion.terms import FLOATS
+from oarlock.fusion.trace import Trace
 from oarlock.kernels import host
 from oarlock.kernels.host import multiplies_pairs
 
@@ -86,7 +89,9 @@ class _InnerLoop(NamedTuple):
 
 @dataclass
 class Product:
-    """`batches` products of [rows, depth] by [depth, columns]."""
+    """A `Producer`: `batches` products of [rows, depth] by [depth, columns]."""
+
+    widest_row = MOST_COLUMNS
 
     left: Matrices
     right: Matrices
@@ -149,10 +154,8 @@ class Product:
             else:
                 return rows, columns
 
-    def arguments(
-        self, tile: tuple[int, int], finish: int, address: Callable[..., int]
-    ) -> list[int]:
-        """All of a job but the formula's part. `address` takes a tensor, or a buffer and offset."""
+    def arguments(self, tile: tuple[int, int], finish: int, tokens: Tokens) -> list[int]:
+        """All of a job but the formula's part."""
         registers, per_word = self.registers, self.per_word
         blocks = -(-self.depth // (MOST_WORDS * per_word))
         block_depth = _rounded(-(-self.depth // blocks), 16 * per_word)
@@ -164,14 +167,14 @@ class Product:
             multiply=loop.multiply,
             finish=finish,
             workspace=workspace.SOURCE,
-            packed_rows=address(offsets(loop.packed_rows)),
-            packed_depths=address(offsets(loop.packed_depths)),
+            packed_rows=tokens.of_constant(offsets(loop.packed_rows)),
+            packed_depths=tokens.of_constant(offsets(loop.packed_depths)),
         )
 
         def described(x: Matrices, packer: int) -> product.Operand:
             depths = x.depths if packer or per_word == 1 else _in_pairs(x.depths)
-            lists = [address(offsets(each)) for each in (x.batches, x.lines, depths)]
-            return product.Operand(address(x.buffer, x.offset), *lists, packer)  # type: ignore[call-arg]
+            lists = [tokens.of_constant(offsets(each)) for each in (x.batches, x.lines, depths)]
+            return product.Operand(tokens.of(x.buffer, x.offset), *lists, packer)  # type: ignore[call-arg]
 
         right_packer = self._packer(pack_right, self.right, registers.columns)
         return [*job, *described(self.left, loop.pack_left), *described(self.right, right_packer)]
@@ -198,6 +201,42 @@ class Product:
         is_across = piece == 1 and left.piece(left.lines, amx.SIDE) == amx.SIDE
         pack = routine(packing.transpose_rows) if is_across else routine(packing.gather_rows, piece)
         return _InnerLoop(routine(amx.multiply).address, pack.address)
+
+
+def traced_product(
+    t: Trace, left: torch.Tensor, right: torch.Tensor, depth_axes: int, flips: int
+) -> torch.Tensor:
+    batch_axes, outer = right.ndim - depth_axes - 1, left.shape[:-depth_axes]
+    batch, rows = range(batch_axes), range(batch_axes, len(outer))
+    found = Product(
+        _matrices(t, left, batch, rows, range(len(outer), left.ndim)),
+        _matrices(t, right, batch, [-1], range(batch_axes, right.ndim - 1), flips),
+        batches=outer[:batch_axes].numel(),
+        rows=outer[batch_axes:].numel(),
+        columns=right.size(-1),
+        depth=left.shape[-depth_axes:].numel(),
+    )
+    if not found.right.can_be_packed:
+        return traced_product(t, left, t.contiguous(right), depth_axes, flips)
+    if not found.can_read_left:
+        return traced_product(t, t.contiguous(left), right, depth_axes, flips)
+    return t.produce(found, [*outer, found.columns])
+
+
+def _matrices(
+    t: Trace,
+    x: torch.Tensor,
+    batch: Sequence[int],
+    lines: Sequence[int],
+    depth: Sequence[int],
+    flips: int = 0,
+) -> Matrices:
+    if x.dtype not in FLOATS:
+        raise Declined
+    flipped = walk_of(x, depth[:flips])
+    offset = offset_of(x) + sum((size - 1) * stride for size, stride in flipped)
+    depths = tuple((size, -stride) for size, stride in flipped) + walk_of(x, depth[flips:])
+    return Matrices(t.buffer(x), offset, x.dtype, walk_of(x, batch), walk_of(x, lines), depths)
 
 
 def _in_pairs(walk: Walk) -> Walk:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from oarlock.backends.cpu.backend import CPU
 from oarlock.fusion.schedule import Schedule
 from oarlock.fusion.trace import Trace
 
@@ -28,9 +29,9 @@ def run(
 
 @functools.lru_cache(maxsize=1024)
 def _schedule(tracer: Tracer, settings: Sequence[Any], threads: int, *layouts: Any) -> Schedule:
-    trace = Trace()
+    trace = Trace(CPU)
     inputs = [
         trace.input(torch.empty_strided(shape, strides, dtype=dtype, device="meta"))
         for shape, strides, dtype in layouts
     ]
-    return Schedule(trace, tracer(trace, *inputs, *settings), threads)
+    return Schedule(trace, tracer(trace, *inputs, *settings))

@@ -1,21 +1,5 @@
-"""Passes over the executor's copy of a program."""
+"""Passes over a program that is about to be run."""
 
-from oarlock.compiler.passes.driver import (
-    FUSING_PIPELINE,
-    PATTERNS,
-    PIPELINE,
-    PLANNING,
-    SIMPLIFYING,
-    UNTAPING,
-    optimize,
-)
+from oarlock.compiler.passes.driver import SIMPLIFYING, optimize, planning
 
-__all__ = [
-    "FUSING_PIPELINE",
-    "PATTERNS",
-    "PIPELINE",
-    "PLANNING",
-    "SIMPLIFYING",
-    "UNTAPING",
-    "optimize",
-]
+__all__ = ["SIMPLIFYING", "optimize", "planning"]

@@ -6,16 +6,14 @@ import functools
 import os
 from collections.abc import Callable, Sequence
 
-from oarlock.compiler import handover
 from oarlock.compiler.passes import rules
-from oarlock.compiler.passes.draws import separate_draws
 from oarlock.compiler.passes.early_shapes import measure_early
 from oarlock.compiler.passes.heads import fuse_heads
 from oarlock.compiler.passes.inspection import inspect_results
 from oarlock.compiler.passes.isolation import isolate_writes
 from oarlock.compiler.passes.reuse import reuse_buffers
 from oarlock.compiler.passes.sparse_rows import merge_from_seeds
-from oarlock.compiler.passes.untaping import remove_tapes
+from oarlock.fusion.backend import Backend
 from oarlock.ir import Block, Operation, Program, Value
 from oarlock.ir.verifier import verify
 
@@ -50,24 +48,17 @@ SIMPLIFYING: list[tuple[str, Pass]] = [
     ("common subexpressions", functools.partial(rewrite, rules.RepeatedOp)),
     ("dead code", _remove_dead_code),
     ("early shapes", measure_early),
-    ("gradients for torch.compile", functools.partial(remove_tapes, covers=handover.fuses)),
-]
-# These two serve fusion. The first needs both passes of a model, and the second one program.
-UNTAPING: list[tuple[str, Pass]] = [
-    ("separate draws", separate_draws),
     ("merged rows", merge_from_seeds),
-    ("no tapes", remove_tapes),
 ]
-PATTERNS: list[tuple[str, Pass]] = [("fused heads", fuse_heads)]
-PLANNING: list[tuple[str, Pass]] = [
-    ("isolated writes", isolate_writes),
-    ("reused buffers", reuse_buffers),
-]
-PIPELINE = SIMPLIFYING + PLANNING
-FUSING_PIPELINE = SIMPLIFYING + UNTAPING + PATTERNS + PLANNING
 
 
-def optimize(program: Program, passes: Sequence[tuple[str, Pass]] = PIPELINE) -> None:
+def planning(backend: Backend | None) -> list[tuple[str, Pass]]:
+    """The passes that give writes their memory, after which a program can only be run."""
+    heads = [] if backend is None else [("fused heads", functools.partial(fuse_heads, backend))]
+    return [*heads, ("isolated writes", isolate_writes), ("reused buffers", reuse_buffers)]
+
+
+def optimize(program: Program, passes: Sequence[tuple[str, Pass]]) -> None:
     """Changes `program` in place. With OARLOCK_VERIFY set, it is verified after each pass."""
     for name, run in passes:
         run(program.global_block())

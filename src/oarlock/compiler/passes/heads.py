@@ -5,55 +5,35 @@ Its recipe takes a few rows at a time, so the logits never exist in full.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
-import torch
-
 from oarlock.compiler.lowering import NAMING, is_covered
-from oarlock.compiler.passes.untaping import backward_of
 from oarlock.core.op import OPS
+from oarlock.fusion.backend import Backend
 from oarlock.ir import Block, Operation, Value
-from oarlock.ir.operation import Outcome, split
+from oarlock.ir.operation import Outcome
 
-_LOSS = OPS["cross_entropy_with_softmax"]
-
-
-def _kernel(
-    seed: torch.Tensor,
-    wanted: Sequence[str],
-    x: torch.Tensor,
-    weight: torch.Tensor,
-    bias: torch.Tensor | None,
-    is_transposed: bool,
-    label: torch.Tensor,
-    *options: Any,
-) -> list[torch.Tensor]:
-    logits = OPS["linear"].kernel(x, weight.mT if is_transposed else weight, bias)
-    rows = logits.reshape(*label.shape, logits.size(-1))
-    loss = _LOSS.kernel(rows, label, *options)
-    (grad,) = backward_of(_LOSS).kernel(seed, ["logits"], rows, label, *options)
-    backward = OPS["linear_backward"].kernel
-    return [loss, *backward(grad.view(logits.shape), x, weight, wanted, is_transposed)]
+_LOSS, _LINEAR_LOSS = OPS["cross_entropy_with_softmax"], OPS["linear_cross_entropy"]
 
 
-_PARAMETERS = ("seed", "wanted", "x", "weight", "bias", "is_transposed", *_LOSS.parameters[1:])
-LINEAR_LOSS = replace(_LOSS, name="linear_cross_entropy", kernel=_kernel, parameters=_PARAMETERS)
-
-
-def fuse_heads(block: Block) -> None:
+def fuse_heads(backend: Backend, block: Block) -> None:
     for op in block.ops:
-        if op.definition is backward_of(_LOSS):
-            _fuse(block, op)
+        if op.definition is _LOSS.backward and not op.is_taped:
+            _fuse(backend, block, op)
 
 
-def _fuse(block: Block, of_logits: Operation) -> None:
+def _fuse(backend: Backend, block: Block, of_logits: Operation) -> None:
     seed, _, logits, *options = of_logits.arguments()
     losses = [each for each in logits.all_used_ops() if each is not of_logits]
-    if len(losses) != 1 or losses[0].definition is not _LOSS:
+    if (
+        not logits._is_computed
+        or len(losses) > 1
+        or not all(_is_pair(x, of_logits) for x in losses)
+    ):
         return
-    (loss,), before, after = losses, [logits._maker], [_only_reader(of_logits.returned[0])]
+    # Nothing may have wanted the loss itself.
+    loss = losses[0] if losses else of_logits
+    before, after = [logits._maker], [_only_reader(of_logits.returned[0])]
     while _keeps_rows(before[0]) and _only_reader(before[0]._operands[0]):
         before.insert(0, before[0]._operands[0]._maker)
     while after[-1] is not None and _keeps_rows(after[-1]):
@@ -65,19 +45,29 @@ def _fuse(block: Block, of_logits: Operation) -> None:
     if x is not layer[0] or weight is not layer[1] or is_transposed != layer[3]:
         return
 
-    arguments, results = [seed, wanted, *layer, *options], [*loss.returned, *backward.returned]
+    arguments, results = [seed, wanted, *layer, *options], [seed, *backward.returned]
     early = _makers_after(loss, seed)
-    if early is None or not is_covered(LINEAR_LOSS, *split(arguments), results):
+    if any(op.is_taped for op in (*before, loss, *after) if op is not None):
+        return
+    if early is None or not is_covered(backend, _LINEAR_LOSS, arguments, results):
         return
     for op in early:
         block._unlink(op)
         block._link(op, loss)
     outcome = Outcome(tuple(x._type for x in results), tuple(x._stops for x in results), list)
-    fused = block._insert(Operation(LINEAR_LOSS, arguments, outcome, loss.origin), before=loss)
-    for old, new in zip(results, fused.returned, strict=True):
+    fused = block._insert(Operation(_LINEAR_LOSS, arguments, outcome, loss.origin), before=loss)
+    for op in losses:
+        op.returned[0].replace_all_uses_with(fused.returned[0])
+    for old, new in zip(backward.returned, fused.returned[1:], strict=True):
         old.replace_all_uses_with(new)
-    for op in reversed([*before, loss, of_logits, *after]):
+    for op in reversed([*before, *losses, of_logits, *after]):
         block.remove_op(op)
+
+
+def _is_pair(loss: Operation, gradient: Operation) -> bool:
+    """Whether the two are of one call, and so have the same labels and options."""
+    is_same = all(a is b for a, b in zip(loss._operands, gradient._operands[1:], strict=False))
+    return loss.definition is _LOSS and is_same and loss.template[2:] == gradient.template[4:]
 
 
 def _only_reader(value: Value) -> Operation | None:

@@ -6,6 +6,7 @@ That memory is in the cache already, and fresh memory is not.
 from __future__ import annotations
 
 from oarlock.compiler.passes.lifetimes import Lifetimes
+from oarlock.core.op import Trait
 from oarlock.ir import Block, Operation, Value
 
 
@@ -16,18 +17,18 @@ def reuse_buffers(block: Block) -> None:
         kernel = op.definition.overwriting
         if kernel is None or op.is_taped or not _is_uniform(op):
             continue
-        if op.definition.name == "add" and not lifetimes.may_overwrite(op.operand(0)):
+        if Trait.COMMUTES in op.definition.traits and not lifetimes.may_overwrite(op.operand(0)):
             op._set_arguments(op.arguments()[::-1])
         if lifetimes.may_overwrite(op.operand(0)):
             op.kernel = kernel
 
 
 def _is_uniform(op: Operation) -> bool:
-    """Whether its operands, two for an `add`, have the result's type and layout."""
+    """Whether its operands, two if it commutes, have the result's type and layout."""
     result = op.returned[0]._type
 
     def fits(value: Value) -> bool:
         return value._type == result and value._type.layout == result.layout
 
-    has_operands = op.definition.name != "add" or len(op._operands) == 2
+    has_operands = Trait.COMMUTES not in op.definition.traits or len(op._operands) == 2
     return has_operands and op.returned[0].is_dense_tensor_type() and all(map(fits, op._operands))

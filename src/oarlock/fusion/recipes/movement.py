@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -10,61 +9,36 @@ from typing import Any
 import numpy as np
 import torch
 
-from oarlock.core.dtypes import torch_dtype
-from oarlock.core.op import OPS
-from oarlock.fusion.recipes.registry import (
-    FLOATS,
-    Gradients,
-    gradients_of,
-    recipe,
-    require,
-    require_floats,
-)
-from oarlock.fusion.terms import read, term
+from oarlock.core.op import OPS, Op, tensors_in
+from oarlock.core.places import device_label
+from oarlock.fusion.recipes.registry import recipe, require
+from oarlock.fusion.terms import FLOATS, read, term
 from oarlock.fusion.trace import Trace
-from oarlock.ir.operation import instances
 from oarlock.ops.arguments import axis_index, integers
 from oarlock.ops.fills import fill_number
 
-_VIEWS = (
-    *("reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "transpose", "moveaxis"),
-    *("unbind", "slice", "share_data"),
-)
 
-
-def _view(name: str, t: Trace, x: torch.Tensor, *attributes: Any) -> Any:
-    require(x.dtype in FLOATS and not any(x.is_meta for x in instances(attributes, torch.Tensor)))
+def view(op: Op, t: Trace, x: torch.Tensor, *attributes: Any) -> Any:
+    """The recipe of any view that only rearranges: its kernel, which needs no data."""
+    require(not any(each.is_meta for each in tensors_in(attributes)))
     for source in (lambda: x, lambda: t.contiguous(x)):
-        result = OPS[name].kernel(source(), *attributes)
-        if all(map(t.owns, instances(result, torch.Tensor))):
+        result = op.kernel(source(), *attributes)
+        if all(map(t.owns, tensors_in(result))):
             return result
     return require(False)
 
 
-for _name in _VIEWS:
-    recipe(_name)(functools.partial(_view, _name))
-
-
-@gradients_of("slice")
-def _slice_gradient(t: Trace, seed: torch.Tensor, x: torch.Tensor, index: Any) -> Gradients:
-    def gradient() -> torch.Tensor:
-        whole = t.empty(x.shape, x.dtype)
-        part = _view("slice", t, whole, index)
-        t.assign((whole, term(0)))
-        t.assign((part, read(part) + read(seed)))
-        return whole
-
-    return {"x": gradient}
-
-
-@recipe("shape")
-def _shape(t: Trace, x: torch.Tensor) -> torch.Tensor:
-    return torch.tensor(x.shape, dtype=torch.int64, device="cpu")
+@recipe("slice_backward")
+def _slice_backward(t: Trace, grad: torch.Tensor, shape: Any, index: Any) -> torch.Tensor:
+    whole = t.empty(integers(shape), grad.dtype)
+    part = view(OPS["slice"], t, whole, index)
+    t.assign((whole, term(0)))
+    t.assign((part, read(part) + read(grad)))
+    return whole
 
 
 @recipe("contiguous")
 def _contiguous(t: Trace, x: torch.Tensor) -> torch.Tensor:
-    require_floats(x)
     return t.contiguous(x)
 
 
@@ -76,24 +50,26 @@ def _assign(t: Trace, x: torch.Tensor) -> torch.Tensor:
 
 @recipe("full_like")
 def _full_like(t: Trace, x: torch.Tensor, value: Any, dtype: Any, place: str) -> torch.Tensor:
-    require(place == "cpu" and isinstance(value, int | float))
-    result = t.empty(x.shape, torch_dtype(dtype))
+    require(place == device_label(t.backend.device) and isinstance(value, int | float))
+    result = t.empty(x.shape, dtype._torch)
     t.assign((result, term(fill_number(value, result.dtype))))
     return result
 
 
 @recipe("expand")
 def _expand(t: Trace, x: torch.Tensor, shape: Any) -> torch.Tensor:
-    return t.copy(x.expand(integers(shape)))
+    # A value for each channel is spread over an image, which other recipes keep channels last.
+    is_per_channel = x.ndim == len(integers(shape)) == 4 and x.shape[2:] == (1, 1)
+    return t.copy(x.expand(integers(shape)), (0, 2, 3, 1) if is_per_channel else None)
 
 
 @recipe("split")
 def _split(t: Trace, x: torch.Tensor, sections: Any, axis: Any) -> list[torch.Tensor]:
-    require(not any(True for _ in instances((sections, axis), torch.Tensor)))
-    axis = axis_index(axis, x.ndim)
+    require(isinstance(axis, int) and not any(x.is_meta for x in tensors_in(sections)))
     if isinstance(sections, int | np.integer):
         require(sections > 0 and x.size(axis) % sections == 0)
         sections = [x.size(axis) // sections] * sections
+    sections = integers(sections)
     rest = x.size(axis) - sum(sections) - 1
     return [t.copy(each) for each in x.split([rest if n == -1 else n for n in sections], axis)]
 
@@ -101,7 +77,7 @@ def _split(t: Trace, x: torch.Tensor, sections: Any, axis: Any) -> list[torch.Te
 @recipe("concat")
 def _concat(t: Trace, parts: Sequence[torch.Tensor], axis: Any) -> torch.Tensor:
     require(isinstance(axis, int) and parts[0].dtype in FLOATS)
-    axis, shape = axis_index(axis, parts[0].ndim), list(parts[0].shape)
+    shape = list(parts[0].shape)
     sizes = [each.size(axis) for each in parts]
     shape[axis] = sum(sizes)
     whole = t.empty(shape, parts[0].dtype)

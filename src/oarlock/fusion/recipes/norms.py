@@ -1,9 +1,8 @@
-"""Layer norm and batch norm. Variances are sums about the mean, so nothing cancels."""
+"""Batch norm. The variance is a sum about the mean, so nothing cancels."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -23,47 +22,6 @@ from oarlock.ops.layouts import is_channels_last
 def _affine(x: Term, weight: torch.Tensor | None, bias: torch.Tensor | None) -> Term:
     scaled = x if weight is None else x * read(weight)
     return scaled if bias is None else scaled + read(bias)
-
-
-def _check(x: torch.Tensor, epsilon: float, *vectors: torch.Tensor | None) -> None:
-    require_floats(x, *vectors)
-    require(0 <= epsilon < math.inf and all(v is None or v.shape == x.shape[-1:] for v in vectors))
-
-
-def _standardised(x: torch.Tensor, shape: Any, epsilon: float) -> tuple[Term, Term]:
-    """Each row less its mean and over its deviation, and the reciprocal of that."""
-    require(x.ndim and list(shape if isinstance(shape, Sequence) else [shape]) == [x.size(-1)])
-    centred = read(x) - read(x).row_sum() / x.size(-1)
-    factor = 1 / ((centred * centred).row_sum() / x.size(-1) + epsilon).sqrt()
-    return centred * factor, factor
-
-
-@recipe("layer_norm")
-def _layer_norm(
-    t: Trace, x: torch.Tensor, shape: Any, weight: Any, bias: Any, epsilon: float
-) -> torch.Tensor:
-    _check(x, epsilon, weight, bias)
-    return t.evaluate(_affine(_standardised(x, shape, epsilon)[0], weight, bias), x.dtype)
-
-
-@gradients_of("layer_norm")
-def _layer_norm_gradients(
-    t: Trace,
-    seed: torch.Tensor,
-    x: torch.Tensor,
-    shape: Any,
-    weight: Any,
-    bias: Any,
-    epsilon: float,
-) -> Gradients:
-    (unit, factor), count = _standardised(x, shape, epsilon), x.size(-1)
-    grad = _affine(read(seed), weight, None)
-    free = grad - grad.row_sum() / count - unit * ((grad * unit).row_sum() / count)
-    return {
-        "x": lambda: t.evaluate(free * factor, x.dtype),
-        "weight": lambda: t.evaluate(t.column_sums(read(seed) * unit), weight.dtype),
-        "bias": lambda: t.evaluate(t.column_sums(read(seed)), bias.dtype),
-    }
 
 
 class _BatchNorm:
@@ -87,7 +45,9 @@ class _BatchNorm:
         self.t, self.axis = t, -1 if is_channels_last(data_format) else 1
         self.weight, self.bias, self.momentum = weight, bias, momentum
         self.x, self.running = self.rows_of(x), (running_mean, running_var)
-        _check(self.x, epsilon, weight, bias, *self.running)
+        vectors = [each for each in (weight, bias, *self.running) if each is not None]
+        require_floats(x, *vectors)
+        require(0 <= epsilon < math.inf and all(v.shape == self.x.shape[-1:] for v in vectors))
         self.count = x.numel() // self.x.size(-1)
         self.uses_batch = training if use_global_stats is None else not use_global_stats
         require(self.count > 1)
@@ -104,7 +64,7 @@ class _BatchNorm:
         return self.t.evaluate(value, self.x.dtype).movedim(-1, self.axis)
 
     def channel_means(self, value: Term) -> torch.Tensor:
-        return self.t.evaluate(self.t.column_sums(value) / self.count)
+        return self.t.evaluate(value.column_sums() / self.count)
 
     def _moments(self) -> tuple[torch.Tensor, torch.Tensor]:
         mean = self.channel_means(read(self.x))
@@ -133,7 +93,7 @@ def _batch_norm(t: Trace, *arguments: Any) -> torch.Tensor:
 def _batch_norm_gradients(t: Trace, seed: torch.Tensor, *arguments: Any) -> Gradients:
     norm = _BatchNorm(t, *arguments)
     grad = read(norm.rows_of(seed))
-    sums = t.column_sums(grad), t.column_sums(grad * norm.unit)
+    sums = grad.column_sums(), (grad * norm.unit).column_sums()
 
     def of_x() -> torch.Tensor:
         free = grad

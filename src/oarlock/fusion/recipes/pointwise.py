@@ -1,50 +1,31 @@
-"""Pointwise ops. Each rounds to its result's dtype, wherever the value goes next."""
+"""Formulas. Each result is rounded to its dtype, wherever the value goes next."""
 
 from __future__ import annotations
 
-import functools
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from oarlock.core.dtypes import torch_dtype
 from oarlock.core.op import Op
-from oarlock.fusion.recipes.registry import (
-    FLOATS,
-    recipe,
-    require,
-    require_floats,
-)
-from oarlock.fusion.terms import read, term
+from oarlock.fusion.recipes.registry import recipe, require, require_floats
+from oarlock.fusion.terms import FLOATS, INTEGERS, Term, read, term
 from oarlock.fusion.trace import Trace
 from oarlock.ops.fills import fill_number, is_beyond
 
 
-def by_formula(op: Op, t: Trace, *args: Any) -> torch.Tensor:
+def by_formula(op: Op, dtypes: Sequence[torch.dtype], t: Trace, *args: Any) -> list[torch.Tensor]:
     """The recipe of any op that has a formula."""
     assert op.formula is not None
-    operands = [each for each in args if isinstance(each, torch.Tensor)]
-    require(operands)
-    require_floats(*operands)
-    # As in a kernel, a 0-D operand does not widen the others.
-    voters = [each for each in operands if each.ndim] or operands
-    dtype = functools.reduce(torch.promote_types, [each.dtype for each in voters])
-    require(not any(is_beyond(each, dtype) for each in args))
-    value = op.formula(*(read(x) if isinstance(x, torch.Tensor) else x for x in args))
-    require(value is not None)
-    return t.evaluate(value, dtype)
-
-
-@recipe("cast")
-def _cast(t: Trace, x: torch.Tensor, dtype: Any) -> torch.Tensor:
-    require(x.dtype in (*FLOATS, torch.bool))
-    return t.evaluate(read(x), torch_dtype(dtype))
-
-
-@recipe("keep")
-def _keep(t: Trace, x: torch.Tensor, kept: torch.Tensor, factor: float) -> torch.Tensor:
-    require_floats(x)
-    return t.evaluate((read(x) * factor).where(read(kept), 0), x.dtype)
+    stored = {each.dtype for each in args if isinstance(each, torch.Tensor)}
+    require(stored and all(each in FLOATS or each is torch.bool for each in dtypes))
+    # A kernel rounds an integer to its partner's dtype, and keeps a mask's number finite.
+    require(stored.isdisjoint(FLOATS) or stored.isdisjoint(INTEGERS))
+    require(not any(is_beyond(each, dtypes[0]) for each in args))
+    found = op.formula(*(read(x) if isinstance(x, torch.Tensor) else x for x in args))
+    require(found is not None)
+    values = [found] if isinstance(found, Term) else found
+    return [t.evaluate(value, dtype) for value, dtype in zip(values, dtypes, strict=True)]
 
 
 @recipe("where")
@@ -58,5 +39,6 @@ def _where(t: Trace, condition: torch.Tensor, x: Any, y: Any) -> torch.Tensor:
             isinstance(each, torch.Tensor) and each.itemsize > dtype.itemsize for each in (x, y)
         )
     )
-    x, y = (each if isinstance(each, torch.Tensor) else fill_number(each, dtype) for each in (x, y))
-    return t.evaluate(term(x).where(read(condition), term(y)), dtype)
+    require(dtype in FLOATS)
+    x, y = (read(v) if isinstance(v, torch.Tensor) else term(fill_number(v, dtype)) for v in (x, y))
+    return t.evaluate(x.where(read(condition), y), dtype)

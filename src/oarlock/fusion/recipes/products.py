@@ -58,6 +58,6 @@ def _linear_backward(
     gradients = {
         "x": lambda: linear(t, grad, weight if is_transposed else weight.mT, None),
         "weight": lambda: t.evaluate(weight_gradient(t, grad, x, is_transposed), x.dtype),
-        "bias": lambda: t.evaluate(t.column_sums(read(grad)), x.dtype),
+        "bias": lambda: t.evaluate(read(grad).column_sums(), x.dtype),
     }
     return traced(gradients, wanted)

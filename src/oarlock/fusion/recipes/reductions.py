@@ -1,4 +1,4 @@
-"""Sums, and the softmax."""
+"""Sums and means."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 
-from oarlock.core.dtypes import torch_dtype
+from oarlock.core.op import tensors_in
 from oarlock.fusion.memory import axes_by_stride
-from oarlock.fusion.recipes.registry import FLOATS, Gradients, gradients_of, recipe, require
-from oarlock.fusion.terms import Term, read, read_sum
+from oarlock.fusion.recipes.registry import recipe, require
+from oarlock.fusion.terms import FLOATS, read, read_sum
 from oarlock.fusion.trace import Trace
-from oarlock.ops.arguments import axis_index, integers, reduced_axes
+from oarlock.ops.arguments import integers, reduced_axes
 
 
 def summed(
@@ -32,7 +32,7 @@ def summed(
         t.assign((target[..., None], read(rows).row_sum() / divisor))
     elif sum(size > 1 for size in kept_shape) == 1:
         columns = x.movedim(order[-1], -1)
-        t.assign((target.view(-1), t.column_sums(read(columns)) / divisor))
+        t.assign((target.view(-1), read(columns).column_sums() / divisor))
     else:
         layers = t.reshape(x.permute(*rest, *gone, *kept), [count, *kept_shape])
         t.assign((target, read_sum(layers, 0) / divisor))
@@ -40,7 +40,7 @@ def summed(
 
 
 def _axes(axis: Any, x: torch.Tensor) -> list[int]:
-    require(not isinstance(axis, torch.Tensor))
+    require(not any(True for _ in tensors_in([axis])))
     axes = reduced_axes(axis, x.ndim)
     require(len(set(axes)) == len(axes))
     return axes
@@ -49,7 +49,7 @@ def _axes(axis: Any, x: torch.Tensor) -> list[int]:
 @recipe("sum")
 def _sum(t: Trace, x: torch.Tensor, axis: Any, dtype: Any, keepdim: bool) -> torch.Tensor:
     axes = _axes(axis, x)
-    total = summed(t, x, axes, x.dtype if dtype is None else torch_dtype(dtype))
+    total = summed(t, x, axes, x.dtype if dtype is None else dtype._torch)
     return total if keepdim else total.squeeze(axes)
 
 
@@ -66,25 +66,3 @@ def _sum_to(t: Trace, x: torch.Tensor, shape: Any) -> torch.Tensor:
     padded = [1] * (x.ndim - len(sizes)) + sizes
     axes = [at for at, size in enumerate(padded) if size != x.size(at)]
     return t.reshape(summed(t, x, axes, x.dtype) if axes else x, sizes)
-
-
-def softmax(x: Term) -> Term:
-    weights = (x - x.row_max()).exp()
-    return weights * (1 / weights.row_sum())
-
-
-def _rows_of(x: torch.Tensor, axis: int, dtype: Any) -> Term:
-    require(x.ndim and x.dtype in FLOATS and dtype is None)
-    require(axis_index(axis, x.ndim) == x.ndim - 1)
-    return read(x)
-
-
-@recipe("softmax")
-def _softmax(t: Trace, x: torch.Tensor, axis: int, dtype: Any) -> torch.Tensor:
-    return t.evaluate(softmax(_rows_of(x, axis, dtype)), x.dtype)
-
-
-@gradients_of("softmax")
-def _softmax_gradient(t: Trace, seed: torch.Tensor, x: torch.Tensor, *attributes: Any) -> Gradients:
-    grad, out = read(seed), softmax(_rows_of(x, *attributes)).to(x.dtype)
-    return {"x": lambda: t.evaluate(out * (grad - (grad * out).row_sum()), x.dtype)}

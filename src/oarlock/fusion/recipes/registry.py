@@ -1,4 +1,4 @@
-"""The table of recipes, by the names of their ops."""
+"""Tables of recipes, and what recipes share."""
 
 from __future__ import annotations
 
@@ -7,46 +7,45 @@ from typing import Any, TypeVar
 
 import torch
 
+from oarlock import ops  # noqa: F401 (it fills the registry)
+from oarlock.core.backward_ops import backward_name
+from oarlock.core.op import OPS, Op
 from oarlock.fusion.memory import Declined
+from oarlock.fusion.terms import FLOATS
 from oarlock.fusion.trace import Trace
 
-FLOATS = (torch.float32, torch.float16, torch.bfloat16)
-# Kernels compare ids and labels as float32, which holds every integer below this.
-EXACT_IN_FLOAT32 = 1 << 24
-RECIPES: dict[str, Callable[..., Any]] = {}
 # By the name of a parameter, a function that traces its gradient.
 Gradients = dict[str, Callable[[], torch.Tensor]]
 
 _Recipe = TypeVar("_Recipe", bound=Callable[..., Any])
 
 
-def recipe(*names: str) -> Callable[[_Recipe], _Recipe]:
-    """Registers a function of a trace and the arguments, as the recipe of these ops."""
+class Recipes(dict[Op, Callable[..., Any]]):
+    def of(self, *names: str) -> Callable[[_Recipe], _Recipe]:
+        """Registers a function of a trace and the arguments, as the recipe of these ops."""
 
-    def register(function: _Recipe) -> _Recipe:
-        RECIPES.update(dict.fromkeys(names, function))
-        return function
+        def register(function: _Recipe) -> _Recipe:
+            self.update({OPS[name]: function for name in names})
+            return function
 
-    return register
+        return register
+
+    def of_backward(self, *names: str) -> Callable[[_Recipe], _Recipe]:
+        """For the backward ops of these. The function takes a trace, the seed and the forward op's
+        arguments, and returns `Gradients`."""
+
+        def register(function: _Recipe) -> _Recipe:
+            def chosen(t: Trace, seed: torch.Tensor, wanted: Sequence[str], *args: Any) -> Any:
+                return traced(function(t, seed, *args), wanted)
+
+            self.of(*map(backward_name, names))(chosen)
+            return function
+
+        return register
 
 
-def backward_name(forward: str) -> str:
-    """The name of the op, and of the recipe, that stands in for `forward`'s tape."""
-    return f"{forward}_vjp"
-
-
-def gradients_of(*names: str) -> Callable[[_Recipe], _Recipe]:
-    """For an op that would otherwise keep a tape. The function takes a trace, the seed and the
-    op's own arguments, and returns `Gradients`."""
-
-    def register(function: _Recipe) -> _Recipe:
-        def chosen(t: Trace, seed: torch.Tensor, wanted: Sequence[str], *args: Any) -> list[Any]:
-            return traced(function(t, seed, *args), wanted)
-
-        recipe(*map(backward_name, names))(chosen)
-        return function
-
-    return register
+RECIPES = Recipes()
+recipe, gradients_of = RECIPES.of, RECIPES.of_backward
 
 
 def traced(gradients: Gradients, wanted: Sequence[str]) -> list[torch.Tensor]:

@@ -1,4 +1,4 @@
-"""Dropout as a mask of bytes to multiply by, and a factor that the next product takes in."""
+"""Dropout as a mask of bytes to multiply by, and a factor."""
 
 from __future__ import annotations
 
@@ -35,6 +35,3 @@ class Dropout(NamedTuple):
         if onto is not None:
             return torch.add(onto, x, alpha=self.factor)
         return x if self.factor == 1 else x * self.factor
-
-
-NO_DROPOUT = Dropout(0.0, 1.0)

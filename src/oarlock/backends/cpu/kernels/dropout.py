@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import torch
 
-from oarlock.backends.cpu.native.emitter import Emitter
+from oarlock.backends.cpu.native.emitter import WORD, Emitter
 from oarlock.backends.cpu.native.jit import compiled
 from oarlock.backends.cpu.native.launcher import launch, words
 from oarlock.backends.cpu.native.tables import CHUNK
@@ -39,7 +39,9 @@ def draw_kept(shape: Sequence[int], rate: float) -> torch.Tensor:
 def _draw_chunk(k: Emitter) -> None:
     job = k.record(_Job, k.arguments)
     first, second = (k.element(job.keys, torch.int32, 2 * k.task + at) for at in range(2))
-    dropped_levels = k.element(k.arguments, torch.int64, _Job._fields.index("dropped_levels"))
+    dropped_levels = k.element(
+        k.arguments + _Job._fields.index("dropped_levels") * WORD, torch.int32
+    )
     for span in k.spans(k.task * CHUNK, job.size.minimum((k.task + 1) * CHUNK)):
         level = Noise.of(second, Noise.of(first, k.indices(span.start)).hashed).below_two_to(_BITS)
         k.store(job.kept, torch.bool, span, (level - dropped_levels + 1).clamp(0, 1))

@@ -24,11 +24,11 @@ class Range(NamedTuple):
     verdict: int
 
 
-def check_range(k: Emitter) -> None:
+def check_range(k: Emitter, dtype: torch.dtype) -> None:
     """Sets the verdict if an id is not from 0 up to the limit, nor the exempt one."""
     job = k.record(Range, k.arguments)
     with k.each(0, job.id_count) as at:
-        id_ = k.word(job.ids, at)
+        id_ = k.word(job.ids, at, dtype)
         id_ = k.integer(0).where(id_.eq(job.exempt), id_)
         with k.when(k.builder.or_(id_ < 0, job.limit <= id_)):
             k.set_word(job.verdict, 0, k.integer(1))

@@ -1,6 +1,6 @@
 """Generates the code of a formula, for one tile of rows and columns.
 
-Every value is a vector of float32, and a truth value is 0 or 1. A row reduction takes one more pass
+Every value is a vector, and a truth value is a vector of bits. A row reduction takes one more pass
 over the row, which by then is in the cache. The last pass does all the stores.
 """
 
@@ -17,21 +17,16 @@ import torch
 
 from oarlock.backends.cpu.native import elementary
 from oarlock.backends.cpu.native.emitter import WORD, Emitter, Span, Variable
-from oarlock.backends.cpu.native.values import Floats, Int
+from oarlock.backends.cpu.native.formats import FORMATS
+from oarlock.backends.cpu.native.llvm import lanes_of
+from oarlock.backends.cpu.native.values import Floats, Int, Ints
+from oarlock.fusion.sweeps import Step
 
 _F32 = torch.float32
 # The distance between rows of a product's sums, which must hold `product.MOST_COLUMNS`. It is no
 # power of two, so they share no cache set.
 SUMS_STRIDE = (256 + 16) * _F32.itemsize
 _ROWS_AHEAD, _ROW_BYTES_AHEAD = 16, 128
-
-
-class Step(NamedTuple):
-    """`operands` are earlier steps. The `attribute` of a load or a number says which it is."""
-
-    name: str
-    operands: tuple[int, ...] = ()
-    attribute: Any = None
 
 
 class Along(enum.Enum):
@@ -65,7 +60,8 @@ class Placing(NamedTuple):
 
 
 class Formula(NamedTuple):
-    """Its arguments are a `Placing` for each array, and then the numbers."""
+    """Its arguments are a `Placing` for each array, and then the numbers. The `attribute` of a load
+    or a number says which it is."""
 
     steps: tuple[Step, ...]
     arrays: tuple[Array, ...]
@@ -74,20 +70,37 @@ class Formula(NamedTuple):
     has_long_rows: bool  # Those are summed in float64.
 
 
-def _truth(comparison: Callable[[Floats, Floats], Any]) -> Callable[[Floats, Floats], Floats]:
-    return lambda x, y: x.full_like(1).where(comparison(x, y), 0)
+def _comparison(symbol: str) -> Callable[[Any, Any], Ints]:
+    def compare(x: Floats | Ints, y: Floats | Ints) -> Ints:
+        instruction = x.builder.fcmp_ordered if isinstance(x, Floats) else x.builder.icmp_signed
+        return Ints(x.builder, instruction(symbol, x.value, y.value))
+
+    return compare
 
 
-OPERATIONS: dict[str, Callable[..., Floats]] = {
+def _converted(x: Ints, dtype: torch.dtype) -> Any:
+    """A truth value has one bit, and no sign."""
+    bits, builder = x.value.type.element.width, x.builder
+    if dtype is _F32:
+        return (_converted(x, torch.int32) if bits == 1 else x).float()
+    widen = builder.zext if bits == 1 else builder.sext
+    resize = widen if bits < 8 * dtype.itemsize else builder.trunc
+    return Ints(builder, resize(x.value, lanes_of(x.value, FORMATS[dtype].stored)))
+
+
+OPERATIONS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
     "divide": operator.truediv,
     "negate": operator.neg,
-    "less": _truth(operator.lt),
-    "less_equal": _truth(operator.le),
-    "equal": _truth(Floats.eq),
-    "where": lambda x, condition, other: other.where(condition.eq(0), x),
+    "less": _comparison("<"),
+    "less_equal": _comparison("<="),
+    "equal": _comparison("=="),
+    "and": operator.and_,
+    "or": operator.or_,
+    "not": lambda x: x ^ 1,
+    "where": lambda x, condition, other: x.where(condition.value, other),
     "abs": Floats.abs,
     "sqrt": Floats.sqrt,
     "pair": Floats.paired,
@@ -144,19 +157,21 @@ class _Tile:
         numbers = arguments + len(formula.arrays) * size
         self.numbers = {
             at: k.number(numbers, step.attribute)
+            if step.dtype is _F32
+            else _converted(k.element(numbers, torch.int64, step.attribute), step.dtype)
             for at, step in enumerate(formula.steps)
             if step.name == "number"
         }
         # How many passes each step must wait for, and whether it is the same all along a row.
         self.passes: list[int] = []
         self.is_uniform: list[bool] = []
-        for name, operands, attribute in formula.steps:
+        for name, _, operands, attribute in formula.steps:
             waits = max((self.passes[each] for each in operands), default=0)
             self.passes.append(waits + (name in REDUCTIONS))
             if name == "load":
                 self.is_uniform.append(formula.arrays[attribute].along is Along.REPEATED)
             else:
-                inherits = name != "sums" and all(self.is_uniform[each] for each in operands)
+                inherits = name != "produced" and all(self.is_uniform[each] for each in operands)
                 self.is_uniform.append(inherits or name in REDUCTIONS)
 
     def emit(self) -> None:
@@ -197,7 +212,7 @@ class _Tile:
     def _own_layer(self, array: int) -> Int:
         return self.placings[array].address + self.layer * self.placings[array].layer_stride
 
-    def _reduce(self, steps: list[int], known: dict[int, Floats]) -> None:
+    def _reduce(self, steps: list[int], known: dict[int, Any]) -> None:
         if not steps:
             return
         widen = Floats.double if self.formula.has_long_rows else _unchanged
@@ -212,7 +227,7 @@ class _Tile:
                 totals[at].set(combine(totals[at].get(), widen(term)))
         known |= {at: narrow(totals[at].get().across(kinds[at][1])) for at in steps}
 
-    def _store_row(self, known: dict[int, Floats]) -> None:
+    def _store_row(self, known: dict[int, Any]) -> None:
         k, arrays = self.k, self.formula.arrays
         whole = [each for each in self.formula.stores if arrays[each[0]].along != Along.REPEATED]
         for span in self._spans() if whole else ():
@@ -236,16 +251,18 @@ class _Tile:
             stride = self.placings[at].column_stride
             k.scatter(self.starts[at], dtype, span, stride, _storable(value, dtype))
 
-    def _value(self, at: int, span: Any, values: dict[int, Floats]) -> Floats:
+    def _value(self, at: int, span: Any, values: dict[int, Any]) -> Any:
         if at not in values:
-            name, operands, attribute = self.formula.steps[at]
+            name, dtype, operands, attribute = self.formula.steps[at]
             inputs = [self._value(each, span, values) for each in operands]
             if name == "load":
                 values[at] = self._load(attribute, span)
-            elif name == "sums":
+            elif name == "produced":
                 values[at] = self.k.load(self.row_sums, _F32, span)
             elif name == "round":
                 values[at] = inputs[0].to(attribute)
+            elif name == "convert":
+                values[at] = _converted(inputs[0], dtype)
             else:
                 values[at] = OPERATIONS[name](*inputs)
         return values[at]
@@ -260,19 +277,19 @@ class _Tile:
             total.set(total.get() + read(self.starts[at] + layer * placing.layer_stride).double())
         return total.get().single()
 
-    def _read(self, array: Array, stride: Int, span: Span, start: Int) -> Floats:
+    def _read(self, array: Array, stride: Int, span: Span, start: Int) -> Any:
         if array.along is Along.REPEATED:
             found = self.k.element(start, array.dtype)
         elif array.along is Along.CONSECUTIVE:
             found = self.k.load(start, array.dtype, span)
         else:
             found = self.k.gather(start, array.dtype, span, stride)
-        return found if array.dtype.is_floating_point else found.float()
+        return Ints(found.builder, found > 0) if array.dtype is torch.bool else found
 
 
 def _unchanged(value: Floats) -> Floats:
     return value
 
 
-def _storable(value: Floats, dtype: torch.dtype) -> Any:
-    return value if dtype.is_floating_point else value.int()
+def _storable(value: Any, dtype: torch.dtype) -> Any:
+    return _converted(value, torch.int32) if dtype is torch.bool else value

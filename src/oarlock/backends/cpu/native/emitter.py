@@ -100,9 +100,11 @@ class Emitter:
     def pointer(self, address: Int) -> ir.Value:
         return self.builder.inttoptr(address.value, _POINTER)
 
-    def word(self, address: Int, index: Int | int = 0) -> Int:
-        """An int64 from an array of them."""
-        return Int(self.builder, self.builder.load(self.pointer(address + index * WORD), typ=I64))
+    def word(self, address: Int, index: Int | int = 0, dtype: torch.dtype = torch.int64) -> Int:
+        """An integer from an array of them."""
+        pointer = self.pointer(address + index * dtype.itemsize)
+        stored = self.builder.load(pointer, typ=FORMATS[dtype].stored)
+        return Int(self.builder, self.builder.sext(stored, I64))
 
     def number(self, address: Int, index: Int | int = 0) -> Floats:
         """A Python float from a job's words, in float32."""

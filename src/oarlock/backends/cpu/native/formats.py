@@ -95,7 +95,7 @@ FORMATS = {
     torch.float32: Format(F32, _unchanged, _unchanged),
     torch.float16: Format(I16, _decode_float16, _encode_float16),
     torch.bfloat16: Format(I16, _decode_bfloat16, _encode_bfloat16, _truncate_bfloat16),
-    torch.int64: Format(I64, _resized("trunc", I32), _resized("sext", I64)),
+    torch.int64: Format(I64, _unchanged, _unchanged),
     torch.int32: Format(I32, _unchanged, _unchanged),
     torch.int8: Format(I8, _resized("sext", I32), _resized("trunc", I8)),
     torch.uint8: Format(I8, _resized("zext", I32), _resized("trunc", I8)),

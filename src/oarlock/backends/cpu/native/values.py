@@ -93,7 +93,7 @@ class _Vector:
 
 
 class Ints(_Vector):
-    """A vector of int32, whose arithmetic wraps around. Comparing gives a mask."""
+    """A vector of integers, int32 unless loaded wider, whose arithmetic wraps around."""
 
     __add__, __sub__, __mul__ = map(_arithmetic, ("add", "sub", "mul"))
     __and__, __or__, __xor__ = map(_arithmetic, ("and_", "or_", "xor"))

@@ -10,11 +10,13 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 
 from oarlock.backends.cpu.products import word_type
-from oarlock.fusion.recipes.registry import FLOATS, Gradients, gradients_of, recipe, require
-from oarlock.fusion.terms import Term, read
+from oarlock.backends.cpu.recipes.registry import gradients_of, recipe
+from oarlock.fusion.recipes.registry import Gradients, require
+from oarlock.fusion.terms import FLOATS, Term, read
 from oarlock.fusion.trace import Trace
 from oarlock.kernels.dropout import kept_share_factor
 
@@ -58,7 +60,7 @@ class _Attention:
             self.mask = whole.unflatten(1, (self.key_heads, -1))
         self.kept = None if kept is None else kept.unflatten(1, (self.key_heads, -1))
         self.factor = kept_share_factor(dropout)
-        self.positions = torch.arange(max(self.queries, self.keys), device="cpu").float()
+        self.positions = t.constant(np.arange(max(self.queries, self.keys)), torch.int32)
         self.samples = _cut(batch, max(_WEIGHTS_AT_ONCE // weights, 1))
         self.is_triangular = is_causal and self.queries == self.keys
 

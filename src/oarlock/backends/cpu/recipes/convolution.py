@@ -18,10 +18,10 @@ from oarlock.backends.cpu.convolution import (
     image_gradient,
     weight_gradient,
 )
+from oarlock.backends.cpu.recipes.registry import gradients_of, recipe
 from oarlock.fusion.recipes.products import require_one_dtype
 from oarlock.fusion.recipes.reductions import summed
-from oarlock.fusion.recipes.registry import Gradients, gradients_of, recipe, require
-from oarlock.fusion.terms import read
+from oarlock.fusion.recipes.registry import Gradients, require
 from oarlock.fusion.trace import Trace
 from oarlock.ops.padding_spec import per_axis, spatial_padding
 
@@ -89,11 +89,3 @@ def _pooled_axes(x: torch.Tensor, kind: str, size: Any, *options: Any) -> list[i
 def _pool(t: Trace, x: torch.Tensor, *options: Any) -> torch.Tensor:
     axes = _pooled_axes(x, *options)
     return summed(t, x, axes, x.dtype, math.prod(map(x.size, axes)))
-
-
-@gradients_of("pool2d")
-def _pool_gradient(t: Trace, seed: torch.Tensor, x: torch.Tensor, *options: Any) -> Gradients:
-    axes = _pooled_axes(x, *options)
-    result = t.empty(x.shape, x.dtype, [0, *axes, 1 if axes == [2, 3] else 3])
-    t.assign((result, read(seed) / math.prod(map(x.size, axes))))
-    return {"x": lambda: result}

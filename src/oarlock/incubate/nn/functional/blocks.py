@@ -131,4 +131,6 @@ def _head_count(qkv_weight: Tensor, num_heads: int, is_transposed: bool) -> int:
         )
     if num_heads == -1 and not is_transposed:
         num_heads = qkv_weight.shape[1]
+        if num_heads == -1:
+            raise ValueError("num_heads depends on a size that is not known yet")
     return checked_integer("num_heads", num_heads, at_least=1)

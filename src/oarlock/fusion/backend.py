@@ -1,0 +1,49 @@
+"""All that the planner asks of a device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+import torch
+
+from oarlock.core.op import Op
+from oarlock.fusion.launches import Call, Observer, RangeCheck
+from oarlock.fusion.memory import Homes
+from oarlock.fusion.sweeps import Limits, Sweep
+
+if TYPE_CHECKING:
+    from oarlock.fusion.trace import Trace
+
+
+class Stretch(Protocol):
+    """The calls between two library calls, ready to run."""
+
+    @property
+    def scratch_bytes(self) -> int:
+        """What it needs of the arena, after `Homes.arena_bytes`."""
+
+    def __call__(self, arena: torch.Tensor, arrays: list[Any], observer: Observer | None) -> bool:
+        """False if a check failed, and then nothing was changed."""
+
+
+class Backend(Protocol):
+    device: torch.device
+    limits: Limits
+    # Its own, which come before an op's formula and the recipes that serve every device.
+    recipes: Mapping[Op, Callable[..., Any]]
+
+    def product(
+        self, t: Trace, left: torch.Tensor, right: torch.Tensor, depth_axes: int, flips: int
+    ) -> torch.Tensor:
+        """`Trace.product`, by `Trace.produce` or by a library call."""
+
+    def render(self, sweep: Sweep) -> Call:
+        """Tiles and compiles a finished sweep, and says how many layers its column sums leave."""
+
+    def link(
+        self, checks: Sequence[RangeCheck], calls: Sequence[Call], homes: Homes
+    ) -> Stretch: ...
+
+    def allocate(self, size: int) -> torch.Tensor:
+        """Bytes for an arena."""
