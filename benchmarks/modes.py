@@ -158,16 +158,18 @@ def overheads(options: Options) -> Iterator[Record]:
     compileall.compile_dir(ROOT / "src", quiet=1)
     script = "import time, torch; t = time.time(); import oarlock; print(time.time() - t)"
     importing = [_output_of("-c", script) for _ in range(options.rounds)]
-    pairs = [
-        [_output_of("-m", "benchmarks.long_program", n) for n in ("1000", "10000")]
-        for _ in range(options.rounds)
-    ]
-    short, long = map(list, zip(*pairs, strict=True))
+
+    def growth(module: str, *sizes: str) -> tuple[float, float]:
+        """The milliseconds at the second size, and their ratio to the first's."""
+        pairs = [[_output_of("-m", module, n) for n in sizes] for _ in range(options.rounds)]
+        short, long = map(list, zip(*pairs, strict=True))
+        return median_ms(long), round(ratio(long, short), 3)
+
     yield {
         "saved_mib": {dtype: round(each / 2**20, 2) for dtype, each in saved.items()},
         "import_ms": median_ms(importing),
-        "planning_ms": median_ms(long),
-        "planning_growth": round(ratio(long, short), 3),
+        "planning": growth("benchmarks.long_program", "1000", "10000"),
+        "recording": growth("benchmarks.many_parameters", "500", "5000"),
     }
 
 
@@ -183,7 +185,9 @@ def overheads_table(records: list[Record]) -> Iterator[str]:
     extra = record["import_ms"] / 1000
     target = at_most(extra, IMPORT_TARGET, " s")
     yield row("`import oarlock`, after `import torch`", f"{extra:.2f} s", target)
-    figure = (
-        f"{record['planning_ms'] / 1000:.2f} s, {record['planning_growth']:.1f} times 1,000 ops'"
-    )
-    yield row("Building and planning 10,000 ops", figure, "about 10 times")
+    for key, measure, smaller in (
+        ("planning", "Building and planning 10,000 ops", "1,000 ops'"),
+        ("recording", "Recording a step of 5,000 parameters", "500 parameters'"),
+    ):
+        taken, growth = record[key]
+        yield row(measure, f"{taken / 1000:.2f} s, {growth:.1f} times {smaller}", "about 10 times")

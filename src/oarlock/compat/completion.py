@@ -11,6 +11,7 @@ import importlib
 import importlib.util
 import itertools
 import sys
+import traceback
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
@@ -89,8 +90,10 @@ class _Finder:
 
 def refuse_import(name: str) -> None:
     """Raises, if a finder was asked for an import. `importlib.util.find_spec` expects None."""
-    # Above this frame are the finder, importlib's `_find_spec`, and then whatever called that.
-    if sys._getframe(3).f_globals["__name__"] != "importlib.util":
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+    callers = itertools.dropwhile(lambda module: module.startswith("oarlock."), modules)
+    # The finder's caller is always importlib's `_find_spec`.
+    if list(itertools.islice(callers, 2))[1:] != ["importlib.util"]:
         # `from a import b` would replace an error that named `a.b` with one of its own.
         raise ModuleNotFoundError(_lacks(name), name="paddle" + name.removeprefix("oarlock"))
 

@@ -27,6 +27,8 @@ DEVICE_TYPES = ("cuda", "xpu")
 # Inductor would otherwise keep half results in float32 between ops, which hides an overflow.
 OPTIONS: dict[str, Any] = {"options": {"emulate_precision_casts": True}}
 
+# Their kernels are autograd nodes of our own.
+_UNTRACEABLE = (OPS["swiglu"], OPS["fused_rms_norm"])
 _numbers = itertools.count()
 
 
@@ -40,8 +42,9 @@ def is_wanted() -> bool:
 
 def takes(definition: Op, arguments: Sequence[Any], results: Sequence[Value]) -> bool:
     """Integers are left out, as they may be sizes, which a kernel reads."""
-    is_known = recipe_of(definition, None) is not None
-    is_pure = definition.effect in (Effect.PURE, Effect.VIEW) and not _forward_of(definition).writes
+    forward = _forward_of(definition)
+    is_known = recipe_of(definition, None) is not None and forward not in _UNTRACEABLE
+    is_pure = definition.effect in (Effect.PURE, Effect.VIEW) and not forward.writes
     return (is_known and is_pure) and all(
         each._type.kind is Kind.DENSE
         and (each.dtype.is_floating_point or each.dtype._torch is torch.bool)
@@ -174,8 +177,7 @@ def _gradient_of(forward: Op) -> Callable[..., Any]:
             x, *rest = (given.get(*each) for each in zip(parameters, arguments, strict=True))
             if is_widened:
                 return kernel(x.to(torch.promote_types(x.dtype, torch.float32)), *rest).to(x.dtype)
-            result = kernel(x, *rest)
-            return result if isinstance(result, torch.Tensor) else result[0]
+            return kernel(x, *rest)
 
         primals = [arguments[parameters.index(each)] for each in wanted]
         return list(torch.func.vjp(call, *primals)[1](seed))

@@ -37,7 +37,7 @@ class Draws:
             generator.set_state(state)
 
 
-class Trace(NamedTuple):
+class TrackedRun(NamedTuple):
     """One run under autograd."""
 
     inputs: Sequence[torch.Tensor]
@@ -52,9 +52,9 @@ class Rerun:
     draws: Draws | None
     transcript: Transcript = field(default_factory=Transcript)
     # Whoever has to run it anyway may leave the trace here, which saves backward a run.
-    ready: Trace | None = None
+    ready: TrackedRun | None = None
 
-    def trace(self, inputs: Sequence[torch.Tensor]) -> Trace:
+    def trace(self, inputs: Sequence[torch.Tensor]) -> TrackedRun:
         """In grad mode, the trace goes on into the inputs' own history."""
         # An alias for each input, or one that was computed from another would be counted twice.
         if torch.is_grad_enabled():
@@ -66,7 +66,7 @@ class Rerun:
             self.transcript.again(),
             nullcontext() if self.draws is None else self.draws.again(),
         ):
-            return Trace(aliases, self.function(*aliases))
+            return TrackedRun(aliases, self.function(*aliases))
 
     def replace_history(
         self, inputs: Sequence[torch.Tensor], outputs: Sequence[torch.Tensor]

@@ -37,11 +37,11 @@ def run_kernel(op: Op, args: Sequence[Any]) -> Any:
 
 
 def on_one_device(op: Op, args: Sequence[Any], error: Exception) -> Sequence[Any] | None:
-    """If `error` is about a mix of devices, `args` with the CPU's tensors sent to the other one.
+    """If `error` came of a mix of devices, `args` with the CPU's tensors sent to the other one.
 
     Paddle does that for every op, and code relies on it because a `shape` is on the CPU.
     """
-    if op.writes or type(error) is not RuntimeError or "device" not in str(error):
+    if op.writes or type(error) is not RuntimeError:
         return None
     devices = {each.device for each in tensors_in(unwrapped(args))}
     others = [each for each in devices if each.type != "cpu"]

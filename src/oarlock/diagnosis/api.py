@@ -28,7 +28,7 @@ from oarlock.diagnosis.scales import (
     safe_range,
 )
 from oarlock.diagnosis.search import Search
-from oarlock.diagnosis.tracing import Trace
+from oarlock.diagnosis.tracing import TracedRun
 from oarlock.diagnosis.trials import LossFunction, Tolerance, Trial, Trials
 from oarlock.nn import Layer
 
@@ -121,7 +121,7 @@ def _checked_batches(model: Any, loss_fn: Any) -> list[LossFunction]:
     return batches
 
 
-def _check_that_it_ran(model: Layer, traces: list[Trace]) -> None:
+def _check_that_it_ran(model: Layer, traces: list[TracedRun]) -> None:
     steps = [step for trace in traces for step in trace.steps]
     if not steps:
         raise ValueError("loss_fn ran no op: it must run the model, not return an earlier loss")
@@ -140,7 +140,7 @@ def _without_plan(trials: Trials, no_plan: PrecisionPlan, limits: Limits, may_wi
     if trial.passed:
         return trial
 
-    def shows_a_cause(trace: Trace) -> bool:
+    def shows_a_cause(trace: TracedRun) -> bool:
         return any(Reading(trace, limits, 1.0, trials.tolerance.gradient).forward_suspects())
 
     changes = [trials.rule_out_chance(), may_widen and trials.allow_for_sensitivity(shows_a_cause)]

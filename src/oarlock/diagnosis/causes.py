@@ -15,7 +15,7 @@ from oarlock.amp.plans.sites import Site
 from oarlock.diagnosis.findings import Finding, Kind
 from oarlock.diagnosis.limits import HEADROOM, Limits, figure
 from oarlock.diagnosis.scales import power_of_two
-from oarlock.diagnosis.tracing import Measured, Step, Trace, Value, Where
+from oarlock.diagnosis.tracing import Measured, OpCall, TracedRun, Value, Where
 
 # A site, or the path of a parameter or a buffer.
 Entry = Site | str
@@ -48,14 +48,14 @@ class Suspect:
 class Reading:
     """`reach` is how many products a remedy for lost precision may go back through."""
 
-    trace: Trace
+    trace: TracedRun
     limits: Limits
     scale: float
     tolerance: float
     reach: int = 0
 
     def __post_init__(self) -> None:
-        self._kin: dict[tuple[str, str, int], list[Step]] = defaultdict(list)
+        self._kin: dict[tuple[str, str, int], list[OpCall]] = defaultdict(list)
         for step in self.trace.steps:
             self._kin[_line_of(step)].append(step)
 
@@ -88,7 +88,7 @@ class Reading:
                 if value.true.peak * HEADROOM > self.limits.largest:
                     yield from _entries(step, [value] if value in step.inputs else [])
 
-    def _overflow(self, step: Step, value: Value) -> Suspect:
+    def _overflow(self, step: OpCall, value: Value) -> Suspect:
         subject = "Its result" if value.maker is step else value.name or "Its input"
         explanation = (
             f"{subject} reaches {figure(value.true.peak)}, and {self.limits.name} ends at "
@@ -100,7 +100,7 @@ class Reading:
         is_mask = value.true.peak >= _MASK and not (value.true.sample > self.limits.largest).any()
         return Suspect(finding, math.inf, remedy, is_certain=not is_mask)
 
-    def _underflow(self, step: Step, result: Value) -> Suspect:
+    def _underflow(self, step: OpCall, result: Value) -> Suspect:
         explanation = (
             f"Its result is about {result.true.typical:.1g}, and the least number in "
             f"{self.limits.name} is {self.limits.least:.1g}, so it is {_percent(result.error)} off."
@@ -129,7 +129,7 @@ class Reading:
                 if gradient.is_half and (self._is_too_large(gradient) or self._is_faint(gradient)):
                     yield from _entries(step, [step.inputs[at]])
 
-    def _holders_behind(self, step: Step, is_troubled: Callable[[Measured], bool]) -> list[Entry]:
+    def _holders_behind(self, step: OpCall, is_troubled: Callable[[Measured], bool]) -> list[Entry]:
         """Whatever holds in half the troubled gradients that come from `step`."""
         entries: list[Entry] = []
         pending, seen = [step], {step}
@@ -151,7 +151,7 @@ class Reading:
         expected = gradient.expected
         return expected is not None and 0 < expected.typical * self.scale < self.limits.faint
 
-    def _gradient_overflow(self, step: Step) -> Finding:
+    def _gradient_overflow(self, step: OpCall) -> Finding:
         peak = max(each.true.peak for each in step.gradients.values())
         if peak > self.limits.largest:
             remark = "No loss scale helps, as none is below 1"
@@ -163,7 +163,7 @@ class Reading:
         )
         return Finding.at(step, Kind.GRADIENT_OVERFLOW, explanation)
 
-    def _gradient_underflow(self, step: Step) -> Finding:
+    def _gradient_underflow(self, step: OpCall) -> Finding:
         size = min(each.true.typical for each in step.gradients.values() if self._is_faint(each))
         explanation = (
             f"Its backward gives gradients of about {size:.1g}. At a loss scale of "
@@ -180,12 +180,12 @@ class Reading:
         # Nothing can be said of an op whose inputs are wrong already.
         return before < self.tolerance and error > max(least, _GROWTH * before)
 
-    def _lost_precision(self, symptom: Step, error: float, is_gradient: bool) -> Suspect:
+    def _lost_precision(self, symptom: OpCall, error: float, is_gradient: bool) -> Suspect:
         name = self.limits.name
         effect = "not finite" if error == math.inf else f"{_percent(error)} off"
         what = "gradient" if is_gradient else "result"
 
-        def blaming(culprit: Step, kind: Kind, reason: str) -> Finding:
+        def blaming(culprit: OpCall, kind: Kind, reason: str) -> Finding:
             if culprit is symptom:
                 return Finding.at(culprit, kind, f"{reason} Its {what} is then {effect}.")
             file, line = os.path.basename(symptom.where.file), symptom.where.line
@@ -221,10 +221,10 @@ class Reading:
         remedy = self._behind(self._kin[_line_of(symptom)])
         return Suspect(blaming(culprit, kind, reason), error, remedy, trail=trail)
 
-    def _vanishing_constant(self, step: Step) -> float | None:
+    def _vanishing_constant(self, step: OpCall) -> float | None:
         return next((each for each in step.numbers if 0 < abs(each) < self.limits.least), None)
 
-    def _flush_behind(self, step: Step) -> Step | None:
+    def _flush_behind(self, step: OpCall) -> OpCall | None:
         """The first of an unbroken line of ops, ending at `step`, that round values to zero."""
         culprit = None
         while True:
@@ -235,11 +235,11 @@ class Reading:
             step = maker
             culprit = step if step.site else culprit
 
-    def _sources_of_error(self, step: Step, is_gradient: bool) -> list[Step]:
+    def _sources_of_error(self, step: OpCall, is_gradient: bool) -> list[OpCall]:
         """The ops whose rounding `step` magnifies, from the one where its input's error began."""
         if step.where.op in _CANCELLING and not is_gradient:
             return [step]
-        symptom, sources, error = step, list[Step](), 0.0
+        symptom, sources, error = step, list[OpCall](), 0.0
         while step.inputs:
             worst = max(step.inputs, key=lambda each: each.error)
             if worst.maker is None or worst.error <= error / 2:
@@ -250,7 +250,7 @@ class Reading:
                 break
         return sources[::-1] or [symptom]
 
-    def _how_digits_are_lost(self, step: Step) -> str:
+    def _how_digits_are_lost(self, step: OpCall) -> str:
         name, result = self.limits.name, max(step.outputs, key=lambda each: each.error)
         digits = f"{name} keeps about {-math.log10(self.limits.roundoff):.0f} digits"
         terms = max((each.true.typical for each in step.inputs), default=0.0)
@@ -269,11 +269,11 @@ class Reading:
         also = f" It reads {' and '.join(weights)} in {name} too." if weights else ""
         return f"Its values reach {figure(result.true.peak)}, and {digits} of them.{also}"
 
-    def _behind(self, steps: Iterable[Step]) -> list[Entry]:
+    def _behind(self, steps: Iterable[OpCall]) -> list[Entry]:
         """Whatever is half among `steps` and before them, back to the products."""
         entries: list[Entry] = []
         pending = [(step, self.reach) for step in steps]
-        best: dict[Step, int] = {}
+        best: dict[OpCall, int] = {}
         while pending:
             step, reach = pending.pop()
             if best.get(step, -1) >= reach:
@@ -285,18 +285,18 @@ class Reading:
         return entries
 
 
-def all_entries(trace: Trace) -> Iterator[Entry]:
+def all_entries(trace: TracedRun) -> Iterator[Entry]:
     """All that a plan could keep in float32."""
     for step in trace.steps:
         yield from _own_entries(step)
 
 
-def _own_entries(step: Step) -> Iterator[Entry]:
+def _own_entries(step: OpCall) -> Iterator[Entry]:
     """Its site, and the parameters and buffers that it reads."""
     return _entries(step, [each for each in step.inputs if each.name])
 
 
-def _entries(step: Step, inputs: Iterable[Value]) -> Iterator[Entry]:
+def _entries(step: OpCall, inputs: Iterable[Value]) -> Iterator[Entry]:
     """What must be in a plan for an op, and these of its inputs, to be float32."""
     if step.is_half and step.site is not None:
         yield step.site
@@ -307,7 +307,7 @@ def _entries(step: Step, inputs: Iterable[Value]) -> Iterator[Entry]:
             yield entry
 
 
-def _cancelled_to_zero(reader: Step) -> Step | None:
+def _cancelled_to_zero(reader: OpCall) -> OpCall | None:
     """A sum that gave `reader` false zeros, although its result as a whole is nearly right."""
     for value in reader.inputs if reader.where.op not in _CANCELLING else ():
         is_emptied = value.is_half and value.actual.zeros > value.true.zeros
@@ -316,7 +316,7 @@ def _cancelled_to_zero(reader: Step) -> Step | None:
     return None
 
 
-def _line_of(step: Step) -> tuple[str, str, int]:
+def _line_of(step: OpCall) -> tuple[str, str, int]:
     return step.where.op, step.where.file, step.where.line
 
 
@@ -328,10 +328,10 @@ def _percent(share: float) -> str:
     return f"{share:,.0%}" if share >= 0.1 else f"{share:.1%}"
 
 
-def non_finite_origin(trace: Trace) -> Finding | None:
+def non_finite_origin(trace: TracedRun) -> Finding | None:
     """For a float32 run: the op that the loss's, or else a gradient's, inf or NaN comes from."""
 
-    def finding(step: Step, reason: str) -> Finding:
+    def finding(step: OpCall, reason: str) -> Finding:
         advice = "Mend that first: half precision is not the cause."
         return Finding.at(step, Kind.NON_FINITE_IN_FLOAT32, f"{reason}, even in float32. {advice}")
 

@@ -7,7 +7,7 @@ import os
 from dataclasses import dataclass
 
 from oarlock.amp.plans.sites import placed
-from oarlock.diagnosis.tracing import Step, Where
+from oarlock.diagnosis.tracing import OpCall, Where
 
 
 class Kind(enum.StrEnum):
@@ -49,7 +49,7 @@ class Finding:
     other_layers: tuple[str | None, ...] = ()
 
     @staticmethod
-    def at(step: Step, kind: Kind, explanation: str) -> Finding:
+    def at(step: OpCall, kind: Kind, explanation: str) -> Finding:
         return Finding(kind, *step.where, step.statement, explanation)
 
     @property

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oarlock.diagnosis.tracing import Measured, Trace
+from oarlock.diagnosis.tracing import Measured, TracedRun
 
 
 class Spread(NamedTuple):
@@ -33,7 +33,7 @@ class LayerRange(NamedTuple):
     gradients: Spread | None
 
 
-def layer_ranges(traces: Iterable[Trace]) -> list[LayerRange]:
+def layer_ranges(traces: Iterable[TracedRun]) -> list[LayerRange]:
     """For the ops that each layer runs itself, in the order that the layers start."""
     found = defaultdict[str | None, tuple[list[Measured], list[Measured]]](lambda: ([], []))
     for step in (step for trace in traces for step in trace.steps):

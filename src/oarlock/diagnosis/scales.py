@@ -11,7 +11,7 @@ import numpy as np
 from oarlock.amp.plans.plan import PrecisionPlan
 from oarlock.diagnosis.limits import HEADROOM, Limits
 from oarlock.diagnosis.summaries import Summary
-from oarlock.diagnosis.tracing import Trace
+from oarlock.diagnosis.tracing import TracedRun
 from oarlock.diagnosis.trials import CLOSE_MISS, Trial, Trials
 
 # `GradScaler` starts at the first, and goes no higher than the second.
@@ -34,7 +34,7 @@ def power_of_two(scale: float) -> str:
     return f"{scale:g}" if scale <= 2 else f"2**{round(math.log2(scale))}"
 
 
-def gradients_in(traces: Iterable[Trace], only_half: bool = True) -> Iterator[Summary]:
+def gradients_in(traces: Iterable[TracedRun], only_half: bool = True) -> Iterator[Summary]:
     """The true gradients, the loss's own among them."""
     for trace in traces:
         if trace.loss is not None and (trace.loss.is_half or not only_half):

@@ -14,7 +14,7 @@ from oarlock.diagnosis.causes import Entry, Reading, Suspect, all_entries
 from oarlock.diagnosis.findings import Finding, Kind
 from oarlock.diagnosis.limits import Limits
 from oarlock.diagnosis.scales import best_scaled
-from oarlock.diagnosis.tracing import Step
+from oarlock.diagnosis.tracing import OpCall
 from oarlock.diagnosis.trials import CLOSE_MISS, COMFORTABLE_MISS, Trial, Trials
 
 _MOST_ROUNDS, _MOST_REACH, _MOST_PRUNING_RUNS = 8, 2, 40
@@ -150,9 +150,9 @@ class Search:
         return trial
 
     @staticmethod
-    def _steps_by_entry(trial: Trial) -> dict[Entry, list[Step]]:
+    def _steps_by_entry(trial: Trial) -> dict[Entry, list[OpCall]]:
         """In the order of the run. A parameter's steps are none, as it costs no arithmetic."""
-        steps: dict[Entry, list[Step]] = {}
+        steps: dict[Entry, list[OpCall]] = {}
         for step in (step for trace in trial.traces for step in trace.steps):
             steps |= {each.name: [] for each in step.inputs if each.name}
             if step.site is not None:
@@ -214,7 +214,7 @@ def _family_of(entry: Entry) -> Hashable:
     return entry.layer and re.sub(r"\d+", "", entry.layer), entry.op, entry.code
 
 
-def _is_idle(steps: Iterable[Step]) -> bool:
+def _is_idle(steps: Iterable[OpCall]) -> bool:
     return all(each.is_promoted for each in steps)
 
 

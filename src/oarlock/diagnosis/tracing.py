@@ -65,18 +65,18 @@ class Measured:
 class Value(Measured):
     """A tensor of the forward pass. One that no traced op made has no `maker`."""
 
-    maker: Step | None = None
+    maker: OpCall | None = None
     # Its path, if it is one of the model's parameters or buffers.
     name: str | None = None
     # Each op that read it, and as which of its inputs.
-    uses: list[tuple[Step, int]] = field(default_factory=list)
+    uses: list[tuple[OpCall, int]] = field(default_factory=list)
 
     def gradients(self) -> list[Measured]:
         return [step.gradients[at] for step, at in self.uses if at in step.gradients]
 
 
 @dataclass(eq=False)
-class Step:
+class OpCall:
     """One op call. Only floating tensors are among its inputs and outputs."""
 
     where: Where
@@ -101,14 +101,14 @@ class Step:
 
 
 @dataclass
-class Trace:
+class TracedRun:
     """The steps of one run, in order, by where each was called and how many came before there."""
 
-    by_call: dict[tuple[Where, int], Step] = field(default_factory=dict)
+    by_call: dict[tuple[Where, int], OpCall] = field(default_factory=dict)
     loss: Value | None = None
 
     @property
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[OpCall]:
         return list(self.by_call.values())
 
 
@@ -134,9 +134,11 @@ class _Announcing(Policy):
 class Tracer(Sandbox):
     """`reference` is the float32 trace, or None if this is to be it."""
 
-    def __init__(self, model: Layer, policy: Policy, reference: Trace | None, scale: float) -> None:
+    def __init__(
+        self, model: Layer, policy: Policy, reference: TracedRun | None, scale: float
+    ) -> None:
         super().__init__(is_float32=policy.level == "O0")
-        self.trace = Trace()
+        self.trace = TracedRun()
         self.policy = _Announcing(policy.level, policy.half, inner=policy, tracer=self)
         self.is_casting = False
         self.uncast: Sequence[Any] | None = None
@@ -172,7 +174,7 @@ class Tracer(Sandbox):
         operands = [each._data for each in _floating(args)]
         named = dict(zip(op.parameters, unwrapped(args), strict=True))
         product = product_flops(op, named, results[0])
-        step = self.trace.by_call[key] = Step(
+        step = self.trace.by_call[key] = OpCall(
             where,
             statement,
             site if uncast is not None and can_keep_in_float32(op) else None,
@@ -218,7 +220,7 @@ class Tracer(Sandbox):
             return False
         return self.policy.inner.dtype_for(op, args) is torch.float32
 
-    def _value_of(self, tensor: Tensor, reader: Step | None, position: int) -> Value:
+    def _value_of(self, tensor: Tensor, reader: OpCall | None, position: int) -> Value:
         data = tensor._data
         if data not in self.values:
             counterparts = [] if reader is None else reader.inputs
@@ -237,7 +239,7 @@ class Tracer(Sandbox):
         return Value(summary, expected if fits else None, data.dtype in HALF_TYPES)
 
     def _note_gradient(
-        self, step: Step, twin: Step | None, position: int, gradient: torch.Tensor
+        self, step: OpCall, twin: OpCall | None, position: int, gradient: torch.Tensor
     ) -> None:
         summary = summary_of(gradient, self._reference is None).divided_by(self._scale)
         if position in step.gradients:

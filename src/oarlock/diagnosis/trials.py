@@ -22,7 +22,7 @@ from oarlock.core.precision import Policy, can_keep_in_float32, in_float32
 from oarlock.core.tensor import Tensor, explained_backward
 from oarlock.diagnosis.sandbox import Sandbox
 from oarlock.diagnosis.summaries import norm_of
-from oarlock.diagnosis.tracing import Trace, Tracer
+from oarlock.diagnosis.tracing import TracedRun, Tracer
 from oarlock.nn import Layer
 
 LossFunction = Callable[[], Tensor]
@@ -71,7 +71,7 @@ class Run:
     loss: torch.Tensor
     # By parameter, without the loss scale.
     gradients: dict[str, torch.Tensor]
-    trace: Trace | None
+    trace: TracedRun | None
 
     def is_finite(self) -> bool:
         return all(math.isfinite(norm_of(each)) for each in (self.loss, *self.gradients.values()))
@@ -87,7 +87,7 @@ class Trial:
     loss_error: float = 0.0
     # By layer.
     gradient_errors: dict[str, float] = field(default_factory=dict)
-    traces: list[Trace] = field(default_factory=list)
+    traces: list[TracedRun] = field(default_factory=list)
 
     @property
     def gradient_error(self) -> float:
@@ -124,7 +124,7 @@ class Trials:
         self._loss_sizes = [_size_of_loss(each) for each in self.references]
 
     @property
-    def reference_traces(self) -> list[Trace]:
+    def reference_traces(self) -> list[TracedRun]:
         return [each.trace for each in self.references if each.trace is not None]
 
     @property
@@ -169,7 +169,7 @@ class Trials:
             self._noisy[at] = {layer for layer, error in errors.items() if error > _NOISE}
         return any(self._noisy)
 
-    def allow_for_sensitivity(self, shows_a_cause: Callable[[Trace], bool]) -> bool:
+    def allow_for_sensitivity(self, shows_a_cause: Callable[[TracedRun], bool]) -> bool:
         """Widens each layer's tolerance to what any rounding does to it. Returns whether it did.
 
         In a deep network of ReLUs and batch norms, merely rounding the weights turns the float32

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 import torch
@@ -27,7 +27,7 @@ class Stretch(Protocol):
         """False if a check failed, and then nothing was changed."""
 
 
-class Backend(Protocol):
+class Backend(Hashable, Protocol):
     device: torch.device
     limits: Limits
     # Its own, which come before an op's formula and the recipes that serve every device.

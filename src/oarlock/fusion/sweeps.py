@@ -21,7 +21,7 @@ class Limits(NamedTuple):
     most_arrays: int
 
 
-class Step(NamedTuple):
+class Instruction(NamedTuple):
     """A term in a sweep. `operands` are earlier steps."""
 
     name: str
@@ -49,11 +49,11 @@ class Sweep:
     count: int
     row_width: int | None = None  # If the results depend on where rows end.
     producer: Producer | None = None
-    steps: dict[Step, int] = field(default_factory=dict)
+    steps: dict[Instruction, int] = field(default_factory=dict)
     stores: dict[Access, int] = field(default_factory=dict)
     labels: list[object] = field(default_factory=list)
 
-    def step(self, step: Step) -> int:
+    def step(self, step: Instruction) -> int:
         """Its position. An equal step is never added again."""
         return self.steps.setdefault(step, len(self.steps))
 

@@ -20,7 +20,7 @@ from oarlock.fusion.memory import (
     offset_of,
     walk_of,
 )
-from oarlock.fusion.sweeps import Producer, Step, Sweep
+from oarlock.fusion.sweeps import Instruction, Producer, Sweep
 from oarlock.fusion.terms import (
     INTEGERS,
     READABLE,
@@ -173,7 +173,7 @@ class Trace:
             if part.name == "load":
                 attribute = self._access(attribute, shape, order)
             operands = tuple(positions[each] for each in part.operands)
-            positions[asked] = sweep.step(Step(part.name, part.dtype, operands, attribute))
+            positions[asked] = sweep.step(Instruction(part.name, part.dtype, operands, attribute))
         sweep.stores = {self._access(x, shape, order): positions[value] for x, value in stores}
         self.add(sweep)
 
@@ -215,7 +215,7 @@ class Trace:
         """The float32 result of a kernel, into whose tiles later sweeps can merge."""
         result = self.empty(shape, _F32)
         sweep = Sweep(result.numel(), shape[-1], producer)
-        sweep.stores[self._whole(result)] = sweep.step(Step("produced", _F32))
+        sweep.stores[self._whole(result)] = sweep.step(Instruction("produced", _F32))
         self.add(sweep)
         return result
 

@@ -142,6 +142,7 @@ class Operation:
             kind(type_, self, stops) for type_, stops in zip(*outcome[:2], strict=True)
         ]
         self.versions = [self._version_of(self._operands[each]) for each in self.written]
+        self._version_numbers = {each: at for at, each in enumerate(self.versions)}
         self.tape: Value | None = None
         if self.is_view:
             source = self._operands[0]
@@ -258,6 +259,10 @@ class Operation:
             raise ValueError(f"{self!r} has {self.num_results()} results, not {len(values)}")
         for result, value in zip(self.results(), values, strict=True):
             result.replace_all_uses_with(value)
+
+    def operand_behind(self, version: Value) -> Value:
+        """The one that the op overwrote, to give `version`."""
+        return self._operands[self.written[self._version_numbers[version]]]
 
     def outcome(self) -> Outcome:
         """What a copy of this op needs to know about its results."""

@@ -89,6 +89,7 @@ class Capture(Recorder):
         self.intercept = self.methods.answer
         self.stepped_schedulers: list[object] = []
         self._positions: dict[Tensor, int] = {}
+        self._handle_positions: dict[Value, int] = {}
         self._verdicts: dict[Verdicts, RecordedVerdicts] = {}
 
     # Inputs
@@ -133,6 +134,7 @@ class Capture(Recorder):
 
     def stand_for(self, position: int, handle: Value) -> Value:
         self.handles[position], self.first_makers[position] = handle, handle._maker
+        self._handle_positions.setdefault(handle, position)
         return handle
 
     @untraced
@@ -154,8 +156,7 @@ class Capture(Recorder):
 
     def position_of(self, tensor: Tensor) -> int | None:
         """Which source `tensor` is, or stands for."""
-        value = self.adopt(tensor)
-        return next((at for at, each in self.handles.items() if each is value), None)
+        return self._handle_positions.get(self.adopt(tensor))
 
     @untraced
     def apply(self, op: Any, args: Sequence[Any]) -> Any:

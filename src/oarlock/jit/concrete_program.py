@@ -157,8 +157,7 @@ def _is_seen_by_autograd(first: Value, recording: Recording, position: int) -> b
                     "autograd cannot follow this write to a leaf or a detached tensor", op.location
                 )
             return True
-        at = next(at for at, each in enumerate(op.versions) if each is version)
-        version = op._operands[op.written[at]]
+        version = op.operand_behind(version)
     return False
 
 

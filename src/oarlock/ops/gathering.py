@@ -55,13 +55,15 @@ def _as_vector(index: torch.Tensor) -> torch.Tensor:
 
 
 @contextmanager
-def _index_errors() -> Iterator[None]:
-    """Several of PyTorch's kernels report a bad index as a RuntimeError."""
+def _index_errors(index: torch.Tensor, size: int) -> Iterator[None]:
+    """Several of PyTorch's kernels report a bad index as a RuntimeError. It counts from the
+    front."""
     try:
         yield
-    except RuntimeError as error:
-        if "out of bounds" in str(error) or "out of DATA bounds" in str(error):
-            raise IndexError(str(error)) from None
+    except RuntimeError:
+        if index.is_cpu and len(outside := index[(index < 0) | (index >= size)]):
+            given = int(outside[0]) - (size if outside[0] < 0 else 0)
+            raise IndexError(f"index {given} is out of bounds for an axis of size {size}") from None
         raise
 
 
@@ -70,7 +72,7 @@ def index_select(x: torch.Tensor, index: torch.Tensor, axis: Axis = 0) -> torch.
     """The slices of `x` along `axis` that the vector `index` names."""
     axis = axis_index(axis, x.ndim)
     rows = _from_front(_as_vector(index), x.shape[axis])
-    with _index_errors():
+    with _index_errors(rows, x.shape[axis]):
         return widened_for_backward(x).index_select(axis, rows).to(x.dtype)
 
 
@@ -133,7 +135,7 @@ def scatter(
         raise ValueError(f"updates must hold {len(rows)} rows of shape {list(x.shape[1:])}")
     updates = updates[: len(rows)]
     order = torch.arange(len(rows), device=x.device)
-    with _index_errors():
+    with _index_errors(rows, len(x)):
         last = order.new_zeros(len(x)).scatter_reduce(0, rows, order, "amax")
     if overwrite:
         # Only the last update of a row is added, so the order of the writes cannot matter.
@@ -150,7 +152,7 @@ def index_add(
     of_one_dtype((x, value))
     axis = axis_index(axis, x.ndim)
     rows = _from_front(index, x.shape[axis])
-    with _index_errors():
+    with _index_errors(rows, x.shape[axis]):
         return widened(x).index_add(axis, rows, widened(value)).to(x.dtype)
 
 
@@ -199,8 +201,9 @@ def take_along_axis(
     if broadcast and indices.ndim == arr.ndim:
         pairs = enumerate(zip(arr.shape, indices.shape, strict=True))
         source = source.expand([n if own == 1 and at != axis else own for at, (own, n) in pairs])
-    with _index_errors():
-        return source.gather(axis, _along_axis(source, indices, axis, broadcast)).to(arr.dtype)
+    indices = _along_axis(source, indices, axis, broadcast)
+    with _index_errors(indices, arr.shape[axis]):
+        return source.gather(axis, indices).to(arr.dtype)
 
 
 @composite()
@@ -234,7 +237,7 @@ def put_along_axis(
         source = source.expand(indices.shape)
     elif source.ndim == indices.ndim:
         source = source[tuple(slice(size) for size in indices.shape)]
-    with _index_errors():
+    with _index_errors(indices, arr.shape[axis]):
         if reduce == "assign":
             return arr.scatter(axis, indices, source)
         reduced = widened(arr).scatter_reduce(

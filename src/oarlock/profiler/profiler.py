@@ -16,7 +16,7 @@ from oarlock.device import device_count
 from oarlock.profiler.events import Event, Recording, TracerEventType
 from oarlock.profiler.schedules import ProfilerState, Scheduler, as_scheduler
 from oarlock.profiler.tables import SortedKeys, Summary, SummaryView
-from oarlock.profiler.traces import Trace, check_format
+from oarlock.profiler.traces import ProfilerResult, check_format
 
 _RECORDING_STATES = (ProfilerState.RECORD, ProfilerState.RECORD_AND_RETURN)
 
@@ -80,7 +80,7 @@ class Profiler:
         self.on_trace_ready = on_trace_ready or export_chrome_tracing("profiler_log")
         self.record_shapes, self.timer_only = record_shapes, timer_only
         self.step_num, self.current_state = 0, ProfilerState.CLOSED
-        self.profiler_result: Trace | None = None
+        self.profiler_result: ProfilerResult | None = None
         self._recording: Recording | None = None
         self._step_start: int | None = None
         self._speed = _Speed()
@@ -171,10 +171,10 @@ class Profiler:
         recording, self._recording = self._recording, None
         if recording is not None:
             recording.close()
-            self.profiler_result = Trace(recording.events, os.getpid())
+            self.profiler_result = ProfilerResult(recording.events, os.getpid())
             self.on_trace_ready(self)
 
-    def _finished(self, action: str) -> Trace | None:
+    def _finished(self, action: str) -> ProfilerResult | None:
         if self.profiler_result is None:
             cause = "timer_only is set" if self.timer_only else "no recording has ended yet"
             warn(f"the profiler has nothing to {action}: {cause}")

@@ -14,7 +14,7 @@ from oarlock.profiler.events import Event, TracerEventType, nested
 _VERSION_KEY, _VERSION = "oarlock_trace_version", 1
 
 
-class Trace:
+class ProfilerResult:
     """The events of one recording."""
 
     def __init__(self, events: Sequence[Event], process_id: int) -> None:
@@ -51,14 +51,16 @@ def check_format(format: str) -> None:
         raise ValueError(f"format must be 'json', a Chrome trace, got {format!r}")
 
 
-def load_profiler_result(filename: str | os.PathLike[str]) -> Trace:
+def load_profiler_result(filename: str | os.PathLike[str]) -> ProfilerResult:
     """Reads a trace that Oarlock's profiler wrote."""
     data, path = Path(filename).read_bytes(), os.fspath(filename)
     try:
         contents = json.loads(data)
         version, entries = contents["otherData"][_VERSION_KEY], contents["traceEvents"]
         if version == _VERSION:
-            return Trace([_event(each) for each in entries], entries[0]["pid"] if entries else 0)
+            return ProfilerResult(
+                [_event(each) for each in entries], entries[0]["pid"] if entries else 0
+            )
     except (ArithmeticError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise ValueError(f"{path!r} is not a trace from Oarlock's profiler: {error!r}") from None
     raise ValueError(f"{path!r} is a trace of version {version!r}; this Oarlock reads {_VERSION}")

@@ -26,8 +26,6 @@ class Kernel(Protocol):
 
 def run(kernel: Kernel, *inputs: torch.Tensor | None) -> Tensors:
     """The kernel's results. Only the first has a gradient."""
-    if torch.compiler.is_compiling():  # It cannot trace the node, and needs none.
-        return kernel.forward(*inputs)[0]
     return _Node.apply(kernel, *inputs)
 
 

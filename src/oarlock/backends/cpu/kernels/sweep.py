@@ -20,7 +20,7 @@ from oarlock.backends.cpu.native.emitter import WORD, Emitter, Span, Variable
 from oarlock.backends.cpu.native.formats import FORMATS
 from oarlock.backends.cpu.native.llvm import lanes_of
 from oarlock.backends.cpu.native.values import Floats, Int, Ints
-from oarlock.fusion.sweeps import Step
+from oarlock.fusion.sweeps import Instruction
 
 _F32 = torch.float32
 # The distance between rows of a product's sums, which must hold `product.MOST_COLUMNS`. It is no
@@ -63,7 +63,7 @@ class Formula(NamedTuple):
     """Its arguments are a `Placing` for each array, and then the numbers. The `attribute` of a load
     or a number says which it is."""
 
-    steps: tuple[Step, ...]
+    steps: tuple[Instruction, ...]
     arrays: tuple[Array, ...]
     stores: tuple[tuple[int, int], ...]  # An array, and the step to store there.
     is_ragged: bool  # Whether a row may end within a vector.

@@ -113,7 +113,7 @@ class Emitter:
     def record(self, layout: Any, address: Int) -> Any:
         """The NamedTuple `layout`, whose fields are ints and floats, read from words."""
         kinds = typing.get_type_hints(layout).values()
-        read = {int: self.word, float: self.number}
+        read: dict[type, Callable[..., Any]] = {int: self.word, float: self.number}
         return layout(*(read[kind](address, index) for index, kind in enumerate(kinds)))
 
     def set_word(self, address: Int, index: Int | int, value: Int) -> None:

@@ -27,10 +27,10 @@ from oarlock.core.tensor import Tensor
 from oarlock.core.torch_private import version
 from oarlock.distributed.fleet.recompute.replay import (
     Buffer,
+    LoggedOp,
     Operand,
     Replay,
     Saved,
-    Step,
     whole_of,
 )
 from oarlock.ir.operation import Slot, filled, instances, mapped, written_positions
@@ -53,7 +53,7 @@ def run_logged(mode: Mode, call: Callable[[], Any]) -> Any:
 class _Log(Mode):
     def __init__(self, outer: Mode) -> None:
         self._outer = outer
-        self._steps: list[Step] = []
+        self._steps: list[LoggedOp] = []
         self._buffers = weakref.WeakKeyDictionary[torch.UntypedStorage, Buffer]()
         self._problem: str | None = None
 
@@ -93,7 +93,7 @@ class _Log(Mode):
         written = [tensors[at] for at in written_positions(op, template)]
         for each in tensors:
             self._note_read(each)
-        step = Step(
+        step = LoggedOp(
             op,
             template,
             [Operand.of(each, self._buffer_of(each)) for each in tensors],
@@ -144,7 +144,7 @@ class _Log(Mode):
             buffer.version = version(tensor)
         return buffer
 
-    def _note_results(self, step: Step, result: Any, operands: list[torch.Tensor]) -> None:
+    def _note_results(self, step: LoggedOp, result: Any, operands: list[torch.Tensor]) -> None:
         known = {each.untyped_storage() for each in operands}
         for at, each in enumerate(instances(unwrapped([result]), torch.Tensor)):
             if _is_plain(each) and each.untyped_storage() not in known:

@@ -94,7 +94,7 @@ class Saved:
 
 
 @dataclass
-class Step:
+class LoggedOp:
     """One op call, after the precision policy."""
 
     op: Op
@@ -148,9 +148,9 @@ class Step:
 class Replay:
     """The steps that some saved tensors depend on."""
 
-    def __init__(self, log: Sequence[Step], wanted: set[Saved]) -> None:
+    def __init__(self, log: Sequence[LoggedOp], wanted: set[Saved]) -> None:
         # Each step, with the buffers that no later one reads.
-        self._steps: list[tuple[Step, set[Buffer]]] = []
+        self._steps: list[tuple[LoggedOp, set[Buffer]]] = []
         needed: set[Buffer] = set()
         for step in reversed(log):
             changed = {*step.made.values(), *step.written}
