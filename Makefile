@@ -27,6 +27,7 @@ lint: .venv/.tools
 	$(BIN)/python tools/write_api.py --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python tools/check_private.py
 
 stubs: .venv/.tools
 	$(BIN)/python tools/write_stubs.py

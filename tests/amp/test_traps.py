@@ -86,7 +86,7 @@ def test_wide_weights_come_from_the_masters(how, masters):
         "x + mask.astype(x.dtype) * low",
         "x + -low * (x * 0 - 1)",
         "x + paddle.scale(x * 0, -low, -1, False)",
-        "(y := x.clone(), y.__setitem__(mask, low))[0]",
+        "(lambda y: (y, y.__setitem__(mask, low))[0])(x.clone())",
         "x.clone().fill_(low)",
         "x.index_fill(paddle.arange(2), 0, low)",
         "x.put_along_axis(paddle.arange(2)[:, None], low, 0)",

@@ -99,8 +99,8 @@ def test_a_finished_operand_is_overwritten_and_a_needed_one_is_not(graph):
         [[-3, 6], [0, 0]],
     ]
     reusing = [op for op in graph.plan.program.global_block().ops if op.kernel]
-    assert [op.name() for op in reusing[:2]] == ["pd_op.relu", "pd_op.add"]
-    assert reusing[1].operand_source(0).get_defining_op().name() == "pd_op.multiply"
+    assert [op.name() for op in reusing] == ["pd_op.relu", "pd_op.add", "pd_op.add"]
+    assert reusing[2].operand_source(0).get_defining_op().name() == "pd_op.multiply"
 
 
 def test_an_overwritten_operand_of_unknown_size_may_still_broadcast(graph):

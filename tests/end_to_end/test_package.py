@@ -88,7 +88,18 @@ def test_every_public_name_is_paddles(path, real_paddle):
         names += [each for each in dir(paddle.Tensor) if each[0] != "_"]
         theirs += real_paddle("lambda paddle: dir(paddle.to_tensor(1.0))")
         theirs += ["from_torch", "install_as_paddle", "interop", "to_torch"]
-        theirs += ["checkpoint", "cli", "compiler", "core", "diagnosis", "ir", "kernels", "ops"]
+        theirs += [
+            "checkpoint",
+            "cli",
+            "backends",
+            "compiler",
+            "fusion",
+            "core",
+            "diagnosis",
+            "ir",
+            "kernels",
+            "ops",
+        ]
     assert set(names) - set(theirs) == set()
 
 

@@ -13,6 +13,7 @@ from oarlock.compiler.handover import OPTIONS as INDUCTOR
 from oarlock.core import flags
 from oarlock.core.errors import OarlockWarning
 from oarlock.core.op import OPS
+from oarlock.fusion.recipes import recipe_of
 
 F = paddle.nn.functional
 
@@ -62,6 +63,9 @@ def every_op(x, y):
     terms += [x.unsqueeze(0).squeeze(0) + y.unbind()[0], x.astype("float16").astype(x.dtype)]
     fused = paddle.incubate.nn.functional
     terms += [fused.swiglu(x, y), fused.fused_rms_norm(x, y[0], None, 1e-6)[0]]
+    terms += [x[1:2].expand([4, 4]), paddle.full_like(x, 2), x.moveaxis(0, 1).contiguous()]
+    terms += [x.unflatten(0, [2, 2]).view([4, 4]), x.clone()]
+    terms += [paddle.where(paddle.ops.any_non_finite([a[0]]), x, y)]
     return paddle.stack(terms)
 
 
@@ -70,9 +74,17 @@ def test_every_op_that_is_handed_over_can_be_traced_whole(regions):
     found, expected = with_gradients(captured(every_op), x, y), with_gradients(every_op, x, y)
     for ours, eager in zip(found, expected, strict=True):
         np.testing.assert_allclose(ours, eager, rtol=0, atol=1e-4 * abs(eager).max())
-    formulas = {op.name for op in OPS.values() if op.formula is not None}
-    left_out = {name.removesuffix("_backward") for name in formulas - names_in(regions)}
-    assert left_out == {"keep", "swiglu", "fused_rms_norm"}
+    known = {op.name for op in OPS.values() if recipe_of(op, None)}
+    left_out = {name.removesuffix("_backward") for name in known - names_in(regions)}
+    left_out -= {op.name for op in handover._UNTRACEABLE}
+    # These take integers, write, or are recorded only on a CPU.
+    assert left_out == {
+        "embedding",
+        "cross_entropy_with_softmax",
+        "batch_norm",
+        "batch_norm_",
+        "keep",
+    }
 
 
 def test_fusion_hides_no_overflow(regions, device, monkeypatch):

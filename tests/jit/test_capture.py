@@ -7,6 +7,8 @@ import gc
 import pickle
 import weakref
 
+import math
+
 import numpy as np
 import pytest
 
@@ -330,7 +332,7 @@ def test_an_input_spec_leaves_sizes_open_and_checks_the_rest():
 
 
 def test_code_that_needs_a_size_is_recorded_for_each():
-    static = captured(lambda x: x * float(np.sqrt(x.shape[0])), input_spec=[InputSpec([None])])
+    static = captured(lambda x: x * math.isqrt(x.shape[0]), input_spec=[InputSpec([None])])
     assert [float(static(paddle.ones([n]))[0]) for n in (4, 9, 4)] == [2, 3, 2]
     assert static.get_traced_count() == 2
 

@@ -356,7 +356,7 @@ def number_indexes_a_list(x, n):
 
 @refused("Python int depends on a tensor")
 def number_is_inspected(x, n):
-    return isinstance(1 if n else 2, int)  # here
+    return (1 if n else 2).bit_length()  # here
 
 
 @refused("Python bool depends on a tensor")
@@ -442,7 +442,7 @@ def list_may_be_the_one_from_before_a_loop(x, n):
 def appends(x, n):
     items = []
     for _ in range(n):  # here
-        items.append(x)
+        items.append(1)
 
 
 @refused("`layer`")
@@ -532,10 +532,6 @@ def recurses(x, n):
 def test_what_a_graph_cannot_hold_is_refused_at_its_line(function):
     assert REFUSED[function] in refusal(function).reason
     assert CALLS == 0
-
-
-def test_an_assertion_on_a_tensor_is_refused():
-    assert "assert" in refusal(defined("def f(x, n):\n    assert n > 0  # here\n")).reason
 
 
 def test_a_refusal_is_noted_and_leaves_objects_and_the_program_as_they_were(graph):

@@ -173,7 +173,7 @@ class Stateful(nn.Layer):
 
     def reads(self, x):
         y = self.begin(x)
-        return y * float(y.sum())  # here
+        return y * y.sum().item()  # here
 
     def reads_a_buffer(self, x):
         return self.begin(x) * self.total.item()  # here

@@ -17,6 +17,7 @@ import torch
 
 from oarlock.core.op import Effect, Op
 from oarlock.core.schema import kinds_of
+from oarlock.core.spare_draws import SpareDraws
 from oarlock.core.symbols import Extent, evaluated
 from oarlock.core.typing import Kind
 from oarlock.ir.operation import Outcome, Slot, filled, instances, split, written_positions
@@ -80,7 +81,7 @@ class _Call:
         meta_error, needs_data, self.error = self.error, self.needs_data, None
         most = _MOST_MADE_UP + sum(abs(math.prod(each._type.shape)) for each in self.operands)
         # Made-up data, and a random op, must not disturb the user's random numbers, or warn.
-        with torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
+        with SpareDraws(), warnings.catch_warnings(action="ignore"):
             for shapes in self._assignments(_SMALL_STAND_IN) if needs_data else ():
                 is_small = sum(map(math.prod, shapes)) <= most * _SMALL_STAND_IN
                 if is_small and (found := self._run(shapes, "cpu")):

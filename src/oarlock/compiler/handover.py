@@ -27,8 +27,8 @@ DEVICE_TYPES = ("cuda", "xpu")
 # Inductor would otherwise keep half results in float32 between ops, which hides an overflow.
 OPTIONS: dict[str, Any] = {"options": {"emulate_precision_casts": True}}
 
-# Their kernels are autograd nodes of our own.
-_UNTRACEABLE = (OPS["swiglu"], OPS["fused_rms_norm"])
+# Their kernels are autograd nodes of our own, or read what PyTorch cannot trace.
+_UNTRACEABLE = {OPS[name] for name in ("swiglu", "fused_rms_norm", "assign", "clip_factors")}
 _numbers = itertools.count()
 
 

@@ -14,10 +14,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from oarlock.compiler.dry_runs import DryRun, dry_run
 from oarlock.core.eager import explained
+from oarlock.core.errors import UnknownSizeError
 from oarlock.core.op import Effect, Op, Trait
 from oarlock.core.schema import kinds_of
 from oarlock.core.symbols import new_size
@@ -45,12 +47,13 @@ def _inferred(op: Op, args: Sequence[Any]) -> Outcome | None:
     _check_lengths(op, args)
     run = dry_run(op, args)
     if run.error is not None:
-        if Trait.KEEPS_DTYPE not in op.traits or run.is_exact:
+        if run.is_exact:
             raise run.error
         # Sizes that fit each other, as a reshape's must, may be too hard to come by.
-        shapes, dtype = _ruled(op, args), next(instances(args, Value)).dtype
+        shapes = _ruled(op, args) if Trait.KEEPS_DTYPE in op.traits else None
         if shapes is None:
-            raise run.error
+            raise _unexplained(run.error, args)
+        dtype = next(instances(args, Value)).dtype
         if isinstance(shapes, list):
             return _stated_outcome(op, args, [Stated(each, dtype) for each in shapes])
         return _stated_outcome(op, args, Stated(shapes, dtype))
@@ -62,11 +65,21 @@ def _inferred(op: Op, args: Sequence[Any]) -> Outcome | None:
     return run.outcome._replace(types=types)
 
 
+def _unexplained(error: Exception, args: Sequence[Any]) -> Exception:
+    """A kernel's refusal of stand-ins may be the stand-ins' fault."""
+    is_tried = any(
+        not x._type.is_static or not is_known(*np.ravel(x.elements)) for x in instances(args, Value)
+    )
+    return (
+        UnknownSizeError(error) if is_tried and type(error) in (RuntimeError, ValueError) else error
+    )
+
+
 def _check_lengths(op: Op, args: Sequence[Any]) -> None:
     """How many axes or sizes a tensor lists decides a rank, which no expression can stand for."""
     for name, kind, arg in zip(op.parameters, kinds_of(op), args, strict=True):
         if kind in _ONE_NUMBER + _NUMBERS and isinstance(arg, Value) and not arg._type.is_static:
-            raise ValueError(f"the length of {name} depends on a size that is not known yet")
+            raise UnknownSizeError(f"the length of {name} depends on a size that is not known yet")
 
 
 def _sized(op: Op, args: Sequence[Any], run: DryRun) -> tuple[TensorType, ...]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from oarlock.core.flags import FUSION_MIN_ELEMENTS
+from oarlock.core.inspection import INSPECT
 from oarlock.core.op import Effect, Op, Trait, tensors_in
 from oarlock.core.places import device_label
 from oarlock.core.schema import position_of
@@ -173,13 +174,15 @@ class _OpenRegion:
         self._made: set[Value] = set()
         self._known: set[Value] = set()  # What it works out from sizes, as it is traced.
         self._sizes = Bindings()
-        self._draws = False
+        # Whether it has library calls that a draw, or that any op, must not overtake.
+        self._draws = self._checks = False
 
     def add(self, op: Operation, is_fused: bool = False, is_known: bool = False) -> None:
         self._ops.append(op)
         self._made.update(op.results())
         self._note([*op._operands, *op.returned])
         self._draws |= not op.is_repeatable and not is_fused
+        self._checks |= op.definition.effect is Effect.REPORTS
         if is_known:
             self._known.update(op.returned)
         if is_fused and op.definition.effect is not Effect.VIEW:
@@ -215,7 +218,7 @@ class _OpenRegion:
     def can_follow(self, op: Operation) -> bool:
         """Whether the op may run before the region instead."""
         may_move = op.is_repeatable or (op.definition.effect is Effect.RANDOM and not self._draws)
-        is_free = op.kernel is None and not op.written
+        is_free = op.kernel is None and not op.written and not self._checks
         return may_move and is_free and self._made.isdisjoint(op._operands)
 
     def can_call(self, op: Operation) -> bool:
@@ -223,7 +226,8 @@ class _OpenRegion:
         definition, place = op.definition, position_of(op.definition, Parameter.DEVICE)
         is_plain = (
             builtin.chain_of(definition)[0].ir_name not in builtin.BUILTINS
-            and definition.effect not in (Effect.VIEW, Effect.REPORTS)
+            and definition.effect is not Effect.VIEW
+            and definition is not INSPECT
             and not (op.is_taped and op.written)
             # Such a gradient may turn out to be None.
             and not (builtin.is_gradient(definition) and op.kernel is not None)

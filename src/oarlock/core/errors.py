@@ -18,6 +18,10 @@ class OarlockWarning(UserWarning):
     """The category of every warning that Oarlock gives."""
 
 
+class UnknownSizeError(ValueError, TypeError):
+    """What was asked needs a size that is not known until the program runs."""
+
+
 def user_frame() -> tuple[FrameType, int]:
     """The innermost frame outside Oarlock, and how far it is above this function's caller."""
     frame, depth = sys._getframe(1), 0

@@ -14,6 +14,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NoReturn, TypeAlias
 
+from oarlock.core.errors import UnknownSizeError
+
 Extent: TypeAlias = "int | Expression"
 
 
@@ -90,7 +92,7 @@ class Expression:
         return self._hash
 
     def __bool__(self) -> NoReturn:
-        raise TypeError(f"whether {self} is zero is not known until the program runs")
+        raise UnknownSizeError(f"whether {self} is zero is not known until the program runs")
 
     def __deepcopy__(self, memo: object) -> Expression:
         return self

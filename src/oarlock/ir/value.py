@@ -12,6 +12,7 @@ import torch
 from oarlock.core import dtypes, names
 from oarlock.core.contents import DenseTensor
 from oarlock.core.dispatch import active_mode
+from oarlock.core.errors import UnknownSizeError
 from oarlock.core.interception import intercepted
 from oarlock.core.parameter import Parameter
 from oarlock.core.places import Place, torch_device
@@ -109,7 +110,9 @@ class Value(Tensor):
     @property
     def strides(self) -> list[int]:
         if not self._type.is_static:
-            raise TypeError(f"the strides of {self._label()} are not known until the program runs")
+            raise UnknownSizeError(
+                f"the strides of {self._label()} are not known until the program runs"
+            )
         return super().strides
 
     @property
@@ -140,7 +143,9 @@ class Value(Tensor):
 
     def __len__(self) -> int:
         if self._type.shape[:1] == (-1,):
-            raise TypeError("the first size is not known until the program runs; use paddle.shape")
+            raise UnknownSizeError(
+                "the first size is not known until the program runs; use paddle.shape"
+            )
         return super().__len__()
 
     # Its place in the graph

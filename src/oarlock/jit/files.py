@@ -114,7 +114,9 @@ def _exported(recording: Recording, keeps_unused: bool) -> tuple[Program, dict[s
         results = [capture.current(each) for each in instances(leaves_of(recording.result), Tensor)]
         capture.append(builtin.FETCH, [results], Outcome())
     capture.program._keeps_draws = False
-    needed = set(ops_behind([*results, *block._versions.values()]))
+    checks = [op for op in block.ops if op.has_side_effects]
+    roots = [*results, *block._versions.values(), *(x for op in checks for x in op._operands)]
+    needed = {*checks, *ops_behind(roots)}
     feeds = [capture.inputs[at] for at in range(capture.argument_count)]
     for op in reversed(block.ops[:-1]):
         if not (keeps_unused or op in needed or op in feeds):

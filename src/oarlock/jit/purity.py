@@ -15,6 +15,7 @@ import torch
 from oarlock.jit.errors import NotCapturable
 from oarlock.jit.rewriting.snapshots import table_of
 from oarlock.jit.rewriting.source import is_library
+from oarlock.jit.rewriting.symbolic import Opaque
 from oarlock.nn.layer import Layer
 
 # Changes that these make to the user's objects are found afterwards, by a snapshot.
@@ -114,7 +115,7 @@ def refuse(callee: Any) -> NoReturn:
 
 
 def _is_librarys_callable(thing: Any) -> bool:
-    if not callable(thing) or isinstance(thing, Layer | functools.partial | staticmethod):
+    if not callable(thing) or isinstance(thing, Layer | Opaque | functools.partial | staticmethod):
         return False
     function = thing.__func__ if isinstance(thing, MethodType) else thing
     kind = thing if isinstance(thing, type) else type(thing)

@@ -18,6 +18,7 @@ from oarlock.jit.errors import NotCapturable
 from oarlock.jit.nests import children_of, mapped_leaves
 from oarlock.jit.plain import is_plain
 from oarlock.jit.rewriting import Symbolic
+from oarlock.jit.rewriting.growing import Stretch
 from oarlock.jit.rewriting.snapshots import reachable
 from oarlock.jit.rewriting.symbolic import Opaque
 
@@ -124,7 +125,9 @@ class Result:
         self.tensors = [each for each in found.values() if isinstance(each, Tensor)]
         made = []
         for key, each in found.items():
-            if type(each) is Value and any(name[0] != "_" for name in vars(each)):
+            if type(each) is Value and any(
+                name[0] != "_" and name != "elements" for name in vars(each)
+            ):
                 raise NotCapturable("it sets an attribute of a tensor that it returns")
             if isinstance(each, Symbolic):
                 self._makers[key] = fetches.detached(each)
@@ -146,7 +149,7 @@ class Result:
         is_made_here = not (is_plain(leaf) or isinstance(leaf, Tensor) or leaf in existing)
         self._is_simple &= not is_made_here or isinstance(leaf, Symbolic)
         for each in reachable(leaf) if is_made_here and not isinstance(leaf, Opaque) else [leaf]:
-            if isinstance(each, Symbolic):
+            if isinstance(each, Symbolic) and not isinstance(each, Stretch):
                 found[id(each)] = each
             elif isinstance(each, Opaque):
                 each._refuse()

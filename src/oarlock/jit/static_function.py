@@ -16,7 +16,7 @@ from oarlock import ops
 from oarlock.core import dtypes
 from oarlock.core.console import writable
 from oarlock.core.dispatch import active_mode, active_policy
-from oarlock.core.errors import warn
+from oarlock.core.errors import UnknownSizeError, warn
 from oarlock.core.flags import PRINT_IR
 from oarlock.core.inspection import is_inspecting
 from oarlock.core.places import torch_device
@@ -249,7 +249,7 @@ def _finished(recording: Recording) -> ConcreteProgram:
     try:
         recording.record()
         return ConcreteProgram(recording)
-    except Exception:
+    except (NotCapturable, UnknownSizeError):
         if not recording.has_open_sizes:
             raise
     recording.has_open_sizes = False

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import sys
+import itertools
+import traceback
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from oarlock.jit.capture import Capture
 
 _Method = Callable[..., Any]
+_SHAPE = vars(Value)["shape"].fget.__code__
 
 
 class TensorMethods:
@@ -58,8 +60,8 @@ class TensorMethods:
 
     def open_shape(self, method: _Method, tensor: Value) -> Any:
         """Oarlock's code knows what -1 means. Any other would compute with it."""
-        # Above this: `answer`, the interception, `Value.shape`, and whoever asked.
-        asker = sys._getframe(4).f_code
+        codes = (frame.f_code for frame, _ in traceback.walk_stack(None))
+        asker = next(outer for inner, outer in itertools.pairwise(codes) if inner is _SHAPE)
         is_ours = asker.co_filename.startswith(OARLOCK) and asker.co_name != "_call_library"
         return method(tensor) if is_ours else shape_of(tensor)
 

@@ -7,12 +7,14 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from oarlock.core.declare import composite, internal_op, op
 from oarlock.core.dtypes import HALF_TYPES, dtype_label
 from oarlock.core.op import Gradients, Precision, Trait
 from oarlock.core.sizes import could_match
+from oarlock.core.symbols import greatest, least
 from oarlock.core.tensor import Tensor
 from oarlock.core.typing import Scalar
 from oarlock.ops.arguments import are_plain, number
@@ -159,13 +161,21 @@ def _extreme(function: Callable[..., torch.Tensor], x: Any, y: Any) -> torch.Ten
     return rounded_once(function, x, y)
 
 
-@op(legacy="elementwise_max", traits=Trait.POINTWISE)
+@op(
+    legacy="elementwise_max",
+    traits=Trait.POINTWISE,
+    elements=on_elements(np.frompyfunc(greatest, 2, 1)),
+)
 def maximum(x: torch.Tensor, y: torch.Tensor | Scalar) -> torch.Tensor:
     """The larger of each pair, or NaN if either is. A tie shares the gradient."""
     return _extreme(torch.maximum, x, y)
 
 
-@op(legacy="elementwise_min", traits=Trait.POINTWISE)
+@op(
+    legacy="elementwise_min",
+    traits=Trait.POINTWISE,
+    elements=on_elements(np.frompyfunc(least, 2, 1)),
+)
 def minimum(x: torch.Tensor, y: torch.Tensor | Scalar) -> torch.Tensor:
     """The smaller of each pair, or NaN if either is. A tie shares the gradient."""
     return _extreme(torch.minimum, x, y)

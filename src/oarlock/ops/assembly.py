@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from oarlock.core.declare import composite, internal_op, op
+from oarlock.core.errors import UnknownSizeError
 from oarlock.core.op import Gradients, Trait
 from oarlock.core.symbols import Extent, is_at_least, new_size
 from oarlock.core.tensor import Tensor
@@ -83,6 +84,8 @@ def stack(x: Sequence[torch.Tensor], axis: int = 0) -> torch.Tensor:
 
 
 def _piece_shapes(x: Shaped, num_or_sections: Any, axis: int) -> list[Shape]:
+    if isinstance(num_or_sections, Shaped) and not num_or_sections.ndim:
+        raise UnknownSizeError("the number of its results depends on a size that is not known yet")
     if isinstance(num_or_sections, int | np.integer):
         return [with_size(x.shape, axis, x.shape[axis] // int(num_or_sections))] * num_or_sections
     # A section that a tensor gives may turn out to be the -1.
@@ -122,7 +125,7 @@ def chunk(x: Tensor, chunks: int, axis: int = 0, name: str | None = None) -> lis
 
 def slice_shapes(x: Shaped, axis: int, num: int | None) -> list[Shape]:
     if not isinstance(count := x.shape[axis] if num is None else num, int):
-        raise ValueError("the number of its results depends on a size that is not known yet")
+        raise UnknownSizeError("the number of its results depends on a size that is not known yet")
     return [with_size(x.shape, axis)] * count
 
 

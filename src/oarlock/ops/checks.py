@@ -1,4 +1,4 @@
-"""The ops behind `amp.debugging.check_numerics` and `check_layer_numerics`."""
+"""Ops that check, as a program runs: assertions, and those behind `amp.debugging`."""
 
 from __future__ import annotations
 
@@ -8,6 +8,17 @@ from oarlock.core.declare import internal_op
 from oarlock.core.numerics import DebugMode, Numerics, report
 from oarlock.core.op import Effect, Precision
 from oarlock.ops.sizing import like_first
+
+_ERRORS = {
+    each.__name__: each for each in (AssertionError, IndexError, ValueError, ZeroDivisionError)
+}
+
+
+@internal_op(precision=Precision.EXEMPT, effect=Effect.REPORTS, stated=lambda condition: [])
+def require(condition: torch.Tensor, error: str, message: str) -> None:
+    """Raises the built-in `error`, unless all of `condition` holds."""
+    if not condition.all():
+        raise _ERRORS[error](message)
 
 
 @internal_op(precision=Precision.EXEMPT, effect=Effect.REPORTS, sizes=lambda x: (3,))

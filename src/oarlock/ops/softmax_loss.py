@@ -70,7 +70,7 @@ def _head_shapes(
     return [seed.shape, *(operands[name].shape for name in wanted)]
 
 
-@internal_op(precision=Precision.EXEMPT, sizes=_head_shapes)
+@internal_op(precision=Precision.EXEMPT, one_dtype=True, sizes=_head_shapes)
 def linear_cross_entropy(
     seed: torch.Tensor,
     wanted: Sequence[str],

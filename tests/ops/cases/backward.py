@@ -18,6 +18,13 @@ CASES = [
         g=normal(2, 3),
         reference="F.pad(g.flip(1), (0, 0, 1, 0))",
     ),
+    Case(
+        "ops.appended(ops.appended(v, x), x)",
+        v=normal(3),
+        x=normal(2, 2),
+        reference="torch.cat([v, x.flatten(), x.flatten()])",
+    ),
+    Case("ops.require(x == x, 'ValueError', '') or x * 2", x=normal(2), reference="x * 2"),
     Case("ops.keep(x, m, 0.2, True)", x=normal(2, 3), m=mask(2, 3), reference="x * m / 0.8"),
     Case("ops.draw_kept([2, 3], 0.5, 'cpu')", random=True, reference="torch.rand(2, 3) < 0.5"),
     Case(

@@ -141,7 +141,8 @@ class Expressions(ast.NodeTransformer):
     visit_IfExp = visit_BoolOp
 
     def visit_comprehension(self, node: ast.comprehension) -> ast.comprehension:
-        node.target, node.iter = self.visit(node.target), self.visit(node.iter)
+        node.target = self.visit(node.target)
+        node.iter = call(node.iter, runtime("whole"), self.visit(node.iter))
         node.ifs = [self.python_test(each, "a comprehension's `if`") for each in node.ifs]
         return node
 

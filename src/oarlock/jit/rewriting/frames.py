@@ -9,6 +9,7 @@ from types import CellType, FunctionType, GeneratorType
 from typing import Any
 
 from oarlock.jit.errors import NotCapturable
+from oarlock.jit.rewriting.growing import is_growing, list_item, packed
 from oarlock.jit.rewriting.jumps import EXHAUSTED, ONWARD, Jump, Way
 from oarlock.jit.rewriting.sizes import Range, as_index, length_of
 from oarlock.jit.rewriting.snapshots import reachable
@@ -54,6 +55,9 @@ class Frame:
     def for_(self, items: Any, body: Body, orelse: Part | None) -> Jump:
         if isinstance(items, Range):
             jump = self._counted(items, body)
+        elif is_growing(items):
+            whole = [packed(items)]
+            jump = self._counted(Range(length_of(whole)), lambda at: body(list_item(whole, at)))
         elif is_recorded(items) and isinstance(length := length_of(items), Number):
             jump = self._counted(Range(length), lambda index: body(items[as_index(index)]))
         else:

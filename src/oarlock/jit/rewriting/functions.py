@@ -35,10 +35,11 @@ call_observer: ContextVar[Callable[[Any], Any] | None] = ContextVar("observer", 
 @untraced
 def callee(function: Any) -> Any:
     """What to call in place of `function`. The caller's own frame then makes the call."""
-    if (observer := call_observer.get()) is not None:
-        function = observer(function) or function
-    twin = rewritten(function)
-    return substitute_for(function) if twin is function and active_mode().is_recording else twin
+    observer = call_observer.get()
+    observed = (observer and observer(function)) or function
+    twin = rewritten(observed)
+    is_plain = twin is observed and active_mode().is_recording
+    return substitute_for(function, observed) if is_plain else twin
 
 
 def rewritten(function: Callable[..., Any]) -> Callable[..., Any]:

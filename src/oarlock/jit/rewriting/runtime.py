@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
+from oarlock import ops
 from oarlock.compiler.recorder import Recorder
 from oarlock.core.dispatch import active_mode
 from oarlock.ir import Value
@@ -15,6 +16,7 @@ from oarlock.jit.errors import NotCapturable, refusals
 from oarlock.jit.rewriting import aliases
 from oarlock.jit.rewriting.accesses import Items, altered, examined, listener, reading, setting
 from oarlock.jit.rewriting.frames import NO_FRAME, Frame
+from oarlock.jit.rewriting.growing import is_growing, list_item
 from oarlock.jit.rewriting.jumps import BREAK, CONTINUE, ONWARD, Jump, Way
 from oarlock.jit.rewriting.sizes import Indexer, shape_of
 from oarlock.jit.rewriting.snapshots import Snapshot
@@ -116,8 +118,23 @@ def decided(condition: Any, construct: str) -> bool:
     return condition
 
 
+def asserted(condition: Any, message: Callable[[], Any], text: str) -> Any:
+    """`condition`, or True if it is left to the program. `text` is the assertion's source."""
+    if not isinstance(condition, Number):
+        return condition
+    token = refusals.set([])
+    try:
+        text = str(message() or text)
+    except NotCapturable:  # The message would show what only a run knows.
+        pass
+    finally:
+        refusals.reset(token)
+    ops.require(condition._tensor, "AssertionError", text)
+    return True
+
+
 def concrete(value: Any) -> Any:
-    """`value`, for a `match` statement."""
+    """`value`, for a `match` statement, or anything else that would look into a stand-in."""
     for stand_in in instances(value, Opaque):
         stand_in._refuse()
     return value
@@ -130,13 +147,30 @@ def matched(value: Any) -> Any:
     return value
 
 
+def whole(items: Any) -> Any:
+    """`items`, for a comprehension or for unpacking, which would take a stretch for one item."""
+    return concrete(items) if is_growing(items) else items
+
+
+class _ListIndexer:
+    def __init__(self, items: Sequence[Any]) -> None:
+        self._items = items
+
+    def __getitem__(self, index: Any) -> Any:
+        return list_item(self._items, index)
+
+
 def subscripted(thing: Any) -> Any:
     """What to index in place of `thing`, so that a tensor takes a `Number` as an index."""
+    if is_growing(thing):
+        return _ListIndexer(thing)
     return Indexer(thing) if is_recorded(thing) else thing
 
 
 def stored_in(thing: Any) -> Any:
     """What to index in place of `thing`, in the target of an assignment."""
+    if is_growing(thing):
+        concrete(thing)
     return Items(thing) if isinstance(thing, dict | list) else subscripted(altered(thing))
 
 

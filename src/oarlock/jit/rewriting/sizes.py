@@ -9,6 +9,7 @@ from oarlock import ops
 from oarlock.core.sizes import Size
 from oarlock.core.tensor import Tensor
 from oarlock.jit.errors import NotCapturable
+from oarlock.jit.rewriting.growing import is_growing, list_length
 from oarlock.jit.rewriting.symbolic import Number, Opaque, is_recorded
 
 
@@ -23,6 +24,8 @@ def shape_of(thing: Any) -> Any:
 
 def length_of(thing: Any) -> Any:
     """`len(thing)`, or a `Number` for a first size that is not known yet."""
+    if is_growing(thing):
+        return list_length(thing)
     return shape_of(thing)[0] if is_recorded(thing) and thing.ndim else len(thing)
 
 

@@ -53,7 +53,7 @@ class Snapshot:
     """The state of some objects, to compare with later and to put back."""
 
     @untraced
-    def __init__(self, roots: Iterable[tuple[str, Any]], exempt: Collection[CellType] = ()) -> None:
+    def __init__(self, roots: Iterable[tuple[str, Any]], exempt: Collection[Any] = ()) -> None:
         """`roots` are objects, each with the words for it in a message."""
         self._states: dict[int, tuple[str, Any, list[Any], Any]] = {}
         self._members: dict[int, dict[str, Any]] = {}
@@ -83,6 +83,9 @@ class Snapshot:
 
     def __contains__(self, thing: Any) -> bool:
         return id(thing) in self._states
+
+    def things(self) -> list[Any]:
+        return [thing for _, thing, _, _ in self._states.values()]
 
     def ids(self) -> set[int]:
         return set(self._states)

@@ -114,7 +114,13 @@ class Rewriter(Expressions):
         return at(node, ast.Return(runtime("CONTINUE")))
 
     def visit_Assert(self, node: ast.Assert) -> ast.stmt:
-        node.test, node.msg = self.python_test(node.test, "`assert`"), self._maybe(node.msg)
+        text, test, node.msg = (
+            constant(ast.unparse(node.test)),
+            self.test(node.test),
+            self._maybe(node.msg),
+        )
+        message = deferred(copy.deepcopy(node.msg) or constant(None))
+        node.test = call(node, runtime("asserted"), test, message, text)
         return node
 
     # Statements that stay, around blocks that are rewritten

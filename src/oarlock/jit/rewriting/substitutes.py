@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import functools
-from types import FunctionType, MethodType
+from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
 
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Value
 from oarlock.ir.operation import instances
+from oarlock.jit.rewriting.growing import is_growing, list_joined, list_stacked, packed
+from oarlock.jit.rewriting.numbers import OF_NUMBERS
 from oarlock.jit.rewriting.sizes import as_index, length_of, range_of
 from oarlock.jit.rewriting.source import OARLOCK
-from oarlock.jit.rewriting.symbolic import Opaque, truth
+from oarlock.jit.rewriting.symbolic import Number, Opaque, truth
 
 # Builtins that would need a tensor's contents or sizes. By id, as a callee may not be hashable.
 _SUBSTITUTES: dict[int, Any] = {
@@ -19,12 +21,27 @@ _SUBSTITUTES: dict[int, Any] = {
     id(len): length_of,
     id(bool): lambda value=False, /: truth(value),
 }
+_OF_NUMBERS = {id(function): substitute for function, substitute in OF_NUMBERS.items()}
+# These would take a list's stretch for one item, and never look at it.
+_COUNTING = frozenset(map(id, (enumerate, zip, reversed, iter, map, sorted)))
+_OF_LISTS: dict[str, Any] = {"stack": list_stacked, "concat": list_joined}
 # To these, an integer tensor means just what a Python integer does.
 _TAKE_SIZES = frozenset(
     (
         *("reshape", "view", "expand", "broadcast_to", "tile", "unflatten", "slice", "arange"),
         *("zeros", "ones", "empty", "full", "full_like", "rand", "randn", "to_tensor"),
         *("interpolate", "upsample", "pad", "zeropad2d", "fold", "affine_grid", "sequence_mask"),
+        *(
+            "strided_slice",
+            "split",
+            "topk",
+            "clip",
+            "linspace",
+            "eye",
+            "roll",
+            "randint",
+            "uniform",
+        ),
         *(
             family.format(rank)
             for family in ("conv{}d_transpose", "adaptive_avg_pool{}d", "max_unpool{}d")
@@ -34,13 +51,32 @@ _TAKE_SIZES = frozenset(
 )
 
 
-def substitute_for(function: Any) -> Any:
-    """It is `function` itself, unless that is Oarlock's or one of a few builtins."""
+def substitute_for(function: Any, observed: Any) -> Any:
+    """`observed` calls `function` in a way that the recording can follow. It is the result, unless
+    that function is Oarlock's, or is one of Python's that must know of stand-ins."""
     if id(function) in _SUBSTITUTES:
         return _SUBSTITUTES[id(function)]
-    if function is isinstance or function is type or _is_oarlocks(function):
+    if id(function) in _OF_NUMBERS:
+        return functools.partial(_call_on_numbers, _OF_NUMBERS[id(function)], observed)
+    if function is isinstance or function is type or _is_oarlocks(observed):
         return functools.partial(_call_checked, function)
-    return function
+    owner = getattr(function, "__self__", None) if type(function) is BuiltinMethodType else None
+    if is_growing(owner) and function.__name__ not in ("append", "extend", "copy"):
+        packed(owner)._refuse()
+    if id(function) in _COUNTING:
+        return functools.partial(_call_on_whole_lists, observed)
+    return observed
+
+
+def _call_on_numbers(substitute: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    result = NotImplemented if kwargs else substitute(*args)
+    return function(*args, **kwargs) if result is NotImplemented else result
+
+
+def _call_on_whole_lists(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    for each in filter(is_growing, args):
+        packed(each)._refuse()
+    return function(*args, **kwargs)
 
 
 def _is_oarlocks(function: Any) -> bool:
@@ -51,8 +87,12 @@ def _is_oarlocks(function: Any) -> bool:
 def _call_checked(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """These callees go by an argument's type, so a stand-in would mislead them."""
     if stand_ins := list(instances([args, list(kwargs.values())], Opaque)):
+        if function.__name__ in _OF_LISTS and is_growing(args[0] if args else kwargs.get("x")):
+            return _OF_LISTS[function.__name__](*args, **kwargs)
         if function.__name__ in _TAKE_SIZES:
             args, kwargs = as_index(args), {key: as_index(each) for key, each in kwargs.items()}
+        elif function in (isinstance, type) and isinstance(args[0], Number):
+            args = (args[0]._kind(1), *args[1:])
         elif function not in (isinstance, type) or isinstance(args[0], Opaque):
             stand_ins[0]._refuse()
     result = function(*args, **kwargs)

@@ -10,12 +10,14 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 
 from oarlock import ops
 from oarlock.core import dtypes
 from oarlock.core.dispatch import active_mode, casting
 from oarlock.core.sizes import ElementCount, could_match
+from oarlock.core.symbols import Extent, is_at_least
 from oarlock.core.tensor import Tensor
 from oarlock.jit.errors import NotCapturable
 
@@ -33,10 +35,10 @@ Operand = Callable[[], Any]
 # `first() if condition else second()`, where the condition may be a `Number`.
 Choose = Callable[[Any, Operand, Operand], Any]
 
-_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod")
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "divmod")
 _BITWISE = ("and", "or", "xor")
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
-_OTHER_OPERATORS = ("pow", "matmul", "lshift", "rshift", "divmod")
+_OTHER_OPERATORS = ("matmul", "lshift", "rshift")
 _OTHER_METHODS = (
     *("bool", "int", "float", "complex", "index", "round", "trunc", "floor", "ceil", "abs"),
     *("neg", "pos", "invert", "hash", "str", "repr", "format", "array", "reduce_ex"),
@@ -89,6 +91,10 @@ class Symbolic(Opaque):
         """What to fetch."""
         raise NotImplementedError
 
+    def _has_items(self) -> Any:
+        """Whether it stands for at least one item of a list."""
+        return True
+
     def _resolved(self, fetched: Iterator[Tensor]) -> Any:
         """What the original function gives. It takes as many tensors as `_tensors` lists."""
         raise NotImplementedError
@@ -123,27 +129,48 @@ class Number(Symbolic):
     def __neg__(self) -> Any:
         return operator.mul(self, -1)
 
+    def __pos__(self) -> Any:
+        return operator.mul(self, 1)
+
+    def __abs__(self) -> Any:
+        return Number((+self)._tensor.abs())
+
+    def __floor__(self) -> Any:
+        return self._whole(ops.floor)
+
+    def __ceil__(self) -> Any:
+        return self._whole(ops.ceil)
+
+    def __trunc__(self) -> Any:
+        return self._whole(ops.trunc)
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return self._whole(ops.round) if digits is None else self._refuse()
+
+    def _whole(self, rounding: Callable[[Tensor], Tensor]) -> Any:
+        if self._kind is not float:
+            return +self
+        ops.require(
+            self._tensor.isfinite(), "ValueError", "cannot convert inf or NaN to an integer"
+        )
+        return Number(rounding(self._tensor).astype(dtypes.int64))
+
     def _operate(self, name: str, other: Any, is_reflected: bool) -> Any:
         if isinstance(other, Opaque) and not isinstance(other, Number):
             return NotImplemented
         if name in _OTHER_OPERATORS:
             self._refuse()
-        apply = _operator(name, is_reflected)
         if isinstance(other, Tensor):
-            return self._with_tensor(name, apply, other)
-        if (kind := kind_of(other)) is None:
+            return self._with_tensor(name, _operator(name, is_reflected), other)
+        other = other.item() if isinstance(other, np.integer | np.float64) else other
+        if kind_of(other) is None:
             self._refuse()
-        divisor = self if is_reflected else other
-        if name in ("truediv", "floordiv", "mod") and (isinstance(divisor, Number) or not divisor):
-            raise NotCapturable("a program cannot raise ZeroDivisionError: divide a tensor instead")
-        kinds = (self._kind, kind, type(apply(self._kind(1), kind(1))))
-        dtype = NUMBER_TYPES[max(kinds, key=KINDS.index)]
         with casting(None):
-            return Number(apply(tensor_of(self, dtype), tensor_of(other, dtype)))
+            return _computed(name, *((other, self) if is_reflected else (self, other)))
 
     def _with_tensor(self, name: str, apply: Callable[[Any, Any], Any], other: Tensor) -> Tensor:
         """A Python number takes the tensor's dtype, and is not rounded to half for arithmetic."""
-        if name in _ARITHMETIC:
+        if name in _ARITHMETIC and name != "divmod":
             dtype = apply(self._kind(1), other).dtype
             wide = dtypes.FROM_TORCH[dtypes.wide_type(dtype._torch)]
             with casting(None):
@@ -152,6 +179,68 @@ class Number(Symbolic):
         if name in _COMPARISONS and not common.is_floating_point and not other.is_complex():
             common, other = dtypes.int64, other.astype(dtypes.int64)
         return apply(tensor_of(self, common), other)
+
+
+def _computed(name: str, first: Any, second: Any) -> Any:
+    """An operator's result for two numbers, of which at least one is a `Number`."""
+    if name == "divmod":
+        return first // second, first % second
+    if name in _COMPARISONS and (proved := _proved(name, first, second)) is not None:
+        return proved
+    apply, kinds = _operator(name, False), (kind_of(first), kind_of(second))
+    example = [kind(1) for kind in kinds]  # type: ignore[misc]
+    if name in ("truediv", "floordiv", "mod"):
+        require(second != 0, ZeroDivisionError, "division by zero")
+    elif name == "pow":
+        example[1] = _checked_exponent(first, second)
+    dtype = NUMBER_TYPES[max((*kinds, type(apply(*example))), key=KINDS.index)]
+    result = apply(tensor_of(first, dtype), tensor_of(second, dtype))
+    return extent if isinstance(extent := _extent_of(Number(result)), int) else Number(result)
+
+
+def _checked_exponent(base: Any, exponent: Any) -> Any:
+    """Returns one that gives the same kind of result."""
+    is_negative = exponent < 0
+    if isinstance(is_negative, Number) and float not in (kind_of(base), kind_of(exponent)):
+        raise NotCapturable("the sign of this exponent decides whether the result is an int")
+    require((base != 0) | (exponent >= 0), ZeroDivisionError, "0 to a negative power")
+    if kind_of(exponent) is float:
+        require((base >= 0) | (exponent % 1 == 0), ValueError, "the result would be complex")
+    return 1.0 if kind_of(exponent) is float or is_negative is True else 1
+
+
+def _extent_of(number: Any) -> Extent | None:
+    """What an integer is, in terms of sizes."""
+    if not isinstance(number, Number):
+        return number if type(number) is int else None
+    elements = getattr(number._tensor, "elements", None)
+    return None if elements is None else elements.item()
+
+
+def _proved(name: str, first: Any, second: Any) -> bool | None:
+    """A comparison's result, if it is the same in every run."""
+    left, right = _extent_of(first), _extent_of(second)
+    if left is None or right is None:
+        return None
+    signs = [
+        sign
+        for sign, is_impossible in (
+            (-1, is_at_least(left - right, 0)),
+            (0, is_at_least(left - right, 1) or is_at_least(right - left, 1)),
+            (1, is_at_least(right - left, 0)),
+        )
+        if not is_impossible
+    ]
+    results = {_operator(name, False)(sign, 0) for sign in signs}
+    return results.pop() if len(results) == 1 else None
+
+
+def require(condition: Any, error: type[Exception], message: str) -> None:
+    """Raises unless it holds: now, or when the program runs."""
+    if isinstance(condition, Number):
+        ops.require(condition._tensor, error.__name__, message)
+    elif not condition:
+        raise error(message)
 
 
 class Either(Symbolic):
@@ -232,6 +321,8 @@ def is_recorded(value: Any) -> bool:
 
 def truth(value: Any) -> Any:
     """`bool(value)`, or the `Number` that stands for it."""
+    if type(value) in (list, tuple) and value and all(isinstance(x, Symbolic) for x in value):
+        return functools.reduce(operator.or_, (each._has_items() for each in value))
     if isinstance(value, Either):
         return value._mapped(truth)
     if isinstance(value, Number):

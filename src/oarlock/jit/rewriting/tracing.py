@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import operator
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import CellType
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -18,9 +19,19 @@ from oarlock.compiler.recorder import Recorder
 from oarlock.core.dispatch import active_mode, active_policy
 from oarlock.core.errors import user_line
 from oarlock.core.tensor import Tensor
+from oarlock.ir.operation import instances
 from oarlock.ir.value import Memory
 from oarlock.jit.errors import NotCapturable
 from oarlock.jit.rewriting import aliases
+from oarlock.jit.rewriting.growing import (
+    Element,
+    ListCell,
+    Stretch,
+    could_grow,
+    element_of,
+    is_growing,
+    pack_in_place,
+)
 from oarlock.jit.rewriting.jumps import ONWARD, Jump, Way
 from oarlock.jit.rewriting.merging import Merger, Mismatch, Slot, contents, filled
 from oarlock.jit.rewriting.snapshots import UNSET, Snapshot, contents_of
@@ -30,6 +41,7 @@ from oarlock.jit.rewriting.symbolic import ABSENT, Number, Operand, Unusable, tr
 Part = Callable[[], Jump | None]
 # The variables by name, and the two fields of a jump under these keys.
 State = dict[str, Any]
+_Result = TypeVar("_Result")
 _WHICH, _VALUE = ".which", ".value"
 
 # Watches the containers that may be one object eagerly, but are two here. None of them may change.
@@ -39,14 +51,28 @@ lookalikes: ContextVar[Snapshot] = ContextVar("lookalikes")
 class Variables:
     """Those of one call of a rewritten function."""
 
-    def __init__(self, cells: dict[str, CellType], outliving: Sequence[str] = ()) -> None:
+    def __init__(self, cells: dict[str, Any], outliving: Sequence[str] = ()) -> None:
         self.cells, self._outliving = cells, outliving
 
-    def including(self, cell: CellType) -> Variables:
+    def including(self, cell: Any, outlives: bool = False) -> Variables:
         """These and one that has no name."""
-        return Variables(self.cells | {f".{len(self.cells)}": cell}, self._outliving)
+        name = f".{len(self.cells)}"
+        return Variables(self.cells | {name: cell}, [*self._outliving, *[name] * outlives])
+
+    @property
+    def lists(self) -> list[list[Any]]:
+        """Those whose contents are among the variables."""
+        return [cell.items for cell in self.cells.values() if isinstance(cell, ListCell)]
 
     def state(self, jump: Jump) -> State:
+        for cell in self.cells.values():
+            # Two lists can be joined only if they are equally long.
+            if (
+                type(cell) is CellType
+                and could_grow(held := contents_of(cell))
+                and is_growing(held)
+            ):
+                pack_in_place(held)
         has_returned = jump.ways == {Way.RETURN}
         return {
             name: ABSENT if has_returned and name not in self._outliving else contents_of(cell)
@@ -63,10 +89,19 @@ class Variables:
     def snapshot(self, *parts: Any) -> Snapshot:
         own = [(f"what `{name}` refers to", cell) for name, cell in self.cells.items()]
         others = ("a global, or a variable of an enclosing function", parts)
-        return Snapshot([*own, others], exempt=self.cells.values())
+        return Snapshot([*own, others], exempt=[*self.cells.values(), *self.lists])
 
 
-class _Trace:
+class _Again(BaseException):
+    """There is more to carry than was known, so the branch or loop must be recorded again."""
+
+
+class _Grew(_Again):
+    def __init__(self, items: list[Any], element: Element) -> None:
+        self.items, self.element = items, element
+
+
+class _Construct:
     """What recording a branch and recording a loop have in common."""
 
     def __init__(self, variables: Variables) -> None:
@@ -78,10 +113,38 @@ class _Trace:
         self.before = variables.state(ONWARD)
         self.merger = Merger(self.outside)
 
+    def with_growing_lists(self, attempt: Callable[[], _Result]) -> _Result:
+        """Which lists grow, and how their tensors' sizes vary, shows only by recording."""
+        while True:
+            self._shapes = self._element_shapes()
+            try:
+                return attempt()
+            except _Again as again:
+                self.variables.restore(self.before)
+                if isinstance(again, _Grew):
+                    pack_in_place(again.items, again.element)
+                    self.variables = self.variables.including(ListCell(again.items), outlives=True)
+                    self.before = self.variables.state(ONWARD)
+
+    def _element_shapes(self) -> list[tuple[int, ...]]:
+        held = [each for value in self.before.values() for each in instances(value, Stretch)]
+        return [each.element.shape for each in held]
+
+    def state_after(self, jump: Jump) -> State:
+        state = self.variables.state(jump)
+        if self._element_shapes() != self._shapes:
+            raise _Again
+        return state
+
     def run(self, part: Part, snapshot: Snapshot) -> Jump:
         settings = torch.is_grad_enabled(), active_policy.get()
+        lists = [(each, list(each)) for each in snapshot.things() if could_grow(each)]
         try:
             jump = part() or ONWARD
+            for items, earlier in lists:
+                is_same = len(items) == len(earlier) and all(map(operator.is_, items, earlier))
+                if items and not is_same and could_grow(items):
+                    raise _Grew(items, element_of(items))
         finally:
             change = snapshot.undo_changes()
         if settings != (torch.is_grad_enabled(), active_policy.get()):
@@ -119,6 +182,10 @@ class _Trace:
             try:
                 forms[name] = self.merger.form(first[name], second[name])
             except Mismatch as mismatch:
+                lists = [self.before[name], first[name], second[name]]
+                if could_grow(lists[0]) and not is_growing(lists[0]) and could_grow(lists[2]):
+                    # As in `found = found + [x]`.
+                    raise _Grew(lists[0], element_of(lists[2] or lists[1])) from None
                 if name == _VALUE:
                     raise NotCapturable(f"the result is {mismatch}", self.location) from None
                 forms[name] = Unusable(
@@ -160,10 +227,13 @@ def _contents(forms: State, state: State) -> dict[Slot, Any]:
     return found
 
 
-class Branch(_Trace):
+class Branch(_Construct):
     """Records both parts from the same variables, and joins what they leave in them."""
 
     def record(self, condition: Number, first: Part, second: Part) -> Jump:
+        return self.with_growing_lists(lambda: self._record(condition, first, second))
+
+    def _record(self, condition: Number, first: Part, second: Part) -> Jump:
         snapshot = self.variables.snapshot(first, second)
         states: list[State] = []
         ways: set[Way] = set()
@@ -174,7 +244,7 @@ class Branch(_Trace):
             self.variables.restore(self.before)
             jump = self.run(part, snapshot)
             ways.update(jump.ways)
-            states.append(self.variables.state(jump))
+            states.append(self.state_after(jump))
             return yielded(states[-1])
 
         def yielded(state: State) -> Iterator[Tensor]:
@@ -209,13 +279,16 @@ def _giving(operand: Operand) -> Jump:
 
 
 class _Widened(BaseException):
-    """The loop has more to carry than was known, and must be recorded again."""
+    """More of the loop's variables change than was known."""
 
 
-class Loop(_Trace):
+class Loop(_Construct):
     """Repeats `step` while the jump goes onward. At first it assumes that no variable changes."""
 
     def record(self, jump: Jump, step: Part) -> Jump:
+        return self.with_growing_lists(lambda: self._record(jump, step))
+
+    def _record(self, jump: Jump, step: Part) -> Jump:
         older = self.variables.snapshot(step)
         self.step, self.ways = step, jump.ways
         self.carried = initial = self.variables.state(jump)
@@ -248,7 +321,7 @@ class Loop(_Trace):
         arguments = dict(zip(self.given, tensors, strict=True))
         self.enter(self.carried, arguments)
         jump = self.run(self.step, self.variables.snapshot(self.step))
-        state = self.variables.state(jump)
+        state = self.state_after(jump)
         known, self.carried = self.carried, self.forms(self.carried, state)
         if any(known[name] is not self.carried[name] for name in known):
             raise _Widened

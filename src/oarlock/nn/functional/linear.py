@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from oarlock import ops
+from oarlock.core.errors import UnknownSizeError
 from oarlock.core.keywords import with_other_spellings
 from oarlock.core.tensor import Tensor
 from oarlock.ops import linear
@@ -44,7 +45,7 @@ def embedding(
     if padding_idx is not None:
         rows = weight.shape[0]
         if rows < 0 and padding_idx < 0:
-            raise ValueError("a negative padding_idx depends on a size that is not known yet")
+            raise UnknownSizeError("a negative padding_idx depends on a size that is not known yet")
         if rows >= 0 and not -rows <= padding_idx < rows:
             raise ValueError(f"padding_idx {padding_idx} is outside a table of {rows} rows")
         padding_idx += rows if padding_idx < 0 else 0

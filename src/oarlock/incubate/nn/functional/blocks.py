@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from oarlock import ops
-from oarlock.core.errors import checked_integer
+from oarlock.core.errors import UnknownSizeError, checked_integer
 from oarlock.core.tensor import Tensor
 from oarlock.incubate.nn import arguments
 from oarlock.ops.fused_blocks import ACTIVATIONS
@@ -132,5 +132,5 @@ def _head_count(qkv_weight: Tensor, num_heads: int, is_transposed: bool) -> int:
     if num_heads == -1 and not is_transposed:
         num_heads = qkv_weight.shape[1]
         if num_heads == -1:
-            raise ValueError("num_heads depends on a size that is not known yet")
+            raise UnknownSizeError("num_heads depends on a size that is not known yet")
     return checked_integer("num_heads", num_heads, at_least=1)
