@@ -1,4 +1,4 @@
-"""Fails if the private attributes of `core` or `ir` are used from another package.
+"""Fails if a private attribute of a tensor, a dtype or the IR is used from another package.
 
 Ruff's check of private names cannot tell a package's own uses from a stranger's.
 """
@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 SOURCE = Path(__file__).parents[1] / "src" / "oarlock"
-GUARDED = ("core", "ir")
-# Paddle's own, which users' code reads too.
-PADDLES = {"_clear", "_parameters", "_buffers"}
+# The modules whose classes are guarded.
+GUARDED = ("core/tensor.py", "core/parameter.py", "core/dtypes.py", "core/places.py", "ir/*.py")
+# Users' code calls the first, and the other is too common a word to tell its owner by.
+UNGUARDED = {"_clear", "_scale"}
 
 
 def is_own(node: ast.Attribute) -> bool:
@@ -31,18 +32,18 @@ def defined(tree: ast.AST) -> Iterator[str]:
 
 def trespasses() -> Iterator[tuple[Path, ast.Attribute]]:
     trees = {path: ast.parse(path.read_text("utf-8")) for path in sorted(SOURCE.rglob("*.py"))}
-    names = {path: {x for x in defined(tree) if x[0] == "_" != x[-1]} for path, tree in trees.items()}
-    owned = {
-        package: set().union(*(x for path, x in names.items() if SOURCE / package in path.parents))
-        for package in GUARDED
+    names = {
+        path: {x for x in defined(tree) if x[0] == "_" != x[-1]} for path, tree in trees.items()
     }
+    owners: dict[str, set[Path]] = {}
+    for path in (each for pattern in GUARDED for each in SOURCE.glob(pattern)):
+        for name in names[path] - UNGUARDED:
+            owners.setdefault(name, set()).add(path.parent)
     for path, tree in trees.items():
-        others = [x for package, x in owned.items() if SOURCE / package not in path.parents]
-        foreign = set().union(*others) - names[path] - PADDLES
-        if path.parent.name == "core":  # It is below `ir`, whose values override its methods.
-            continue
         for node in ast.walk(tree):
-            if isinstance(node, ast.Attribute) and node.attr in foreign and not is_own(node):
+            if not isinstance(node, ast.Attribute) or is_own(node) or node.attr in names[path]:
+                continue
+            if path.parent not in owners.get(node.attr, {path.parent}):
                 yield path, node
 
 

@@ -214,7 +214,7 @@ def _hits(scores: Tensor, label: Tensor, k: int) -> Tensor:
 
 
 def _array(values: Any) -> npt.NDArray[Any]:
-    if isinstance(values, Tensor) and values.dtype._torch in HALF_TYPES:
+    if isinstance(values, Tensor) and values.dtype.torch_type in HALF_TYPES:
         values = values.astype("float32")
     return np.asarray(values)
 

@@ -122,8 +122,8 @@ def test_a_cut_in_a_branch_is_not_merged_with_its_uncut_twin(graph):
 
 def test_a_broken_pass_is_named(graph):
     def reversing(block):
-        block._unlink(last := block.ops[-1])
-        block._link(last, block.ops[0])
+        block.unlink(last := block.ops[-1])
+        block.link(last, block.ops[0])
 
     _ = graph.input([1.0]) + 1
     with pytest.raises(AssertionError, match="after the pass 'reversing'"):

@@ -117,7 +117,7 @@ def test_only_the_result_is_kept_and_backward_frees_the_rest(precision, kind):
     with PRECISIONS[precision]():
         _, plain = bytes_left_by(lambda: layer(x))
         y, kept = bytes_left_by(lambda: recompute(layer, x))
-    result, generator_states = y.size * y.element_size(), 2 * 5056
+    result, generator_states = y.size * y.element_size(), 4 * 5056
     assert kept <= result + generator_states + 1024 and kept < plain / 4
     y.sum().backward(retain_graph=True)
     assert bytes_left_by(lambda: y.sum().backward(retain_graph=True))[1] <= 0

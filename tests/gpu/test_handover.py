@@ -63,8 +63,12 @@ def every_op(x, y):
     terms += [x.unsqueeze(0).squeeze(0) + y.unbind()[0], x.astype("float16").astype(x.dtype)]
     fused = paddle.incubate.nn.functional
     terms += [fused.swiglu(x, y), fused.fused_rms_norm(x, y[0], None, 1e-6)[0]]
-    terms += [x[1:2].expand([4, 4]), paddle.full_like(x, 2), x.moveaxis(0, 1).contiguous()]
-    terms += [x.unflatten(0, [2, 2]).view([4, 4]), x.clone()]
+    terms += [
+        x[1:2].expand([4, 4]),
+        paddle.full_like(x, 2),
+        (x * y + 2).moveaxis(0, 1).contiguous(),
+    ]
+    terms += [(x * y + 1).unflatten(0, [2, 2]).view([4, 4]), x.clone()]
     terms += [paddle.where(paddle.ops.any_non_finite([a[0]]), x, y)]
     return paddle.stack(terms)
 

@@ -4,10 +4,9 @@ import collections
 import copy
 import dataclasses
 import gc
+import math
 import pickle
 import weakref
-
-import math
 
 import numpy as np
 import pytest

@@ -17,7 +17,7 @@ from oarlock.ir import Program
 from oarlock.ir.verifier import verify
 from oarlock.jit.errors import NotCapturable, refusals
 from oarlock.jit.rewriting import rewritten
-from support.rewriting import check, defined, refusal
+from support.rewriting import check, refusal
 
 Pair = namedtuple("Pair", "low high")
 CAPTURED, REFUSED, CALLS = [], {}, 0

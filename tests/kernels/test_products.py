@@ -2,7 +2,8 @@ import pytest
 import torch
 
 import oarlock as paddle
-from oarlock.kernels.products import own_product, wants_own_product
+from oarlock.backends.cpu.eager_product import own_product
+from oarlock.kernels.products import wants_own_product
 from support.memory import largest_allocation_in
 
 

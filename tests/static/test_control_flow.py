@@ -58,7 +58,7 @@ def test_one_plan_follows_eager_to_second_order_on_every_path(function):
         recorded = results(graph.input(array, stop_gradient=False), static.data("k", [1], "int32"))
         for k in range(4):
             np.testing.assert_allclose(graph.run(*recorded, k=[k]), expected[k], 1e-5, 1e-6)
-        assert len(graph.main._plans) == 1
+        assert len(graph.main.plans) == 1
 
 
 @pytest.mark.parametrize("function", [branching, looping, choosing, switching])

@@ -26,7 +26,7 @@ def test_one_plan_serves_every_batch_size_and_rate(trainee):
     for rows in (1, 4, 2):
         weights += trainee.lists(trainee.layer.weight, x=np.ones([rows, 1], "float32"))
         trainee.schedule.step()
-    assert weights == [[[0]], [[-2]], [[-2.5]]] and len(trainee.main._plans) == 1
+    assert weights == [[[0]], [[-2]], [[-2.5]]] and len(trainee.main.plans) == 1
 
 
 def test_updates_happen_whatever_is_fetched_and_startup_starts_again(trainee):
@@ -153,7 +153,7 @@ class TestSettingState:
         trainee.layer.set_state_dict({"weight": np.float32([[5]])})
         assert trainee.start().run(trainee.loss) + trainee.run(trainee.loss) == [5, 4]
         trainee.layer.weight.set_value([[9]])
-        assert trainee.run(trainee.loss) == [9] and len(trainee.main._plans) == 1
+        assert trainee.run(trainee.loss) == [9] and len(trainee.main.plans) == 1
 
     def test_a_layer_that_is_added_after_startup_ran_takes_an_initial_value(self, trainee):
         trainee.start()

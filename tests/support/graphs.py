@@ -36,7 +36,7 @@ class Graph:
 
     @property
     def plan(self):
-        (plan,) = self.main._plans.values()
+        (plan,) = self.main.plans.values()
         return plan
 
 

@@ -114,7 +114,7 @@ def checked_level(level: Any, allowed: tuple[str, ...]) -> str:
 def half_type(dtype: DTypeLike) -> torch.dtype:
     """PyTorch's float16 or bfloat16. Any other dtype is a ValueError."""
     try:
-        chosen = as_dtype(dtype.lower() if isinstance(dtype, str) else dtype)._torch
+        chosen = as_dtype(dtype.lower() if isinstance(dtype, str) else dtype).torch_type
     except TypeError:
         chosen = None
     if chosen is None or chosen not in HALF_TYPES:

@@ -10,6 +10,13 @@ from oarlock.amp.mixed_optimizer import OptimizerWithMixedPrecision
 from oarlock.amp.plans.applying import bind_among, checked_plan
 from oarlock.amp.plans.plan import PrecisionPlan
 from oarlock.core import dtypes
+from oarlock.core.access import (
+    has_wide_gradient,
+    master_of,
+    set_master,
+    set_wants_master,
+    set_wide_gradient,
+)
 from oarlock.core.dispatch import active_mode, casting, running_in
 from oarlock.core.dtypes import DTypeLike
 from oarlock.core.mode import EAGER
@@ -18,7 +25,7 @@ from oarlock.nn import Layer, LayerNorm
 from oarlock.nn.layers.norm import _BatchNormBase, _InstanceNormBase
 from oarlock.nn.masters import finest
 from oarlock.ops.conversion import host_tensor
-from oarlock.optimizer.masters import set_master
+from oarlock.optimizer.masters import give_master
 
 _STAY_IN_FLOAT32: dict[dtypes.dtype, tuple[type[Layer], ...]] = {
     dtypes.float16: (_BatchNormBase, LayerNorm, _InstanceNormBase),
@@ -65,7 +72,9 @@ def decorate(
     if not layers:
         raise ValueError("decorate needs at least one model")
     saved_as = None if save_dtype is None else _floating(save_dtype)
-    planned = set() if plan is None else _kept_by(checked_plan(plan, level, half._torch), layers)
+    planned = (
+        set() if plan is None else _kept_by(checked_plan(plan, level, half.torch_type), layers)
+    )
 
     if level == "O2":
         keeps_masters = master_weight is not False
@@ -120,7 +129,7 @@ def _kept_by(plan: PrecisionPlan, models: list[Layer]) -> set[Tensor]:
     kept = set()
     for model in bind_among(plan, models):
         for path, tensor in plan._tensors_of(model).items():
-            if tensor.dtype._torch in dtypes.HALF_TYPES:
+            if tensor.dtype.torch_type in dtypes.HALF_TYPES:
                 raise plan._misfit(f"it keeps {path} in float32, but that is half already")
             kept.add(tensor)
     return kept
@@ -160,12 +169,13 @@ def master_format(optimizer: Any, keeps_masters: bool) -> str:
 def narrow(tensor: Tensor, half: dtypes.dtype, masters: str, master_grad: bool) -> None:
     """Casts a weight in place. `masters` is the format of its master, which a frozen weight, or
     one that is half already, gets when it is first trained."""
-    mode, tensor._wants_master = active_mode(), masters != "none"
+    mode = active_mode()
+    set_wants_master(tensor, masters != "none")
     if not tensor.stop_gradient and tensor.dtype.itemsize > half.itemsize:
-        set_master(tensor, half, masters)
+        give_master(tensor, half, masters)
     elif masters == "none":
-        tensor._master = None
-    tensor._master_grad = tensor._master_grad or master_grad
+        set_master(tensor, None)
+    set_wide_gradient(tensor, has_wide_gradient(tensor) or master_grad)
     with mode.setup(tensor):
         mode.convert(tensor, tensor.detach().astype(half))
 
@@ -179,7 +189,7 @@ class _CastOnSave:
     def __call__(self, state_dict: dict[str, Tensor]) -> dict[str, Tensor]:
         for key, tensor in state_dict.items():
             if tensor.dtype.is_floating_point:
-                master = None if tensor._master is None else host_tensor(tensor._master)
+                master = None if master_of(tensor) is None else host_tensor(master_of(tensor))
                 with running_in(EAGER):
                     state_dict[key] = finest(host_tensor(tensor), master).astype(self.dtype)
                 state_dict[key].name = tensor.name

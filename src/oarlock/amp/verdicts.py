@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from oarlock import ops
+from oarlock.core.access import gradient_stamp
 from oarlock.core.tensor import GradientStamp, Tensor
 
 
@@ -43,7 +44,7 @@ class Verdicts:
     def scale_carried_by(self, parameters: Sequence[Tensor], present: Tensor) -> Tensor:
         """One optimizer's `minimize` may move the scale while other gradients carry the old one."""
         for verdict in self._open.values():
-            done = {id(each) for each, stamp in verdict.stamps if each._gradient_stamp() == stamp}
+            done = {id(each) for each, stamp in verdict.stamps if gradient_stamp(each) == stamp}
             if twice := [each.name for each in parameters if id(each) in done]:
                 raise RuntimeError(
                     f"the gradient of {twice[0]} was already unscaled for another optimizer: "
@@ -54,7 +55,7 @@ class Verdicts:
 
     def add(self, optimizer: Any, parameters: Sequence[Tensor], overflowed: Tensor) -> Verdict:
         self.note_served(map(id, parameters))
-        stamps = [(each, each._gradient_stamp()) for each in parameters]
+        stamps = [(each, gradient_stamp(each)) for each in parameters]
         self._open[id(optimizer)] = Verdict(optimizer, overflowed, stamps, self.applied_scale)
         return self._open[id(optimizer)]
 
@@ -68,7 +69,7 @@ class Verdicts:
             return None
         if verdict is None or verdict.applied_scale is self.applied_scale:
             return verdict
-        pairs = [(stamp, each._gradient_stamp()) for each, stamp in verdict.stamps]
+        pairs = [(stamp, gradient_stamp(each)) for each, stamp in verdict.stamps]
         if all(then.arrivals == now.arrivals for then, now in pairs):
             return verdict
         if any(then.times_cleared == now.times_cleared for then, now in pairs):

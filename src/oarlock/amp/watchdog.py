@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from oarlock.amp.loss_scale import LossScale
+from oarlock.core.access import times_cleared, unwrap
 from oarlock.core.errors import warn
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.core.transfers import Receipt
@@ -59,19 +60,19 @@ class Watchdog:
         *norms: Tensor,
     ) -> None:
         """Notes one verdict. An accelerator's is read by a later call, once it has arrived."""
-        flag = overflowed._data
+        flag = unwrap(overflowed)
         if flag.is_meta or (flag.is_cpu and not self._unread and not flag):
             self._runs.pop(optimizer, None)
             return
-        receipt = Receipt([each._data for each in (overflowed, scale, *norms)])
-        times_cleared = [each._times_cleared for each in parameters]
-        self._unread.append(_Report(optimizer, parameters, times_cleared, receipt))
+        receipt = Receipt([unwrap(each) for each in (overflowed, scale, *norms)])
+        clearings = [times_cleared(each) for each in parameters]
+        self._unread.append(_Report(optimizer, parameters, clearings, receipt))
         while self._unread and self._unread[0].receipt.has_arrived():
             self._read(self._unread.popleft())
 
     def _read(self, report: _Report) -> None:
         """Warns at most once for each run of skips."""
-        optimizer, parameters, times_cleared, receipt = report
+        optimizer, parameters, clearings, receipt = report
         overflowed, scale, *norms = receipt.tensors
         if not overflowed:
             self._runs.pop(optimizer, None)
@@ -82,7 +83,7 @@ class Watchdog:
         each_norm = [norm for batch in norms for norm in batch.tolist()]
         pairs = zip(parameters, each_norm, strict=True)
         culprits = [parameter for parameter, norm in pairs if not math.isfinite(norm)]
-        counts = dict(zip(map(id, parameters), times_cleared, strict=True))
+        counts = dict(zip(map(id, parameters), clearings, strict=True))
         cleared = {id(p): count for p in culprits if (count := counts[id(p)]) is not None}
         stale = [p for p in culprits if cleared.get(id(p), -1) == run.times_cleared.get(id(p))]
         run.times_cleared = cleared

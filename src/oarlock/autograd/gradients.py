@@ -10,6 +10,7 @@ import torch
 from torch.utils.hooks import RemovableHandle
 
 from oarlock.autograd import ir_backward
+from oarlock.core.access import seed_for, unwrap
 from oarlock.core.dispatch import active_mode
 from oarlock.core.gradient_sums import summed_gradients
 from oarlock.core.tensor import Tensor, explained_backward, on_this_thread, run_backward, wrap
@@ -51,7 +52,7 @@ def grad(
         return [each if each is None or create_graph else each.detach() for each in recorded]
     roots, sources = _distinct("outputs", outputs), _distinct("inputs", inputs)
     given = _one_each("grad_outputs", grad_outputs, roots)
-    seeds = {root: root._seed(seed) for root, seed in zip(roots, given, strict=True)}
+    seeds = {root: seed_for(root, seed) for root, seed in zip(roots, given, strict=True)}
     blocked = set() if no_grad_vars is None else set(_tensors("no_grad_vars", no_grad_vars))
     roots = [each for each in roots if not each.stop_gradient]
     wanted = [each for each in sources if not each.stop_gradient and each not in blocked]
@@ -60,11 +61,11 @@ def grad(
     if roots and wanted:
         with explained_backward(), on_this_thread(), ExitStack() as blocks:
             for each in blocked:
-                if each._data.grad_fn is not None:
-                    blocks.enter_context(_block(each._data.grad_fn, each._data.output_nr))
+                if (data := unwrap(each)).grad_fn is not None:
+                    blocks.enter_context(_block(data.grad_fn, data.output_nr))
             results = summed_gradients(
-                [each._data for each in roots],
-                [each._data for each in wanted],
+                [unwrap(each) for each in roots],
+                [unwrap(each) for each in wanted],
                 [seeds[each] for each in roots],
                 retain_graph=bool(create_graph if retain_graph is None else retain_graph),
                 create_graph=bool(create_graph),

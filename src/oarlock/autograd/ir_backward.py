@@ -37,7 +37,7 @@ def grad(
     if not roots or len(seeds) != len(roots):
         raise ValueError(f"there are {len(roots)} outputs and {len(seeds)} grad_outputs")
     mode = active_mode()
-    recorder = mode if isinstance(mode, Recorder) else Recorder(roots[0]._program)
+    recorder = mode if isinstance(mode, Recorder) else Recorder(roots[0].program)
     role = Role.GRADIENT if recorder.role is Role.FORWARD else recorder.role
     with recorder.within(roots[0], role=role):
         return differentiate(recorder, roots, leaves, seeds, _values("no_grad_vars", no_grad_vars))

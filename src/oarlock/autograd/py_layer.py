@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from oarlock.core import torch_private
+from oarlock.core.access import set_data, unwrap
 from oarlock.core.dispatch import active_mode, active_policy, casting
 from oarlock.core.errors import warn
 from oarlock.core.parameter import Parameter
@@ -80,11 +81,13 @@ class PyLayer:
             inside = _tensors_in(list(each.values())) if isinstance(each, dict) else ()
             if call.records and not all(tensor.stop_gradient for tensor in inside):
                 warn(f"{cls.__name__} passes no gradient to tensors inside a dict: use a list")
-        results = PyLayerFunction.apply(call, *(each._data for each in _tensors_in(call.arguments)))
+        results = PyLayerFunction.apply(
+            call, *(unwrap(each) for each in _tensors_in(call.arguments))
+        )
         outputs = []
         for returned, data in zip(_tensors_in(call.result), results, strict=True):
             if returned in call.inplace:
-                returned._data = data
+                set_data(returned, data)
             outputs.append(returned if returned in call.inplace else wrap(data))
         return _filled(call.result, iter(outputs))
 
@@ -111,14 +114,14 @@ class PyLayerFunction(torch.autograd.Function):
     @staticmethod
     def forward(node: Any, call: _Call, *operands: torch.Tensor) -> tuple[torch.Tensor, ...]:
         inputs = list(_tensors_in(call.arguments))
-        versions = {each: torch_private.version(each._data) for each in inputs}
+        versions = {each: torch_private.version(unwrap(each)) for each in inputs}
         context = PyLayerContext()
         call.result = call.layer.forward(context, *call.args, **call.kwargs)
         returned = list(_tensors_in(call.result))
         if not returned:
             raise ValueError(f"{call.layer.__name__}.forward must return at least one Tensor")
 
-        outputs = {each: each._data for each in returned}
+        outputs = {each: unwrap(each) for each in returned}
         written = []
         for each, data in outputs.items():
             if each not in versions:
@@ -179,7 +182,7 @@ def _store(node: Any, context: PyLayerContext, outputs: dict[Tensor, torch.Tenso
     node.saved_slots = _filled(values, itertools.repeat(_SLOT))
     # Parameters come back as themselves, with their names and options.
     node.saved_parameters = {i: t for i, t in enumerate(tensors) if isinstance(t, Parameter)}
-    node.save_for_backward(*(outputs.get(each, each._data) for each in tensors))
+    node.save_for_backward(*(outputs.get(each, unwrap(each)) for each in tensors))
 
 
 def _input_gradients(node: Any, result: Any) -> list[torch.Tensor | None]:
@@ -200,7 +203,7 @@ def _input_gradients(node: Any, result: Any) -> list[torch.Tensor | None]:
         if grad is None or not needed[index]:
             continue
         # The engine converts among floating types, to the one that the input accumulates in.
-        data = grad._data if isinstance(grad, Tensor) else None
+        data = unwrap(grad) if isinstance(grad, Tensor) else None
         if data is None or not (data.is_floating_point() or data.is_complex()):
             got = type(grad).__name__ if data is None else grad.dtype
             raise TypeError(f"{name}: gradient {index} must be a floating Tensor, got {got}")

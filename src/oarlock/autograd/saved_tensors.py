@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from oarlock.core.access import unwrap
 from oarlock.core.dispatch import active_mode, casting
 from oarlock.core.tensor import Tensor, wrap
 
@@ -40,4 +41,4 @@ class saved_tensors_hooks:
             tensor = self.unpack_hook(packed)
         if not isinstance(tensor, Tensor):
             raise TypeError(f"unpack_hook must return a Tensor, got {type(tensor).__name__}")
-        return tensor._data.to(device, dtype)
+        return unwrap(tensor).to(device, dtype)

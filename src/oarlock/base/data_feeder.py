@@ -14,7 +14,7 @@ __all__ = ["check_dtype", "check_type", "check_variable_and_dtype", "convert_dty
 def convert_dtype(dtype: dtypes.DTypeLike) -> str:
     """NumPy's name for a dtype, which for bfloat16 is 'uint16'."""
     chosen = dtypes.as_dtype(dtype)
-    return "uint16" if chosen is dtypes.bfloat16 else chosen._label
+    return "uint16" if chosen is dtypes.bfloat16 else chosen.label
 
 
 def check_type(
@@ -37,7 +37,11 @@ def check_dtype(
 ) -> None:
     """Raises TypeError unless the dtype is one of those named. Half types pass for float32."""
     chosen = dtypes.as_dtype(input_dtype)
-    names = {convert_dtype(chosen), chosen._label, convert_dtype(dtypes.wide_type(chosen._torch))}
+    names = {
+        convert_dtype(chosen),
+        chosen.label,
+        convert_dtype(dtypes.wide_type(chosen.torch_type)),
+    }
     if not any(name in expected_dtype for name in names):
         raise TypeError(
             f"{op_name}: {input_name} must be in {expected_dtype}, got {chosen}. {extra_message}"

@@ -20,6 +20,7 @@ import numpy.typing as npt
 import torch
 
 from oarlock.checkpoint.limits import Nests, Refused
+from oarlock.core.access import read_contents
 from oarlock.core.dtypes import as_dtype
 from oarlock.core.places import torch_device
 from oarlock.core.provenance import Provenance, from_rows, provenance_of, set_provenance, to_rows
@@ -129,7 +130,7 @@ def _holds_tensors(value: Any) -> bool:
 
 
 def _data(tensor: Tensor) -> torch.Tensor:
-    data = tensor._contents().detach()
+    data = read_contents(tensor).detach()
     return data.to_dense() if data.is_sparse else data
 
 
@@ -211,7 +212,7 @@ def _has_tensor_dtype(array: npt.NDArray[Any]) -> bool:
 
 def _tensor(array: npt.NDArray[Any], name: str | None) -> Tensor:
     array = np.require(array, array.dtype.newbyteorder("="), ["C", "ALIGNED", "WRITEABLE"])
-    tensor = wrap(torch.from_numpy(array).view(as_dtype(array.dtype)._torch).to(torch_device()))
+    tensor = wrap(torch.from_numpy(array).view(as_dtype(array.dtype).torch_type).to(torch_device()))
     if name:
         tensor.name = name
     return tensor

@@ -17,6 +17,7 @@ import torch
 
 from oarlock.checkpoint.envelope import checksum_of
 from oarlock.checkpoint.pickling import byte_chunks
+from oarlock.core.access import read_contents
 from oarlock.core.arrays import from_data, to_array
 from oarlock.core.dtypes import FROM_TORCH, dtype_label
 from oarlock.core.places import torch_device
@@ -41,7 +42,7 @@ def write(state: Any, target: os.PathLike[str] | io.BytesIO) -> None:
             raise ValueError(
                 f"a safetensors file holds named tensors, but {key!r} is {type(value).__name__}"
             )
-        data = value._contents().detach() if isinstance(value, Tensor) else from_data(value)
+        data = read_contents(value).detach() if isinstance(value, Tensor) else from_data(value)
         data = data.to_dense().resolve_conj().contiguous()
         # The library refuses tied weights.
         storage = data.untyped_storage().data_ptr()

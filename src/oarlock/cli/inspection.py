@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from oarlock.checkpoint import load
+from oarlock.core.access import unwrap
 from oarlock.core.console import writable
 from oarlock.core.places import set_device
 from oarlock.core.tensor import Tensor
@@ -33,7 +34,7 @@ def report(file: Path) -> int:
     width = max(len(writable(key)) for key, _ in entries)
     for key, value in entries:
         print(f"{writable(key):<{width}}  {writable(_described(value))}")
-    tensors = [value._data for _, value in entries if isinstance(value, Tensor)]
+    tensors = [unwrap(value) for _, value in entries if isinstance(value, Tensor)]
     elements, size = sum(each.numel() for each in tensors), sum(each.nbytes for each in tensors)
     print(f"{len(tensors):,} tensors, {elements:,} elements, {size:,} bytes")
     if any(mark in head for mark in _MARKS):
@@ -56,5 +57,5 @@ def _entries(value: Any, path: str) -> Iterator[tuple[str, Any]]:
 def _described(value: Any) -> str:
     if not isinstance(value, Tensor):
         return reprlib.repr(value)
-    bad = value._data.numel() - int(torch.isfinite(value._data).sum())
-    return f"{value.dtype._label} {list(value.shape)}" + (f"  {bad:,} not finite" if bad else "")
+    bad = unwrap(value).numel() - int(torch.isfinite(unwrap(value)).sum())
+    return f"{value.dtype.label} {list(value.shape)}" + (f"  {bad:,} not finite" if bad else "")

@@ -14,6 +14,7 @@ from oarlock.compiler.fusing import would_fuse
 from oarlock.compiler.lowering import is_worth_fusing
 from oarlock.compiler.recorder import Recorder
 from oarlock.core import dtypes
+from oarlock.core.access import has_wide_gradient
 from oarlock.core.dispatch import casting
 from oarlock.core.gradient_sums import MOST_TERMS_IN_HALF
 from oarlock.core.op import Trait
@@ -43,10 +44,11 @@ def differentiate(
         leaves = [recorder.adopt(each) for each in inputs]
         # As in eager mode, a leaf collects the gradients of all its versions.
         leaves = [
-            each if each.is_leaf and not each._stops else recorder.current(each) for each in leaves
+            each if each.is_leaf and not each.stops_flow else recorder.current(each)
+            for each in leaves
         ]
         for root, seed in zip(roots, seeds, strict=True):
-            if seed is not None and not root._type.admits(seed.shape):
+            if seed is not None and not root.ir_type.admits(seed.shape):
                 raise ValueError(f"a seed has shape {list(seed.shape)}, not {list(root.shape)}")
         stopped = {
             version
@@ -66,14 +68,14 @@ def sources(op: Operation) -> Iterator[tuple[Source, Value]]:
     """The values that an op's results depend on. A gradient op's include its forward op's."""
     chain = [op]
     while builtin.is_gradient(chain[0].definition):
-        forward = chain[0]._operands[0].get_defining_op()
+        forward = chain[0].inputs[0].get_defining_op()
         if forward is None:
             raise NotImplementedError(
                 f"cannot differentiate the gradient taken at {op.location}, in a branch or loop"
             )
         chain.insert(0, forward)
     for depth, link in enumerate(chain):
-        for position, operand in enumerate(link._operands):
+        for position, operand in enumerate(link.inputs):
             yield (depth, position), operand
 
 
@@ -84,12 +86,12 @@ class _Sweep:
         self.recorder = recorder
         self.gradients: dict[Value, Value] = {}
         # The values that depend on a leaf, by a path that gradients can follow.
-        self.active = {each for each in leaves if not each._stops} - stopped
+        self.active = {each for each in leaves if not each.stops_flow} - stopped
         self.ops = []
         # How many shares each gradient may get.
         self.uses = Counter[Value]()
         for op in _visible_ops(recorder.block):
-            flowing = [each for each in op.results() if not each._stops and each not in stopped]
+            flowing = [each for each in op.results() if not each.stops_flow and each not in stopped]
             if flowing and any(value in self.active for _, value in sources(op)):
                 self.active.update(flowing)
                 self.ops.append(op)
@@ -100,9 +102,9 @@ class _Sweep:
         """Adds one use's share to a gradient. Adding at once lets the earlier shares be freed."""
         term = term.astype(_gradient_dtype(value))
         # A gradient has its value's sizes, which may be better known than its own ops could prove.
-        is_vaguer = term._type.shape.count(UNKNOWN) >= value._type.shape.count(UNKNOWN)
-        if is_vaguer and term._type.sizes != value._type.sizes:
-            term.set_type(replace(term._type, sizes=value._type.sizes))
+        is_vaguer = term.ir_type.shape.count(UNKNOWN) >= value.ir_type.shape.count(UNKNOWN)
+        if is_vaguer and term.ir_type.sizes != value.ir_type.sizes:
+            term.set_type(replace(term.ir_type, sizes=value.ir_type.sizes))
         earlier = self.gradients.get(value)
         if earlier is not None and self.uses[value] > MOST_TERMS_IN_HALF:
             earlier, term = _widened(earlier), _widened(term)
@@ -128,9 +130,9 @@ class _Sweep:
             if gradient is None:
                 results.append(None)
                 continue
-            is_borrowed = gradient._viewed is not None or not gradient._is_computed
+            is_borrowed = gradient.viewed is not None or not gradient.is_computed
             results.append(
-                gradient.clone() if is_borrowed or gradient._uses or gradient in taken else gradient
+                gradient.clone() if is_borrowed or gradient.uses or gradient in taken else gradient
             )
             taken.add(gradient)
         return results
@@ -138,8 +140,8 @@ class _Sweep:
     def _terms_of(self, op: Operation, seeds: list[Value | None]) -> Iterator[tuple[Value, Any]]:
         if op.versions and (op.returned or not op.origin.records_grad):
             for position, seed in zip(op.written, seeds[len(op.returned) :], strict=True):
-                if seed is not None and op._operands[position] in self.active:
-                    yield op._operands[position], seed
+                if seed is not None and op.inputs[position] in self.active:
+                    yield op.inputs[position], seed
             seeds = [*seeds[: len(op.returned)], *(None for _ in op.versions)]
             if all(each is None for each in seeds):
                 return
@@ -147,7 +149,7 @@ class _Sweep:
         yield from terms or self._by_tape(op, seeds)
 
     def _by_rule(self, op: Operation, seeds: list[Value | None]) -> list[tuple[Value, Any]] | None:
-        rule, values = op.definition.gradient, [*op._operands, *op.returned]
+        rule, values = op.definition.gradient, [*op.inputs, *op.returned]
         is_pointwise = Trait.POINTWISE in op.definition.traits
         is_real = not any(each.dtype in (dtypes.complex64, dtypes.complex128) for each in values)
         if rule is None or not is_real:
@@ -156,19 +158,17 @@ class _Sweep:
         result: Any = op.returned[0]
         if op.container:
             # A seed may also turn out to be missing in a run, which then needs its shape.
-            if not all(each._type.is_static for each in op.returned):
+            if not all(each.ir_type.is_static for each in op.returned):
                 return None
             result, pairs = op.returned, zip(seeds, op.returned, strict=True)
             seed = [ops.zeros_like(each) if given is None else given for given, each in pairs]
-        if is_pointwise and any(
-            x.dtype.itemsize > 2 for x in self.active.intersection(op._operands)
-        ):
+        if is_pointwise and any(x.dtype.itemsize > 2 for x in self.active.intersection(op.inputs)):
             seed = _widened(seed)  # A 0-D float32 operand may stand beside half ones.
         gradients = rule(seed, result, *op.arguments())
         if gradients is None:
             return None
         operands = {
-            parameter: [op._operands[slot.position] for slot in instances(argument, Slot)]
+            parameter: [op.inputs[slot.position] for slot in instances(argument, Slot)]
             for parameter, argument in zip(op.definition.parameters, op.template, strict=True)
         }
         wanted = [key for key, values in operands.items() if not self.active.isdisjoint(values)]
@@ -205,7 +205,7 @@ class _Sweep:
             and would_fuse(backward, arguments, values)
         ):
             return None
-        types = tuple(replace(each._type, layout=None) for each in values)
+        types = tuple(replace(each.ir_type, layout=None) for each in values)
         gradient = self.recorder.append(
             backward, arguments, Outcome(types, (False,) * len(types), list)
         )
@@ -214,7 +214,7 @@ class _Sweep:
     def _by_tape(self, op: Operation, seeds: list[Value | None]) -> list[tuple[Value, Any]]:
         wanted = {source: value for source, value in sources(op) if value in self.active}
         kind = Kind.SELECTED_ROWS if has_sparse_gradient(op) else Kind.DENSE
-        types = tuple(replace(each._type, kind=kind, layout=None) for each in wanted.values())
+        types = tuple(replace(each.ir_type, kind=kind, layout=None) for each in wanted.values())
         gradient = self.recorder.append(
             builtin.gradient_of(op.definition),
             [op.taped(), seeds, list(wanted)],
@@ -232,12 +232,12 @@ def has_sparse_gradient(op: Operation) -> bool:
 
 
 def _unbroadcast(term: Value, operand: Value) -> Tensor:
-    is_whole = term._type.sizes == operand._type.sizes
+    is_whole = term.ir_type.sizes == operand.ir_type.sizes
     return term if is_whole else ops.sum_to(term, shape_of(operand))
 
 
 def _gradient_dtype(value: Value) -> dtypes.dtype:
-    return dtypes.float32 if value._master_grad and value.dtype.itemsize < 4 else value.dtype
+    return dtypes.float32 if has_wide_gradient(value) and value.dtype.itemsize < 4 else value.dtype
 
 
 def _widened(gradient: Value) -> Any:
@@ -250,5 +250,5 @@ def sum_of_gradients(first: Value, second: Value) -> Any:
     first, second = sorted((first, second), key=Value.is_selected_rows)
     total: Any = first + second
     if first.is_selected_rows():
-        total.set_type(first._type)
+        total.set_type(first.ir_type)
     return total

@@ -64,7 +64,7 @@ class Code:
         ]
         self._callers: dict[str, Operation] = {}  # By the global name of the kernel that they call.
         self.inputs = [op.returned[0] for op in block.ops if op.definition in _READ_BY_NAME]
-        self.inputs += [each for each in block._kwargs.values() if each._uses]
+        self.inputs += [each for each in block.keywords.values() if each.uses]
         self._globals: dict[str, Any] = {"runtime": runtime, "no_grad": torch.no_grad}
         self._names: dict[Value, str] = {}
         self._counter = itertools.count()
@@ -155,7 +155,7 @@ class Code:
             lines += [(f"    {line}", None) for line in self._cuts(parameters)]
         groups = self._groups if block.parent_block is None else block.ops
         ops = list(instances(groups, Operation))
-        last_reader = {operand: op for op in ops for operand in op._operands}
+        last_reader = {operand: op for op in ops for operand in op.inputs}
         regions = iter(self._regions)
         for op in ops:
             if op.definition is builtin.CONSTANT:
@@ -171,15 +171,15 @@ class Code:
                     continue
                 statements = list(self._statements(op, is_differentiated))
                 statements += self._restored(self._layouts.to_restore_after(op))
-                finished = [each for each in op._operands if last_reader[each] is op]
-                finished += [x for x in op.results() if not x._uses and x is not op.tape]
+                finished = [each for each in op.inputs if last_reader[each] is op]
+                finished += [x for x in op.results() if not x.uses and x is not op.tape]
                 statements += self._deletion(finished) if op is not ops[-1] else []
                 lines += [(indent + each, op) for each in statements]
         self._lines += lines
         return name
 
     def _deletion(self, values: Sequence[Value]) -> list[str]:
-        local = {self._name(x): None for x in values if not x._is_defined_by(builtin.CONSTANT)}
+        local = {self._name(x): None for x in values if not x.is_defined_by(builtin.CONSTANT)}
         return [f"del {', '.join(local)}"] if local else []
 
     def _fused(
@@ -203,12 +203,12 @@ class Code:
         return [f"{name} = runtime.contiguous({name})" for name in map(self._name, values)]
 
     def _statements(self, op: Operation, is_differentiated: bool) -> Iterator[str]:
-        operands = [self._name(each) for each in op._operands]
+        operands = [self._name(each) for each in op.inputs]
         returned = [self._name(each) for each in op.returned]
         if op.definition in (builtin.FETCH, builtin.YIELD):
             yield f"return [{', '.join(operands)}]"
             return
-        if not self._optional.isdisjoint(op._operands):
+        if not self._optional.isdisjoint(op.inputs):
             yield from self._unless_absent(op, returned, operands)
         elif op.is_taped:
             yield from self._taped(op, operands)
@@ -231,7 +231,7 @@ class Code:
     ) -> Iterator[str]:
         """Every op of a backward pass is linear in the operands that depend on seeds."""
         self._optional.update(op.returned)
-        seeds = {at: each for at, each in enumerate(op._operands) if each in self._optional}
+        seeds = {at: each for at, each in enumerate(op.inputs) if each in self._optional}
         absent = [f"{operands[at]} is None" for at in seeds]
         yield f"if {' and '.join(absent)}: {' = '.join(returned)} = None"
         if len(seeds) > 1 and op.definition.name == "add":
@@ -242,7 +242,7 @@ class Code:
         elif len(seeds) > 1 and not builtin.is_gradient(op.definition):
             present = f"[{', '.join(operands[at] for at in seeds)}]"
             operands = [
-                f"runtime.or_zeros({name}, {self._global(seeds[at]._type.shape)}, {present})"
+                f"runtime.or_zeros({name}, {self._global(seeds[at].ir_type.shape)}, {present})"
                 if at in seeds
                 else name
                 for at, name in enumerate(operands)
@@ -251,7 +251,7 @@ class Code:
 
     def _cuts(self, values: Sequence[Value]) -> Iterator[str]:
         for each in values:
-            if each._stops and each.dtype.is_floating_point:
+            if each.stops_flow and each.dtype.is_floating_point:
                 yield f"{self._name(each)} = {self._name(each)}.detach()"
 
     def _assignment(
@@ -265,12 +265,12 @@ class Code:
         if op.definition is builtin.SET_PARAMETER:
             function, arguments = "store", arguments[::-1]
         elif op.definition is builtin.RECOMPUTE:
-            (block,) = op._blocks
+            (block,) = op.nested
             function = self._global(run_recomputed)
-            arguments = [self._function(block, block._args, is_differentiated), *arguments]
-        elif op._blocks:
+            arguments = [self._function(block, block.positional, is_differentiated), *arguments]
+        elif op.nested:
             blocks = ", ".join(
-                self._function(each, each._args, is_differentiated) for each in op._blocks
+                self._function(each, each.positional, is_differentiated) for each in op.nested
             )
             is_loop = op.definition is builtin.WHILE
             function = "runtime.run_while" if is_loop else "runtime.run_if"
@@ -313,7 +313,7 @@ class Code:
 
 
 def _rank_may_differ(op: Operation) -> bool:
-    is_settled = len(op._operands) == 1 and op._operands[0]._type.is_static
+    is_settled = len(op.inputs) == 1 and op.inputs[0].ir_type.is_static
     return Trait.RANK_VARIES in op.definition.traits and not is_settled
 
 

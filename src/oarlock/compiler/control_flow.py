@@ -38,11 +38,13 @@ def record_if(
         results = [nested.read(*pair) for pair in zip(nested.blocks, returned, strict=True)]
         written = nested.written()
         yields = [
-            [*each, *(block._latest(memory) for memory in written)]
+            [*each, *(block.latest(memory) for memory in written)]
             for each, block in zip(results, nested.blocks, strict=True)
         ]
-        types = [_covering(a._type, b._type, "the branches") for a, b in zip(*yields, strict=True)]
-        stops = [a._stops and b._stops for a, b in zip(*yields, strict=True)]
+        types = [
+            _covering(a.ir_type, b.ir_type, "the branches") for a, b in zip(*yields, strict=True)
+        ]
+        stops = [a.stops_flow and b.stops_flow for a, b in zip(*yields, strict=True)]
         inputs = nested.close(yields)
     with torch.set_grad_enabled(torch.is_grad_enabled() or not copies):
         op = recorder.append(builtin.IF, [condition, inputs], _outcome(types, stops), nested.blocks)
@@ -68,7 +70,9 @@ def record_while(
             tested = nested.record(
                 test, functools.partial(loop.call, lambda *v: [condition(*v)], test)
             )
-            if nested.written() != loop.written or any(_is_written(each) for each in test._args):
+            if nested.written() != loop.written or any(
+                _is_written(each) for each in test.positional
+            ):
                 raise NotImplementedError("a loop's condition cannot change a tensor in place")
             returned = nested.record(step, functools.partial(loop.call, body, step))
             stepped = loop.next_round(step, returned, nested.written())
@@ -98,11 +102,11 @@ def record_recomputed(recorder: Recorder, function: Callable[[], Sequence[Tensor
             for tensor, value in zip(returned, nested.read(block, returned), strict=True)
         ]
         written = nested.written()
-        yields = [*exits.values, *map(block._latest, written)]
+        yields = [*exits.values, *map(block.latest, written)]
         outer = nested.close([yields])
-        if any(each._type.kind is Kind.TAPE for each in outer):
+        if any(each.ir_type.kind is Kind.TAPE for each in outer):
             raise NotImplementedError("recompute cannot take the gradient of an op outside it")
-    outcome = _outcome([each._type for each in yields], [each._stops for each in yields])
+    outcome = _outcome([each.ir_type for each in yields], [each.stops_flow for each in yields])
     inputs = _one_input_a_use(block, outer)
     op = recorder.append(builtin.RECOMPUTE, [inputs], outcome, nested.blocks)
     exits.values = dict(zip(exits.values, _write_back(recorder, op.returned, written), strict=True))
@@ -114,17 +118,17 @@ def _hoist_sparse_lookups(recorder: Recorder, block: Block) -> None:
     hoisted: list[Operation] = []
     needed: set[Value] = set()
     for op in reversed(block.ops):
-        is_lookup = has_sparse_gradient(op) and not op.returned[0]._stops
+        is_lookup = has_sparse_gradient(op) and not op.returned[0].stops_flow
         if is_lookup or not needed.isdisjoint(op.results()):
             if not (op.is_repeatable or op.definition is builtin.CONSTANT):
                 raise NotImplementedError(
                     f"a sparse embedding depends on {op!r}: look it up outside recompute"
                 )
             hoisted.append(op)
-            needed.update(op._operands)
+            needed.update(op.inputs)
     for op in reversed(hoisted):
-        block._unlink(op)
-        recorder.block._link(op, recorder.before)
+        block.unlink(op)
+        recorder.block.link(op, recorder.before)
 
 
 class _Exits:
@@ -142,18 +146,18 @@ class _Exits:
     def getter(self, value: Value) -> Callable[[], Value]:
         if value.block is not self.block:
             return lambda: value
-        if value._viewed is not None:
-            operands = [self.getter(each) for each in value._maker._operands]
+        if value.viewed is not None:
+            operands = [self.getter(each) for each in value.maker.inputs]
             return lambda: self._view_again(value, [get() for get in operands])
-        if value._memory.first not in self and value is self.block._latest(value._memory):
-            return lambda: self.recorder.block._latest(value._memory)
+        if value.memory.first not in self and value is self.block.latest(value.memory):
+            return lambda: self.recorder.block.latest(value.memory)
         self.values[value] = None
         return lambda: self.values[value]
 
     def _view_again(self, view: Value, operands: list[Value]) -> Value:
-        op = view._maker
+        op = view.maker
         again = Operation(op.definition, filled(op.template, operands), op.outcome(), op.origin)
-        self.recorder.block._insert(again, self.recorder.before)
+        self.recorder.block.insert(again, self.recorder.before)
         return next(
             new for new, old in zip(again.returned, op.returned, strict=True) if old is view
         )
@@ -165,22 +169,22 @@ def _one_input_a_use(block: Block, outer: list[Value]) -> list[Tensor]:
     A tensor's gradients are then summed outside the block, in the order and the precision that
     they would be without it. The other uses read it detached, so they add no gradient of zeros.
     """
-    sources = dict(zip(block._args, outer, strict=True))
+    sources = dict(zip(block.positional, outer, strict=True))
     reached: set[Value] = set()
     with casting(None):
-        inputs: list[Tensor] = [each if each._stops else ops.detach(each) for each in outer]
+        inputs: list[Tensor] = [each if each.stops_flow else ops.detach(each) for each in outer]
     for each in sources:
-        each._stops = True
+        each.stops_flow = True
     for op in reversed(block.ops):
         if op.definition is not builtin.YIELD and reached.isdisjoint(op.results()):
             continue
         for use in op.operands():
             value = sources.get(use.source(), use.source())
-            if not value._stops or value._type.kind is Kind.TAPE:
+            if not value.stops_flow or value.ir_type.kind is Kind.TAPE:
                 reached.add(value)
-            if not value._stops and use.source() in sources:
-                use.set_source(block.add_arg(value._type))
-                use.source()._stops = False
+            if not value.stops_flow and use.source() in sources:
+                use.set_source(block.add_arg(value.ir_type))
+                use.source().stops_flow = False
                 inputs.append(value)
     return inputs
 
@@ -188,13 +192,15 @@ def _one_input_a_use(block: Block, outer: list[Value]) -> list[Tensor]:
 def _stops_after_any_rounds(body: Block, inputs: Sequence[Value]) -> list[bool]:
     """The body was recorded as if every variable needed a gradient. This finds those that do."""
     feeding = []
-    for value in body.ops[-1]._operands:
-        behind = ops_behind([value], stop_at=lambda each: each._stops)
+    for value in body.ops[-1].inputs:
+        behind = ops_behind([value], stop_at=lambda each: each.stops_flow)
         feeding.append(
-            {x for x in (value, *(x for op in behind for x in op._operands)) if not x._stops}
+            {x for x in (value, *(x for op in behind for x in op.inputs)) if not x.stops_flow}
         )
-    flowing = {each for each, given in zip(body._args, inputs, strict=True) if not given._stops}
-    carried = list(zip(body._args, feeding, strict=False))
+    flowing = {
+        each for each, given in zip(body.positional, inputs, strict=True) if not given.stops_flow
+    }
+    carried = list(zip(body.positional, feeding, strict=False))
     while more := {each for each, sources in carried if sources & flowing} - flowing:
         flowing |= more
     return [each not in flowing for each, _ in carried]
@@ -211,32 +217,32 @@ class _Loop:
         self.recorder, self.initial = recorder, [recorder.adopt(each) for each in initial]
         self.carried = list(range(len(initial)))
         self.written: list[Memory] = []
-        self.types = [each._type for each in self.inputs()]
+        self.types = [each.ir_type for each in self.inputs()]
 
     def inputs(self) -> list[Value]:
         variables = [self.recorder.current(self.initial[index]) for index in self.carried]
-        return variables + [self.recorder.block._latest(memory) for memory in self.written]
+        return variables + [self.recorder.block.latest(memory) for memory in self.written]
 
     def variables(self, carried: Sequence[Tensor]) -> list[Tensor]:
         replaced = dict(zip(self.carried, carried, strict=False))
         return [replaced.get(index, each) for index, each in enumerate(self.initial)]
 
     def call(self, function: Callable[..., Sequence[Tensor]], block: Block) -> Sequence[Tensor]:
-        return function(*self.variables(block._args))
+        return function(*self.variables(block.positional))
 
     def next_round(
         self, step: Block, returned: list[Value], written: list[Memory]
     ) -> list[Value] | None:
         """What the body yields, or None if the loop has more to carry than was known."""
-        arguments = dict(zip(self.carried, step._args, strict=False))
+        arguments = dict(zip(self.carried, step.positional, strict=False))
         touched = [
             index
             for index, argument in arguments.items()
             if _is_written(argument)
-            or self.initial[index]._memory in written
-            or returned[index]._memory in written
+            or self.initial[index].memory in written
+            or returned[index].memory in written
         ]
-        if any(returned[index] is not step._latest(arguments[index]._memory) for index in touched):
+        if any(returned[index] is not step.latest(arguments[index].memory) for index in touched):
             raise NotImplementedError(
                 "a loop variable that shares memory with a tensor changed in place must be "
                 "returned as it is; otherwise change, or return, a clone() of it"
@@ -244,27 +250,29 @@ class _Loop:
         if touched or written != self.written:
             self.carried = [index for index in self.carried if index not in touched]
             self.written = written
-            self.types = [each._type for each in self.inputs()]
+            self.types = [each.ir_type for each in self.inputs()]
             return None
-        stepped = [returned[index] for index in self.carried] + [*map(step._latest, written)]
+        stepped = [returned[index] for index in self.carried] + [*map(step.latest, written)]
         pairs = zip(self.types, stepped, strict=True)
-        needed = [_covering(old, new._type, "the loop and its body") for old, new in pairs]
+        needed = [_covering(old, new.ir_type, "the loop and its body") for old, new in pairs]
         is_settled, self.types = needed == self.types, needed
         return stepped if is_settled else None
 
 
 def _is_written(argument: Value) -> bool:
-    return argument.block._latest(argument._memory) is not argument
+    return argument.block.latest(argument.memory) is not argument
 
 
 def _loop_block(nested: _Nested, types: list[TensorType], written: list[Memory]) -> Block:
     block = nested.new_block()
     for type_ in types:
         # After a round a variable may have other sizes, and may need a gradient.
-        block.add_arg(type_.renewed())._stops = not type_.can_have_gradient
-    for memory, argument in zip(written, block._args[len(types) - len(written) :], strict=True):
-        argument._memory = memory
-        block._versions[memory] = argument
+        block.add_arg(type_.renewed()).stops_flow = not type_.can_have_gradient
+    for memory, argument in zip(
+        written, block.positional[len(types) - len(written) :], strict=True
+    ):
+        argument.memory = memory
+        block.latest_versions[memory] = argument
     return block
 
 
@@ -284,7 +292,7 @@ class _Nested:
 
     def discard(self) -> None:
         for op in (op for block in self.blocks for op in block.ops):
-            op._drop_uses()
+            op.drop_uses()
         self.blocks = []
 
     def new_block(self) -> Block:
@@ -308,7 +316,7 @@ class _Nested:
             {
                 memory: None
                 for block in self.blocks
-                for memory in block._versions
+                for memory in block.latest_versions
                 if memory.first.block is not block
             }
         )
@@ -326,9 +334,9 @@ class _Nested:
             if use.source().block is not block
         }
         for block, block_uses in zip(self.blocks, uses, strict=True):
-            arguments = {value: block.add_arg(value._type) for value in outer}
+            arguments = {value: block.add_arg(value.ir_type) for value in outer}
             for value, argument in arguments.items():
-                argument._stops = value._stops
+                argument.stops_flow = value.stops_flow
             for use in block_uses:
                 if use.source() in arguments:
                     use.set_source(arguments[use.source()])
@@ -350,5 +358,5 @@ def _write_back(recorder: Recorder, results: list[Value], written: list[Memory])
     count = len(results) - len(written)
     with casting(None):
         for memory, contents in zip(written, results[count:], strict=True):
-            ops.assign_out_(recorder.block._latest(memory), contents)
+            ops.assign_out_(recorder.block.latest(memory), contents)
     return results[:count]

@@ -67,7 +67,7 @@ def _record_backward(
     recorder: Recorder, results: Sequence[Value], handout: Handout
 ) -> tuple[list[Value], list[int]]:
     def seed(at: int) -> Value:
-        outcome = Outcome((results[at]._type,), (True,))
+        outcome = Outcome((results[at].ir_type,), (True,))
         return recorder.append(builtin.DATA, [f"result_{at}.seed"], outcome).returned[0]
 
     seeds = [*map(seed, handout.seeded)]

@@ -65,13 +65,15 @@ class _Call:
         slots = instances([each for kind, each in kinds if kind not in _DATA], Slot)
         values = {slot.position: self.operands[slot.position] for slot in slots}
         self.read = {at: _known(each) for at, each in values.items() if _may_be_attribute(each)}
-        described = tuple((each._type, each._type.layout, each._stops) for each in self.operands)
+        described = tuple(
+            (each.ir_type, each.ir_type.layout, each.stops_flow) for each in self.operands
+        )
         self.key = op, repr(self.template), described, *self.read.values(), torch.is_grad_enabled()
         self.error: Exception | None = None
         self.needs_data = False
 
     def run(self) -> DryRun:
-        is_static = all(each._type.is_static for each in self.operands)
+        is_static = all(each.ir_type.is_static for each in self.operands)
         is_exact = is_static and None not in self.read.values()
         for shapes in self._assignments(STAND_IN):
             if found := self._run(shapes, "meta"):
@@ -79,7 +81,7 @@ class _Call:
             if self.needs_data:
                 break
         meta_error, needs_data, self.error = self.error, self.needs_data, None
-        most = _MOST_MADE_UP + sum(abs(math.prod(each._type.shape)) for each in self.operands)
+        most = _MOST_MADE_UP + sum(abs(math.prod(each.ir_type.shape)) for each in self.operands)
         # Made-up data, and a random op, must not disturb the user's random numbers, or warn.
         with SpareDraws(), warnings.catch_warnings(action="ignore"):
             for shapes in self._assignments(_SMALL_STAND_IN) if needs_data else ():
@@ -90,10 +92,10 @@ class _Call:
 
     def _assignments(self, usual: int) -> Iterator[list[list[int]]]:
         """Shapes for the operands. An unknown size may have to equal some known one."""
-        shapes = [each._type.shape for each in self.operands]
+        shapes = [each.ir_type.shape for each in self.operands]
         unknowns = sum(each.count(UNKNOWN) for each in shapes)
         if unknowns:
-            yield [[_standing_in(n, usual) for n in each._type.sizes] for each in self.operands]
+            yield [[_standing_in(n, usual) for n in each.ir_type.sizes] for each in self.operands]
         candidates = [usual, *self._known_sizes()] if unknowns else [usual]
         uniform = ((size,) * unknowns for size in candidates)
         mixed = itertools.product(candidates, repeat=unknowns) if unknowns > 1 else ()
@@ -103,7 +105,7 @@ class _Call:
 
     def _known_sizes(self) -> list[int]:
         """The sizes that the op mentions, and their products, quotients and sums."""
-        shapes = [each._type.shape for each in self.operands]
+        shapes = [each.ir_type.shape for each in self.operands]
         lists = [[*instances(x, int)] for x in self.template if isinstance(x, list | tuple)]
         tails = [each[at:] for each in shapes for at in range(len(each))]
         totals = [math.prod(n for n in each if n > 0) for each in (*tails, *lists)]
@@ -131,13 +133,13 @@ class _Call:
     def _tensor(self, at: int, shape: list[int], place: str, fill: int) -> torch.Tensor:
         value = self.operands[at]
         if (known := self.read.get(at)) is not None:
-            tensor = torch.tensor(known, dtype=value.dtype._torch, device="cpu").view(shape)
+            tensor = torch.tensor(known, dtype=value.dtype.torch_type, device="cpu").view(shape)
         elif place == "cpu" or at in self.read:
-            tensor = _FILLS[fill](math.prod(shape), at).to(value.dtype._torch).view(shape)
+            tensor = _FILLS[fill](math.prod(shape), at).to(value.dtype.torch_type).view(shape)
         else:
-            tensor = value._type.prototype(shape)
+            tensor = value.ir_type.prototype(shape)
         # A copy, since a leaf cannot be written to.
-        return tensor if value._stops else tensor.requires_grad_().clone()
+        return tensor if value.stops_flow else tensor.requires_grad_().clone()
 
     def _outcome(self, result: Any, tensors: list[torch.Tensor]) -> Outcome | None:
         op = self.op
@@ -170,9 +172,9 @@ def _is_about_data(error: Exception) -> bool:
 
 
 def _may_be_attribute(value: Value) -> bool:
-    type_ = value._type
+    type_ = value.ir_type
     is_short = type_.is_static and math.prod(type_.shape) <= _LONGEST_ATTRIBUTE
-    return is_short and value.dtype._torch is not torch.bool
+    return is_short and value.dtype.torch_type is not torch.bool
 
 
 def _known(value: Value) -> tuple[int, ...] | None:

@@ -37,16 +37,16 @@ def note_elements(op: Operation) -> None:
     for result, elements in zip(op.returned, found, strict=False):
         array = np.array(elements, object)
         if all(type(each) in (int, Expression) and _fits(each, result) for each in array.flat):
-            result.elements = np.broadcast_to(array, result._type.shape)
+            result.elements = np.broadcast_to(array, result.ir_type.shape)
 
 
 def _may_hold_sizes(value: Value) -> bool:
-    is_small = value._type.is_static and math.prod(value._type.shape) <= _MOST_ELEMENTS
+    is_small = value.ir_type.is_static and math.prod(value.ir_type.shape) <= _MOST_ELEMENTS
     return is_small and value.dtype in (dtypes.int32, dtypes.int64)
 
 
 def _fits(element: Any, value: Value) -> bool:
-    return not isinstance(element, int) or abs(element) <= torch.iinfo(value.dtype._torch).max
+    return not isinstance(element, int) or abs(element) <= torch.iinfo(value.dtype.torch_type).max
 
 
 def _by_rule(op: Operation) -> Any:
@@ -60,7 +60,7 @@ def _by_rule(op: Operation) -> Any:
 def _rearranged(op: Operation) -> list[Any]:
     """The kernel is run on each element's number, which says where each comes from."""
     data = list(instances(op.arguments()[0], Value))
-    if len(data) != len(op._operands) or not all(map(_may_hold_sizes, data)):
+    if len(data) != len(op.inputs) or not all(map(_may_hold_sizes, data)):
         return []
     pool: list[Any] = []
     numbered = []

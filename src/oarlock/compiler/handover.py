@@ -46,8 +46,8 @@ def takes(definition: Op, arguments: Sequence[Any], results: Sequence[Value]) ->
     is_known = recipe_of(definition, None) is not None and forward not in _UNTRACEABLE
     is_pure = definition.effect in (Effect.PURE, Effect.VIEW) and not forward.writes
     return (is_known and is_pure) and all(
-        each._type.kind is Kind.DENSE
-        and (each.dtype.is_floating_point or each.dtype._torch is torch.bool)
+        each.ir_type.kind is Kind.DENSE
+        and (each.dtype.is_floating_point or each.dtype.torch_type is torch.bool)
         for each in (*instances(arguments, Value), *results)
     )
 
@@ -64,7 +64,7 @@ def grouped(block: Block) -> list[lowering.Group]:
     running = (op for op in block.ops if op.definition not in lowering.NAMING)
     for is_taken, run in itertools.groupby(running, joins):
         ops = list(run)
-        values = [each for op in ops for each in (*op._operands, *op.returned)]
+        values = [each for op in ops for each in (*op.inputs, *op.returned)]
         is_kept = is_taken and sum(map(_work_to_fuse, ops)) > 1 and lowering.is_worth_fusing(values)
         groups += [ops] if is_kept else ops
     return groups
@@ -103,7 +103,7 @@ class Handover:
             for op in ops
         )
         kept = tuple(slots[each].position for each in self.outputs)
-        self._form = calls, kept, tuple(each._type for each in self.inputs)
+        self._form = calls, kept, tuple(each.ir_type for each in self.inputs)
 
     def __call__(self, inputs: list[Any]) -> list[torch.Tensor] | None:
         # A seed may be None, and a shape is on the CPU.

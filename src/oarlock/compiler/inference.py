@@ -68,7 +68,8 @@ def _inferred(op: Op, args: Sequence[Any]) -> Outcome | None:
 def _unexplained(error: Exception, args: Sequence[Any]) -> Exception:
     """A kernel's refusal of stand-ins may be the stand-ins' fault."""
     is_tried = any(
-        not x._type.is_static or not is_known(*np.ravel(x.elements)) for x in instances(args, Value)
+        not x.ir_type.is_static or not is_known(*np.ravel(x.elements))
+        for x in instances(args, Value)
     )
     return (
         UnknownSizeError(error) if is_tried and type(error) in (RuntimeError, ValueError) else error
@@ -78,7 +79,7 @@ def _unexplained(error: Exception, args: Sequence[Any]) -> Exception:
 def _check_lengths(op: Op, args: Sequence[Any]) -> None:
     """How many axes or sizes a tensor lists decides a rank, which no expression can stand for."""
     for name, kind, arg in zip(op.parameters, kinds_of(op), args, strict=True):
-        if kind in _ONE_NUMBER + _NUMBERS and isinstance(arg, Value) and not arg._type.is_static:
+        if kind in _ONE_NUMBER + _NUMBERS and isinstance(arg, Value) and not arg.ir_type.is_static:
             raise UnknownSizeError(f"the length of {name} depends on a size that is not known yet")
 
 
@@ -126,7 +127,7 @@ def _parameters_of(rule: Callable[..., Any]) -> tuple[str, ...] | None:
 
 
 def shaped(value: Value) -> Shaped:
-    return Shaped(value._type.sizes, value.dtype, value.elements, value.is_selected_rows())
+    return Shaped(value.ir_type.sizes, value.dtype, value.elements, value.is_selected_rows())
 
 
 def _stated_outcome(op: Op, args: Sequence[Any], stated: Stated | list[Stated]) -> Outcome:
@@ -135,7 +136,7 @@ def _stated_outcome(op: Op, args: Sequence[Any], stated: Stated | list[Stated]) 
         TensorType(each.shape, each.dtype, Kind.SELECTED_ROWS if each.is_sparse else Kind.DENSE)
         for each in results
     )
-    flows = torch.is_grad_enabled() and not all(each._stops for each in instances(args, Value))
+    flows = torch.is_grad_enabled() and not all(each.stops_flow for each in instances(args, Value))
     stops = tuple(op.untracked or not (flows and each.can_have_gradient) for each in types)
     container = list if results and isinstance(stated, list) else None
     return Outcome(types, stops, container, is_view=op.effect is Effect.VIEW)

@@ -28,7 +28,7 @@ class Layouts:
         self.free: Collection[Value] = {x for x in made if self._fused and self._is_free(x)}
 
     def _is_free(self, value: Value) -> bool:
-        return _is_image(value) and all(map(self._takes_any, value._uses))
+        return _is_image(value) and all(map(self._takes_any, value.uses))
 
     def _takes_any(self, use: Use) -> bool:
         op = use.operation
@@ -43,7 +43,7 @@ class Layouts:
 
 
 def _is_image(value: Value) -> bool:
-    return value._type.kind is Kind.DENSE and value.ndim == 4 and value._type.layout is None
+    return value.ir_type.kind is Kind.DENSE and value.ndim == 4 and value.ir_type.layout is None
 
 
 def _passes_layout_on(op: Operation) -> bool:

@@ -34,7 +34,7 @@ Group = Operation | list[Operation]
 
 def is_worth_fusing(values: Sequence[Value]) -> bool:
     """Generating code takes longer than it could ever save on small tensors."""
-    types = (each._type for each in values if each._type.kind is Kind.DENSE)
+    types = (each.ir_type for each in values if each.ir_type.kind is Kind.DENSE)
     least = FUSION_MIN_ELEMENTS.value
     return any(not x.is_static or torch.Size(x.shape).numel() >= least for x in types)
 
@@ -43,8 +43,8 @@ def sizing_operands(op: Operation) -> list[Value]:
     """Those that hold sizes, and so whose contents a trace must know."""
     at = position_of(op.definition, Parameter.SHAPE)
     slots = () if at is None else instances(op.template[at], Slot)
-    shapes = {op._operands[slot.position] for slot in slots}
-    return [each for each in op._operands if each in shapes or each.elements is not None]
+    shapes = {op.inputs[slot.position] for slot in slots}
+    return [each for each in op.inputs if each in shapes or each.elements is not None]
 
 
 class _StandIn(NamedTuple):
@@ -59,7 +59,10 @@ class _StandIn(NamedTuple):
     def of(cls, value: Value) -> _StandIn:
         elements = None if value.elements is None else _standing_in(list(value.elements.flat))
         return cls(
-            _standing_in(value._type.sizes), value.dtype._torch, value._type.layout, elements
+            _standing_in(value.ir_type.sizes),
+            value.dtype.torch_type,
+            value.ir_type.layout,
+            elements,
         )
 
     def within(self, trace: Trace) -> torch.Tensor:
@@ -97,7 +100,7 @@ def is_covered(
         given = tuple(map(_StandIn.of, operands))
     except ZeroDivisionError:
         return False
-    types = tuple((each.dtype._torch, each.ndim) for each in results)
+    types = tuple((each.dtype.torch_type, each.ndim) for each in results)
     return _is_covered(backend, definition, Template(template), given, types, host.target())
 
 
@@ -121,14 +124,14 @@ def _is_covered(
 
 
 def _is_dense(value: Value) -> bool:
-    return value._type.kind is Kind.DENSE
+    return value.ir_type.kind is Kind.DENSE
 
 
 def boundary(ops: Sequence[Operation]) -> tuple[list[Value], list[Value]]:
     """What a region reads from outside, and what it makes that is read there."""
     made = dict.fromkeys(each for op in ops for each in op.results())
-    inputs, inside = list({x: None for op in ops for x in op._operands if x not in made}), set(ops)
-    return inputs, [x for x in made if any(use.operation not in inside for use in x._uses)]
+    inputs, inside = list({x: None for op in ops for x in op.inputs if x not in made}), set(ops)
+    return inputs, [x for x in made if any(use.operation not in inside for use in x.uses)]
 
 
 def grouped(block: Block, backend: Backend) -> list[Group]:
@@ -161,7 +164,7 @@ def grouped(block: Block, backend: Backend) -> list[Group]:
 
 def _gives_integers(op: Operation) -> bool:
     """Those may be indices, which must be checked before a region starts."""
-    return any(each.dtype._torch in (torch.int32, torch.int64) for each in op.returned)
+    return any(each.dtype.torch_type in (torch.int32, torch.int64) for each in op.returned)
 
 
 class _OpenRegion:
@@ -180,7 +183,7 @@ class _OpenRegion:
     def add(self, op: Operation, is_fused: bool = False, is_known: bool = False) -> None:
         self._ops.append(op)
         self._made.update(op.results())
-        self._note([*op._operands, *op.returned])
+        self._note([*op.inputs, *op.returned])
         self._draws |= not op.is_repeatable and not is_fused
         self._checks |= op.definition.effect is Effect.REPORTS
         if is_known:
@@ -190,12 +193,12 @@ class _OpenRegion:
 
     def _note(self, values: Sequence[Value]) -> None:
         for each in values:
-            self._sizes.note(each._type.sizes, [STAND_IN] * each.ndim)
+            self._sizes.note(each.ir_type.sizes, [STAND_IN] * each.ndim)
 
     def closed(self) -> Iterator[Group]:
         """What follows the last fused op gains nothing from being inside."""
         inside = self._ops[: self._computing]
-        is_kept = is_worth_fusing([x for op in inside for x in (*op._operands, *op.returned)])
+        is_kept = is_worth_fusing([x for op in inside for x in (*op.inputs, *op.returned)])
         yield from [inside] if is_kept else inside
         yield from self._ops[self._computing :]
 
@@ -203,7 +206,7 @@ class _OpenRegion:
         """Whether they are sizes, which follow from those of the region's arrays."""
         if not op.returned or op.written or any(x.elements is None for x in op.returned):
             return False
-        self._note(op._operands)
+        self._note(op.inputs)
         elements = (x for each in op.returned for x in each.elements.flat)  # type: ignore[union-attr]
         return self._sizes.values(elements) is not None
 
@@ -211,7 +214,7 @@ class _OpenRegion:
         """Whether the op has sizes or ids that only running the region would give."""
         is_checked = op.definition.formula is None and Trait.REARRANGES not in op.definition.traits
         ids = [
-            x for x in op._operands if is_checked and x.dtype._torch in (torch.int32, torch.int64)
+            x for x in op.inputs if is_checked and x.dtype.torch_type in (torch.int32, torch.int64)
         ]
         return any(x in self._made and x not in self._known for x in (*ids, *sizing_operands(op)))
 
@@ -219,7 +222,7 @@ class _OpenRegion:
         """Whether the op may run before the region instead."""
         may_move = op.is_repeatable or (op.definition.effect is Effect.RANDOM and not self._draws)
         is_free = op.kernel is None and not op.written and not self._checks
-        return may_move and is_free and self._made.isdisjoint(op._operands)
+        return may_move and is_free and self._made.isdisjoint(op.inputs)
 
     def can_call(self, op: Operation) -> bool:
         """Whether its own kernel can be a launch, for which its results' sizes must be known."""
@@ -233,8 +236,8 @@ class _OpenRegion:
             and not (builtin.is_gradient(definition) and op.kernel is not None)
             and (place is None or op.template[place] == device_label(self._backend.device))
         )
-        if not (self._ops and is_plain) or any(0 in x.shape for x in (*op._operands, *op.returned)):
+        if not (self._ops and is_plain) or any(0 in x.shape for x in (*op.inputs, *op.returned)):
             return False
-        self._note([each for each in op._operands if _is_dense(each)])
-        sizes = (size for each in op.returned if _is_dense(each) for size in each._type.sizes)
+        self._note([each for each in op.inputs if _is_dense(each)])
+        sizes = (size for each in op.returned if _is_dense(each) for size in each.ir_type.sizes)
         return self._sizes.values(sizes) is not None

@@ -33,19 +33,19 @@ class Plan:
         recorder = Recorder(copy)
         with recorder.using(), casting(None):
             wanted = [recorder.current(each) for each in fetches]
-            wanted += [value for each in copy._observers for value in each.values]
-        copy._inherited = {}
+            wanted += [value for each in copy.observers for value in each.values]
+        copy.inherited = {}
         _place_on(copy, device)
         self.code, _ = compiled(copy, wanted, backends.backend_for(device))
         # Each input; its name in the scope, if it is state; and how that is usually stored.
         self.inputs = [
-            (each, each._memory.state_name, (each.dtype._torch, each._type.shape, device))
+            (each, each.memory.state_name, (each.dtype.torch_type, each.ir_type.shape, device))
             for each in self.code.inputs
         ]
         stores = [op for op in copy.global_block().ops if op.definition is builtin.SET_PARAMETER]
         self.initialised = {op.returned[0].name for op in stores}
         versions = [each for op in copy.global_block().ops for each in op.versions]
-        self.written = {each._memory.state_name for each in versions} - {None}
+        self.written = {each.memory.state_name for each in versions} - {None}
 
     def run(
         self, store: Callable[[str, torch.Tensor], torch.Tensor], inputs: Sequence[torch.Tensor]
@@ -62,8 +62,8 @@ def _place_on(program: Program, device: torch.device) -> None:
     """The executor's place is where every tensor is made, whatever was current when recording."""
     for op in program.global_block().walk():
         if op.definition is builtin.CONSTANT:
-            op._set_arguments([Literal(op.arguments()[0].data.to(device))])
+            op.set_arguments([Literal(op.arguments()[0].data.to(device))])
         elif (at := position_of(op.definition, Kind.DEVICE)) is not None:
             arguments = list(op.arguments())
             arguments[at] = device_label(device)
-            op._set_arguments(arguments)
+            op.set_arguments(arguments)

@@ -14,6 +14,7 @@ from oarlock import ops
 from oarlock.compiler.elements import note_elements
 from oarlock.compiler.fusing import wants_parts
 from oarlock.compiler.inference import infer
+from oarlock.core.access import set_data, unwrap
 from oarlock.core.array_arguments import without_arrays
 from oarlock.core.dispatch import casting, running_in
 from oarlock.core.errors import user_line
@@ -77,10 +78,8 @@ class Recorder(Mode):
         """Records into `tensor`'s program, unless the current one has it too."""
         if not isinstance(tensor, Value):
             raise TypeError(f"expected a value of a static graph, got {type(tensor).__name__}")
-        is_here = tensor._program is self.program or tensor in self.program._inherited
-        with self.using(
-            block=self.block if is_here else tensor._program.global_block(), **settings
-        ):
+        is_here = tensor.program is self.program or tensor in self.program.inherited
+        with self.using(block=self.block if is_here else tensor.program.global_block(), **settings):
             yield
 
     def origin(self) -> Origin:
@@ -98,7 +97,7 @@ class Recorder(Mode):
         """Adds an op whose operands are this program's, and whose result types are known."""
         operation = Operation(op, args, outcome, self.origin(), blocks)
         note_elements(operation)
-        return self.block._insert(operation, self.before)
+        return self.block.insert(operation, self.before)
 
     def apply(self, op: Op, args: Sequence[Any]) -> Any:
         if op.name == "memcpy" and args[1] == device_label(torch_device()):
@@ -148,7 +147,7 @@ class Recorder(Mode):
         return without_arrays(op, args, self.constant)
 
     def constant(self, tensor: Tensor) -> Value:
-        data = tensor._data.detach()
+        data = unwrap(tensor).detach()
         outcome = Outcome((TensorType.of(data),), (True,))
         return self.append(builtin.CONSTANT, [Literal(data)], outcome).returned[0]
 
@@ -163,60 +162,64 @@ class Recorder(Mode):
                     "static graph cannot use it: make the layer after enable_static()"
                 )
             return self.constant(Tensor(tensor))
-        own = self.program._own(tensor)
-        if own is None and tensor._state_name is not None:
-            own = self.program._declare_state(tensor, self.origin())
+        own = self.program.own(tensor)
+        if own is None and tensor.state_name is not None:
+            own = self.program.declare_state(tensor, self.origin())
         if own is None:
             return self._adopt_foreign(tensor)
-        if own._type.kind is Kind.TAPE:
-            raise TypeError(f"{own._label()} is a tape, which only its gradient op can read")
-        if not self.block._is_inside(own.block):
-            raise ValueError(f"{own._label()} was made in a branch or loop, which must return it")
+        if own.ir_type.kind is Kind.TAPE:
+            raise TypeError(f"{own.description()} is a tape, which only its gradient op can read")
+        if not self.block.is_inside(own.block):
+            raise ValueError(
+                f"{own.description()} was made in a branch or loop, which must return it"
+            )
         return own
 
     def _adopt_foreign(self, value: Value) -> Value:
-        raise ValueError(f"{value._label()} belongs to another program than the current one")
+        raise ValueError(f"{value.description()} belongs to another program than the current one")
 
     def current(self, tensor: Tensor) -> Value:
         """The value that reading `tensor` gives now, after all writes to it or its views."""
         value = self.adopt(tensor)
         if self.deriving_from is not None:
             return value
-        whole = self.block._latest(value._memory)
-        if value._viewed is None:
+        whole = self.block.latest(value.memory)
+        if value.viewed is None:
             return whole
-        return value if value._viewed is whole else self._viewed_again(value, whole)
+        return value if value.viewed is whole else self._viewed_again(value, whole)
 
     def _viewed_again(self, view: Value, whole: Value) -> Value:
         for step in steps_to(view):
-            op, source = step._maker, step._maker._operands[0]
-            args = filled(op.template, [whole, *op._operands[1:]])
+            op, source = step.maker, step.maker.inputs[0]
+            args = filled(op.template, [whole, *op.inputs[1:]])
             # A view that the user cut from the graph stays cut, even if there was no graph yet.
-            is_cut = step._stops and (op.definition.name == "share_data" or not source._stops)
-            stops = whole._stops or is_cut or not op.origin.records_grad
-            types = [each._type for each in op.returned]
+            is_cut = step.stops_flow and (
+                op.definition.name == "share_data" or not source.stops_flow
+            )
+            stops = whole.stops_flow or is_cut or not op.origin.records_grad
+            types = [each.ir_type for each in op.returned]
             if whole.dtype is not source.dtype:
                 types = [replace(each, dtype=whole.dtype) for each in types]
             outcome = Outcome(tuple(types), (stops,) * len(types), op.container, is_view=True)
             again = Operation(op.definition, args, outcome, op.origin._replace(role=self.role))
-            self.block._insert(again, self.before)
+            self.block.insert(again, self.before)
             whole = again.returned[next(i for i, each in enumerate(op.returned) if each is step)]
         return whole
 
     def _append_view(self, op: Op, args: Sequence[Any], outcome: Outcome) -> Operation:
         """Some views are copies, as a reshape of a transpose is. Strided prototypes tell which."""
-        source = args[0]._data
+        source = unwrap(args[0])
         try:
             views = list(
-                instances(op.kernel(*mapped(args, Value, lambda v: v._data)), torch.Tensor)
+                instances(op.kernel(*mapped(args, Value, lambda v: unwrap(v))), torch.Tensor)
             )
         except Exception:  # It reads an operand's contents, so it is taken to be a view.
             views = []
         is_view = all(each.untyped_storage() is source.untyped_storage() for each in views)
         operation = self.append(op, args, outcome._replace(is_view=is_view))
         for result, view in zip(operation.returned, views, strict=False):
-            if result._type.admits(view.shape):
-                result._data = view
+            if result.ir_type.admits(view.shape):
+                set_data(result, view)
         return operation
 
     # Writing
@@ -224,7 +227,7 @@ class Recorder(Mode):
     def _append_write(self, op: Op, args: Sequence[Any], outcome: Outcome) -> Operation:
         template, operands = split(args)
         positions = written_positions(op, template)
-        views = {each: operands[each] for each in positions if operands[each]._viewed is not None}
+        views = {each: operands[each] for each in positions if operands[each].viewed is not None}
         with casting(None):
             for position, view in views.items():
                 operands[position] = self.adopt(view.clone())
@@ -235,18 +238,18 @@ class Recorder(Mode):
         return operation
 
     def _write_through(self, view: Value, contents: Value) -> None:
-        whole, steps = self.block._latest(view._memory), steps_to(view)
-        if any(step._maker.definition.name == "view_dtype" for step in steps):
+        whole, steps = self.block.latest(view.memory), steps_to(view)
+        if any(step.maker.definition.name == "view_dtype" for step in steps):
             raise NotImplementedError("a static graph cannot write through a view of another dtype")
-        is_cut = any(step._maker.definition.name == "share_data" for step in steps) or (
-            view._stops and not whole._stops
+        is_cut = any(step.maker.definition.name == "share_data" for step in steps) or (
+            view.stops_flow and not whole.stops_flow
         )
-        if is_cut and not contents._stops:
+        if is_cut and not contents.stops_flow:
             raise NotImplementedError(
                 "a static graph cannot write values that need a gradient into a detached tensor"
             )
         with torch.set_grad_enabled(torch.is_grad_enabled() and not is_cut):
-            if all(step._maker.definition.name == "share_data" for step in steps):
+            if all(step.maker.definition.name == "share_data" for step in steps):
                 ops.assign_out_(whole, contents)
                 return
             # Taking the same view of each element's index says where the contents go.
@@ -257,7 +260,7 @@ class Recorder(Mode):
 def steps_to(view: Value) -> list[Value]:
     """The views that lead from the whole tensor to `view`, which is the last."""
     steps, step = [], view
-    while step._viewed is not None:
+    while step.viewed is not None:
         steps.append(step)
-        step = step._maker._operands[0]
+        step = step.maker.inputs[0]
     return steps[::-1]

@@ -41,17 +41,17 @@ class Region:
     ) -> None:
         self.ops, self._backend, self._any_layout = ops, backend, any_layout
         self.inputs, self.outputs = boundary(ops)
-        written = {op._operands[at] for op in ops for at in op.written}
+        written = {op.inputs[at] for op in ops for at in op.written}
         self._fixed_layout = {x for x in (*written, *self.outputs) if x not in any_layout}
-        dense = {at: x for at, x in enumerate(self.inputs) if x._type.kind is Kind.DENSE}
+        dense = {at: x for at, x in enumerate(self.inputs) if x.ir_type.kind is Kind.DENSE}
         sizing = {each for op in ops for each in sizing_operands(op)} - written
         self._sizing = [at for at, x in dense.items() if x in sizing]
-        viewed = {op._operands[0] for op in ops if op.definition.effect is Effect.VIEW}
+        viewed = {op.inputs[0] for op in ops if op.definition.effect is Effect.VIEW}
         # Ids are checked where they lie, which is quickest if they are in a row.
         self._ids = [
             at
             for at, x in dense.items()
-            if x.dtype._torch in INTEGERS and x not in written | viewed
+            if x.dtype.torch_type in INTEGERS and x not in written | viewed
         ]
         self._varying = [at for at, x in dense.items() if x not in same_layout]
         self._traced: dict[Any, _Traced | None] = {}
@@ -103,7 +103,7 @@ class Region:
         tracer = Tracer(trace, self._fixed_layout, self._any_layout)
         try:
             for at, (value, x) in enumerate(zip(self.inputs, inputs, strict=True)):
-                is_dense = value._type.kind is Kind.DENSE
+                is_dense = value.ir_type.kind is Kind.DENSE
                 if is_dense and at not in self._sizing and not self._can_read(x):
                     return None
                 array = trace.input(x if is_dense else None)

@@ -84,7 +84,7 @@ def _memory(tensor: torch.Tensor) -> int:
 def across_devices(op: Operation, kernel: Callable[..., Any]) -> Callable[..., Any]:
     """`kernel`, made to accept some operands on the CPU as it does in eager mode."""
     has_accelerator = torch_device().type != "cpu" or torch.accelerator.is_available()
-    if len(op._operands) < 2 or not has_accelerator:
+    if len(op.inputs) < 2 or not has_accelerator:
         return kernel
 
     def call(*arguments: Any) -> Any:

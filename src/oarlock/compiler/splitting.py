@@ -6,6 +6,7 @@ import functools
 
 from oarlock.compiler import runtime
 from oarlock.compiler.tapes import tracked_operands
+from oarlock.core.access import given_name
 from oarlock.core.op import OPS, Effect
 from oarlock.ir import Operation, Program, Value, builtin
 from oarlock.ir.copying import Copier
@@ -17,13 +18,13 @@ def copy_shared_results(fetch: Operation) -> None:
     taken: set[Value] = set()
     for use in fetch.operands():
         owner = value = use.source()
-        while owner._maker.definition.effect is Effect.VIEW:
-            owner = owner._maker._operands[0]
-        is_state = owner._memory.state_name is not None
-        if is_state or owner in taken or owner._maker.name() in builtin.BUILTINS:
-            outcome = Outcome((value._type,), (value._stops,))
+        while owner.maker.definition.effect is Effect.VIEW:
+            owner = owner.maker.inputs[0]
+        is_state = owner.memory.state_name is not None
+        if is_state or owner in taken or owner.maker.name() in builtin.BUILTINS:
+            outcome = Outcome((value.ir_type,), (value.stops_flow,))
             copy = Operation(OPS["assign"], [value], outcome, fetch.origin)
-            use.set_source(fetch._as_block()._insert(copy, before=fetch).returned[0])
+            use.set_source(fetch.as_block().insert(copy, before=fetch).returned[0])
         taken.add(owner)
 
 
@@ -37,15 +38,15 @@ def parted(forward: Program, fetch: Operation) -> tuple[Program, dict[Value, Val
     later = ops[ops.index(fetch) + 1 :]
     saved: list[Value] = []
     for op in later:
-        for operand in dict.fromkeys(op._operands):
+        for operand in dict.fromkeys(op.inputs):
             if operand in copier.copies:
                 continue
-            if operand._is_defined_by(builtin.CONSTANT):
-                copier.copy_op(operand._maker, target)
+            if operand.is_defined_by(builtin.CONSTANT):
+                copier.copy_op(operand.maker, target)
                 continue
-            if operand._name is None:
+            if given_name(operand) is None:
                 operand.name = f"saved_{len(saved)}"
-            copier.copies[operand] = target.add_kwarg(operand.name, operand._type)
+            copier.copies[operand] = target.add_kwarg(operand.name, operand.ir_type)
             copier.copies[operand].elements = operand.elements
             saved.append(operand)
         twin = copier.copy_op(op, target)
@@ -54,7 +55,7 @@ def parted(forward: Program, fetch: Operation) -> tuple[Program, dict[Value, Val
     for op in ops:
         if op.is_taped:
             op.tracked = tracked_operands(op)
-    fetch._set_arguments([[*fetch._operands, *saved]])
+    fetch.set_arguments([[*fetch.inputs, *saved]])
     for op in reversed(later):
         block.remove_op(op)
     return backward, copier.copies

@@ -14,12 +14,12 @@ def tracked_operands(op: Operation) -> tuple[int, list[int]]:
     tapes = [op.tape]
     while tapes:
         tape = tapes.pop()
-        for use in () if tape is None else tape._uses:
+        for use in () if tape is None else tape.uses:
             reader = use.operation
             if builtin.is_gradient(reader.definition):
                 wanted.update(reader.template[2])
                 tapes.append(reader.tape)
-            elif reader._blocks:
-                offset = len(reader._operands) - len(reader._blocks[0]._args)
-                tapes += [block._args[use.position - offset] for block in reader._blocks]
+            elif reader.nested:
+                offset = len(reader.inputs) - len(reader.nested[0].positional)
+                tapes += [block.positional[use.position - offset] for block in reader.nested]
     return depth, sorted(position for at, position in wanted if at == depth)

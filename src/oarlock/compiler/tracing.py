@@ -35,18 +35,18 @@ class Tracer:
 
     def bind(self, value: Value, x: torch.Tensor) -> None:
         self.arrays[value] = x
-        if value._type.kind is Kind.DENSE:
-            self._sizes.note(value._type.sizes, x.shape)
+        if value.ir_type.kind is Kind.DENSE:
+            self._sizes.note(value.ir_type.sizes, x.shape)
 
     def add(self, op: Operation) -> None:
-        self.trace.label, operands = op, [self.arrays[each] for each in op._operands]
+        self.trace.label, operands = op, [self.arrays[each] for each in op.inputs]
         results = self._from_sizes(op) or self._by_recipe(op, operands)
         if results is None:
             operands = [self._for_kernel(op, at) for at in range(len(operands))]
             results = self._by_kernel(op, operands)
         for value, x in zip(op.returned, results, strict=False):
             is_misplaced = value in self._fixed_layout and not self._lies_as_recorded(x, value)
-            self.bind(value, self.trace.copy(x, value._type.layout) if is_misplaced else x)
+            self.bind(value, self.trace.copy(x, value.ir_type.layout) if is_misplaced else x)
         self.arrays.update(zip(op.versions, (operands[at] for at in op.written), strict=True))
         if op.tape is not None and op.is_taped:
             self.arrays[op.tape] = results[-1]
@@ -57,13 +57,13 @@ class Tracer:
             numbers = None if value.elements is None else self._sizes.values(value.elements.flat)
             if not numbers or op.written:
                 return []
-            found.append(self.trace.constant(numbers, value.dtype._torch).view(value.shape))
+            found.append(self.trace.constant(numbers, value.dtype.torch_type).view(value.shape))
         return found
 
     def _by_recipe(self, op: Operation, operands: list[torch.Tensor]) -> list[torch.Tensor] | None:
-        types = [(each.dtype._torch, each.ndim) for each in op.returned]
+        types = [(each.dtype.torch_type, each.ndim) for each in op.returned]
         recipe = recipe_of(op.definition, self.trace.backend, [dtype for dtype, _ in types])
-        is_dense = all(x._type.kind is Kind.DENSE for x in (*op._operands, *op.returned))
+        is_dense = all(x.ir_type.kind is Kind.DENSE for x in (*op.inputs, *op.returned))
         if recipe is None or op.is_taped or not is_dense:
             return None
         writes = [self.trace.buffer(operands[at]).writes for at in op.written]
@@ -80,7 +80,7 @@ class Tracer:
         return None
 
     def _for_kernel(self, op: Operation, position: int) -> torch.Tensor:
-        value = op._operands[position]
+        value = op.inputs[position]
         x = self.arrays[value]
         buffer = self.trace.buffer(x)
         if position in op.written:
@@ -88,7 +88,7 @@ class Tracer:
         may_differ = value in self._any_layout or not buffer.is_input
         if Trait.KEEPS_LAYOUT in op.definition.traits or not may_differ:
             return x
-        return x if self._lies_as_recorded(x, value) else self.trace.copy(x, value._type.layout)
+        return x if self._lies_as_recorded(x, value) else self.trace.copy(x, value.ir_type.layout)
 
     def _by_kernel(self, op: Operation, operands: list[torch.Tensor]) -> list[torch.Tensor]:
         images = [each for each in operands if each.ndim == 4]
@@ -101,17 +101,17 @@ class Tracer:
         return results
 
     def _new(self, value: Value, is_last: bool) -> torch.Tensor:
-        if value._type.kind is not Kind.DENSE:
+        if value.ir_type.kind is not Kind.DENSE:
             return self.trace.opaque()
-        if (shape := self._sizes.values(value._type.sizes)) is None:
+        if (shape := self._sizes.values(value.ir_type.sizes)) is None:
             raise Declined
-        layout = value._type.layout or (_CHANNELS_LAST if is_last and value.ndim == 4 else None)
-        return self.trace.empty(shape, value.dtype._torch, layout)
+        layout = value.ir_type.layout or (_CHANNELS_LAST if is_last and value.ndim == 4 else None)
+        return self.trace.empty(shape, value.dtype.torch_type, layout)
 
     def _lies_as_recorded(self, x: torch.Tensor, value: Value) -> bool:
         """The layout decides whether a later reshape is a view, so users must get the usual one."""
-        layout, maker = value._type.layout, value.get_defining_op()
-        if value._type.kind is not Kind.DENSE:
+        layout, maker = value.ir_type.layout, value.get_defining_op()
+        if value.ir_type.kind is not Kind.DENSE:
             return True
         if layout is None or maker is None or maker.definition.effect is not Effect.VIEW:
             return x.permute(layout or tuple(range(x.ndim))).is_contiguous()

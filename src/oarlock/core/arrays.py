@@ -48,7 +48,7 @@ def from_data(data: Any, dtype: DTypeLike | None = None) -> torch.Tensor:
 
     if wanted is not None and not (wanted is torch.bfloat16 and array.dtype == np.uint16):
         return tensor.to(wanted)
-    tensor = tensor.view(as_dtype(array.dtype)._torch)
+    tensor = tensor.view(as_dtype(array.dtype).torch_type)
     if isinstance(data, np.ndarray | np.generic) or array.dtype == np.uint16:
         return tensor
     if tensor.is_floating_point():

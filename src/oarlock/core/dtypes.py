@@ -12,32 +12,32 @@ import torch
 class dtype:
     """An element type such as `paddle.float32`. There is one instance of each."""
 
-    __slots__ = ("_label", "_torch")
+    __slots__ = ("label", "torch_type")
 
     def __init__(self, label: str) -> None:
-        self._label = label
-        self._torch: torch.dtype = getattr(torch, label)
+        self.label = label
+        self.torch_type: torch.dtype = getattr(torch, label)
 
     @property
     def name(self) -> str:
         """`'FLOAT32'` for `paddle.float32`."""
-        return self._label.upper()
+        return self.label.upper()
 
     @property
     def itemsize(self) -> int:
         """The bytes that one element takes."""
-        return self._torch.itemsize
+        return self.torch_type.itemsize
 
     @property
     def is_floating_point(self) -> builtins.bool:
-        return self._torch.is_floating_point
+        return self.torch_type.is_floating_point
 
     def __repr__(self) -> str:
-        return f"paddle.{self._label}"
+        return f"paddle.{self.label}"
 
     def __reduce__(self) -> str:
         # A bare name makes `copy` and `pickle` return the one instance.
-        return self._label
+        return self.label
 
 
 bool = dtype("bool")
@@ -56,10 +56,10 @@ complex128 = dtype("complex128")
 DTypeLike: TypeAlias = dtype | str | np.dtype[Any] | type | torch.dtype
 
 HALF_TYPES = (torch.float16, torch.bfloat16)
-FROM_TORCH = {each._torch: each for each in list(globals().values()) if isinstance(each, dtype)}
+FROM_TORCH = {each.torch_type: each for each in list(globals().values()) if isinstance(each, dtype)}
 
 _SPELLINGS: dict[object, dtype] = {
-    **{key: each for each in FROM_TORCH.values() for key in (each, each._label, each._torch)},
+    **{key: each for each in FROM_TORCH.values() for key in (each, each.label, each.torch_type)},
     # NumPy has no bfloat16, so Paddle carries its bits as uint16.
     "uint16": bfloat16,
 }
@@ -77,13 +77,13 @@ def as_dtype(spelling: DTypeLike) -> dtype:
             key = key.lower() if key.lower() in _SPELLINGS else np.dtype(key).name
         return _SPELLINGS[key]
     except (KeyError, TypeError, ValueError, SyntaxError):
-        known = ", ".join(each._label for each in FROM_TORCH.values())
+        known = ", ".join(each.label for each in FROM_TORCH.values())
         raise TypeError(f"{spelling!r} is not a supported dtype; use one of {known}") from None
 
 
 def torch_dtype(spelling: DTypeLike | None) -> torch.dtype:
     """PyTorch's form of a dtype. None means the default floating type."""
-    return (_default if spelling is None else as_dtype(spelling))._torch
+    return (_default if spelling is None else as_dtype(spelling)).torch_type
 
 
 def dtype_label(element_type: torch.dtype) -> str:
@@ -98,7 +98,7 @@ def wide_type(element_type: torch.dtype) -> torch.dtype:
 
 def get_default_dtype() -> str:
     """The name of the floating type that new tensors and parameters get."""
-    return _default._label
+    return _default.label
 
 
 def set_default_dtype(d: DTypeLike) -> None:

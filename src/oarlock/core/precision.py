@@ -95,7 +95,7 @@ def can_keep_in_float32(op: Op) -> bool:
 def in_float32(op: Op, args: Sequence[Any]) -> Sequence[Any]:
     """The arguments that make `op` run in float32, even if it was told to give a half result."""
     if (at := _dtype_position(op)) is not None:
-        asked = next(_dtypes(args), None) if args[at] is None else as_dtype(args[at])._torch
+        asked = next(_dtypes(args), None) if args[at] is None else as_dtype(args[at]).torch_type
         if asked in HALF_TYPES:
             args = (*args[:at], float32, *args[at + 1 :])
     return args if op.precision is Precision.EXEMPT else _cast_for(op, args, torch.float32)

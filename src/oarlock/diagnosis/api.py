@@ -9,6 +9,7 @@ import torch
 
 from oarlock.amp.casting import auto_cast, checked_level
 from oarlock.amp.plans.plan import PrecisionPlan
+from oarlock.core.access import unwrap
 from oarlock.core.dispatch import active_mode
 from oarlock.core.dtypes import HALF_TYPES, DTypeLike
 from oarlock.core.errors import checked_number
@@ -113,9 +114,9 @@ def _checked_batches(model: Any, loss_fn: Any) -> list[LossFunction]:
                 f"list of them, got {type(each).__name__}"
             )
     for path, parameter in model.named_parameters():
-        if parameter._data.dtype in HALF_TYPES:
+        if unwrap(parameter).dtype in HALF_TYPES:
             raise ValueError(
-                f"diagnose needs the float32 model, but {path} is {parameter.dtype._label}: call "
+                f"diagnose needs the float32 model, but {path} is {parameter.dtype.label}: call "
                 "it before decorate, or on copy.deepcopy(model).astype('float32')"
             )
     return batches

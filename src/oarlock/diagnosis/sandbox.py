@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from oarlock.compiler.recomputing import Draws
+from oarlock.core.access import set_data, set_master, unwrap
 from oarlock.core.dispatch import casting, running_in
 from oarlock.core.dtypes import HALF_TYPES, as_dtype
 from oarlock.core.eager import run_kernel
@@ -44,8 +45,8 @@ class Sandbox(Mode):
         if op.effect is Effect.RANDOM and "dtype" in op.parameters:
             asked = args[op.parameters.index("dtype")]
             # A generator need not give the same numbers in another dtype.
-            if asked is not None and (half := as_dtype(asked)._torch) in HALF_TYPES:
-                return wrap(run_kernel(op, in_float32(op, args))._data.to(half))
+            if asked is not None and (half := as_dtype(asked).torch_type) in HALF_TYPES:
+                return wrap(unwrap(run_kernel(op, in_float32(op, args))).to(half))
         return run_kernel(op, args)
 
     def overwrite(self, tensor: Tensor, values: Tensor) -> None:
@@ -61,7 +62,7 @@ class Sandbox(Mode):
 
     def _remember(self, tensor: Tensor) -> None:
         if tensor.is_leaf:
-            self._overwritten.append((tensor._data.detach(), tensor._data.detach().clone()))
+            self._overwritten.append((unwrap(tensor).detach(), unwrap(tensor).detach().clone()))
 
     @contextmanager
     def around(
@@ -81,9 +82,10 @@ class Sandbox(Mode):
                     stack.callback(members.replace, dict(members))
             for tensor in {*model.parameters(), *model.buffers()}:
                 stack.callback(_restore_attributes, tensor, dict(vars(tensor)))
-                data = tensor._data
+                data = unwrap(tensor)
                 copy = data.detach().to(half if tensor in narrowed else data.dtype, copy=True)
-                tensor._data, tensor._master = copy.requires_grad_(data.requires_grad), None
+                set_data(tensor, copy.requires_grad_(data.requires_grad))
+                set_master(tensor, None)
             yield
 
     def _undo_writes(self) -> None:

@@ -20,6 +20,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from oarlock.amp.plans.plan import files_of, named_tensors
 from oarlock.amp.plans.sites import Site
 from oarlock.amp.plans.statements import running_statement
+from oarlock.core.access import unwrap
 from oarlock.core.dispatch import active_policy
 from oarlock.core.dtypes import HALF_TYPES
 from oarlock.core.eager import unwrapped
@@ -159,10 +160,10 @@ class Tracer(Sandbox):
         key = (where, self._calls[where])
         twin = None if self._reference is None else self._reference.by_call.get(key)
         inputs = [self._value_of(each, twin, at) for at, each in enumerate(given)]
-        taps = GradientTaps([each._data for each in given])
+        taps = GradientTaps([unwrap(each) for each in given])
 
         result = super().apply(op, args)
-        results = [each._data for each in _floating([result])]
+        results = [unwrap(each) for each in _floating([result])]
         # A cast that only one of the runs makes must not put the others out of step.
         is_conversion = op.name == "cast" and bool(inputs)
         self._calls[where] += not is_conversion
@@ -171,7 +172,7 @@ class Tracer(Sandbox):
         if is_conversion:
             key, twin = (where, -1 - len(self.trace.by_call)), None
 
-        operands = [each._data for each in _floating(args)]
+        operands = [unwrap(each) for each in _floating(args)]
         named = dict(zip(op.parameters, unwrapped(args), strict=True))
         product = product_flops(op, named, results[0])
         step = self.trace.by_call[key] = OpCall(
@@ -221,7 +222,7 @@ class Tracer(Sandbox):
         return self.policy.inner.dtype_for(op, args) is torch.float32
 
     def _value_of(self, tensor: Tensor, reader: OpCall | None, position: int) -> Value:
-        data = tensor._data
+        data = unwrap(tensor)
         if data not in self.values:
             counterparts = [] if reader is None else reader.inputs
             self.values[data] = self._measured(data, counterparts, position)
@@ -255,4 +256,4 @@ class Tracer(Sandbox):
 
 
 def _floating(arguments: Sequence[Any]) -> list[Tensor]:
-    return [each for each in instances(arguments, Tensor) if each._data.is_floating_point()]
+    return [each for each in instances(arguments, Tensor) if unwrap(each).is_floating_point()]

@@ -14,6 +14,7 @@ import torch
 from oarlock.amp.decoration import tensors_to_cast
 from oarlock.amp.plans.applying import PlannedPolicy
 from oarlock.amp.plans.plan import PrecisionPlan
+from oarlock.core.access import unwrap
 from oarlock.core.dispatch import casting, running_in
 from oarlock.core.dtypes import FROM_TORCH
 from oarlock.core.gradient_sums import summed_gradients
@@ -194,9 +195,9 @@ class Trials:
     def _rounded(self, batch: LossFunction) -> Tensor:
         """Runs it with the weights' digits rounded as half would, but their range kept."""
         for each in self.model.parameters():
-            if not each.stop_gradient and each._data.dtype is torch.float32:
-                fraction, power = each._data.detach().frexp()
-                each._data.detach().copy_(fraction.to(self.policy.half).float().ldexp(power))
+            if not each.stop_gradient and unwrap(each).dtype is torch.float32:
+                fraction, power = unwrap(each).detach().frexp()
+                unwrap(each).detach().copy_(fraction.to(self.policy.half).float().ldexp(power))
         return batch()
 
     def _loss_error(self, run: Run, at: int) -> float:
@@ -218,7 +219,7 @@ class Trials:
             with running_in(mode), casting(policy if tracer is None else tracer.policy):
                 loss = _checked_loss(batch())
             trained = {
-                path: each._data
+                path: unwrap(each)
                 for path, each in self.model.named_parameters()
                 if loss.requires_grad and not each.stop_gradient
             }
@@ -239,7 +240,7 @@ def _checked_loss(loss: object) -> torch.Tensor:
     if not isinstance(loss, Tensor) or not loss.dtype.is_floating_point:
         got = loss.dtype if isinstance(loss, Tensor) else type(loss).__name__
         raise TypeError(f"loss_fn must return the loss as a floating Tensor, got {got}")
-    return loss._data
+    return unwrap(loss)
 
 
 def _size_of_loss(reference: Run) -> float:

@@ -19,6 +19,7 @@ import torch
 
 from oarlock.checkpoint import load, save
 from oarlock.checkpoint.pickling import refusal_of
+from oarlock.core.access import given_name, read_contents, set_given_name, unwrap
 from oarlock.core.dtypes import dtype_label, torch_dtype
 from oarlock.core.errors import checked_integer
 from oarlock.core.parameter import Parameter
@@ -80,7 +81,7 @@ def save_state_dict(
     for index, (at, dtype, *_) in enumerate(manifest):
         is_first = not any(x.get(at) and x[at][1] == extents.get(at) for x in tables[: group.rank])
         if dtype and at in own and is_first:
-            chunks[str(index)] = Chunk(values[at]._data.detach(), *extents[at][1:])
+            chunks[str(index)] = Chunk(unwrap(values[at]).detach(), *extents[at][1:])
     write_chunks(chunks, tensors, group)
     with together(group):
         if group.rank == coordinator:
@@ -112,8 +113,8 @@ def _numbers_in(folder: Path) -> list[int]:
 
 def _described(path: KeyPath, value: Any, extent: Extent) -> Line:
     if isinstance(value, Tensor) and value.is_dense():
-        dtype = dtype_label(value._contents().dtype)
-        return Line(path, dtype, extent.shape, value._name, provenance_of(value))
+        dtype = dtype_label(read_contents(value).dtype)
+        return Line(path, dtype, extent.shape, given_name(value), provenance_of(value))
     try:
         can_load = refusal_of(pickle.dumps((path, value), 4)) is None
     except Exception:
@@ -192,7 +193,7 @@ def load_state_dict(
             data = torch.empty(tuple(sizes), dtype=torch_dtype(dtype), device="cpu")
             chunks[str(index)] = Chunk(data, offsets or (0,) * len(shape), shape)
             loaded[at] = wrap(data)
-            loaded[at]._name = value
+            set_given_name(loaded[at], value)
             set_provenance(loaded[at], provenance)
     read_chunks(chunks, tensors)
 
@@ -243,7 +244,7 @@ def _check_fit(
         if (saved := manifest.get(path)) is None:
             raise ValueError(f"the checkpoint has nothing for {_label(path)}")
         if isinstance(value, Tensor):
-            ours, theirs = value._data.dtype, torch_dtype(saved.dtype or "bool")
+            ours, theirs = unwrap(value).dtype, torch_dtype(saved.dtype or "bool")
             converts = ours is theirs or (ours.is_floating_point and theirs.is_floating_point)
             if saved.dtype is None or not converts or saved.shape != extents[path].shape:
                 raise ValueError(

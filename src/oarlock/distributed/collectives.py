@@ -14,6 +14,7 @@ import torch
 import torch.distributed as dist
 
 from oarlock import ops
+from oarlock.core.access import unwrap
 from oarlock.core.dispatch import active_mode
 from oarlock.core.processes import Group, checked_group
 from oarlock.core.tensor import Tensor, wrap
@@ -85,7 +86,7 @@ def _dense(tensor: Any) -> Tensor:
 
 def _data(what: str, tensor: Any) -> torch.Tensor:
     require_eager(what)
-    return _dense(tensor)._data.detach()
+    return unwrap(_dense(tensor)).detach()
 
 
 def _parts_like(what: str, tensors: Any, like: torch.Tensor, group: Group) -> list[torch.Tensor]:
@@ -99,7 +100,7 @@ def _parts_like(what: str, tensors: Any, like: torch.Tensor, group: Group) -> li
 def _reduction(op: Any, tensor: Tensor) -> str:
     if isinstance(op, bool) or op not in range(len(REDUCTIONS)):
         raise ValueError(f"op must be a ReduceOp, such as ReduceOp.SUM, got {op!r}")
-    data = _dense(tensor)._data
+    data = unwrap(_dense(tensor))
     if op == ReduceOp.AVG and not (data.is_floating_point() or data.is_complex()):
         raise TypeError(f"ReduceOp.AVG needs a floating tensor, got {tensor.dtype}")
     return REDUCTIONS[op]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+from oarlock.core.access import master_of, unwrap
 from oarlock.core.dispatch import active_mode
 from oarlock.core.errors import checked_number
 from oarlock.core.processes import Group, checked_group
@@ -65,7 +66,7 @@ class DataParallel(Layer):
     def _replicate(self, bucket_bytes: float, last_bucket_bytes: float) -> None:
         active_mode().frozen("making a DataParallel")
         refuse_static_training()
-        if on_meta := [each.name for each in self.parameters() if each._data.is_meta]:
+        if on_meta := [each.name for each in self.parameters() if unwrap(each).is_meta]:
             raise ValueError(f"{on_meta[0]} is on the meta device, so has no values yet")
         if own := [each.name for each in self.parameters() if getattr(each, "no_sync", False)]:
             raise NotImplementedError(f"{own[0]} has no_sync set, but every parameter is averaged")
@@ -73,7 +74,7 @@ class DataParallel(Layer):
         trainable = [x for x in self.parameters() if x.dtype.is_floating_point or x.is_complex()]
         # NCCL can stall when ranks start work on two connections in opposite orders.
         has_shared_norm = bool(_shared_norms(self._layers))
-        may_stall = has_shared_norm and any(each._data.is_cuda for each in trainable)
+        may_stall = has_shared_norm and any(unwrap(each).is_cuda for each in trainable)
         overlaps = not (self.find_unused_parameters or may_stall)
         self._reducer = Reducer(
             trainable, self.group, bucket_bytes, last_bucket_bytes, overlaps, has_shared_norm
@@ -124,7 +125,7 @@ def _shared_norms(model: Layer) -> dict[str, SyncBatchNorm]:
 def _copy_from_first_rank(model: Layer, group: Group, bucket_bytes: float) -> None:
     """Master weights too, or the first step would pull the replicas apart again."""
     named = dict([*model.named_parameters(), *model.named_buffers()])
-    named |= {f"{k}'s master": x._master for k, x in named.items() if x._master is not None}
+    named |= {f"{k}'s master": master_of(x) for k, x in named.items() if master_of(x) is not None}
     described = [f"{name}: {x.dtype}{list(x.shape)}" for name, x in named.items()]
     first, *others = from_everyone(described, group)
     for rank, other in zip(group.ranks[1:], others, strict=True):
@@ -134,6 +135,6 @@ def _copy_from_first_rank(model: Layer, group: Group, bucket_bytes: float) -> No
                     f"the ranks' models differ: rank {group.ranks[0]} has {ours}, "
                     f"where rank {rank} has {theirs}"
                 )
-    tensors = [each._data for each in named.values()]
+    tensors = [unwrap(each) for each in named.values()]
     for bucket in exchange.in_buckets(tensors, bucket_bytes, bucket_bytes):
         exchange.broadcast_together([tensors[at] for at in bucket], 0, group)

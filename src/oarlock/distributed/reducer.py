@@ -17,6 +17,15 @@ from typing import NamedTuple, TypeAlias
 import torch
 
 from oarlock import ops
+from oarlock.core.access import (
+    gradient_stamp,
+    has_wide_gradient,
+    note_arrival,
+    reducer_of,
+    set_reducer,
+    store_gradient,
+    unwrap,
+)
 from oarlock.core.dtypes import wide_type
 from oarlock.core.parameter import Parameter
 from oarlock.core.processes import Group
@@ -97,7 +106,7 @@ class Reducer:
         self._has_shared_norm = has_shared_norm
         # Set once a capture's half gradient has met a float32 one, as later ops would round apart.
         self._captures_widen = False
-        self.number, self.elements = next(_numbers), sum(x._data.numel() for x in parameters)
+        self.number, self.elements = next(_numbers), sum(unwrap(x).numel() for x in parameters)
         self._model: Layer | None = None
         self._bucket_bytes, self._last_bucket_bytes = bucket_bytes, last_bucket_bytes
         # Parameters are known by their positions. These are the buckets, in the order of sending.
@@ -112,7 +121,8 @@ class Reducer:
         REDUCERS[self.number] = self
         self._positions = {each: at for at, each in enumerate(self._parameters)}
         for each in self._parameters:
-            each._reducer, data = self, each._data
+            set_reducer(each, self)
+            data = unwrap(each)
             if _HOOKED not in vars(data):
                 # A frozen parameter may be trained later.
                 is_trained, vars(data)[_HOOKED] = data.requires_grad, True
@@ -158,12 +168,12 @@ class Reducer:
 
     def _send(self, positions: list[int], grad_at: _GradientAt) -> _Sent:
         parameters = [self._parameters[at] for at in positions]
-        grads, likes = [*map(grad_at, positions)], [each._data for each in parameters]
+        grads, likes = [*map(grad_at, positions)], [unwrap(each) for each in parameters]
         averaging = exchange.Averaging(grads, likes, self.group, self._lane.is_held_by(self))
-        return _Sent(positions, [each._gradient_stamp() for each in parameters], averaging)
+        return _Sent(positions, [gradient_stamp(each) for each in parameters], averaging)
 
     def _own_gradient(self, at: int) -> torch.Tensor | None:
-        data = self._parameters[at]._data
+        data = unwrap(self._parameters[at])
         return data.grad if data.requires_grad else None
 
     # After it
@@ -173,17 +183,17 @@ class Reducer:
         self._refuse_newcomers()
         for mean in self._means(self._own_gradient, is_in_place=False):
             parameter = self._parameters[mean.position]
-            grad = parameter._data.grad
+            grad = unwrap(parameter).grad
             if grad is not None and not grad.is_sparse and grad.dtype is mean.dtype:
                 mean.copy_to(grad)
                 continue
-            parameter._store_gradient(wrap(mean.values.to(mean.dtype, copy=True)))
+            store_gradient(parameter, wrap(mean.values.to(mean.dtype, copy=True)))
             if not mean.values.is_sparse:
-                parameter._note_arrival()
+                note_arrival(parameter)
 
     def _refuse_newcomers(self) -> None:
         for name, each in () if self._model is None else self._model.named_parameters():
-            if each._reducer is None and not each.stop_gradient:
+            if reducer_of(each) is None and not each.stop_gradient:
                 raise RuntimeError(
                     f"{name} joined the model after DataParallel wrapped it, so the ranks would "
                     "train it apart: wrap the model last, or again"
@@ -207,7 +217,7 @@ class Reducer:
         if self._model is not None and not lane_is_busy:
             self._lane.note_turn(self)
         for at, values in self._wide_means(sent, findings, grad_at):
-            yield _Mean(at, values, findings[at].dtype_for(self._parameters[at]._data))
+            yield _Mean(at, values, findings[at].dtype_for(unwrap(self._parameters[at])))
 
     def _wide_means(
         self, sent: list[_Sent], findings: Sequence[_Finding], grad_at: _GradientAt
@@ -227,7 +237,7 @@ class Reducer:
             if not unforeseen.isdisjoint(bucket):
                 yield from self._send(bucket, grad_at).means_of(unforeseen)
         for at in sorted(wanted.keys() - dense):
-            yield at, exchange.sparse_mean(grad_at(at), self._parameters[at]._data, self.group)
+            yield at, exchange.sparse_mean(grad_at(at), unwrap(self._parameters[at]), self.group)
 
     def _replan(self, findings: Sequence[_Finding]) -> None:
         """A parameter that is merely unused stays in the plan, as the next pass may use it."""
@@ -250,12 +260,14 @@ class Reducer:
         for at, each in enumerate(self._parameters):
             grad = grad_at(at)
             is_dense = grad is not None and not grad.is_sparse
-            is_wide = each._master_grad if grad is None else grad.dtype is not each._data.dtype
+            is_wide = (
+                has_wide_gradient(each) if grad is None else grad.dtype is not unwrap(each).dtype
+            )
             finding = _Finding(
-                is_trained=each._data.requires_grad,
+                is_trained=unwrap(each).requires_grad,
                 has_gradient=grad is not None,
                 is_dense=is_dense,
-                changed_since_sent=at in stamps and stamps[at] != each._gradient_stamp(),
+                changed_since_sent=at in stamps and stamps[at] != gradient_stamp(each),
                 arrival=self._arrived.get(at, 0),
                 is_wide=is_wide,
                 has_no_room=is_in_place and grad is None,
@@ -271,7 +283,7 @@ class Reducer:
     def _in_buckets(self, positions: Sequence[int]) -> list[list[int]]:
         """The last is small, as nothing is left to overlap with it."""
         backwards = positions[::-1]
-        tensors = [self._parameters[at]._data for at in backwards]
+        tensors = [unwrap(self._parameters[at]) for at in backwards]
         buckets = exchange.in_buckets(tensors, self._last_bucket_bytes, self._bucket_bytes)
         return [[backwards[at] for at in reversed(each)] for each in reversed(buckets)]
 
@@ -284,7 +296,7 @@ class Reducer:
             for each in self._parameters if self._captures_widen else ():
                 if each.trainable and each.grad is not None and each.grad.dtype.itemsize == 2:
                     one = ops.ones([], "float32", device=each.place)
-                    each._store_gradient(ops.scale_gradient(each.grad, one, widen=True))
+                    store_gradient(each, ops.scale_gradient(each.grad, one, widen=True))
             grads = [None if each.stop_gradient else each.grad for each in self._parameters]
             ops.average_gradients_(grads, new_receipt(), self.number, self.group.id)
 
@@ -307,4 +319,4 @@ class Reducer:
 
 def _report(parameter: weakref.ref[Parameter], data: torch.Tensor) -> None:
     if (found := parameter()) is not None:
-        found._reducer.note_arrival(found)
+        reducer_of(found).note_arrival(found)

@@ -146,7 +146,7 @@ def evaluated_wide(formula: _Formula) -> _Formula:
                 return arg
             wide = copy.copy(arg)
             for name, each in vars(arg).items():
-                if isinstance(each, Tensor) and each.dtype._torch in dtypes.HALF_TYPES:
+                if isinstance(each, Tensor) and each.dtype.torch_type in dtypes.HALF_TYPES:
                     halves.append(each.dtype)
                     vars(wide)[name] = each.astype("float32")
             return wide
@@ -191,7 +191,7 @@ def standard_normal(shape: Shape, like: Tensor) -> Tensor:
 
 def shares(shape: Shape, like: Tensor) -> Tensor:
     """Uniform samples in float32 or wider. None is 0 or 1, so each has a finite quantile."""
-    wide = dtypes.wide_type(like.dtype._torch)
+    wide = dtypes.wide_type(like.dtype.torch_type)
     samples = ops.rand([*shape, *ops.sizes_of(like)], wide, device=like.place)
     return samples.clip(min=torch.finfo(wide).eps / 2)
 

@@ -395,7 +395,7 @@ def _tensors(values: Any) -> list[Tensor]:
 def _array(value: Any) -> Any:
     if not isinstance(value, Tensor):
         return value
-    return (value.astype("float32") if value.dtype._torch in HALF_TYPES else value).numpy()
+    return (value.astype("float32") if value.dtype.torch_type in HALF_TYPES else value).numpy()
 
 
 def _argument_names(network: nn.Layer) -> list[str]:

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from oarlock.core import names
+from oarlock.core.access import replace_data, set_data, unwrap
 from oarlock.core.dispatch import active_mode, active_policy
 from oarlock.core.dtypes import HALF_TYPES
 from oarlock.core.parameter import Parameter
@@ -104,7 +105,7 @@ class TorchLayer(_Mirror, Layer):
     def _parameter_on(self, data: torch.Tensor, is_bias: bool) -> Parameter:
         name = names.generate(f"{self.full_name()}.{'b' if is_bias else 'w'}")
         parameter = Parameter(from_torch(data), name=name, trainable=False)
-        parameter._data = data
+        set_data(parameter, data)
         return parameter
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -156,8 +157,9 @@ class OarlockModule(_Mirror, torch.nn.Module):
         for name, parameter in layer._parameters.items():
             if parameter is not None:
                 # A new `torch.nn.Parameter` would be another leaf, with a gradient of its own.
-                parameter._data.__class__ = torch.nn.Parameter
-                self.register_parameter(name, parameter._data)
+                data: Any = unwrap(parameter)
+                data.__class__ = torch.nn.Parameter
+                self.register_parameter(name, data)
         *_, children = members_of(self)
         for name, child in layer._sub_layers.items():
             if child is not None:
@@ -191,10 +193,11 @@ class OarlockModule(_Mirror, torch.nn.Module):
         """`to`, `half` and the like replace a module's buffers, so the layer takes the new ones."""
         super()._apply(fn, recurse)
         for name, data in self.named_buffers(recurse=False, remove_duplicate=False):
-            self._wrapped._buffers[name]._data = self._mirrored[name] = data
+            self._mirrored[name] = data
+            set_data(self._wrapped._buffers[name], data)
         for parameter in self._wrapped._parameters.values():
             if parameter is not None:
-                parameter._replace_data(parameter._data)
+                replace_data(parameter, unwrap(parameter))
         return self
 
     def extra_repr(self) -> str:

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch.utils import data as torch_data
 
+from oarlock.core.access import read_contents
 from oarlock.core.arrays import to_array
 from oarlock.core.dispatch import active_policy, set_process_mode
 from oarlock.core.interception import block_mode
@@ -117,7 +118,7 @@ class _Job:
 
 
 def _portable(array: Any) -> np.ndarray:
-    array = array._contents() if isinstance(array, Tensor) else array
+    array = read_contents(array) if isinstance(array, Tensor) else array
     if isinstance(array, torch.Tensor):
         return to_array(array)
     # A new object, or an array that is in the batch twice would arrive as one.

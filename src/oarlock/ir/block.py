@@ -20,16 +20,16 @@ class Block:
     def __init__(self, program: Program, parent_block: Block | None = None) -> None:
         self.program, self.parent_block = program, parent_block
         self.parent_op: Operation | None = None
-        self._first: Operation | None = None
-        self._last: Operation | None = None
-        self._args: list[Value] = []
-        self._kwargs: dict[str, Value] = {}
+        self.first_op: Operation | None = None
+        self.last_op: Operation | None = None
+        self.positional: list[Value] = []
+        self.keywords: dict[str, Value] = {}
         # The newest version of each tensor that an op of this block has written.
-        self._versions: dict[Memory, Value] = {}
+        self.latest_versions: dict[Memory, Value] = {}
 
     # A value's owner is a block or an operation, and both answer these.
 
-    def _as_block(self) -> Block:
+    def as_block(self) -> Block:
         return self
 
     def _as_operation(self) -> None:
@@ -40,10 +40,10 @@ class Block:
     @property
     def ops(self) -> list[Operation]:
         """Its ops in order, as a new list, so the block may be edited while that is read."""
-        ops, op = [], self._first
+        ops, op = [], self.first_op
         while op is not None:
             ops.append(op)
-            op = op._next
+            op = op.following
         return ops
 
     def __iter__(self) -> Iterator[Operation]:
@@ -59,7 +59,7 @@ class Block:
         """Its ops and those of the blocks inside them."""
         for op in self.ops:
             yield op
-            for block in op._blocks:
+            for block in op.nested:
                 yield from block.walk()
 
     def all_parameters(self) -> list[Value]:
@@ -68,96 +68,96 @@ class Block:
 
     def remove_op(self, op: Operation) -> None:
         """Removes an op whose results nothing uses."""
-        if op._parent is not self:
+        if op.parent is not self:
             raise ValueError(f"{op!r} is not in this block")
         for result in op.results():
-            if result._uses:
+            if result.uses:
                 raise ValueError(f"cannot remove {op!r}: {result.all_used_ops()[0]!r} uses it")
         for version, position in zip(op.versions, op.written, strict=True):
-            if self._versions.get(version._memory) is version:
-                self._versions[version._memory] = op._operands[position]
-        if op.definition in builtin.NAMED and self.program._named.get(op.returned[0].name) is op:
-            del self.program._named[op.returned[0].name]
-        op._drop_uses()
-        self._unlink(op)
+            if self.latest_versions.get(version.memory) is version:
+                self.latest_versions[version.memory] = op.inputs[position]
+        if op.definition in builtin.NAMED and self.program.named_ops.get(op.returned[0].name) is op:
+            del self.program.named_ops[op.returned[0].name]
+        op.drop_uses()
+        self.unlink(op)
 
-    def _insert(self, op: Operation, before: Operation | None = None) -> Operation:
-        self._link(op, before)
+    def insert(self, op: Operation, before: Operation | None = None) -> Operation:
+        self.link(op, before)
         for version in op.versions:
-            self._versions[version._memory] = version
+            self.latest_versions[version.memory] = version
         if op.definition in builtin.NAMED:
-            self.program._named[op.returned[0].name] = op
+            self.program.named_ops[op.returned[0].name] = op
         return op
 
-    def _link(self, op: Operation, before: Operation | None) -> None:
-        op._parent, op._next = self, before
-        op._previous = self._last if before is None else before._previous
-        self._join(op._previous, op)
+    def link(self, op: Operation, before: Operation | None) -> None:
+        op.parent, op.following = self, before
+        op.previous = self.last_op if before is None else before.previous
+        self._join(op.previous, op)
         self._join(op, before)
 
-    def _unlink(self, op: Operation) -> None:
-        self._join(op._previous, op._next)
-        op._parent = op._previous = op._next = None
+    def unlink(self, op: Operation) -> None:
+        self._join(op.previous, op.following)
+        op.parent = op.previous = op.following = None
 
     def _join(self, earlier: Operation | None, later: Operation | None) -> None:
         if earlier is None:
-            self._first = later
+            self.first_op = later
         else:
-            earlier._next = later
+            earlier.following = later
         if later is None:
-            self._last = earlier
+            self.last_op = earlier
         else:
-            later._previous = earlier
-        self.program._edited()
+            later.previous = earlier
+        self.program.mark_edited()
 
-    def _latest(self, memory: Memory) -> Value:
+    def latest(self, memory: Memory) -> Value:
         """The version of a tensor that an op at the end of this block would see."""
         block: Block | None = self
         while block is not None:
-            if memory in block._versions:
-                return block._versions[memory]
+            if memory in block.latest_versions:
+                return block.latest_versions[memory]
             block = block.parent_block
         return memory.first
 
-    def _is_inside(self, other: Block) -> bool:
+    def is_inside(self, other: Block) -> bool:
         return self is other or (
-            self.parent_block is not None and self.parent_block._is_inside(other)
+            self.parent_block is not None and self.parent_block.is_inside(other)
         )
 
     # Arguments
 
     def args(self) -> list[Value]:
         """The positional arguments. Those of a nested block stand for the inputs of its op."""
-        return list(self._args)
+        return list(self.positional)
 
     def add_arg(self, type_: TensorType) -> Value:
         """Appends a positional argument, and returns it."""
-        self._args.append(self._argument(type_))
-        return self._args[-1]
+        self.positional.append(self._argument(type_))
+        return self.positional[-1]
 
     def kwargs(self) -> dict[str, Value]:
         """The keyword arguments. Those of a global block are fed by name."""
-        return dict(self._kwargs)
+        return dict(self.keywords)
 
     def add_kwarg(self, name: str, type_: TensorType) -> Value:
         """Adds a keyword argument, and returns it."""
-        if name in self._kwargs:
+        if name in self.keywords:
             raise ValueError(f"the block already has a keyword argument {name!r}")
-        self._kwargs[name] = self._argument(type_)
-        self._kwargs[name].name = name
-        return self._kwargs[name]
+        self.keywords[name] = self._argument(type_)
+        self.keywords[name].name = name
+        return self.keywords[name]
 
     def erase_kwarg(self, name: str) -> None:
         """Removes a keyword argument that nothing uses."""
-        if name not in self._kwargs:
+        if name not in self.keywords:
             raise ValueError(f"the block has no keyword argument {name!r}")
-        if users := self._kwargs[name].all_used_ops():
+        if users := self.keywords[name].all_used_ops():
             raise ValueError(f"cannot erase the keyword argument {name!r}: {users[0]!r} uses it")
-        del self._kwargs[name]
-        self.program._edited()
+        del self.keywords[name]
+        self.program.mark_edited()
 
     def _argument(self, type_: TensorType) -> Value:
         if not isinstance(type_, TensorType):
             raise TypeError(f"expected a type, such as value.type(), got {type_!r}")
-        self.program._edited()
+        self.program.mark_edited()
         return Value(type_, self)

@@ -12,6 +12,6 @@ def switch_to_inference(op: Operation) -> None:
     if op.definition.in_eval is not None:
         name, arguments = op.definition.in_eval(*named.values())
         op.definition = OPS[name]
-        op._set_arguments(arguments)
+        op.set_arguments(arguments)
     elif "training" in named:
-        op._set_arguments(list((named | {"training": False}).values()))
+        op.set_arguments(list((named | {"training": False}).values()))

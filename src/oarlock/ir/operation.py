@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
+from oarlock.core.access import given_name, set_given_name
 from oarlock.core.op import Effect, Op
 from oarlock.ir import builtin
 from oarlock.ir.types import TAPE, TensorType
@@ -128,12 +129,12 @@ class Operation:
         # The operands to keep on its tape, if that is read in another program.
         self.tracked: tuple[int, list[int]] | None = None
         self.container, self.is_view = outcome.container, outcome.is_view
-        self._blocks = list(blocks)
-        self._parent: Block | None = None
-        self._previous: Operation | None = None
-        self._next: Operation | None = None
-        self._operands: list[Value] = []
-        self._set_arguments(arguments)
+        self.nested = list(blocks)
+        self.parent: Block | None = None
+        self.previous: Operation | None = None
+        self.following: Operation | None = None
+        self.inputs: list[Value] = []
+        self.set_arguments(arguments)
         for block in blocks:
             block.parent_op = self
 
@@ -141,25 +142,25 @@ class Operation:
         self.returned = [
             kind(type_, self, stops) for type_, stops in zip(*outcome[:2], strict=True)
         ]
-        self.versions = [self._version_of(self._operands[each]) for each in self.written]
+        self.versions = [self._version_of(self.inputs[each]) for each in self.written]
         self._version_numbers = {each: at for at, each in enumerate(self.versions)}
         self.tape: Value | None = None
         if self.is_view:
-            source = self._operands[0]
+            source = self.inputs[0]
             for view in self.returned:
-                view._memory = source._memory
-                view._viewed = source if source._viewed is None else source._viewed
+                view.memory = source.memory
+                view.viewed = source if source.viewed is None else source.viewed
         if definition in builtin.NAMED:
             (result,) = self.returned
-            result._name = self.attrs()["name"]
-            result._memory.state_name = None if definition is builtin.DATA else result._name
+            set_given_name(result, self.attrs()["name"])
+            result.memory.state_name = None if definition is builtin.DATA else given_name(result)
 
     def _version_of(self, old: Value) -> Value:
         # An op that returns something else, as batch norm does, writes unseen by autograd.
         is_seen = self.origin.records_grad and not self.returned
-        stops = all(each._stops for each in self._operands) if is_seen else old._stops
-        version = Value(old._type, self, stops or not old._type.can_have_gradient)
-        version._memory = old._memory
+        stops = all(each.stops_flow for each in self.inputs) if is_seen else old.stops_flow
+        version = Value(old.ir_type, self, stops or not old.ir_type.can_have_gradient)
+        version.memory = old.memory
         return version
 
     # What it is
@@ -180,7 +181,7 @@ class Operation:
 
     def arguments(self) -> tuple[Any, ...]:
         """Operands and attributes, in the order of the op's parameters."""
-        return filled(self.template, self._operands)
+        return filled(self.template, self.inputs)
 
     def attrs(self) -> dict[str, Any]:
         """The arguments that hold no operand, by name."""
@@ -189,16 +190,16 @@ class Operation:
 
     def blocks(self) -> list[Block]:
         """The blocks of a branch, a loop or a recomputed region. Other ops have none."""
-        return list(self._blocks)
+        return list(self.nested)
 
     def get_parent_block(self) -> Block | None:
         """The block that holds it, or None once it is removed."""
-        return self._parent
+        return self.parent
 
-    def _as_block(self) -> Block:
-        if self._parent is None:
+    def as_block(self) -> Block:
+        if self.parent is None:
             raise ValueError(f"{self.name()} from {self.location} was removed from its program")
-        return self._parent
+        return self.parent
 
     def _as_operation(self) -> Operation:
         return self
@@ -208,15 +209,15 @@ class Operation:
         """Whether it must run even if nothing uses its results."""
         if self.definition in (builtin.SET_PARAMETER, builtin.FETCH, builtin.YIELD):
             return True
-        if self._as_block().program._keeps_draws and self._holds(Effect.RANDOM):
+        if self.as_block().program.keeps_draws and self._holds(Effect.RANDOM):
             return True
         if self._holds(Effect.REPORTS):
             return True
-        is_global = self._as_block().parent_block is None
-        return is_global and any(each._memory.state_name for each in self.versions)
+        is_global = self.as_block().parent_block is None
+        return is_global and any(each.memory.state_name for each in self.versions)
 
     def _holds(self, effect: Effect) -> bool:
-        nested = (op for block in self._blocks for op in block.walk())
+        nested = (op for block in self.nested for op in block.walk())
         return any(op.definition.effect is effect for op in (self, *nested))
 
     @property
@@ -229,20 +230,20 @@ class Operation:
 
     def operands_source(self) -> list[Value]:
         """The values that it reads."""
-        return list(self._operands)
+        return list(self.inputs)
 
     def operand_source(self, index: int) -> Value:
-        return self._operands[index]
+        return self.inputs[index]
 
     def operands(self) -> list[Use]:
         """A handle on each operand, through which it can be replaced."""
-        return [Use(self, position) for position in range(len(self._operands))]
+        return [Use(self, position) for position in range(len(self.inputs))]
 
     def operand(self, index: int) -> Use:
         return self.operands()[index]
 
     def num_operands(self) -> int:
-        return len(self._operands)
+        return len(self.inputs)
 
     def results(self) -> list[Value]:
         return [*self.returned, *self.versions, *([] if self.tape is None else [self.tape])]
@@ -262,11 +263,14 @@ class Operation:
 
     def operand_behind(self, version: Value) -> Value:
         """The one that the op overwrote, to give `version`."""
-        return self._operands[self.written[self._version_numbers[version]]]
+        return self.inputs[self.written[self._version_numbers[version]]]
 
     def outcome(self) -> Outcome:
         """What a copy of this op needs to know about its results."""
-        types, stops = [each._type for each in self.returned], [e._stops for e in self.returned]
+        types, stops = (
+            [each.ir_type for each in self.returned],
+            [e.stops_flow for e in self.returned],
+        )
         return Outcome(tuple(types), tuple(stops), self.container, self.is_view)
 
     def taped(self) -> Value:
@@ -278,24 +282,24 @@ class Operation:
     @property
     def is_taped(self) -> bool:
         """Whether something reads its tape."""
-        return self.tape is not None and bool(self.tape._uses)
+        return self.tape is not None and bool(self.tape.uses)
 
     def _set_operand(self, position: int, value: Value) -> None:
-        del self._operands[position]._uses[Use(self, position)]
-        self._operands[position] = value
-        value._uses[Use(self, position)] = None
-        self._as_block().program._edited()
+        del self.inputs[position].uses[Use(self, position)]
+        self.inputs[position] = value
+        value.uses[Use(self, position)] = None
+        self.as_block().program.mark_edited()
 
-    def _set_arguments(self, arguments: Sequence[Any]) -> None:
-        self._drop_uses()
-        self.template, self._operands = split(arguments)
-        for position, operand in enumerate(self._operands):
-            operand._uses[Use(self, position)] = None
+    def set_arguments(self, arguments: Sequence[Any]) -> None:
+        self.drop_uses()
+        self.template, self.inputs = split(arguments)
+        for position, operand in enumerate(self.inputs):
+            operand.uses[Use(self, position)] = None
         self.written = written_positions(self.definition, self.template)
 
-    def _drop_uses(self) -> None:
-        for position, operand in enumerate(self._operands):
-            del operand._uses[Use(self, position)]
+    def drop_uses(self) -> None:
+        for position, operand in enumerate(self.inputs):
+            del operand.uses[Use(self, position)]
 
     def __repr__(self) -> str:
         return f"<{self.name()} from {self.location}>"

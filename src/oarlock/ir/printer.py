@@ -25,12 +25,12 @@ class _Printer:
         self._names: dict[Value, str] = {}
 
     def block(self, block: Block) -> Iterator[str]:
-        arguments = [self._define(each) for each in block._args]
-        arguments += [f"{name!r} = {self._define(each)}" for name, each in block._kwargs.items()]
+        arguments = [self._define(each) for each in block.positional]
+        arguments += [f"{name!r} = {self._define(each)}" for name, each in block.keywords.items()]
         yield f"({', '.join(arguments)}) {{" if arguments else "{"
         for op in block.ops:
             yield f"  {self._operation(op)}"
-            for nested in op._blocks:
+            for nested in op.nested:
                 yield from (f"  {line}" for line in self.block(nested))
         yield "}"
 
@@ -38,7 +38,7 @@ class _Printer:
         defaults = inspect.signature(op.definition.kernel).parameters
         shown = []
         for name, argument in zip(op.definition.parameters, op.template, strict=True):
-            text = repr(mapped(argument, Slot, lambda slot: self._use(op._operands[slot.position])))
+            text = repr(mapped(argument, Slot, lambda slot: self._use(op.inputs[slot.position])))
             if any(instances(argument, Slot)):
                 shown.append(f"mut {text}" if name in op.definition.writes else text)
             elif name not in defaults or text != repr(defaults[name].default):
@@ -49,7 +49,7 @@ class _Printer:
 
     def _define(self, value: Value) -> str:
         self._names[value] = f"%{len(self._names)}"
-        return f"{self._names[value]}: {value._type}"
+        return f"{self._names[value]}: {value.ir_type}"
 
     def _use(self, value: Value) -> Any:
         return _Text(self._names.get(value, "%undefined"))

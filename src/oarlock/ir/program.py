@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from oarlock.core.access import given_name
 from oarlock.core.parameter import Parameter
 from oarlock.core.tensor import Tensor
 from oarlock.ir import builtin
@@ -30,18 +31,18 @@ class Program:
     def __init__(self) -> None:
         self._block = Block(self)
         # The op that feeds, reads or stores each name.
-        self._named: dict[str, Operation] = {}
+        self.named_ops: dict[str, Operation] = {}
         # Inputs that the host supplies unless they are fed, such as a learning rate.
-        self._readers: dict[str, Callable[[], Tensor]] = {}
-        self._observers: list[Observer] = []
-        self._startup: Program | None = None
+        self.readers: dict[str, Callable[[], Tensor]] = {}
+        self.observers: list[Observer] = []
+        self.startup: Program | None = None
         # The state that this program had initialisers for when it last ran.
-        self._initialised: set[str] = set()
+        self.initialised: set[str] = set()
         # For a clone: the value that stands here for each value of its ancestors.
-        self._inherited: dict[Value, Value] = {}
+        self.inherited: dict[Value, Value] = {}
         # Whether an unused random op still runs, so that later draws are those of eager mode.
-        self._keeps_draws = False
-        self._plans: dict[Any, Any] = {}
+        self.keeps_draws = False
+        self.plans: dict[Any, Any] = {}
 
     def global_block(self) -> Block:
         """The outermost block."""
@@ -50,7 +51,7 @@ class Program:
     @property
     def blocks(self) -> list[Block]:
         """The global block, then every nested one."""
-        return [self._block, *(block for op in self._block.walk() for block in op._blocks)]
+        return [self._block, *(block for op in self._block.walk() for block in op.nested)]
 
     @property
     def num_blocks(self) -> int:
@@ -72,7 +73,7 @@ class Program:
         """A copy of the state by name: 'all', 'param' (parameters) or 'opt' (the rest)."""
         if mode not in ("all", "param", "opt"):
             raise ValueError(f"mode must be 'all', 'param' or 'opt', got {mode!r}")
-        kinds = {each: "param" if isinstance(each, Parameter) else "opt" for each in self._states()}
+        kinds = {each: "param" if isinstance(each, Parameter) else "opt" for each in self.states()}
         with scope_guard(global_scope() if scope is None else scope):
             return {x.name: Tensor(x) for x, kind in kinds.items() if mode in ("all", kind)}
 
@@ -86,11 +87,11 @@ class Program:
         copier = Copier(skips=(self._training_ops() if for_test else set()).__contains__)
         copier.copy_block(self._block, twin._block)
         copies = copier.copies
-        twin._inherited = copies | {k: copies[v] for k, v in self._inherited.items() if v in copies}
-        twin._readers, twin._startup = dict(self._readers), self._startup
-        twin._observers = [
+        twin.inherited = copies | {k: copies[v] for k, v in self.inherited.items() if v in copies}
+        twin.readers, twin.startup = dict(self.readers), self.startup
+        twin.observers = [
             Observer(callback, [copies[each] for each in values])
-            for callback, values in self._observers
+            for callback, values in self.observers
             if all(each in copies for each in values)
         ]
         if for_test:
@@ -102,7 +103,7 @@ class Program:
         training = {op for op in self._block.walk() if op.origin.role is Role.TRAINING}
         from_gradient: set[Value] = set()
         for op in self._block.ops:
-            if op.origin.role is Role.GRADIENT or not from_gradient.isdisjoint(op._operands):
+            if op.origin.role is Role.GRADIENT or not from_gradient.isdisjoint(op.inputs):
                 if op.has_side_effects and not op.returned:
                     training.add(op)
                 else:
@@ -113,50 +114,50 @@ class Program:
         """Makes dropout and batch norm behave as they do in eval mode."""
         for op in self._block.walk():
             switch_to_inference(op)
-        self._edited()
+        self.mark_edited()
 
     def __str__(self) -> str:
         return program_text(self._block)
 
-    def _edited(self) -> None:
-        self._plans.clear()
+    def mark_edited(self) -> None:
+        self.plans.clear()
 
-    def _own(self, value: Value) -> Value | None:
+    def own(self, value: Value) -> Value | None:
         """What stands for `value` in this program: itself, its clone, or state of its name."""
-        if value._program is self:
+        if value.program is self:
             return value
-        if value._state_name is not None and value._state_name in self._named:
-            return self._named[value._state_name].returned[0]
-        return self._inherited.get(value)
+        if value.state_name is not None and value.state_name in self.named_ops:
+            return self.named_ops[value.state_name].returned[0]
+        return self.inherited.get(value)
 
-    def _find(self, name: str) -> Value:
-        if name in self._named:
-            return self._named[name].returned[0]
-        for value in (*self._block._kwargs.values(), *self.list_vars()):
-            if value._name == name:
+    def find(self, name: str) -> Value:
+        if name in self.named_ops:
+            return self.named_ops[name].returned[0]
+        for value in (*self._block.keywords.values(), *self.list_vars()):
+            if given_name(value) == name:
                 return value
-        for ancestor, value in self._inherited.items():
-            if ancestor._name == name:
+        for ancestor, value in self.inherited.items():
+            if given_name(ancestor) == name:
                 return value
         raise ValueError(f"the program has no value named {name!r}")
 
-    def _declare_state(
-        self, like: Value, origin: Origin, is_parameter: bool | None = None
-    ) -> Value:
+    def declare_state(self, like: Value, origin: Origin, is_parameter: bool | None = None) -> Value:
         """Reads state, at the top of the program."""
         if is_parameter is None:
             is_parameter = isinstance(like, ParameterValue)
         definition = builtin.PARAMETER if is_parameter else builtin.STATE
-        op = Operation(definition, [like.name], Outcome((like._type,), (like._stops,)), origin)
-        self._block._insert(op, self._block._first)
+        op = Operation(
+            definition, [like.name], Outcome((like.ir_type,), (like.stops_flow,)), origin
+        )
+        self._block.insert(op, self._block.first_op)
         op.returned[0]._take_settings(like)
         return op.returned[0]
 
-    def _states(self) -> list[Value]:
-        named = self._named.values()
+    def states(self) -> list[Value]:
+        named = self.named_ops.values()
         return [op.returned[0] for op in named if op.definition is not builtin.DATA]
 
-    def _trade(self, first: Value, second: Value) -> None:
+    def trade(self, first: Value, second: Value) -> None:
         """Swaps two Python objects' roles, and leaves the graph as it was."""
         other = {first: second, second: first}
         first.__dict__, second.__dict__ = second.__dict__, first.__dict__
@@ -164,12 +165,12 @@ class Program:
         def swap(values: list[Value]) -> None:
             values[:] = [other.get(each, each) for each in values]
 
-        for owner in {first._owner, second._owner}:
-            swap(owner.returned if isinstance(owner, Operation) else owner._args)
+        for owner in {first.owner, second.owner}:
+            swap(owner.returned if isinstance(owner, Operation) else owner.positional)
         for value in (first, second):
-            for use in value._uses:
-                use.operation._operands[use.position] = value
-        for memory in {first._memory, second._memory}:
+            for use in value.uses:
+                use.operation.inputs[use.position] = value
+        for memory in {first.memory, second.memory}:
             memory.first = other.get(memory.first, memory.first)
         # Each view of either, however indirect, remembers which version it was taken from.
         pending, visited = [first, second], set()
@@ -177,8 +178,8 @@ class Program:
             value = pending.pop()
             if value not in visited:
                 visited.add(value)
-                if value._viewed is not None:
-                    value._viewed = other.get(value._viewed, value._viewed)
+                if value.viewed is not None:
+                    value.viewed = other.get(value.viewed, value.viewed)
                 pending += [
                     view for op in value.all_used_ops() if op.is_view for view in op.returned
                 ]

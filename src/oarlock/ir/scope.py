@@ -15,29 +15,29 @@ class Scope:
     """Parameters and other state, by name. Programs that run in one scope share them."""
 
     def __init__(self) -> None:
-        self._tensors: dict[str, torch.Tensor] = {}
+        self.tensors: dict[str, torch.Tensor] = {}
 
     def find_var(self, name: str) -> Variable | None:
         """The variable of that name, or None."""
-        return Variable(self, name) if name in self._tensors else None
+        return Variable(self, name) if name in self.tensors else None
 
     def var(self, name: str) -> Variable:
         """The variable of that name, which `get_tensor().set` creates if need be."""
         return Variable(self, name)
 
     def local_var_names(self) -> list[str]:
-        return list(self._tensors)
+        return list(self.tensors)
 
-    def _read(self, name: str) -> torch.Tensor:
-        if name not in self._tensors:
+    def read(self, name: str) -> torch.Tensor:
+        if name not in self.tensors:
             raise RuntimeError(
                 f"{name} has no value in this scope yet: run the startup program, or load it"
             )
-        return self._tensors[name]
+        return self.tensors[name]
 
-    def _write(self, name: str, data: torch.Tensor) -> torch.Tensor:
-        self._tensors[name] = data.detach().clone(memory_format=torch.contiguous_format)
-        return self._tensors[name]
+    def write(self, name: str, data: torch.Tensor) -> torch.Tensor:
+        self.tensors[name] = data.detach().clone(memory_format=torch.contiguous_format)
+        return self.tensors[name]
 
 
 class Variable(DenseTensor):
@@ -47,17 +47,17 @@ class Variable(DenseTensor):
         self._scope, self._name = scope, name
 
     def _read(self) -> torch.Tensor:
-        return self._scope._read(self._name)
+        return self._scope.read(self._name)
 
     def _write(self, data: torch.Tensor) -> None:
-        self._scope._write(self._name, data)
+        self._scope.write(self._name, data)
 
     def _adopt(self, data: torch.Tensor) -> None:
-        self._scope._tensors[self._name] = data.detach()
+        self._scope.tensors[self._name] = data.detach()
 
     def _scale(self) -> torch.Tensor | None:
         """A program's moment has its scale beside it, as state of its own."""
-        return self._scope._tensors.get(self._name + SCALE_SUFFIX, super()._scale())
+        return self._scope.tensors.get(self._name + SCALE_SUFFIX, super()._scale())
 
 
 _scope = Scope()

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 from oarlock.core import dtypes
+from oarlock.core.access import given_name, set_given_name
 from oarlock.core.schema import canonical
 from oarlock.ir import builtin
 from oarlock.ir.block import Block
@@ -75,8 +76,8 @@ class _Writer:
     def block(self, block: Block) -> dict[str, Any]:
         _check_depth(block)
         return {
-            "args": [self._define(each) for each in block._args],
-            "kwargs": {name: self._define(each) for name, each in block._kwargs.items()},
+            "args": [self._define(each) for each in block.positional],
+            "kwargs": {name: self._define(each) for name, each in block.keywords.items()},
             "ops": [self._operation(op) for op in block.ops],
         }
 
@@ -86,7 +87,7 @@ class _Writer:
         return {
             "op": op.name(),
             "arguments": {name: self._attribute(each) for name, each in named},
-            "blocks": [self.block(each) for each in op._blocks],
+            "blocks": [self.block(each) for each in op.nested],
             "returns": [len(op.returned), op.container and op.container.__name__, op.is_view],
             "results": [self._define(each) for each in op.results()],
             # The file is for other people, and the folders are its author's, on whatever system.
@@ -95,12 +96,12 @@ class _Writer:
 
     def _define(self, value: Value) -> dict[str, Any]:
         self._numbers[value] = len(self._numbers)
-        type_ = value._type
-        described = {"shape": type_.shape, "dtype": type_.dtype._label, "kind": type_.kind.value}
+        type_ = value.ir_type
+        described = {"shape": type_.shape, "dtype": type_.dtype.label, "kind": type_.kind.value}
         return described | {
             "layout": type_.layout,
-            "stop_gradient": value._stops,
-            "name": value._name,
+            "stop_gradient": value.stops_flow,
+            "name": given_name(value),
         }
 
     def _attribute(self, value: Any) -> Any:
@@ -125,12 +126,12 @@ class _Writer:
                 return {"tensor": [label, list(value.data.shape), base64.b64encode(raw).decode()]}
         if hasattr(value, "tolist") and not isinstance(value, type):  # NumPy's numbers.
             return self._attribute(value.tolist())
-        return {"dtype": dtypes.as_dtype(value)._label}
+        return {"dtype": dtypes.as_dtype(value).label}
 
 
 class _Reader:
     def __init__(self) -> None:
-        self._values: list[Value] = []
+        self._defined: list[Value] = []
 
     def block(self, described: dict[str, Any], block: Block) -> Block:
         _check_depth(block)
@@ -156,7 +157,7 @@ class _Reader:
         location, layer, role, records_grad, in_guard = described["origin"]
         flags = (bool(records_grad), bool(in_guard))
         origin = Origin(str(location), layer and str(layer), Role(role), *flags)
-        op = block._insert(Operation(definition, arguments, outcome, origin, blocks))
+        op = block.insert(Operation(definition, arguments, outcome, origin, blocks))
         if len(results) > op.num_results():
             op.taped()
         if len(results) != op.num_results() or len(types) != count:
@@ -165,10 +166,10 @@ class _Reader:
             self._define(value, each)
 
     def _define(self, value: Value, described: dict[str, Any]) -> None:
-        value._stops = bool(described["stop_gradient"])
-        if value._name is None and described["name"] is not None:
-            value._name = str(described["name"])
-        self._values.append(value)
+        value.stops_flow = bool(described["stop_gradient"])
+        if given_name(value) is None and described["name"] is not None:
+            set_given_name(value, str(described["name"]))
+        self._defined.append(value)
 
     def _attribute(self, value: Any) -> Any:
         return mapped(value, dict, self._tagged)
@@ -177,7 +178,7 @@ class _Reader:
         ((kind, content),) = tagged.items()
         match kind:
             case "value" if content >= 0:
-                return self._values[content]
+                return self._defined[content]
             case "float":
                 return float(content)
             case "tuple":
@@ -194,7 +195,10 @@ class _Reader:
 
 
 def _literal(label: str, shape: list[int], encoded: str) -> Literal:
-    raw, dtype = bytearray(base64.b64decode(encoded, validate=True)), dtypes.as_dtype(label)._torch
+    raw, dtype = (
+        bytearray(base64.b64decode(encoded, validate=True)),
+        dtypes.as_dtype(label).torch_type,
+    )
     flat = torch.frombuffer(raw, dtype=dtype).clone() if raw else torch.empty(0, dtype=dtype)
     return Literal(flat.view(shape))
 

@@ -23,7 +23,5 @@ def ops_behind(
             ordered[op] = None
         else:
             pending.append((op, True))
-            pending += [
-                (each.get_defining_op(), False) for each in op._operands if not stop_at(each)
-            ]
+            pending += [(each.get_defining_op(), False) for each in op.inputs if not stop_at(each)]
     return list(ordered)

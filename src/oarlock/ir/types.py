@@ -58,7 +58,7 @@ class TensorType:
 
     @property
     def can_have_gradient(self) -> bool:
-        return self.dtype.is_floating_point or self.dtype._torch.is_complex
+        return self.dtype.is_floating_point or self.dtype.torch_type.is_complex
 
     def admits(self, shape: Sequence[int]) -> bool:
         """Whether a tensor of `shape`, which may have unknown sizes too, could have this type."""
@@ -78,12 +78,12 @@ class TensorType:
         if shape is None:
             shape = [STAND_IN if size == UNKNOWN else size for size in self.shape]
         layout = self.layout or range(len(shape))
-        return torch.empty_permuted(shape, list(layout), dtype=self.dtype._torch, device="meta")
+        return torch.empty_permuted(shape, list(layout), dtype=self.dtype.torch_type, device="meta")
 
     def __str__(self) -> str:
         if self.kind is Kind.TAPE:
             return "tape"
-        return f"{self.kind.value}<{'x'.join([*map(str, self.shape), self.dtype._label])}>"
+        return f"{self.kind.value}<{'x'.join([*map(str, self.shape), self.dtype.label])}>"
 
 
 TAPE = TensorType((), dtypes.bool, Kind.TAPE)

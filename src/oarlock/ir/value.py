@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from oarlock.core import dtypes, names
+from oarlock.core.access import set_master
 from oarlock.core.contents import DenseTensor
 from oarlock.core.dispatch import active_mode
 from oarlock.core.errors import UnknownSizeError
@@ -40,6 +41,9 @@ _SETTINGS = (
 )
 
 
+_FIELDS = ("ir_type", "owner", "stops_flow", "uses", "memory", "viewed", "elements")
+
+
 @dataclass(eq=False)
 class Memory:
     """What a tensor's versions and views have in common. That of state has its name."""
@@ -60,7 +64,7 @@ class Use(NamedTuple):
 
     def source(self) -> Value:
         """The value that is read."""
-        return self.operation._operands[self.position]
+        return self.operation.inputs[self.position]
 
     def set_source(self, value: Value) -> None:
         """Makes the op read `value` instead."""
@@ -76,57 +80,57 @@ class Value(Tensor):
     elements: np.ndarray | None = None
 
     def __init__(self, type_: TensorType, owner: Operation | Block, stops: bool = True) -> None:
-        self._type, self._owner, self._stops = type_, owner, stops
-        self._uses: dict[Use, None] = {}
-        self._memory = Memory(self)
+        self.ir_type, self.owner, self.stops_flow = type_, owner, stops
+        self.uses: dict[Use, None] = {}
+        self.memory = Memory(self)
         # For a view: the version of the whole tensor that it was taken from.
-        self._viewed: Value | None = None
+        self.viewed: Value | None = None
 
     @functools.cached_property
     def _data(self) -> torch.Tensor:  # type: ignore[override]
         """A `meta` tensor. It answers questions of dtype and rank, and refuses to be read."""
-        return self._type.prototype()
+        return self.ir_type.prototype()
 
     # Its type
 
     def type(self) -> TensorType:
-        return self._type
+        return self.ir_type
 
     def set_type(self, type_: TensorType) -> None:
         """Changes the type of this value alone. Those computed from it keep theirs."""
-        self._type = type_
+        self.ir_type = type_
         vars(self).pop("_data", None)
-        self._program._edited()
+        self.program.mark_edited()
 
     @property
     def shape(self) -> Size:
         """The size of each axis. One that is not known until the program runs is -1."""
-        return Size(self._type.shape) if self._type.is_static else self._open_shape()
+        return Size(self.ir_type.shape) if self.ir_type.is_static else self._open_shape()
 
     @intercepted("open_shape")
     def _open_shape(self) -> Size:
-        return Size(self._type.shape)
+        return Size(self.ir_type.shape)
 
     @property
     def strides(self) -> list[int]:
-        if not self._type.is_static:
+        if not self.ir_type.is_static:
             raise UnknownSizeError(
-                f"the strides of {self._label()} are not known until the program runs"
+                f"the strides of {self.description()} are not known until the program runs"
             )
         return super().strides
 
     @property
     def ndim(self) -> int:
-        return len(self._type.shape)
+        return len(self.ir_type.shape)
 
     @property
     def size(self) -> Any:
         """The number of elements: an int if it is known now, else a value that counts them."""
-        return super().size if self._type.is_static else self.numel()
+        return super().size if self.ir_type.is_static else self.numel()
 
     @property
     def dtype(self) -> dtypes.dtype:
-        return self._type.dtype
+        return self.ir_type.dtype
 
     @property
     def place(self) -> Place:
@@ -134,32 +138,36 @@ class Value(Tensor):
         return Place(torch_device())
 
     def is_dense_tensor_type(self) -> bool:
-        return self._type.kind is Kind.DENSE
+        return self.ir_type.kind is Kind.DENSE
 
     def is_selected_row_type(self) -> bool:
-        return self._type.kind is Kind.SELECTED_ROWS
+        return self.ir_type.kind is Kind.SELECTED_ROWS
 
     is_selected_rows = is_selected_row_type
 
     def __len__(self) -> int:
-        if self._type.shape[:1] == (-1,):
+        if self.ir_type.shape[:1] == (-1,):
             raise UnknownSizeError(
                 "the first size is not known until the program runs; use paddle.shape"
             )
         return super().__len__()
 
+    @property
+    def has_users_attributes(self) -> bool:
+        return any(name[0] != "_" and name not in _FIELDS for name in vars(self))
+
     # Its place in the graph
 
     def get_defining_op(self) -> Operation | None:
         """The op whose result this is. A block's argument has none."""
-        return self._owner._as_operation()
+        return self.owner._as_operation()
 
     @property
     def block(self) -> Block:
-        return self._owner._as_block()
+        return self.owner.as_block()
 
     @property
-    def _program(self) -> Program:
+    def program(self) -> Program:
         return self.block.program
 
     def is_same(self, other: Value) -> bool:
@@ -168,52 +176,52 @@ class Value(Tensor):
 
     def use_empty(self) -> bool:
         """Whether no op reads it."""
-        return not self._uses
+        return not self.uses
 
     def has_one_use(self) -> bool:
-        return len(self._uses) == 1
+        return len(self.uses) == 1
 
     def first_use(self) -> Use:
         """The earliest use to be added. Raises ValueError if there is none."""
-        if not self._uses:
+        if not self.uses:
             raise ValueError(f"{self!r} is not used")
-        return next(iter(self._uses))
+        return next(iter(self.uses))
 
     def all_used_ops(self) -> list[Operation]:
         """The op of each use."""
-        return [use.operation for use in self._uses]
+        return [use.operation for use in self.uses]
 
     def replace_all_uses_with(self, value: Value) -> None:
         """Makes every op that reads this value read `value`, except `value`'s own."""
-        if not isinstance(value, Value) or value._program is not self._program:
+        if not isinstance(value, Value) or value.program is not self.program:
             raise ValueError(f"{self!r} can only be replaced by a value of the same program")
-        for use in list(self._uses):
-            if use.operation is not value._owner:
+        for use in list(self.uses):
+            if use.operation is not value.owner:
                 use.set_source(value)
 
     @property
-    def _maker(self) -> Operation:
+    def maker(self) -> Operation:
         """The defining op, of a value that is known to have one."""
         op = self.get_defining_op()
         assert op is not None
         return op
 
     @property
-    def _is_computed(self) -> bool:
+    def is_computed(self) -> bool:
         """Whether it is more than an input: an argument, a feed or state."""
-        return self.get_defining_op() is not None and not self._is_defined_by(*builtin.NAMED)
+        return self.get_defining_op() is not None and not self.is_defined_by(*builtin.NAMED)
 
-    def _is_defined_by(self, *definitions: Any) -> bool:
-        return getattr(self._owner, "definition", None) in definitions
+    def is_defined_by(self, *definitions: Any) -> bool:
+        return getattr(self.owner, "definition", None) in definitions
 
     @property
-    def _state_name(self) -> str | None:
-        return self._memory.state_name if self._viewed is None else None
+    def state_name(self) -> str | None:
+        return self.memory.state_name if self.viewed is None else None
 
     @property
     def persistable(self) -> bool:
         """Whether this is state, which a scope keeps from run to run."""
-        return self._state_name is not None
+        return self.state_name is not None
 
     @persistable.setter
     def persistable(self, persistable: bool) -> None:
@@ -234,12 +242,12 @@ class Value(Tensor):
 
     @name.setter
     def name(self, name: str) -> None:
-        if name != self._name and self._is_defined_by(*builtin.NAMED):
+        if name != self._name and self.is_defined_by(*builtin.NAMED):
             raise ValueError(f"{self._name} is fed or stored by that name, so cannot be renamed")
         self._name = name
-        self._program._edited()
+        self.program.mark_edited()
 
-    def _label(self) -> str:
+    def description(self) -> str:
         """Enough to recognise it by in a message."""
         op = self.get_defining_op()
         if self._name is not None or op is None:
@@ -250,25 +258,25 @@ class Value(Tensor):
         op = self.get_defining_op()
         origin = "argument" if op is None else f"define_op_name={op.name()}"
         name = "" if self._name is None else f"name={self._name!r}, "
-        return f"Value({name}{origin}, dtype={self._type}, stop_gradient={self.stop_gradient})"
+        return f"Value({name}{origin}, dtype={self.ir_type}, stop_gradient={self.stop_gradient})"
 
     # Gradients
 
     @property
     def stop_gradient(self) -> bool:
-        return (self.block._latest(self._memory) if self._memory.first is self else self)._stops
+        return (self.block.latest(self.memory) if self.memory.first is self else self).stops_flow
 
     @stop_gradient.setter
     @intercepted("set_stop_gradient")
     def stop_gradient(self, stop: bool) -> None:
-        self._stops = bool(stop) or not self._type.can_have_gradient
-        if self._memory.first is self:
-            self.block._latest(self._memory)._stops = self._stops
-        self._program._edited()
+        self.stops_flow = bool(stop) or not self.ir_type.can_have_gradient
+        if self.memory.first is self:
+            self.block.latest(self.memory).stops_flow = self.stops_flow
+        self.program.mark_edited()
 
     @property
     def is_leaf(self) -> bool:
-        return self._stops or not self._is_computed
+        return self.stops_flow or not self.is_computed
 
     def _needs_eager(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise RuntimeError(
@@ -301,28 +309,30 @@ class Value(Tensor):
     @intercepted("contents")
     def _contents(self) -> torch.Tensor:
         """State is read from the global scope. Other values have nothing to read."""
-        if self._state_name is not None:
-            return global_scope()._read(self._state_name)
-        if self._is_defined_by(builtin.CONSTANT) and self.block._latest(self._memory) is self:
-            return self._maker.arguments()[0].data
+        if self.state_name is not None:
+            return global_scope().read(self.state_name)
+        if self.is_defined_by(builtin.CONSTANT) and self.block.latest(self.memory) is self:
+            return self.maker.arguments()[0].data
         raise TypeError(
-            f"{self._label()} has no contents until its program runs: fetch it with an Executor, "
-            "or branch on it with static.nn.cond"
+            f"{self.description()} has no contents until its program runs: fetch it with an "
+            "Executor, or branch on it with static.nn.cond"
         )
 
     @intercepted("get_tensor()")
     def get_tensor(self) -> DenseTensor:
         """State's variable in the global scope."""
-        if self._state_name is None:
-            raise TypeError(f"{self._label()} is not state, so no scope holds it")
-        return global_scope().var(self._state_name)
+        if self.state_name is None:
+            raise TypeError(f"{self.description()} is not state, so no scope holds it")
+        return global_scope().var(self.state_name)
 
     def __bool__(self) -> bool:
         # Even for state: the answer would be frozen into the program.
-        raise TypeError(f"cannot branch on {self._label()} while recording: use static.nn.cond")
+        raise TypeError(
+            f"cannot branch on {self.description()} while recording: use static.nn.cond"
+        )
 
     def __index__(self) -> int:
-        raise TypeError(f"{self._label()} is not a Python integer: it has no contents yet")
+        raise TypeError(f"{self.description()} is not a Python integer: it has no contents yet")
 
     @intercepted("turning a tensor into text")
     def __str__(self) -> str:
@@ -345,11 +355,13 @@ class Value(Tensor):
         """The two objects trade places in the graph, so this one now stands for `other`."""
         if other is self:
             return
-        if self._state_name is not None or not isinstance(other, Value):
-            raise ValueError(f"{self._label()} is state, whose shape cannot change in a program")
+        if self.state_name is not None or not isinstance(other, Value):
+            raise ValueError(
+                f"{self.description()} is state, whose shape cannot change in a program"
+            )
         if other.block is not self.block:
             raise NotImplementedError("a branch or loop cannot reshape an outer tensor in place")
-        self._program._trade(self, other)
+        self.program.trade(self, other)
 
     def _take_settings(self, other: Tensor) -> None:
         vars(self).update({key: vars(other)[key] for key in _SETTINGS if key in vars(other)})
@@ -357,14 +369,15 @@ class Value(Tensor):
     @intercepted("copying a tensor")
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """New state that starts as this does. Any other value is immutable, and so is shared."""
-        if self._state_name is None:
+        if self.state_name is None:
             return self
         mode, name = active_mode(), self.name + names.generate("_deepcopy")
         with mode.setup(self):
             make: Any = mode.parameter if isinstance(self, Parameter) else mode.state
             twin = make(self.detach(), name)
         twin._take_settings(self)
-        twin._stops, twin._master = self._stops, None
+        twin.stops_flow = self.stops_flow
+        set_master(twin, None)
         return twin
 
     def __reduce_ex__(self, protocol: Any) -> NoReturn:

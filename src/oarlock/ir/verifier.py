@@ -18,35 +18,35 @@ def verify(program: Program) -> None:
 
 
 def _verify_block(block: Block) -> None:
-    defined = {*block._args, *block._kwargs.values()}
+    defined = {*block.positional, *block.keywords.values()}
     for op in block.ops:
         if problem := _problem(op, block, defined):
             raise ValueError(f"{op.name()}, recorded at {op.location}, {problem}")
-        for nested in op._blocks:
+        for nested in op.nested:
             _verify_block(nested)
         defined.update(op.results())
 
 
 def _problem(op: Operation, block: Block, defined: set[Value]) -> str | None:
-    for position, operand in enumerate(op._operands):
+    for position, operand in enumerate(op.inputs):
         if operand not in defined:
-            return f"uses {operand._type} as operand {position} before its block defines it"
-        if Use(op, position) not in operand._uses:
+            return f"uses {operand.ir_type} as operand {position} before its block defines it"
+        if Use(op, position) not in operand.uses:
             return f"is missing from the uses of its operand {position}"
     for result in op.results():
         if any(
-            use.operation._parent is not block or use.source() is not result for use in result._uses
+            use.operation.parent is not block or use.source() is not result for use in result.uses
         ):
             return "has a result that lists a use which does not exist"
     if op.definition in builtin.NAMED and block.parent_block is not None:
         return "belongs in the global block"
-    if (op.definition is builtin.YIELD) != (op is block._last and block.parent_block is not None):
+    if (op.definition is builtin.YIELD) != (op is block.last_op and block.parent_block is not None):
         return "is misplaced: a nested block, and no other, ends with a yield"
-    if not _fit([op._operands[each]._type for each in op.written], op.versions):
+    if not _fit([op.inputs[each].ir_type for each in op.written], op.versions):
         return "changes the type of a tensor that it writes"
     if builtin.is_gradient(op.definition):
         tape, _, wanted = op.arguments()
-        if not isinstance(tape, Value) or tape._type.kind is not Kind.TAPE:
+        if not isinstance(tape, Value) or tape.ir_type.kind is not Kind.TAPE:
             return "needs a tape"
         if len(wanted) != len(op.returned):
             return "needs a result for each wanted gradient"
@@ -55,14 +55,14 @@ def _problem(op: Operation, block: Block, defined: set[Value]) -> str | None:
 
 def _control_flow_problem(op: Operation) -> str | None:
     count = _BLOCK_COUNTS.get(op.definition, 0)
-    if len(op._blocks) != count or not all(each._last for each in op._blocks):
+    if len(op.nested) != count or not all(each.last_op for each in op.nested):
         return f"needs {count} blocks, none of them empty"
     if not count:
         return None
-    inputs = [each._type for each in op.arguments()[-1]]
-    if not all(_fit(inputs, block._args) for block in op._blocks):
+    inputs = [each.ir_type for each in op.arguments()[-1]]
+    if not all(_fit(inputs, block.positional) for block in op.nested):
         return "has a block whose arguments are not its inputs"
-    yields = [[each._type for each in block.ops[-1]._operands] for block in op._blocks]
+    yields = [[each.ir_type for each in block.ops[-1].inputs] for block in op.nested]
     if op.definition is builtin.WHILE:
         if len(yields.pop(0)) != 1:
             return "needs one condition"
@@ -72,6 +72,6 @@ def _control_flow_problem(op: Operation) -> str | None:
 
 def _fit(types: list[TensorType], values: list[Value]) -> bool:
     return len(types) == len(values) and all(
-        type_.dtype is value.dtype and type_.admits(value._type.shape)
+        type_.dtype is value.dtype and type_.admits(value.ir_type.shape)
         for type_, value in zip(types, values, strict=True)
     )

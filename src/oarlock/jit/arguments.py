@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from oarlock.core.access import has_wide_gradient, unwrap
 from oarlock.core.sizes import could_match
 from oarlock.core.tensor import Tensor
 from oarlock.ir.types import UNKNOWN
@@ -36,7 +37,7 @@ class Arguments:
         if isinstance(spec, InputSpec):
             tensor = checked_input(given, spec, label)
             self._spec_names[id(tensor)] = spec.name
-            if UNKNOWN in spec.shape and tensor._data.is_contiguous():
+            if UNKNOWN in spec.shape and unwrap(tensor).is_contiguous():
                 self._open.setdefault(id(tensor), spec.shape)
             return tensor
         specs, children = children_of(spec), children_of(given)
@@ -71,12 +72,12 @@ class Arguments:
             return self._positions[id(tensor)]
         position = self._positions[id(tensor)] = len(self.tensors)
         self.tensors.append(tensor)
-        data = tensor._data
+        data = unwrap(tensor)
         layout: tuple[Any, Any] = data.shape, data.stride()
         if id(tensor) in self._open:
             self.shapes[position] = self._open[id(tensor)]
             layout = self.shapes[position], None
-        gradient = data.requires_grad, data.is_leaf, tensor._master_grad
+        gradient = data.requires_grad, data.is_leaf, has_wide_gradient(tensor)
         return data.dtype, data.device, data.is_sparse, layout, gradient
 
     def names(self) -> list[str]:

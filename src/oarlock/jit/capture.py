@@ -11,6 +11,7 @@ import torch
 from oarlock import ops
 from oarlock.amp.verdicts import Verdicts
 from oarlock.compiler.recorder import Recorder
+from oarlock.core.access import given_name, master_of, set_data, set_wide_gradient, unwrap
 from oarlock.core.dispatch import active_policy, casting, running_in
 from oarlock.core.mode import EAGER
 from oarlock.core.parameter import Parameter
@@ -50,7 +51,7 @@ class Reading(NamedTuple):
 
     @property
     def _data(self) -> torch.Tensor:
-        return self.read()._data
+        return unwrap(self.read())
 
 
 class Deferred(NamedTuple):
@@ -74,7 +75,7 @@ class Capture(Recorder):
     def __init__(self, argument_count: int) -> None:
         super().__init__(Program())
         self.argument_count = argument_count
-        self.program._keeps_draws = True
+        self.program.keeps_draws = True
         self.sources: list[Source] = []
         self.inputs: dict[int, Operation] = {}
         self.handles: dict[int, Value] = {}
@@ -118,29 +119,30 @@ class Capture(Recorder):
             )
         source, type_ = self.sources[position], TensorType.of(data)
         definition = builtin.PARAMETER if isinstance(source, Parameter) else builtin.STATE
-        name = name if name not in self.program._named else f"{name}.{position}"
+        name = name if name not in self.program.named_ops else f"{name}.{position}"
         outcome = Outcome((type_.covering(shape or type_.shape),), (not data.requires_grad,))
         op = Operation(definition, [name], outcome, self.origin())
         block = self.program.global_block()
-        self.inputs[position] = block._insert(op, before=block._first)
+        self.inputs[position] = block.insert(op, before=block.first_op)
         value = self.stand_for(position, op.returned[0])
-        value._master_grad = getattr(source, "_master_grad", False)
-        if value._type.is_static and not data.is_sparse:
+        set_wide_gradient(value, getattr(source, "_master_grad", False))
+        if value.ir_type.is_static and not data.is_sparse:
             # Strides decide whether a reshape is a view, and so whether a write to it comes back.
-            value._data = torch.empty_strided(
-                data.shape, data.stride(), dtype=data.dtype, device="meta"
+            set_data(
+                value,
+                torch.empty_strided(data.shape, data.stride(), dtype=data.dtype, device="meta"),
             )
         return value
 
     def stand_for(self, position: int, handle: Value) -> Value:
-        self.handles[position], self.first_makers[position] = handle, handle._maker
+        self.handles[position], self.first_makers[position] = handle, handle.maker
         self._handle_positions.setdefault(handle, position)
         return handle
 
     @untraced
     def read(self, source: Source, name: str) -> Value:
         with running_in(EAGER):
-            data = source._data
+            data = unwrap(source)
         return self.declare(self.add_source(source), name, data)
 
     def adopt(self, tensor: Tensor) -> Value:
@@ -151,7 +153,7 @@ class Capture(Recorder):
         if position is None:
             position = self.add_source(tensor)
         if position not in self.handles:
-            self.declare(position, tensor._name or "tensor", tensor._data)
+            self.declare(position, given_name(tensor) or "tensor", unwrap(tensor))
         return self.handles[position]
 
     def position_of(self, tensor: Tensor) -> int | None:
@@ -232,7 +234,7 @@ class Capture(Recorder):
         self.frozen("changing a parameter's dtype or device")
 
     def overwrite(self, tensor: Tensor, values: Tensor) -> None:
-        if tensor._master is not None and values.dtype.itemsize > 2:
+        if master_of(tensor) is not None and values.dtype.itemsize > 2:
             self.frozen("loading a master weight")
         with torch.no_grad(), casting(None):
             ops.assign_out_(tensor, values)

@@ -9,6 +9,14 @@ import torch
 
 from oarlock import backends
 from oarlock.core import heap
+from oarlock.core.access import (
+    held_gradient,
+    note_arrival,
+    set_data,
+    set_zero_gradient,
+    store_gradient,
+    unwrap,
+)
 from oarlock.core.dispatch import casting
 from oarlock.core.interrupts import Uninterrupted
 from oarlock.core.parameter import Parameter
@@ -74,7 +82,7 @@ class ConcreteProgram:
             at for at in fetches.flowing if capture.leaf_gradients.is_freed(fetches.values[at])
         ]
         device = torch_device()
-        is_there = all(each._data.device.type == device.type for each in capture.sources)
+        is_there = all(unwrap(each).device.type == device.type for each in capture.sources)
         backend = backends.backend_for(device) if is_there else None
         program, values = capture.program, fetches.values
         guarded = [inputs[at] for at in capture.fixed_tensors() if at in inputs]
@@ -99,7 +107,7 @@ class ConcreteProgram:
     def _inputs_for(self, tensors: Sequence[Tensor]) -> tuple[list[Any], list[Any]] | None:
         """The sources and their data, unless they share memory otherwise than when recorded."""
         sources = [*tensors, *self._fixed]
-        data = [each._data for each in sources]
+        data = [unwrap(each) for each in sources]
         if self._written:
             # A base is whatever its members view now, so the recorded one must not count.
             for at in self._bases:
@@ -120,7 +128,7 @@ class ConcreteProgram:
     def _run_with_effects(self, sources: list[Any], data: list[torch.Tensor]) -> Any:
         for at in self._made_trainable:
             sources[at].stop_gradient = False
-            data[at] = sources[at]._data
+            data[at] = unwrap(sources[at])
         # Backward may need an input as it was, and autograd must hear of the write to it.
         given = (
             [x.clone() if at in self._rebased else x for at, x in enumerate(data)]
@@ -142,15 +150,15 @@ class ConcreteProgram:
 def _is_seen_by_autograd(first: Value, recording: Recording, position: int) -> bool:
     """Whether a write gave an input a new history, rather than only new numbers."""
     capture = recording.capture
-    version = capture.block._latest(first._memory)
+    version = capture.block.latest(first.memory)
     while version is not first:
-        op = version._maker
-        if op.origin.records_grad and not op.returned and not version._stops:
-            data = capture.sources[position]._data
+        op = version.maker
+        if op.origin.records_grad and not op.returned and not version.stops_flow:
+            data = unwrap(capture.sources[position])
             untracked = [
                 x for x, g in zip(capture.bases, recording.groups, strict=True) if not g.is_tracked
             ]
-            if (data.is_leaf and not first._stops) or any(
+            if (data.is_leaf and not first.stops_flow) or any(
                 capture.sources[position] is x for x in untracked
             ):
                 raise NotCapturable(
@@ -172,11 +180,13 @@ def _change_gradient(leaf: Tensor, slot: Slot, gradient: torch.Tensor | None) ->
     if slot.first_clearing is not None:
         leaf.clear_gradient(slot.first_clearing)
     if gradient is not None:
-        held = leaf._held_gradient() if slot.on_entry is not None and slot.arrivals else None
-        leaf._store_gradient(wrap(gradient))
+        held = held_gradient(leaf) if slot.on_entry is not None and slot.arrivals else None
+        store_gradient(leaf, wrap(gradient))
         if held is not None:
-            held._data = gradient  # It was widened to be added to, and is the same gradient still.
+            set_data(
+                held, gradient
+            )  # It was widened to be added to, and is the same gradient still.
     elif isinstance(slot.gradient, Empty):
-        leaf._grad_is_zero = slot.gradient is Empty.ZERO
+        set_zero_gradient(leaf, slot.gradient is Empty.ZERO)
     if slot.arrivals:
-        leaf._note_arrival()
+        note_arrival(leaf)

@@ -70,7 +70,7 @@ def load(path: Prefix) -> TranslatedLayer:
     """A layer, in eval mode, that does what `jit.save` or `static.save_inference_model` wrote."""
     prefix = checked_prefix(path)
     program, state, text = read_inference_model(prefix)
-    count = len(program.global_block().ops[-1]._operands)
+    count = len(program.global_block().ops[-1].inputs)
     nest = json.loads(text).get(_RESULTS, {"list": [None] * count} if count > 1 else None)
     try:
         template = _rebuild(nest)
@@ -113,21 +113,21 @@ def _exported(recording: Recording, keeps_unused: bool) -> tuple[Program, dict[s
     with capture.using(), casting(None):
         results = [capture.current(each) for each in instances(leaves_of(recording.result), Tensor)]
         capture.append(builtin.FETCH, [results], Outcome())
-    capture.program._keeps_draws = False
+    capture.program.keeps_draws = False
     checks = [op for op in block.ops if op.has_side_effects]
-    roots = [*results, *block._versions.values(), *(x for op in checks for x in op._operands)]
+    roots = [*results, *block.latest_versions.values(), *(x for op in checks for x in op.inputs)]
     needed = {*checks, *ops_behind(roots)}
     feeds = [capture.inputs[at] for at in range(capture.argument_count)]
     for op in reversed(block.ops[:-1]):
         if not (keeps_unused or op in needed or op in feeds):
             block.remove_op(op)
     # State is declared in the order of use, and feeds in the order of the arguments.
-    state = {at: op for at, op in capture.inputs.items() if op._parent and op not in feeds}
+    state = {at: op for at, op in capture.inputs.items() if op.parent and op not in feeds}
     for op in reversed([*feeds, *state.values()]):
-        block._unlink(op)
-        block._link(op, block._first)
+        block.unlink(op)
+        block.link(op, block.first_op)
     for op in feeds:
-        op.definition, op.returned[0]._memory.state_name = builtin.DATA, None
+        op.definition, op.returned[0].memory.state_name = builtin.DATA, None
     sources: Any = capture.sources
     return capture.program, {op.returned[0].name: sources[at] for at, op in state.items()}
 

@@ -12,6 +12,7 @@ import torch
 from oarlock import ops
 from oarlock.compiler.autodiff import differentiate, sum_of_gradients
 from oarlock.core import dtypes
+from oarlock.core.access import check_gradient, has_wide_gradient, has_zero_gradient
 from oarlock.core.dispatch import casting
 from oarlock.core.parameter import reducers_of
 from oarlock.core.tensor import UNTOUCHED_ZEROS, GradientStamp, Tensor
@@ -39,7 +40,7 @@ def gradient_status(leaf: Tensor) -> object:
     if hooks is None or (hooks > 1 and hooks > 1 + len(reducers_of([leaf]))):
         return None
     if (grad := data.grad) is None:
-        return Empty.ZERO if leaf._grad_is_zero else Empty.NONE
+        return Empty.ZERO if has_zero_gradient(leaf) else Empty.NONE
     return grad.dtype, grad.is_sparse, grad.itemsize < 4 and UNTOUCHED_ZEROS in vars(grad)
 
 
@@ -108,7 +109,7 @@ class Gradients:
     def set_grad(self, tensor: Tensor, grad: Tensor | None) -> None:
         if grad is None:
             return self.clear_gradient(tensor, set_to_zero=False)
-        tensor._check_gradient(grad)
+        check_gradient(tensor, grad)
         self.clear_gradient(tensor, set_to_zero=False)
         return self.store_gradient(tensor, grad.detach().clone())
 
@@ -143,10 +144,10 @@ class Gradients:
     ) -> None:
         capture = self._capture
         values = [capture.current(each) for each in roots]
-        if any(each._stops for each in values):
+        if any(each.stops_flow for each in values):
             raise NotCapturable("backward() does nothing for a tensor that has stop_gradient=True")
-        swept = ops_behind(values, stop_at=lambda each: each._stops)
-        if any(_looks_up_sparsely(block) for op in swept for block in op._blocks):
+        swept = ops_behind(values, stop_at=lambda each: each.stops_flow)
+        if any(_looks_up_sparsely(block) for op in swept for block in op.nested):
             raise NotCapturable("a tensor's branch or loop decides whether a gradient is sparse")
         leaves = [each for op in swept for each in op.returned if _is_trainable_leaf(each)]
         seeds = [
@@ -158,7 +159,7 @@ class Gradients:
             leaves, differentiate(capture, values, leaves, seeds), strict=True
         ):
             if gradient is not None:
-                gradient._stops = True
+                gradient.stops_flow = True
                 self._accumulate(leaf, gradient, is_certain=leaf in certain)
         positions = {handle: at for at, handle in capture.handles.items()}
         for reducer in reducers_of(capture.sources[positions[x]] for x in leaves if x in positions):
@@ -171,8 +172,8 @@ class Gradients:
         assert slot is not None
         if slot.gradient is Empty.NONE and not is_certain:
             raise NotCapturable(
-                f"a tensor's branch or loop decides whether {leaf._label()} gets a gradient at "
-                "all, and an optimizer would treat none differently from zeros"
+                f"a tensor's branch or loop decides whether {leaf.description()} gets a gradient "
+                "at all, and an optimizer would treat none differently from zeros"
             )
         slot.arrivals += 1
         is_untouched, slot.is_untouched = slot.is_untouched, False
@@ -191,7 +192,7 @@ class Gradients:
                 earlier.add_(gradient)
 
     def _dtype_for(self, tensor: Tensor, usual: dtypes.dtype) -> dtypes.dtype:
-        return dtypes.float32 if tensor._master_grad and usual.itemsize == 2 else usual
+        return dtypes.float32 if has_wide_gradient(tensor) and usual.itemsize == 2 else usual
 
     def _slot(self, tensor: Tensor) -> Slot | None:
         """None for a tensor that is computed, and so keeps no gradient."""
@@ -206,10 +207,11 @@ class Gradients:
             source = self._capture.sources[position]
             status = gradient_status(source) if isinstance(source, Tensor) else None
             self.statuses[position] = status
-            if status is None or value._viewed is not None:
+            if status is None or value.viewed is not None:
                 raise NotCapturable(
-                    f"the gradient of {value._label()} goes on to a hook, or to the tensors that "
-                    "it was computed from, outside the function: call backward() outside too"
+                    f"the gradient of {value.description()} goes on to a hook, or to the "
+                    "tensors that it was computed from, outside the function: call backward() "
+                    "outside too"
                 )
             self._slots[value] = Slot(
                 status,
@@ -226,22 +228,22 @@ class Gradients:
                 yield position, self._slots[handle]
 
     def is_freed(self, value: Value) -> bool:
-        behind = ops_behind([value], stop_at=lambda each: each._stops) if self._freed else ()
+        behind = ops_behind([value], stop_at=lambda each: each.stops_flow) if self._freed else ()
         return not self._freed.isdisjoint(behind)
 
 
 def _is_trainable_leaf(value: Value) -> bool:
     """An input, or a tensor on which the code set `stop_gradient=False`."""
-    op = value._maker
-    is_cut = op.definition.name == "share_data" or all(each._stops for each in op._operands)
-    return not value._stops and is_cut and value in op.returned and not op._blocks
+    op = value.maker
+    is_cut = op.definition.name == "share_data" or all(each.stops_flow for each in op.inputs)
+    return not value.stops_flow and is_cut and value in op.returned and not op.nested
 
 
 def _certainly_reached(roots: Sequence[Value]) -> set[Value]:
     """The values that get a gradient whichever way the branches and loops go."""
     reached, pending = set(), list(roots)
     while pending:
-        if (value := pending.pop()) in reached or value._stops:
+        if (value := pending.pop()) in reached or value.stops_flow:
             continue
         reached.add(value)
         if (op := value.get_defining_op()) is not None:
@@ -250,16 +252,18 @@ def _certainly_reached(roots: Sequence[Value]) -> set[Value]:
 
 
 def _certain_operands(op: Operation, result: Value) -> Sequence[Value]:
-    if not op._blocks:
-        return op._operands
+    if not op.nested:
+        return op.inputs
     index = next(at for at, each in enumerate(op.returned) if each is result)
     if op.definition is builtin.WHILE:  # It may not run at all.
-        return op._operands[index : index + 1]
+        return op.inputs[index : index + 1]
     inputs = op.arguments()[-1]
     reached = []
-    for block in op._blocks:
-        inside = _certainly_reached([block.ops[-1]._operands[index]])
-        reached.append({x for x, each in zip(inputs, block._args, strict=True) if each in inside})
+    for block in op.nested:
+        inside = _certainly_reached([block.ops[-1].inputs[index]])
+        reached.append(
+            {x for x, each in zip(inputs, block.positional, strict=True) if each in inside}
+        )
     return list(set.intersection(*reached))
 
 

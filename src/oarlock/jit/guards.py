@@ -6,6 +6,7 @@ import operator
 
 import torch
 
+from oarlock.core.access import unwrap
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Value
 from oarlock.jit.arguments import Arguments
@@ -71,4 +72,4 @@ class Guards:
 
 
 def _open_shapes(arguments: Arguments) -> list[object]:
-    return [arguments.tensors[each]._data.shape for each in arguments.shapes]
+    return [unwrap(arguments.tensors[each]).shape for each in arguments.shapes]

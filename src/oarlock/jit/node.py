@@ -36,7 +36,7 @@ class Compiled:
     ) -> None:
         self.program, self.count, self.flowing = program, len(results), flowing
         self.seeded = [at for at in flowing if at not in freed]
-        trainable = [at for at, each in inputs.items() if not each._stops]
+        trainable = [at for at, each in inputs.items() if not each.stops_flow]
         positions = {value: at for at, value in inputs.items()}
         # Eagerly, backward from one result frees only the ops behind it.
         behind = {at: _graph_of(results[at]) for at in self.seeded}
@@ -66,7 +66,7 @@ class Compiled:
 
 
 def _graph_of(result: Value) -> set[Operation]:
-    ops = ops_behind([result], stop_at=lambda each: each._stops)
+    ops = ops_behind([result], stop_at=lambda each: each.stops_flow)
     return {op for op in ops if op.definition not in builtin.NAMED}
 
 

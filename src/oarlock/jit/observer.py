@@ -18,6 +18,7 @@ from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from oarlock.core import dtypes, flags, places
+from oarlock.core.access import unwrap
 from oarlock.core.errors import user_line
 from oarlock.core.tensor import Tensor
 from oarlock.jit.bytecode import Spelling, lines_of, may_write
@@ -294,13 +295,13 @@ class Observer:
         environment, key = frame.f_locals["self"], frame.f_locals["key"]
         if isinstance(key, str | bytes):
             label = f"the environment variable {os.fsdecode(key)}"
-            self.reach.read_key(label, environment._data, environment.encodekey(key))
+            self.reach.read_key(label, vars(environment)["_data"], environment.encodekey(key))
 
     def _finds_environment(self, frame: FrameType) -> None:
         self.reach.read_key("os.environ", vars(os), "environ")
 
     def _lists_variables(self, frame: FrameType) -> None:
-        self.reach.add("the environment", frame.f_locals["self"]._data)
+        self.reach.add("the environment", unwrap(frame.f_locals["self"]))
 
     def _sets_variable(self, frame: FrameType) -> None:
         raise NotCapturable(

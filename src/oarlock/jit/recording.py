@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from oarlock import ops
+from oarlock.core.access import unwrap
 from oarlock.core.dispatch import casting, running_in
 from oarlock.core.mode import EAGER
 from oarlock.core.op import Effect
@@ -68,13 +69,13 @@ class Recording:
             vars(layer)[name] = value
 
     def data(self) -> list[torch.Tensor]:
-        return [each._data for each in self.capture.sources]
+        return [unwrap(each) for each in self.capture.sources]
 
     def written(self) -> set[int]:
         """The positions of the sources that the program writes to."""
         block = self.capture.block
         firsts = {at: op.returned[0] for at, op in self.capture.inputs.items()}
-        return {at for at, each in firsts.items() if block._latest(each._memory) is not each}
+        return {at for at, each in firsts.items() if block.latest(each.memory) is not each}
 
     def _attempt(self) -> None:
         self.observer = Observer()
@@ -136,7 +137,7 @@ class Recording:
             capture.add_source(source)
         for group in self.groups:
             with running_in(EAGER):
-                base = wrap(group.base([each._data for each in self.known]))
+                base = wrap(group.base([unwrap(each) for each in self.known]))
             capture.bases.append(base)
             with casting(None), torch.enable_grad():
                 whole = capture.read(base, "shared_memory")
@@ -148,15 +149,15 @@ class Recording:
         ):
             if position not in capture.handles:
                 shape = self.arguments.shapes.get(position) if self.has_open_sizes else None
-                capture.declare(position, name, tensor._data, shape)
+                capture.declare(position, name, unwrap(tensor), shape)
         return [capture.handles[position] for position in range(len(tensors))]
 
 
 def _check_views(capture: Capture) -> None:
     """Whether a reshape is a view can depend on a size being 1, and that shows after a write."""
-    written = set(capture.block._versions)
+    written = set(capture.block.latest_versions)
     for op in capture.block.walk() if written else ():
         if op.definition.effect is Effect.VIEW and not op.is_view:
-            source, result = op._operands[0], op.returned[0]
-            if not source._type.is_static and written & {source._memory, result._memory}:
+            source, result = op.inputs[0], op.returned[0]
+            if not source.ir_type.is_static and written & {source.memory, result.memory}:
                 raise NotCapturable("unknown sizes decide whether this is a view", op.location)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from oarlock.compiler.recorder import steps_to
+from oarlock.core.access import become
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import Value
 from oarlock.ir.operation import filled, instances
@@ -43,7 +44,7 @@ class Fetches:
         self.flowing: list[int] = []
 
     def copy_of(self, value: Value, flows: bool = False) -> int:
-        if flows and not value._stops:
+        if flows and not value.stops_flow:
             self.flowing.append(len(self.values))
         self.values.append(value)
         return len(self.values) - 1
@@ -64,19 +65,19 @@ class Fetches:
         capture = self.capture
         values = [capture.current(each) for each in handles]
         wholes: dict[Any, Callable[[Run], torch.Tensor]] = {
-            op.returned[0]._memory: lambda run, at=at: run.inputs[at]  # type: ignore[misc]
+            op.returned[0].memory: lambda run, at=at: run.inputs[at]  # type: ignore[misc]
             for at, op in capture.inputs.items()
         }
-        memories = [each._memory for each in values]
+        memories = [each.memory for each in values]
         makers: list[Maker] = []
         for value in values:
-            memory, steps = value._memory, steps_to(value)
+            memory, steps = value.memory, steps_to(value)
             if memory not in wholes:
                 is_alone = memories.count(memory) == 1
-                whole = value if is_alone else capture.block._latest(memory)
+                whole = value if is_alone else capture.block.latest(memory)
                 at, steps = self.copy_of(whole, flows=True), [] if is_alone else steps
                 wholes[memory] = lambda run, at=at: run.fetched[at]  # type: ignore[misc]
-            makers.append(self._viewing(wholes[memory], steps, value._stops))
+            makers.append(self._viewing(wholes[memory], steps, value.stops_flow))
         return makers
 
     def _viewing(
@@ -84,11 +85,11 @@ class Fetches:
     ) -> Maker:
         views = [
             (
-                step._maker.definition.kernel,
-                step._maker.template,
-                [self.copy_of(each) for each in step._maker._operands[1:]],
-                next(at for at, each in enumerate(step._maker.returned) if each is step),
-                step._stops,
+                step.maker.definition.kernel,
+                step.maker.template,
+                [self.copy_of(each) for each in step.maker.inputs[1:]],
+                next(at for at, each in enumerate(step.maker.returned) if each is step),
+                step.stops_flow,
             )
             for step in steps
         ]
@@ -125,9 +126,7 @@ class Result:
         self.tensors = [each for each in found.values() if isinstance(each, Tensor)]
         made = []
         for key, each in found.items():
-            if type(each) is Value and any(
-                name[0] != "_" and name != "elements" for name in vars(each)
-            ):
+            if type(each) is Value and each.has_users_attributes:
                 raise NotCapturable("it sets an attribute of a tensor that it returns")
             if isinstance(each, Symbolic):
                 self._makers[key] = fetches.detached(each)
@@ -139,7 +138,7 @@ class Result:
         self._reshaped = [
             at
             for at, handle in capture.handles.items()
-            if handle._maker is not capture.first_makers[at]
+            if handle.maker is not capture.first_makers[at]
         ]
         makers = fetches.tensors([*made, *(capture.handles[at] for at in self._reshaped)])
         self._makers.update(zip(map(id, made), makers, strict=False))
@@ -165,7 +164,7 @@ class Result:
     def make(self, run: Run) -> Any:
         made = {key: maker(run) for key, maker in self._makers.items()}
         for position, maker in zip(self._reshaped, self._reshaped_makers, strict=True):
-            run.sources[position]._become(maker(run))
+            become(run.sources[position], maker(run))
         if not self._is_simple:
             return copy.deepcopy(self._result, self._kept | made)
         if children_of(self._result) is None:

@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from oarlock.core.access import become, has_wide_gradient, set_wide_gradient, widen_gradients
 from oarlock.core.dispatch import running_in
 from oarlock.core.mode import EAGER
 from oarlock.core.tensor import Tensor
@@ -50,9 +51,9 @@ class TensorMethods:
 
     def contents(self, method: _Method, tensor: Tensor) -> Any:
         value = self.replacements.get(tensor, tensor)
-        is_constant = isinstance(value, Value) and value._is_defined_by(builtin.CONSTANT)
+        is_constant = isinstance(value, Value) and value.is_defined_by(builtin.CONSTANT)
         if is_constant and (latest := self._capture.current(value)) is value:
-            return latest._maker.arguments()[0].data
+            return latest.maker.arguments()[0].data
         raise NotCapturable(
             "Python reads a tensor's values, which are not known while recording: return the "
             "tensor, and read it outside"
@@ -75,7 +76,7 @@ class TensorMethods:
         value, position = capture.adopt(tensor), capture.position_of(tensor)
         if stop and position is None and tensor is value:
             # The uses so far keep their gradient.
-            value._become(value.detach())
+            become(value, value.detach())
             self._cut.add(value)
         elif stop or tensor in self._cut or not isinstance(tensor, Value):
             capture.frozen("changing this tensor's stop_gradient")
@@ -90,16 +91,16 @@ class TensorMethods:
             return
         if not isinstance(tensor, Value):
             self._capture.frozen("reshaping a tensor in place, other than an argument,")
-        if tensor._state_name is None:
+        if tensor.state_name is None:
             method(tensor, other)
         else:
             self._capture.require_top_level("reshaping an argument in place")
-            self._capture.program._trade(tensor, self._capture.adopt(other))
+            self._capture.program.trade(tensor, self._capture.adopt(other))
 
     def widen_gradients(self, method: _Method, tensor: Tensor) -> None:
         value, position = self._capture.adopt(tensor), self._capture.position_of(tensor)
         source = None if position is None else self._capture.sources[position]
         if isinstance(source, Tensor):
             with running_in(EAGER):
-                source._widen_gradients()
-            value._master_grad = source._master_grad
+                widen_gradients(source)
+            set_wide_gradient(value, has_wide_gradient(source))

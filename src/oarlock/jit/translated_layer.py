@@ -45,7 +45,9 @@ class TranslatedLayer(Layer):
             if isinstance(value, Parameter):
                 member = f"param_{len(self._parameters)}"
                 name = f"{self.full_name()}.{value.name}"
-                self.add_parameter(member, Parameter(tensor, name=name, trainable=not value._stops))
+                self.add_parameter(
+                    member, Parameter(tensor, name=name, trainable=not value.stops_flow)
+                )
             else:
                 member = f"buffer_{len(self._buffers)}"
                 self.register_buffer(member, tensor)
@@ -66,9 +68,7 @@ class TranslatedLayer(Layer):
         given = dict(zip(names, inputs, strict=False)) | named
         if len(inputs) + len(named) != len(names) or given.keys() != set(names):
             raise TypeError(f"the saved model takes the tensors {names}")
-        tensors = {
-            each: getattr(self, self._members[each.name]) for each in self._program._states()
-        }
+        tensors = {each: getattr(self, self._members[each.name]) for each in self._program.states()}
         for feed in feeds:
             spec = InputSpec(list(feed.shape), feed.dtype)
             tensors[feed] = checked_input(given[feed.name], spec, feed.name)
@@ -77,35 +77,35 @@ class TranslatedLayer(Layer):
 
 def _run(block: Block, tensors: dict[Value, Any]) -> list[Tensor]:
     *ops, last = block.ops
-    last_reader = {operand: op for op in block.ops for operand in op._operands}
+    last_reader = {operand: op for op in block.ops for operand in op.inputs}
     for op in ops:
         if op.definition in builtin.NAMED:
             continue
-        operands = [tensors[each] for each in op._operands]
+        operands = [tensors[each] for each in op.inputs]
         with torch.set_grad_enabled(torch.is_grad_enabled() and op.origin.records_grad):
             results = list(instances(_call(op, operands), Tensor))
         tensors.update(zip(op.returned, results, strict=False))
         tensors.update(zip(op.versions, (operands[at] for at in op.written), strict=True))
-        for each in op._operands:
+        for each in op.inputs:
             if last_reader[each] is op:
                 tensors.pop(each, None)
-    return [tensors[each] for each in last._operands]
+    return [tensors[each] for each in last.inputs]
 
 
 def _call(op: Operation, operands: list[Tensor]) -> Any:
     def running(block: Block, *arguments: Tensor) -> list[Tensor]:
-        return _run(block, dict(zip(block._args, arguments, strict=True)))
+        return _run(block, dict(zip(block.positional, arguments, strict=True)))
 
     if op.definition is builtin.CONSTANT:
         return active_mode().constant(host_tensor(op.arguments()[0].data))
     if op.definition is builtin.IF:
         condition, *inputs = operands
-        first, second = op._blocks
+        first, second = op.nested
         return control_flow.cond(
             condition, lambda: running(first, *inputs), lambda: running(second, *inputs)
         )
     if op.definition is builtin.WHILE:
-        (test, body), count = op._blocks, len(op.returned)
+        (test, body), count = op.nested, len(op.returned)
         fixed = operands[count:]
         return control_flow.while_loop(
             lambda *carried: running(test, *carried, *fixed)[0],
@@ -113,7 +113,7 @@ def _call(op: Operation, operands: list[Tensor]) -> Any:
             lambda *carried: running(body, *(each.clone() for each in carried), *fixed),
             operands[:count],
         )
-    if op._blocks:
-        return running(op._blocks[0], *operands)
+    if op.nested:
+        return running(op.nested[0], *operands)
     with casting(active_policy.get() if op.origin.in_fp16_guard else None):
         return dispatch(op.definition, filled(op.template, operands))

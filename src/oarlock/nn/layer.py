@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from oarlock import ops
 from oarlock.core import names
+from oarlock.core.access import become, master_of, set_master
 from oarlock.core.dispatch import active_mode
 from oarlock.core.dtypes import DTypeLike, as_dtype, get_default_dtype
 from oarlock.core.errors import warn
@@ -520,7 +521,7 @@ LAYER_CALLS.add(Layer.__call__.__code__)
 def _detached(tensor: Tensor) -> Tensor:
     """With its master, which the hook for `save_dtype` reads."""
     detached = tensor.detach()
-    detached._master = tensor._master
+    set_master(detached, master_of(tensor))
     return detached
 
 
@@ -565,7 +566,7 @@ def _convert(layers: list[Layer], place: Place | None, dtype: DTypeLike | None) 
         for _, tensor in _distinct([*layer._parameters.items(), *layer._buffers.items()]):
             _convert_tensor(tensor, place, wanted if tensor.dtype.is_floating_point else None)
         if wanted is not None:
-            layer._dtype = wanted._label
+            layer._dtype = wanted.label
 
 
 def _convert_tensor(tensor: Tensor, place: Place | None, dtype: DTypeLike | None) -> None:
@@ -573,8 +574,8 @@ def _convert_tensor(tensor: Tensor, place: Place | None, dtype: DTypeLike | None
     with mode.setup(tensor):
         source = tensor.detach() if tensor.is_leaf else tensor
         is_converted = tensor.is_leaf and dtype not in (None, tensor.dtype)
-        moved = ops.to(finest(source, tensor._master) if is_converted else source, place, dtype)
+        moved = ops.to(finest(source, master_of(tensor)) if is_converted else source, place, dtype)
         if not tensor.is_leaf:
-            tensor._become(moved)
+            become(tensor, moved)
         elif moved is not source:
             mode.convert(tensor, moved)

@@ -49,7 +49,7 @@ class LazyParameter(Parameter):
         trainable: bool,
         **options: Any,
     ) -> None:
-        self._outline = torch.empty(shape, dtype=dtype._torch, device="meta")
+        self._outline = torch.empty(shape, dtype=dtype.torch_type, device="meta")
         self._place, self._steps = place, [initializer]
         self.name, self.trainable = name, trainable
         self._set_options(**options)

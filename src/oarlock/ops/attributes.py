@@ -7,9 +7,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from oarlock.core.access import become, replace_data, unwrap
 from oarlock.core.declare import composite
 from oarlock.core.interception import intercepted
 from oarlock.core.methods import OpMethods
+from oarlock.core.places import torch_device
 from oarlock.core.tensor import Tensor
 from oarlock.core.torch_private import version
 from oarlock.core.typing import PlaceLike
@@ -39,7 +41,7 @@ def _property(getter: Callable[[Tensor], Any]) -> property:
 @_property
 def device(x: Tensor) -> Any:
     """`place` under PyTorch's name for it: `'cpu'`, `'cuda:0'`."""
-    return DeviceName(x.place._device)
+    return DeviceName(torch_device(x.place))
 
 
 @_property
@@ -64,21 +66,21 @@ def layout(x: Tensor) -> str:
 @intercepted("offset")
 def offset(x: Tensor) -> int:
     """How many bytes into its memory the tensor starts."""
-    return int(x._data.storage_offset()) * x.dtype.itemsize
+    return int(unwrap(x).storage_offset()) * x.dtype.itemsize
 
 
 @_property
 @intercepted("inplace_version")
 def inplace_version(x: Tensor) -> int:
     """A counter that rises with each write to the tensor or a view of it."""
-    return version(x._data)
+    return version(unwrap(x))
 
 
 @_property
 @intercepted("grad_fn")
 def grad_fn(x: Tensor) -> Any:
     """The node of the eager graph that made the tensor, or None for a leaf."""
-    return x._data.grad_fn
+    return unwrap(x).grad_fn
 
 
 def _requires_grad(x: Tensor) -> bool:
@@ -113,7 +115,7 @@ def get_strides(x: Tensor) -> list[int]:
 @_method
 def get_device(x: Tensor) -> int:
     """The number of the tensor's device, or -1 for the CPU."""
-    return -1 if (index := x.place._device.index) is None else index
+    return -1 if (index := torch_device(x.place).index) is None else index
 
 
 @_method
@@ -164,7 +166,7 @@ def resize_(
     flat, count = x.flatten(), math.prod(shape)
     if count > len(flat):
         flat = concat([flat, x.new_zeros([count - len(flat)])])
-    x._become(flat[:count].reshape(list(shape)))
+    become(x, flat[:count].reshape(list(shape)))
     return x
 
 
@@ -179,7 +181,7 @@ def set_(
 ) -> Tensor:
     """Makes `x` an `as_strided` view of `source`, or empty if there is none."""
     if source is None:
-        x._become(x.new_zeros([0]))
+        become(x, x.new_zeros([0]))
         return x
     if source.dtype is not x.dtype:
         raise TypeError(f"{x.name} is {x.dtype}, but the source is {source.dtype}")
@@ -187,7 +189,7 @@ def set_(
         shape, stride = source.shape, stride or source.strides
     if stride is None:
         stride = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    x._become(source.detach().as_strided(list(shape), list(stride), offset))
+    become(x, source.detach().as_strided(list(shape), list(stride), offset))
     return x
 
 
@@ -231,7 +233,7 @@ def _md5sum(x: Tensor) -> str:
 
 @_method
 def _is_initialized(x: Tensor) -> bool:
-    return x.place._device.type != "meta" and 0 not in x.shape
+    return torch_device(x.place).type != "meta" and 0 not in x.shape
 
 
 @_method
@@ -239,7 +241,7 @@ def _is_initialized(x: Tensor) -> bool:
 def _clear_data(x: Tensor) -> None:
     """Lets go of the memory, and leaves `x` with only its shape and dtype."""
     x.clear_gradient(set_to_zero=False)
-    x._replace_data(x._data.detach().to("meta"))
+    replace_data(x, unwrap(x).detach().to("meta"))
 
 
 OpMethods._clear = _clear_data  # type: ignore[attr-defined]
@@ -254,4 +256,4 @@ def _share_buffer_to(x: Tensor, other: Tensor) -> None:
 
 @_method
 def _is_shared_buffer_with(x: Tensor, other: Tensor) -> bool:
-    return x._data.untyped_storage() is other._data.untyped_storage()
+    return unwrap(x).untyped_storage() is unwrap(other).untyped_storage()

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from oarlock.core import dtypes
+from oarlock.core.access import become, cut_for_good, read_contents
 from oarlock.core.arrays import from_data
 from oarlock.core.declare import composite, internal_op, op
 from oarlock.core.dispatch import active_mode
@@ -36,13 +37,13 @@ from oarlock.ops.sizing import Stated, like_first
 )
 def cast(x: torch.Tensor, dtype: DTypeLike) -> torch.Tensor:
     """A copy of `x` in `dtype`."""
-    return x.to(dtypes.as_dtype(dtype)._torch, copy=True)
+    return x.to(dtypes.as_dtype(dtype).torch_type, copy=True)
 
 
 @composite()
 def cast_(x: Tensor, dtype: DTypeLike) -> Tensor:
     """`cast`, applied to the tensor itself."""
-    x._become(astype(x, dtype))
+    become(x, astype(x, dtype))
     return x
 
 
@@ -74,7 +75,7 @@ def detach(x: torch.Tensor) -> torch.Tensor:
 @composite(function=False)
 def detach_(x: Tensor) -> Tensor:
     """Cuts `x` itself from the graph."""
-    x.stop_gradient, x._stopped = True, None
+    cut_for_good(x)
     return x
 
 
@@ -112,7 +113,7 @@ def _converter(dtype: dtypes.dtype) -> Callable[[Tensor], Tensor]:
 
 # These stay out of the stubs, where a method called `float` would hide the type.
 for _name, _dtype in {
-    **{each._label: each for each in dtypes.FROM_TORCH.values()},
+    **{each.label: each for each in dtypes.FROM_TORCH.values()},
     "byte": dtypes.uint8,
     "char": dtypes.int8,
     "short": dtypes.int16,
@@ -162,7 +163,7 @@ def host_tensor(
     else:
         values = from_data(data, dtype)
     values = sent(values, torch_device(place))
-    return wrap(with_scale_of(data._contents(), values) if isinstance(data, Tensor) else values)
+    return wrap(with_scale_of(read_contents(data), values) if isinstance(data, Tensor) else values)
 
 
 def _holds_tensors(data: Any) -> bool:
@@ -192,7 +193,7 @@ def _stacked_by_ops(data: Any, dtype: torch.dtype) -> Tensor:
 
 def _stacked(data: Any, dtype: torch.dtype) -> torch.Tensor:
     if isinstance(data, Tensor):
-        data = data._contents()
+        data = read_contents(data)
     if isinstance(data, torch.Tensor):
         return data.detach().clone(memory_format=torch.contiguous_format).to(dtype)
     if isinstance(data, np.ndarray):

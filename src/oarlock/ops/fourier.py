@@ -210,7 +210,9 @@ def _stft_sizes(
     onesided: bool | None,
 ) -> Shape:
     if onesided is None:
-        onesided = not any(each.dtype._torch.is_complex for each in (x, window) if each is not None)
+        onesided = not any(
+            each.dtype.torch_type.is_complex for each in (x, window) if each is not None
+        )
     length = x.shape[-1] + (n_fft // 2 * 2 if center else 0)
     frames = (length - n_fft) // (n_fft // 4 if hop_length is None else hop_length) + 1
     return (*x.shape[:-1], n_fft // 2 + 1 if onesided else n_fft, frames)

@@ -22,7 +22,7 @@ def check_shapes(shape: Sequence[int], **operands: Operand | None) -> None:
 def check_floating(**operands: Operand | None) -> None:
     for name, operand in operands.items():
         if operand is not None and not operand.dtype.is_floating_point:
-            raise TypeError(f"{name} must be floating, got {as_dtype(operand.dtype)._label}")
+            raise TypeError(f"{name} must be floating, got {as_dtype(operand.dtype).label}")
 
 
 def check_rows(x: Operand) -> None:

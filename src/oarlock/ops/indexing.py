@@ -184,15 +184,18 @@ def _store(x: torch.Tensor, index: Sequence[Any], value: torch.Tensor | Scalar) 
         positions = _read(torch.arange(x.numel(), device=x.device).view(x.shape), index)
         items = torch.unravel_index(positions, x.shape)
     if isinstance(value, torch.Tensor):
-        # The source may overlap the target, as in `x[1:] = x[:-1]`.
-        value = value.clone() if value.untyped_storage() is x.untyped_storage() else value
         x[items] = fill_tensor(value, x.dtype, x.device)
     else:
         x[items] = fill_number(value, x.dtype)
     return x
 
 
-store_ = internal_op(name="store_", ir_name="set_value_", writes=("x",))(_store)
+@internal_op(ir_name="set_value_", writes=("x",))
+def store_(x: torch.Tensor, index: Sequence[Any], value: torch.Tensor | Scalar) -> torch.Tensor:
+    # The source may overlap the target, as in `x[1:] = x[:-1]`.
+    if isinstance(value, torch.Tensor) and value.untyped_storage() is x.untyped_storage():
+        value = value.clone()
+    return _store(x, index, value)
 
 
 @composite()

@@ -35,7 +35,7 @@ class FloatLimits:
 @composite(method=False)
 def finfo(dtype: DTypeLike) -> Any:
     """The `min`, `max`, `eps`, `resolution`, `tiny` and `bits` of a floating type."""
-    kind = as_dtype(dtype)._torch
+    kind = as_dtype(dtype).torch_type
     if not (kind.is_floating_point or kind.is_complex):
         raise ValueError(f"finfo needs a floating type, got {dtype}")
     of = torch.finfo(kind)
@@ -45,7 +45,7 @@ def finfo(dtype: DTypeLike) -> Any:
 @composite(method=False)
 def iinfo(dtype: DTypeLike) -> Any:
     """The `min`, `max` and `bits` of an integer type."""
-    kind = as_dtype(dtype)._torch
+    kind = as_dtype(dtype).torch_type
     if kind.is_floating_point or kind.is_complex or kind is torch.bool:
         raise ValueError(f"iinfo needs an integer type, got {dtype}")
     of = torch.iinfo(kind)

@@ -36,9 +36,9 @@ def appended(flat: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
     start, end = len(flat), len(flat) + x.numel()
     if getattr(memory, "filled", None) != start or memory.nbytes() < end * flat.itemsize:
         memory = flat.new_empty(2 * end).untyped_storage()
-        flat.new_empty(0).set_(memory, 0, (start,)).copy_(flat)
+        flat.new_empty(0).set_(memory, 0, (start,), (1,)).copy_(flat)
     memory.filled = end
-    longer = flat.new_empty(0).set_(memory, 0, (end,))
+    longer = flat.new_empty(0).set_(memory, 0, (end,), (1,))
     longer[start:] = x.flatten()
     return longer
 

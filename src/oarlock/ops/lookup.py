@@ -28,7 +28,7 @@ def embedding(
 ) -> torch.Tensor:
     """The rows of `weight` at `x`, in `out_dtype`. The table itself is never cast."""
     _check_ids(x, len(weight))
-    result_type = weight.dtype if out_dtype is None else as_dtype(out_dtype)._torch
+    result_type = weight.dtype if out_dtype is None else as_dtype(out_dtype).torch_type
     table, ids = weight, x
     needs_gradient = weight.requires_grad and torch.is_grad_enabled()
     if weight.dtype in HALF_TYPES and weight.is_cpu and needs_gradient and not sparse:

@@ -216,7 +216,7 @@ def random_(x: Tensor, from_: int = 0, to: int | None = None) -> Tensor:
     With neither, they run from 0 for as far as the dtype of `x` holds every integer.
     """
     if to is None and from_ == 0:
-        kind = x.dtype._torch
+        kind = x.dtype.torch_type
         if kind.is_floating_point:
             to = round(2 / torch.finfo(kind).eps)
         else:

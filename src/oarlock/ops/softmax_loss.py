@@ -40,7 +40,7 @@ def cross_entropy_with_softmax(
 
     Half logits are not widened for a float32 result, so backward keeps them in 16 bits.
     """
-    result_type = logits.dtype if out_dtype is None else as_dtype(out_dtype)._torch
+    result_type = logits.dtype if out_dtype is None else as_dtype(out_dtype).torch_type
     if result_type in HALF_TYPES:
         logits = logits.to(result_type)
     rows, classes = logits.shape[:-1], logits.shape[-1]

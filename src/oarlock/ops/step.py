@@ -26,7 +26,9 @@ from oarlock.ops.sizing import Shaped, Stated, like_first
 @internal_op(
     precision=Precision.EXEMPT,
     untracked=True,
-    stated=lambda x: Stated(x.shape, dtypes.FROM_TORCH[wide_type(x.dtype._torch)], is_sparse=True),
+    stated=lambda x: Stated(
+        x.shape, dtypes.FROM_TORCH[wide_type(x.dtype.torch_type)], is_sparse=True
+    ),
 )
 def merge_selected_rows(x: torch.Tensor) -> torch.Tensor:
     return merged(x)

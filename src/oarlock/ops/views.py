@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from oarlock.core import dtypes
+from oarlock.core.access import become
 from oarlock.core.declare import composite, front, op
 from oarlock.core.methods import OpMethods
 from oarlock.core.op import Effect, Gradients, Precision, Trait
@@ -97,7 +98,7 @@ def reshape(x: Tensor, shape: ShapeLike, *sizes: Any, name: str | None = None) -
 @composite()
 def reshape_(x: Tensor, shape: ShapeLike, *sizes: Any, name: str | None = None) -> Tensor:
     """`reshape`, applied to the tensor itself."""
-    x._become(reshape(x, shape, *sizes))
+    become(x, reshape(x, shape, *sizes))
     return x
 
 
@@ -256,7 +257,7 @@ def transpose(x: Tensor, perm: Any, *other: Any, name: str | None = None) -> Ten
 @composite()
 def transpose_(x: Tensor, perm: Any, *other: Any, name: str | None = None) -> Tensor:
     """`transpose`, applied to the tensor itself."""
-    x._become(transpose(x, perm, *other))
+    become(x, transpose(x, perm, *other))
     return x
 
 
@@ -299,7 +300,7 @@ def t(input: Tensor, name: str | None = None) -> Tensor:
 @composite()
 def t_(input: Tensor, name: str | None = None) -> Tensor:
     """`t`, applied to the tensor itself."""
-    input._become(t(input))
+    become(input, t(input))
     return input
 
 

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from oarlock import ops
+from oarlock.core.access import store_gradient
 from oarlock.core.tensor import Tensor
 from oarlock.nn import clip as clips
 from oarlock.optimizer.groups import Group
@@ -46,7 +47,7 @@ def unscaled(batches: Sequence[Batch], inverse_scale: Tensor) -> list[Batch]:
         if grad.dtype.itemsize > 2:
             return ops.scale_gradient_(grad, inverse_scale)
         grad = ops.scale_gradient(grad, inverse_scale, widen=True)
-        parameter._store_gradient(grad)
+        store_gradient(parameter, grad)
         return grad
 
     return [

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from oarlock import ops
 from oarlock.core import dtypes
+from oarlock.core.access import master_of, set_master
 from oarlock.core.dispatch import active_mode
 from oarlock.core.tensor import Tensor
 from oarlock.kernels.master_formats import MASTER_FORMATS
@@ -26,13 +27,13 @@ def encoded_master(fine: Tensor, half: dtypes.dtype, format_: str) -> Tensor:
     return ops.weight_residual(fine, half) if format_ == "residual" else fine.cast(dtypes.float32)
 
 
-def set_master(parameter: Tensor, half: dtypes.dtype, format_: str) -> None:
+def give_master(parameter: Tensor, half: dtypes.dtype, format_: str) -> None:
     """Gives a weight, half or about to be, a master in `format_` with the finest value known."""
-    mode, old = active_mode(), parameter._master
+    mode, old = active_mode(), master_of(parameter)
     if MASTER_FORMATS[format_].dtype is None:
-        parameter._master = None
+        set_master(parameter, None)
     # A master behind a weight that is not half yet was loaded, and its weight may be loaded later.
     elif old is None or (format_of(old) != format_ and parameter.dtype is half):
         with mode.setup(parameter):
             master = encoded_master(finest(parameter.detach(), old), half, format_)
-            parameter._master = mode.state(master, master_name(parameter, format_))
+            set_master(parameter, mode.state(master, master_name(parameter, format_)))

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import torch
 
+from oarlock.core.access import master_of, unwrap
 from oarlock.core.tensor import Tensor
 from oarlock.core.torch_private import sparse_rows, sparse_values
 from oarlock.optimizer.state import State
@@ -42,12 +43,12 @@ def memory_report(parameters: Sequence[Tensor], state: State) -> MemoryReport:
     # A sharded optimizer keeps state for stand-ins too.
     holders = [*parameters, *(each.parameter for each in state)]
     report = MemoryReport(
-        weights=size(each._data for each in parameters),
-        gradients=size(each._data.grad for each in parameters),
-        masters=size(each._master._data for each in holders if each._master is not None),
-        moments=size(tensor._data for each in state for tensor in each.tensors()),
+        weights=size(unwrap(each) for each in parameters),
+        gradients=size(unwrap(each).grad for each in parameters),
+        masters=size(unwrap(master_of(each)) for each in holders if master_of(each) is not None),
+        moments=size(unwrap(tensor) for each in state for tensor in each.tensors()),
     )
     report["total"] = sum(report.values())
-    report["parameters"] = sum(each._data.numel() for each in parameters)
+    report["parameters"] = sum(unwrap(each).numel() for each in parameters)
     report["bytes_per_parameter"] = report["total"] / max(report["parameters"], 1)
     return report

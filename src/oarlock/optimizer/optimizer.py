@@ -12,10 +12,11 @@ import torch
 
 from oarlock import ops
 from oarlock.core import dtypes
+from oarlock.core.access import master_of, set_master, store_gradient, unwrap, wants_master
 from oarlock.core.dispatch import active_mode, casting
 from oarlock.core.errors import checked_number
 from oarlock.core.interrupts import Uninterrupted
-from oarlock.core.places import Place
+from oarlock.core.places import Place, torch_device
 from oarlock.core.sizes import could_match
 from oarlock.core.tensor import Tensor
 from oarlock.kernels.noise import first_seed
@@ -28,7 +29,7 @@ from oarlock.optimizer.checks import Check, as_clip, as_regularizer, non_negativ
 from oarlock.optimizer.group_views import GroupView, GroupViews
 from oarlock.optimizer.groups import Group, Parameters, read_groups
 from oarlock.optimizer.lr import LRScheduler
-from oarlock.optimizer.masters import HALVES, set_master
+from oarlock.optimizer.masters import HALVES, give_master
 from oarlock.optimizer.memory import MemoryReport, memory_report
 from oarlock.optimizer.state import Blueprint, ParameterState, State
 from oarlock.optimizer.state_dicts import load_state, write_state
@@ -99,7 +100,11 @@ class Optimizer:
         self._positions = {each: index for index, each in enumerate(self._parameter_list)}
         # Float32 masters that are not wanted would add to the first step's peak.
         for each in self._parameter_list:
-            if self._storage.master_weights and each.dtype in HALVES and each._master is not None:
+            if (
+                self._storage.master_weights
+                and each.dtype in HALVES
+                and master_of(each) is not None
+            ):
                 self._settle_master(each)
 
     @property
@@ -198,13 +203,13 @@ class Optimizer:
         self._learning_rate = scheduler
 
     def _rate(self, parameters: Sequence[Tensor]) -> Tensor:
-        is_double = torch.float64 in [each._data.dtype for each in parameters]
+        is_double = torch.float64 in [unwrap(each).dtype for each in parameters]
         dtype = dtypes.float64 if is_double else dtypes.float32
         read = functools.partial(self._present_rate, dtype, parameters[0].place)
         return active_mode().reading("learning_rate", read)
 
     def _present_rate(self, dtype: dtypes.dtype, place: Place) -> Tensor:
-        key = self.get_lr(), dtype, place._device
+        key = self.get_lr(), dtype, torch_device(place)
         if self._rate_cache is None or self._rate_cache[0] != key:
             rate = checked_number(
                 "the learning rate", float(key[0]), at_least=_LOWEST_SCHEDULED_RATE
@@ -374,7 +379,7 @@ class Optimizer:
             "rule": self._rule(group),
             "weights": parameters,
             "grads": grads,
-            "masters": [each._master for each in holders],
+            "masters": [master_of(each) for each in holders],
             "slots": slots,
             "counters": counters,
             "settings": self._settings(group, parameters, clip),
@@ -408,13 +413,13 @@ class Optimizer:
 
     def _settle_master(self, parameter: Tensor, makes_one: bool = False) -> str:
         """Brings a parameter's master into the format that its step uses, and names that."""
-        if parameter._data.dtype not in dtypes.HALF_TYPES:
-            parameter._master = None
+        if unwrap(parameter).dtype not in dtypes.HALF_TYPES:
+            set_master(parameter, None)
             return "none"
-        is_wanted = makes_one or self._multi_precision or parameter._wants_master
-        has_one = is_wanted or parameter._master is not None
+        is_wanted = makes_one or self._multi_precision or wants_master(parameter)
+        has_one = is_wanted or master_of(parameter) is not None
         format_ = self._storage.master_weights or ("float32" if has_one else "none")
-        set_master(parameter, parameter.dtype, format_)
+        give_master(parameter, parameter.dtype, format_)
         return format_
 
     def _state_of(self, group: Group, parameter: Tensor) -> ParameterState:
@@ -477,6 +482,6 @@ def _usable(
         if grad is not None:
             if grad.is_selected_rows():
                 grad = ops.merge_selected_rows(grad)
-                parameter._store_gradient(grad)
+                store_gradient(parameter, grad)
             pairs.append((parameter, grad))
     return pairs

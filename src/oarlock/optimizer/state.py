@@ -9,6 +9,7 @@ import torch
 
 from oarlock import ops
 from oarlock.core import dtypes, names
+from oarlock.core.access import master_of, unwrap
 from oarlock.core.dispatch import active_mode
 from oarlock.core.storage_scale import SCALE_SUFFIX, UNSCALED, attach_scale
 from oarlock.core.tensor import Tensor
@@ -110,12 +111,14 @@ class State:
     def _add(self, state: ParameterState) -> ParameterState:
         if state.blueprint.moments == "float16":
             for slot, scale in zip(state.slots, state.scales, strict=True):
-                attach_scale(slot._data, scale._data)
+                attach_scale(unwrap(slot), unwrap(scale))
         self._by_id[id(state.parameter)] = state
         return state
 
 
 def key_stem(parameter: Tensor) -> str:
     """What the names of a parameter's state start with, in Paddle."""
-    has_float32_master = parameter._master is not None and format_of(parameter._master) == "float32"
+    has_float32_master = (
+        master_of(parameter) is not None and format_of(master_of(parameter)) == "float32"
+    )
     return master_name(parameter, "float32") if has_float32_master else parameter.name

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from oarlock import ops
 from oarlock.core import dtypes, names
+from oarlock.core.access import master_of, read_contents
 from oarlock.core.dispatch import active_mode, casting, running_in
 from oarlock.core.mode import EAGER
 from oarlock.core.provenance import forget_weights, mark_state, paths_in
@@ -196,11 +197,11 @@ def _matched(
 
 def _live(tensor: Tensor) -> Tensor:
     """An eager tensor on the memory that holds `tensor`'s present values."""
-    return wrap(tensor._contents().detach())
+    return wrap(read_contents(tensor).detach())
 
 
 def _weight_and_master(parameter: Tensor) -> list[Tensor]:
-    master = parameter._master
+    master = master_of(parameter)
     if master is None or (isinstance(master, Value) and not global_scope().find_var(master.name)):
         return [parameter]
     return [parameter, master]

@@ -44,4 +44,4 @@ def _by_name(neighbour: Any, items: Iterable[Tensor | str]) -> list[Any]:
     """`items`, with each name looked up in `neighbour`'s program."""
     if not isinstance(neighbour, Value):
         raise TypeError(f"expected a value of a static graph, got {type(neighbour).__name__}")
-    return [neighbour._program._find(each) if isinstance(each, str) else each for each in items]
+    return [neighbour.program.find(each) if isinstance(each, str) else each for each in items]

@@ -56,8 +56,8 @@ def program_guard(main_program: Program, startup_program: Program | None = None)
     """Makes these the default programs inside the block."""
     if not isinstance(main_program, Program) or not isinstance(startup_program, Program | None):
         raise TypeError("program_guard takes a main Program, and optionally a startup Program")
-    if startup_program is not None or main_program._startup is None:
-        main_program._startup = STATIC.startup if startup_program is None else startup_program
+    if startup_program is not None or main_program.startup is None:
+        main_program.startup = STATIC.startup if startup_program is None else startup_program
     outer, STATIC.block = STATIC.block, main_program.global_block()
     try:
         yield
@@ -77,7 +77,7 @@ def data(
         raise NotImplementedError("lod_level must be 0: pad the sequences instead")
     if STATIC.block.parent_block is not None:
         raise ValueError(f"declare {name!r} before the branch or loop that uses it")
-    earlier = STATIC.program._named.get(name)
+    earlier = STATIC.program.named_ops.get(name)
     if earlier is not None and earlier.returned[0].persistable:
         raise ValueError(f"{name!r} is already the name of a parameter or other state")
     sizes = [

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 
 from oarlock.compiler.plan import Plan
 from oarlock.core import dtypes, heap
+from oarlock.core.access import read_contents, unwrap
 from oarlock.core.arrays import from_data, shared_with, to_array
 from oarlock.core.dispatch import casting, running_in
 from oarlock.core.errors import warn
@@ -52,7 +53,7 @@ class Executor:
         """
         if use_prune:
             raise NotImplementedError("use_prune is not supported: use clone(for_test=True)")
-        program = program._program if isinstance(program, CompiledProgram) else program
+        program = program.program if isinstance(program, CompiledProgram) else program
         program = default_main_program() if program is None else program
         scope = global_scope() if scope is None else scope
         if not isinstance(program, Program) or not isinstance(scope, Scope):
@@ -61,12 +62,12 @@ class Executor:
             )
         fetches = _fetches(program, fetch_list)
         key = (self._device, is_inspecting(), *map(id, fetches))
-        if key not in program._plans:
-            program._plans[key] = Plan(program, fetches, self._device)
-        plan: Plan = program._plans[key]
+        if key not in program.plans:
+            program.plans[key] = Plan(program, fetches, self._device)
+        plan: Plan = program.plans[key]
 
         fed = self._checked_feed(program, feed)
-        inputs, stored = [], scope._tensors
+        inputs, stored = [], scope.tensors
         for value, name, usual in plan.inputs:
             # There are five tensors of state for each weight, so the usual case is kept short.
             data = None if name is None else stored.get(name)
@@ -76,12 +77,12 @@ class Executor:
         if plan.written:
             heap.keep_freed_memory()
         with Uninterrupted() if plan.written else nullcontext():
-            results = plan.run(scope._write, inputs)
-            program._initialised |= plan.initialised
+            results = plan.run(scope.write, inputs)
+            program.initialised |= plan.initialised
 
             observed = iter(results[len(fetches) :])
             with running_in(EAGER), casting(None):
-                for callback, values in program._observers:
+                for callback, values in program.observers:
                     callback(*[wrap(next(observed)) for _ in values])
         convert = to_array if return_numpy else lambda data: wrap(data.clone())
         return [convert(each) for each in results[: len(fetches)]]
@@ -97,9 +98,9 @@ class Executor:
             raise TypeError(f"feed must be a dict from names to arrays, got {type(feed).__name__}")
         fed = {}
         for name, given in (feed or {}).items():
-            op = program._named.get(name)
+            op = program.named_ops.get(name)
             is_data = op is not None and op.definition is builtin.DATA
-            value = op.returned[0] if op and is_data else program.global_block()._kwargs.get(name)
+            value = op.returned[0] if op and is_data else program.global_block().keywords.get(name)
             if value is None:
                 warn(f"the program has no input named {name!r}, so that feed is not used")
             else:
@@ -111,23 +112,23 @@ class Executor:
         self, value: Value, plan: Plan, fed: dict[str, torch.Tensor], scope: Scope
     ) -> torch.Tensor:
         name = value.name
-        if value._memory.state_name is None:
+        if value.memory.state_name is None:
             if name in fed:
                 # Two inputs may share a name, and then both must fit.
                 return _check(f"the feed {name!r}", fed[name], value)
-            if name in plan.program._readers:
-                return plan.program._readers[name]()._data.to(self._device)
-            raise ValueError(f"the program needs a feed for {name!r}, a {value._type}")
-        data = scope._read(name)
+            if name in plan.program.readers:
+                return unwrap(plan.program.readers[name]()).to(self._device)
+            raise ValueError(f"the program needs a feed for {name!r}, a {value.ir_type}")
+        data = scope.read(name)
         if data.device != self._device:
-            data = scope._write(name, data.to(self._device))
+            data = scope.write(name, data.to(self._device))
         # A test program that was cloned before its weights were made half reads them widened.
         if (
-            data.dtype is not value.dtype._torch
+            data.dtype is not value.dtype.torch_type
             and data.is_floating_point()
             and name not in plan.written
         ):
-            data = data.to(value.dtype._torch)
+            data = data.to(value.dtype.torch_type)
         return _check(f"{name} in the scope", data, value)
 
 
@@ -136,11 +137,14 @@ def _fetches(program: Program, fetch_list: Any) -> list[Value]:
     for each in _flattened(fetch_list):
         if not isinstance(each, Value | str):
             raise TypeError(f"fetch_list holds values or their names, got {type(each).__name__}")
-        value = program._find(each) if isinstance(each, str) else program._own(each)
+        value = program.find(each) if isinstance(each, str) else program.own(each)
         if value is None:
-            raise ValueError(f"cannot fetch {each._label()}: it is not in the program that is run")  # type: ignore[union-attr]
+            label = cast(Value, each).description()
+            raise ValueError(f"cannot fetch {label}: it is not in the program that is run")
         if value.block is not program.global_block():
-            raise ValueError(f"cannot fetch {value._label()}: return it from its branch or loop")
+            raise ValueError(
+                f"cannot fetch {value.description()}: return it from its branch or loop"
+            )
         fetches.append(value)
     return fetches
 
@@ -160,26 +164,28 @@ def _flattened(fetch_list: Any) -> list[Any]:
 def _as_tensor(name: str, given: Any, dtype: dtypes.dtype) -> torch.Tensor:
     """Arrays are not copied: no plan writes to a feed, and every result is a copy."""
     if isinstance(given, Tensor):
-        return given._contents().detach().contiguous()
+        return read_contents(given).detach().contiguous()
     if type(given) is np.ndarray and given.dtype.kind in "fi":
         return shared_with(given)
     try:
         data = from_data(np.asarray(given) if hasattr(given, "__array__") else given)
         # Python's numbers have no dtype of their own, so take any that keeps their kind.
-        is_untyped = not hasattr(given, "__array__") and torch.can_cast(data.dtype, dtype._torch)
+        is_untyped = not hasattr(given, "__array__") and torch.can_cast(
+            data.dtype, dtype.torch_type
+        )
         typed = from_data(given, dtype) if is_untyped else data
         if not typed.is_floating_point() and not torch.equal(typed.to(data.dtype), data):
-            raise ValueError(f"its numbers do not fit in {dtype._label}")
+            raise ValueError(f"its numbers do not fit in {dtype.label}")
         return typed
     except (TypeError, ValueError) as error:
         raise type(error)(f"the feed {name!r}: {error}") from None
 
 
 def _check(subject: str, data: torch.Tensor, value: Value) -> torch.Tensor:
-    if data.dtype is not value.dtype._torch:
+    if data.dtype is not value.dtype.torch_type:
         label = dtypes.dtype_label(data.dtype)
-        raise ValueError(f"{subject} has dtype {label}, but the program needs {value.dtype._label}")
-    if data.shape != value._type.shape and not value._type.admits(data.shape):
+        raise ValueError(f"{subject} has dtype {label}, but the program needs {value.dtype.label}")
+    if data.shape != value.ir_type.shape and not value.ir_type.admits(data.shape):
         raise ValueError(
             f"{subject} has shape {list(data.shape)}, but the program needs {list(value.shape)}"
         )

@@ -9,6 +9,7 @@ from typing import Any
 from oarlock.checkpoint.atomic import reading_together
 from oarlock.checkpoint.files import read_state, save_together
 from oarlock.compiler.recorder import Recorder
+from oarlock.core.access import unwrap
 from oarlock.core.errors import warn
 from oarlock.core.parameter import Parameter
 from oarlock.core.storage_scale import SCALE_SUFFIX
@@ -31,7 +32,7 @@ def save(program: Program, model_path: Prefix, protocol: int = 4) -> None:
     `.json`. State is read from the global scope."""
     prefix, text = checked_prefix(model_path), serial.to_json(_checked_program(program))
     files: dict[str, Any] = {".pdparams": {}, ".pdopt": {}, ".json": text.encode()}
-    for each in program._states():
+    for each in program.states():
         files[".pdparams" if isinstance(each, Parameter) else ".pdopt"][each.name] = each
     save_together(prefix, files, protocol)
 
@@ -47,7 +48,7 @@ def load(
     If anything is missing or does not fit, nothing changes.
     """
     state = load_program_state(model_path)
-    wanted = _checked_program(program)._states() if var_list is None else list(var_list)
+    wanted = _checked_program(program).states() if var_list is None else list(var_list)
     if missing := [each.name for each in wanted if each.name not in state]:
         raise ValueError(
             f"the files at {os.fspath(model_path)} lack {missing}; to load less, pass var_list"
@@ -72,7 +73,7 @@ def load_program_state(
 
 def set_program_state(program: Program, state_dict: Mapping[str, Any]) -> None:
     """Puts arrays into the global scope, for those names that are `program`'s state."""
-    wanted = [each for each in _checked_program(program)._states() if each.name in state_dict]
+    wanted = [each for each in _checked_program(program).states() if each.name in state_dict]
     if unused := sorted(state_dict.keys() - {each.name for each in wanted}):
         warn(f"the program has no state named {unused}")
     _fill_scope(wanted, state_dict)
@@ -93,9 +94,9 @@ def save_inference_model(
     )
     if not fetches or not all(isinstance(each, Value) for each in (*feeds, *fetches)):
         raise TypeError("feed_vars and fetch_vars must be values, with at least one to fetch")
-    source = fetches[0]._program if program is None else _checked_program(program)
+    source = fetches[0].program if program is None else _checked_program(program)
     pruned = _pruned(source, feeds, fetches)
-    write_inference_model(prefix, serial.to_json(pruned), {x.name: x for x in pruned._states()})
+    write_inference_model(prefix, serial.to_json(pruned), {x.name: x for x in pruned.states()})
 
 
 def write_inference_model(prefix: str, text: str, state: Mapping[str, Tensor]) -> None:
@@ -125,16 +126,16 @@ def read_inference_model(prefix: str) -> tuple[Program, dict[Value, Tensor], byt
                 )
             raise ValueError(f"cannot load {path}: there is no such file")
         program = serial.from_json(text := program_file.read(), path)
-        last = program.global_block()._last
+        last = program.global_block().last_op
         if last is None or last.definition is not builtin.FETCH:
             raise ValueError(
                 f"cannot load {path}: static.save wrote it, so it names nothing to fetch"
             )
         state = read_state(state_file, state_path, return_numpy=True)
     try:
-        if missing := [each.name for each in program._states() if each.name not in state]:
+        if missing := [each.name for each in program.states() if each.name not in state]:
             raise ValueError(f"it lacks {missing}")
-        return program, _checked_contents(program._states(), state), text
+        return program, _checked_contents(program.states(), state), text
     except (ValueError, TypeError) as error:
         raise ValueError(f"{state_path} is not the state of {path}: {error}") from None
 
@@ -148,17 +149,19 @@ def _pruned(source: Program, feeds: list[Value], fetches: list[Value]) -> Progra
     pruned, copier = Program(), Copier()
     block = pruned.global_block()
     for value, name in inputs.items():
-        feed = Operation(builtin.DATA, [name], Outcome((value._type,), (True,)), recorder.origin())
-        copier.copies[value] = block._insert(feed).returned[0]
+        feed = Operation(
+            builtin.DATA, [name], Outcome((value.ir_type,), (True,)), recorder.origin()
+        )
+        copier.copies[value] = block.insert(feed).returned[0]
     needed = set(ops_behind(wanted, stop_at=inputs.__contains__))
     for op in filter(needed.__contains__, test.global_block().ops):
-        if op.definition is builtin.DATA or not all(each in copier.copies for each in op._operands):
+        if op.definition is builtin.DATA or not all(each in copier.copies for each in op.inputs):
             name = op.attrs().get("name", "a keyword argument")
             raise ValueError(f"the fetches depend on {name!r}, which is not in feed_vars")
         fed = {each: copier.copies[each] for each in op.returned if each in inputs}
         copier.copy_op(op, block)
         copier.copies |= fed
-    block._insert(
+    block.insert(
         Operation(
             builtin.FETCH, [[copier.copies[each] for each in wanted]], Outcome(), recorder.origin()
         )
@@ -180,24 +183,24 @@ def _checked_contents(wanted: Sequence[Value], state: Mapping[str, Any]) -> dict
 def _fill_scope(wanted: Sequence[Value], state: Mapping[str, Any]) -> None:
     scope = global_scope()
     for value, contents in _checked_contents(wanted, state).items():
-        stored = scope._tensors.get(value.name)
+        stored = scope.tensors.get(value.name)
         if stored is not None and (stored.dtype, stored.shape) == (
-            value.dtype._torch,
-            value._type.shape,
+            value.dtype.torch_type,
+            value.ir_type.shape,
         ):
             overwrite_in_scope(value, contents)
         else:
-            scope._write(value.name, contents._data.to(value.dtype._torch))
+            scope.write(value.name, unwrap(contents).to(value.dtype.torch_type))
 
 
 def _share_scope(state: Mapping[Value, Tensor], prefix: str) -> None:
     """Adds a loaded model's state to a scope in which other programs may have theirs."""
     scope, replaced = global_scope(), []
     for value, contents in state.items():
-        data, stored = contents._data.to(value.dtype._torch), scope._tensors.get(value.name)
+        data, stored = unwrap(contents).to(value.dtype.torch_type), scope.tensors.get(value.name)
         if stored is None or not stored.to(data).equal(data):
             replaced += [] if stored is None else [value.name]
-            scope._write(value.name, data)
+            scope.write(value.name, data)
     if replaced:
         warn(
             f"loading {prefix} replaced {len(replaced)} stored tensors, such as {replaced[0]}; "

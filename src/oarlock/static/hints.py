@@ -21,7 +21,7 @@ class CompiledProgram:
     def __init__(self, program_or_graph: Program, build_strategy: Any = None) -> None:
         if not isinstance(program_or_graph, Program):
             raise TypeError(f"expected a Program, got {type(program_or_graph).__name__}")
-        self._program = program_or_graph
+        self.program = program_or_graph
 
 
 @contextmanager

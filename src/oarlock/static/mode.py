@@ -13,6 +13,7 @@ from oarlock import ops
 from oarlock.compiler.autodiff import differentiate
 from oarlock.compiler.recorder import Recorder
 from oarlock.core import names
+from oarlock.core.access import become, master_of, read_contents, set_master, set_options, unwrap
 from oarlock.core.dispatch import running_in
 from oarlock.core.mode import EAGER
 from oarlock.core.op import OPS
@@ -33,7 +34,7 @@ class StaticMode(Recorder):
 
     def __init__(self) -> None:
         super().__init__(Program())
-        self.program._startup = Program()
+        self.program.startup = Program()
         # While the startup program is being recorded: the main one.
         self.preparing: Program | None = None
 
@@ -43,39 +44,39 @@ class StaticMode(Recorder):
 
     @property
     def startup(self) -> Program:
-        if self.main._startup is None:
-            self.main._startup = Program()
-        return self.main._startup
+        if self.main.startup is None:
+            self.main.startup = Program()
+        return self.main.startup
 
     @contextmanager
     def resuming(self, tensor: Tensor, startup: Program | None = None) -> Iterator[list[Any]]:
         if not isinstance(startup, Program | None):
             raise TypeError(f"startup_program must be a Program, got {type(startup).__name__}")
         with self.within(tensor, role=Role.TRAINING):
-            self.main._startup = self.startup if startup is None else startup
-            last, recorded = self.block._last, list[Operation]()
+            self.main.startup = self.startup if startup is None else startup
+            last, recorded = self.block.last_op, list[Operation]()
             yield recorded
-            op = self.block._last
+            op = self.block.last_op
             while op is not None and op is not last:
                 recorded.append(op)
-                op = op._previous
+                op = op.previous
             recorded.reverse()
 
     # Data from the host
 
     def reading(self, name: str, read: Callable[[], Tensor]) -> Tensor:
-        value = self.feed(names.generate(name), TensorType.of(read()._data))
-        self.program._readers[value.name] = read
+        value = self.feed(names.generate(name), TensorType.of(unwrap(read())))
+        self.program.readers[value.name] = read
         return value
 
     def feed(self, name: str, type_: TensorType) -> Value:
         op = Operation(builtin.DATA, [name], Outcome((type_,), (True,)), self.origin())
-        return self.program.global_block()._insert(op).returned[0]
+        return self.program.global_block().insert(op).returned[0]
 
     def observe(self, callback: Callable[..., None], *tensors: Tensor) -> None:
         # What a branch or a loop computes cannot be fetched.
         if self.block.parent_block is None:
-            self.program._observers.append(Observer(callback, [*map(self.current, tensors)]))
+            self.program.observers.append(Observer(callback, [*map(self.current, tensors)]))
 
     # State
 
@@ -87,8 +88,8 @@ class StaticMode(Recorder):
         elif self.preparing is not None or (owner is not None and not owner.persistable):
             yield
         else:
-            is_here = owner is None or self.program._own(owner) is not None
-            main = self.program if is_here else owner._program  # type: ignore[union-attr]
+            is_here = owner is None or self.program.own(owner) is not None
+            main = self.program if is_here else owner.program  # type: ignore[union-attr]
             with (
                 self.using(preparing=main, before=None, role=Role.FORWARD, deriving_from=None),
                 self.using(block=self.startup.global_block()),
@@ -108,7 +109,7 @@ class StaticMode(Recorder):
     def parameter(self, initial: Tensor, name: str, trainable: bool = True, **options: Any) -> Any:
         parameter: Any = self._new_state(initial, name, is_parameter=True)
         parameter.trainable = trainable
-        parameter._set_options(**options)
+        set_options(parameter, **options)
         return parameter
 
     def _new_state(self, initial: Tensor, name: str, is_parameter: bool) -> Value:
@@ -116,15 +117,15 @@ class StaticMode(Recorder):
             stored = self._store(initial, name)
             if self.main is self.startup:
                 raise ValueError("a program cannot be its own startup program")
-            return self.main._declare_state(stored, self.origin(), is_parameter)
+            return self.main.declare_state(stored, self.origin(), is_parameter)
 
     def _store(self, contents: Tensor, name: str) -> Value:
         value = self.current(contents)
-        if not value._type.is_static:
+        if not value.ir_type.is_static:
             raise ValueError(
                 f"{name} is state, so its shape must be known, not {list(value.shape)}"
             )
-        outcome = Outcome((replace(value._type, layout=None),), (True,))
+        outcome = Outcome((replace(value.ir_type, layout=None),), (True,))
         return self.append(builtin.SET_PARAMETER, [value, name], outcome).returned[0]
 
     def _adopt_foreign(self, value: Value) -> Value:
@@ -133,12 +134,14 @@ class StaticMode(Recorder):
             return super()._adopt_foreign(value)
         value = Recorder(self.preparing).current(value)
         if _needs_feeds(value):
-            raise ValueError(f"{value._label()} depends on a feed, so it cannot initialise state")
+            raise ValueError(
+                f"{value.description()} depends on a feed, so it cannot initialise state"
+            )
         copier = Copier()
         for op in ops_behind([value], stop_at=lambda each: each.persistable):
-            for operand in op._operands:
+            for operand in op.inputs:
                 if operand.persistable:
-                    copier.copies[operand] = self.current(operand._memory.first)
+                    copier.copies[operand] = self.current(operand.memory.first)
             copier.copy_op(op, self.block)
         return copier.copies[value]
 
@@ -158,14 +161,14 @@ class StaticMode(Recorder):
                 ops.assign_out_(tensor, values)
             return None
         with self.setup(tensor):
-            if tensor.name in self.startup._initialised and global_scope().find_var(tensor.name):
+            if tensor.name in self.startup.initialised and global_scope().find_var(tensor.name):
                 return overwrite_in_scope(tensor, Tensor(values))
             self.overwrite(tensor, values)
-            if tensor._master is not None and values.dtype.itemsize > 2:
-                master = encoded_master(values, tensor.dtype, format_of(tensor._master))
-                self.overwrite(tensor._master, master)
+            if master_of(tensor) is not None and values.dtype.itemsize > 2:
+                master = encoded_master(values, tensor.dtype, format_of(master_of(tensor)))
+                self.overwrite(master_of(tensor), master)
         # A scope that `static.load` filled may never see the startup program.
-        stored = global_scope()._tensors.get(tensor.name)
+        stored = global_scope().tensors.get(tensor.name)
         if stored is not None and stored.shape == tensor.shape and not isinstance(values, Value):
             overwrite_in_scope(tensor, values)
         return None
@@ -174,15 +177,12 @@ class StaticMode(Recorder):
         if not isinstance(tensor, Value):
             return EAGER.convert(tensor, converted)
         if not tensor.persistable:
-            return tensor._become(converted)
-        if (
-            tensor.block._latest(tensor._memory) is not tensor
-            and converted.dtype is not tensor.dtype
-        ):
+            return become(tensor, converted)
+        if tensor.block.latest(tensor.memory) is not tensor and converted.dtype is not tensor.dtype:
             raise ValueError(f"cannot convert {tensor.name}: the program already writes to it")
         with self.setup(tensor):
             stored = self._store(converted, tensor.name)
-        retype(tensor, stored._type)
+        retype(tensor, stored.ir_type)
         return None
 
     # Gradients
@@ -200,45 +200,45 @@ class StaticMode(Recorder):
 
     def awaits_scaling(self, loss: Tensor, scale: Tensor | None) -> bool:
         behind = ops_behind([self.current(loss)])
-        return not any(operand is scale for op in behind for operand in op._operands)
+        return not any(operand is scale for op in behind for operand in op.inputs)
 
 
 def _needs_feeds(tensor: Tensor) -> bool:
     if not isinstance(tensor, Value):
         return False
-    latest = tensor.block._latest(tensor._memory)
+    latest = tensor.block.latest(tensor.memory)
     values = [
         tensor,
         latest,
-        *(each for op in ops_behind([tensor, latest]) for each in op._operands),
+        *(each for op in ops_behind([tensor, latest]) for each in op.inputs),
     ]
     return any(
-        each.get_defining_op() is None or each._is_defined_by(builtin.DATA) for each in values
+        each.get_defining_op() is None or each.is_defined_by(builtin.DATA) for each in values
     )
 
 
 def overwrite_in_scope(state: Value, values: Tensor) -> None:
     """`set_value`, on the tensors in the global scope."""
-    live = Parameter(wrap(state._contents()), name=state.name, trainable=False)
-    if state._master is not None and global_scope().find_var(state._master.name):
-        live._master = wrap(state._master._contents())
+    live = Parameter(wrap(read_contents(state)), name=state.name, trainable=False)
+    if master_of(state) is not None and global_scope().find_var(master_of(state).name):
+        set_master(live, wrap(read_contents(master_of(state))))
     EAGER.overwrite(live, values)
 
 
 def retype(state: Value, type_: TensorType) -> None:
     """Changes the dtype of state. The ops that already read it are given the old one."""
-    earlier, uses = state._type, list(state._uses)
+    earlier, uses = state.ir_type, list(state.uses)
     state.set_type(type_)
     if uses and earlier != type_:
-        declaration = state._maker
-        outcome = Outcome((earlier,), (state._stops,))
+        declaration = state.maker
+        outcome = Outcome((earlier,), (state.stops_flow,))
         cast = Operation(
             OPS["cast"],
             [state, earlier.dtype],
             outcome,
             declaration.origin._replace(records_grad=True),
         )
-        state.block._insert(cast, before=declaration._next)
+        state.block.insert(cast, before=declaration.following)
         for use in uses:
             use.set_source(cast.returned[0])
 

@@ -34,7 +34,9 @@ def from_dlpack(
         raise TypeError(f"{type(dlpack).__name__} does not support DLPack")
     source = _Source(dlpack)
     data = torch.from_dlpack(source if hasattr(dlpack, "__dlpack__") else source.examined(dlpack))
-    data = data.view(as_dtype(data.dtype if data.dtype is not torch.uint16 else "uint16")._torch)
+    data = data.view(
+        as_dtype(data.dtype if data.dtype is not torch.uint16 else "uint16").torch_type
+    )
     target = data.device if device is None else torch_device(device)
     if copy is False and target != data.device:
         raise BufferError("another device needs a copy, and copy is False")

@@ -79,7 +79,7 @@ def _named_tensors(nest: Any, name: str) -> Iterator[tuple[str, Tensor]]:
 
 def _is_checkable(value: Any) -> bool:
     return isinstance(value, Tensor) and (
-        value.dtype.is_floating_point or value.dtype._torch.is_complex
+        value.dtype.is_floating_point or value.dtype.torch_type.is_complex
     )
 
 

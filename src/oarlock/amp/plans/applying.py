@@ -112,9 +112,9 @@ class PlannedPolicy(Policy):
 
     def _check_dtypes(self, model: Layer | None) -> None:
         for path, tensor in ({} if model is None else self.plan._tensors_of(model)).items():
-            if tensor.dtype._torch in HALF_TYPES:
+            if tensor.dtype.torch_type in HALF_TYPES:
                 raise self.plan._misfit(
-                    f"it keeps {path} in float32, but that is {tensor.dtype._label}. "
+                    f"it keeps {path} in float32, but that is {tensor.dtype.label}. "
                     "Pass the plan to decorate too"
                 )
 

@@ -29,7 +29,7 @@ def rewrite(make_rule: Callable[[], Rule], block: Block, backwards: bool = False
     """
     rule = make_rule()
     for op in reversed(block.ops) if backwards else block.ops:
-        for nested in op._blocks:
+        for nested in op.nested:
             rewrite(make_rule, nested, backwards)
         replacements = rule(op)
         if replacements is not None:

@@ -11,9 +11,9 @@ def measure_early(block: Block) -> None:
     Gradients ask for the shapes of forward values, which would otherwise be kept until then.
     """
     for op in block.ops:
-        for nested in op._blocks:
+        for nested in op.nested:
             measure_early(nested)
         if op.definition.name == "shape":
-            source = op._operands[0].get_defining_op()
-            block._unlink(op)
-            block._link(op, block._first if source is None else source._next)
+            source = op.inputs[0].get_defining_op()
+            block.unlink(op)
+            block.link(op, block.first_op if source is None else source.following)

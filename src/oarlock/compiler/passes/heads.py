@@ -25,17 +25,13 @@ def fuse_heads(backend: Backend, block: Block) -> None:
 def _fuse(backend: Backend, block: Block, of_logits: Operation) -> None:
     seed, _, logits, *options = of_logits.arguments()
     losses = [each for each in logits.all_used_ops() if each is not of_logits]
-    if (
-        not logits._is_computed
-        or len(losses) > 1
-        or not all(_is_pair(x, of_logits) for x in losses)
-    ):
+    if not logits.is_computed or len(losses) > 1 or not all(_is_pair(x, of_logits) for x in losses):
         return
     # Nothing may have wanted the loss itself.
     loss = losses[0] if losses else of_logits
-    before, after = [logits._maker], [_only_reader(of_logits.returned[0])]
-    while _keeps_rows(before[0]) and _only_reader(before[0]._operands[0]):
-        before.insert(0, before[0]._operands[0]._maker)
+    before, after = [logits.maker], [_only_reader(of_logits.returned[0])]
+    while _keeps_rows(before[0]) and _only_reader(before[0].inputs[0]):
+        before.insert(0, before[0].inputs[0].maker)
     while after[-1] is not None and _keeps_rows(after[-1]):
         after.append(_only_reader(after[-1].returned[0]))
     layer, backward = _as_linear(before[0]), after[-1]
@@ -52,10 +48,10 @@ def _fuse(backend: Backend, block: Block, of_logits: Operation) -> None:
     if early is None or not is_covered(backend, _LINEAR_LOSS, arguments, results):
         return
     for op in early:
-        block._unlink(op)
-        block._link(op, loss)
-    outcome = Outcome(tuple(x._type for x in results), tuple(x._stops for x in results), list)
-    fused = block._insert(Operation(_LINEAR_LOSS, arguments, outcome, loss.origin), before=loss)
+        block.unlink(op)
+        block.link(op, loss)
+    outcome = Outcome(tuple(x.ir_type for x in results), tuple(x.stops_flow for x in results), list)
+    fused = block.insert(Operation(_LINEAR_LOSS, arguments, outcome, loss.origin), before=loss)
     for op in losses:
         op.returned[0].replace_all_uses_with(fused.returned[0])
     for old, new in zip(backward.returned, fused.returned[1:], strict=True):
@@ -66,17 +62,17 @@ def _fuse(backend: Backend, block: Block, of_logits: Operation) -> None:
 
 def _is_pair(loss: Operation, gradient: Operation) -> bool:
     """Whether the two are of one call, and so have the same labels and options."""
-    is_same = all(a is b for a, b in zip(loss._operands, gradient._operands[1:], strict=False))
+    is_same = all(a is b for a, b in zip(loss.inputs, gradient.inputs[1:], strict=False))
     return loss.definition is _LOSS and is_same and loss.template[2:] == gradient.template[4:]
 
 
 def _only_reader(value: Value) -> Operation | None:
-    return value.all_used_ops()[0] if len(value._uses) == 1 else None
+    return value.all_used_ops()[0] if len(value.uses) == 1 else None
 
 
 def _keeps_rows(op: Operation) -> bool:
     is_reshape = op.definition.name in ("reshape", "flatten")
-    return is_reshape and op._operands[0].shape[-1:] == op.returned[0].shape[-1:]
+    return is_reshape and op.inputs[0].shape[-1:] == op.returned[0].shape[-1:]
 
 
 def _as_linear(op: Operation) -> tuple[Any, ...] | None:
@@ -91,12 +87,12 @@ def _as_linear(op: Operation) -> tuple[Any, ...] | None:
 
 def _makers_after(point: Operation, value: Value) -> list[Operation] | None:
     """The later ops that `value` needs, in order. None unless they could all run at `point`."""
-    ops = point._as_block().ops
+    ops = point.as_block().ops
     needed, found = {value}, []
     for op in reversed(ops[ops.index(point) :]):
         if not needed.isdisjoint(op.results()):
             if op is point or not (op.is_repeatable or op.definition in NAMING):
                 return None
             found.append(op)
-            needed.update(op._operands)
+            needed.update(op.inputs)
     return found[::-1]

@@ -15,7 +15,7 @@ def inspect_results(block: Block) -> None:
     nothing = Outcome((TensorType.of(torch.empty(0, dtype=torch.bool)),), (True,))
     begun: set[Derivative] = set()
     for op in list(block.walk()):
-        part_of, following = op.origin.part_of, op._next
+        part_of, following = op.origin.part_of, op.following
         if op.definition is INSPECT or op.name() in builtin.BUILTINS:
             continue
         called, name = (op.definition, "out") if part_of is None else (part_of.forward, "@GRAD")
@@ -23,6 +23,6 @@ def inspect_results(block: Block) -> None:
             is_first = index == 0 and part_of not in begun
             sighting = Sighting(called, part_of is not None, name, op.layer, op.location, is_first)
             inspection = Operation(INSPECT, [value, sighting], nothing, op.origin)
-            op._as_block()._insert(inspection, before=following)
+            op.as_block().insert(inspection, before=following)
         if part_of is not None:
             begun.add(part_of)

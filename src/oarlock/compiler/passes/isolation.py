@@ -16,7 +16,7 @@ def isolate_writes(block: Block, is_differentiated: bool = False) -> None:
     """In a block that is differentiated as a whole, autograd may hold any value."""
     lifetimes = Lifetimes(block)
     for op in block.ops:
-        for nested in op._blocks:
+        for nested in op.nested:
             isolate_writes(nested, is_differentiated or op.is_taped)
         for position, version in zip(op.written, op.versions, strict=True):
             write = Use(op, position)

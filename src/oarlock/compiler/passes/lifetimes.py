@@ -12,7 +12,7 @@ from oarlock.ir.value import Use
 
 def writes_state(op: Operation, version: Value) -> bool:
     """A nested block writes to a copy of state, which its op hands back."""
-    return version._memory.state_name is not None and op._as_block().parent_block is None
+    return version.memory.state_name is not None and op.as_block().parent_block is None
 
 
 class Lifetimes:
@@ -58,10 +58,10 @@ class Lifetimes:
                 use.set_source(copy)
 
     def copy(self, value: Value, before: Operation) -> Value:
-        outcome = Outcome((value._type,), (value._stops,))
+        outcome = Outcome((value.ir_type,), (value.stops_flow,))
         op = Operation(OPS["assign"], [value], outcome, before.origin._replace(records_grad=True))
         self.position[op] = self.needs_until[op] = self.position[before] - 0.5
-        return self.block._insert(op, before).returned[0]
+        return self.block.insert(op, before).returned[0]
 
     def _late_uses(self, write: Use) -> Iterator[list[Use]]:
         """The uses that outlast the write: of its operand, and of each value that may alias it."""
@@ -69,11 +69,11 @@ class Lifetimes:
         pending, seen = [write.source()], {write.source()}
         while pending:
             late = []
-            for use in pending.pop()._uses:
+            for use in pending.pop().uses:
                 reader = use.operation
                 if use != write and self.needs_until[reader] >= now:
                     late.append(use)
-                may_alias = reader._blocks or (
+                may_alias = reader.nested or (
                     reader.definition.effect is Effect.VIEW and use.position == 0
                 )
                 if may_alias and self.position[reader] < now:

@@ -18,17 +18,17 @@ def reuse_buffers(block: Block) -> None:
         if kernel is None or op.is_taped or not _is_uniform(op):
             continue
         if Trait.COMMUTES in op.definition.traits and not lifetimes.may_overwrite(op.operand(0)):
-            op._set_arguments(op.arguments()[::-1])
+            op.set_arguments(op.arguments()[::-1])
         if lifetimes.may_overwrite(op.operand(0)):
             op.kernel = kernel
 
 
 def _is_uniform(op: Operation) -> bool:
     """Whether its operands, two if it commutes, have the result's type and layout."""
-    result = op.returned[0]._type
+    result = op.returned[0].ir_type
 
     def fits(value: Value) -> bool:
-        return value._type == result and value._type.layout == result.layout
+        return value.ir_type == result and value.ir_type.layout == result.layout
 
-    has_operands = Trait.COMMUTES not in op.definition.traits or len(op._operands) == 2
-    return has_operands and op.returned[0].is_dense_tensor_type() and all(map(fits, op._operands))
+    has_operands = Trait.COMMUTES not in op.definition.traits or len(op.inputs) == 2
+    return has_operands and op.returned[0].is_dense_tensor_type() and all(map(fits, op.inputs))

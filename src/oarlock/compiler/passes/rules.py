@@ -24,7 +24,7 @@ def unused_op(op: Operation) -> Sequence[Value] | None:
 
     That holds for a random op too: later draws then differ, but are as random.
     """
-    return None if op.has_side_effects or any(each._uses for each in op.results()) else ()
+    return None if op.has_side_effects or any(each.uses for each in op.results()) else ()
 
 
 def _is_replaceable(op: Operation) -> bool:
@@ -34,7 +34,7 @@ def _is_replaceable(op: Operation) -> bool:
 
 def _flows_alike(first: Value, second: Value) -> bool:
     """A nested block may be differentiated as a whole, so a cut inside it must stay."""
-    return first._stops == second._stops or first.block.parent_block is None
+    return first.stops_flow == second.stops_flow or first.block.parent_block is None
 
 
 def redundant_cast(op: Operation) -> Sequence[Value] | None:
@@ -44,24 +44,24 @@ def redundant_cast(op: Operation) -> Sequence[Value] | None:
     """
     if op.definition.name != "cast" or not _is_replaceable(op):
         return None
-    (source,), (result,) = op._operands, op.returned
+    (source,), (result,) = op.inputs, op.returned
     inner = source.get_defining_op()
     if inner and inner.definition.name == "cast" and result.dtype in _HOLDS.get(source.dtype, ()):
-        source = inner._operands[0]
+        source = inner.inputs[0]
     return [source] if source.dtype is result.dtype and _flows_alike(source, result) else None
 
 
 def constant_op(op: Operation) -> Sequence[Value] | None:
     """An op on constants alone gives the same on every run, so it can run now."""
     if not (
-        _is_replaceable(op) and all(each._is_defined_by(builtin.CONSTANT) for each in op._operands)
+        _is_replaceable(op) and all(each.is_defined_by(builtin.CONSTANT) for each in op.inputs)
     ):
         return None
     if builtin.is_gradient(op.definition) or not all(
-        each._type.is_static and each.shape.numel() <= _LARGEST_FOLDED for each in op.returned
+        each.ir_type.is_static and each.shape.numel() <= _LARGEST_FOLDED for each in op.returned
     ):
         return None
-    operands = [each._maker.arguments()[0].data for each in op._operands]
+    operands = [each.maker.arguments()[0].data for each in op.inputs]
     try:
         with torch.no_grad():
             results = list(
@@ -72,9 +72,9 @@ def constant_op(op: Operation) -> Sequence[Value] | None:
     constants = []
     for result, data in zip(op.returned, results, strict=True):
         constant = Operation(
-            builtin.CONSTANT, [Literal(data)], Outcome((result._type,), (True,)), op.origin
+            builtin.CONSTANT, [Literal(data)], Outcome((result.ir_type,), (True,)), op.origin
         )
-        constants.append(op._as_block()._insert(constant, before=op).returned[0])
+        constants.append(op.as_block().insert(constant, before=op).returned[0])
     return constants
 
 
@@ -88,7 +88,7 @@ class RepeatedOp:
         if not op.is_repeatable:
             return None
         # The text tells 1 from 1.0 and True, and 0.0 from -0.0, which `==` does not.
-        key = (op.definition, repr(op.template), *map(id, op._operands))
+        key = (op.definition, repr(op.template), *map(id, op.inputs))
         earlier = self._earlier.setdefault(key, op)
         if earlier is op or not _is_replaceable(op):
             return None

@@ -30,21 +30,21 @@ def merge_from_seeds(block: Block) -> None:
     for op in block.ops:
         if op.definition is _MERGE and (found := _plain_embedding_behind(op)):
             gradient, embedding = found
-            (ids, table), seed = embedding._operands, gradient._operands[1]
+            (ids, table), seed = embedding.inputs, gradient.inputs[1]
             if seed.dtype is table.dtype:
                 op.definition = MERGED_ROWS
-                op._set_arguments([ids, seed, table.shape[0]])
+                op.set_arguments([ids, seed, table.shape[0]])
                 block.remove_op(gradient)
 
 
 def _plain_embedding_behind(merge: Operation) -> tuple[Operation, Operation] | None:
-    (rows,) = merge._operands
+    (rows,) = merge.inputs
     gradient = rows.get_defining_op()
     if gradient is None or gradient.definition is not builtin.gradient_of(_EMBEDDING):
         return None
-    embedding = gradient._operands[0].get_defining_op()
-    if embedding is None or len(rows._uses) > 1 or gradient.is_taped or merge.is_taped:
+    embedding = gradient.inputs[0].get_defining_op()
+    if embedding is None or len(rows.uses) > 1 or gradient.is_taped or merge.is_taped:
         return None
     options = embedding.attrs()
     is_plain = options["padding_idx"] is None and not options["scale_grad_by_freq"]
-    return (gradient, embedding) if is_plain and embedding._operands[1]._type.is_static else None
+    return (gradient, embedding) if is_plain and embedding.inputs[1].ir_type.is_static else None

@@ -5,6 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from oarlock.core.access import (
+    master_of,
+    set_data,
+    set_master,
+    set_own_part,
+    set_wants_master,
+    unwrap,
+    wants_master,
+)
 from oarlock.core.parameter import Parameter
 from oarlock.core.processes import Group
 from oarlock.core.tensor import Tensor, wrap
@@ -39,9 +48,9 @@ class Holdings:
     def _holder_for(self, parameter: Tensor) -> Tensor:
         if len(rows := self.rows_of(parameter)) == self.cuts[parameter][-1]:
             return parameter
-        holder = Parameter(wrap(parameter._data[:0]), name=parameter.name)
+        holder = Parameter(wrap(unwrap(parameter)[:0]), name=parameter.name)
         if isinstance(parameter, Parameter):
-            parameter._own_part = slice(rows.start, rows.stop), holder
+            set_own_part(parameter, (slice(rows.start, rows.stop), holder))
         return holder
 
     def holders(self, parameters: Sequence[Tensor]) -> dict[Tensor, Tensor]:
@@ -52,16 +61,16 @@ class Holdings:
             if holder is not each:
                 if holder is not None:
                     self._follow(each, holder)
-                each._master = None
+                set_master(each, None)
         return {each: self._holders[each] for each in parameters if each in self._holders}
 
     def _follow(self, parameter: Tensor, holder: Tensor) -> None:
         rows, positions = self.rows_of(parameter), self.optimizer._positions
-        view = parameter._data.detach()[rows.start : rows.stop]
-        holder._data = view.requires_grad_(parameter._data.requires_grad)
-        holder._wants_master = parameter._wants_master
-        if parameter._master is not None:
-            holder._master = wrap(parameter._master._data[rows.start : rows.stop].clone())
+        view = unwrap(parameter).detach()[rows.start : rows.stop]
+        set_data(holder, view.requires_grad_(unwrap(parameter).requires_grad))
+        set_wants_master(holder, wants_master(parameter))
+        if master_of(parameter) is not None:
+            set_master(holder, wrap(unwrap(master_of(parameter))[rows.start : rows.stop].clone()))
         positions[holder] = positions[parameter]
 
 
@@ -69,8 +78,8 @@ def _load_of(parameter: Tensor, blueprint: Blueprint) -> Load:
     rows, width = parameter.shape[0] if parameter.ndim else 1, math.prod(parameter.shape[1:])
     slot_bytes = sum(math.prod(x.shape) * x.dtype.itemsize for x in blueprint.arrays(parameter))
     size: float = slot_bytes * len(blueprint.rule.slots)
-    if (master := parameter._master) is not None:
-        size += master._data.nbytes
+    if (master := master_of(parameter)) is not None:
+        size += unwrap(master).nbytes
     # A rule without state still has work to share out.
     size += rows * width / 8
     # These two need a number that depends on the whole tensor.

@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from oarlock.core.access import unwrap
 from oarlock.core.provenance import forget_weights, mark_state, paths_in
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.distributed import entries
@@ -140,7 +141,7 @@ def _load_whole(holdings: Holdings, state_dict: Mapping[str, Any]) -> None:
     extents, flat = entries.extents_in(own), entries.leaves(own)
     for path, value in flat.items():
         if path in saved and isinstance(value, Tensor):
-            flat[path] = wrap(saved[path]._data[extents[path].slices(value.shape)])
+            flat[path] = wrap(unwrap(saved[path])[extents[path].slices(value.shape)])
         elif path in saved:
             flat[path] = saved[path]
     _load_own(holdings, entries.nested(flat))
@@ -164,8 +165,8 @@ def whole_state(holdings: Holdings) -> dict[str, Any] | None:
                 whole.setdefault(path, value)
                 continue
             if path not in whole:
-                whole[path] = wrap(value._data.new_empty(extents[path].shape, device="cpu"))
-            whole[path]._data[extents[path].slices(value.shape)] = value._data
+                whole[path] = wrap(unwrap(value).new_empty(extents[path].shape, device="cpu"))
+            unwrap(whole[path])[extents[path].slices(value.shape)] = unwrap(value)
     state = entries.nested({path: whole[path] for path in entries.in_order(extents)})
     mark_state(state, paths_of(holdings.optimizer._parameter_list))
     return state

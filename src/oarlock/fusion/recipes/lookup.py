@@ -25,4 +25,4 @@ def _embedding(
     rows = read_rows(weight, t.checked_ids(ids, len(weight)))
     if padding_idx is not None:
         rows = rows.unless(read(ids[..., None]).eq(padding_idx), 0)
-    return t.evaluate(rows, weight.dtype if out_dtype is None else out_dtype._torch)
+    return t.evaluate(rows, weight.dtype if out_dtype is None else out_dtype.torch_type)

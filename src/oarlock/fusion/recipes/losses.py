@@ -36,7 +36,7 @@ class Loss:
         label = t.checked_ids(label, shape[-1], exempt=ignore_index)
         self.t, self.shape, self.labels = t, label.shape, label.view(-1, 1)
         self.ignore_index, self.is_mean = ignore_index, mean
-        self.dtype = dtype if out_dtype is None else out_dtype._torch
+        self.dtype = dtype if out_dtype is None else out_dtype.torch_type
         self.rounding = self.dtype if self.dtype in HALF_TYPES else _F32
         self.classes = t.constant(np.arange(shape[-1]), torch.int32)
         self.by_row = t.empty(self.labels.shape, _F32)

@@ -51,7 +51,7 @@ def _assign(t: Trace, x: torch.Tensor) -> torch.Tensor:
 @recipe("full_like")
 def _full_like(t: Trace, x: torch.Tensor, value: Any, dtype: Any, place: str) -> torch.Tensor:
     require(place == device_label(t.backend.device) and isinstance(value, int | float))
-    result = t.empty(x.shape, dtype._torch)
+    result = t.empty(x.shape, dtype.torch_type)
     t.assign((result, term(fill_number(value, result.dtype))))
     return result
 

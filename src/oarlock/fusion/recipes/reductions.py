@@ -49,7 +49,7 @@ def _axes(axis: Any, x: torch.Tensor) -> list[int]:
 @recipe("sum")
 def _sum(t: Trace, x: torch.Tensor, axis: Any, dtype: Any, keepdim: bool) -> torch.Tensor:
     axes = _axes(axis, x)
-    total = summed(t, x, axes, x.dtype if dtype is None else dtype._torch)
+    total = summed(t, x, axes, x.dtype if dtype is None else dtype.torch_type)
     return total if keepdim else total.squeeze(axes)
 
 

@@ -37,13 +37,13 @@ def origins(memory: Memory) -> set[Memory]:
 
 def join(recorder: Recorder, result: Any, sources: Iterable[Memory]) -> None:
     """Notes that `result`, which has no views yet, stands for one of `sources`."""
-    result._memory = _Joined(result, None, frozenset(sources), recorder.block._last)
+    result.memory = _Joined(result, None, frozenset(sources), recorder.block.last_op)
     _programs_with_joins.add(recorder.program)
 
 
 def might_be_same(first: Value, second: Value) -> bool:
     """Whether two values that the program keeps apart could share memory eagerly."""
-    ours, theirs = first._memory, second._memory
+    ours, theirs = first.memory, second.memory
     return ours is not theirs and not origins(ours).isdisjoint(origins(theirs))
 
 
@@ -55,35 +55,35 @@ def check_writes(
     `results` holds the tensors that are read afterwards. A loop's body `repeats`.
     """
     block = recorder.block
-    if recorder.program not in _programs_with_joins or not block._versions:
+    if recorder.program not in _programs_with_joins or not block.latest_versions:
         return
-    ops, op = [], block._last
+    ops, op = [], block.last_op
     while op is not None and op is not after:
         ops.append(op)
-        op = op._previous
+        op = op.previous
     # The writes so far, and how many of them came before each op's results were made.
     writes: list[tuple[Memory, Operation]] = []
     included: dict[object, int] = {}
 
     def check_read(memory: Memory) -> None:
-        birth = memory.complete_at if isinstance(memory, _Joined) else memory.first._owner
+        birth = memory.complete_at if isinstance(memory, _Joined) else memory.first.owner
         own = origins(memory)
         for written, write in writes[included.get(birth, 0) :]:
             if written is not memory and not own.isdisjoint(origins(written)):
                 raise refusal(write.location)
 
     for op in ops[::-1] * (2 if repeats else 1):
-        for operand in op._operands if writes else ():
-            check_read(operand._memory)
+        for operand in op.inputs if writes else ():
+            check_read(operand.memory)
         for version in op.versions:
-            others = origins(version._memory) - {version._memory}
-            if not all(each.first._is_computed for each in others):
+            others = origins(version.memory) - {version.memory}
+            if not all(each.first.is_computed for each in others):
                 raise refusal(op.location)  # Its owner would look for the change there.
-            writes.append((version._memory, op))
+            writes.append((version.memory, op))
         included[op] = len(writes)
     for each in reachable(results) if writes else ():
         if issubclass(type(each), Value):
-            check_read(each._memory)
+            check_read(each.memory)
 
 
 def refusal(location: str | None = None) -> NotCapturable:

@@ -50,7 +50,7 @@ class Stretch(Symbolic):
         return list(self.packed)
 
     def _has_items(self) -> Any:
-        return Number(self.packed.length()) > 0
+        return Number(self.packed.length() > 0)
 
     def _reason(self) -> str:
         return (
@@ -95,7 +95,7 @@ def packed(items: Sequence[Any], element: Element | None = None) -> Stretch:
     if items:
         # Eagerly the list holds the tensors themselves, and so would show a later write to one.
         held = (each.packed.flat if type(each) is Stretch else each for each in items)
-        sources = [x for each in held for x in aliases.origins(recorder.adopt(each)._memory)]
+        sources = [x for each in held for x in aliases.origins(recorder.adopt(each).memory)]
         aliases.join(recorder, whole.flat, sources)
     return Stretch(whole, element)
 
@@ -133,7 +133,7 @@ def list_item(items: Sequence[Any], index: Any) -> Tensor:
         at = index._tensor if isinstance(index, Number) else index
         found = whole.packed.item(at, whole.element.shape)
     recorder = cast(Recorder, active_mode())
-    aliases.join(recorder, found, aliases.origins(recorder.adopt(whole.packed.flat)._memory))
+    aliases.join(recorder, found, aliases.origins(recorder.adopt(whole.packed.flat).memory))
     return found
 
 

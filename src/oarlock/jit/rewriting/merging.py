@@ -216,7 +216,7 @@ def _contrast(given: list[Any]) -> str:
 def _described(value: Any) -> str:
     kind, model = _kind(value), _model(value)
     if kind is Tensor:
-        return f"a {value.dtype._label} tensor of shape {list(value.shape)}"
+        return f"a {value.dtype.label} tensor of shape {list(value.shape)}"
     if kind is not None:
         return "a number or tensor" if kind is Either else f"a Python {kind.__name__}"
     if value is UNSET or value is None or isinstance(value, _PLAIN):

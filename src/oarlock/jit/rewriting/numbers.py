@@ -24,11 +24,11 @@ from oarlock.jit.rewriting.tracing import choose
 
 def _converted(kind: type, *args: Any) -> Any:
     value = args[0] if len(args) == 1 else None
-    if isinstance(value, Value) and not value._is_defined_by(builtin.CONSTANT):
+    if isinstance(value, Value) and not value.is_defined_by(builtin.CONSTANT):
         value = Number._of(value.detach(), float if value.dtype.is_floating_point else int)
     if not isinstance(value, Number):
         return NotImplemented
-    return math.trunc(value) if kind is int else value * 1.0
+    return math.trunc(value) if kind is int else operator.mul(value, 1.0)
 
 
 def _extreme(replaces: Callable[[Any, Any], Any], of_integers: Any, *args: Any) -> Any:

@@ -41,7 +41,7 @@ def run(body: Callable[[Frame], Jump | None], reader: Any, outliving: Sequence[s
             stack.callback(refusals.reset, refusals.set(noted := []))
         if (watched := lookalikes.get(None)) is None:
             stack.callback(lookalikes.reset, lookalikes.set(watched := Snapshot([])))
-        earlier, last = len(noted), mode.block._last
+        earlier, last = len(noted), mode.block.last_op
         try:
             result = _result(frame, body(frame))
         except Exception as error:

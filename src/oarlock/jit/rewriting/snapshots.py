@@ -187,7 +187,7 @@ def _fingerprint(thing: Any) -> Any:
     if issubclass(kind, (dict, list, tuple, set)):
         return None
     if issubclass(kind, Tensor):
-        return thing._stops if issubclass(kind, Value) else thing.stop_gradient
+        return thing.stops_flow if issubclass(kind, Value) else thing.stop_gradient
     if issubclass(kind, (np.ndarray, bytearray)):
         return np.asarray(thing).tobytes()
     if kind is GeneratorType:

@@ -60,7 +60,9 @@ def substitute_for(function: Any, observed: Any) -> Any:
         return functools.partial(_call_on_numbers, _OF_NUMBERS[id(function)], observed)
     if function is isinstance or function is type or _is_oarlocks(observed):
         return functools.partial(_call_checked, function)
-    owner = getattr(function, "__self__", None) if type(function) is BuiltinMethodType else None
+    owner: Any = (
+        getattr(function, "__self__", None) if type(function) is BuiltinMethodType else None
+    )
     if is_growing(owner) and function.__name__ not in ("append", "extend", "copy"):
         packed(owner)._refuse()
     if id(function) in _COUNTING:

@@ -15,6 +15,7 @@ import torch
 
 from oarlock import ops
 from oarlock.core import dtypes
+from oarlock.core.access import unwrap
 from oarlock.core.dispatch import active_mode, casting
 from oarlock.core.sizes import ElementCount, could_match
 from oarlock.core.symbols import Extent, is_at_least
@@ -172,10 +173,10 @@ class Number(Symbolic):
         """A Python number takes the tensor's dtype, and is not rounded to half for arithmetic."""
         if name in _ARITHMETIC and name != "divmod":
             dtype = apply(self._kind(1), other).dtype
-            wide = dtypes.FROM_TORCH[dtypes.wide_type(dtype._torch)]
+            wide = dtypes.FROM_TORCH[dtypes.wide_type(dtype.torch_type)]
             with casting(None):
                 return apply(tensor_of(self, wide), other.astype(dtype).astype(wide)).astype(dtype)
-        common = dtypes.FROM_TORCH[torch.result_type(other._data, self._kind(1))]
+        common = dtypes.FROM_TORCH[torch.result_type(unwrap(other), self._kind(1))]
         if name in _COMPARISONS and not common.is_floating_point and not other.is_complex():
             common, other = dtypes.int64, other.astype(dtypes.int64)
         return apply(tensor_of(self, common), other)
@@ -187,8 +188,8 @@ def _computed(name: str, first: Any, second: Any) -> Any:
         return first // second, first % second
     if name in _COMPARISONS and (proved := _proved(name, first, second)) is not None:
         return proved
-    apply, kinds = _operator(name, False), (kind_of(first), kind_of(second))
-    example = [kind(1) for kind in kinds]  # type: ignore[misc]
+    kinds: list[Any] = [kind_of(first), kind_of(second)]
+    apply, example = _operator(name, False), [kind(1) for kind in kinds]
     if name in ("truediv", "floordiv", "mod"):
         require(second != 0, ZeroDivisionError, "division by zero")
     elif name == "pow":

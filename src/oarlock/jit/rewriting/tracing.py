@@ -217,7 +217,7 @@ class _Construct:
     def origins(self, value: Any) -> set[Memory]:
         if not isinstance(value, Tensor):
             return set()
-        return aliases.origins(self.recorder.adopt(value)._memory)
+        return aliases.origins(self.recorder.adopt(value).memory)
 
 
 def _contents(forms: State, state: State) -> dict[Slot, Any]:
@@ -339,9 +339,9 @@ class Loop(_Construct):
         }
         own = {slot: self.origins(argument) for slot, argument in arguments.items()}
         block = self.recorder.block
-        for memory, version in block._versions.items():
+        for memory, version in block.latest_versions.items():
             # What a round makes and then changes is new in the next.
-            is_older = memory.first.block is not block or not memory.first._is_computed
+            is_older = memory.first.block is not block or not memory.first.is_computed
             if is_older and any(
                 not aliases.origins(memory).isdisjoint(sources[slot] | own[slot])
                 for slot in arguments

@@ -15,7 +15,7 @@ from oarlock.ops.layouts import is_channels_last
 
 def widened(x: Tensor) -> Tensor:
     """`x` in the dtype that arithmetic on it accumulates in."""
-    return x.astype(FROM_TORCH[wide_type(x.dtype._torch)])
+    return x.astype(FROM_TORCH[wide_type(x.dtype.torch_type)])
 
 
 @with_other_spellings

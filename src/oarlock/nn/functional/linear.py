@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from oarlock import ops
+from oarlock.core.access import widen_gradients
 from oarlock.core.errors import UnknownSizeError
 from oarlock.core.keywords import with_other_spellings
 from oarlock.core.tensor import Tensor
@@ -52,5 +53,5 @@ def embedding(
     if max_norm is not None:
         ops.embedding_renorm_(weight, x, max_norm, norm_type)
     if sparse and weight.dtype.itemsize == 2:
-        weight._widen_gradients()
+        widen_gradients(weight)
     return ops.embedding(x, weight, padding_idx, sparse, scale_grad_by_freq)

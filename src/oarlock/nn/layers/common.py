@@ -51,7 +51,7 @@ class Linear(Layer):
 
     def extra_repr(self) -> str:
         in_features, out_features = self.weight.shape
-        return f"{in_features=}, {out_features=}, dtype={self.weight.dtype._label}"
+        return f"{in_features=}, {out_features=}, dtype={self.weight.dtype.label}"
 
 
 class Bilinear(Layer):

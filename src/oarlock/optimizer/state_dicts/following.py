@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from oarlock.core.access import master_of, unwrap
 from oarlock.core.errors import warn
 from oarlock.core.provenance import AWAITING_WEIGHTS, Paths, paths_in
 from oarlock.core.storage_scale import UNSCALED
@@ -51,8 +52,8 @@ def _versions(optimizer: Optimizer) -> list[int]:
     """What a step changes. Loading weights writes to masters too, so those are the last resort."""
     tensors = [tensor for state in optimizer._state for tensor in state.tensors()]
     holders = [each.parameter for each in optimizer._state]
-    tensors = tensors or [each._master for each in holders if each._master is not None]
-    return [version(each._data) for each in tensors if not isinstance(each, Value)]
+    tensors = tensors or [master_of(each) for each in holders if master_of(each) is not None]
+    return [version(unwrap(each)) for each in tensors if not isinstance(each, Value)]
 
 
 def _move(optimizer: Optimizer, owners: Owners, known: Owners) -> None:
@@ -70,7 +71,7 @@ def _move(optimizer: Optimizer, owners: Owners, known: Owners) -> None:
 
 def _held_for(optimizer: Optimizer, parameter: Tensor) -> Checked:
     """A copy of the parameter's live state."""
-    master, state = _copied(parameter._master), optimizer._state.find(parameter)
+    master, state = _copied(master_of(parameter)), optimizer._state.find(parameter)
     if state is None:
         return Checked("float32", [], [], None, master)
     scales = [*map(_copied, state.scales)] or [torch.tensor([UNSCALED])] * len(state.slots)
@@ -80,4 +81,4 @@ def _held_for(optimizer: Optimizer, parameter: Tensor) -> Checked:
 
 
 def _copied(tensor: Tensor | None) -> Any:
-    return None if tensor is None else tensor._data.detach().clone()
+    return None if tensor is None else unwrap(tensor).detach().clone()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from oarlock import ops
+from oarlock.core.access import master_of, read_contents, set_master, unwrap
 from oarlock.core.dispatch import running_in
 from oarlock.core.errors import warn
 from oarlock.core.mode import EAGER
@@ -60,7 +61,7 @@ def put_state(optimizer: Optimizer, state_dict: Mapping[str, Any], by_name: bool
         # These may refuse, and must before any change.
         optimizer._blueprint(group, parameter)
         if id(parameter) in loaded and _needs_weight(optimizer, loaded[id(parameter)].master):
-            parameter._contents()
+            read_contents(parameter)
     _unalias(optimizer, loaded)
 
     # Nothing has changed so far, and the scheduler checks its own state before taking it.
@@ -97,9 +98,9 @@ def _needs_weight(optimizer: Optimizer, master: torch.Tensor | None) -> bool:
 def _unalias(optimizer: Optimizer, loaded: Mapping[int, Checked]) -> None:
     """Copies what is another parameter's live state, as it may be overwritten before it is read."""
     holders = {
-        tensor._data.untyped_storage(): id(state.parameter)
+        unwrap(tensor).untyped_storage(): id(state.parameter)
         for state in optimizer._state
-        for tensor in (*state.tensors(), state.parameter._master)
+        for tensor in (*state.tensors(), master_of(state.parameter))
         if tensor is not None
     }
     for owner, values in loaded.items():
@@ -129,11 +130,11 @@ def _restore_master(optimizer: Optimizer, parameter: Tensor, saved: Tensor) -> N
     if wanted == "stochastic":
         return
     is_half = parameter.dtype in HALVES
-    needs_weight = not is_half or _needs_weight(optimizer, saved._data)
+    needs_weight = not is_half or _needs_weight(optimizer, unwrap(saved))
     if needs_weight and not isinstance(parameter, Value):
         # The next step converts it.
-        kept = saved._data if format_of(saved) == "residual" else saved._data.float()
-        parameter._master = wrap(kept.to(parameter._data.device, copy=True))
+        kept = unwrap(saved) if format_of(saved) == "residual" else unwrap(saved).float()
+        set_master(parameter, wrap(kept.to(unwrap(parameter).device, copy=True)))
     elif is_half:
         optimizer._settle_master(parameter, makes_one=True)
         with running_in(EAGER):
@@ -141,8 +142,8 @@ def _restore_master(optimizer: Optimizer, parameter: Tensor, saved: Tensor) -> N
                 saved = ops.refined_weight(Tensor(parameter), saved.to(parameter.place))
             elif format_of(saved) != wanted:
                 saved = encoded_master(saved, parameter.dtype, wanted)
-        assert parameter._master is not None
-        parameter._master.set_value(saved)
+        assert master_of(parameter) is not None
+        master_of(parameter).set_value(saved)
 
 
 def _restore(state: ParameterState, saved: Checked | None) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from oarlock.checkpoint.layouts import NAME_TABLE
+from oarlock.core.access import read_contents
 from oarlock.core.contents import checked_scale
 from oarlock.core.dtypes import dtype_label
 from oarlock.core.storage_scale import SCALE_SUFFIX, UNSCALED
@@ -154,7 +155,7 @@ def checked(saved: Saved, owner: Tensor, rule: Rule) -> Checked:
 
 
 def _data(value: Any) -> torch.Tensor:
-    return (value if isinstance(value, Tensor) else host_tensor(value))._contents().detach()
+    return read_contents(value if isinstance(value, Tensor) else host_tensor(value)).detach()
 
 
 def _block_arrays(moments: str, shape: tuple[int, ...], codes: torch.Tensor) -> Sequence[Array]:

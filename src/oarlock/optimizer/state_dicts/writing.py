@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from oarlock.core.access import master_of
 from oarlock.core.provenance import Paths, forget_weights, mark_state
 from oarlock.core.storage_scale import SCALE_SUFFIX, UNSCALED
 from oarlock.core.tensor import Tensor
@@ -35,14 +36,14 @@ def write_state(optimizer: Optimizer, paths: Paths | None = None) -> dict[str, A
         (group, each)
         for group in optimizer._groups
         for each in group.parameters
-        if (has_state(optimizer, each) if optimizer._state else each._master is not None)
+        if (has_state(optimizer, each) if optimizer._state else master_of(each) is not None)
     ]
     _check_names_differ([each for _, each in members])
     result: dict[str, Any] = {}
     tables: dict[str, Any] = {}
     for group, parameter in members:
         optimizer._settle_master(parameter)
-        if (master := parameter._master) is not None:
+        if (master := master_of(parameter)) is not None:
             tables.setdefault(MASTER_TABLES[format_of(master)], {})[parameter.name] = master
         if not optimizer._state:
             continue

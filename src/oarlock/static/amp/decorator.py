@@ -13,6 +13,7 @@ from oarlock.amp.casting import checked_level, half_type
 from oarlock.amp.decoration import master_format, narrow
 from oarlock.amp.mixed_optimizer import OptimizerWithMixedPrecision
 from oarlock.core import dtypes
+from oarlock.core.access import master_of, unwrap
 from oarlock.core.dispatch import casting, running_in
 from oarlock.core.dtypes import DTypeLike
 from oarlock.core.errors import warn
@@ -171,17 +172,17 @@ class _RecastingOptimizer(OptimizerWithMixedPrecision):
         startup program ran. `use_fp16_test` casts `test_program` as the training one was cast."""
         scope = global_scope() if scope is None else scope
         for weight in self._narrowed:
-            stored = scope._read(weight.name)
-            if stored.dtype is not weight.dtype._torch:
-                if weight._master is not None:
+            stored = scope.read(weight.name)
+            if stored.dtype is not weight.dtype.torch_type:
+                if master_of(weight) is not None:
                     with running_in(EAGER):
-                        format_ = format_of(weight._master)
+                        format_ = format_of(master_of(weight))
                         master = encoded_master(wrap(stored), weight.dtype, format_)
-                    scope._write(weight._master.name, master._data)
-                scope._write(weight.name, stored.to(weight.dtype._torch))
+                    scope.write(master_of(weight).name, unwrap(master))
+                scope.write(weight.name, stored.to(weight.dtype.torch_type))
         if use_fp16_test and test_program is not None:
             recasting = self._recasting(test_program)
             for weight in self._narrowed:
-                if (own := test_program._own(weight)) is not None:
-                    retype(own, weight._type)
+                if (own := test_program.own(weight)) is not None:
+                    retype(own, weight.ir_type)
             recasting.run()

@@ -10,6 +10,7 @@ import torch
 from oarlock.compiler.inference import infer
 from oarlock.compiler.recorder import Recorder
 from oarlock.core import dtypes
+from oarlock.core.access import given_name
 from oarlock.core.dispatch import casting
 from oarlock.core.errors import warn
 from oarlock.core.op import Casts, Effect, Precision
@@ -37,10 +38,10 @@ class Recasting:
             raise ValueError("the program already has gradient ops: record it under amp.auto_cast")
         if self.only_guarded and not any(op.origin.in_fp16_guard for op in ops):
             warn("only ops inside static.amp.fp16_guard are to be cast, and the program has none")
-        self._recorded_as = {each: each.dtype for op in ops for each in op._operands}
+        self._recorded_as = {each: each.dtype for op in ops for each in op.inputs}
 
     def _applies_to(self, op: Operation) -> bool:
-        if any(each._name in self.black_names for each in (*op._operands, *op.returned)):
+        if any(given_name(each) in self.black_names for each in (*op.inputs, *op.returned)):
             return False
         return op.origin.in_fp16_guard or not self.only_guarded
 
@@ -68,15 +69,15 @@ class Recasting:
 
     def _recast(self, block: Block, recorder: Recorder) -> None:
         for op in block.ops:
-            for nested in op._blocks:
+            for nested in op.nested:
                 self._recast(nested, recorder)
             # `retype` put this cast here, for ops that were not going to be recast.
             if (
                 op.definition.name == "cast"
                 and op.returned[0] not in self._recorded_as
-                and op.returned[0]._uses
+                and op.returned[0].uses
             ):
-                op.returned[0].replace_all_uses_with(op._operands[0])
+                op.returned[0].replace_all_uses_with(op.inputs[0])
                 block.remove_op(op)
                 continue
             settings = {"block": block, "before": op, "deriving_from": op, "role": op.origin.role}
@@ -91,25 +92,25 @@ class Recasting:
         definition = op.definition
         follows_input = definition.effect is Effect.VIEW or definition.name in ("cast", "assign")
         is_cast = definition.precision is not Precision.EXEMPT and self._applies_to(op)
-        written = [op._operands[each] for each in op.written]
+        written = [op.inputs[each] for each in op.written]
         if is_cast:
             arguments = self.policy.cast(definition, op.arguments())
         elif narrowed := [each for each in written if each.dtype is not self._recorded_as[each]]:
             # A cast of the tensor would take the write, so the other operands go to its dtype.
             arguments = mapped(op.arguments(), Value, functools.partial(_cast_like, narrowed[0]))
             for version, old in zip(op.versions, written, strict=True):
-                version.set_type(old._type)
+                version.set_type(old.ir_type)
         elif follows_input and definition.name != "view_dtype":
             arguments = op.arguments()
         else:
             arguments = mapped(
                 op.arguments(), Value, lambda each: each.astype(self._recorded_as[each])
             )
-        op._set_arguments(arguments)
+        op.set_arguments(arguments)
         outcome = infer(definition, arguments) if is_cast or follows_input else None
         for result, type_ in zip(op.returned, outcome.types if outcome else (), strict=False):
             result.set_type(type_)
-        self.program._edited()
+        self.program.mark_edited()
 
 
 def _cast_like(model: Value, value: Value) -> Tensor:

@@ -15,8 +15,9 @@ import torch
 from torch.autograd.graph import saved_tensors_hooks
 
 from oarlock.compiler.recomputing import Draws, Rerun
+from oarlock.core.access import set_data, unwrap
 from oarlock.core.backends import BACKENDS
-from oarlock.core.dispatch import running_in
+from oarlock.core.dispatch import casting, running_in
 from oarlock.core.dtypes import HALF_TYPES
 from oarlock.core.eager import unwrapped
 from oarlock.core.errors import warn
@@ -61,6 +62,9 @@ class _Log(Mode):
         return self._outer.callee(function)
 
     def apply(self, op: Op, args: Sequence[Any]) -> Any:
+        if op.parts is not None and Trait.CAST_AS_ONE in op.traits:
+            with casting(None):  # Logged whole, it would hide what its parts save.
+                return op.parts(*args)
         return self._logged(op, args, lambda: self._outer.apply(op, args))
 
     def overwrite(self, tensor: Tensor, values: Tensor) -> None:
@@ -112,7 +116,7 @@ class _Log(Mode):
             if not step.saved and _may_hide_saved_tensors(op, args, result):
                 # The last operand is the first to get its gradient from `widened`.
                 step.rerun = Rerun(_reversed_kernel(op, template), step.draws)
-                (result._data,) = step.rerun.replace_history(tensors[::-1], [result._data])
+                set_data(result, *step.rerun.replace_history(tensors[::-1], [unwrap(result)]))
         for each in written:
             self._buffer_of(each).version = version(each)
         self._note_results(step, result, tensors)
@@ -174,7 +178,10 @@ def _may_hide_saved_tensors(op: Op, args: Sequence[Any], result: Any) -> bool:
         return False
     is_new = isinstance(result, Tensor) and not any(result is each for each in args)
     return (
-        is_new and not result.is_leaf and result._data.is_cpu and result._data.dtype in HALF_TYPES
+        is_new
+        and not result.is_leaf
+        and unwrap(result).is_cpu
+        and unwrap(result).dtype in HALF_TYPES
     )
 
 
