@@ -66,7 +66,7 @@ def every_op(x, y):
     terms += [
         x[1:2].expand([4, 4]),
         paddle.full_like(x, 2),
-        (x * y + 2).moveaxis(0, 1).contiguous(),
+        (a * b + 2).moveaxis(0, 1).contiguous(),
     ]
     terms += [(x * y + 1).unflatten(0, [2, 2]).view([4, 4]), x.clone()]
     terms += [paddle.where(paddle.ops.any_non_finite([a[0]]), x, y)]

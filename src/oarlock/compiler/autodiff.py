@@ -96,7 +96,7 @@ class _Sweep:
                 self.active.update(flowing)
                 self.ops.append(op)
                 self.uses.update(value for _, value in sources(op))
-        self.is_large = is_worth_fusing([each for op in self.ops for each in op.returned])
+        self.is_large = is_worth_fusing([x for op in self.ops for x in (*op.inputs, *op.returned)])
 
     def add(self, value: Value, term: Any) -> None:
         """Adds one use's share to a gradient. Adding at once lets the earlier shares be freed."""

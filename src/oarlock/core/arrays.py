@@ -25,8 +25,8 @@ def shared_with(array: npt.NDArray[Any]) -> torch.Tensor:
     # NumPy calls an array contiguous even if an axis of one element runs backwards.
     if not (array.flags.carray and array.dtype.isnative) or min(array.strides, default=0) < 0:
         return from_data(array)
-    element_type = torch_dtype(array.dtype)
-    return torch.from_numpy(array).view(element_type)
+    element_type, tensor = torch_dtype(array.dtype), torch.from_numpy(array)
+    return tensor if tensor.dtype is element_type else tensor.view(element_type)
 
 
 def from_data(data: Any, dtype: DTypeLike | None = None) -> torch.Tensor:

@@ -9,6 +9,7 @@ import functools
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from types import CodeType, FunctionType
 from typing import Any, TypeVar
 
 import torch
@@ -182,11 +183,9 @@ def _register(declared: Op, name: str) -> Callable[..., Any]:
     if declared.name in OPS:
         raise ValueError(f"the op {declared.name} is declared twice")
     OPS[declared.name] = declared
-    kernel, parameters = declared.kernel, ", ".join(declared.parameters)
+    kernel, code = declared.kernel, _code_for(", ".join(declared.parameters))
     scope: dict[str, Any] = {"_dispatch": dispatch, "_op": declared, "__name__": kernel.__module__}
-    source = f"def {name}({parameters}, name): return _dispatch(_op, ({parameters},))"
-    exec(compile(source, GENERATED_FILE, "exec"), scope)
-    call = scope[name]
+    call = FunctionType(code.replace(co_name=name, co_qualname=name), scope)
     call.__defaults__ = (*(inspect.unwrap(kernel).__defaults__ or ()), None)
     call.__doc__ = kernel.__doc__
     call.__annotations__ = {
@@ -194,6 +193,13 @@ def _register(declared: Op, name: str) -> Callable[..., Any]:
         for key, text in {**kernel.__annotations__, "name": "str | None"}.items()
     }
     return call
+
+
+@functools.cache
+def _code_for(parameters: str) -> CodeType:
+    """Many ops have the same parameters, and compiling is much of the import's time."""
+    source = f"lambda {parameters}, name: _dispatch(_op, ({parameters},))"
+    return eval(compile(source, GENERATED_FILE, "eval")).__code__
 
 
 def _publish(

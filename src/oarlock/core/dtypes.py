@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -70,7 +71,7 @@ def as_dtype(spelling: DTypeLike) -> dtype:
     """The dtype that a string, a NumPy type or a PyTorch dtype stands for."""
     key: object = spelling
     if isinstance(spelling, np.dtype | type):
-        key = np.dtype(spelling).name
+        key = _numpy_name(spelling)
     try:
         if isinstance(key, str) and key not in _SPELLINGS:
             # Other strings mean what they do to NumPy, so 'float' and 'int' have 64 bits.
@@ -79,6 +80,12 @@ def as_dtype(spelling: DTypeLike) -> dtype:
     except (KeyError, TypeError, ValueError, SyntaxError):
         known = ", ".join(each.label for each in FROM_TORCH.values())
         raise TypeError(f"{spelling!r} is not a supported dtype; use one of {known}") from None
+
+
+@functools.lru_cache(maxsize=64)
+def _numpy_name(spelling: Any) -> str:
+    """NumPy works it out afresh each time, which takes longer than a small op."""
+    return np.dtype(spelling).name
 
 
 def torch_dtype(spelling: DTypeLike | None) -> torch.dtype:

@@ -107,7 +107,7 @@ class ConcreteProgram:
     def _inputs_for(self, tensors: Sequence[Tensor]) -> tuple[list[Any], list[Any]] | None:
         """The sources and their data, unless they share memory otherwise than when recorded."""
         sources = [*tensors, *self._fixed]
-        data = [unwrap(each) for each in sources]
+        data = [*map(unwrap, sources)]
         if self._written:
             # A base is whatever its members view now, so the recorded one must not count.
             for at in self._bases:

@@ -61,7 +61,7 @@ class Compiled:
             return CapturedFunction.apply(self, data, *trained)
 
     def run_forward(self, data: Sequence[torch.Tensor]) -> list[Any]:
-        inputs = [data[at] for at in self.positions]
+        inputs = map(data.__getitem__, self.positions)
         return self.code.run([each.detach() if each.requires_grad else each for each in inputs])
 
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 import array
 import contextlib
 import functools
+import gc
 import itertools
 import operator
 import weakref
 from collections.abc import Callable, Collection, Container, Iterator, Mapping
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,6 +24,23 @@ BUFFERS = (np.ndarray, torch.Tensor, bytearray, array.array, memoryview)
 _call: Any = operator.call
 
 
+class _Seen(NamedTuple):
+    values: list[Any]
+    labels: list[str]
+
+    def add(self, label: str, value: Any) -> Any:
+        self.labels.append(label)
+        self.values.append(value)
+        return value
+
+    def change(self, present: list[Any]) -> str | None:
+        if not all(map(operator.is_, present, self.values)):
+            if (index := _first_difference(present, self.values)) is not None:
+                return self.labels[index]
+            self.values[:] = present
+        return None
+
+
 class Watch:
     """Each part is compared with what it held when it was added, which was before the code read it.
 
@@ -30,8 +49,10 @@ class Watch:
 
     def __init__(self) -> None:
         self._readers: list[Callable[[], Any]] = []
-        self._values: list[Any] = []
-        self._labels: list[str] = []
+        self._read = _Seen([], [])
+        self._dicts: list[dict[Any, Any]] = []
+        self._keys: list[Any] = []
+        self._entries = _Seen([], [])
         self._containers: list[Collection[Any]] = []
         self._filled: list[Collection[Any]] = []
         self._items: list[Any] = []
@@ -48,12 +69,16 @@ class Watch:
     def add(self, label: str, read: Callable[..., Any], *arguments: Any) -> Any:
         """Watches `read(*arguments)`, and returns it."""
         self._readers.append(functools.partial(read, *arguments))
-        self._labels.append(label)
-        self._values.append(value := read(*arguments))
-        return value
+        return self._read.add(label, read(*arguments))
 
     def add_entry(self, label: str, table: Mapping[Any, Any], key: Any) -> Any:
-        return self.add(label, table.get, key, UNSET)
+        # A class shows its table through a proxy, which is several times slower to read.
+        (source,) = gc.get_referents(table) if type(table) is MappingProxyType else [table]
+        if type(source) is not dict:
+            return self.add(label, table.get, key, UNSET)
+        self._dicts.append(source)
+        self._keys.append(key)
+        return self._entries.add(label, source.get(key, UNSET))
 
     def add_container(self, label: str, container: Collection[Any]) -> list[Any]:
         """Watches its items, and returns them."""
@@ -93,11 +118,11 @@ class Watch:
         for label, buffer, state in self.buffers:
             if _state_of(buffer) != state:
                 return label
-        if not all(map(operator.is_, map(_call, self._readers), self._values)):
-            values = [*map(_call, self._readers)]
-            if (index := _first_difference(values, self._values)) is not None:
-                return self._labels[index]
-            self._values = values
+        entries = [*map(dict.get, self._dicts, self._keys, itertools.repeat(UNSET))]
+        if label := self._entries.change(entries) or self._read.change(
+            [*map(_call, self._readers)]
+        ):
+            return label
         items = [*itertools.chain.from_iterable(self._filled)]
         if not all(map(operator.is_, items, self._items)):
             if (index := _first_difference(items, self._items)) is not None:

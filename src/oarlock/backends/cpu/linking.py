@@ -77,7 +77,10 @@ class LinkedJobs:
 
     def __call__(self, arena: torch.Tensor, arrays: list[Any], observer: Observer | None) -> bool:
         base = _data_ptr(arena)
-        jobs, addresses = base + self._jobs_offset, [_data_ptr(arrays[at]) for at in self._arrays]
+        jobs, addresses = (
+            base + self._jobs_offset,
+            map(_data_ptr, map(arrays.__getitem__, self._arrays)),
+        )
         threads = 1 if forking.is_forked_child() else torch.get_num_threads()
         is_stepped = observer is not None or (threads > 1 and not self._team)
         count = 0 if is_stepped else len(self._steps)
