@@ -75,6 +75,13 @@ USES = {
     "line": lambda x: x + paddle.linspace(0, 1, x.shape[1]),
     "roll": lambda x: x.roll(x.shape[1] // 2, 1),
     "noise": lambda x: paddle.uniform(x.shape) * paddle.randint(0, 1, x.shape).astype("float32"),
+    "narrow": lambda x: x.narrow(1, x.shape[1] // 3, x.shape[1] // 2),
+    "repeat": lambda x: x[:, :2].repeat(1, x.shape[0]).repeat_interleave(x.shape[0], 0),
+    "new": lambda x: x.new_ones(x.shape[1], 1) + x.new_full([x.shape[0]], x.shape[1]),
+    "count": lambda x: x * max(x.size, 2) ** -0.5 if isinstance(x.size, int) else x,
+    "count as a float": lambda x: 1 / x.size,
+    "size called": lambda x: x.reshape([x.size(1), x.size(0)]).reshape(x.size()),
+    "a known axis squeezed": lambda x: x[:, None].squeeze(1),
     "a tensor's int": lambda x: x[:, : int(paddle.shape(x)[1] / 2 + 1)],
 }
 
@@ -82,6 +89,36 @@ USES = {
 @pytest.mark.parametrize("name", USES)
 def test_a_size_can_be_given_to_an_op(name):
     assert_one_recording_serves(USES[name])
+
+
+COMPARISONS = [
+    lambda x: x.shape == x[:, :3].shape,
+    lambda x: x.shape[::-1] != x.shape,
+    lambda x: (2, 3) == x.shape,  # noqa: SIM300
+    lambda x: tuple(x.shape) == (x.shape[0], 4),
+    lambda x: tuple(x.shape) == list(x.shape),
+    lambda x: x.shape != [1, 1, 1],
+    lambda x: x.shape == (x * 2).shape,
+]
+
+
+@pytest.mark.parametrize("compare", COMPARISONS, ids=range(len(COMPARISONS)))
+def test_whole_shapes_can_be_compared(compare):
+    assert_one_recording_serves(lambda x: x * 2 if compare(x) else x * 3)
+
+
+@pytest.mark.parametrize("axis", [None, 0, -1])
+def test_whether_an_unknown_size_is_squeezed_is_not_guessed(axis):
+    for function in (lambda x: x.squeeze(axis) * 2, lambda x: x * x.squeeze(axis).ndim):
+        static = captured(function)
+        for x in map(paddle.randn, [(2, 3), (1, 3), (2, 1)]):
+            assert static(x).tolist() == function(x).tolist()
+
+
+@pytest.mark.parametrize("shape", [(0, 2, 3), (0, 2, 3, 3), (0, 2, 3, 3, 3)])
+def test_an_empty_batch_can_be_resized(shape):
+    resize = captured(lambda x: F.interpolate(x, scale_factor=2), None)
+    assert resize(paddle.ones(shape)).shape == [0, 2, *[6] * (len(shape) - 2)]
 
 
 def test_what_can_be_proved_needs_no_branch():

@@ -126,7 +126,11 @@ class Value(Tensor):
     @property
     def size(self) -> Any:
         """The number of elements: an int if it is known now, else a value that counts them."""
-        return super().size if self.ir_type.is_static else self.numel()
+        return super().size if self.ir_type.is_static else self._open_size()
+
+    @intercepted("open_size")
+    def _open_size(self) -> Any:
+        return self.numel()
 
     @property
     def dtype(self) -> dtypes.dtype:

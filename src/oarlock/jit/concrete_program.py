@@ -19,10 +19,11 @@ from oarlock.core.access import (
 )
 from oarlock.core.dispatch import casting
 from oarlock.core.interrupts import Uninterrupted
+from oarlock.core.op import OPS
 from oarlock.core.parameter import Parameter
 from oarlock.core.places import torch_device
 from oarlock.core.tensor import Tensor, wrap
-from oarlock.ir import Program, Value
+from oarlock.ir import Operation, Program, Value
 from oarlock.jit.aliasing import groups_in
 from oarlock.jit.errors import NotCapturable
 from oarlock.jit.gradients import Empty, Slot
@@ -43,6 +44,8 @@ class ConcreteProgram:
 
     def __init__(self, recording: Recording) -> None:
         capture = recording.capture
+        if recording.has_open_sizes and any(map(_assumes_rank, capture.block.walk())):
+            raise NotCapturable("whether `squeeze` removes an axis depends on an unknown size")
         self._groups, self._made_trainable = recording.groups, capture.methods.made_trainable
         self._bases = [
             at for at, each in enumerate(capture.sources) if any(each is x for x in capture.bases)
@@ -145,6 +148,15 @@ class ConcreteProgram:
         for function, args, kwargs in self._deferred:
             function(*[each(run) for each in args], **{k: v(run) for k, v in kwargs.items()})
         return result
+
+
+def _assumes_rank(op: Operation) -> bool:
+    """A saved program can only check such a rank, but a call can record for the sizes at hand."""
+    if op.definition is not OPS["squeeze"]:
+        return False
+    x, axes = op.arguments()
+    is_named = len(op.inputs) == 1 and bool(axes)
+    return any(n == -1 and (not is_named or at in axes) for at, n in enumerate(x.ir_type.shape))
 
 
 def _is_seen_by_autograd(first: Value, recording: Recording, position: int) -> bool:

@@ -14,14 +14,21 @@ from oarlock.core.tensor import Tensor
 from oarlock.ir import Value, builtin
 from oarlock.jit.errors import NotCapturable
 from oarlock.jit.rewriting.accesses import untraced
-from oarlock.jit.rewriting.sizes import shape_of
+from oarlock.jit.rewriting.sizes import Count, shape_of
 from oarlock.jit.rewriting.source import OARLOCK
 
 if TYPE_CHECKING:
     from oarlock.jit.capture import Capture
 
 _Method = Callable[..., Any]
-_SHAPE = vars(Value)["shape"].fget.__code__
+
+
+def _is_read_by_oarlock(name: str) -> bool:
+    """Whether Oarlock's own code is what reads the property of `Value` that is now running."""
+    getter = vars(Value)[name].fget.__code__
+    codes = (frame.f_code for frame, _ in traceback.walk_stack(None))
+    asker = next(outer for inner, outer in itertools.pairwise(codes) if inner is getter)
+    return asker.co_filename.startswith(OARLOCK) and asker.co_name != "_call_library"
 
 
 class TensorMethods:
@@ -61,10 +68,11 @@ class TensorMethods:
 
     def open_shape(self, method: _Method, tensor: Value) -> Any:
         """Oarlock's code knows what -1 means. Any other would compute with it."""
-        codes = (frame.f_code for frame, _ in traceback.walk_stack(None))
-        asker = next(outer for inner, outer in itertools.pairwise(codes) if inner is _SHAPE)
-        is_ours = asker.co_filename.startswith(OARLOCK) and asker.co_name != "_call_library"
-        return method(tensor) if is_ours else shape_of(tensor)
+        return method(tensor) if _is_read_by_oarlock("shape") else shape_of(tensor)
+
+    def open_size(self, method: _Method, tensor: Value) -> Any:
+        """Other code than Oarlock's expects an int, as it gets eagerly."""
+        return method(tensor) if _is_read_by_oarlock("size") else Count(tensor)
 
     def data(self, method: _Method, tensor: Tensor) -> Tensor:
         return tensor.detach()

@@ -107,7 +107,8 @@ def _resized(
     is_overlooked = any(new in (old, 2 * old) and old * scale != new for old, new, scale in axes)
     kernel = getattr(torch.ops.aten, _kernel_name(mode, len(sizes), antialias))
     if mode == "nearest":
-        if x.is_floating_point() and not is_overlooked:
+        # On `meta` tensors, PyTorch's kernel fails for an empty batch.
+        if x.is_floating_point() and len(x) and not is_overlooked:
             return kernel(x, sizes, *scales)
     elif mode == "bicubic" or align_corners or antialias or not (align_mode or is_overlooked):
         return kernel(x, sizes, align_corners, *scales)

@@ -111,6 +111,9 @@ class Expressions(ast.NodeTransformer):
         self.generic_visit(node)
         if isinstance(node.ops[0], ast.Eq | ast.NotEq | ast.In | ast.NotIn):
             node.left, node.comparators = _examined(node.left), [*map(_examined, node.comparators)]
+        if isinstance(node.ops[0], ast.Eq | ast.NotEq):
+            node.left = call(node, runtime("comparable"), node.left)
+            node.comparators = [call(node, runtime("comparable"), *node.comparators)]
         if not isinstance(node.ops[0], ast.Is | ast.IsNot):
             return node
         same = call(node, runtime("identical"), node.left, *node.comparators)

@@ -17,6 +17,7 @@ from oarlock.core.dispatch import active_mode
 from oarlock.jit.rewriting import runtime, syntax
 from oarlock.jit.rewriting.accesses import untraced
 from oarlock.jit.rewriting.scopes import Scope
+from oarlock.jit.rewriting.sizes import Count
 from oarlock.jit.rewriting.source import Definition, codes_in, compiled, definition_of, is_library
 from oarlock.jit.rewriting.statements import Rewriter
 from oarlock.jit.rewriting.substitutes import substitute_for
@@ -35,6 +36,8 @@ call_observer: ContextVar[Callable[[Any], Any] | None] = ContextVar("observer", 
 @untraced
 def callee(function: Any) -> Any:
     """What to call in place of `function`. The caller's own frame then makes the call."""
+    if type(function) is Count:  # It refuses the questions that an observer would ask.
+        return function
     observer = call_observer.get()
     observed = (observer and observer(function)) or function
     twin = rewritten(observed)

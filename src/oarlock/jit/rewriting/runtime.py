@@ -18,14 +18,24 @@ from oarlock.jit.rewriting.accesses import Items, altered, examined, listener, r
 from oarlock.jit.rewriting.frames import NO_FRAME, Frame
 from oarlock.jit.rewriting.growing import is_growing, list_item
 from oarlock.jit.rewriting.jumps import BREAK, CONTINUE, ONWARD, Jump, Way
-from oarlock.jit.rewriting.sizes import Indexer, shape_of
+from oarlock.jit.rewriting.sizes import Indexer, comparable, shape_of
 from oarlock.jit.rewriting.snapshots import Snapshot
 from oarlock.jit.rewriting.symbolic import Number, Opaque, Unusable, is_recorded, truth
 from oarlock.jit.rewriting.syntax import ADDED
 from oarlock.jit.rewriting.tracing import Variables, lookalikes
 
 # Rewritten code finds these here too.
-__all__ = ["BREAK", "CONTINUE", "NO_FRAME", "examined", "reading", "setting", "shape_of", "truth"]
+__all__ = [
+    "BREAK",
+    "CONTINUE",
+    "NO_FRAME",
+    "comparable",
+    "examined",
+    "reading",
+    "setting",
+    "shape_of",
+    "truth",
+]
 
 # Functions
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from typing import Any
 
@@ -10,7 +11,7 @@ from oarlock.core.sizes import Size
 from oarlock.core.tensor import Tensor
 from oarlock.jit.errors import NotCapturable
 from oarlock.jit.rewriting.growing import is_growing, list_length
-from oarlock.jit.rewriting.symbolic import Number, Opaque, is_recorded
+from oarlock.jit.rewriting.symbolic import NUMBER_TYPES, Number, Opaque, is_recorded, kind_of
 
 
 def shape_of(thing: Any) -> Any:
@@ -20,6 +21,50 @@ def shape_of(thing: Any) -> Any:
         return shape
     sizes: list[Any] = [Number(e) if isinstance(e, Tensor) else e for e in ops.sizes_of(thing)]
     return Size(sizes)
+
+
+class Count(Number):
+    """`x.size`, where it is not known yet. Like `ElementCount`, it can be called."""
+
+    def __init__(self, counted: Tensor) -> None:
+        super().__init__(ops.numel(counted))
+        self._shape = shape_of(counted)
+
+    def __call__(self, dim: int | None = None) -> Any:
+        return self._shape if dim is None else self._shape[dim]
+
+
+class _Compared(Opaque):
+    """One side of `==` or `!=`. A list itself would need the truth of each item's comparison."""
+
+    def __init__(self, items: Any) -> None:
+        self._items = items
+
+    def _reason(self) -> str:
+        return "sizes that are not known yet can be compared only with a list or tuple of numbers"
+
+    def _operate(self, name: str, other: Any, is_reflected: bool) -> Any:
+        own, other = self._items, other._items if isinstance(other, _Compared) else other
+        if not _holds_numbers(other):
+            return getattr(operator, name)(own, other)
+        # A list never equals a tuple, but a `Size` may equal either.
+        if len(own) != len(other) or type(own)() != type(other)():
+            return name == "ne"
+        pairs = [first == second for first, second in zip(own, other, strict=True)]
+        if any(each is False for each in pairs):
+            return name == "ne"
+        is_equal = functools.reduce(operator.and_, pairs)
+        return is_equal if name == "eq" else is_equal ^ True
+
+
+def _holds_numbers(thing: Any) -> bool:
+    return type(thing) in (tuple, list, Size) and all(kind_of(x) in NUMBER_TYPES for x in thing)
+
+
+def comparable(thing: Any) -> Any:
+    """What to give to `==` or `!=` in place of `thing`."""
+    is_open = _holds_numbers(thing) and any(isinstance(each, Number) for each in thing)
+    return _Compared(thing) if is_open else thing
 
 
 def length_of(thing: Any) -> Any:

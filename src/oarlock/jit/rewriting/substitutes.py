@@ -31,17 +31,9 @@ _TAKE_SIZES = frozenset(
         *("reshape", "view", "expand", "broadcast_to", "tile", "unflatten", "slice", "arange"),
         *("zeros", "ones", "empty", "full", "full_like", "rand", "randn", "to_tensor"),
         *("interpolate", "upsample", "pad", "zeropad2d", "fold", "affine_grid", "sequence_mask"),
-        *(
-            "strided_slice",
-            "split",
-            "topk",
-            "clip",
-            "linspace",
-            "eye",
-            "roll",
-            "randint",
-            "uniform",
-        ),
+        *("strided_slice", "split", "topk", "clip", "linspace", "eye", "roll", "randint"),
+        *("uniform", "narrow", "repeat", "repeat_interleave"),
+        *("new_zeros", "new_ones", "new_empty", "new_full"),
         *(
             family.format(rank)
             for family in ("conv{}d_transpose", "adaptive_avg_pool{}d", "max_unpool{}d")
