@@ -13,6 +13,7 @@ import oarlock as paddle
 import oarlock.nn.functional as F
 from oarlock import nn, static
 from oarlock.core.errors import OarlockWarning
+from oarlock.core.torch_private import KernelInterceptor
 from oarlock.distributed.fleet.recompute import recompute_sequential
 from oarlock.distributed.fleet.utils import recompute
 from oarlock.fusion import arena
@@ -539,3 +540,74 @@ def test_a_recorded_region_must_return_what_is_used_after_it(graph):
     recompute(lambda: aside.append(x.sin()))
     with pytest.raises(ValueError, match="must return it"):
         aside[0] + 1
+
+
+DRAWS = {
+    "dropout": lambda x: F.dropout(x),
+    "large dropout": lambda x: F.dropout(x.tile([512, 1]))[:8],
+    "uniform": lambda x: paddle.rand([8, 8]),
+    "normal": lambda x: paddle.randn([8, 8]),
+    "integers": lambda x: paddle.randint(0, 9, [8, 8]),
+    "permutation": lambda x: paddle.randperm(8),
+    "bernoulli": lambda x: paddle.bernoulli(x / 2) + paddle.bernoulli(x, 0.5),
+    "multinomial": lambda x: paddle.multinomial(x, 8),
+    "poisson": lambda x: paddle.poisson(x),
+    "binomial": lambda x: paddle.binomial(x * 9, x / 2),
+    "gamma": lambda x: paddle.standard_gamma(x),
+    "rrelu": lambda x: F.rrelu(-x),
+    "gumbel": lambda x: F.gumbel_softmax(x),
+    "classes": lambda x: F.class_center_sample(paddle.to_tensor([0]), 99, 8)[1],
+    "sketch": lambda x: paddle.linalg.svd_lowrank(x.tril(), 1, 0)[0],
+    "attention": lambda x: F.scaled_dot_product_attention(
+        *[x.tril().reshape([1, 8, 1, 8])] * 3, dropout_p=0.5
+    ).reshape([8, 8]),
+}
+
+
+class BusyNeighbour(KernelInterceptor):
+    """Draws just before each random kernel, as a loader's thread may."""
+
+    def __init__(self):
+        super().__init__()
+        self.numbers = []
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if torch.Tag.nondeterministic_seeded in func.tags:
+            self.draw()
+        return func(*args, **(kwargs or {}))
+
+    def draw(self):
+        self.numbers.append(float(torch.rand((), dtype=torch.float64)))
+
+
+@pytest.mark.parametrize("is_captured", [False, True], ids=["eager", "captured"])
+@pytest.mark.parametrize("name", DRAWS)
+def test_draws_are_repeated_whatever_another_thread_draws(name, is_captured):
+    def forward(weight):
+        ones = paddle.ones([8, 8])
+        return recompute(lambda w: w * DRAWS[name](ones).astype("float32"), weight)
+
+    run = paddle.jit.to_static(forward, full_graph=True) if is_captured else forward
+    weight = paddle.ones([8, 8])
+    weight.stop_gradient = False
+    run(weight)
+    with BusyNeighbour() as neighbour:
+        result = run(weight)
+        result.sum().backward()
+    assert neighbour.numbers
+    for _ in range(8):
+        neighbour.draw()
+    assert weight.grad.tolist() == result.tolist()
+    assert len(set(neighbour.numbers)) == len(neighbour.numbers)
+
+
+@pytest.mark.parametrize("name", DRAWS)
+def test_each_kind_of_draw_has_the_bits_of_a_plain_call(name):
+    def scenario(call):
+        x = paddle.ones([8, 8])
+        x.stop_gradient = name in ("poisson", "sketch")
+        result = call(lambda w: w * DRAWS[name](x).astype("float32"), weight := leaf(8, 8))
+        result.sum().backward()
+        return result, weight.grad, x.grad
+
+    assert_same(scenario)

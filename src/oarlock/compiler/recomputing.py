@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -17,15 +17,20 @@ Function = Callable[..., Sequence[torch.Tensor]]
 
 
 class Draws:
-    """The random numbers that are about to be drawn, on any device in use."""
+    """The random numbers that are about to be drawn from `generators`."""
 
-    def __init__(self) -> None:
-        self._states = [(each, each.get_state()) for each in generators_in_use()]
+    def __init__(self, generators: Iterable[torch.Generator]) -> None:
+        self._states = [(each, each.get_state()) for each in generators]
+
+    @classmethod
+    def on_accelerators(cls) -> Draws:
+        """Their fused kernels take no generator. A `Transcript` repeats the CPU's draws."""
+        return cls(each for each in generators_in_use() if each is not torch.default_generator)
 
     @contextmanager
     def again(self) -> Iterator[None]:
         """Draws them inside the block. What is drawn after it is not affected."""
-        present = Draws()
+        present = Draws(generator for generator, _ in self._states)
         self._restore()
         try:
             yield
@@ -79,7 +84,7 @@ def run_recomputed(block: Function, inputs: Sequence[torch.Tensor]) -> Sequence[
     """The kernel of `builtin.RECOMPUTE`."""
     if not torch.is_grad_enabled():
         return block(*inputs)
-    rerun = Rerun(block, Draws())
+    rerun = Rerun(block, Draws.on_accelerators())
     # This run is under autograd too, as some kernels choose their algorithm by that.
     with rerun.transcript.writing():
         outputs = block(*inputs)

@@ -85,9 +85,9 @@ def sparse_rows(tensor: torch.Tensor) -> torch.Tensor:
     return tensor._indices()[0]
 
 
-def draw_gamma(shapes: torch.Tensor) -> torch.Tensor:
+def draw_gamma(shapes: torch.Tensor, generator: torch.Generator | None = None) -> torch.Tensor:
     """Samples of gamma distributions of rate 1, through which gradients reach `shapes`."""
-    return torch._standard_gamma(shapes)
+    return torch._standard_gamma(shapes, generator)
 
 
 def extension_path() -> str:

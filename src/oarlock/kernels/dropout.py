@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import torch
 
 from oarlock.kernels import host
+from oarlock.kernels.transcripts import drawn
 
 _FEWEST_NATIVE_ELEMENTS = 1 << 14
 
@@ -19,7 +20,7 @@ def draw_kept(shape: Sequence[int], rate: float, device: torch.device) -> torch.
         from oarlock.backends.cpu.kernels import dropout
 
         return dropout.draw_kept(shape, rate)
-    return torch.rand(shape, dtype=torch.float32, device=device) >= rate
+    return drawn(torch.rand, shape, dtype=torch.float32, device=device) >= rate
 
 
 def kept_share_factor(rate: float) -> float:

@@ -1,6 +1,7 @@
-"""What other ranks sent to a computation, kept so that it can run again without them.
+"""What a computation got from other ranks and from the CPU's generator, so that it can run again.
 
 A rank recomputes only what its own gradients need, so the others cannot be counted on to join in.
+The generator is shared with other threads, such as a loader's, so it must never be set back.
 """
 
 from __future__ import annotations
@@ -8,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 import torch
 
@@ -17,18 +19,18 @@ _listeners: ContextVar[_Listeners] = ContextVar("listeners", default=((), None))
 
 
 class Transcript:
-    """The results of a computation's collectives, in order."""
+    """The results of a computation's collectives and the states that it drew from, in order."""
 
     def __init__(self) -> None:
         self._results: list[torch.Tensor] = []
 
     def writing(self) -> AbstractContextManager[None]:
-        """A block whose collectives' results are kept."""
+        """A block whose collectives' results and draws are kept."""
         written, read = _listeners.get()
         return _listening(((*written, self._results), read))
 
     def again(self) -> AbstractContextManager[None]:
-        """A block whose collectives give the kept results, and send nothing."""
+        """A block whose collectives and draws give the kept results, and affect nobody else."""
         return _listening(((), iter(self._results)))
 
 
@@ -55,3 +57,25 @@ def received(result: torch.Tensor, collective: Callable[[], object]) -> torch.Te
     for each in written:
         each.append(result.clone())
     return result
+
+
+def drawn(draw: Callable[..., torch.Tensor], *args: Any, **options: Any) -> torch.Tensor:
+    """`draw(*args, **options)`, for a function of PyTorch's that takes a `generator`.
+
+    Kernels make every draw through this. It is on `options["device"]`, or else beside `args[0]`.
+    """
+    written, read = _listeners.get()
+    if read is None and not written:
+        return draw(*args, **options)
+    if torch.device(options.get("device") or args[0].device).type != "cpu":
+        return draw(*args, **options)
+    if read is None:
+        state = torch.default_generator.get_state()
+        # This only moves the generator on. Another thread may have drawn since `state` was read.
+        with torch.no_grad():
+            draw(*args, **options)
+    else:
+        state = next(read)
+    for each in written:
+        each.append(state)
+    return draw(*args, **options, generator=torch.Generator("cpu").set_state(state))

@@ -14,6 +14,7 @@ from oarlock.core.dtypes import torch_dtype, wide_type
 from oarlock.core.errors import checked_integer, checked_number
 from oarlock.core.op import Effect, Precision, Trait
 from oarlock.core.typing import Axis, DTypeLike
+from oarlock.kernels.transcripts import drawn
 from oarlock.ops.layouts import is_channels_last
 from oarlock.ops.promotion import wide, widened
 from oarlock.ops.sizing import like_first, with_size
@@ -107,7 +108,8 @@ def selu(x: torch.Tensor, scale: float = SELU_SCALE, alpha: float = SELU_ALPHA) 
 @internal_op(effect=Effect.RANDOM, traits=Trait.POINTWISE)
 def rrelu(x: torch.Tensor, lower: float, upper: float) -> torch.Tensor:
     """`leaky_relu` with a slope for each element, drawn from [lower, upper)."""
-    slopes = torch.empty_like(x, dtype=wide_type(x.dtype)).uniform_(lower, upper)
+    slopes = torch.empty_like(x, dtype=wide_type(x.dtype))
+    drawn(torch.Tensor.uniform_, slopes, lower, upper)
     return torch.where(x < 0, (x * slopes).to(x.dtype), x)
 
 
@@ -321,7 +323,7 @@ def gumbel_softmax(
     x: torch.Tensor, temperature: float = 1.0, hard: bool = False, axis: Axis = -1
 ) -> torch.Tensor:
     """A relaxed draw from the logits `x`. `hard` makes it one-hot, and keeps its gradient."""
-    waits = torch.empty_like(x, dtype=wide_type(x.dtype)).exponential_()
+    waits = drawn(torch.Tensor.exponential_, torch.empty_like(x, dtype=wide_type(x.dtype)))
     noisy = x - waits.clamp_min(torch.finfo(waits.dtype).tiny).log()
     soft = (noisy / checked_number("temperature", temperature, above=0)).softmax(axis)
     if hard:

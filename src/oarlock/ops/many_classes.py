@@ -11,6 +11,7 @@ from oarlock.core.declare import internal_op
 from oarlock.core.errors import checked_integer
 from oarlock.core.op import Effect, Precision
 from oarlock.core.symbols import new_size
+from oarlock.kernels.transcripts import drawn
 from oarlock.ops.losses import check_ids, widened_floats
 from oarlock.ops.sizing import per_row
 
@@ -63,7 +64,7 @@ def class_center_sample(
     used, renumbered = label.unique(return_inverse=True)
     if len(used) and not 0 <= used[0] <= used[-1] < num_classes:
         raise ValueError(f"labels must be between 0 and {num_classes - 1}")
-    shuffled = torch.randperm(num_classes, dtype=label.dtype, device=label.device)
+    shuffled = drawn(torch.randperm, num_classes, dtype=label.dtype, device=label.device)
     others = shuffled[~torch.isin(shuffled, used)][: max(num_samples - len(used), 0)]
     return renumbered.to(label.dtype), torch.cat((used, others))
 

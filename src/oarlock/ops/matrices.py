@@ -12,6 +12,7 @@ from oarlock.core.op import Effect, Precision
 from oarlock.core.symbols import least
 from oarlock.core.tensor import Tensor
 from oarlock.core.typing import Axes, DTypeLike
+from oarlock.kernels.transcripts import drawn
 from oarlock.ops import reductions
 from oarlock.ops.arguments import reduced_axes
 from oarlock.ops.promotion import computed_wide
@@ -152,7 +153,15 @@ def sketched_svd(x: torch.Tensor, q: int | None, niter: int) -> Any:
     rank = min(6, most) if q is None else q
     if not 0 <= rank <= most or niter < 0:
         raise ValueError(f"q must be from 0 to {most} and niter 0 or more, got {q} and {niter}")
-    return tuple(each.resolve_conj() for each in torch.svd_lowrank(x, rank, niter))
+    # `torch.svd_lowrank` takes no generator, which `drawn` needs.
+    is_wide = x.shape[-2] < x.shape[-1]
+    tall = x.mH if is_wide else x
+    basis = torch.linalg.qr(tall @ drawn(torch.randn, most, rank, dtype=x.dtype, device=x.device)).Q
+    for _ in range(niter):
+        basis = torch.linalg.qr(tall @ torch.linalg.qr(tall.mH @ basis).Q).Q
+    within, values, right = torch.linalg.svd(basis.mH @ tall, full_matrices=False)
+    left, right = basis @ within, right.mH.resolve_conj()
+    return (right, values, left) if is_wide else (left, values, right)
 
 
 @composite(function=False)

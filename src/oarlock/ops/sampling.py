@@ -17,6 +17,7 @@ from oarlock.core.sizes import could_match
 from oarlock.core.tensor import Tensor
 from oarlock.core.torch_private import draw_gamma
 from oarlock.core.typing import Device, DTypeLike, PlaceLike, ShapeLike
+from oarlock.kernels.transcripts import drawn
 from oarlock.ops.arguments import integers, number, plain
 from oarlock.ops.conversion import assign_out_
 from oarlock.ops.creation import creating_op, options, resolved, resolved_like, takes_spread_shape
@@ -39,7 +40,9 @@ def draw_uniform(
     shape: ShapeLike, min: Any, max: Any, seed: int, dtype: DTypeLike, place: Device
 ) -> torch.Tensor:
     values = _floating(shape, dtype, place)
-    generator = torch.Generator(values.device).manual_seed(seed) if seed else None
+    if not seed:
+        return drawn(torch.Tensor.uniform_, values, number(min), number(max))
+    generator = torch.Generator(values.device).manual_seed(seed)
     return values.uniform_(number(min), number(max), generator=generator)
 
 
@@ -47,7 +50,7 @@ def draw_uniform(
 def draw_normal(
     shape: ShapeLike, mean: float, std: float, dtype: DTypeLike, place: Device
 ) -> torch.Tensor:
-    return _floating(shape, dtype, place).normal_(mean, std)
+    return drawn(torch.Tensor.normal_, _floating(shape, dtype, place), mean, std)
 
 
 @_random_op(ir_name="randint", sizes=given)
@@ -56,12 +59,12 @@ def draw_integers(
 ) -> torch.Tensor:
     if low >= high:
         raise ValueError(f"low must be less than high, got {low} and {high}")
-    return torch.randint(low, high, integers(shape), **options(dtype, place))
+    return drawn(torch.randint, low, high, integers(shape), **options(dtype, place))
 
 
 @_random_op(ir_name="randperm", sizes=lambda n: (n,))
 def draw_permutation(n: int, dtype: DTypeLike, place: Device) -> torch.Tensor:
-    return torch.randperm(n, **options(dtype, place))
+    return drawn(torch.randperm, n, **options(dtype, place))
 
 
 @composite(method=False)
@@ -235,7 +238,7 @@ def randperm(
 @op(precision=Precision.EXEMPT, effect=Effect.RANDOM, sizes=like_first)
 def bernoulli(x: torch.Tensor, p: float | None = None) -> torch.Tensor:
     """Ones with the probabilities in `x`, or with probability `p`, and otherwise zeros."""
-    return torch.bernoulli(x.detach()) if p is None else torch.bernoulli(x.detach(), p)
+    return drawn(torch.bernoulli, x.detach(), *(() if p is None else (p,)))
 
 
 @op(
@@ -253,14 +256,14 @@ def multinomial(x: torch.Tensor, num_samples: int = 1, replacement: bool = False
             raise ValueError(
                 f"cannot draw {num_samples} of {fewest} categories without replacement"
             )
-    return torch.multinomial(weights, num_samples, replacement)
+    return drawn(torch.multinomial, weights, num_samples, replacement)
 
 
 @op(precision=Precision.EXEMPT, effect=Effect.RANDOM, method=False, sizes=like_first)
 @computed_wide
 def poisson(x: torch.Tensor) -> torch.Tensor:
     """Counts from the Poisson distributions whose means are in `x`."""
-    return torch.poisson(x)
+    return drawn(torch.poisson, x)
 
 
 @op(precision=Precision.EXEMPT, effect=Effect.RANDOM, method=False, sizes=broadcast)
@@ -268,14 +271,14 @@ def binomial(count: torch.Tensor, prob: torch.Tensor) -> torch.Tensor:
     """How many of `count` trials succeed, each with probability `prob`, as int64."""
     wide = dtypes.wide_type(prob.dtype)
     trials, chances = torch.broadcast_tensors(count.detach().to(wide), prob.detach().to(wide))
-    return torch.binomial(trials, chances).long()
+    return drawn(torch.binomial, trials, chances).long()
 
 
 @op(precision=Precision.EXEMPT, effect=Effect.RANDOM, method=False, sizes=like_first)
 @computed_wide
 def standard_gamma(x: torch.Tensor) -> torch.Tensor:
     """Samples of the gamma distributions of rate 1 whose shapes are in `x`."""
-    return draw_gamma(x)
+    return drawn(draw_gamma, x)
 
 
 @composite(method=False)

@@ -16,6 +16,7 @@ from oarlock.backends.cpu.native.jit import compiled
 from oarlock.backends.cpu.native.launcher import launch, words
 from oarlock.backends.cpu.native.tables import CHUNK
 from oarlock.kernels.noise import Noise
+from oarlock.kernels.transcripts import drawn
 
 _BITS = 24
 
@@ -30,7 +31,7 @@ class _Job(NamedTuple):
 def draw_kept(shape: Sequence[int], rate: float) -> torch.Tensor:
     kept = torch.empty(shape, dtype=torch.bool, device="cpu")
     tasks = -(-kept.numel() // CHUNK)
-    keys = torch.randint(-(2**31), 2**31, [tasks, 2], dtype=torch.int32, device="cpu")
+    keys = drawn(torch.randint, -(2**31), 2**31, [tasks, 2], dtype=torch.int32, device="cpu")
     job = _Job(kept.data_ptr(), kept.numel(), keys.data_ptr(), round(rate * 2**_BITS))
     launch(compiled(_draw_chunk), words(*job), tasks=tasks, elements=kept.numel())
     return kept

@@ -115,7 +115,7 @@ class _Log(Mode):
             result = run()
             if not step.saved and _may_hide_saved_tensors(op, args, result):
                 # The last operand is the first to get its gradient from `widened`.
-                step.rerun = Rerun(_reversed_kernel(op, template), step.draws)
+                step.rerun = Rerun(_reversed_kernel(op, template), step.draws, step.transcript)
                 set_data(result, *step.rerun.replace_history(tensors[::-1], [unwrap(result)]))
         for each in written:
             self._buffer_of(each).version = version(each)
@@ -169,7 +169,7 @@ def _draws_of(op: Op, args: Sequence[Any]) -> Draws | None:
         backend = BACKENDS.get(torch_device(args[op.parameters.index("place")]).type)
         if backend is not None:
             backend.generators()
-    return Draws()
+    return Draws.on_accelerators()
 
 
 def _may_hide_saved_tensors(op: Op, args: Sequence[Any], result: Any) -> bool:
