@@ -1,16 +1,19 @@
 """A recording depends on what its code really read, however that was spelled."""
 
 import argparse
+import array
 import collections
 import contextlib
 import contextvars
 import copy
+import ctypes
 import dataclasses
 import datetime
 import enum
 import functools
 import json
 import math
+import mmap
 import operator
 import os
 import random
@@ -513,3 +516,48 @@ def test_a_debuggers_trace_function_is_put_back():
         assert sys.gettrace() is trace
     finally:
         sys.settrace(outer)
+
+
+@every_form
+@pytest.mark.parametrize(
+    "call, make, method",
+    [
+        ("read(0)", lambda: {0: 2.0}, "get"),
+        ("read(0)", lambda: [2.0], "__getitem__"),
+        ("read(0)", lambda: collections.deque([2.0]), "__getitem__"),
+        ("float(read())", lambda: np.ones(1), "sum"),
+    ],
+)
+def test_a_container_is_watched_through_its_bound_method(call, make, method, form):
+    held = make()
+    function = function_of(form, call, read=getattr(held, method))
+    check_follows(function, lambda: operator.setitem(held, 0, 5.0))
+
+
+RAW_MEMORY = {
+    "ctypes value": (ctypes.c_int, "held.value"),
+    "ctypes array": (ctypes.c_double * 2, "held[1]"),
+    "mmap": (lambda: mmap.mmap(-1, 2), "held[1]"),
+    "array": (lambda: array.array("d", [0, 0]), "held[1]"),
+    "bytearray": (lambda: bytearray(2), "held[1]"),
+    "memoryview": (lambda: memoryview(bytearray(2)), "held[1]"),
+}
+
+
+@pytest.mark.parametrize("kind", RAW_MEMORY)
+def test_raw_memory_is_watched(kind):
+    make, place = RAW_MEMORY[kind]
+    function = function_of("rewritten", place, held=make())
+    check_follows(function, lambda: exec(f"{place} = 3", function.__globals__))
+
+
+@pytest.mark.parametrize("kind", RAW_MEMORY)
+def test_a_write_to_raw_memory_happens_once_in_each_call(kind):
+    make, place = RAW_MEMORY[kind]
+    function = defined(f"def f(x):\n    {place} += 1\n    return x * 2\n")
+    function.__globals__["held"] = make()
+    static = paddle.jit.to_static(function)
+    with pytest.warns(OarlockWarning, match="runs eagerly"):
+        for _ in range(3):
+            static(tensor([1.0]))
+    assert eval(place, function.__globals__) == 3

@@ -15,12 +15,14 @@ from collections import deque
 from collections.abc import Collection, Iterable, Mapping
 from contextvars import ContextVar
 from types import (
+    BuiltinMethodType,
     CellType,
     CodeType,
     FunctionType,
     MappingProxyType,
     MemberDescriptorType,
     MethodType,
+    MethodWrapperType,
     ModuleType,
 )
 from typing import Any
@@ -51,7 +53,7 @@ Found = list[tuple[str, Any]]
 SEQUENCES = (list, tuple, set, frozenset, deque)
 _WRAPPERS = (
     *(MethodType, functools.partial, functools.partialmethod, functools.cached_property),
-    *(property, staticmethod, classmethod),
+    *(property, staticmethod, classmethod, BuiltinMethodType, MethodWrapperType),
 )
 _VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _PARTS = ("__func__", "__self__", "func", "args", "keywords", "fget", "fset", "fdel")
@@ -388,6 +390,8 @@ class _Names:
 
 def parts_of(thing: Any) -> list[Any]:
     """What a method, a partial, a property or the like is made of."""
+    if isinstance(thing, BuiltinMethodType) and isinstance(thing.__self__, ModuleType | type):
+        return []  # A library's plain function.
     return [getattr(thing, each, None) for each in _PARTS] if isinstance(thing, _WRAPPERS) else []
 
 

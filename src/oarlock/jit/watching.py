@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import array
 import contextlib
 import functools
 import gc
@@ -17,10 +16,10 @@ import numpy as np
 import torch
 
 from oarlock.jit.plain import is_plain, plain_key
-from oarlock.jit.rewriting.snapshots import UNSET
+from oarlock.jit.rewriting.snapshots import RAW_BUFFERS, UNSET, bytes_of
 
 # Their contents are bytes, and not other objects.
-BUFFERS = (np.ndarray, torch.Tensor, bytearray, array.array, memoryview)
+BUFFERS = (np.ndarray, torch.Tensor, *RAW_BUFFERS)
 _call: Any = operator.call
 
 
@@ -160,7 +159,7 @@ def _state_of(buffer: Any) -> Any:
     if isinstance(buffer, np.ndarray):
         return buffer.shape, buffer.dtype, buffer.tobytes()
     if not isinstance(buffer, torch.Tensor):
-        return bytes(buffer)
+        return bytes_of(buffer)
     # Its version would miss a write through `.data`, or through an array that shares its memory.
     dense = buffer.detach().to_dense().resolve_conj().resolve_neg()
     held = dense.new_empty(0, device="cpu") if dense.is_meta else dense.cpu()

@@ -6,9 +6,12 @@ change was made by an assignment, a method, a library or compiled code.
 
 from __future__ import annotations
 
+import array
+import ctypes
 import gc
 import inspect
 import itertools
+import mmap
 import operator
 import sys
 import threading
@@ -40,6 +43,11 @@ from oarlock.jit.rewriting.writes import Write, Writes
 
 # What is read from a variable or an attribute that is not set.
 UNSET: Any = object()
+# Plain memory. The `ctypes` ones are what `multiprocessing` shares between processes.
+RAW_BUFFERS = (
+    *(bytearray, array.array, memoryview, mmap.mmap),
+    *(ctypes._SimpleCData, ctypes.Array, ctypes.Structure, ctypes.Union),
+)
 
 _ATOMS = frozenset((bool, int, float, complex, str, bytes, type(None), CodeType, range))
 _CLOSED = (Tensor, torch.Tensor, np.ndarray, Mode, FrameType, TracebackType)
@@ -118,6 +126,9 @@ class Snapshot:
     def _put_back(self, write: Write, thing: Any, held: list[Any], fingerprint: Any) -> bool:
         """Returns whether `write` had changed anything."""
         has_changed = _restore_members(thing, self._members[id(thing)], write)
+        if isinstance(thing, RAW_BUFFERS) and bytes_of(thing) != fingerprint:
+            _restore_bytes(thing, fingerprint)
+            return True
         if isinstance(thing, dict):
             has_changed |= _restore_items(thing, held, write)
         elif write.is_whole:
@@ -188,14 +199,33 @@ def _fingerprint(thing: Any) -> Any:
         return None
     if issubclass(kind, Tensor):
         return thing.stops_flow if issubclass(kind, Value) else thing.stop_gradient
-    if issubclass(kind, (np.ndarray, bytearray)):
+    if issubclass(kind, np.ndarray):
         return np.asarray(thing).tobytes()
+    if issubclass(kind, RAW_BUFFERS):
+        return bytes_of(thing)
     if kind is GeneratorType:
         return thing.gi_frame and thing.gi_frame.f_lasti
     if kind is itertools.count:
         return repr(thing)
     is_builtin_iterator = kind.__module__ == "builtins" and hasattr(kind, "__next__")
     return operator.length_hint(thing) if is_builtin_iterator else None
+
+
+def bytes_of(buffer: Any) -> bytes:
+    """The contents of one of `RAW_BUFFERS`."""
+    try:
+        return memoryview(buffer).tobytes()
+    except ValueError:  # It is closed.
+        return b""
+
+
+def _restore_bytes(buffer: Any, contents: bytes) -> None:
+    if isinstance(buffer, bytearray):
+        buffer[:] = contents
+    elif isinstance(buffer, array.array):
+        buffer[:] = array.array(buffer.typecode, contents)
+    elif contents and len(bytes_of(buffer)) == len(contents) and memoryview(buffer).c_contiguous:
+        memoryview(buffer).cast("B")[:] = contents
 
 
 def _are_identical(first: list[Any], second: list[Any]) -> bool:
