@@ -88,6 +88,7 @@ def test_wide_weights_come_from_the_masters(how, masters):
         "x + paddle.scale(x * 0, -low, -1, False)",
         "(lambda y: (y, y.__setitem__(mask, low))[0])(x.clone())",
         "x.clone().fill_(low)",
+        "paddle.nn.functional.thresholded_relu(x, 1.0, low)",
         "x.index_fill(paddle.arange(2), 0, low)",
         "x.put_along_axis(paddle.arange(2)[:, None], low, 0)",
         "paddle.nn.functional.pad(x, [0, 4], value=low)[:, 4:]",
@@ -117,6 +118,10 @@ def test_data_and_infinite_fills_still_overflow(mode):
     [
         *("x.sum()", "x.nansum()", "x.cumsum()[-1]", "x.dot(x)", "x.norm(1)", "x.dist(x * 0, 1)"),
         *("paddle.einsum('i->', x)", "F.mse_loss(x, x * 0, 'sum')", "F.l1_loss(x, x * 2, 'sum')"),
+        *("paddle.linalg.vector_norm(x, 1)", "F.pairwise_distance(x, x * 0, 1, 0)"),
+        *("paddle.cdist(x[None], x[None] * 0, 1)", "paddle.pdist(paddle.stack([x, x * 0]), 1)"),
+        "paddle.trapezoid(paddle.concat([x, x[:1]]))",
+        "paddle.cumulative_trapezoid(paddle.concat([x, x[:1]]))[-1]",
     ],
 )
 def test_a_float16_total_at_o2_is_float32(total, promotes, mode):

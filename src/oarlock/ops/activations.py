@@ -15,6 +15,7 @@ from oarlock.core.errors import checked_integer, checked_number
 from oarlock.core.op import Effect, Precision, Trait
 from oarlock.core.typing import Axis, DTypeLike
 from oarlock.kernels.transcripts import drawn
+from oarlock.ops.fills import fill_number
 from oarlock.ops.layouts import is_channels_last
 from oarlock.ops.promotion import wide, widened
 from oarlock.ops.sizing import like_first, with_size
@@ -116,7 +117,7 @@ def rrelu(x: torch.Tensor, lower: float, upper: float) -> torch.Tensor:
 @internal_op(inplace=True, traits=Trait.POINTWISE)
 def thresholded_relu(x: torch.Tensor, threshold: float = 1.0, value: float = 0.0) -> torch.Tensor:
     """`x` where it exceeds `threshold`, and `value` elsewhere."""
-    return F.threshold(x, threshold, value)
+    return F.threshold(x, threshold, fill_number(value, x.dtype))
 
 
 @internal_op(legacy="brelu", inplace=True, traits=Trait.POINTWISE)

@@ -182,7 +182,7 @@ def dist(x: torch.Tensor, y: torch.Tensor, p: float = 2) -> torch.Tensor:
     return torch.linalg.vector_norm(x - y, p)
 
 
-@op(precision=Precision.FLOAT32_AT_O1, sizes=lambda x, y: product_shape(x, y, False, True))
+@op(precision=Precision.TOTAL, sizes=lambda x, y: product_shape(x, y, False, True))
 @computed_wide
 def cdist(
     x: torch.Tensor,
@@ -200,7 +200,7 @@ def cdist(
 
 
 @op(
-    precision=Precision.FLOAT32_AT_O1,
+    precision=Precision.TOTAL,
     method=False,
     sizes=lambda x: (x.shape[0] * (x.shape[0] - 1) // 2,),
 )

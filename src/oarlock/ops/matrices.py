@@ -326,7 +326,7 @@ def matrix_norm(
     return reductions.norm(x, p, list(axis), keepdim)
 
 
-@internal_op(listed_with="p_norm", precision=Precision.FLOAT32_AT_O1, sizes=reduced_shape)
+@internal_op(listed_with="p_norm", precision=Precision.TOTAL, sizes=reduced_shape)
 @computed_wide
 def flat_norm(x: torch.Tensor, p: float, axis: Axes, keepdim: bool) -> torch.Tensor:
     return torch.linalg.vector_norm(x, p, reduced_axes(axis, x.ndim), keepdim)

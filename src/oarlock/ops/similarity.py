@@ -25,7 +25,7 @@ def cosine_similarity(
 
 
 @internal_op(
-    precision=Precision.FLOAT32_AT_O1,
+    precision=Precision.TOTAL,
     sizes=lambda x, y, keepdim: broadcast(x, y)[:-1] + (1,) * keepdim,
 )
 def pairwise_distance(

@@ -272,7 +272,7 @@ def _declare_integral(name: str, doc: str) -> None:
         return integrate(y, x, dim=along)
 
     kernel.__name__, kernel.__doc__ = name, doc
-    op()(computed_wide(kernel))
+    op(precision=Precision.TOTAL)(computed_wide(kernel))
 
 
 _declare_integral("trapezoid", "The integral of `y` along `axis`, by the trapezoidal rule.")
