@@ -118,10 +118,10 @@ class Watch:
             if _state_of(buffer) != state:
                 return label
         entries = [*map(dict.get, self._dicts, self._keys, itertools.repeat(UNSET))]
-        if label := self._entries.change(entries) or self._read.change(
+        if changed := self._entries.change(entries) or self._read.change(
             [*map(_call, self._readers)]
         ):
-            return label
+            return changed
         items = [*itertools.chain.from_iterable(self._filled)]
         if not all(map(operator.is_, items, self._items)):
             if (index := _first_difference(items, self._items)) is not None:
