@@ -115,3 +115,8 @@ def test_augmented_assignment_makes_a_new_tensor():
     x = y = paddle.ones([1])
     y += 1
     assert (x.item(), y.item()) == (1, 2)
+
+
+def test_a_tensors_size_is_a_number_like_any_other():
+    x = paddle.to_tensor([7, 9], "int32")
+    assert (x % x.size).tolist() == [1, 1] and x.clip(0, x.size).tolist() == [2, 2]

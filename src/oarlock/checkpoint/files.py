@@ -47,7 +47,8 @@ def save(
 
 
 def save_together(prefix: str, contents: Mapping[str, Any], protocol: int = 4) -> None:
-    """Writes a file for each suffix: bytes as they are, and anything else as `save` does.
+    """Writes a file for each suffix: bytes as they are, whatever a function writes to the open
+    file, and anything else as `save` does.
 
     All of the files change, or none does.
     """
@@ -57,6 +58,9 @@ def save_together(prefix: str, contents: Mapping[str, Any], protocol: int = 4) -
         for target, each in zip(targets, contents.values(), strict=True):
             if isinstance(each, bytes):
                 target.write_bytes(each)
+            elif callable(each):
+                with target.open("wb") as file:
+                    each(file)
             else:
                 _write(each, target, protocol)
 

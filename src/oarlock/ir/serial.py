@@ -46,11 +46,6 @@ def from_json(text: str | bytes, label: str) -> Program:
     """The program, verified. Anything wrong with the text is a ValueError that names `label`."""
     try:
         document = json.loads(text)
-        if isinstance(document, dict) and "base_code" in document:
-            raise ValueError(
-                "real Paddle wrote it, and its programs are in another format. Build the model "
-                "again and load the weights, saved as a state dict with paddle.save"
-            )
         if not isinstance(document, dict) or document.get("format") != FORMAT:
             raise ValueError("it is not an Oarlock program")
         if document["version"] != VERSION:

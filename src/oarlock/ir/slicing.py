@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from oarlock.ir import builtin
+from oarlock.ir.block import Block
 from oarlock.ir.operation import Operation
 from oarlock.ir.value import Value
 
@@ -25,3 +27,17 @@ def ops_behind(
             pending.append((op, True))
             pending += [(each.get_defining_op(), False) for each in op.inputs if not stop_at(each)]
     return list(ordered)
+
+
+def remove_unused(block: Block) -> None:
+    """Removes the ops that neither have an effect nor lead to one. Inputs and state stay."""
+    for op in reversed(block.ops):
+        if (
+            op.has_side_effects
+            or op.definition in builtin.NAMED
+            or any(x.uses for x in op.results())
+        ):
+            for nested in op.nested:
+                remove_unused(nested)
+        else:
+            block.remove_op(op)

@@ -5,7 +5,6 @@ The files are `static.save_inference_model`'s, with a note of how the results ar
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -14,7 +13,7 @@ import torch
 
 from oarlock.core.dispatch import active_mode, active_policy, casting
 from oarlock.core.tensor import Tensor
-from oarlock.ir import Program, builtin, serial
+from oarlock.ir import Program, Value, builtin
 from oarlock.ir.operation import Outcome, instances
 from oarlock.ir.slicing import ops_behind
 from oarlock.jit.capture import CALLERS_PRECISION
@@ -24,7 +23,7 @@ from oarlock.jit.recording import Recording
 from oarlock.jit.static_function import StaticFunction
 from oarlock.jit.translated_layer import TranslatedLayer
 from oarlock.nn import Layer
-from oarlock.static.files import Prefix, checked_prefix, read_inference_model, write_inference_model
+from oarlock.static.files import Prefix, checked_prefix, read_inference_model
 
 _RESULTS = "results"
 
@@ -41,6 +40,8 @@ def save(
     `input_spec` has an `InputSpec`, an example tensor or a fixed value for each argument. It
     defaults to the one that `to_static` was given, or else to the latest call's arguments.
     """
+    from oarlock import exchange
+
     prefix = checked_prefix(path)
     if active_mode().is_recording:
         raise RuntimeError("jit.save needs eager mode; in a graph, use static.save_inference_model")
@@ -63,15 +64,15 @@ def save(
             recording.record()
     nest = _describe(recording.result)
     program, state = _exported(recording, skip_prune_program)
-    write_inference_model(prefix, serial.to_json(program, **{_RESULTS: nest}), state)
+    exchange.write_model(prefix, exchange.Model(program, state, notes={_RESULTS: nest}))
 
 
 def load(path: Prefix) -> TranslatedLayer:
     """A layer, in eval mode, that does what `jit.save` or `static.save_inference_model` wrote."""
     prefix = checked_prefix(path)
-    program, state, text = read_inference_model(prefix)
-    count = len(program.global_block().ops[-1].inputs)
-    nest = json.loads(text).get(_RESULTS, {"list": [None] * count} if count > 1 else None)
+    model = read_inference_model(prefix)
+    count = len(model.outputs)
+    nest = model.notes.get(_RESULTS, {"list": [None] * count} if count > 1 else None)
     try:
         template = _rebuild(nest)
         fits = len(list(instances(leaves_of(template), _Place))) == count
@@ -84,7 +85,7 @@ def load(path: Prefix) -> TranslatedLayer:
         remaining = iter(results)
         return mapped_leaves(template, lambda x: next(remaining) if isinstance(x, _Place) else x)
 
-    return TranslatedLayer(program, state, nested)
+    return TranslatedLayer(model, nested)
 
 
 def _calling(layer: Layer) -> Any:
@@ -104,8 +105,8 @@ def _evaluating(owner: Any) -> Iterator[None]:
             each.training = mode
 
 
-def _exported(recording: Recording, keeps_unused: bool) -> tuple[Program, dict[str, Tensor]]:
-    """The program, with its arguments as feeds, and its state by name."""
+def _exported(recording: Recording, keeps_unused: bool) -> tuple[Program, dict[Value, Tensor]]:
+    """The program, with its arguments as feeds, and its state."""
     capture, block = recording.capture, recording.capture.block
     has_gradients = any(builtin.is_gradient(op.definition) for op in block.walk())
     if capture.deferred or capture.leaf_gradients.statuses or has_gradients or recording.groups:
@@ -129,7 +130,7 @@ def _exported(recording: Recording, keeps_unused: bool) -> tuple[Program, dict[s
     for op in feeds:
         op.definition, op.returned[0].memory.state_name = builtin.DATA, None
     sources: Any = capture.sources
-    return capture.program, {op.returned[0].name: sources[at] for at, op in state.items()}
+    return capture.program, {op.returned[0]: sources[at] for at, op in state.items()}
 
 
 # How results are nested: None for a tensor, or an object with one key that names its kind.

@@ -6,9 +6,10 @@ captured again.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 
 from oarlock.core.dispatch import active_mode, active_policy, casting, dispatch
@@ -22,6 +23,9 @@ from oarlock.ops.conversion import host_tensor
 from oarlock.static import nn as control_flow
 from oarlock.static.input_spec import InputSpec
 
+if TYPE_CHECKING:
+    from oarlock.exchange import Model
+
 
 class TranslatedLayer(Layer):
     """What `jit.load` returns. Its members are `param_0`, `param_1`... and `buffer_0`...
@@ -29,18 +33,13 @@ class TranslatedLayer(Layer):
     It was saved in eval mode, so `train()` does not bring dropout back.
     """
 
-    _CACHES = ("_program",)
+    _CACHES = ("_model",)
 
-    def __init__(
-        self,
-        program: Program,
-        state: Mapping[Value, Tensor],
-        nested: Callable[[Sequence[Tensor]], Any],
-    ) -> None:
+    def __init__(self, model: Model, nested: Callable[[Sequence[Tensor]], Any]) -> None:
         super().__init__()
-        self._program, self._nested = program, nested
+        self._model, self._nested = model, nested
         self._members: dict[str, str] = {}
-        for value, contents in state.items():
+        for value, contents in model.state.items():
             tensor = host_tensor(contents, value.dtype)
             if isinstance(value, Parameter):
                 member = f"param_{len(self._parameters)}"
@@ -58,21 +57,20 @@ class TranslatedLayer(Layer):
         """The saved program, which ends in a fetch of its results."""
         if method_name != "forward":
             raise ValueError(f"only forward is saved, not {method_name!r}")
-        return self._program
+        return self._model.program
 
     def forward(self, *inputs: Any, **named: Any) -> Any:
         """Takes each saved input, by position or name. Results are nested as they were saved."""
-        block = self._program.global_block()
-        feeds = [op.returned[0] for op in block.ops if op.definition is builtin.DATA]
-        names = [each.name for each in feeds]
+        names = [each.name for each in self._model.inputs]
         given = dict(zip(names, inputs, strict=False)) | named
         if len(inputs) + len(named) != len(names) or given.keys() != set(names):
             raise TypeError(f"the saved model takes the tensors {names}")
-        tensors = {each: getattr(self, self._members[each.name]) for each in self._program.states()}
-        for feed in feeds:
+        self._model = model = self._model.accepting([np.shape(given[name]) for name in names])
+        tensors = {each: getattr(self, self._members[each.name]) for each in model.state}
+        for feed in model.inputs:
             spec = InputSpec(list(feed.shape), feed.dtype)
             tensors[feed] = checked_input(given[feed.name], spec, feed.name)
-        return self._nested(_run(block, tensors))
+        return self._nested(_run(model.program.global_block(), tensors))
 
 
 def _run(block: Block, tensors: dict[Value, Any]) -> list[Tensor]:

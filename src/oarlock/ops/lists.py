@@ -63,6 +63,17 @@ class PackedList(NamedTuple):
     def with_list(self, other: PackedList) -> PackedList:
         return PackedList(appended(self.flat, other.flat), ops.concat([self.table, other.table]))
 
+    def with_item(self, index: Any, x: Tensor) -> PackedList:
+        """With `x` at `index`, which is not negative. Places that it skips are left empty."""
+        skipped = ops.zeros([(index - self.length()).clip(0), self.table.shape[1]], dtypes.int64)
+        longer = PackedList(self.flat, ops.concat([self.table, skipped]))
+        return longer.part(0, index).with_tensor(x).with_list(self.part(index + 1, None))
+
+    def part(self, start: Any, end: Any) -> PackedList:
+        table = self.table[start:end]
+        first = self.table[:start, 0].sum()
+        return PackedList(self.flat[first : first + table[:, 0].sum()], table)
+
     def length(self) -> Tensor:
         return ops.shape(self.table)[0]
 

@@ -79,7 +79,7 @@ def _holding(dtype: torch.dtype, *operands: Any) -> torch.dtype:
     """`dtype`, or int64 if a number or a 0-D tensor among the operands may not fit in it."""
     if (held := _INTEGER_RANGES.get(dtype)) is not None:
         for each in operands:
-            if each.dtype is not dtype if isinstance(each, torch.Tensor) else each not in held:
+            if each.dtype is not dtype if isinstance(each, torch.Tensor) else int(each) not in held:
                 return torch.int64
     return dtype
 
@@ -90,7 +90,7 @@ def as_bound(value: Any, dtype: torch.dtype, is_lower: bool) -> Any:
     if held is None or not isinstance(value, int):
         return value
     bound = max(value, held[0]) if is_lower else min(value, held[-1])
-    if bound not in held:
+    if int(bound) not in held:
         raise ValueError(f"every element would be {value}, which {dtype_label(dtype)} cannot hold")
     return bound
 

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from oarlock.checkpoint.atomic import reading_together
 from oarlock.checkpoint.files import read_state, save_together
 from oarlock.compiler.recorder import Recorder
-from oarlock.core.access import unwrap
+from oarlock.core.access import read_contents, unwrap
 from oarlock.core.errors import warn
 from oarlock.core.parameter import Parameter
 from oarlock.core.storage_scale import SCALE_SUFFIX
-from oarlock.core.tensor import Tensor
+from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import Operation, Program, Value, builtin, serial
 from oarlock.ir.copying import Copier
 from oarlock.ir.operation import Outcome
@@ -23,6 +23,9 @@ from oarlock.ops.conversion import checked_value, host_tensor
 from oarlock.optimizer.state import BLOCK_SCALES_SUFFIX
 from oarlock.static.executor import Executor
 from oarlock.static.mode import overwrite_in_scope
+
+if TYPE_CHECKING:
+    from oarlock.exchange import Model
 
 Prefix = str | os.PathLike[str]
 
@@ -95,49 +98,46 @@ def save_inference_model(
     if not fetches or not all(isinstance(each, Value) for each in (*feeds, *fetches)):
         raise TypeError("feed_vars and fetch_vars must be values, with at least one to fetch")
     source = fetches[0].program if program is None else _checked_program(program)
+    from oarlock import exchange
+
     pruned = _pruned(source, feeds, fetches)
-    write_inference_model(prefix, serial.to_json(pruned), {x.name: x for x in pruned.states()})
+    state = {each: wrap(read_contents(each)) for each in pruned.states()}
+    exchange.write_model(prefix, exchange.Model(pruned, state))
 
 
-def write_inference_model(prefix: str, text: str, state: Mapping[str, Tensor]) -> None:
-    """Replaces a serialised program and its state together."""
-    save_together(prefix, {".pdiparams": state, ".json": text.encode()})
+def load_inference_model(
+    path_prefix: Prefix,
+    executor: Executor | None = None,
+    *,
+    model_filename: str | None = None,
+    params_filename: str | None = None,
+) -> list[Any]:
+    """[program, the names to feed, the values to fetch]. Its state goes into the global scope.
+
+    With either file's name, `path_prefix` is the folder that holds them.
+    """
+    model = read_inference_model(path_prefix, model_filename, params_filename)
+    _share_scope(model.state, os.fspath(path_prefix))
+    fetches, block = model.outputs, model.program.global_block()
+    block.remove_op(block.ops[-1])
+    return [model.program, [each.name for each in model.inputs], fetches]
 
 
-def load_inference_model(path_prefix: Prefix, executor: Executor | None = None) -> list[Any]:
-    """[program, the names to feed, the values to fetch]. Its state goes into the global scope."""
-    prefix = checked_prefix(path_prefix)
-    program, state, _ = read_inference_model(prefix)
-    _share_scope(state, prefix)
-    block = program.global_block()
-    block.remove_op(fetch := block.ops[-1])
-    names = [op.returned[0].name for op in block.ops if op.definition is builtin.DATA]
-    return [program, names, fetch.operands_source()]
+def read_inference_model(
+    path: Prefix, model_filename: str | None = None, params_filename: str | None = None
+) -> Model:
+    from oarlock import exchange  # It is slow to import, and training does not need it.
 
-
-def read_inference_model(prefix: str) -> tuple[Program, dict[Value, Tensor], bytes]:
-    """The program, which ends in its fetch; the contents of its state; and its file's text."""
-    path, state_path = prefix + ".json", prefix + ".pdiparams"
-    with reading_together([path, state_path]) as (program_file, state_file):
-        if program_file is None:
-            if os.path.exists(prefix + ".pdmodel"):
-                raise ValueError(
-                    f"cannot load {prefix}.pdmodel: real Paddle wrote it, in another format"
-                )
-            raise ValueError(f"cannot load {path}: there is no such file")
-        program = serial.from_json(text := program_file.read(), path)
-        last = program.global_block().last_op
-        if last is None or last.definition is not builtin.FETCH:
-            raise ValueError(
-                f"cannot load {path}: static.save wrote it, so it names nothing to fetch"
-            )
-        state = read_state(state_file, state_path, return_numpy=True)
-    try:
-        if missing := [each.name for each in program.states() if each.name not in state]:
-            raise ValueError(f"it lacks {missing}")
-        return program, _checked_contents(program.states(), state), text
-    except (ValueError, TypeError) as error:
-        raise ValueError(f"{state_path} is not the state of {path}: {error}") from None
+    if model_filename is None and params_filename is None:
+        return exchange.read_model(*exchange.model_paths(checked_prefix(path)))
+    program = os.path.join(path, model_filename or "__model__")
+    paths = (
+        (program, program + ".pdiparams")
+        if os.path.isfile(program)
+        else exchange.model_paths(program)
+    )
+    weights = paths[1] if params_filename is None else os.path.join(path, params_filename)
+    return exchange.read_model(paths[0], weights)
 
 
 def _pruned(source: Program, feeds: list[Value], fetches: list[Value]) -> Program:
@@ -161,6 +161,8 @@ def _pruned(source: Program, feeds: list[Value], fetches: list[Value]) -> Progra
         fed = {each: copier.copies[each] for each in op.returned if each in inputs}
         copier.copy_op(op, block)
         copier.copies |= fed
+    for op in block.walk():  # Whoever loads it may run it under `auto_cast`.
+        op.origin = op.origin._replace(in_fp16_guard=True)
     block.insert(
         Operation(
             builtin.FETCH, [[copier.copies[each] for each in wanted]], Outcome(), recorder.origin()

@@ -1,0 +1,17 @@
+"""Model files: Paddle's two formats, and ours for what they cannot hold.
+
+    file <-> pir_json, program_desc <-> graph <-> importing, exporting <-> program
+
+`mappings/` states what each of Paddle's ops means here, and how each of ours is written.
+"""
+
+from oarlock.exchange.files import (
+    model_files,
+    model_paths,
+    parse_model,
+    read_model,
+    write_model,
+)
+from oarlock.exchange.model import Model
+
+__all__ = ["Model", "model_files", "model_paths", "parse_model", "read_model", "write_model"]

@@ -1,0 +1,136 @@
+"""Reads and writes a model: a program, in one file, and its weights, in another."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO
+
+from oarlock.checkpoint.atomic import reading_together
+from oarlock.checkpoint.files import read_state, save_together
+from oarlock.core.errors import warn
+from oarlock.core.tensor import wrap
+from oarlock.exchange import mappings, pir_json, pir_writing, program_desc  # noqa: F401
+from oarlock.exchange.exporting import exported
+from oarlock.exchange.graph import Graph
+from oarlock.exchange.importing import imported
+from oarlock.exchange.model import Model, Shapes
+from oarlock.exchange.signatures import Unwritable
+from oarlock.exchange.weights import read_weights, write_weights
+from oarlock.ir import Program, builtin, serial
+from oarlock.ops.conversion import checked_value, host_tensor
+
+_NOTES, _OUTPUT_NAMES = "oarlock", "output_names"
+_OWN_KEYS = ("format", "version", "block")
+_MOST_PROGRAM_BYTES = 1 << 30
+
+
+def model_files(model: Model) -> dict[str, Any]:
+    """What to write under each suffix, as `save_together` takes it."""
+    model = model.with_names()
+    try:
+        graph, weights = exported(*model[:3])
+    except Unwritable as error:
+        warn(f"Paddle has no form for {error}, so only Oarlock will load this model")
+        text = serial.to_json(model.program, **model.notes, **{_OUTPUT_NAMES: model.output_names})
+        return {".pdiparams": {k.name: v for k, v in model.state.items()}, ".json": text.encode()}
+    document = pir_writing.encode(graph) | {_NOTES: dict(model.notes)}
+    return {
+        ".pdiparams": functools.partial(write_weights, weights=weights),
+        ".json": json.dumps(document, separators=(",", ":"), allow_nan=False).encode(),
+    }
+
+
+def write_model(prefix: str, model: Model) -> None:
+    """Replaces `<prefix>.json` and `<prefix>.pdiparams` together."""
+    save_together(prefix, model_files(model))
+
+
+def model_paths(prefix: str) -> tuple[str, str]:
+    """The program's file and the weights'. The newer format is preferred, as in Paddle."""
+    is_older = os.path.exists(prefix + ".pdmodel") and not os.path.exists(prefix + ".json")
+    return prefix + (".pdmodel" if is_older else ".json"), prefix + ".pdiparams"
+
+
+def read_model(path: str, weights_path: str) -> Model:
+    """Anything wrong with either file is a ValueError that names it."""
+    with reading_together([path, weights_path]) as (program_file, weights_file):
+        if program_file is None:
+            raise ValueError(f"cannot load {path}: there is no such file")
+        return parse_model(program_file, weights_file, path, weights_path)
+
+
+def parse_model(
+    program_file: BinaryIO, weights_file: BinaryIO | None, path: str, weights_path: str
+) -> Model:
+    """`read_model`, for open files. A model without weights needs no file of them."""
+    with _blaming(f"cannot load {path}"):
+        if program_file.seek(0, os.SEEK_END) > _MOST_PROGRAM_BYTES:
+            raise ValueError("it is over 1 GiB, so it is not a program")
+        program_file.seek(0)
+        data = program_file.read()
+        # A protobuf model begins with the tag of its first block, and no JSON file does.
+        is_json = data[:1] != b"\n" or data.lstrip()[:2] in (b'{"', b"{\n", b"{\r", b"{ ")
+        document = json.loads(data) if is_json else {}
+        if is_json and "base_code" not in document:
+            graph = None
+        else:
+            graph = pir_json.decode(document) if is_json else program_desc.decode(data)
+    if graph is None:
+        return _in_our_dialect(data, document, weights_file, path, weights_path)
+    return _from_graph(graph, document.get(_NOTES), weights_file, path, weights_path)
+
+
+def _from_graph(
+    graph: Graph, notes: Any, weights_file: BinaryIO | None, path: str, weights_path: str
+) -> Model:
+    def read(shapes: Shapes) -> Program:
+        with _blaming(f"cannot load {path}"):
+            return imported(graph, shapes, os.path.basename(path))
+
+    program = read([each.shape for each in graph.body.parameters])
+    if not isinstance(notes, dict | None):
+        raise ValueError(f"cannot load {path}: its notes are damaged")
+    weights = {}
+    if graph.weights:
+        if weights_file is None:
+            raise ValueError(f"cannot load {weights_path}: there is no such file")
+        with _blaming(f"{weights_path} is not the state of {path}"):
+            weights = read_weights(weights_file, graph.weights)
+    state = {each: wrap(weights[each.name]) for each in program.states()}
+    return Model(program, state, graph.output_names, notes or {}, read if notes is None else None)
+
+
+def _in_our_dialect(
+    data: bytes, document: Any, weights_file: BinaryIO | None, path: str, weights_path: str
+) -> Model:
+    program = serial.from_json(data, path)
+    last = program.global_block().last_op
+    if last is None or last.definition is not builtin.FETCH:
+        raise ValueError(f"cannot load {path}: static.save wrote it, so it names nothing to fetch")
+    stored = read_state(weights_file, weights_path, return_numpy=True)
+    with _blaming(f"{weights_path} is not the state of {path}"):
+        if missing := [each.name for each in program.states() if each.name not in stored]:
+            raise ValueError(f"it lacks {missing}")
+        state = {x: checked_value(x, host_tensor(stored[x.name])) for x in program.states()}
+    notes = {key: each for key, each in document.items() if key not in _OWN_KEYS}
+    with _blaming(f"cannot load {path}"):
+        model = Model(program, state, [*map(str, notes.pop(_OUTPUT_NAMES, ()))], notes).with_names()
+        if len(model.output_names) != len(model.outputs):
+            raise ValueError("it has not one name for each output")
+    return model
+
+
+@contextmanager
+def _blaming(blame: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{blame}: {error}") from error.__cause__
+    except RecursionError:
+        raise ValueError(f"{blame}: its brackets are nested too deeply") from None
+    except (LookupError, TypeError, AttributeError, RuntimeError, OverflowError) as error:
+        raise ValueError(f"{blame}: it is damaged ({error!r:.200})") from None

@@ -1,0 +1,400 @@
+"""Slices, gathers and scatters."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from oarlock import ops
+from oarlock.core import dtypes
+from oarlock.core.tensor import Tensor
+from oarlock.exchange.mappings.binary import as_tensor
+from oarlock.exchange.mappings.creation import constant
+from oarlock.exchange.operands import numbers_of
+from oarlock.exchange.signatures import (
+    I32,
+    I64,
+    Bool,
+    I32s,
+    I64s,
+    Integers,
+    Number,
+    Old,
+    Str,
+    Tensors,
+    both_ways,
+    paddle_op,
+    writes,
+)
+
+# Paddle's way to say "as far as it goes".
+_END = (1 << 31) - 1
+_VALUES = "values=ValueTensor|values|fp32_values|fp64_values|int32_values|int64_values|bool_values"
+
+
+def _index(
+    x: Tensor, axes: Sequence[int], bounds: Sequence[Sequence[Any]], dropped: Sequence[int]
+) -> tuple[Any, ...]:
+    index: list[Any] = [slice(None)] * x.ndim
+    for axis, start, end, step in zip(axes, *bounds, strict=True):
+        if axis in dropped:
+            index[axis] = start
+        elif isinstance(step, int) and isinstance(end, int) and end * step >= _END * abs(step):
+            index[axis] = slice(start, None, step)
+        else:
+            index[axis] = slice(start, end, step)
+    return tuple(index)
+
+
+@paddle_op()
+def _slice(
+    input: Tensor,
+    starts: Integers,
+    ends: Integers,
+    *,
+    axes: I64s,
+    infer_flags: I64s = (),
+    decrease_axis: I64s = (),
+) -> Any:
+    if not isinstance(input, Tensor):  # Older files index an array of tensors with this op.
+        return input.item(starts[0]) if decrease_axis else input.part(starts[0], ends[0])
+    return input[_index(input, axes, (starts, ends, [1] * len(axes)), decrease_axis)]
+
+
+@paddle_op("strided_slice", "strided_slice x=Input")
+def _strided_slice(
+    x: Tensor,
+    starts: Integers,
+    ends: Integers,
+    strides: Integers,
+    *,
+    axes: I32s,
+    decrease_axis: Old = (),
+) -> Tensor:
+    return x[_index(x, axes, (starts, ends, strides), decrease_axis)]
+
+
+@paddle_op()
+def _crop(x: Tensor, shape: Integers, offsets: Integers) -> Tensor:
+    return ops.crop(x, shape, offsets)
+
+
+@writes("crop")
+def _write_crop(x: Tensor, shape: Any, offsets: Any) -> Tensor:
+    starts = [0] * x.ndim if offsets is None else numbers_of(offsets)
+    sizes = [-1] * x.ndim if shape is None else numbers_of(shape)
+    ends = [
+        _END if isinstance(n, int) and n == -1 else at + n
+        for at, n in zip(starts, sizes, strict=True)
+    ]
+    return ops.slice(x, range(x.ndim), starts, ends)
+
+
+@writes("narrow")
+def _write_narrow(x: Tensor, axis: int, start: Any, length: Any) -> Tensor:
+    return ops.slice(ops.slice(x, [axis], [start], [_END]), [axis], [0], [length])
+
+
+def _is_picking(item: Any) -> bool:
+    return isinstance(item, Tensor) and (item.ndim > 0 or item.dtype is dtypes.bool)
+
+
+def _axes_taken(item: Any) -> int:
+    if isinstance(item, Tensor) and item.dtype is dtypes.bool:
+        return item.ndim
+    return 0 if item is None or isinstance(item, str) else 1
+
+
+def _spelled_out(x: Tensor, index: Sequence[Any]) -> list[Any]:
+    """The index without its `...`, and with a tuple of three bounds for each slice."""
+    items: list[Any] = []
+    for item in index:
+        if isinstance(item, str):
+            items += [(None, None, None)] * (x.ndim - sum(map(_axes_taken, index)))
+        else:
+            items.append((item.start, item.stop, item.step) if isinstance(item, slice) else item)
+    return items
+
+
+def _bounds(item: Any) -> tuple[Any, Any, Any]:
+    """The start, end and step that select a slice, or the one place that a number names."""
+    if isinstance(item, Tensor):
+        return item, ops.where(item == -1, _END, item + 1), 1
+    if not isinstance(item, tuple):
+        return item, item + 1 or _END, 1
+    start, end, step = item
+    if isinstance(step, Tensor) and (start is None or end is None):
+        first, last = ops.where(step < 0, _END, 0), ops.where(step < 0, -_END, _END)
+    else:
+        first, last = (_END, -_END) if isinstance(step, int) and step < 0 else (0, _END)
+    start, end = first if start is None else start, last if end is None else end
+    start, end = (max(-_END, min(n, _END)) if isinstance(n, int) else n for n in (start, end))
+    return start, end, 1 if step is None else step
+
+
+def _is_whole(item: Any) -> bool:
+    return isinstance(item, tuple) and all(each is None for each in item)
+
+
+@writes("slice")
+def _write_slice(x: Tensor, index: Sequence[Any]) -> Tensor:
+    items = _spelled_out(x, index)
+    named = {at: n for at, n in enumerate(n for n in items if n is not None) if not _is_whole(n)}
+    bounds = {axis: _bounds(item) for axis, item in named.items()}
+    plain = {axis: each for axis, each in bounds.items() if type(each[2]) is int and each[2] == 1}
+    if strided := {axis: each for axis, each in bounds.items() if axis not in plain}:
+        x = _strided_slice(x, *map(list, zip(*strided.values(), strict=True)), list(strided))
+    if plain:
+        starts, ends, _ = map(list, zip(*plain.values(), strict=True))
+        flags = [1 if type(a) is type(b) is int else -1 for a, b in zip(starts, ends, strict=True)]
+        dropped = [axis for axis in plain if not isinstance(named[axis], tuple)]
+        x = _slice(x, starts, ends, list(plain), flags, dropped)
+    kept = [item for item in items if item is None or isinstance(item, tuple)]
+    added = [at for at, item in enumerate(kept) if item is None]
+    return x.unsqueeze(added) if added else x
+
+
+@writes("index_elementwise_get")
+def _write_picked(x: Tensor, index: Sequence[Any]) -> Tensor:
+    """Slices first, and then gathers along the axes that tensors pick from."""
+    basic: list[Any] = []
+    picks: dict[int, Tensor] = {}
+    for item in _spelled_out(x, index):
+        axis = sum(each is None or isinstance(each, tuple) for each in basic)
+        if not _is_picking(item):
+            basic.append(item)
+            continue
+        is_mask = item.dtype is dtypes.bool
+        found = (
+            ops.nonzero(item if item.ndim else item.reshape([1])).unbind(1) if is_mask else [item]
+        )
+        basic += [(None, None, None) if item.ndim else None] * len(found)
+        picks |= enumerate(found, axis)
+    x, axes = _write_slice(x, basic), list(picks)
+    coordinates = ops.broadcast_tensors([each.astype(dtypes.int64) for each in picks.values()])
+    if len(axes) == 1 and coordinates[0].ndim == 1:
+        return ops.index_select(x, coordinates[0], axes[0])
+    found = ops.gather_nd(x.moveaxis(axes, list(range(len(axes)))), ops.stack(coordinates, -1))
+    if axes != list(range(axes[0], axes[0] + len(axes))):
+        return found
+    rank = coordinates[0].ndim
+    return found.moveaxis(list(range(rank)), list(range(axes[0], axes[0] + rank)))
+
+
+# Writing to a part
+
+
+def _with_part(
+    x: Tensor, value: Tensor, axes: Any, bounds: Any, dropped: Any, added: Any
+) -> Tensor:
+    index = list(_index(x, axes, bounds, dropped))
+    kept = [at for at, item in enumerate(index) if isinstance(item, slice)]
+    for count, axis in enumerate(added):
+        before = sum(each < axis for each in range(x.ndim + len(added)) if each not in added)
+        index.insert(before + count, None)
+    while value.ndim > len(kept) + len(added):
+        value = value.squeeze(0)
+    x = x.clone()
+    x[tuple(index)] = value
+    return x
+
+
+@paddle_op("set_value", f"set_value x=Input {_VALUES}")
+def _set_value(
+    x: Tensor,
+    starts: Integers = (),
+    ends: Integers = (),
+    steps: Integers = (),
+    *,
+    axes: I64s = (),
+    decrease_axes: I64s = (),
+    none_axes: I64s = (),
+    shape: I64s = (),
+    values: Old = (),
+    dtype: Old = None,
+) -> Tensor:
+    value = values if isinstance(values, Tensor) else constant(values, shape, x.dtype)
+    return _with_part(x, value, axes, (starts, ends, steps), decrease_axes, none_axes)
+
+
+@paddle_op()
+def _set_value_with_tensor(
+    x: Tensor,
+    values: Tensor,
+    starts: Integers,
+    ends: Integers,
+    steps: Integers,
+    *,
+    axes: I64s,
+    decrease_axes: I64s = (),
+    none_axes: I64s = (),
+) -> Tensor:
+    return _with_part(x, values, axes, (starts, ends, steps), decrease_axes, none_axes)
+
+
+@writes("set_value_")
+def _write_set_value(x: Tensor, index: Sequence[Any], value: Any) -> Tensor:
+    value, items = as_tensor(value, x.dtype), _spelled_out(x, index)
+    is_mask = len(items) == 1 and getattr(items[0], "dtype", None) is dtypes.bool
+    if is_mask and items[0].ndim == x.ndim and not value.ndim:
+        return ops.where(items[0], value, x)
+    read = _write_picked if any(map(_is_picking, items)) else _write_slice
+    while value.ndim > read(x, index).ndim:
+        value = value.squeeze(0)
+    if read is _write_picked or not x.ndim or any(each is None for each in items):
+        positions = read(_element_indices(x), index)
+        return _put(x, positions, value.expand(ops.sizes_of(positions)))
+    items = items or [(None, None, None)]
+    starts, ends, steps = map(list, zip(*map(_bounds, items), strict=True))
+    dropped = [axis for axis, item in enumerate(items) if not isinstance(item, tuple)]
+    return _set_value_with_tensor(x, value, starts, ends, steps, [*range(len(items))], dropped)
+
+
+@writes("element_indices")
+def _element_indices(x: Tensor) -> Tensor:
+    return ops.arange(x.size).reshape(ops.sizes_of(x))
+
+
+@writes("put_")
+def _put(x: Tensor, positions: Tensor, values: Tensor) -> Tensor:
+    # Paddle's kernel lacks bools.
+    flat, updates = (
+        each.flatten() + 0 if each.dtype is dtypes.bool else each.flatten() for each in (x, values)
+    )
+    return ops.scatter(flat, positions.flatten(), updates).reshape(ops.sizes_of(x))
+
+
+# Gathers and scatters
+
+
+@paddle_op()
+def _gather(x: Tensor, index: Tensor, axis: Number = 0, *, overwrite: Old = None) -> Tensor:
+    return ops.gather(x, index, axis)
+
+
+_index_select = both_ways(
+    "index_select", "index_select axis=dim", x=Tensor, index=Tensor, axis=(I32, 0)
+)
+writes("index_select")(lambda x, index, axis: _index_select(x, index.flatten(), axis))
+both_ways("gather_nd", x=Tensor, index=Tensor)
+both_ways(
+    "scatter", "scatter index=Ids", x=Tensor, index=Tensor, updates=Tensor, overwrite=(Bool, True)
+)
+both_ways("scatter_nd_add", x=Tensor, index=Tensor, updates=Tensor)
+both_ways("gather_tree", ids=Tensor, parents=Tensor)
+_nonzero = both_ways("nonzero", "where_index", condition=Tensor)
+writes("nonzero")(lambda x, as_tuple: _nonzero(x).unbind(1) if as_tuple else _nonzero(x))
+_masked_select = both_ways("masked_select", x=Tensor, mask=Tensor)
+writes("masked_select")(lambda x, mask: _masked_select(*ops.broadcast_tensors([x, mask])))
+
+
+@paddle_op()
+def _index_put(x: Tensor, indices: Tensors, value: Tensor, *, accumulate: Bool = False) -> Tensor:
+    return ops.index_put(x, indices, value, accumulate)
+
+
+@writes("index_put")
+def _write_index_put(
+    x: Tensor, indices: Sequence[Tensor], value: Tensor, accumulate: bool
+) -> Tensor:
+    if not accumulate:
+        return _write_set_value(x, indices, value)
+    positions = _element_indices(x)[tuple(indices)]
+    updates = value.expand(ops.sizes_of(positions)).flatten()
+    return ops.scatter_nd_add(x.flatten(), positions.reshape([-1, 1]), updates).reshape(
+        ops.sizes_of(x)
+    )
+
+
+@paddle_op("index_add", "index_add add_value=AddValue")
+def _index_add(x: Tensor, index: Tensor, add_value: Tensor, *, axis: I32 = 0) -> Tensor:
+    return ops.index_add(x, index, axis, add_value)
+
+
+writes("index_add")(lambda x, index, axis, value: _index_add(x, index, value, axis))
+writes("index_fill")(
+    lambda x, index, axis, value: _write_set_value(x, [*[slice(None)] * axis, index], value)
+)
+
+
+@paddle_op()
+def _index_sample(x: Tensor, index: Tensor) -> Tensor:
+    return ops.take_along_axis(x, index, 1, False)
+
+
+@paddle_op("take_along_axis", "take_along_axis arr=Input indices=Index")
+def _take_along_axis(arr: Tensor, indices: Tensor, *, axis: I32) -> Tensor:
+    return ops.take_along_axis(arr, indices, axis, False)
+
+
+def _spread(arr: Tensor, indices: Tensor, axis: int, broadcast: bool) -> Tensor:
+    """The indices as Paddle's kernels take them: in full, and counted from the front."""
+    sizes = ops.sizes_of(arr)
+    indices = ops.where(indices < 0, indices + sizes[axis], indices)
+    return indices.expand([*sizes[:axis], -1, *sizes[axis + 1 :]]) if broadcast else indices
+
+
+@writes("take_along_axis")
+def _write_take_along_axis(arr: Tensor, indices: Tensor, axis: int, broadcast: bool) -> Tensor:
+    if broadcast:
+        sizes = ops.sizes_of(
+            ops.broadcast_tensors([ops.slice(each, [axis], [0], [1]) for each in (arr, indices)])[0]
+        )
+        arr = arr.expand([*sizes[:axis], -1, *sizes[axis + 1 :]])
+    return _take_along_axis(arr, _spread(arr, indices, axis, broadcast), axis)
+
+
+@paddle_op(
+    "put_along_axis",
+    "put_along_axis arr=Input indices=Index values=Value include_self=Include_self",
+)
+def _put_along_axis(
+    arr: Tensor,
+    indices: Tensor,
+    values: Tensor,
+    *,
+    axis: I32,
+    reduce: Str = "assign",
+    include_self: Bool = True,
+) -> Tensor:
+    return ops.put_along_axis(arr, indices, values, axis, reduce, include_self, False)
+
+
+@writes("put_along_axis")
+def _write_put_along_axis(
+    arr: Tensor,
+    indices: Tensor,
+    values: Any,
+    axis: int,
+    reduce: str,
+    include_self: bool,
+    broadcast: bool,
+) -> Tensor:
+    indices, values = _spread(arr, indices, axis, broadcast), as_tensor(values, arr.dtype)
+    if broadcast or not values.ndim:
+        values = values.expand(ops.sizes_of(indices))
+    else:
+        values = ops.slice(values, range(arr.ndim), [0] * arr.ndim, ops.sizes_of(indices))
+    return _put_along_axis(arr, indices, values, axis, reduce, include_self)
+
+
+@writes("take")
+def _write_take(x: Tensor, index: Tensor, mode: str) -> Tensor:
+    if mode != "raise":
+        index = index % x.size if mode == "wrap" else index.clip(0, x.size - 1)
+    return x.flatten()[index]
+
+
+@paddle_op("embedding", "lookup_table_v2 x=Ids weight=W")
+def _embedding(x: Tensor, weight: Tensor, *, padding_idx: I64 = -1, sparse: Bool = False) -> Tensor:
+    return ops.embedding(x, weight, None if padding_idx == -1 else padding_idx, False, False)
+
+
+@paddle_op("lookup_table", "lookup_table x=Ids weight=W")
+def _embedding_of_column(x: Tensor, weight: Tensor, *, padding_idx: I64 = -1) -> Tensor:
+    return _embedding.read(x.squeeze(-1), weight, padding_idx=padding_idx)
+
+
+writes("embedding")(
+    lambda x, weight, padding, *rest: _embedding(x, weight, -1 if padding is None else padding)
+)

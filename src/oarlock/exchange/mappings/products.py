@@ -1,0 +1,224 @@
+"""Matrix products, attention and recurrent layers."""
+
+from __future__ import annotations
+
+import math
+import string
+from collections.abc import Sequence
+from typing import Any
+
+from oarlock import ops
+from oarlock.core import dtypes
+from oarlock.core.tensor import Tensor
+from oarlock.exchange.signatures import (
+    F32,
+    I32,
+    Bool,
+    Old,
+    Str,
+    Tensors,
+    Unused,
+    Unwritable,
+    both_ways,
+    paddle_op,
+    writes,
+)
+
+
+@paddle_op(
+    "matmul",
+    "matmul_v2 transpose_x=trans_x transpose_y=trans_y",
+    "matmul transpose_x=transpose_X transpose_y=transpose_Y",
+)
+def _matmul(
+    x: Tensor, y: Tensor, *, transpose_x: Bool = False, transpose_y: Bool = False, alpha: Old = 1.0
+) -> Tensor:
+    product = ops.matmul(x, y, transpose_x, transpose_y)
+    return product if alpha == 1 else product * alpha
+
+
+writes("matmul")(_matmul)
+writes("bmm")(ops.matmul)
+writes("linear")(lambda x, weight, bias: x @ weight if bias is None else x @ weight + bias)
+writes("addmm", "baddbmm")(lambda input, x, y, beta, alpha: input * beta + x @ y * alpha)
+writes("dot")(lambda x, y: (x * y).sum(-1))
+both_ways("bmm", x=Tensor, y=Tensor)
+both_ways("dot", x=Tensor, y=Tensor)
+both_ways("kron", x=Tensor, y=Tensor)
+both_ways("cross", "cross axis=dim", x=Tensor, y=Tensor, axis=(I32, 9))
+both_ways("addmm", input=Tensor, x=Tensor, y=Tensor, beta=(F32, 1.0), alpha=(F32, 1.0))
+both_ways("inverse", "inverse x=Input")
+
+
+@paddle_op()
+def _mv(x: Tensor, vec: Tensor) -> Tensor:
+    return x @ vec
+
+
+@paddle_op()
+def _linear_v2(
+    input: Tensor, weight: Tensor, bias: Tensor, *, transpose_weight: Bool = False
+) -> Any:
+    return ops.linear(input, weight.t() if transpose_weight else weight, bias)
+
+
+@paddle_op("matmul_with_flatten", "mul")
+def _mul(x: Tensor, y: Tensor, *, x_num_col_dims: I32 = 1, y_num_col_dims: I32 = 1) -> Tensor:
+    product = x.flatten(x_num_col_dims) @ y.flatten(y_num_col_dims).flatten(0, y_num_col_dims - 1)
+    return (
+        product.unflatten(-1, y.shape[y_num_col_dims:]) if y.ndim > y_num_col_dims + 1 else product
+    )
+
+
+@paddle_op("einsum", "einsum x=Operands")
+def _einsum(x: Tensors, *, equation: Str) -> Any:
+    return ops.einsum(equation, *x), *([Unused(each.dtype) for each in x] for _ in range(2))
+
+
+@writes("einsum", "plain_einsum")
+def _write_einsum(operands: Sequence[Tensor], equation: str) -> Tensor:
+    """Paddle's op takes two operands at most, and needs its result's indices."""
+    given, arrow, result = equation.replace(" ", "").partition("->")
+    spare = "".join(each for each in string.ascii_letters if each not in equation)
+    pairs = list(zip(given.split(","), operands, strict=True))
+    counts = [x.ndim - len(term) + 3 if "..." in term else 0 for term, x in pairs]
+    spare = spare[: max(counts)]
+    terms = [
+        term.replace("...", spare[len(spare) - n :])
+        for (term, _), n in zip(pairs, counts, strict=True)
+    ]
+    once = "".join(sorted(each for each in given if each.isalpha() and given.count(each) == 1))
+    result = result.replace("...", spare) if arrow else spare + once
+    total, term = operands[0], terms[0]
+    for at in range(1, len(terms)):
+        needed = "".join(terms[at + 1 :]) + result
+        kept = "".join(dict.fromkeys(each for each in term + terms[at] if each in needed))
+        kept = result if at == len(terms) - 1 else kept
+        total, term = _einsum([total, operands[at]], f"{term},{terms[at]}->{kept}")[0], kept
+    return total if term == result else _einsum([total], f"{term}->{result}")[0]
+
+
+# Attention
+
+
+@paddle_op()
+def _flash_attn(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    fixed_seed_offset: Tensor | None = None,
+    attn_mask: Tensor | None = None,
+    *,
+    dropout: F32 = 0.0,
+    causal: Bool = False,
+    rng_name: Str = "",
+) -> Tensor:
+    if causal:  # Paddle lines the last query up with the last key.
+        queries, keys = ops.sizes_of(q)[1], ops.sizes_of(k)[1]
+        allowed = ops.arange(queries).unsqueeze(1) + (keys - queries) >= ops.arange(keys)
+        attn_mask = allowed if attn_mask is None else ops.where(allowed, attn_mask, -math.inf)
+    return ops.flash_attn(q, k, v, attn_mask, False, None)
+
+
+@writes("flash_attn")
+def _write_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Any,
+    is_causal: bool,
+    scale: Any,
+    dropout: float,
+) -> Tensor:
+    if dropout or -1 in (query.shape[2], key.shape[2]):
+        raise Unwritable("it has dropout, or an unknown number of heads")
+    q, k, v = (each.transpose([0, 2, 1, 3]) for each in (query, key, value))
+    if (group := q.shape[1] // k.shape[1]) > 1:
+        k, v = k.repeat_interleave(group, 1), v.repeat_interleave(group, 1)
+    *_, queries, size = ops.sizes_of(q)
+    scores = ops.matmul(q * (size**-0.5 if scale is None else scale), k, transpose_y=True)
+    scores = scores.astype(dtypes.FROM_TORCH[dtypes.wide_type(scores.dtype.torch_type)])
+    if is_causal:
+        allowed = ops.arange(queries).unsqueeze(1) >= ops.arange(ops.sizes_of(k)[2])
+        scores = scores + ops.where(allowed, 0.0, -math.inf).astype(scores.dtype)
+    if mask is None:
+        weights = ops.softmax(scores)
+    else:
+        bias = ops.where(mask, 0.0, -math.inf) if mask.dtype is dtypes.bool else mask
+        scores = scores + bias.astype(scores.dtype)
+        sees_nothing = scores.max(-1, keepdim=True) == -math.inf
+        weights = ops.where(sees_nothing, 0.0, ops.softmax(ops.where(sees_nothing, 0.0, scores)))
+    return (weights.astype(v.dtype) @ v).transpose([0, 2, 1, 3])
+
+
+@paddle_op()
+def _swiglu(x: Tensor, y: Tensor | None = None) -> Tensor:
+    return ops.swiglu(x, y)
+
+
+@writes("swiglu")
+def _write_swiglu(x: Tensor, y: Tensor | None) -> Tensor:
+    gate, value = x.split(2, -1) if y is None else (x, y)
+    return ops.silu(gate) * value
+
+
+# Recurrent layers
+
+
+@paddle_op("rnn", "rnn x=Input -> Out DropoutState State")
+def _rnn(
+    x: Tensor,
+    pre_state: Tensors,
+    weight_list: Tensors,
+    sequence_length: Tensor | None = None,
+    dropout_state_in: Tensor | None = None,
+    *,
+    dropout_prob: F32 = 0.0,
+    is_bidirec: Bool = False,
+    input_size: I32 = 10,
+    hidden_size: I32 = 100,
+    num_layers: I32 = 1,
+    mode: Str = "RNN_TANH",
+    seed: I32 = 0,
+    is_test: Bool = False,
+) -> Any:
+    """The list has each cell's two weights, and then each cell's two biases."""
+    ways, biases = 1 + is_bidirec, len(weight_list) // 2
+    if len(weight_list) != 4 * ways * num_layers:
+        raise ValueError(f"{num_layers} layers cannot have {len(weight_list)} weights")
+    last = []
+    for layer in range(num_layers):
+        cells = range(layer * ways, (layer + 1) * ways)
+        weights = [
+            weight_list[part + 2 * n + at] for n in cells for part in (0, biases) for at in (0, 1)
+        ]
+        if layer and dropout_prob and not is_test:
+            x = ops.dropout(x, dropout_prob)
+        states = [each[cells.start : cells.stop] for each in pre_state]
+        x, *states = ops.rnn(x, states, weights, sequence_length, mode)
+        last.append(states)
+    states = [ops.concat(list(each)) for each in zip(*last, strict=True)]
+    return x, Unused(dtypes.uint8), states, Unused(dtypes.uint8)
+
+
+@writes("rnn")
+def _write_rnn(x: Tensor, states: Any, weights: Sequence[Tensor], lengths: Any, mode: str) -> Any:
+    listed = [
+        each
+        for part in (0, 2)
+        for at in range(part, len(weights), 4)
+        for each in weights[at : at + 2]
+    ]
+    result, _, last, _ = _rnn(
+        x,
+        states,
+        listed,
+        None if lengths is None else lengths.astype(dtypes.int32),
+        ops.zeros([1], dtypes.uint8),
+        is_bidirec=len(weights) == 8,
+        input_size=weights[0].shape[1],
+        hidden_size=weights[1].shape[1],
+        mode=mode,
+        is_test=True,
+    )
+    return result, last

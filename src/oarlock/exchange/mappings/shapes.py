@@ -1,0 +1,292 @@
+"""Reshaping, joining, splitting, repeating and converting."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from oarlock import ops
+from oarlock.core import dtypes
+from oarlock.core.tensor import Tensor
+from oarlock.exchange.graph import MOST_PARTS
+from oarlock.exchange.operands import numbers_of
+from oarlock.exchange.signatures import (
+    F32,
+    I32,
+    I64,
+    DType,
+    I32s,
+    I64s,
+    Integers,
+    Number,
+    Old,
+    Str,
+    Tensors,
+    both_ways,
+    paddle_op,
+    writes,
+)
+from oarlock.ops.sizing import broadcast_of
+
+# Conversion
+
+
+@paddle_op("assign", "assign", "share_data", "memcpy", "print x=In")
+def _assign(x: Any, *, message: Old = None, first_n: Old = None) -> Any:
+    return x
+
+
+@paddle_op("assign_out_", "", overwrites="output")
+def _assign_out(x: Tensor, output: Tensor) -> Tensor:
+    return x
+
+
+@paddle_op("cast", "cast dtype=out_dtype")
+def _cast(x: Tensor, *, dtype: DType) -> Tensor:
+    return x.astype(dtype)
+
+
+both_ways("share_data_", ours="share_data")
+writes("cast")(lambda x, dtype: _cast(x, dtype=dtypes.as_dtype(dtype)))
+writes("assign", "contiguous", "memcpy", "check_gradient")(lambda x, *rest: x)
+writes("assign_out_")(lambda x, source: source.astype(x.dtype).expand(ops.sizes_of(x)))
+
+
+@paddle_op("shape", "shape")
+def _shape(input: Tensor) -> Tensor:
+    return ops.shape(input).astype(dtypes.int32)
+
+
+both_ways("shape64", ours="shape", input=Tensor)
+both_ways("numel", "size x=Input")
+writes("rank")(lambda x: ops.full([], x.ndim, dtypes.int32))
+
+
+@paddle_op()
+def _is_empty(x: Tensor) -> Tensor:
+    return ops.is_empty(x)
+
+
+# Reshaping
+
+both_ways("reshape", "reshape2 shape=ShapeTensor|Shape|shape", "reshape", x=Tensor, shape=Integers)
+writes("view_shape")(ops.reshape)
+_flatten = both_ways("flatten", "flatten_contiguous_range", start_axis=I32, stop_axis=I32)
+
+
+@paddle_op("flatten2", "flatten2", "flatten")
+def _flatten2(x: Tensor, *, axis: I32 = 1) -> Tensor:
+    sizes = ops.sizes_of(x)
+    return x.reshape([math.prod(sizes[:axis]), math.prod(sizes[axis:])])
+
+
+@writes("unflatten")
+def _write_unflatten(x: Tensor, axis: int, shape: Any) -> Tensor:
+    sizes = ops.sizes_of(x)
+    return x.reshape([*sizes[:axis], *numbers_of(shape), *sizes[axis + 1 :]])
+
+
+_AXES = "axis=AxesTensor|AxesTensorList|axes"
+_squeeze = both_ways(
+    "squeeze", f"squeeze2 {_AXES}", f"squeeze {_AXES}", x=Tensor, axis=(Integers, ())
+)
+both_ways("unsqueeze", f"unsqueeze2 {_AXES}", f"unsqueeze {_AXES}", x=Tensor, axis=Integers)
+
+
+@writes("squeeze")
+def _write_squeeze(x: Tensor, axis: Any) -> Tensor:
+    named = numbers_of(axis or [])
+    gone = [n for n in named if x.ndim and x.shape[n] in (1, -1)]
+    gone = gone if named else [at for at, size in enumerate(x.shape) if size == 1]
+    return _squeeze(x, gone) if gone else x
+
+
+@paddle_op("transpose", "transpose2 perm=axis", "transpose perm=axis")
+def _transpose(x: Tensor, *, perm: I32s, data_format: Old = None) -> Tensor:
+    return ops.transpose(x, perm)
+
+
+writes("transpose")(lambda x, perm: _transpose(x, [each % x.ndim for each in perm]))
+
+
+@writes("moveaxis")
+def _write_moveaxis(x: Tensor, source: Any, destination: Any) -> Tensor:
+    sources, places = ([n % x.ndim for n in numbers_of(each)] for each in (source, destination))
+    order = [axis for axis in range(x.ndim) if axis not in sources]
+    for place, axis in sorted(zip(places, sources, strict=True)):
+        order.insert(place, axis)
+    return x.transpose(order)
+
+
+# Joining and splitting
+
+
+def _of_one_dtype(xs: Sequence[Tensor]) -> list[Tensor]:
+    widest = max((each.dtype for each in xs), key=lambda dtype: dtype.itemsize)
+    return [each.astype(widest) for each in xs]
+
+
+@paddle_op()
+def _concat(x: Tensors, axis: Number = 0) -> Tensor:
+    # Paddle skips a tensor that has no elements, whatever its rank.
+    return ops.concat([each for each in x if each.shape != [0]] or x, axis)
+
+
+_stack = both_ways("stack", x=Tensors, axis=(I32, 0))
+writes("concat")(lambda x, axis: _concat(_of_one_dtype(x), axis))
+writes("stack")(lambda x, axis: _stack(_of_one_dtype(x), axis))
+writes("appended")(lambda flat, x: ops.concat([flat, x.flatten()]))
+
+
+def _checked_count(count: int) -> int:
+    if count > MOST_PARTS:
+        raise ValueError(f"it splits a tensor into more than {MOST_PARTS} parts")
+    return count
+
+
+@paddle_op()
+def _split(x: Tensor, sections: Integers = (), axis: Number = 0, *, num: Old = 0) -> list[Tensor]:
+    return ops.split(x, _checked_count(num) or sections, axis)
+
+
+@paddle_op()
+def _split_with_num(x: Tensor, axis: Number, *, num: I32) -> list[Tensor]:
+    return ops.split(x, _checked_count(num), axis)
+
+
+@writes("split")
+def _write_split(x: Tensor, parts: Any, axis: Any) -> list[Tensor]:
+    return _split_with_num(x, axis, parts) if isinstance(parts, int) else _split(x, parts, axis)
+
+
+@paddle_op()
+def _unstack(x: Tensor, *, axis: I32 = 0, num: I32 = 0) -> list[Tensor]:
+    return list(ops.unstack(x, axis, _checked_count(num or x.shape[axis])))
+
+
+@paddle_op("unbind", "unbind input=X")
+def _unbind(input: Tensor, *, axis: I32 = 0) -> list[Tensor]:
+    return _unstack.read(input, axis=axis)
+
+
+writes("unstack", "unbind")(lambda x, axis, num=None: _unstack(x, axis, num or x.shape[axis]))
+
+
+# Repeating
+
+
+@paddle_op("expand", "expand_v2 shape=Shape|expand_shapes_tensor|shape")
+def _expand(x: Tensor, shape: Integers) -> Tensor:
+    return ops.expand(x, shape)
+
+
+@paddle_op("expand_as", "expand_as_v2 y=Y|target_tensor")
+def _expand_as(x: Tensor, y: Tensor | None = None, *, target_shape: I64s = ()) -> Tensor:
+    return ops.expand(x, target_shape if y is None else ops.sizes_of(y))
+
+
+@paddle_op()
+def _broadcast_tensors(input: Tensors) -> list[Tensor]:
+    return list(ops.broadcast_tensors(input))
+
+
+writes("expand")(lambda x, shape: x if numbers_of(shape) == [] else _expand(x, shape))
+
+
+@writes("broadcast_tensors")
+def _write_broadcast_tensors(xs: Sequence[Tensor]) -> list[Tensor]:
+    whole, sizes = broadcast_of(*(each.type().sizes for each in xs)), []
+    for axis in range(-len(whole), 0):
+        here = [each for each in xs if each.ndim >= -axis]
+        proved = next((each for each in here if each.type().sizes[axis] == whole[axis]), None)
+        size = ops.sizes_of(here[0] if proved is None else proved)[axis]
+        for each in here[1:] if proved is None else ():
+            size = ops.where(ops.to_tensor(size) == 1, ops.sizes_of(each)[axis], size)
+        sizes.append(size)
+    return [each if each.type().sizes == whole else each.expand(sizes) for each in xs]
+
+
+both_ways(
+    "tile",
+    "tile repeat_times=RepeatTimes|repeat_times_tensor|repeat_times",
+    "expand repeat_times=ExpandTimes|expand_times_tensor|expand_times",
+    x=Tensor,
+    repeat_times=Integers,
+)
+
+
+@paddle_op("repeat_interleave", "repeat_interleave repeats=RepeatsTensor|Repeats axis=dim")
+def _repeat_interleave(x: Tensor, *, repeats: I32, axis: I32 = 0, output_size: I64 = -1) -> Tensor:
+    return ops.repeat_interleave(x, repeats, axis)
+
+
+@paddle_op()
+def _repeat_interleave_with_tensor_index(
+    x: Tensor, repeats: Tensor, *, axis: I32, output_size: I64 = -1
+) -> Tensor:
+    return ops.repeat_interleave(x, repeats, axis)
+
+
+@writes("repeat_interleave")
+def _write_repeat_interleave(x: Tensor, repeats: Any, axis: int | None) -> Tensor:
+    x, axis = (x.flatten(), 0) if axis is None else (x, axis)
+    sizes = ops.sizes_of(x)
+    if isinstance(repeats, Tensor) and repeats.ndim:
+        return _repeat_interleave_with_tensor_index(x, repeats.expand([sizes[axis]]), axis)
+    copies = x.unsqueeze(axis + 1).expand([*sizes[: axis + 1], repeats, *sizes[axis + 1 :]])
+    return copies.flatten(axis, axis + 1)
+
+
+@paddle_op("meshgrid", "meshgrid inputs=X")
+def _meshgrid(inputs: Tensors) -> list[Tensor]:
+    return list(ops.meshgrid(*inputs))
+
+
+@writes("meshgrid")
+def _write_meshgrid(inputs: Sequence[Tensor], indexing: str) -> list[Tensor]:
+    axes = (
+        [1, 0, *range(2, len(inputs))]
+        if indexing == "xy" and len(inputs) > 1
+        else range(len(inputs))
+    )
+    shapes = ([-1 if at == axis else 1 for at in range(len(inputs))] for axis in axes)
+    return ops.broadcast_tensors(
+        list(itertools.starmap(ops.reshape, zip(inputs, shapes, strict=True)))
+    )
+
+
+# Rearranging
+
+both_ways("flip", "flip", "reverse", axis=I32s)
+both_ways("tril", diagonal=(I32, 0))
+both_ways("triu", diagonal=(I32, 0))
+both_ways("diag", "diag_v2", offset=(I32, 0), padding_value=(F32, 0.0))
+both_ways("diagonal", "diagonal x=Input", offset=(I32, 0), axis1=(I32, 0), axis2=(I32, 1))
+both_ways("diag_embed", input=Tensor, offset=(I32, 0), dim1=(I32, -2), dim2=(I32, -1))
+both_ways("trace", "trace x=Input", offset=(I32, 0), axis1=(I32, 0), axis2=(I32, 1))
+both_ways("pixel_shuffle", upscale_factor=I32, data_format=(Str, "NCHW"))
+both_ways("pixel_unshuffle", downscale_factor=I32, data_format=(Str, "NCHW"))
+both_ways(
+    "channel_shuffle",
+    "channel_shuffle",
+    "shuffle_channel groups=group",
+    groups=I32,
+    data_format=(Str, "NCHW"),
+)
+both_ways("temporal_shift", seg_num=I32, shift_ratio=(F32, 0.25), data_format=(Str, "NCHW"))
+writes("diagflat")(lambda x, offset: ops.diag(x.flatten(), offset))
+
+
+@paddle_op()
+def _tril_triu(x: Tensor, *, diagonal: I32 = 0, lower: Old = False) -> Tensor:
+    return (ops.tril if lower else ops.triu)(x, diagonal)
+
+
+@paddle_op()
+def _roll(x: Tensor, shifts: Integers, *, axis: I64s = ()) -> Tensor:
+    return ops.roll(x, shifts, list(axis) or None)
+
+
+writes("roll")(lambda x, shifts, axis: _roll(x, shifts, [] if axis is None else axis))

@@ -1,0 +1,70 @@
+"""`.pdiparams`: nameless tensors, in the order of the names that the model gives them."""
+
+from __future__ import annotations
+
+import math
+import os
+import struct
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import BinaryIO
+
+import torch
+from google.protobuf.message import DecodeError
+
+from oarlock.core import dtypes
+from oarlock.exchange.graph import Variable
+from oarlock.exchange.messages import DTYPES, TensorMessage
+
+# A version, a count of sequence levels, a version, and the length of the tensor's description.
+_HEADER = struct.Struct("<IQIi")
+_LONGEST_DESCRIPTION = 1024
+_CODES = {dtype: code for code, dtype in DTYPES.items()}
+
+
+def write_weights(file: BinaryIO, weights: Mapping[str, torch.Tensor]) -> None:
+    for _, tensor in sorted(weights.items()):
+        data = _bytes_of(tensor.detach().cpu().resolve_conj().contiguous())
+        code = _CODES[dtypes.FROM_TORCH[tensor.dtype]]
+        message = TensorMessage(data_type=code, dims=tensor.shape, checksum=zlib.crc32(data))
+        description = message.SerializeToString()
+        file.write(_HEADER.pack(0, 0, 0, len(description)) + description)
+        file.write(data)
+
+
+def read_weights(file: BinaryIO, wanted: Sequence[Variable]) -> dict[str, torch.Tensor]:
+    """Nothing is allocated until the file has shown that it holds that much."""
+    end, weights = file.seek(0, os.SEEK_END), {}
+    file.seek(0)
+    for weight in sorted(wanted, key=lambda each: str(each.name)):
+        if file.tell() == end:
+            raise ValueError(f"it has {len(weights)} tensors, and the model {len(wanted)}")
+        weights[str(weight.name)] = _read_tensor(file, weight, end)
+    if file.tell() != end:
+        raise ValueError(f"it has more than the model's {len(wanted)} tensors")
+    return weights
+
+
+def _read_tensor(file: BinaryIO, weight: Variable, end: int) -> torch.Tensor:
+    try:
+        *zeros, length = _HEADER.unpack(file.read(_HEADER.size))
+        if any(zeros) or not 0 < length <= _LONGEST_DESCRIPTION:
+            raise DecodeError
+        message = TensorMessage.FromString(file.read(length))
+        dtype, shape = DTYPES[message.data_type], tuple(message.dims)
+    except (struct.error, DecodeError, KeyError):
+        raise ValueError(f"it is damaged where {weight.name!r:.80} should begin") from None
+    if (dtype, shape) != (weight.dtype, weight.shape) or -1 in shape:
+        wanted = f"{weight.dtype and weight.dtype.label} {list(weight.shape)}"
+        raise ValueError(f"{weight.name!r:.80} is {wanted}, and it has {dtype.label} {list(shape)}")
+    if math.prod(shape) * dtype.itemsize > end - file.tell():
+        raise ValueError(f"it is cut short, in {weight.name!r:.80}")
+    tensor = torch.empty(shape, dtype=dtype.torch_type, device="cpu")
+    file.readinto(data := _bytes_of(tensor))  # type: ignore[attr-defined]
+    if message.HasField("checksum") and message.checksum != zlib.crc32(data):
+        raise ValueError(f"it is damaged: {weight.name!r:.80} does not match its checksum")
+    return tensor
+
+
+def _bytes_of(tensor: torch.Tensor) -> memoryview:
+    return tensor.reshape(-1).view(torch.uint8).numpy().data
