@@ -106,7 +106,7 @@ def test_the_spec_comes_from_to_static_a_call_or_an_example(tmp_path):
 def test_what_cannot_be_saved_writes_nothing(tmp_path):
     with pytest.raises(ValueError, match="needs an input_spec"):
         paddle.jit.save(nn.Linear(1, 1), tmp_path / "model")
-    for function in (lambda x: float(x), lambda x: print(x), lambda x: {x}):
+    for function in (lambda x: x.numpy(), lambda x: print(x), lambda x: {x}):
         with pytest.raises(NotCapturable):
             paddle.jit.save(function, tmp_path / "model", [InputSpec([1])])
     assert not list(tmp_path.iterdir())

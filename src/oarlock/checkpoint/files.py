@@ -16,8 +16,11 @@ from oarlock.checkpoint.permissions import allowed_everywhere, names_of
 from oarlock.checkpoint.unpickling import load_plain
 from oarlock.core.dispatch import active_mode
 from oarlock.core.errors import warn
+from oarlock.ir import Program, serial
 
 Location: TypeAlias = str | os.PathLike[str] | io.BytesIO
+# How the files of programs begin. No pickle begins so.
+_OUR_PROGRAM, _PADDLES_PROGRAM = b'{"format"', b'{"base_code"'
 
 
 def save(
@@ -31,16 +34,20 @@ def save(
 ) -> None:
     """Writes a state dict, a tensor, or any nest of dicts, lists and tuples that holds them.
 
-    Paddle can load the file. It replaces an existing one only once it is complete and on disk, and
-    carries a checksum. It warns of any object that `load` will not give back. With `safetensors`,
-    `obj` must be a flat dict of tensors. `pickle_protocol` is an older name for `protocol`.
+    A `Program` is written as `static.save` writes it, without its state. Paddle can load any other
+    file, which carries a checksum. A file replaces an existing one only once it is complete and on
+    disk. It warns of any object that `load` will not give back. With `safetensors`, `obj` must be a
+    flat dict of tensors. `pickle_protocol` is an older name for `protocol`.
     """
     protocol = _checked_protocol(protocol if pickle_protocol is None else pickle_protocol)
     if use_binary_format:
         raise NotImplementedError("use_binary_format is not supported")
     _check_location(path)
     with nullcontext(path) if isinstance(path, io.BytesIO) else replacing(path) as target:
-        if safetensors:
+        if isinstance(obj, Program):
+            text = serial.to_json(obj).encode()
+            target.write(text) if isinstance(target, io.BytesIO) else target.write_bytes(text)
+        elif safetensors:
             safetensors_format.write(obj, target)
         else:
             _write(obj, target, protocol)
@@ -115,6 +122,13 @@ def read_state(file: BinaryIO | None, path: str, return_numpy: bool = False) -> 
 def _read(
     file: BinaryIO, allowed: set[str], return_numpy: bool, keep_name_table: bool = False
 ) -> Any:
+    start = file.tell()
+    opening = file.read(len(_PADDLES_PROGRAM))
+    file.seek(start)
+    if opening == _PADDLES_PROGRAM:
+        raise ValueError("it is a program, for jit.load or static.load_inference_model")
+    if opening.startswith(_OUR_PROGRAM):
+        return serial.from_json(file.read(), "its program")
     stored, notes = envelope.read(file, lambda: load_plain(file, allowed | allowed_everywhere()))
     return layouts.from_stored(stored, notes, return_numpy, keep_name_table)
 

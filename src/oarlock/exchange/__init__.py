@@ -5,6 +5,7 @@
 `mappings/` states what each of Paddle's ops means here, and how each of ours is written.
 """
 
+from oarlock.exchange.exporting import outline
 from oarlock.exchange.files import (
     model_files,
     model_paths,
@@ -14,4 +15,12 @@ from oarlock.exchange.files import (
 )
 from oarlock.exchange.model import Model
 
-__all__ = ["Model", "model_files", "model_paths", "parse_model", "read_model", "write_model"]
+__all__ = [
+    "Model",
+    "model_files",
+    "model_paths",
+    "outline",
+    "parse_model",
+    "read_model",
+    "write_model",
+]

@@ -25,10 +25,12 @@ from oarlock.core.parameter import Parameter
 from oarlock.core.schema import canonical
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.exchange.graph import IF, WHILE, Body, Graph, Node, Variable
+from oarlock.exchange.model import Model
 from oarlock.exchange.operands import as_argument
 from oarlock.exchange.signatures import PADDLE_OPS, WRITERS, Kind, PaddleOp, Unused, Unwritable
 from oarlock.ir import Block, Operation, Program, TensorType, Value, builtin
 from oarlock.ir.operation import Origin, filled, instances, mapped
+from oarlock.ir.slicing import is_only_fetched
 from oarlock.ir.types import Kind as ValueKind
 
 _MOST_INLINE_ELEMENTS = 32
@@ -48,6 +50,27 @@ def exported(
     return Graph(body, list(weights), list(output_names)), {
         str(k.name): v for k, v in weights.items()
     }
+
+
+def outline(model: Model) -> list[Any] | None:
+    """All of the model's graph but its sizes, to compare with another. None if it has no graph."""
+    try:
+        graph, _ = exported(model.program, model.state, ())
+    except Unwritable:
+        return None
+    numbers: dict[Variable, int] = {}
+
+    def label(variable: Variable) -> Any:
+        number = numbers.setdefault(variable, len(numbers))
+        return number, variable.name, variable.dtype, len(variable.shape)
+
+    def parts(body: Body) -> list[Any]:
+        nodes = [
+            [x.op, [*x.arguments.items()], x.results, [*map(parts, x.bodies)]] for x in body.nodes
+        ]
+        return [body.parameters, nodes, body.results]
+
+    return mapped(parts(graph.body), Variable, label)
 
 
 class _Exporter(Recorder):
@@ -149,6 +172,8 @@ class _Exporter(Recorder):
             if op.definition is builtin.CONSTANT:
                 results = [self.constant(wrap(op.arguments()[0].data))]
             else:
+                if op.definition is OPS["squeeze"]:
+                    _require_rank(op, operands[0])
                 types = [each.ir_type for each in old]
                 results = self._written(op.definition, filled(op.template, operands), types)
         except Exception as error:
@@ -251,6 +276,20 @@ class _Exporter(Recorder):
         variable.shape = tuple(map(max, variable.shape, old.shape))
         self._variables[value], value.elements = variable, old.elements
         return value
+
+
+def _require_rank(squeeze: Operation, x: Value) -> None:
+    """Later ops rely on whether an unknown size was taken to be 1, so each run checks that."""
+    if is_only_fetched(squeeze.returned[0]):
+        return
+    axes = squeeze.arguments()[1]
+    for axis in (at for at, size in enumerate(x.shape) if size == -1 and (not axes or at in axes)):
+        size = ops.shape(x)[axis]
+        problem = (
+            f"the squeeze at {ntpath.basename(squeeze.location)} was saved for an axis {axis} "
+            f"whose size is {'1' if axes else 'not 1'}"
+        )
+        ops.require(size == 1 if axes else size != 1, "ValueError", problem)
 
 
 def _as_sizes(part: Any) -> Tensor:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
@@ -23,13 +23,14 @@ from oarlock.exchange.weights import read_weights, write_weights
 from oarlock.ir import Program, builtin, serial
 from oarlock.ops.conversion import checked_value, host_tensor
 
-_NOTES, _OUTPUT_NAMES = "oarlock", "output_names"
+_NOTES, _OUTPUT_NAMES, _FREE_AXES = "oarlock", "output_names", "free_axes"
 _OWN_KEYS = ("format", "version", "block")
 _MOST_PROGRAM_BYTES = 1 << 30
 
 
-def model_files(model: Model) -> dict[str, Any]:
-    """What to write under each suffix, as `save_together` takes it."""
+def model_files(model: Model, free_axes: Sequence[Sequence[int]] = ()) -> dict[str, Any]:
+    """What to write under each suffix, as `save_together` takes it. The caller has proved that the
+    model's `outline` is the same whatever the sizes of each input's `free_axes`."""
     model = model.with_names()
     try:
         graph, weights = exported(*model[:3])
@@ -37,7 +38,7 @@ def model_files(model: Model) -> dict[str, Any]:
         warn(f"Paddle has no form for {error}, so only Oarlock will load this model")
         text = serial.to_json(model.program, **model.notes, **{_OUTPUT_NAMES: model.output_names})
         return {".pdiparams": {k.name: v for k, v in model.state.items()}, ".json": text.encode()}
-    document = pir_writing.encode(graph) | {_NOTES: dict(model.notes)}
+    document = pir_writing.encode(graph) | {_NOTES: {**model.notes, _FREE_AXES: free_axes}}
     return {
         ".pdiparams": functools.partial(write_weights, weights=weights),
         ".json": json.dumps(document, separators=(",", ":"), allow_nan=False).encode(),
@@ -101,7 +102,12 @@ def _from_graph(
         with _blaming(f"{weights_path} is not the state of {path}"):
             weights = read_weights(weights_file, graph.weights)
     state = {each: wrap(weights[each.name]) for each in program.states()}
-    return Model(program, state, graph.output_names, notes or {}, read if notes is None else None)
+    if notes is None:
+        return Model(program, state, graph.output_names, {}, read)
+    with _blaming(f"cannot load {path}"):
+        free = notes.pop(_FREE_AXES, None) or [()] * len(graph.body.parameters)
+        free = [[*map(int, axes)] for axes, _ in zip(free, graph.body.parameters, strict=True)]
+    return Model(program, state, graph.output_names, notes, read, free)
 
 
 def _in_our_dialect(

@@ -18,8 +18,15 @@ class Model(NamedTuple):
     state: Mapping[Value, Tensor]
     output_names: Sequence[str] = ()
     notes: Mapping[str, Any] = {}
-    # Reads the program again for inputs of other shapes. Only Paddle's own files have it.
+    # Reads the program again for inputs of other shapes.
     reread: Callable[[Shapes], Program] | None = None
+    # The axes of each input that `reread` may change. None, as in Paddle's own files, is all.
+    free_axes: Sequence[Sequence[int]] | None = None
+
+    @property
+    def is_paddles(self) -> bool:
+        """Whether Paddle wrote the file that it was read from."""
+        return self.reread is not None and self.free_axes is None
 
     @property
     def inputs(self) -> list[Value]:
@@ -39,13 +46,20 @@ class Model(NamedTuple):
         """This model, or one with the same state whose inputs also admit `shapes`.
 
         Paddle ignores the sizes that a file declares, and published models rely on that. The sizes
-        in our own files are those for which the program is right, so they stay.
+        in our own files are those for which the program is right, so only the free axes change.
         """
         pairs = list(zip(self.inputs, shapes, strict=True))
         if self.reread is None or any(x.ndim != len(shape) for x, shape in pairs):
             return self
-        if all(x.ir_type.admits(shape) for x, shape in pairs):
+        free = [range(x.ndim) for x, _ in pairs] if self.free_axes is None else self.free_axes
+        wanted = [
+            tuple(
+                -1 if at in axes and size != shape[at] else size for at, size in enumerate(x.shape)
+            )
+            for (x, shape), axes in zip(pairs, free, strict=True)
+        ]
+        if wanted == [tuple(x.shape) for x, _ in pairs]:
             return self
-        program = self.reread([x.ir_type.covering(shape).shape for x, shape in pairs])
+        program = self.reread(wanted)
         by_name = {value.name: contents for value, contents in self.state.items()}
         return self._replace(program=program, state={x: by_name[x.name] for x in program.states()})

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from oarlock.core.access import given_name
+from oarlock.core.access import given_name, set_given_name
 from oarlock.core.parameter import Parameter
 from oarlock.core.tensor import Tensor
 from oarlock.ir import builtin
@@ -152,6 +152,15 @@ class Program:
         self._block.insert(op, self._block.first_op)
         op.returned[0]._take_settings(like)
         return op.returned[0]
+
+    def rename_state(self, names: Mapping[Value, str]) -> None:
+        """Has each of these values stored by another name. They may exchange names."""
+        ops = [self.named_ops.pop(each.name) for each in names]
+        for op, (value, name) in zip(ops, names.items(), strict=True):
+            op.set_arguments([name])
+            set_given_name(value, name)
+            value.memory.state_name, self.named_ops[name] = name, op
+        self.mark_edited()
 
     def states(self) -> list[Value]:
         named = self.named_ops.values()

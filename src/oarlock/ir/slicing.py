@@ -29,6 +29,15 @@ def ops_behind(
     return list(ordered)
 
 
+def is_only_fetched(value: Value) -> bool:
+    """Whether nothing computes with it, or with a copy of it."""
+    return all(
+        op.definition is builtin.FETCH
+        or (op.definition.name in ("assign", "share_data") and is_only_fetched(op.returned[0]))
+        for op in value.all_used_ops()
+    )
+
+
 def remove_unused(block: Block) -> None:
     """Removes the ops that neither have an effect nor lead to one. Inputs and state stay."""
     for op in reversed(block.ops):

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from oarlock import ops
 from oarlock.core.access import has_wide_gradient, unwrap
 from oarlock.core.sizes import could_match
 from oarlock.core.tensor import Tensor
@@ -98,6 +99,19 @@ class Arguments:
             return replacements[self._positions[id(leaf)]] if id(leaf) in self._positions else leaf
 
         return mapped_leaves(self.nest, replaced)
+
+
+def made_up_arguments(specs: dict[str, Any]) -> Arguments:
+    """Arguments to record with, which have zeros for each `InputSpec`."""
+
+    def made_up(spec: Any) -> Any:
+        if not isinstance(spec, InputSpec):
+            return spec
+        tensor = ops.zeros([2 if size == UNKNOWN else size for size in spec.shape], spec.dtype)
+        tensor.stop_gradient = spec.stop_gradient
+        return tensor
+
+    return Arguments(mapped_leaves(specs, made_up), specs)
 
 
 def _has_attributes(tensor: Tensor) -> bool:

@@ -27,6 +27,7 @@ from oarlock.ir import Operation, Program, Value
 from oarlock.jit.aliasing import groups_in
 from oarlock.jit.errors import NotCapturable
 from oarlock.jit.gradients import Empty, Slot
+from oarlock.jit.nests import flattened
 from oarlock.jit.node import Compiled
 from oarlock.jit.recording import Recording
 from oarlock.jit.results import Fetches, Result, Run
@@ -44,7 +45,7 @@ class ConcreteProgram:
 
     def __init__(self, recording: Recording) -> None:
         capture = recording.capture
-        if recording.has_open_sizes and any(map(_assumes_rank, capture.block.walk())):
+        if recording.has_open_sizes and any(map(assumes_rank, capture.block.walk())):
             raise NotCapturable("whether `squeeze` removes an axis depends on an unknown size")
         self._groups, self._made_trainable = recording.groups, capture.methods.made_trainable
         self._bases = [
@@ -64,6 +65,9 @@ class ConcreteProgram:
         with capture.using(), casting(None):
             self._result = Result(fetches, recording.result, recording.observer.reach)
             self.outputs = self._result.tensors
+            self.ordered_outputs = [
+                each for _, each in flattened(recording.result) if isinstance(each, Tensor)
+            ]
             self._rebased = {
                 at: fetches.copy_of(capture.current(inputs[at]), flows=True)
                 for at in sorted(self._written)
@@ -150,7 +154,7 @@ class ConcreteProgram:
         return result
 
 
-def _assumes_rank(op: Operation) -> bool:
+def assumes_rank(op: Operation) -> bool:
     """A saved program can only check such a rank, but a call can record for the sizes at hand."""
     if op.definition is not OPS["squeeze"]:
         return False

@@ -42,6 +42,9 @@ class Effects:
         """Returns what the code did, in words, each with its line if that is known."""
         observer = self._observer
         changes = observer.reach.snapshot.undo(observer.writes)
+        for layer, _ in observer.reach.layers if changes else ():
+            for members in (layer._parameters, layer._buffers, layer._sub_layers):
+                members.find_mirrors()
         done = [(f"changes {name}", line) for name, line in changes]
         for (words, get, set_), old in zip(_SETTINGS, self._settings, strict=True):
             if set_ in observer.settings and get() != old:

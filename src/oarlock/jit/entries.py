@@ -32,6 +32,7 @@ class Entry:
     key: Any
     recorded: Recorded
     objects: Sequence[Callable[[], Any]]
+    specs: Any  # Of the call that it was recorded for.
 
 
 class Entries:
@@ -43,7 +44,9 @@ class Entries:
     def __len__(self) -> int:
         return len(self.recent)
 
-    def keep(self, key: Any, recording: Recording, program: ConcreteProgram | None) -> None:
+    def keep(
+        self, key: Any, recording: Recording, program: ConcreteProgram | None, specs: Any
+    ) -> None:
         owner = weakref.ref(self)
 
         def drop(dead: Any) -> None:
@@ -55,7 +58,7 @@ class Entries:
 
         objects = recording.arguments.objects
         recorded = Recorded(Guards(recording, program is None), program)
-        entry = Entry(key, recorded, [reference_to(each, drop) for each in objects])
+        entry = Entry(key, recorded, [reference_to(each, drop) for each in objects], specs)
         # A recording that refers to its argument is kept by that, so that the two go together.
         held = recording.observer.reach.held | set(map(id, reachable(recording.result)))
         for each, reference in zip(objects, entry.objects, strict=True):

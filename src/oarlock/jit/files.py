@@ -1,31 +1,30 @@
 """`jit.save` and `jit.load`.
 
-The files are `static.save_inference_model`'s, with a note of how the results are nested.
+The files are `static.save_inference_model`'s: a pair for `forward`, and one for each other method.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+import inspect
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
-import torch
-
-from oarlock.core.dispatch import active_mode, active_policy, casting
-from oarlock.core.tensor import Tensor
-from oarlock.ir import Program, Value, builtin
-from oarlock.ir.operation import Outcome, instances
-from oarlock.ir.slicing import ops_behind
-from oarlock.jit.capture import CALLERS_PRECISION
+from oarlock.checkpoint.files import save_together
+from oarlock.core.dispatch import active_mode
+from oarlock.core.errors import warn
 from oarlock.jit.errors import NotCapturable
-from oarlock.jit.nests import children_of, leaves_of, mapped_leaves
-from oarlock.jit.recording import Recording
+from oarlock.jit.saved_inputs import inputs_of
 from oarlock.jit.static_function import StaticFunction
-from oarlock.jit.translated_layer import TranslatedLayer
+from oarlock.jit.translated_layer import FORWARD, SavedMethod, TranslatedLayer
 from oarlock.nn import Layer
-from oarlock.static.files import Prefix, checked_prefix, read_inference_model
+from oarlock.static.files import Prefix, checked_prefix, inference_paths
 
-_RESULTS = "results"
+if TYPE_CHECKING:
+    from oarlock.exchange import Model
+
+# The note of which methods were saved together. An earlier save may have left the files of others.
+_METHODS = "methods"
 
 
 def save(
@@ -33,135 +32,138 @@ def save(
     path: Prefix,
     input_spec: Sequence[Any] | None = None,
     *,
+    output_spec: Sequence[Any] | None = None,
+    input_names_after_prune: Sequence[str] | None = None,
+    skip_forward: bool = False,
     skip_prune_program: bool = False,
+    combine_params: bool = False,
+    with_hook: bool = True,
+    clip_extra: bool = True,
+    separate_parameters: bool = False,
 ) -> None:
-    """Writes a layer, in eval mode, or a function to `<path>.json` and `<path>.pdiparams`.
+    """Writes a layer, in eval mode, or a function to `<path>.json` and `<path>.pdiparams`. Each
+    other method that was given to `to_static` goes to `<path>.<method>.json` and `.pdiparams`.
 
     `input_spec` has an `InputSpec`, an example tensor or a fixed value for each argument. It
     defaults to the one that `to_static` was given, or else to the latest call's arguments.
+    `output_spec` has the positions of the results to keep, and `input_names_after_prune` the names
+    of the inputs. `combine_params`, `with_hook` and `clip_extra` change nothing.
     """
-    from oarlock import exchange
+    # These are slow to import, and training does not need them.
+    from oarlock.exchange import model_files
+    from oarlock.jit.exporting import Export
+    from oarlock.jit.other_sizes import most_general
 
     prefix = checked_prefix(path)
     if active_mode().is_recording:
         raise RuntimeError("jit.save needs eager mode; in a graph, use static.save_inference_model")
-    function = layer.forward if isinstance(layer, Layer) else layer
-    if not callable(function):
+    if separate_parameters:
+        raise NotImplementedError("separate_parameters is not supported: weights share one file")
+    if not callable(layer):
         raise TypeError(f"jit.save takes a Layer or a function, got {type(layer).__name__}")
-    static = function if isinstance(function, StaticFunction) else StaticFunction(function)
-    arguments = static._example_arguments(input_spec)
-    recording = static._recording(arguments, bool(arguments.shapes))
-    owner = (
-        layer if isinstance(layer, Layer) else getattr(static.dygraph_function, "__self__", None)
-    )
-    if isinstance(layer, Layer):
-        # Through the layer, so that its hooks are recorded too.
-        recording.function = _calling(layer)
-    with _evaluating(owner), torch.enable_grad(), casting(active_policy.get() or CALLERS_PRECISION):
-        recording.record()
-        if recording.additions:  # The file stands for the calls after the first.
-            recording.make_additions()
-            recording.record()
-    nest = _describe(recording.result)
-    program, state = _exported(recording, skip_prune_program)
-    exchange.write_model(prefix, exchange.Model(program, state, notes={_RESULTS: nest}))
+    for name, given in (("input_spec", input_spec), ("output_spec", output_spec)):
+        if not isinstance(given, list | tuple | None):
+            raise TypeError(f"{name} must be a list, got {type(given).__name__}")
+    layer, names, models = _unwrapped(layer), dict[Any, str](), {}
+    for name, static in _methods_of(layer, skip_forward).items():
+        if name == FORWARD:
+            owner = layer if isinstance(layer, Layer) else None
+            export = Export(static, owner, output_spec, skip_prune_program, names)
+            inputs = inputs_of(static, input_spec, input_names_after_prune)
+            models[name] = most_general(export, inputs)
+            continue
+        try:
+            export = Export(static, None, None, skip_prune_program, names)
+            models[name] = most_general(export, inputs_of(static, None))
+        except NotCapturable as error:  # It may be a training step.
+            warn(f"the method {name} is not saved: {error}")
+    if not models:
+        raise ValueError("skip_forward leaves no method to save")
+    files = {}
+    for name, (model, free_axes) in models.items():
+        noted = model._replace(notes={**model.notes, _METHODS: [*models]})
+        files |= {_infix(name) + k: v for k, v in model_files(noted, free_axes).items()}
+    save_together(prefix, files)
 
 
-def load(path: Prefix) -> TranslatedLayer:
-    """A layer, in eval mode, that does what `jit.save` or `static.save_inference_model` wrote."""
-    prefix = checked_prefix(path)
-    model = read_inference_model(prefix)
-    count = len(model.outputs)
-    nest = model.notes.get(_RESULTS, {"list": [None] * count} if count > 1 else None)
-    try:
-        template = _rebuild(nest)
-        fits = len(list(instances(leaves_of(template), _Place))) == count
-    except (ValueError, TypeError, AttributeError, RecursionError):
-        fits = False
-    if not fits:
-        raise ValueError(f"cannot load {prefix}.json: the description of its results is damaged")
+def load(
+    path: Prefix, *, model_filename: str | None = None, params_filename: str | None = None
+) -> TranslatedLayer:
+    """A layer, in eval mode, that does what `jit.save` or `static.save_inference_model` wrote, here
+    or in Paddle. With either file's name, `path` is the folder that holds them."""
+    from oarlock import exchange
 
-    def nested(results: Sequence[Tensor]) -> Any:
-        remaining = iter(results)
-        return mapped_leaves(template, lambda x: next(remaining) if isinstance(x, _Place) else x)
-
-    return TranslatedLayer(model, nested)
-
-
-def _calling(layer: Layer) -> Any:
-    return lambda *args, **kwargs: layer(*args, **kwargs)
-
-
-@contextmanager
-def _evaluating(owner: Any) -> Iterator[None]:
-    layers = owner.sublayers(include_self=True) if isinstance(owner, Layer) else []
-    modes = [each.training for each in layers]
-    try:
-        if layers:
-            owner.eval()
-        yield
-    finally:
-        for each, mode in zip(layers, modes, strict=True):
-            each.training = mode
+    main = inference_paths(path, model_filename, params_filename)
+    prefix = os.path.splitext(main[0])[0]
+    paths = {name: exchange.model_paths(prefix + _infix(name)) for name in _methods_beside(prefix)}
+    models: dict[str, Model] = {}
+    if os.path.exists(main[0]) or not paths:
+        models[FORWARD] = forward = exchange.read_model(*main)
+        if not forward.is_paddles:
+            listed = forward.notes.get(_METHODS)
+            listed = listed if isinstance(listed, list) else []
+            names = [x for x in listed if isinstance(x, str) and _is_method_name(x)]
+            paths = {name: exchange.model_paths(prefix + _infix(name)) for name in names}
+    models |= {name: exchange.read_model(*each) for name, each in paths.items()}
+    paths[FORWARD] = main
+    # Files from before the note of methods keep their order, which their state dicts' keys follow.
+    sorts = all(each.is_paddles or _METHODS in each.notes for each in models.values())
+    return TranslatedLayer({k: SavedMethod(v, paths[k][0]) for k, v in models.items()}, sorts)
 
 
-def _exported(recording: Recording, keeps_unused: bool) -> tuple[Program, dict[Value, Tensor]]:
-    """The program, with its arguments as feeds, and its state."""
-    capture, block = recording.capture, recording.capture.block
-    has_gradients = any(builtin.is_gradient(op.definition) for op in block.walk())
-    if capture.deferred or capture.leaf_gradients.statuses or has_gradients or recording.groups:
-        raise NotCapturable("a saved program cannot print, take gradients or train")
-    with capture.using(), casting(None):
-        results = [capture.current(each) for each in instances(leaves_of(recording.result), Tensor)]
-        capture.append(builtin.FETCH, [results], Outcome())
-    capture.program.keeps_draws = False
-    checks = [op for op in block.ops if op.has_side_effects]
-    roots = [*results, *block.latest_versions.values(), *(x for op in checks for x in op.inputs)]
-    needed = {*checks, *ops_behind(roots)}
-    feeds = [capture.inputs[at] for at in range(capture.argument_count)]
-    for op in reversed(block.ops[:-1]):
-        if not (keeps_unused or op in needed or op in feeds):
-            block.remove_op(op)
-    # State is declared in the order of use, and feeds in the order of the arguments.
-    state = {at: op for at, op in capture.inputs.items() if op.parent and op not in feeds}
-    for op in reversed([*feeds, *state.values()]):
-        block.unlink(op)
-        block.link(op, block.first_op)
-    for op in feeds:
-        op.definition, op.returned[0].memory.state_name = builtin.DATA, None
-    sources: Any = capture.sources
-    return capture.program, {op.returned[0]: sources[at] for at, op in state.items()}
+def _infix(method: str) -> str:
+    return "" if method == FORWARD else f".{method}"
 
 
-# How results are nested: None for a tensor, or an object with one key that names its kind.
+def _is_method_name(name: str) -> bool:
+    return name.isidentifier() and not hasattr(TranslatedLayer, name)
 
 
-class _Place:
-    """Where a tensor goes."""
+def _methods_beside(prefix: str) -> list[str]:
+    folder, stem = os.path.split(prefix)
+    files = os.listdir(folder or ".") if os.path.isdir(folder or ".") else []
+    found = set()
+    for file in (each for each in files if each.startswith(stem + ".")):
+        name, suffix = os.path.splitext(file[len(stem) + 1 :])
+        if _is_method_name(name) and _is_program(os.path.join(folder, file), suffix):
+            found.add(name)
+    return sorted(found)
 
 
-def _describe(result: Any) -> Any:
-    if isinstance(result, Tensor):
-        return None
-    if result is None or type(result) in (bool, int, str):
-        return {"value": result}
-    children = children_of(result)
-    if children is None or not all(isinstance(key, str | int) for key in children):
-        raise NotCapturable(f"a saved program cannot return a {type(result).__name__}")
-    if isinstance(result, list | tuple):
-        return {"list" if isinstance(result, list) else "tuple": [*map(_describe, result)]}
-    return {"dict": [[key, _describe(each)] for key, each in children.items()]}
+def _is_program(path: str, suffix: str) -> bool:
+    """Settings, such as `model.config.json`, are often kept beside a model."""
+    if suffix != ".json" or not os.path.isfile(path):
+        return suffix == ".pdmodel"
+    with open(path, "rb") as file:
+        start = file.read(64)
+    return b'"base_code"' in start or b'"oarlock program"' in start
 
 
-def _rebuild(described: Any) -> Any:
-    if described is None:
-        return _Place()
-    ((kind, content),) = described.items()
-    match kind:
-        case "value":
-            return content
-        case "list" | "tuple":
-            return (list if kind == "list" else tuple)(map(_rebuild, content))
-        case "dict":
-            return {key: _rebuild(each) for key, each in content}
-    raise ValueError(kind)
+def _unwrapped(layer: Any) -> Any:
+    """`DataParallel` and its kin are saved as the layer that they wrap."""
+    is_wrapper = type(layer).__module__.startswith("oarlock.distributed.")
+    return getattr(layer, "_layers", layer) if is_wrapper else layer
+
+
+def _methods_of(layer: Any, skips_forward: bool) -> dict[str, StaticFunction]:
+    """`forward`, and those of the other captured methods whose inputs are known."""
+    if not isinstance(layer, Layer):
+        return {FORWARD: _as_static(layer)}
+    if isinstance(layer, TranslatedLayer):
+        methods = {x: _as_static(getattr(layer, x), layer._input_spec(x)) for x in layer._methods}
+        return {k: v for k, v in methods.items() if not (skips_forward and k == FORWARD)}
+    methods = {} if skips_forward else {FORWARD: _as_static(layer.forward)}
+    for name in filter(_is_method_name, dir(layer)):
+        if isinstance(inspect.getattr_static(layer, name, None), StaticFunction):
+            static = getattr(layer, name)
+            if static._input_spec is not None or static._latest is not None:
+                methods[name] = static
+    return methods
+
+
+def _as_static(function: Any, default_spec: Any = None) -> StaticFunction:
+    if not isinstance(function, StaticFunction):
+        return StaticFunction(function, default_spec)
+    if function._input_spec is None and default_spec is not None:
+        return StaticFunction(function.dygraph_function, default_spec)
+    return function

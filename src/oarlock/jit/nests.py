@@ -5,11 +5,12 @@ from __future__ import annotations
 import copy
 import dataclasses
 from collections import OrderedDict
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 from oarlock.core.sizes import Size
 from oarlock.core.tensor import Tensor
+from oarlock.static.input_spec import InputSpec
 
 _SEQUENCES, _MAPPINGS = (tuple, list, Size), (dict, OrderedDict)
 
@@ -24,7 +25,8 @@ def children_of(nest: Any) -> dict[Any, Any] | None:
     if dataclasses.is_dataclass(kind) and not isinstance(nest, dict):
         fields = {each.name: getattr(nest, each.name) for each in dataclasses.fields(kind)}
         fields |= getattr(nest, "__dict__", {})
-        return fields if any(isinstance(each, Tensor) for each in fields.values()) else None
+        has_tensors = any(isinstance(each, Tensor | InputSpec) for each in fields.values())
+        return fields if has_tensors else None
     return None
 
 
@@ -41,6 +43,18 @@ def leaves_of(nest: Any) -> list[Any]:
     leaves: list[Any] = []
     mapped_leaves(nest, leaves.append)
     return leaves
+
+
+def flattened(nest: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """Each leaf, after the keys that lead to it, in Paddle's order: a dict's keys are sorted."""
+    if (children := children_of(nest)) is None:
+        yield path, nest
+        return
+    keys = [*children]
+    if isinstance(nest, dict):
+        keys.sort(key=lambda key: (0, key) if isinstance(key, int) else (1, str(key)))
+    for key in keys:
+        yield from flattened(children[key], (*path, key))
 
 
 def rebuilt(nest: Any, items: dict[Any, Any]) -> Any:

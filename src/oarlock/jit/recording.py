@@ -42,6 +42,9 @@ class Recording:
     result: Any = None
     # Attributes that the code gave to layers. With any, the program stands for this call alone.
     additions: list[tuple[Any, str, Any]] = field(default_factory=list)
+    # Whether changes to Python objects are only undone and listed, each with its line.
+    allows_changes: bool = False
+    changes: list[tuple[str, str | None]] = field(default_factory=list)
     capture: Capture = field(init=False)
     observer: Observer = field(init=False)
 
@@ -84,9 +87,9 @@ class Recording:
             self._run()
             self.additions = effects.take_additions()
         finally:
-            changes = effects.undo()
-        if changes:
-            words, line = changes[0]
+            self.changes = effects.undo()
+        if self.changes and not self.allows_changes:
+            words, line = self.changes[0]
             raise NotCapturable(
                 f"it {words}, which would happen only while recording: move that outside, or "
                 "write to a tensor in place",

@@ -11,8 +11,8 @@ from types import MethodType
 from typing import Any
 
 import torch
+from torch.utils.weak import WeakIdKeyDictionary
 
-from oarlock import ops
 from oarlock.core import dtypes
 from oarlock.core.console import writable
 from oarlock.core.dispatch import active_mode, active_policy
@@ -22,9 +22,8 @@ from oarlock.core.inspection import is_inspecting
 from oarlock.core.places import torch_device
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Program
-from oarlock.ir.types import UNKNOWN
 from oarlock.jit import rewriting
-from oarlock.jit.arguments import Arguments
+from oarlock.jit.arguments import Arguments, made_up_arguments
 from oarlock.jit.concrete_program import ConcreteProgram
 from oarlock.jit.entries import Entries, lodgings_of, reference_to
 from oarlock.jit.errors import NotCapturable
@@ -37,6 +36,8 @@ from oarlock.static.input_spec import InputSpec
 _RECORDINGS_BEFORE_WARNING = 8
 # Recording is slow, so a line that is refused this often in a row is not tried again.
 _MOST_REFUSALS = 3
+# Where each value that `outputs` has given stands among them, for `jit.save`'s `output_spec`.
+OUTPUT_POSITIONS = WeakIdKeyDictionary()
 
 
 class StaticFunction:
@@ -55,7 +56,7 @@ class StaticFunction:
         self._is_plain = all(each is inspect.Parameter.POSITIONAL_OR_KEYWORD for each in kinds)
         self._entries = Entries()
         self._recordings = 0
-        self._latest: dict[str, Any] | None = None  # The specs of the latest recording's call.
+        self._latest: dict[str, Any] | None = None  # The specs of the latest call.
         self._refusals: list[str] = []
         self._reported: set[str] = set()
 
@@ -95,11 +96,13 @@ class StaticFunction:
             if (change := entry.recorded.guards.change(arguments)) is not None:
                 reason = change
             elif program is None:
+                self._latest = entry.specs
                 return self._eagerly(arguments)
             elif (inputs := program._inputs_for(arguments.tensors)) is None:
                 reason = "which inputs share memory"
             else:
                 entries.insert(0, entries.pop(index))
+                self._latest = entry.specs
                 return program._run(*inputs)
         return self._record_and_run(arguments, key, reason)
 
@@ -160,7 +163,7 @@ class StaticFunction:
         if recording.additions:
             recording.make_additions()
         else:
-            self._entries.keep(key, recording, program)
+            self._entries.keep(key, recording, program, self._latest)
         inputs = program._inputs_for(arguments.tensors)
         assert inputs is not None
         result = program._run(*inputs)
@@ -187,7 +190,7 @@ class StaticFunction:
         if is_new:
             warn(f"{self._label} runs eagerly, as {location} cannot be captured: {reason}")
         self._refusals = [*self._refusals[1 - _MOST_REFUSALS :], location]
-        self._entries.keep(key, recording, None)
+        self._entries.keep(key, recording, None, self._latest)
 
     # Looking inside
 
@@ -197,30 +200,39 @@ class StaticFunction:
         for entry in self._entries.recent:
             if entry.recorded.program is not None:
                 return entry.recorded.program
-        arguments = self._example_arguments(None)
+        arguments = made_up_arguments(self._example_specs(None))
         return _finished(self._recording(arguments, bool(arguments.shapes)))
 
-    def _example_arguments(self, specs: Sequence[Any] | None) -> Arguments:
+    def _example_specs(self, specs: Sequence[Any] | None) -> dict[str, Any]:
+        """What to record with. The latest call supplies any argument that `specs` must have."""
         specs = self._input_spec if specs is None else specs
         if specs is None and self._latest is None:
             raise ValueError(f"{self._label} has not been called, so it needs an input_spec")
-
-        def made_up(spec: Any) -> Any:
-            if not isinstance(spec, InputSpec):
-                return spec
-            tensor = ops.zeros([2 if size == UNKNOWN else size for size in spec.shape], spec.dtype)
-            tensor.stop_gradient = spec.stop_gradient
-            return tensor
 
         def recalled(thing: Any) -> Any:
             if isinstance(thing, _Passed) and (thing := thing.reference()) is None:
                 raise ValueError(
                     f"a model that {self._label} was last given is gone, so it needs an input_spec"
                 )
-            return _spec_of(thing)
+            return spec_of(thing)
 
-        named = mapped_leaves(self._latest if specs is None else self._named(specs), recalled)
-        return Arguments(mapped_leaves(named, made_up), named)
+        if specs is None:
+            return mapped_leaves(self._latest, recalled)
+        named = self._named(specs)
+        for name, each in self._signature.parameters.items():
+            is_single = each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+            if is_single and each.default is each.empty and name not in named:
+                if self._latest is None:
+                    raise ValueError(f"input_spec has no entry for {name}, of {self._label}")
+                named[name] = self._latest[name]
+        return mapped_leaves(named, recalled)
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        """The values that `concrete_program` returns, in the order that `jit.save` writes them."""
+        outputs = self.concrete_program.ordered_outputs
+        OUTPUT_POSITIONS.update((each, at) for at, each in enumerate(outputs))
+        return outputs
 
     @property
     def main_program(self) -> Program:
@@ -268,12 +280,12 @@ def _difference(arguments: Arguments, key: Any, earlier: Any) -> str:
     return next((name for name, new, old in parts if new != old), "its arguments")
 
 
-def _spec_of(thing: Any) -> Any:
+def spec_of(thing: Any) -> Any:
     return InputSpec(thing.shape, thing.dtype) if isinstance(thing, Tensor) else thing
 
 
 def _remembered(thing: Any) -> Any:
-    return _spec_of(thing) if is_plain(thing) or isinstance(thing, Tensor) else _Passed(thing)
+    return spec_of(thing) if is_plain(thing) or isinstance(thing, Tensor) else _Passed(thing)
 
 
 def _location_of(error: Exception) -> str:

@@ -43,6 +43,11 @@ class Members(dict[str, Any], MutableMapping[str, Any]):
     setdefault: Any = MutableMapping.setdefault
     update: Any = MutableMapping.update
 
+    def find_mirrors(self) -> None:
+        """For after its entries and its owner's attributes were put back behind its back."""
+        table = vars(self._owner())
+        self._mirrored = {name for name, each in self.items() if table.get(name, self) is each}
+
     def replace(self, members: Any) -> None:
         """Makes a mapping, or pairs, the whole contents."""
         members = dict(members)

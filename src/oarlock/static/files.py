@@ -88,10 +88,22 @@ def save_inference_model(
     fetch_vars: Value | Sequence[Value],
     executor: Executor | None = None,
     program: Program | None = None,
+    *,
+    clip_extra: bool = True,
+    legacy_format: bool = False,
+    skip_prune_program: bool = False,
+    readable: bool = False,
+    trainable: bool = True,
+    separate_parameters: bool = False,
 ) -> None:
     """Writes what computes `fetch_vars` from `feed_vars`, in eval mode, to `<path_prefix>.json`,
-    and its state to `.pdiparams`. `program` defaults to the one that the fetches belong to."""
+    and its state to `.pdiparams`. `program` defaults to the one that the fetches belong to.
+
+    The keywords are hints that change no result.
+    """
     prefix = checked_prefix(path_prefix)
+    if separate_parameters:
+        raise NotImplementedError("separate_parameters is not supported: weights share one file")
     feeds, fetches = (
         [each] if isinstance(each, Value) else list(each) for each in (feed_vars, fetch_vars)
     )
@@ -128,16 +140,25 @@ def read_inference_model(
 ) -> Model:
     from oarlock import exchange  # It is slow to import, and training does not need it.
 
+    return exchange.read_model(*inference_paths(path, model_filename, params_filename))
+
+
+def inference_paths(
+    path: Prefix, model_filename: str | None, params_filename: str | None
+) -> tuple[str, str]:
+    """The program's file and the weights'. With either one's name, `path` is their folder."""
+    from oarlock import exchange
+
     if model_filename is None and params_filename is None:
-        return exchange.read_model(*exchange.model_paths(checked_prefix(path)))
+        return exchange.model_paths(checked_prefix(path))
     program = os.path.join(path, model_filename or "__model__")
     paths = (
-        (program, program + ".pdiparams")
+        (program, os.path.splitext(program)[0] + ".pdiparams")
         if os.path.isfile(program)
         else exchange.model_paths(program)
     )
     weights = paths[1] if params_filename is None else os.path.join(path, params_filename)
-    return exchange.read_model(paths[0], weights)
+    return paths[0], weights
 
 
 def _pruned(source: Program, feeds: list[Value], fetches: list[Value]) -> Program:

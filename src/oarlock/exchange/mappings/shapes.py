@@ -98,6 +98,8 @@ both_ways("unsqueeze", f"unsqueeze2 {_AXES}", f"unsqueeze {_AXES}", x=Tensor, ax
 @writes("squeeze")
 def _write_squeeze(x: Tensor, axis: Any) -> Tensor:
     named = numbers_of(axis or [])
+    if not named and -1 in x.shape:
+        return _squeeze(x, [])
     gone = [n for n in named if x.ndim and x.shape[n] in (1, -1)]
     gone = gone if named else [at for at, size in enumerate(x.shape) if size == 1]
     return _squeeze(x, gone) if gone else x
