@@ -294,6 +294,16 @@ def blackman_window(
 ) -> Tensor: ...
 def block_diag(inputs: Sequence[Tensor], name: str | None = None) -> Tensor: ...
 def bmm(x: Tensor, y: Tensor, name: str | None = None) -> Tensor: ...
+def box_coder(
+    prior_box: Tensor,
+    prior_box_var: Tensor | None,
+    target_box: Tensor,
+    code_type: str = "encode_center_size",
+    box_normalized: bool = True,
+    axis: int = 0,
+    variance: Sequence[float] = (),
+    name: str | None = None,
+) -> Tensor: ...
 def broadcast_(
     tensors: Sequence[Tensor], receipt: Tensor, source: int, group: int, name: str | None = None
 ) -> None: ...
@@ -601,6 +611,16 @@ def diff(
 def digamma(x: Tensor, name: str | None = None) -> Tensor: ...
 def digamma_(x: Tensor, name: str | None = None) -> Tensor: ...
 def dist(x: Tensor, y: Tensor, p: float = 2, name: str | None = None) -> Tensor: ...
+def distribute_fpn_proposals(
+    fpn_rois: Tensor,
+    rois_num: Tensor | None,
+    min_level: int,
+    max_level: int,
+    refer_level: int,
+    refer_scale: int,
+    pixel_offset: bool,
+    name: str | None = None,
+) -> list[Tensor]: ...
 def div(x: Tensor | Scalar, y: Tensor | Scalar, name: str | None = None) -> Tensor: ...
 def div_(x: Tensor | Scalar, y: Tensor | Scalar, name: str | None = None) -> Tensor: ...
 def divide(x: Tensor | Scalar, y: Tensor | Scalar, name: str | None = None) -> Tensor: ...
@@ -958,6 +978,20 @@ def gcd_(x: Tensor, y: Tensor | Scalar, name: str | None = None) -> Tensor: ...
 def ge(x: Tensor, y: Tensor | Scalar, name: str | None = None) -> Tensor: ...
 def gelu(x: Tensor, approximate: bool | str = False, name: str | None = None) -> Tensor: ...
 def gelu_backward(grad: Tensor, x: Tensor, approximate: str, name: str | None = None) -> Tensor: ...
+def generate_proposals(
+    scores: Tensor,
+    bbox_deltas: Tensor,
+    im_shape: Tensor,
+    anchors: Tensor,
+    variances: Tensor,
+    pre_nms_top_n: int,
+    post_nms_top_n: int,
+    nms_thresh: float,
+    min_size: float,
+    eta: float,
+    pixel_offset: bool = True,
+    name: str | None = None,
+) -> list[Tensor]: ...
 def geometric_(x: Tensor, probs: float | Tensor, name: str | None = None) -> Tensor: ...
 def ger(x: Tensor, y: Tensor, name: str | None = None) -> Tensor: ...
 def get_device(x: Tensor) -> int: ...
@@ -1425,6 +1459,19 @@ def matmul(
     name: str | None = None,
 ) -> Tensor: ...
 def matrix_exp(x: Tensor, name: str | None = None) -> Tensor: ...
+def matrix_nms(
+    bboxes: Tensor,
+    scores: Tensor,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    post_threshold: float = 0.0,
+    use_gaussian: bool = False,
+    gaussian_sigma: float = 2.0,
+    background_label: int = 0,
+    normalized: bool = True,
+    name: str | None = None,
+) -> list[Tensor]: ...
 def matrix_norm(
     x: Tensor,
     p: float | str = "fro",
@@ -1516,6 +1563,31 @@ def multi_margin_loss(
     reduction: str = "mean",
     name: str | None = None,
 ) -> Tensor: ...
+def multiclass_nms(
+    bboxes: Tensor,
+    scores: Tensor,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    nms_threshold: float = 0.3,
+    nms_eta: float = 1.0,
+    normalized: bool = True,
+    background_label: int = 0,
+    name: str | None = None,
+) -> Tensor: ...
+def multiclass_nms3(
+    bboxes: Tensor,
+    scores: Tensor,
+    rois_num: Tensor | None,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    nms_threshold: float = 0.3,
+    normalized: bool = True,
+    nms_eta: float = 1.0,
+    background_label: int = 0,
+    name: str | None = None,
+) -> list[Tensor]: ...
 def multigammaln(x: Tensor, p: int, name: str | None = None) -> Tensor: ...
 def multigammaln_(x: Tensor, p: int, name: str | None = None) -> Tensor: ...
 def multinomial(
@@ -1777,6 +1849,21 @@ def powers(
 def prelu(
     x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None = None
 ) -> Tensor: ...
+def prior_box(
+    input: Tensor,
+    image: Tensor,
+    min_sizes: Sequence[float],
+    max_sizes: Sequence[float] = (),
+    aspect_ratios: Sequence[float] = (),
+    variances: Sequence[float] = (0.1, 0.1, 0.2, 0.2),
+    flip: bool = True,
+    clip: bool = True,
+    step_w: float = 0.0,
+    step_h: float = 0.0,
+    offset: float = 0.5,
+    min_max_aspect_ratios_order: bool = False,
+    name: str | None = None,
+) -> tuple[Tensor, Tensor]: ...
 def prod(
     x: Tensor,
     axis: Axes = None,
@@ -2501,6 +2588,33 @@ def with_angular_margin(
     factor: float,
     angle: float,
     offset: float,
+    name: str | None = None,
+) -> Tensor: ...
+def yolo_box(
+    x: Tensor,
+    img_size: Tensor,
+    anchors: Sequence[int],
+    class_num: int,
+    conf_thresh: float,
+    downsample_ratio: int,
+    clip_bbox: bool,
+    scale_x_y: float,
+    iou_aware: bool,
+    iou_aware_factor: float,
+    name: str | None = None,
+) -> tuple[Tensor, Tensor]: ...
+def yolo_loss(
+    x: Tensor,
+    gt_box: Tensor,
+    gt_label: Tensor,
+    gt_score: Tensor | None,
+    anchors: Sequence[int],
+    anchor_mask: Sequence[int],
+    class_num: int,
+    ignore_thresh: float,
+    downsample_ratio: int,
+    use_label_smooth: bool,
+    scale_x_y: float,
     name: str | None = None,
 ) -> Tensor: ...
 def zero_(x: Tensor) -> Tensor: ...

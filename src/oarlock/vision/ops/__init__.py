@@ -1,7 +1,16 @@
 """Operators for detection and other vision models."""
 
 from oarlock.vision.ops.blocks import ConvNormActivation
-from oarlock.vision.ops.boxes import box_coder, distribute_fpn_proposals, nms, prior_box, yolo_box
+from oarlock.vision.ops.boxes import (
+    box_coder,
+    distribute_fpn_proposals,
+    generate_proposals,
+    matrix_nms,
+    nms,
+    prior_box,
+    yolo_box,
+    yolo_loss,
+)
 from oarlock.vision.ops.files import decode_jpeg, read_file
 from oarlock.vision.ops.regions import (
     DeformConv2D,
@@ -24,6 +33,8 @@ __all__ = [
     "decode_jpeg",
     "deform_conv2d",
     "distribute_fpn_proposals",
+    "generate_proposals",
+    "matrix_nms",
     "nms",
     "prior_box",
     "psroi_pool",
@@ -31,4 +42,5 @@ __all__ = [
     "roi_align",
     "roi_pool",
     "yolo_box",
+    "yolo_loss",
 ]

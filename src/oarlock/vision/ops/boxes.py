@@ -1,8 +1,7 @@
-"""Making, coding and choosing boxes, which are (x1, y1, x2, y2). All are written in ops."""
+"""Making, coding and choosing boxes, which are (x1, y1, x2, y2)."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +9,6 @@ import numpy as np
 
 from oarlock import ops
 from oarlock.core.tensor import Tensor
-from oarlock.nn.functional.common import widened
 
 
 def nms(
@@ -57,31 +55,34 @@ def yolo_box(
     Both are zero where the confidence is under `conf_thresh`. With `iou_aware`, `x` starts with
     one more channel for each anchor.
     """
-    count, (batch, _, height, width) = len(anchors) // 2, ops.sizes_of(x)
-    channels = count * (5 + class_num + iou_aware)
-    if x.shape[1] not in (channels, -1):
-        raise ValueError(f"x must have {channels} channels, got shape {list(x.shape)}")
-    dtype, x = x.dtype, widened(x.detach())
-    head = x[:, count * iou_aware :].reshape([batch, count, 5 + class_num, height, width])
-    head = head.transpose([0, 1, 3, 4, 2])
-    confidence = head[..., 4:5].sigmoid()
-    if iou_aware:
-        overlap = x[:, :count, :, :, None].sigmoid()
-        confidence = confidence ** (1 - iou_aware_factor) * overlap**iou_aware_factor
+    options = clip_bbox, scale_x_y, iou_aware, iou_aware_factor
+    anchors = _listed(anchors)
+    return ops.yolo_box(x, img_size, anchors, class_num, conf_thresh, downsample_ratio, *options)
 
-    cells, grid = _cells(x, height, width)
-    image = img_size.flip([1]).astype(x.dtype).reshape([-1, 1, 1, 1, 2])
-    middles = (cells + (head[..., :2].sigmoid() - 0.5) * scale_x_y + 0.5) * image / grid
-    priors = _constant(x, anchors).reshape([count, 1, 1, 2])
-    sizes = head[..., 2:4].exp() * priors * image / (grid * downsample_ratio)
-    low, high = middles - sizes / 2, middles + sizes / 2
-    if clip_bbox:
-        low, high = low.clip(min=0), ops.minimum(high, image - 1)
-    boxes, scores = (
-        ops.where(confidence < conf_thresh, 0.0, each).flatten(1, 3).astype(dtype)
-        for each in (ops.concat([low, high], -1), head[..., 5:].sigmoid() * confidence)
-    )
-    return boxes, scores
+
+def yolo_loss(
+    x: Tensor,
+    gt_box: Tensor,
+    gt_label: Tensor,
+    anchors: Sequence[int],
+    anchor_mask: Sequence[int],
+    class_num: int,
+    ignore_thresh: float,
+    downsample_ratio: int,
+    gt_score: Tensor | None = None,
+    use_label_smooth: bool = True,
+    name: str | None = None,
+    scale_x_y: float = 1.0,
+) -> Tensor:
+    """YOLOv3's loss for each image, at the head that has the anchors in `anchor_mask`.
+
+    A true box is (middle x, middle y, width, height) as fractions of the image, and one without
+    area is padding. `gt_score` weights it. A guess that overlaps one by over `ignore_thresh` is
+    not counted as background. Only `x` gets a gradient.
+    """
+    head = _listed(anchors), _listed(anchor_mask), class_num
+    options = ignore_thresh, downsample_ratio, use_label_smooth, scale_x_y
+    return ops.yolo_loss(x, gt_box, gt_label, gt_score, *head, *options)
 
 
 def prior_box(
@@ -102,32 +103,12 @@ def prior_box(
 
     Both are [height, width, boxes, 4].
     """
-    ratios = [1.0]
-    for ratio in np.ravel(aspect_ratios).tolist():
-        if not any(abs(ratio - each) < 1e-6 for each in ratios):
-            ratios += [ratio, 1 / ratio] if flip else [ratio]
-    smallest = np.ravel(min_sizes).tolist()
-    largest = [] if max_sizes is None else np.ravel(max_sizes).tolist()
-    if largest and len(largest) != len(smallest):
-        raise ValueError(f"got {len(largest)} max_sizes for {len(smallest)} min_sizes")
-    sizes = []
-    for at, side in enumerate(smallest):
-        shapes = [[side * math.sqrt(each), side / math.sqrt(each)] for each in ratios]
-        if largest:
-            square = [math.sqrt(side * largest[at])] * 2
-            shapes.insert(1 if min_max_aspect_ratios_order else len(shapes), square)
-        sizes += shapes
-
-    like = widened(input)
-    cells, grid = _cells(like, *ops.sizes_of(input)[2:])
-    extent = _constant(like, ops.sizes_of(image)[:1:-1])
-    middles = (cells[:, :, None] + offset) * (
-        _constant(like, steps) if all(steps) else extent / grid
+    if len(steps) != 2:
+        raise ValueError(f"steps must be a width and a height, got {steps!r}")
+    lists = map(_listed, (min_sizes, max_sizes, aspect_ratios, variance))
+    return ops.prior_box(
+        input, image, *lists, flip, clip, *steps, offset, min_max_aspect_ratios_order
     )
-    halves = _constant(like, sizes) / 2
-    boxes = ops.concat([(middles - halves) / extent, (middles + halves) / extent], -1)
-    boxes = (boxes.clip(0, 1) if clip else boxes).astype(input.dtype)
-    return boxes, ops.zeros_like(boxes) + _constant(boxes, variance)
 
 
 def box_coder(
@@ -144,26 +125,10 @@ def box_coder(
     Decoding shares the priors along `axis`. Unless `box_normalized`, a box includes its last pixel.
     As in Paddle, the result has no gradient.
     """
-    if code_type not in ("encode_center_size", "decode_center_size") or axis not in (0, 1):
-        raise ValueError(f"unknown code_type {code_type!r} or axis {axis!r}")
-    pixel = 0.0 if box_normalized else 1.0
-    variance = prior_box_var
-    if not isinstance(variance, Tensor):
-        variance = _constant(prior_box, [1.0] * 4 if variance is None else variance)
-    is_encoding = code_type == "encode_center_size"
-    if axis == 1 and not is_encoding:
-        prior_box, variance = prior_box.unsqueeze(-2), variance.unsqueeze(-2)
-    prior_sizes = prior_box[..., 2:] - prior_box[..., :2] + pixel
-    prior_middles = prior_box[..., :2] + prior_sizes / 2
-    if is_encoding:
-        low, high = target_box[:, None, :2], target_box[:, None, 2:]
-        moves = ((low + high) / 2 - prior_middles) / prior_sizes
-        codes = ops.concat([moves, ((high - low + pixel) / prior_sizes).abs().log()], -1)
-        return (codes / variance).detach()
-    codes = target_box * variance
-    middles = codes[..., :2] * prior_sizes + prior_middles
-    halves = codes[..., 2:].exp() * prior_sizes / 2
-    return ops.concat([middles - halves, middles + halves - pixel], -1).detach()
+    each, shared = (
+        (prior_box_var, []) if isinstance(prior_box_var, Tensor) else (None, _listed(prior_box_var))
+    )
+    return ops.box_coder(prior_box, each, target_box, code_type, box_normalized, axis, shared)
 
 
 def distribute_fpn_proposals(
@@ -181,24 +146,69 @@ def distribute_fpn_proposals(
     Returns each level's boxes, the indices that restore their order, and, given the number of
     boxes of each image, that number at each level.
     """
-    sides = widened(fpn_rois[:, 2:] - fpn_rois[:, :2])
-    scales = ops.where((sides < 0).any(1), 0.0, (sides + float(pixel_offset)).prod(1)).sqrt()
-    levels = ((scales / refer_scale + 1e-6).log2() + refer_level).floor().clip(min_level, max_level)
-    chosen = [(levels == level).nonzero().flatten() for level in range(min_level, max_level + 1)]
-    restore = ops.concat(chosen).argsort().astype("int32")[:, None]
-    counts = None
-    if rois_num is not None:
-        ends = rois_num.astype("int64").cumsum()[:, None]
-        starts = ends - rois_num.astype("int64")[:, None]
-        counts = [((each >= starts) & (each < ends)).sum(1).astype("int32") for each in chosen]
-    return [fpn_rois[each] for each in chosen], restore, counts
+    *levels, restore = ops.distribute_fpn_proposals(
+        fpn_rois, rois_num, min_level, max_level, refer_level, refer_scale, pixel_offset
+    )
+    count = len(levels) // 2
+    return levels[:count], restore, None if rois_num is None else levels[count:]
 
 
-def _constant(like: Tensor, values: Any) -> Tensor:
-    return ops.to_tensor(values, like.dtype, like.place)
+def generate_proposals(
+    scores: Tensor,
+    bbox_deltas: Tensor,
+    img_size: Tensor,
+    anchors: Tensor,
+    variances: Tensor,
+    pre_nms_top_n: int = 6000,
+    post_nms_top_n: int = 1000,
+    nms_thresh: float = 0.5,
+    min_size: float = 0.1,
+    eta: float = 1.0,
+    pixel_offset: bool = False,
+    return_rois_num: bool = False,
+    name: str | None = None,
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Faster R-CNN's proposals, their scores, and on request how many each image has.
+
+    `scores` are [N, A, H, W], `bbox_deltas` [N, 4A, H, W], and `anchors` and `variances`
+    [H, W, A, 4]. The best anchors are moved, clipped to their image's (height, width), dropped if a
+    side is under `min_size` or one pixel, and thinned by NMS. An image that is left with none gets
+    one box of zeros.
+    """
+    limits = pre_nms_top_n, post_nms_top_n, nms_thresh, min_size, eta
+    boxes, kept, counts = ops.generate_proposals(
+        scores, bbox_deltas, img_size, anchors, variances, *limits, pixel_offset
+    )
+    return boxes, kept, counts if return_rois_num else None
 
 
-def _cells(like: Tensor, height: Any, width: Any) -> tuple[Tensor, Tensor]:
-    """The (x, y) of each position as [height, width, 2], and (width, height)."""
-    rows, columns = ops.meshgrid(ops.arange(height), ops.arange(width))
-    return ops.stack([columns, rows], -1).to(like), _constant(like, [width, height])
+def matrix_nms(
+    bboxes: Tensor,
+    scores: Tensor,
+    score_threshold: float,
+    post_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    use_gaussian: bool = False,
+    gaussian_sigma: float = 2.0,
+    background_label: int = 0,
+    normalized: bool = True,
+    return_index: bool = False,
+    return_rois_num: bool = True,
+    name: str | None = None,
+) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    """Lowers each score by its box's overlap with better ones of its class, and keeps the best.
+
+    `bboxes` are [images, boxes, 4], and `scores` [images, classes, boxes]. `score_threshold` and
+    `nms_top_k` limit each class beforehand, and `post_threshold` and `keep_top_k` each image after.
+    Returns rows of (class, score, box), how many each image has, and their boxes' flat indices.
+    """
+    limits = score_threshold, nms_top_k, keep_top_k, post_threshold
+    rows, index, counts = ops.matrix_nms(
+        bboxes, scores, *limits, use_gaussian, gaussian_sigma, background_label, normalized
+    )
+    return rows, counts if return_rois_num else None, index if return_index else None
+
+
+def _listed(numbers: Any) -> list[Any]:
+    return [] if numbers is None else np.ravel(numbers).tolist()
