@@ -31,7 +31,10 @@ def run_model(paddle, prefix, arrays, is_pir=True):
         try:
             with static.scope_guard(static.Scope()):
                 program, names, fetches = static.load_inference_model(prefix, static.Executor())
-                results = static.Executor().run(program, {k: arrays[k] for k in names}, fetches)
+                feed = {name: arrays[name] for name in names}
+                results = static.Executor().run(program, feed, fetches, return_numpy=False)
+                # Paddle's executor will not convert a result that has a LoD, as detections do.
+                results = [x.numpy() if hasattr(x, "numpy") else np.array(x) for x in results]
         finally:
             paddle.disable_static()
     return [
