@@ -41,8 +41,9 @@ def polygon_overlaps(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     pairs, ratios = meets.all(-1).nonzero(), np.zeros((len(rows), len(columns)), rows.dtype)
     first, second = _edges(first[pairs[0]]), _edges(second[pairs[1]])
     # A polygon is a signed sum of the regions under its edges, and so is an intersection.
-    shared = abs(sum(_under_both(edge[..., None], second) for edge in np.moveaxis(first, -1, 0)))
-    areas = sum(abs(((x2 - x1) * (y1 + y2)).sum(-1)) / 2 for x1, y1, x2, y2 in (first, second))
+    shared = abs(np.sum([_under_both(x[..., None], second) for x in np.moveaxis(first, -1, 0)], 0))
+    x1, y1, x2, y2 = np.stack([first, second], 1)
+    areas = abs(((x2 - x1) * (y1 + y2)).sum(-1)).sum(0) / 2
     ratios[pairs] = np.divide(shared, areas - shared, np.zeros_like(areas), where=areas > shared)
     return ratios
 
@@ -114,7 +115,7 @@ def decays(boxes: np.ndarray, pixel: int, sigma: float | None) -> np.ndarray:
     for start in range(0, len(boxes), _BLOCK):
         block, end = slice(start, start + _BLOCK), start + _BLOCK
         ratios = overlaps(boxes[block], boxes[:end], pixel)
-        is_better = np.tri(*ratios.shape, start - 1, dtype=bool)
+        is_better = np.tri(len(ratios), ratios.shape[1], start - 1, dtype=bool)
         worst[block] = np.fmax.reduce(ratios, 1, where=is_better, initial=0)
         with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
             if sigma is None:

@@ -7,6 +7,7 @@ pixel. Among equal scores, the lower class wins, and then the earlier box.
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from typing import NamedTuple
 
@@ -227,7 +228,7 @@ def _array(x: torch.Tensor) -> np.ndarray:
 
 def _shared_boxes(
     bboxes: torch.Tensor, scores: torch.Tensor, width: int
-) -> list[tuple[np.ndarray, ...]]:
+) -> list[tuple[np.ndarray, np.ndarray]]:
     """Each image's scores and their boxes' places, both as [classes, boxes]."""
     if scores.ndim != 3 or bboxes.shape != (len(scores), scores.shape[2], width):
         raise ValueError(
@@ -240,7 +241,7 @@ def _shared_boxes(
 
 def _own_boxes(
     bboxes: torch.Tensor, scores: torch.Tensor, rois_num: torch.Tensor | None
-) -> list[tuple[np.ndarray, ...]]:
+) -> list[tuple[np.ndarray, np.ndarray]]:
     """The same, where each class has its own boxes."""
     if bboxes.shape != (*scores.shape, 4):
         raise ValueError(
@@ -248,9 +249,9 @@ def _own_boxes(
             f"got {list(bboxes.shape)} and {list(scores.shape)}"
         )
     counts = [len(scores)] if rois_num is None else checked_counts(rois_num, len(scores))
-    tables = _array(scores), np.arange(scores.numel()).reshape(scores.shape)
-    spans = zip(counts, np.cumsum(counts), strict=True)
-    return [tuple(each[end - count : end].T for each in tables) for count, end in spans]
+    values, places = _array(scores), np.arange(scores.numel()).reshape(scores.shape)
+    spans = itertools.pairwise(itertools.accumulate(counts, initial=0))
+    return [(values[start:end].T, places[start:end].T) for start, end in spans]
 
 
 def _candidates(

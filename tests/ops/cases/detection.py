@@ -97,6 +97,15 @@ CASES = [
         kinds=[0, 0, 1, 1, 2],
         grad=False,
     ),
+    # The first two overlap by exactly the threshold, which float32 rounds down.
+    Case(
+        f"{V}.nms(boxes, 0.7, scores, kinds, [0, 1])",
+        boxes=np.float32([[0, 0, 10, 1], [0, 0, 7, 1], [0, 0, 9, 1], [0, 0, 9, 1]]),
+        scores=np.float32([4, 3, 2, 1]),
+        kinds=[1, 1, 1, 0],
+        grad=False,
+    ),
+    Case(f"{V}.nms(boxes, 0.4)", boxes=CORNERS[:0], grad=False),
     *(
         Case(call, x=normal(2, channels, 3, 3), sizes=np.int32([[40, 64], [32, 24]]), grad=False)
         for channels, call in {

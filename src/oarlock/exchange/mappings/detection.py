@@ -9,6 +9,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from oarlock import ops
 from oarlock.core import dtypes
 from oarlock.core.tensor import Tensor
@@ -153,6 +155,9 @@ def _nms(x: Tensor, *, threshold: F32 = 1.0) -> Tensor:
 def _write_nms(boxes: Tensor, threshold: float, groups: Tensor | None) -> Tensor:
     if groups is not None:
         # Paddle's op has no groups, so each is moved clear of the others, in a type with room.
+        if boxes.dtype != dtypes.float64:
+            # An overlap that rounded to the threshold must still pass.
+            threshold = float(np.nextafter(np.float32(threshold), np.float32(np.inf)))
         boxes = boxes.astype(dtypes.float64)
         reach = ops.concat([boxes.flatten().abs(), ops.ones([1], dtypes.float64)]).max()
         boxes = boxes + groups.astype(dtypes.float64).unsqueeze(1) * (3 * reach)

@@ -80,9 +80,9 @@ def yolo_loss(
     area is padding. `gt_score` weights it. A guess that overlaps one by over `ignore_thresh` is
     not counted as background. Only `x` gets a gradient.
     """
-    head = _listed(anchors), _listed(anchor_mask), class_num
-    options = ignore_thresh, downsample_ratio, use_label_smooth, scale_x_y
-    return ops.yolo_loss(x, gt_box, gt_label, gt_score, *head, *options)
+    anchors, anchor_mask = _listed(anchors), _listed(anchor_mask)
+    options = class_num, ignore_thresh, downsample_ratio, use_label_smooth, scale_x_y
+    return ops.yolo_loss(x, gt_box, gt_label, gt_score, anchors, anchor_mask, *options)
 
 
 def prior_box(
@@ -105,10 +105,9 @@ def prior_box(
     """
     if len(steps) != 2:
         raise ValueError(f"steps must be a width and a height, got {steps!r}")
-    lists = map(_listed, (min_sizes, max_sizes, aspect_ratios, variance))
-    return ops.prior_box(
-        input, image, *lists, flip, clip, *steps, offset, min_max_aspect_ratios_order
-    )
+    smallest, largest, ratios = map(_listed, (min_sizes, max_sizes, aspect_ratios))
+    options = flip, clip, steps[0], steps[1], offset, min_max_aspect_ratios_order
+    return ops.prior_box(input, image, smallest, largest, ratios, _listed(variance), *options)
 
 
 def box_coder(
