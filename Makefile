@@ -6,7 +6,7 @@ CHECK_PYTHON := $(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exi
 	"Oarlock needs Python 3.11 or later, and this is %d.%d. Name another, as in: " \
 	"make train PYTHON=python3.12" % sys.version_info[:2])'
 
-.PHONY: train finetune diagnose test lint stubs bench compat fuzz test-gpu bench-gpu
+.PHONY: train finetune diagnose read-text test lint stubs bench compat fuzz test-gpu bench-gpu
 
 train: .venv/.runtime
 	$(BIN)/python examples/train_gpt.py $(ARGS)
@@ -16,6 +16,9 @@ finetune: .venv/.examples
 
 diagnose: .venv/.examples
 	$(BIN)/python examples/diagnose_t5.py $(ARGS)
+
+read-text: .venv/.onnx
+	$(BIN)/python examples/read_text.py $(ARGS)
 
 test: lint .venv-paddle/.ready
 	$(BIN)/pytest -q -n 2 $(ARGS)
@@ -61,6 +64,10 @@ bench-gpu:
 
 .venv/.examples: .venv/.runtime
 	$(BIN)/python $(INSTALL) --constraint constraints.txt --editable '.[examples]'
+	touch $@
+
+.venv/.onnx: .venv/.runtime
+	$(BIN)/python $(INSTALL) --constraint constraints.txt --editable '.[onnx]'
 	touch $@
 
 .venv/.bench: .venv/.runtime

@@ -11,6 +11,8 @@ assert "torch" not in sys.modules and os.environ["THEIR_SITECUSTOMIZE"]
 os.environ["FLAGS_call_stack_level"] = "2"
 
 import importlib.metadata, importlib.util, multiprocessing, pickle, subprocess
+found = importlib.util.find_spec("paddle")
+assert found.has_location and "oarlock" not in sys.modules
 import paddle.amp.auto_cast as autocast
 import paddle.nn.functional as F
 from paddle.amp.auto_cast import amp_state
@@ -23,6 +25,8 @@ def framework(queue):
 
 if __name__ == "__main__":
     assert paddle is oarlock and F is oarlock.nn.functional and Layer is oarlock.nn.Layer
+    assert os.path.samefile(found.origin, paddle.__file__)
+    assert os.path.samefile(*found.submodule_search_locations, *paddle.__path__)
     assert autocast is paddle.amp.auto_cast and callable(recompute)
     with autocast(level="O2"):
         assert amp_state()["level"] == "O2"

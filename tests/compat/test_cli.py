@@ -15,7 +15,7 @@ init = nn.initializer
 
 def build(F, x: pd.Tensor):
     F.shadowed(local.anything, pd.zeros([1]).shape, pd.float32.name)
-    return init.Oar(), nn.Linear(1, 1), pd.inference.Config()
+    return init.Oar(), nn.Linear(1, 1), pd.distributed.ProcessMesh()
 
 pd.Tensor.patched = F.rowing
 if TYPE_CHECKING:
@@ -32,7 +32,8 @@ def test_check_lists_missing_names_with_their_lines(tmp_path, capsys, monkeypatc
     assert capsys.readouterr().out.splitlines() == [
         "a/model.py:3: paddle.sparse",
         "a/model.py:4: paddle.amp.auto_cast.no_state",
-        "a/model.py:12: paddle.inference.Config (out of scope: it imports, and raises when used)",
+        "a/model.py:12: paddle.distributed.ProcessMesh (out of scope: it imports, and raises when "
+        "used)",
         "a/model.py:12: paddle.nn.initializer.Oar",
         "a/model.py:14: paddle.nn.functional.rowing",
         "files checked: 1 of 1; names lacking: 5",

@@ -66,8 +66,8 @@ def test_an_out_of_scope_name_serves_until_it_is_used():
     for use in (Piped, PipelineLayer):
         with pytest.raises(NotImplementedError, match=r"lacks .*PipelineLayer.* pipeline"):
             use()
-    with pytest.raises(AttributeError, match=r"lacks paddle\.inference\.PrecisionType"):
-        _ = paddle.inference.PrecisionType.Half
+    with pytest.raises(AttributeError, match=r"lacks paddle\.distributed\.Shard"):
+        _ = paddle.distributed.Shard.dim
 
 
 def test_the_api_page_counts_paddles_names_and_no_placeholder(real_paddle):
@@ -84,7 +84,7 @@ def test_the_api_page_counts_paddles_names_and_no_placeholder(real_paddle):
     asked = (
         "paddle.nn.Linear",
         "paddle.Tensor.sum",
-        "paddle.inference.Config",
+        "paddle.distributed.ProcessMesh",
         "paddle.audio.features",
     )
     assert list(map(write_api.works, asked)) == [True, True, False, False]

@@ -57,7 +57,7 @@ class auto_cast:
         self._policy = self._plan = None
         if enable and level != "O0":
             white, black = op_names(custom_white_list), op_names(custom_black_list)
-            self._policy = _policy(level, half_type(dtype), bool(use_promote), white, black)
+            self._policy = checked_policy(level, half_type(dtype), bool(use_promote), white, black)
             if white or black:
                 warn_of_unknown(white | black)
             if plan is not None:
@@ -132,7 +132,7 @@ def op_names(custom_list: Iterable[str] | None) -> frozenset[str]:
 
 # A loop enters the same setting at every step, and a policy remembers its decisions.
 @functools.lru_cache(maxsize=64)
-def _policy(
+def checked_policy(
     level: str, half: torch.dtype, promote: bool, white: frozenset[str], black: frozenset[str]
 ) -> Policy:
     if both := white & black:

@@ -54,11 +54,7 @@ _TABLE = {
         ),
         f"{_FLEET}.auto": "Strategy create_mesh get_mesh recompute shard_op shard_tensor",
     },
-    "the inference engine": {
-        "inference": (
-            "Config DataType PlaceType PrecisionType Predictor convert_to_mixed_precision "
-            "create_predictor"
-        ),
+    "fused decoding": {
         "incubate.nn.functional": (
             "block_multihead_attention masked_multihead_attention "
             "variable_length_memory_efficient_attention"

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import torch
@@ -21,6 +23,17 @@ from oarlock.ir import Operation, Value
 from oarlock.ir.types import Kind
 
 _MOST_SCHEDULES = 64
+_untraced_runs: ContextVar[int] = ContextVar("untraced_runs", default=0)
+
+
+@contextmanager
+def tracing_after(runs: int) -> Iterator[None]:
+    """Inside, a region goes op by op until it has lately met the same layouts `runs` times."""
+    token = _untraced_runs.set(runs)
+    try:
+        yield
+    finally:
+        _untraced_runs.reset(token)
 
 
 class _Traced(NamedTuple):
@@ -55,6 +68,7 @@ class Region:
         ]
         self._varying = [at for at, x in dense.items() if x not in same_layout]
         self._traced: dict[Any, _Traced | None] = {}
+        self._met: dict[Any, int] = {}  # How often, for the latest layouts that are not traced.
         self._latest: Schedule | None = None
 
     def __call__(self, inputs: list[Any]) -> list[torch.Tensor] | None:
@@ -74,8 +88,10 @@ class Region:
         key = (torch.get_num_threads(), *layouts, *sizes)
         traced = self._traced.get(key, ...)
         if traced is ...:
-            if len(self._traced) >= _MOST_SCHEDULES:
-                self._traced = dict(list(self._traced.items())[_MOST_SCHEDULES // 2 :])
+            if (runs := self._met.pop(key, 0)) < _untraced_runs.get():
+                self._met = _with_room(self._met) | {key: runs + 1}
+                return None
+            self._traced = _with_room(self._traced)
             traced = self._traced[key] = self._trace(inputs)
         if traced is None:
             return None
@@ -122,6 +138,12 @@ class Region:
     def _can_read(self, x: torch.Tensor) -> bool:
         # A gradient that comes out of complex arithmetic may be stored with the opposite sign.
         return x.device == self._backend.device and x.layout is torch.strided and not x.is_neg()
+
+
+def _with_room(entries: dict[Any, Any]) -> dict[Any, Any]:
+    """A full table loses its older half."""
+    is_full = len(entries) >= _MOST_SCHEDULES
+    return dict(list(entries.copy().items())[_MOST_SCHEDULES // 2 :]) if is_full else entries
 
 
 def name_of(labels: Sequence[Any]) -> str:

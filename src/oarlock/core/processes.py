@@ -6,6 +6,7 @@ Ops name a group by its id, since an op's attributes are plain values.
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -121,3 +122,7 @@ def checked_group(group: Group | None) -> Group:
     if not isinstance(group, Group | None):
         raise TypeError(f"group must be None or come from new_group, got {type(group).__name__}")
     return group_with(WORLD if group is None else group.id)
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from datetime import timedelta
 from itertools import takewhile
 
@@ -12,6 +11,7 @@ import torch
 from oarlock.core import processes
 from oarlock.core.backends import BACKENDS, GPU
 from oarlock.core.places import assigned_index
+from oarlock.core.processes import core_count
 
 FIRST_PORT = 6070
 
@@ -61,10 +61,6 @@ def job_variables(gpus: list[str], endpoints: list[str], machines: int) -> dict[
     """What a machine's ranks are all told. `launch.worker` then picks out each one's part."""
     variables = {"PADDLE_NNODES": str(machines), "PADDLE_TRAINER_ENDPOINTS": ",".join(endpoints)}
     return variables | ({"FLAGS_selected_gpus": ",".join(gpus)} if gpus else {})
-
-
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def threads_each(processes_here: int) -> int:

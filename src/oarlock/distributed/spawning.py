@@ -10,6 +10,7 @@ import torch
 
 from oarlock.core.errors import checked_integer
 from oarlock.core.places import move_to_own_device
+from oarlock.core.processes import core_count
 from oarlock.distributed import environment, rendezvous
 from oarlock.distributed.launch.worker import paddles_variables
 
@@ -35,7 +36,7 @@ def spawn(
         raise TypeError(f"func must be a function, got {type(func).__name__}")
     selected = environment.selected_gpus(gpus)
     if nprocs == -1:
-        nprocs = len(selected) or environment.core_count()
+        nprocs = len(selected) or core_count()
     count = checked_integer("nprocs", nprocs, at_least=1)
     store = rendezvous.serve_store(rendezvous.LOOPBACK, 0)
     endpoints = [f"{rendezvous.LOOPBACK}:{environment.FIRST_PORT + at}" for at in range(count)]

@@ -11,7 +11,16 @@ from importlib.machinery import ModuleSpec, PathFinder
 
 class _Paddle:
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        return ModuleSpec(name, self) if name == "paddle" else None  # type: ignore[arg-type]
+        if name != "paddle":
+            return None
+        # Libraries look for the package's folder before they import it.
+        folder = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+        return importlib.util.spec_from_file_location(
+            name,
+            os.path.join(folder, "__init__.py"),
+            loader=self,  # type: ignore[arg-type]
+            submodule_search_locations=[folder],
+        )
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None

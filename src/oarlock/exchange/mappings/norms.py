@@ -20,7 +20,9 @@ def _wide(x: Tensor) -> dtypes.dtype:
 
 def _flat(x: Tensor, *weights: Tensor | None) -> list[Tensor | None]:
     """As Paddle's kernels take them: vectors, in the dtype that `x` accumulates in."""
-    return [None if each is None else each.flatten().astype(_wide(x)) for each in weights]
+    # A view of a vector would hide a weight from Paddle's passes, and take a statistic's update.
+    vectors = (each if each is None or each.ndim == 1 else each.flatten() for each in weights)
+    return [None if each is None else each.astype(_wide(x)) for each in vectors]
 
 
 def _layout(data_format: str) -> str:

@@ -127,7 +127,10 @@ def decorate(
     is_guarded = (use_amp_guard or use_pure_fp16) if use_fp16_guard is None else use_fp16_guard
 
     def recasting(program: Program) -> Recasting:
-        return Recasting(program, policy, is_guarded, frozenset(lists.black_varnames))
+        result = Recasting(program, policy, is_guarded, frozenset(lists.black_varnames))
+        if is_guarded and not any(op.origin.in_fp16_guard for op in program.global_block().walk()):
+            warn("only ops inside static.amp.fp16_guard are to be cast, and the program has none")
+        return result
 
     masters = master_format(optimizer, master_weight is not False)
     return _RecastingOptimizer(optimizer, scaler, recasting, masters, master_grad)

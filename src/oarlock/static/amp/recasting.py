@@ -12,7 +12,6 @@ from oarlock.compiler.recorder import Recorder
 from oarlock.core import dtypes
 from oarlock.core.access import given_name
 from oarlock.core.dispatch import casting
-from oarlock.core.errors import warn
 from oarlock.core.op import Casts, Effect, Precision
 from oarlock.core.precision import Policy
 from oarlock.core.tensor import Tensor
@@ -36,8 +35,6 @@ class Recasting:
         ops = list(self.program.global_block().walk())
         if any(builtin.is_gradient(op.definition) for op in ops):
             raise ValueError("the program already has gradient ops: record it under amp.auto_cast")
-        if self.only_guarded and not any(op.origin.in_fp16_guard for op in ops):
-            warn("only ops inside static.amp.fp16_guard are to be cast, and the program has none")
         self._recorded_as = {each: each.dtype for op in ops for each in op.inputs}
 
     def _applies_to(self, op: Operation) -> bool:
