@@ -121,7 +121,9 @@ def test_wrong_inputs_and_damaged_files_are_named(saved):
         loaded(paddle.ones([2, 2]))
     file = path.with_suffix(".json")
     for results in (None, {"set": []}, [1]):
-        file.write_text(json.dumps(json.loads(file.read_text()) | {"results": results}))
+        file.write_text(
+            json.dumps(json.loads(file.read_text()) | {"oarlock": {"results": results}})
+        )
         with pytest.raises(ValueError, match=r"net\.json: the description"):
             paddle.jit.load(path)
 

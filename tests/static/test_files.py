@@ -7,6 +7,7 @@ import pytest
 import oarlock as paddle
 from oarlock import nn, static
 from oarlock.core.errors import OarlockWarning
+from oarlock.exchange.signatures import WRITERS
 from support.graphs import building
 
 VERSION_1 = Path(__file__).with_name("version_1")
@@ -90,8 +91,17 @@ def saved(tmp_path):
 
 def test_an_inference_model_is_pruned_in_eval_mode_and_needs_no_source(saved):
     prefix, expected = saved
+    np.testing.assert_allclose(infer(prefix, x=X[:1]), expected, 1e-6)
+    assert "_moment" not in Path(f"{prefix}.json").read_text()
+
+
+@pytest.fixture
+def in_our_dialect(monkeypatch, request):
+    monkeypatch.delitem(WRITERS, "linear")
+    with pytest.warns(OarlockWarning, match=r"no form for linear at .*test_files\.py:\d+"):
+        prefix, expected = request.getfixturevalue("saved")
     np.testing.assert_array_equal(infer(prefix, x=X[:1]), expected)
-    assert not any("moment" in name for name in paddle.load(f"{prefix}.pdiparams"))
+    return prefix
 
 
 @pytest.mark.parametrize(
@@ -102,11 +112,11 @@ def test_an_inference_model_is_pruned_in_eval_mode_and_needs_no_source(saved):
         (lambda state: {name: each > 0 for name, each in state.items()}, "the value is .*bool"),
     ],
 )
-def test_another_programs_weights_are_an_error_that_names_both_files(saved, damage, words):
-    weights = f"{saved[0]}.pdiparams"
+def test_another_programs_weights_are_an_error_that_names_both_files(in_our_dialect, damage, words):
+    weights = f"{in_our_dialect}.pdiparams"
     paddle.save(damage(paddle.load(weights)), weights)
     with pytest.raises(ValueError, match=rf"model\.pdiparams .*model\.json: .*{words}"):
-        infer(saved[0])
+        infer(in_our_dialect)
 
 
 def test_replacing_another_models_weights_warns(saved):
@@ -141,20 +151,6 @@ def test_a_file_of_version_1_still_loads():
     """It computes `cond(sum(x) > 0, x @ w + [1, 2], x[:, ::-1])`, where w is all threes."""
     assert infer(VERSION_1, x=[[1, 2]])[0].tolist() == [[10, 11]]
     assert infer(VERSION_1, x=[[1, -2]])[0].tolist() == [[-2, 1]]
-
-
-def test_a_program_that_real_paddle_wrote_is_recognised(tmp_path, real_paddle):
-    def write(paddle, prefix):
-        main, startup = paddle.static.Program(), paddle.static.Program()
-        with paddle.pir_utils.IrGuard(), paddle.static.program_guard(main, startup):
-            x = paddle.static.data("x", [1, 2], "float32")
-            out, executor = paddle.nn.Linear(2, 2)(x), paddle.static.Executor()
-            executor.run(startup)
-            paddle.static.save_inference_model(prefix, [x], [out], executor)
-
-    real_paddle(write, str(tmp_path / "theirs"))
-    with pytest.raises(ValueError, match=r"theirs\.json: real Paddle wrote it"):
-        infer(tmp_path / "theirs")
 
 
 def first_op(document, name):
@@ -193,12 +189,12 @@ def nest_branches(document, depth):
         (lambda d: nest_branches(d, 129), "nested more than 128"),
     ],
 )
-def test_a_damaged_program_is_an_error_that_names_the_file(saved, damage, words):
-    path = Path(f"{saved[0]}.json")
+def test_a_damaged_program_is_an_error_that_names_the_file(in_our_dialect, damage, words):
+    path = Path(f"{in_our_dialect}.json")
     damage(document := json.loads(path.read_text()))
     path.write_text(json.dumps(document))
     with pytest.raises(ValueError, match=rf"model\.json: .*({words})"):
-        infer(saved[0])
+        infer(in_our_dialect)
 
 
 @pytest.mark.parametrize(

@@ -60,9 +60,11 @@ def reading_together(paths: Sequence[PathLike]) -> Iterator[Sequence[BinaryIO | 
     while True:
         with ExitStack() as stack:
             try:
-                versions = [*map(_version_of, paths)]
-                files = [x and stack.enter_context(x[0].open("rb")) for x in versions]
-                is_one_save = versions == [*map(_version_of, paths)]
+                with journal.locked(Path(paths[0]).parent, is_shared=True):
+                    sources = [*map(journal.last_whole, paths)]
+                    files = [x and stack.enter_context(x.open("rb")) for x in sources]
+                    # Where there are no locks, a save may have begun meanwhile.
+                    is_one_save = all(map(_is_still, files, map(journal.last_whole, paths)))
             except FileNotFoundError:  # A save has just finished, and removed its backups.
                 continue
             if is_one_save:
@@ -70,8 +72,7 @@ def reading_together(paths: Sequence[PathLike]) -> Iterator[Sequence[BinaryIO | 
                 return
 
 
-def _version_of(path: PathLike) -> tuple[Path, int, int] | None:
-    if (source := journal.last_whole(path)) is None:
-        return None
-    status = source.stat()
-    return source, status.st_ino, status.st_mtime_ns
+def _is_still(file: BinaryIO | None, source: Path | None) -> bool:
+    if file is None or source is None:
+        return file is source
+    return os.path.samestat(os.fstat(file.fileno()), source.stat())

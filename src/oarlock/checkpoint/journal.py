@@ -38,7 +38,7 @@ def commit(temporaries: Mapping[Path, Path]) -> None:
         temporaries[first].replace(_real(first))
         _flush_folder(first)
         return
-    with _locked(first.parent), Uninterrupted():
+    with locked(first.parent), Uninterrupted():
         _undo(first)
         try:
             _write_journal(temporaries)
@@ -140,15 +140,15 @@ def _fingerprint(path: Path) -> str:
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """Keeps apart processes that save to one name, as ranks do, where the system can."""
+def locked(folder: Path, is_shared: bool = False) -> Iterator[None]:
+    """Keeps a save apart from readers and from other saves, where the system can."""
     with ExitStack() as stack:
         if sys.platform != "win32":
             import fcntl
 
             with suppress(OSError):
                 stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
+                fcntl.flock(descriptor, fcntl.LOCK_SH if is_shared else fcntl.LOCK_EX)
                 # Closing would not unlock it for a worker that was forked meanwhile.
                 stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
         yield

@@ -95,7 +95,7 @@ def vecdot(x: torch.Tensor, y: torch.Tensor, axis: int = -1) -> torch.Tensor:
     return torch.mul(*promoted(x.conj(), y)).sum(axis)
 
 
-def _contracted_axes(axes: Any, x_rank: int) -> tuple[list[int], list[int]]:
+def contracted_axes(axes: Any, x_rank: int) -> tuple[list[int], list[int]]:
     axes = axes.tolist() if isinstance(axes, torch.Tensor) else axes
     if isinstance(axes, int):
         if axes < 0:
@@ -110,7 +110,7 @@ def _contracted_axes(axes: Any, x_rank: int) -> tuple[list[int], list[int]]:
 def _contracted_shape(x: Shaped, y: Shaped, axes: Any) -> Shape | None:
     if any(operands_in(axes)):
         return None
-    gone = zip((x, y), _contracted_axes(axes, x.ndim), strict=True)
+    gone = zip((x, y), contracted_axes(axes, x.ndim), strict=True)
     return tuple(
         n for each, own in gone for n in (reduced_shape(each, own, False) if own else each.shape)
     )
@@ -123,7 +123,7 @@ def tensordot(x: torch.Tensor, y: torch.Tensor, axes: Any = 2) -> torch.Tensor:
     `axes` is a count of the last of `x` and first of `y`, one list for both, or a list for each.
     """
     check_one_dtype(x, y)
-    return product(functools.partial(torch.tensordot, dims=_contracted_axes(axes, x.ndim)), x, y)
+    return product(functools.partial(torch.tensordot, dims=contracted_axes(axes, x.ndim)), x, y)
 
 
 @op(function=False, one_dtype=True, sizes=lambda x: x[0].shape[:-1] + x[-1].shape[1:])

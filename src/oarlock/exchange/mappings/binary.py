@@ -15,6 +15,7 @@ from oarlock.core.dispatch import dispatch
 from oarlock.core.op import OPS
 from oarlock.core.tensor import Tensor
 from oarlock.exchange.signatures import (
+    F32,
     Bool,
     Declared,
     Number,
@@ -29,6 +30,11 @@ from oarlock.exchange.signatures import (
 
 def as_tensor(value: Any, dtype: dtypes.dtype) -> Tensor:
     return value.astype(dtype) if isinstance(value, Tensor) else ops.full([], value, dtype)
+
+
+def widened(x: Tensor) -> Tensor:
+    """`x` in the dtype that we would compute in."""
+    return x.astype(dtypes.FROM_TORCH[dtypes.wide_type(x.dtype.torch_type)])
 
 
 def promoted(x: Any, y: Any) -> tuple[Tensor, Tensor]:
@@ -130,6 +136,15 @@ def _inexact(x: Any) -> Any:
     if not isinstance(x, Tensor):
         return x * 1.0
     return x.astype(dtypes.float32) if x.dtype is dtypes.bool else x
+
+
+both_ways("trunc_divide", x=Tensor, y=Tensor)
+both_ways("dist", x=Tensor, y=Tensor, p=F32)
+_gammaincc = both_ways("gammaincc", x=Tensor, y=Tensor)
+writes("gammainc")(lambda x, y: 1 - _gammaincc(x, y))
+writes("isin")(
+    lambda x, among, unique, invert: (x.unsqueeze(-1) == among.flatten()).any(-1) ^ invert
+)
 
 
 @writes("trunc_divide")

@@ -175,7 +175,10 @@ def _write_linspace(start: Any, stop: Any, count: Any, dtype: dtypes.dtype, plac
 @paddle_op()
 def _eye(num_rows: Number, num_columns: Number = -1, *, dtype: DType) -> Tensor:
     is_square = not isinstance(num_columns, Tensor) and num_columns == -1
-    return ops.eye(num_rows, num_rows if is_square else num_columns, dtype)
+    return ops.eye(
+        *(stored_as(n, dtypes.int64) for n in (num_rows, num_rows if is_square else num_columns)),
+        dtype,
+    )
 
 
 writes("eye")(lambda rows, columns, *rest: ops.arange(rows).unsqueeze(1) == ops.arange(columns))
@@ -242,6 +245,8 @@ def _randperm(*, n: I32, dtype: DType) -> Tensor:
 
 
 both_ways("bernoulli")
+both_ways("poisson")
+both_ways("standard_gamma")
 both_ways("multinomial", x=Tensor, num_samples=(Number, 1), replacement=(Bool, False))
 writes("uniform")(
     lambda shape, low, high, seed, dtype, place: _uniform(shape, low, high, dtype, seed)

@@ -22,6 +22,7 @@ from oarlock.exchange.signatures import (
     Old,
     Str,
     Tensors,
+    Unwritable,
     both_ways,
     paddle_op,
     writes,
@@ -378,6 +379,36 @@ def _write_put_along_axis(
     return _put_along_axis(arr, indices, values, axis, reduce, include_self)
 
 
+@writes("masked_scatter")
+def _write_masked_scatter(x: Tensor, mask: Tensor, value: Tensor) -> Tensor:
+    positions = _element_indices(x).masked_select(mask)
+    return _put(x, positions, value.flatten()[: positions.numel()])
+
+
+writes("diagonal_scatter")(lambda x, y, *where: _put(x, _element_indices(x).diagonal(*where), y))
+writes("multiplex")(lambda xs, index: ops.stack(xs)[index.flatten(), ops.arange(index.numel())])
+both_ways("multiplex", "multiplex inputs=X index=Ids", inputs=Tensors, index=Tensor)
+both_ways("shard_index", index_num=I32, nshards=I32, shard_id=I32, ignore_value=(I32, -1))
+both_ways(
+    "viterbi_decode",
+    "viterbi_decode potentials=Input transition_params=Transition lengths=Length -> Scores Path",
+    potentials=Tensor,
+    transition_params=Tensor,
+    lengths=Tensor,
+    include_bos_eos_tag=Bool,
+)
+
+
+@writes("fill_diagonal_")
+def _write_fill_diagonal(x: Tensor, value: Any, offset: int, wrap: bool) -> Tensor:
+    if x.ndim != 2:
+        raise Unwritable("of more than two axes")
+    height, width = ops.sizes_of(x)
+    rows = ops.arange(height).unsqueeze(1)
+    rows = rows % (width + 1) if wrap else rows
+    return x.masked_fill((rows + offset == ops.arange(width)) & (rows < width), value)
+
+
 @writes("take")
 def _write_take(x: Tensor, index: Tensor, mode: str) -> Tensor:
     if mode != "raise":
@@ -388,6 +419,9 @@ def _write_take(x: Tensor, index: Tensor, mode: str) -> Tensor:
 @paddle_op("embedding", "lookup_table_v2 x=Ids weight=W")
 def _embedding(x: Tensor, weight: Tensor, *, padding_idx: I64 = -1, sparse: Bool = False) -> Tensor:
     return ops.embedding(x, weight, None if padding_idx == -1 else padding_idx, False, False)
+
+
+paddle_op("embedding_with_scaled_gradient")(_embedding.read)
 
 
 @paddle_op("lookup_table", "lookup_table x=Ids weight=W")

@@ -9,9 +9,22 @@ from oarlock import ops
 from oarlock.core import dtypes
 from oarlock.core.tensor import Tensor
 from oarlock.exchange.mappings.windows import is_channels_last
-from oarlock.exchange.signatures import F32, F64, I32, Bool, I64s, Str, Unused, paddle_op, writes
+from oarlock.exchange.signatures import (
+    F32,
+    F64,
+    I32,
+    Bool,
+    I64s,
+    Str,
+    Unused,
+    Unwritable,
+    paddle_op,
+    writes,
+)
 
 _STATISTICS = Unused(), Unused()
+# Paddle's layer norm and batch norm refuse a larger one.
+_LARGEST_EPSILON = 1e-3
 
 
 def _wide(x: Tensor) -> dtypes.dtype:
@@ -65,6 +78,10 @@ def _write_batch_norm(x: Tensor, mean: Tensor, variance: Tensor, *options: Any) 
     # Paddle's passes that fold it into a convolution expect both.
     weight = ops.ones_like(mean) if weight is None else weight
     bias = ops.zeros_like(mean) if bias is None else bias
+    if epsilon > _LARGEST_EPSILON:
+        if not is_frozen:
+            raise Unwritable(f"its epsilon is over {_LARGEST_EPSILON}")
+        variance, epsilon = variance + epsilon, 0.0
     options = is_frozen, momentum, epsilon, _layout(data_format), is_frozen, not is_frozen
     return _updating_batch_norm(x, mean, variance, weight, bias, *options)[0]
 
@@ -78,13 +95,17 @@ def _layer_norm(
     epsilon: F32 = 1e-5,
     begin_norm_axis: I32 = 1,
 ) -> Any:
-    if -1 not in (sizes := x.shape[begin_norm_axis:]):
-        scale, bias = (each if each is None else each.flatten() for each in (scale, bias))
-        return ops.layer_norm(x, list(sizes), scale, bias, epsilon), *_STATISTICS
-    rows = x.flatten(begin_norm_axis).astype(_wide(x))
+    if -1 in (sizes := x.shape[begin_norm_axis:]):
+        return _standardised(x, begin_norm_axis, scale, bias, epsilon), *_STATISTICS
+    scale, bias = (each if each is None else each.flatten() for each in (scale, bias))
+    return ops.layer_norm(x, list(sizes), scale, bias, epsilon), *_STATISTICS
+
+
+def _standardised(x: Tensor, first_axis: int, scale: Any, bias: Any, epsilon: float) -> Tensor:
+    rows = x.flatten(first_axis).astype(_wide(x))
     rows = rows - rows.mean(-1, keepdim=True)
     rows = _affine(rows * (rows.square().mean(-1, keepdim=True) + epsilon).rsqrt(), scale, bias)
-    return rows.astype(x.dtype).reshape(ops.sizes_of(x)), *_STATISTICS
+    return rows.astype(x.dtype).reshape(ops.sizes_of(x))
 
 
 def _affine(x: Tensor, scale: Tensor | None, bias: Tensor | None) -> Tensor:
@@ -95,6 +116,8 @@ def _affine(x: Tensor, scale: Tensor | None, bias: Tensor | None) -> Tensor:
 @writes("layer_norm")
 def _write_layer_norm(x: Tensor, shape: Any, weight: Any, bias: Any, epsilon: float) -> Tensor:
     first = x.ndim - (1 if isinstance(shape, int) else len(shape))
+    if epsilon > _LARGEST_EPSILON:
+        return _standardised(x, first, weight, bias, epsilon)
     return _layer_norm(x, *_flat(x, weight, bias), epsilon, first)[0]
 
 
@@ -140,18 +163,6 @@ def _rms_norm(
 ) -> Any:
     weight = ops.ones([math.prod(normalized_shape)], x.dtype) if scale is None else scale.flatten()
     return ops.fused_rms_norm(x, weight, None, None, None, epsilon, x.ndim - len(normalized_shape))
-
-
-@writes("fused_rms_norm")
-def _write_rms_norm(
-    x: Tensor, weight: Any, shift: Any, bias: Any, residual: Any, *rest: Any
-) -> Any:
-    epsilon, axis = rest
-    total = _affine(x.flatten(axis).astype(_wide(x)), None, bias)
-    total = total if residual is None else total + residual.flatten(axis)
-    unit = total * (total.square().mean(-1, keepdim=True) + epsilon).rsqrt()
-    results = [_affine(unit, weight, shift), *([] if residual is None else [total])]
-    return [each.reshape(ops.sizes_of(x)) if each.ndim != x.ndim else each for each in results]
 
 
 @paddle_op()

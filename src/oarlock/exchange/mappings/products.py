@@ -10,6 +10,7 @@ from typing import Any
 from oarlock import ops
 from oarlock.core import dtypes
 from oarlock.core.tensor import Tensor
+from oarlock.exchange.mappings.binary import widened
 from oarlock.exchange.signatures import (
     F32,
     I32,
@@ -23,6 +24,7 @@ from oarlock.exchange.signatures import (
     paddle_op,
     writes,
 )
+from oarlock.ops.contractions import contracted_axes
 
 
 @paddle_op(
@@ -47,7 +49,18 @@ both_ways("dot", x=Tensor, y=Tensor)
 both_ways("kron", x=Tensor, y=Tensor)
 both_ways("cross", "cross axis=dim", x=Tensor, y=Tensor, axis=(I32, 9))
 both_ways("addmm", input=Tensor, x=Tensor, y=Tensor, beta=(F32, 1.0), alpha=(F32, 1.0))
-both_ways("inverse", "inverse x=Input")
+both_ways("baddbmm", input=Tensor, x=Tensor, y=Tensor, beta=(F32, 1.0), alpha=(F32, 1.0))
+writes("vecdot")(lambda x, y, axis: ((x.conj() if x.is_complex() else x) * y).sum(axis))
+writes("inner")(lambda x, y: ops.tensordot(x, y, [[-1], [-1]]) if x.ndim and y.ndim else x * y)
+
+
+@writes("tensordot")
+def _write_tensordot(x: Tensor, y: Tensor, axes: Any) -> Tensor:
+    left, right = list(string.ascii_lowercase[: x.ndim]), list(string.ascii_uppercase[: y.ndim])
+    for of_x, of_y in zip(*contracted_axes(axes, x.ndim), strict=True):
+        right[of_y] = left[of_x]
+    kept = "".join(each for each in left + right if not (each in left and each in right))
+    return _write_einsum([x, y], f"{''.join(left)},{''.join(right)}->{kept}")
 
 
 @paddle_op()
@@ -137,7 +150,7 @@ def _write_attention(
         k, v = k.repeat_interleave(group, 1), v.repeat_interleave(group, 1)
     *_, queries, size = ops.sizes_of(q)
     scores = ops.matmul(q * (size**-0.5 if scale is None else scale), k, transpose_y=True)
-    scores = scores.astype(dtypes.FROM_TORCH[dtypes.wide_type(scores.dtype.torch_type)])
+    scores = widened(scores)
     if is_causal:
         allowed = ops.arange(queries).unsqueeze(1) >= ops.arange(ops.sizes_of(k)[2])
         scores = scores + ops.where(allowed, 0.0, -math.inf).astype(scores.dtype)

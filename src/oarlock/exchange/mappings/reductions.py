@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from oarlock import ops
 from oarlock.core import dtypes
 from oarlock.core.tensor import Tensor
+from oarlock.exchange.mappings.binary import widened
 from oarlock.exchange.signatures import (
     F32,
     I32,
@@ -22,17 +24,19 @@ from oarlock.exchange.signatures import (
     Old,
     PaddleOp,
     Unused,
-    Unwritable,
     both_ways,
     paddle_op,
     writes,
 )
+from oarlock.ops.arguments import are_plain
 
 _SPELLING = "axis=AxisTensor|AxisTensorList|dim keepdim=keep_dim"
 
 
 def _axes(axis: Any, reduce_all: bool) -> Any:
-    return None if reduce_all else list(axis) or None
+    if reduce_all or not axis:
+        return None
+    return list(axis) if are_plain(axis) else ops.stack([ops.to_tensor(each) for each in axis])
 
 
 def _listed(axis: Any) -> Any:
@@ -42,7 +46,7 @@ def _listed(axis: Any) -> Any:
 def _summable(x: Tensor) -> Tensor:
     """Paddle's kernels would add in half, or lack the dtype."""
     if x.dtype.is_floating_point or x.is_complex():
-        return x.astype(dtypes.FROM_TORCH[dtypes.wide_type(x.dtype.torch_type)])
+        return widened(x)
     return x.astype(dtypes.int64)
 
 
@@ -209,8 +213,16 @@ def vector_norm(x: Tensor, p: float, axis: Any, keepdim: bool) -> Tensor:
 
 @writes("p_norm")
 def _write_p_norm(x: Tensor, p: Any, axis: Any, keepdim: bool) -> Tensor:
-    if p == "nuc" or (p not in (None, "fro") and isinstance(axis, list | tuple) and len(axis) == 2):
-        raise Unwritable("of a matrix")
+    if p not in (None, "fro") and isinstance(axis, list | tuple) and len(axis) == 2:
+        rows, columns = axis
+        if p in ("nuc", 2, -2):
+            sizes = ops.svdvals(x.moveaxis([rows, columns], [-2, -1])).unsqueeze(-1)
+            sizes = sizes.moveaxis([-2, -1], [rows, columns])
+        else:
+            sizes = x.abs().sum(rows if abs(p) == 1 else columns, keepdim=True)
+        return (ops.sum if p == "nuc" else ops.max if p > 0 else ops.min)(
+            sizes, axis, keepdim=keepdim
+        )
     return vector_norm(x, 2 if p in (None, "fro") else p, axis, keepdim)
 
 
@@ -344,8 +356,7 @@ def _unique(
         raise NotImplementedError("unique is only supported with is_sorted")
     wanted = (return_index, return_inverse, return_counts)
     found = ops.unique(x, *wanted, axis[0] if axis else None, dtype)
-    first, *rest = found if any(wanted) else [found]
-    return first, *(rest.pop(0) if each else Unused(dtype) for each in wanted)
+    return _with_gaps(found, wanted, dtype)
 
 
 @writes("unique")
@@ -353,8 +364,25 @@ def _write_unique(
     x: Tensor, index: bool, inverse: bool, counts: bool, axis: Any, *rest: Any
 ) -> Any:
     found = _unique(x, index, inverse, counts, _listed(axis), dtypes.as_dtype(rest[0]), True)
-    return [
-        each
-        for each, is_wanted in zip(found, (1, index, inverse, counts), strict=True)
-        if is_wanted
-    ]
+    return [*itertools.compress(found, (True, index, inverse, counts))]
+
+
+@paddle_op("unique_consecutive", "unique_consecutive -> Out Index Counts")
+def _unique_consecutive(
+    x: Tensor, *, return_inverse: Bool, return_counts: Bool, axis: I32s = (), dtype: DType
+) -> Any:
+    wanted = (return_inverse, return_counts)
+    found = ops.unique_consecutive(x, *wanted, axis[0] if axis else None, dtype)
+    return _with_gaps(found, wanted, dtype)
+
+
+@writes("unique_consecutive")
+def _write_unique_consecutive(x: Tensor, inverse: bool, counts: bool, axis: Any, dtype: Any) -> Any:
+    found = _unique_consecutive(x, inverse, counts, _listed(axis), dtypes.as_dtype(dtype))
+    return [*itertools.compress(found, (True, inverse, counts))]
+
+
+def _with_gaps(found: Any, wanted: Sequence[bool], dtype: dtypes.dtype) -> Any:
+    """Paddle's op has a result even for what was not asked for."""
+    first, *rest = found if any(wanted) else [found]
+    return first, *(rest.pop(0) if each else Unused(dtype) for each in wanted)

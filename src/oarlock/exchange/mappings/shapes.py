@@ -33,8 +33,13 @@ from oarlock.ops.sizing import broadcast_of
 # Conversion
 
 
-@paddle_op("assign", "assign", "share_data", "memcpy", "print x=In")
-def _assign(x: Any, *, message: Old = None, first_n: Old = None) -> Any:
+@paddle_op("assign", "assign", "share_data")
+def _assign(x: Any) -> Any:
+    return x
+
+
+@paddle_op()
+def _memcpy(x: Tensor, *, dst_place_type: I32 = 0) -> Tensor:
     return x
 
 
@@ -176,6 +181,31 @@ def _unbind(input: Tensor, *, axis: I32 = 0) -> list[Tensor]:
 writes("unstack", "unbind")(lambda x, axis, num=None: _unstack(x, axis, num or x.shape[axis]))
 
 
+writes("vstack")(lambda x: ops.concat([ops.atleast_2d(each) for each in x]))
+writes("dstack")(lambda x: ops.concat([ops.atleast_3d(each) for each in x], 2))
+writes("hstack")(lambda x: ops.concat([ops.atleast_1d(each) for each in x], int(x[0].ndim > 1)))
+writes("column_stack")(
+    lambda x: ops.concat([each.reshape([-1, 1]) if each.ndim < 2 else each for each in x], 1)
+)
+
+
+@writes("tensor_split")
+def _write_tensor_split(x: Tensor, parts: Any, axis: int) -> list[Tensor]:
+    size = ops.sizes_of(x)[axis]
+    if isinstance(parts, int):
+        longer = ops.to_tensor(size % parts)
+        parts = [size // parts * at + longer.clip(max=at) for at in range(1, parts)]
+    cuts = itertools.pairwise([0, *numbers_of(parts), size])
+    return [ops.slice(x, [axis], [start], [end]) for start, end in cuts]
+
+
+@writes("tensor_unfold")
+def _write_windows(x: Tensor, axis: int, size: int, step: int) -> Tensor:
+    starts = ops.arange(0, ops.sizes_of(x)[axis] - size + 1, step)
+    windows = x.index_select((starts.unsqueeze(1) + ops.arange(size)).flatten(), axis)
+    return windows.unflatten(axis, [-1, size]).moveaxis(axis + 1, -1)
+
+
 # Repeating
 
 
@@ -189,7 +219,7 @@ def _expand_as(x: Tensor, y: Tensor | None = None, *, target_shape: I64s = ()) -
     return ops.expand(x, target_shape if y is None else ops.sizes_of(y))
 
 
-@paddle_op()
+@paddle_op("broadcast_tensors", "broadcast_tensors input=X")
 def _broadcast_tensors(input: Tensors) -> list[Tensor]:
     return list(ops.broadcast_tensors(input))
 
@@ -220,7 +250,7 @@ both_ways(
 
 
 @paddle_op("repeat_interleave", "repeat_interleave repeats=RepeatsTensor|Repeats axis=dim")
-def _repeat_interleave(x: Tensor, *, repeats: I32, axis: I32 = 0, output_size: I64 = -1) -> Tensor:
+def _repeat_interleave(x: Tensor, *, repeats: Old, axis: I32 = 0, output_size: I64 = -1) -> Tensor:
     return ops.repeat_interleave(x, repeats, axis)
 
 
@@ -278,6 +308,9 @@ both_ways(
     data_format=(Str, "NCHW"),
 )
 both_ways("temporal_shift", seg_num=I32, shift_ratio=(F32, 0.25), data_format=(Str, "NCHW"))
+writes("rot90")(
+    lambda x, k, axes: x.flip(axes[1]).transpose(*axes).rot90(k % 4 - 1, axes) if k % 4 else x
+)
 writes("diagflat")(lambda x, offset: ops.diag(x.flatten(), offset))
 
 

@@ -33,6 +33,14 @@ for _name in ("isnan", "isinf", "isfinite"):
     both_ways(_name, f"{_name}_v2")
 
 both_ways("logical_not")
+both_ways("gammaln", ours="lgamma")
+both_ways("polygamma", n=I32)
+both_ways("gumbel_softmax", temperature=F32, hard=Bool, axis=I32)
+writes("isreal")(lambda x: x.imag() == 0 if x.is_complex() else ops.ones_like(x, "bool"))
+writes("signbit")(lambda x: (x < 0) | (1 / x < 0))
+writes("multigammaln")(
+    lambda x, p: sum((x - n / 2).lgamma() for n in range(p)) + p * (p - 1) / 4 * math.log(math.pi)
+)
 both_ways("leaky_relu", "leaky_relu negative_slope=alpha", negative_slope=(F64, 0.02))
 both_ways("elu", alpha=(F32, 1.0))
 both_ways("celu", alpha=(F32, 1.0))

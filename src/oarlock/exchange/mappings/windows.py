@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from oarlock.exchange.signatures import (
     I64s,
     Integers,
     Number,
+    Old,
     PaddleOp,
     Str,
     Unwritable,
@@ -272,6 +274,39 @@ def _declare_indexed_pool(name: str) -> PaddleOp:
 
 _declare_indexed_pool("max_pool2d_with_index")
 _declare_indexed_pool("max_pool3d_with_index")
+
+
+@paddle_op("unpool", "unpool padding=paddings")
+def _unpool(
+    x: Tensor,
+    indices: Tensor,
+    output_size: Integers,
+    *,
+    ksize: I32s,
+    strides: I32s,
+    padding: I32s,
+    data_format: Str = "NCHW",
+    unpooling_type: Old = "max",
+) -> Tensor:
+    return ops.unpool(x, indices, list(ksize), list(strides), list(padding), output_size)
+
+
+@writes("unpool")
+def _write_unpool(
+    x: Tensor, indices: Tensor, window: Any, strides: Any, padding: Any, sizes: Any
+) -> Any:
+    ones, old = [1] * len(window), ops.sizes_of(x)
+    axes = zip(
+        old[2:],
+        window,
+        strides,
+        spatial_padding(padding, ones, ones, ones, ones, False),
+        strict=True,
+    )
+    usual = [(size - 1) * step + width - sum(pair) for size, width, step, pair in axes]
+    sizes = usual if sizes is None else numbers_of(sizes)[-len(window) :]
+    cells = ops.zeros([*old[:2], math.prod(sizes)], x.dtype)
+    return cells.put_along_axis(indices.flatten(2), x.flatten(2), 2).reshape([*old[:2], *sizes])
 
 
 @paddle_op()
