@@ -33,6 +33,7 @@ with atheris.instrument_imports(include=["oarlock"]):
 with atheris.instrument_imports(include=["oarlock"]):
     import oarlock.amp.plans.files
     import oarlock.jit
+    from oarlock import exchange
     from oarlock.checkpoint import envelope
 
 ROOT = Path(__file__).parents[1]
@@ -121,6 +122,20 @@ def _read_program(path: Path) -> None:
             return
 
 
+def _read_model(path: Path) -> None:
+    """In either of Paddle's formats, with the weights of the samples."""
+    path.with_suffix(".pdiparams").write_bytes(_kept("exchange/samples/theirs.pdiparams"))
+    exchange.read_model(str(path), str(path.with_suffix(".pdiparams")))
+
+
+def _read_weights(path: Path) -> None:
+    exchange.read_model(str(ROOT / "tests/exchange/samples/theirs.json"), str(path))
+
+
+def _samples(*names: str) -> Callable[[], Iterator[bytes]]:
+    return lambda: (_kept(f"exchange/samples/{each}") for each in names)
+
+
 def _kept(name: str) -> bytes:
     return (ROOT / "tests" / name).read_bytes()
 
@@ -132,6 +147,9 @@ READERS = {
     "program": Reader(
         _read_program, lambda: map(_kept, ["jit/version_1.json", "static/version_1.json"]), True
     ),
+    "pir": Reader(_read_model, _samples("theirs.json", "ours.json"), True),
+    "pdmodel": Reader(_read_model, _samples("older.pdmodel")),
+    "pdiparams": Reader(_read_weights, _samples("theirs.pdiparams", "ours.pdiparams")),
     "plan": Reader(
         paddle.amp.PrecisionPlan.load, lambda: map(_kept, ["diagnosis/version_1.json"]), True
     ),

@@ -3,8 +3,8 @@
 import numpy as np
 
 
-def export_call(paddle, call, arrays, prefix, is_pir=True):
-    """Saves a case of the op table as a static graph."""
+def export_call(paddle, call, arrays, prefix, chosen, is_pir=True):
+    """Saves the `chosen` slice of a case's outputs, as a static graph."""
     static, guards = paddle.static, paddle.pir_utils
     with guards.IrGuard() if is_pir else guards.OldIrGuard():
         paddle.enable_static()
@@ -17,7 +17,7 @@ def export_call(paddle, call, arrays, prefix, is_pir=True):
                 outputs = list(result) if isinstance(result, list | tuple) else [result]
                 static.Executor().run(startup)
                 static.save_inference_model(
-                    prefix, list(inputs.values()), outputs, static.Executor()
+                    prefix, list(inputs.values()), outputs[chosen], static.Executor()
                 )
         finally:
             paddle.disable_static()

@@ -7,6 +7,7 @@ are found by recording what it means here, so they are never stated twice.
 from __future__ import annotations
 
 import hashlib
+import math
 import ntpath
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -118,7 +119,7 @@ class _Exporter(Recorder):
             dtypes.FROM_TORCH[data.dtype],
             data.flatten()[:_MOST_INLINE_ELEMENTS].tolist(),
         )
-        is_exact = not data.is_complex() and all(float(x) == x or x != x for x in values)
+        is_exact = not data.is_complex() and all(float(x) == x for x in values)
         if is_exact and len(values) == data.numel() > 0:
             return PADDLE_OPS["assign_value"](shape=list(data.shape), dtype=dtype, values=values)
         # Loaded models share a scope, so constants share a name only if they are the same.
@@ -144,6 +145,8 @@ class _Exporter(Recorder):
         return results
 
     def _stored(self, name: str, kind: Kind, plain: Any, given: Any) -> Any:
+        if any(map(math.isnan, instances(plain, float))):
+            raise Unwritable(f"its {name} is NaN, which Paddle cannot read")
         if not any(True for _ in instances(plain, Tensor)):
             return plain
         if not kind.is_operand:

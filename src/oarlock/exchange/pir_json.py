@@ -34,7 +34,7 @@ NO_DTYPE = "Undefined(ALL_DTYPE)"
 # Our own attributes, which Paddle keeps and ignores.
 LINE, KEEPS_PRECISION = "oarlock_line", "oarlock_keeps_precision"
 _DTYPES = {f"0.t_{short}": dtypes.as_dtype(label) for label, short in TYPE_NAMES.items()}
-_NOT_FINITE = {"INF": math.inf, "-INF": -math.inf, "NaN": math.nan}
+_NOT_FINITE = {"INF": math.inf, "-INF": -math.inf, "NaN": math.nan, "NAN": math.nan}
 
 
 def decode(document: dict[str, Any]) -> Graph:

@@ -165,4 +165,4 @@ def _attribute(tag: str, value: Any) -> dict[str, Any]:
         return {"#": tag, "D": _CASTS[tag](value)}
     if math.isfinite(value):
         return {"#": tag, "D": float(value)}
-    return {"#": tag, "VD": "NaN" if math.isnan(value) else "INF" if value > 0 else "-INF"}
+    return {"#": tag, "VD": "INF" if value > 0 else "-INF"}

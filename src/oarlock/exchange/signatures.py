@@ -164,7 +164,7 @@ def both_ways(name: str, *legacy: str, ours: str | None = None, **parameters: An
 
     def write(*arguments: Any) -> Any:
         if list(arguments[len(declared) :]) != rest:
-            raise Unwritable(f"with {dict(zip(own.parameters, arguments, strict=True))}")
+            raise Unwritable(f"with that {' or '.join(own.parameters[len(declared) :])}")
         return op(*arguments)
 
     WRITERS.setdefault(own.name, write)

@@ -108,7 +108,7 @@ def _empty_like(x: Tensor, *, dtype: DType) -> Tensor:
 def _write_full(shape: Any, value: Any, dtype: dtypes.dtype, place: Any = None) -> Tensor:
     if isinstance(value, Tensor):
         return value.detach().astype(dtype).reshape([]).expand(shape)
-    if isinstance(value, complex) or (isinstance(value, int) and float(value) != value):
+    if isinstance(value, complex) or float(value) != value:  # NaN too: Paddle cannot read it.
         return constant([value], [], dtype).expand(shape)
     value = float(stored_as(value, dtype))
     if are_plain(shape):

@@ -389,14 +389,23 @@ writes("diagonal_scatter")(lambda x, y, *where: _put(x, _element_indices(x).diag
 writes("multiplex")(lambda xs, index: ops.stack(xs)[index.flatten(), ops.arange(index.numel())])
 both_ways("multiplex", "multiplex inputs=X index=Ids", inputs=Tensors, index=Tensor)
 both_ways("shard_index", index_num=I32, nshards=I32, shard_id=I32, ignore_value=(I32, -1))
-both_ways(
+
+
+@paddle_op(
     "viterbi_decode",
-    "viterbi_decode potentials=Input transition_params=Transition lengths=Length -> Scores Path",
-    potentials=Tensor,
-    transition_params=Tensor,
-    lengths=Tensor,
-    include_bos_eos_tag=Bool,
+    "viterbi_decode potentials=Input moves=Transition lengths=Length -> Scores Path",
 )
+def _viterbi_decode(
+    potentials: Tensor, moves: Tensor, lengths: Tensor, *, include_bos_eos_tag: Bool = True
+) -> tuple[Tensor, Tensor]:
+    scores, tags = ops.viterbi_decode(potentials, moves, lengths, include_bos_eos_tag)
+    return scores, tags[:, : lengths.max()]
+
+
+@writes("viterbi_decode")
+def _write_viterbi(potentials: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
+    scores, tags = _viterbi_decode(potentials, *others)
+    return scores, ops.pad(tags, [0, ops.sizes_of(potentials)[1] - ops.sizes_of(tags)[1]])
 
 
 @writes("fill_diagonal_")

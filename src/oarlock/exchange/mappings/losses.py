@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from oarlock import ops
@@ -72,7 +71,7 @@ def _write_cross_entropy(logits: Tensor, label: Tensor, use_softmax: bool, *opti
     counts, losses = label != ignore_index, -_chosen(logs, label, ignore_index, -1)
     if smoothing:
         losses = losses * (1 - smoothing) - ops.where(counts, logs.mean(-1, True), 0.0) * smoothing
-    return losses.sum() / counts.sum().clip(1) if mean else losses.squeeze(-1)
+    return losses.mean() if mean else losses.squeeze(-1)
 
 
 @writes("mean_by_weight")
@@ -81,7 +80,7 @@ def _write_mean_by_weight(x: Tensor, weight: Tensor) -> Tensor:
     return widened(x).sum() / ops.where(total == 0, 1, total)
 
 
-@paddle_op()
+@paddle_op("label_smooth", "label_smooth label=X")
 def _label_smooth(label: Tensor, prior_dist: Tensor | None = None, *, epsilon: F32 = 0.0) -> Tensor:
     prior = 1 / ops.sizes_of(label)[-1] if prior_dist is None else prior_dist.flatten()
     return label * (1 - epsilon) + prior * epsilon
@@ -124,10 +123,10 @@ writes("bce_loss")(
 )
 
 
-def _logistic(x: Tensor, label: Tensor, pos_weight: Tensor | None, ignore_index: int) -> Tensor:
+def _logistic(x: Tensor, label: Tensor, pos_weight: Tensor | None) -> Tensor:
     x = widened(x)
     losses = -_weighted(label, pos_weight) * ops.log_sigmoid(x) - (1 - label) * ops.log_sigmoid(-x)
-    return ops.where(label == ignore_index, 0.0, losses)
+    return ops.where(label == _IGNORED_BINARY_LABEL, 0.0, losses)
 
 
 @paddle_op()
@@ -139,13 +138,14 @@ def _sigmoid_cross_entropy_with_logits(
     normalize: Bool = False,
     ignore_index: I32 = _IGNORED_BINARY_LABEL,
 ) -> Tensor:
-    losses = _logistic(x, label, pos_weight, ignore_index)
+    losses = (1 - label) * widened(x) - _weighted(ops.log_sigmoid(widened(x)), pos_weight)
+    losses = ops.where(label == ignore_index, 0.0, losses)
     return (losses / (label != ignore_index).sum().clip(1) if normalize else losses).astype(x.dtype)
 
 
 writes("sigmoid_cross_entropy_with_logits")(
     lambda x, label, weight, reduction, pos_weight: _reduced(
-        _weighted(_logistic(x, label, pos_weight, _IGNORED_BINARY_LABEL), weight), reduction
+        _weighted(_logistic(x, label, pos_weight), weight), reduction
     )
 )
 
@@ -197,5 +197,5 @@ def _write_focal_loss(x: Tensor, label: Tensor, normalizer: Any, *options: Any) 
     alpha, gamma, reduction = options
     miss = label * (-x).sigmoid() + (1 - label) * x.sigmoid()
     losses = (alpha * label + (1 - alpha) * (1 - label)) * miss**gamma
-    losses = losses * _logistic(x, label, None, -math.inf)  # type: ignore[arg-type]
+    losses = losses * _logistic(x, label, None)
     return _reduced(losses if normalizer is None else losses / normalizer, reduction)

@@ -90,9 +90,12 @@ def _einsum(x: Tensors, *, equation: Str) -> Any:
 
 @writes("einsum", "plain_einsum")
 def _write_einsum(operands: Sequence[Tensor], equation: str) -> Tensor:
-    """Paddle's op takes two operands at most, and needs its result's indices."""
-    given, arrow, result = equation.replace(" ", "").partition("->")
-    spare = "".join(each for each in string.ascii_letters if each not in equation)
+    """Paddle's op takes two operands at most, small letters alone, and needs its result's
+    indices."""
+    indices = sorted(set(filter(str.isalpha, equation)))
+    renamed = equation.translate(dict(zip(map(ord, indices), string.ascii_lowercase, strict=False)))
+    given, arrow, result = renamed.replace(" ", "").partition("->")
+    spare = string.ascii_lowercase[len(indices) :]
     pairs = list(zip(given.split(","), operands, strict=True))
     counts = [x.ndim - len(term) + 3 if "..." in term else 0 for term, x in pairs]
     spare = spare[: max(counts)]
@@ -102,6 +105,7 @@ def _write_einsum(operands: Sequence[Tensor], equation: str) -> Tensor:
     ]
     once = "".join(sorted(each for each in given if each.isalpha() and given.count(each) == 1))
     result = result.replace("...", spare) if arrow else spare + once
+    operands, terms = _without_broadcasts(operands, terms)
     total, term = operands[0], terms[0]
     for at in range(1, len(terms)):
         needed = "".join(terms[at + 1 :]) + result
@@ -109,6 +113,25 @@ def _write_einsum(operands: Sequence[Tensor], equation: str) -> Tensor:
         kept = result if at == len(terms) - 1 else kept
         total, term = _einsum([total, operands[at]], f"{term},{terms[at]}->{kept}")[0], kept
     return total if term == result else _einsum([total], f"{term}->{result}")[0]
+
+
+def _without_broadcasts(
+    operands: Sequence[Tensor], terms: list[str]
+) -> tuple[list[Tensor], list[str]]:
+    """Drops each axis of size one whose index is longer elsewhere, since Paddle's op misreads
+    it."""
+    longer = {
+        n
+        for x, term in zip(operands, terms, strict=True)
+        for n, size in zip(term, x.shape, strict=True)
+        if size != 1
+    }
+    pairs = []
+    for x, term in zip(operands, terms, strict=True):
+        gone = [at for at, index in enumerate(term) if x.shape[at] == 1 and index in longer]
+        kept = "".join(index for at, index in enumerate(term) if at not in gone)
+        pairs.append((x.squeeze(gone) if gone else x, kept))
+    return [x for x, _ in pairs], [term for _, term in pairs]
 
 
 # Attention

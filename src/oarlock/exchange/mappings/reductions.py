@@ -213,7 +213,8 @@ def vector_norm(x: Tensor, p: float, axis: Any, keepdim: bool) -> Tensor:
 
 @writes("p_norm")
 def _write_p_norm(x: Tensor, p: Any, axis: Any, keepdim: bool) -> Tensor:
-    if p not in (None, "fro") and isinstance(axis, list | tuple) and len(axis) == 2:
+    p, axis = 2 if p is None else p, [0, 1] if p == "nuc" and axis is None else axis
+    if p != "fro" and isinstance(axis, list | tuple) and len(axis) == 2:
         rows, columns = axis
         if p in ("nuc", 2, -2):
             sizes = ops.svdvals(x.moveaxis([rows, columns], [-2, -1])).unsqueeze(-1)
@@ -223,7 +224,7 @@ def _write_p_norm(x: Tensor, p: Any, axis: Any, keepdim: bool) -> Tensor:
         return (ops.sum if p == "nuc" else ops.max if p > 0 else ops.min)(
             sizes, axis, keepdim=keepdim
         )
-    return vector_norm(x, 2 if p in (None, "fro") else p, axis, keepdim)
+    return vector_norm(x, 2 if p == "fro" else p, axis, keepdim)
 
 
 writes("normalize")(lambda x, p, axis, eps: x / ops.maximum(vector_norm(x, p, axis, True), eps))

@@ -99,3 +99,19 @@ def _write_cosine_similarity(x: Tensor, y: Tensor, axis: int, epsilon: float) ->
     x, y = ops.broadcast_tensors([widened(x), widened(y)])
     norms = x.square().sum(axis).sqrt() * y.square().sum(axis).sqrt()
     return (x * y).sum(axis) / ops.maximum(norms, epsilon)
+
+
+@writes("cumulative_trapezoid")
+def _write_running_area(y: Tensor, x: Tensor | None, dx: Any, axis: int) -> Tensor:
+    return _areas(y, x, dx, axis).cumsum(axis)
+
+
+writes("trapezoid")(lambda y, x, dx, axis: _areas(y, x, dx, axis).sum(axis))
+
+
+def _areas(y: Tensor, x: Tensor | None, dx: Any, axis: int) -> Tensor:
+    heights = ops.slice(widened(y), [axis], [0], [-1]) + widened(y).diff(axis=axis) / 2
+    if x is None:
+        return heights if dx is None else heights * dx
+    x = x.reshape([-1] + [1] * (y.ndim - 1 - axis % y.ndim)) if x.ndim == 1 else x
+    return heights * x.diff(axis=axis % y.ndim - y.ndim)

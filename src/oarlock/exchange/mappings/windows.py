@@ -12,6 +12,7 @@ from oarlock.core.op import OPS
 from oarlock.core.tensor import Tensor
 from oarlock.exchange.operands import numbers_of
 from oarlock.exchange.signatures import (
+    F32,
     F64,
     I32,
     Bool,
@@ -21,6 +22,7 @@ from oarlock.exchange.signatures import (
     Number,
     Old,
     PaddleOp,
+    Shape,
     Str,
     Unwritable,
     paddle_op,
@@ -274,6 +276,34 @@ def _declare_indexed_pool(name: str) -> PaddleOp:
 
 _declare_indexed_pool("max_pool2d_with_index")
 _declare_indexed_pool("max_pool3d_with_index")
+
+
+@paddle_op("lp_pool2d", "lp_pool2d kernel_size=KernelSizeTensor|KernelSizeTensorList|kernel_size")
+def _lp_pool2d(
+    x: Tensor,
+    *,
+    kernel_size: Shape,
+    strides: I64s,
+    paddings: I64s,
+    ceil_mode: Bool,
+    exclusive: Bool,
+    data_format: Str,
+    pooling_type: Str,
+    padding_algorithm: Str,
+    norm_type: F32,
+) -> Tensor:
+    geometry = list(kernel_size), list(strides), _padding(paddings, padding_algorithm)
+    return ops.lp_pool2d(x, norm_type, *geometry, ceil_mode, is_channels_last(data_format))
+
+
+@writes("lp_pool2d")
+def _write_lp_pool(
+    x: Tensor, power: float, window: Any, strides: Any, padding: Any, *flags: bool
+) -> Any:
+    if flags[0]:
+        raise Unwritable("with ceil_mode")
+    means = ops.pool2d(x**power, "avg", window, strides, padding, *flags, False, False)
+    return (means * math.prod(window)) ** (1 / power)
 
 
 @paddle_op("unpool", "unpool padding=paddings")
