@@ -12,32 +12,11 @@ import oarlock as paddle
 from oarlock import exchange
 from oarlock.exchange.messages import ProgramMessage
 
-# Real Paddle 3.3.1 saved `make_samples` in each format. The third is ours, in Paddle's format.
+# One model, which computes `expected` with a loop and a branch. Real Paddle 3.3.1 saved the first
+# two.
 SAMPLES = Path(__file__).with_name("samples")
 FORMATS = {"theirs": ".json", "older": ".pdmodel", "ours": ".json"}
 X = np.float32([[1, 2], [3, -5], [0.5, 0]])
-
-
-def make_samples(paddle, prefix, is_pir=True):
-    static, guards = paddle.static, paddle.pir_utils
-    with guards.IrGuard() if is_pir else guards.OldIrGuard():
-        paddle.enable_static()
-        main, startup = static.Program(), static.Program()
-        with static.program_guard(main, startup):
-            x = static.data("x", [-1, 2], "float32")
-            values = (paddle.nn.initializer.Assign(x) for x in ([[1.0, 2], [0, -1]], [0.5, 1]))
-            layer = paddle.nn.Linear(2, 2, *values)
-
-            def step(count, y):
-                if not is_pir:  # Paddle can no longer record a branch in that format.
-                    return count + 1, paddle.where(y.sum() > 0, layer(y), -y)
-                return count + 1, static.nn.cond(y.sum() > 0, lambda: layer(y), lambda: -y)
-
-            _, y = static.nn.while_loop(lambda count, y: count < 3, step, [paddle.zeros([1]), x])
-            y = paddle.nn.functional.leaky_relu(y[:, :1].reshape([-1]), 0.25)
-            static.Executor().run(startup)
-            static.save_inference_model(prefix, [x], [y], static.Executor())
-        paddle.disable_static()
 
 
 def expected(x):
