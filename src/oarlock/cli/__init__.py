@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from oarlock.cli import check, info, inspection
+from oarlock.cli import check, info, inspection, models
 from oarlock.compat.alias import pass_to_children
 
 _RUN_USAGE = "oarlock run (SCRIPT | -m MODULE) [ARGS ...]"
@@ -25,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     name, command = arguments.pop("name"), arguments.pop("command")
     try:
         return command(**arguments)
-    except (OSError, ValueError) as error:
+    except (ImportError, OSError, ValueError) as error:
         print(f"oarlock {name}: {error}", file=sys.stderr)
         return 2
 
@@ -55,7 +55,24 @@ def _parser() -> argparse.ArgumentParser:
 
     add("info", "show versions, devices and the kernels in use").set_defaults(command=info.report)
 
-    inspecting = add("inspect", "verify a checkpoint, and list its contents")
+    inspecting = add("inspect", "verify a checkpoint and list its contents, or describe a model")
     inspecting.add_argument("file", metavar="FILE", type=Path)
     inspecting.set_defaults(command=inspection.report)
+
+    converting = add("convert", "write a saved model, Paddle's or ours, as ONNX")
+    option = converting.add_argument
+    option("model", metavar="MODEL", type=Path, help="a .json or .pdmodel file, or its prefix")
+    option("out", metavar="OUT.onnx", type=Path)
+    option("--weights", type=Path, help="the .pdiparams file, if it has another name")
+    option(
+        "--shape",
+        dest="shapes",
+        metavar="N,3,48,320",
+        type=models.shape,
+        action="append",
+        help="a shape that an input must take, with names for unknown sizes; once for each input",
+    )
+    option("--opset", type=int, help="17 by default, or a later one if the model needs it")
+    option("--no-check", dest="check", action="store_false", help="do not try it in ONNX Runtime")
+    converting.set_defaults(command=models.convert)
     return parser

@@ -1,4 +1,4 @@
-"""`oarlock inspect`: verifies a checkpoint and lists what it holds."""
+"""`oarlock inspect`: verifies a checkpoint and lists what it holds, or describes a model."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from oarlock.checkpoint import load
+from oarlock.cli import models
 from oarlock.core.access import unwrap
 from oarlock.core.console import writable
 from oarlock.core.places import set_device
@@ -17,6 +18,7 @@ from oarlock.core.tensor import Tensor
 
 # Both of our formats name themselves in their first bytes, and `load` verifies a file that does.
 _MARKS = (b"oarlock checkpoint v", b"oarlock checksum v")
+_PICKLE, _NAMELESS_WEIGHTS = b"\x80", bytes(16)
 
 
 def report(file: Path) -> int:
@@ -24,8 +26,14 @@ def report(file: Path) -> int:
 
     A file that is damaged, or holds more than tensors and plain values, is a ValueError.
     """
+    if not file.is_file() and any(Path(f"{file}{x}").is_file() for x in (".json", ".pdmodel")):
+        return models.report(file)
     with file.open("rb") as opened:
         head = opened.read(64)
+        if file.suffix in models.SUFFIXES and not head.startswith(_PICKLE):
+            return models.report(file)
+        if file.suffix == ".pdiparams" and head.startswith(_NAMELESS_WEIGHTS):
+            return models.report(file.with_suffix(""))
         is_safetensors = head[8:10] == b'{"'
         if is_safetensors:
             head += opened.read(min(int.from_bytes(head[:8], "little"), file.stat().st_size))

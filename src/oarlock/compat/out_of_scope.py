@@ -59,7 +59,6 @@ _TABLE = {
             "block_multihead_attention masked_multihead_attention "
             "variable_length_memory_efficient_attention"
         ),
-        "onnx": "export",
     },
     "C++ operators": {
         "base.core.eager": "_run_custom_op",

@@ -7,6 +7,7 @@
 
 from oarlock.exchange.exporting import outline
 from oarlock.exchange.files import (
+    files_of,
     model_files,
     model_paths,
     parse_model,
@@ -17,6 +18,7 @@ from oarlock.exchange.model import Model
 
 __all__ = [
     "Model",
+    "files_of",
     "model_files",
     "model_paths",
     "outline",

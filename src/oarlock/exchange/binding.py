@@ -37,6 +37,12 @@ _LISTS: dict[Kind, Any] = {
 }
 
 
+class Lacking(ValueError):
+    def __init__(self, ops: list[str]) -> None:
+        super().__init__(f"it has ops that Oarlock lacks: {', '.join(ops)}")
+        self.ops = ops
+
+
 class Gaps:
     """What a file needs and we lack. They are gathered, so that one error names them all."""
 
@@ -67,7 +73,7 @@ class Gaps:
 
     def check(self) -> None:
         if self._found:
-            raise ValueError(f"it has ops that Oarlock lacks: {', '.join(sorted(self._found))}")
+            raise Lacking(sorted(self._found))
 
 
 def shortest_float32(value: float) -> float:

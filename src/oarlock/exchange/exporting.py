@@ -39,10 +39,13 @@ Scope = dict[Value, Value]
 
 
 def exported(
-    program: Program, state: Mapping[Value, Tensor], output_names: Sequence[str]
+    program: Program,
+    state: Mapping[Value, Tensor],
+    output_names: Sequence[str],
+    exporter: Exporter | None = None,
 ) -> tuple[Graph, dict[str, torch.Tensor]]:
     """The graph, and its weights by name. `Unwritable` names the op that has no form in it."""
-    exporter = _Exporter()
+    exporter = exporter or Exporter()
     with running_in(exporter), torch.enable_grad(), casting(None):
         body = exporter.model(program.global_block(), state)
     _prune(body, set())
@@ -74,7 +77,7 @@ def outline(model: Model) -> list[Any] | None:
     return mapped(parts(graph.body), Variable, label)
 
 
-class _Exporter(Recorder):
+class Exporter(Recorder):
     """Its program only holds types: each value in it stands for a variable of the graph."""
 
     def __init__(self) -> None:

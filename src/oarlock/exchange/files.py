@@ -56,6 +56,12 @@ def model_paths(prefix: str) -> tuple[str, str]:
     return prefix + (".pdmodel" if is_older else ".json"), prefix + ".pdiparams"
 
 
+def files_of(path: str) -> tuple[str, str]:
+    """`model_paths`, for a path that is either a prefix or the program's file."""
+    prefix, suffix = os.path.splitext(path)
+    return (path, prefix + ".pdiparams") if suffix in (".json", ".pdmodel") else model_paths(path)
+
+
 def read_model(path: str, weights_path: str) -> Model:
     """Anything wrong with either file is a ValueError that names it."""
     with reading_together([path, weights_path]) as (program_file, weights_file):
@@ -68,28 +74,35 @@ def parse_model(
     program_file: BinaryIO, weights_file: BinaryIO | None, path: str, weights_path: str
 ) -> Model:
     """`read_model`, for open files. A model without weights needs no file of them."""
-    with _blaming(f"cannot load {path}"):
-        if program_file.seek(0, os.SEEK_END) > _MOST_PROGRAM_BYTES:
-            raise ValueError("it is over 1 GiB, so it is not a program")
-        program_file.seek(0)
-        data = program_file.read()
-        # A protobuf model begins with the tag of its first block, and no JSON file does.
-        is_json = data[:1] != b"\n" or data.lstrip()[:2] in (b'{"', b"{\n", b"{\r", b"{ ")
-        document = json.loads(data) if is_json else {}
-        if is_json and "base_code" not in document:
+    with blaming(f"cannot load {path}"):
+        data = program_bytes(program_file)
+        document = json.loads(data) if is_json(data) else {}
+        if is_json(data) and "base_code" not in document:
             graph = None
         else:
-            graph = pir_json.decode(document) if is_json else program_desc.decode(data)
+            graph = pir_json.decode(document) if is_json(data) else program_desc.decode(data)
     if graph is None:
         return _in_our_dialect(data, document, weights_file, path, weights_path)
     return _from_graph(graph, document.get(_NOTES), weights_file, path, weights_path)
+
+
+def program_bytes(file: BinaryIO) -> bytes:
+    if file.seek(0, os.SEEK_END) > _MOST_PROGRAM_BYTES:
+        raise ValueError("it is over 1 GiB, so it is not a program")
+    file.seek(0)
+    return file.read()
+
+
+def is_json(data: bytes) -> bool:
+    """A protobuf model begins with the tag of its first block, and no JSON file does."""
+    return data[:1] != b"\n" or data.lstrip()[:2] in (b'{"', b"{\n", b"{\r", b"{ ")
 
 
 def _from_graph(
     graph: Graph, notes: Any, weights_file: BinaryIO | None, path: str, weights_path: str
 ) -> Model:
     def read(shapes: Shapes) -> Program:
-        with _blaming(f"cannot load {path}"):
+        with blaming(f"cannot load {path}"):
             return imported(graph, shapes, os.path.basename(path))
 
     program = read([each.shape for each in graph.body.parameters])
@@ -99,12 +112,12 @@ def _from_graph(
     if graph.weights:
         if weights_file is None:
             raise ValueError(f"cannot load {weights_path}: there is no such file")
-        with _blaming(f"{weights_path} is not the state of {path}"):
+        with blaming(f"{weights_path} is not the state of {path}"):
             weights = read_weights(weights_file, graph.weights)
     state = {each: wrap(weights[each.name]) for each in program.states()}
     if notes is None:
         return Model(program, state, graph.output_names, {}, read)
-    with _blaming(f"cannot load {path}"):
+    with blaming(f"cannot load {path}"):
         free = notes.pop(_FREE_AXES, None) or [()] * len(graph.body.parameters)
         free = [[*map(int, axes)] for axes, _ in zip(free, graph.body.parameters, strict=True)]
     return Model(program, state, graph.output_names, notes, read, free)
@@ -118,12 +131,12 @@ def _in_our_dialect(
     if last is None or last.definition is not builtin.FETCH:
         raise ValueError(f"cannot load {path}: static.save wrote it, so it names nothing to fetch")
     stored = read_state(weights_file, weights_path, return_numpy=True)
-    with _blaming(f"{weights_path} is not the state of {path}"):
+    with blaming(f"{weights_path} is not the state of {path}"):
         if missing := [each.name for each in program.states() if each.name not in stored]:
             raise ValueError(f"it lacks {missing}")
         state = {x: checked_value(x, host_tensor(stored[x.name])) for x in program.states()}
     notes = {key: each for key, each in document.items() if key not in _OWN_KEYS}
-    with _blaming(f"cannot load {path}"):
+    with blaming(f"cannot load {path}"):
         model = Model(program, state, [*map(str, notes.pop(_OUTPUT_NAMES, ()))], notes).with_names()
         if len(model.output_names) != len(model.outputs):
             raise ValueError("it has not one name for each output")
@@ -131,7 +144,7 @@ def _in_our_dialect(
 
 
 @contextmanager
-def _blaming(blame: str) -> Iterator[None]:
+def blaming(blame: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
