@@ -3,15 +3,18 @@
 import numpy as np
 
 
-def export_call(paddle, call, arrays, prefix, chosen, is_pir=True):
+def export_call(paddle, call, arrays, prefix, chosen, is_pir=True, shapes=None):
     """Saves the `chosen` slice of a case's outputs, as a static graph."""
-    static, guards = paddle.static, paddle.pir_utils
+    static, guards, shapes = paddle.static, paddle.pir_utils, shapes or {}
     with guards.IrGuard() if is_pir else guards.OldIrGuard():
         paddle.enable_static()
         main, startup = static.Program(), static.Program()
         try:
             with static.program_guard(main, startup), static.scope_guard(static.Scope()):
-                inputs = {k: static.data(k, list(v.shape), v.dtype) for k, v in arrays.items()}
+                inputs = {
+                    k: static.data(k, shapes.get(k, list(v.shape)), v.dtype)
+                    for k, v in arrays.items()
+                }
                 scope = {"paddle": paddle, "np": np, "ops": getattr(paddle, "ops", None)}
                 result = eval(call, scope | {"F": paddle.nn.functional} | inputs)
                 outputs = list(result) if isinstance(result, list | tuple) else [result]

@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from oarlock.checkpoint import journal
 from oarlock.checkpoint.journal import PathLike
@@ -62,7 +62,7 @@ def reading_together(paths: Sequence[PathLike]) -> Iterator[Sequence[BinaryIO | 
             try:
                 with journal.locked(Path(paths[0]).parent, is_shared=True):
                     sources = [*map(journal.last_whole, paths)]
-                    files = [x and stack.enter_context(x.open("rb")) for x in sources]
+                    files: list[Any] = [x and stack.enter_context(x.open("rb")) for x in sources]
                     # Where there are no locks, a save may have begun meanwhile.
                     is_one_save = all(map(_is_still, files, map(journal.last_whole, paths)))
             except FileNotFoundError:  # A save has just finished, and removed its backups.

@@ -127,7 +127,7 @@ class Exporter(Recorder):
             return PADDLE_OPS["assign_value"](shape=list(data.shape), dtype=dtype, values=values)
         # Loaded models share a scope, so constants share a name only if they are the same.
         digest = hashlib.sha256(f"{dtype} {data.shape}".encode())
-        digest.update(data.reshape(-1).view(torch.uint8).numpy())
+        digest.update(data.reshape(-1).view(torch.uint8).numpy().data)
         if (name := f"constant_{digest.hexdigest()[:16]}") not in self._constants:
             self._constants[name] = value = self._new(TensorType.of(data), True)
             self._variables[value].name = name
@@ -217,7 +217,7 @@ class Exporter(Recorder):
         results = [self._new(each.ir_type, each.stops_flow) for each in op.returned]
         if op.definition is builtin.IF:
             condition, *inputs = operands
-            bodies = [self._nested([], lambda x=x: inlined(x, *inputs)) for x in op.nested]  # type: ignore[misc]
+            bodies = [self._nested([], lambda x=x: inlined(x, *inputs)) for x in op.nested]
             name, arguments = IF, {"condition": condition, "inputs": []}
         else:
             (test, step), count = op.nested, len(results)
@@ -276,7 +276,7 @@ class Exporter(Recorder):
         value.elements = typed.elements
         return value
 
-    def _known_as(self, new: Value, old: Value) -> Value:
+    def _known_as(self, new: Any, old: Value) -> Value:
         """`new`, with all that the program had proved of its sizes."""
         variable, value = self._variables[new], self._new(old.ir_type, new.stops_flow)
         variable.shape = tuple(map(max, variable.shape, old.shape))

@@ -156,7 +156,7 @@ class _Importer(Recorder):
         def joined(at: int) -> Any:
             return joins.either(*(each[at] for each in outcomes))
 
-        flat = record_if(self, condition, [lambda x=x: branch(x) for x in node.bodies])  # type: ignore[misc]
+        flat = record_if(self, condition, [lambda x=x: branch(x) for x in node.bodies])
         results = joins.regrouped(flat, [*map(joined, range(len(outcomes[0])))])
         count = len(results) - len(shared)
         scope.update(zip(shared, results[count:], strict=True))

@@ -152,7 +152,7 @@ class _Reader:
 def _attribute(described: dict[str, Any]) -> Any:
     if "VD" in described:
         return _NOT_FINITE[described["VD"]]
-    content = described.get("D")
+    content: Any = described.get("D")
     match described["#"]:
         case "0.a_array":
             return [_attribute(each) for each in content or ()]

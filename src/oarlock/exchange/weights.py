@@ -34,7 +34,7 @@ def write_weights(file: BinaryIO, weights: Mapping[str, torch.Tensor]) -> None:
 
 def read_weights(file: BinaryIO, wanted: Sequence[Variable]) -> dict[str, torch.Tensor]:
     """Nothing is allocated until the file has shown that it holds that much."""
-    end, weights = file.seek(0, os.SEEK_END), {}
+    end, weights = file.seek(0, os.SEEK_END), dict[str, torch.Tensor]()
     file.seek(0)
     for weight in sorted(wanted, key=lambda each: str(each.name)):
         if file.tell() == end:

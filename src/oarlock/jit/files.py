@@ -79,7 +79,7 @@ def save(
             warn(f"the method {name} is not saved: {error}")
     if not models:
         raise ValueError("skip_forward leaves no method to save")
-    files = {}
+    files: dict[str, Any] = {}
     for name, (model, free_axes) in models.items():
         noted = model._replace(notes={**model.notes, _METHODS: [*models]})
         files |= {_infix(name) + k: v for k, v in model_files(noted, free_axes).items()}

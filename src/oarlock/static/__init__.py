@@ -12,6 +12,7 @@ from oarlock.static.building import (
     default_main_program,
     default_startup_program,
     program_guard,
+    setitem,
 )
 from oarlock.static.executor import Executor
 from oarlock.static.files import (
@@ -62,4 +63,5 @@ __all__ = [
     "save_inference_model",
     "scope_guard",
     "set_program_state",
+    "setitem",
 ]

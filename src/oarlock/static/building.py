@@ -106,3 +106,9 @@ def create_global_var(
     mode = active_mode()
     with mode.setup():
         return mode.state(ops.full(shape, value, dtype), name or names.generate("global_var"))
+
+
+def setitem(x: Tensor, index: Any, value: Any) -> Tensor:
+    """Does `x[index] = value`, and returns `x`."""
+    x[index] = value
+    return x

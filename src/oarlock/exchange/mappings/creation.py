@@ -145,7 +145,7 @@ def _arange(start: Number, end: Number, step: Number, *, dtype: DType) -> Tensor
 
 @paddle_op("range", "range")
 def _range(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
-    return ops.arange(*numbers_of([start, end, step]), start.dtype)
+    return _arange.read(*numbers_of([start, end, step]), dtype=start.dtype)
 
 
 @writes("arange")
@@ -175,10 +175,8 @@ def _write_linspace(start: Any, stop: Any, count: Any, dtype: dtypes.dtype, plac
 @paddle_op()
 def _eye(num_rows: Number, num_columns: Number = -1, *, dtype: DType) -> Tensor:
     is_square = not isinstance(num_columns, Tensor) and num_columns == -1
-    return ops.eye(
-        *(stored_as(n, dtypes.int64) for n in (num_rows, num_rows if is_square else num_columns)),
-        dtype,
-    )
+    rows, columns = (stored_as(each, dtypes.int64) for each in (num_rows, num_columns))
+    return ops.eye(rows, rows if is_square else columns, dtype)
 
 
 writes("eye")(lambda rows, columns, *rest: ops.arange(rows).unsqueeze(1) == ops.arange(columns))

@@ -137,19 +137,24 @@ def _is_whole(item: Any) -> bool:
     return isinstance(item, tuple) and all(each is None for each in item)
 
 
+def _sliced(x: Tensor, items: dict[int, Any], drops: bool) -> Tensor:
+    if not items:
+        return x
+    starts, ends, steps = map(list, zip(*map(_bounds, items.values()), strict=True))
+    if not all(type(step) is int and step == 1 for step in steps):
+        return _strided_slice(x, starts, ends, steps, list(items))
+    flags = [1 if type(a) is type(b) is int else -1 for a, b in zip(starts, ends, strict=True)]
+    return _slice(x, starts, ends, list(items), flags, list(items) if drops else [])
+
+
 @writes("slice")
 def _write_slice(x: Tensor, index: Sequence[Any]) -> Tensor:
     items = _spelled_out(x, index)
-    named = {at: n for at, n in enumerate(n for n in items if n is not None) if not _is_whole(n)}
-    bounds = {axis: _bounds(item) for axis, item in named.items()}
-    plain = {axis: each for axis, each in bounds.items() if type(each[2]) is int and each[2] == 1}
-    if strided := {axis: each for axis, each in bounds.items() if axis not in plain}:
-        x = _strided_slice(x, *map(list, zip(*strided.values(), strict=True)), list(strided))
-    if plain:
-        starts, ends, _ = map(list, zip(*plain.values(), strict=True))
-        flags = [1 if type(a) is type(b) is int else -1 for a, b in zip(starts, ends, strict=True)]
-        dropped = [axis for axis in plain if not isinstance(named[axis], tuple)]
-        x = _slice(x, starts, ends, list(plain), flags, dropped)
+    taking = [item for item in items if item is not None]
+    # Apart from the ranges, since Paddle cannot drop an axis of what turns out to be empty.
+    x = _sliced(x, {at: n for at, n in enumerate(taking) if not isinstance(n, tuple)}, drops=True)
+    ranges = enumerate(item for item in taking if isinstance(item, tuple))
+    x = _sliced(x, {at: item for at, item in ranges if not _is_whole(item)}, drops=False)
     kept = [item for item in items if item is None or isinstance(item, tuple)]
     added = [at for at, item in enumerate(kept) if item is None]
     return x.unsqueeze(added) if added else x

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 from oarlock import ops
@@ -54,7 +53,8 @@ def _nearest_between_corners(x: Tensor, sizes: list[Any], channels_last: bool) -
 def _declare(mode: str) -> None:
     name = f"{mode}_interp"
 
-    def read(
+    @paddle_op(name, f"{name}_v2 {_SPELLING}", f"{name} {_SPELLING}")
+    def op(
         x: Tensor,
         out_size: Tensor | None = None,
         size_tensor: Tensors | None = None,
@@ -86,20 +86,6 @@ def _declare(mode: str) -> None:
             )
         options = align_corners, align_mode, False, False, channels_last
         return RESIZERS[interp_method](x, sizes, factors or None, *options)
-
-    op = paddle_op(name, f"{name}_v2 {_SPELLING}")(read)
-
-    def read_first_version(**given: Any) -> Tensor:
-        """It used a scale only to find the sizes."""
-        scale = given["scale"] if given["scale_tensor"] is None else given["scale_tensor"]
-        is_scaled = given["scale_tensor"] is not None or max(scale, default=0) > 0
-        if is_scaled and not given["size_tensor"] and given["out_size"] is None:
-            given["size_tensor"] = _scaled_sizes(
-                given["x"], scale, is_channels_last(given["data_format"])
-            )
-        return read(**given)
-
-    paddle_op(f"{name}_v1", f"{name} {_SPELLING}")(functools.wraps(read)(read_first_version))
 
     @writes(name)
     def write(x: Tensor, size: Any, scale: Any, *options: Any) -> Tensor:

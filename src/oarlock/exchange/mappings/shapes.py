@@ -228,7 +228,7 @@ writes("expand")(lambda x, shape: x if numbers_of(shape) == [] else _expand(x, s
 
 
 @writes("broadcast_tensors")
-def _write_broadcast_tensors(xs: Sequence[Tensor]) -> list[Tensor]:
+def _write_broadcast_tensors(xs: Sequence[Any]) -> list[Tensor]:
     whole, sizes = broadcast_of(*(each.type().sizes for each in xs)), []
     for axis in range(-len(whole), 0):
         here = [each for each in xs if each.ndim >= -axis]

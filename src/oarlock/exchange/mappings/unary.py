@@ -158,11 +158,11 @@ def _scale(
             return x
         if x.dtype.is_floating_point or x.is_complex():
             return ops.scale(x, scale, bias, bias_after_scale)
-    scale, bias = (
+    factor, offset = (
         each.astype(x.dtype) if isinstance(each, Tensor) else int(each) if x.is_integer() else each
         for each in (scale, bias)
     )
-    return x * scale + bias if bias_after_scale else (x + bias) * scale
+    return x * factor + offset if bias_after_scale else (x + offset) * factor
 
 
 @writes("scale")

@@ -162,6 +162,7 @@ def _write_transposed(x: Tensor, weight: Tensor, *options: Any) -> Tensor:
     )
     extra = numbers_of(extra)
     given[name] = _raised(extra * (rank // len(extra)), int(output_size is not None))
+    given["data_format"] = layout(2, channels_last)  # Paddle's op knows no other names.
     op = _conv3d_transpose if rank == 3 else _conv2d_transpose
     return as_images(x, channels_last, lambda images: op(images, groups=groups, **given))
 
@@ -226,6 +227,9 @@ def _write_pool(
     x: Tensor, kind: str, kernel_size: Any, strides: Any, padding: Any, *flags: bool
 ) -> Any:
     ceil_mode, channels_last, adaptive, exclusive = flags
+    if adaptive and kind == "max":  # Paddle's op gives wrong numbers for this.
+        pool = ops.max_pool3d_with_index if x.ndim == 5 else ops.max_pool2d_with_index
+        return pool(x, kernel_size, strides, 0, False, channels_last, True)[0]
     rank, window = x.ndim - 2, _window(x, kernel_size, channels_last)
     given = _written_padding(padding, rank, channels_last) | {
         "kernel_size": window,
@@ -260,6 +264,11 @@ def _declare_indexed_pool(name: str) -> PaddleOp:
     @writes(name)
     def write(x: Tensor, kernel_size: Any, strides: Any, padding: Any, *flags: bool) -> Any:
         ceil_mode, channels_last, adaptive = flags
+        if channels_last and isinstance(padding, int):
+            found = write(
+                x.moveaxis(-1, 1), kernel_size, strides, padding, ceil_mode, False, adaptive
+            )
+            return [each.moveaxis(1, -1) for each in found]
         window, given = _window(x, kernel_size, False), _written_padding(padding, x.ndim - 2, False)
         if (
             channels_last
@@ -300,9 +309,12 @@ def _lp_pool2d(
 def _write_lp_pool(
     x: Tensor, power: float, window: Any, strides: Any, padding: Any, *flags: bool
 ) -> Any:
-    if flags[0]:
+    ceil_mode, channels_last = flags
+    if ceil_mode:
         raise Unwritable("with ceil_mode")
-    means = ops.pool2d(x**power, "avg", window, strides, padding, *flags, False, False)
+    means = ops.pool2d(
+        x**power, "avg", window, strides, padding, False, channels_last, False, False
+    )
     return (means * math.prod(window)) ** (1 / power)
 
 
