@@ -196,6 +196,43 @@ def test_files_that_only_lie_beside_a_model_are_not_its_methods(tmp_path):
     assert not hasattr(reloaded(Plain(), [Spec([None, 4])]), "embed")
 
 
+class Training(Plain):
+    @to_static(input_spec=[Spec([None, 4])])
+    def step(self, x):
+        loss = self.fc(x).sum()
+        loss.backward()
+        return loss
+
+
+def test_a_method_that_trains_is_left_out_with_a_warning():
+    net, x = Training(), paddle.randn([3, 4])
+    with pytest.warns(UserWarning, match="the method step is not saved"):
+        close(reloaded(net, [x])(x), net(x))
+
+
+def test_paddle_loads_our_methods_with_the_same_parameters(real_paddle, tmp_path):
+    def loading(paddle, prefix):
+        loaded = paddle.jit.load(prefix)
+        return dict(loaded.state_dict()), loaded.embed(paddle.ones([2, 4]))
+
+    net = nn.Sequential(nn.Linear(4, 3), nn.BatchNorm1D(3), nn.Linear(3, 2))
+    net.embed = to_static(net[0].forward, [Spec([None, 4])])
+    reloaded(net, [Spec([None, 4])])
+    prefix = str(tmp_path / "m/net")
+    (state, result), (their_state, theirs) = loading(paddle, prefix), real_paddle(loading, prefix)
+    np.testing.assert_allclose(result, theirs, 1e-5)
+    assert [*state] == [*their_state]
+    assert sorted(x.numpy().tobytes() for x in state.values()) == sorted(
+        x.tobytes() for x in their_state.values()
+    )
+
+
+def test_a_model_without_weights_leaves_no_file_of_them(tmp_path):
+    reloaded(Plain(), [Spec([None, 4])])
+    reloaded(lambda x: x * 2, [Spec([None, 4])])
+    assert [each.name for each in (tmp_path / "m").iterdir()] == ["net.json"]
+
+
 def test_forward_may_be_skipped():
     net, x = Methods(), paddle.randn([3, 4])
     loaded = reloaded(net, skip_forward=True)
@@ -271,6 +308,23 @@ def test_a_dataclass_in_the_last_call_is_an_input():
     close(reloaded(static)(paddle.ones([2])), paddle.full([2], 2.0))
 
 
+def test_a_split_by_sizes_in_a_tensor_is_saved():
+    def split(x):
+        return x.split([h * w for h, w in paddle.to_tensor([[3, 3], [2, 2]])], axis=1)
+
+    x = paddle.randn([2, 13])
+    for found, wanted in zip(reloaded(split, [Spec([None, 13])])(x), split(x), strict=True):
+        close(found, wanted)
+
+
+def test_resizing_many_channels_to_an_unknown_size_is_saved():
+    def resize(x):
+        return F.interpolate(F.max_pool2d(x, 2), x.shape[2:], mode="bilinear")
+
+    x = paddle.randn([1, 512, 4, 6])
+    close(reloaded(resize, [Spec([None, 512, None, None])])(x), resize(x))
+
+
 # Other sizes
 
 
@@ -283,6 +337,9 @@ def test_a_model_saved_for_one_batch_size_takes_another(how):
         x = paddle.randn([rows, 4])
         close(loaded(x), net.fc(x))
     assert inputs(loaded) == [("x", [3, 4])]
+    predictor = paddle.inference.create_predictor(paddle.inference.Config("m/net"))
+    x = paddle.randn([7, 4])
+    close(predictor.run([x])[0], net.fc(x))
 
 
 def by_case(x):

@@ -12,6 +12,7 @@ from oarlock.exchange.files import (
     model_paths,
     parse_model,
     read_model,
+    write_files,
     write_model,
 )
 from oarlock.exchange.model import Model
@@ -24,5 +25,6 @@ __all__ = [
     "outline",
     "parse_model",
     "read_model",
+    "write_files",
     "write_model",
 ]

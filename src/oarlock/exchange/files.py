@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from oarlock.checkpoint.atomic import reading_together
@@ -39,15 +40,21 @@ def model_files(model: Model, free_axes: Sequence[Sequence[int]] = ()) -> dict[s
         text = serial.to_json(model.program, **model.notes, **{_OUTPUT_NAMES: model.output_names})
         return {".pdiparams": {k.name: v for k, v in model.state.items()}, ".json": text.encode()}
     document = pir_writing.encode(graph) | {_NOTES: {**model.notes, _FREE_AXES: free_axes}}
-    return {
-        ".pdiparams": functools.partial(write_weights, weights=weights),
-        ".json": json.dumps(document, separators=(",", ":"), allow_nan=False).encode(),
-    }
+    files = {".pdiparams": functools.partial(write_weights, weights=weights)} if weights else {}
+    return files | {".json": json.dumps(document, separators=(",", ":"), allow_nan=False).encode()}
 
 
 def write_model(prefix: str, model: Model) -> None:
     """Replaces `<prefix>.json` and `<prefix>.pdiparams` together."""
-    save_together(prefix, model_files(model))
+    write_files(prefix, model_files(model))
+
+
+def write_files(prefix: str, files: Mapping[str, Any]) -> None:
+    """Saves the `model_files` of one model, or of several whose suffixes tell them apart."""
+    save_together(prefix, files)
+    for stem in (each.removesuffix(".json") for each in files if each.endswith(".json")):
+        if f"{stem}.pdiparams" not in files:  # Paddle refuses weights for a model that has none.
+            Path(f"{prefix}{stem}.pdiparams").unlink(missing_ok=True)
 
 
 def model_paths(prefix: str) -> tuple[str, str]:

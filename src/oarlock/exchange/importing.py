@@ -50,6 +50,8 @@ class _Importer(Recorder):
         self._graph, self._label, self._readings = graph, label, readings
         self._reads = Counter(graph.body.reads())
         self._places = {node: at for at, node in enumerate(graph.body.walk(), start=1)}
+        bodies = (body for node in graph.body.walk() for body in node.bodies)
+        self._loop_variables = {each for body in bodies for each in body.parameters}
         self._origin = Origin(label, in_fp16_guard=True)
 
     def origin(self) -> Origin:
@@ -112,13 +114,19 @@ class _Importer(Recorder):
             layer = node.layer and str(node.layer)
             self._origin = Origin(str(line), layer, in_fp16_guard=not node.keeps_precision)
             try:
-                _assign(node.results, self._results_of(node, scope), scope)
+                _assign(node.results, self._results_of(node, scope), scope, self._may_cut(node))
             except (OpError, Retyped, joins.Mismatch):
                 raise
             except Exception as error:
                 raise OpError(f"its op {self._places[node]}, {node.op}, fails: {error}") from error
         self._origin = outer
         return [_read(each, scope) for each in body.results]
+
+    def _may_cut(self, node: Node) -> bool:
+        """Whether `stops_flow` on its results is the author's wish. Paddle also puts it on whatever
+        comes from a loop variable that began without a gradient."""
+        flowing = {each for each in node.operands() if not each.stops_flow}
+        return not (node.bodies or flowing <= self._loop_variables)
 
     def _results_of(self, node: Node, scope: Scope) -> Sequence[Any]:
         given = {
@@ -195,7 +203,7 @@ def _read(variable: Variable, scope: Scope) -> Any:
     return value
 
 
-def _assign(variables: Sequence[Any], results: Sequence[Any], scope: Scope) -> None:
+def _assign(variables: Sequence[Any], results: Sequence[Any], scope: Scope, may_cut: bool) -> None:
     for targets, result in zip(variables, results, strict=False):
         if targets == [] or isinstance(result, Unused):
             continue
@@ -203,12 +211,13 @@ def _assign(variables: Sequence[Any], results: Sequence[Any], scope: Scope) -> N
         if len(targets) != len(values):
             raise ValueError(f"it gives {len(values)} tensors, and the file has {len(targets)}")
         for variable, value in zip(targets, values, strict=True):
-            scope[variable] = None if isinstance(value, Unused) else _as_declared(value, variable)
+            is_unused = isinstance(value, Unused)
+            scope[variable] = None if is_unused else _as_declared(value, variable, may_cut)
 
 
-def _as_declared(value: Any, variable: Variable) -> Any:
+def _as_declared(value: Any, variable: Variable, may_cut: bool) -> Any:
     if not isinstance(value, Tensor):
         return value
     if value.ndim == 0 and variable.shape == (1,):  # Paddle had no 0-D tensors before 2.5.
         value = value.reshape([1])
-    return value.detach() if variable.stops_flow and not value.stop_gradient else value
+    return value.detach() if may_cut and variable.stops_flow and not value.stop_gradient else value

@@ -72,6 +72,9 @@ class _Reader:
 
     def _weight(self, op: dict[str, Any]) -> None:
         _, is_parameter, _, name = op["A"]
+        if str(name).endswith("__non_persistable"):  # An LSTM's dropout state is not stored.
+            self._define(op["O"]["%"], None)
+            return
         _, stops_flow, is_trainable = op.get("OA") or (1, 0, 1)
         weight = self._typed(op["O"]["TT"])
         weight.name, weight.is_parameter = str(name), bool(is_parameter)

@@ -10,7 +10,6 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from oarlock.checkpoint.files import save_together
 from oarlock.core.dispatch import active_mode
 from oarlock.core.errors import warn
 from oarlock.jit.errors import NotCapturable
@@ -50,7 +49,7 @@ def save(
     of the inputs. `combine_params`, `with_hook` and `clip_extra` change nothing.
     """
     # These are slow to import, and training does not need them.
-    from oarlock.exchange import model_files
+    from oarlock.exchange import model_files, write_files
     from oarlock.jit.exporting import Export
     from oarlock.jit.other_sizes import most_general
 
@@ -73,9 +72,11 @@ def save(
             models[name] = most_general(export, inputs)
             continue
         try:
+            if not _is_method_name(name):
+                raise ValueError("a loaded layer has an attribute of that name")
             export = Export(static, None, None, skip_prune_program, names)
             models[name] = most_general(export, inputs_of(static, None))
-        except NotCapturable as error:  # It may be a training step.
+        except (NotCapturable, ValueError) as error:  # It may be a training step.
             warn(f"the method {name} is not saved: {error}")
     if not models:
         raise ValueError("skip_forward leaves no method to save")
@@ -83,7 +84,7 @@ def save(
     for name, (model, free_axes) in models.items():
         noted = model._replace(notes={**model.notes, _METHODS: [*models]})
         files |= {_infix(name) + k: v for k, v in model_files(noted, free_axes).items()}
-    save_together(prefix, files)
+    write_files(prefix, files)
 
 
 def load(
@@ -153,7 +154,7 @@ def _methods_of(layer: Any, skips_forward: bool) -> dict[str, StaticFunction]:
         methods = {x: _as_static(getattr(layer, x), layer._input_spec(x)) for x in layer._methods}
         return {k: v for k, v in methods.items() if not (skips_forward and k == FORWARD)}
     methods = {} if skips_forward else {FORWARD: _as_static(layer.forward)}
-    for name in filter(_is_method_name, dir(layer)):
+    for name in (each for each in dir(layer) if each != FORWARD):
         if isinstance(inspect.getattr_static(layer, name, None), StaticFunction):
             static = getattr(layer, name)
             if static._input_spec is not None or static._latest is not None:

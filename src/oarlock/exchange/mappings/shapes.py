@@ -33,7 +33,7 @@ from oarlock.ops.sizing import broadcast_of
 # Conversion
 
 
-@paddle_op("assign", "assign", "share_data")
+@paddle_op("assign", "assign")
 def _assign(x: Any) -> Any:
     return x
 
@@ -53,7 +53,7 @@ def _cast(x: Tensor, *, dtype: DType) -> Tensor:
     return x.astype(dtype)
 
 
-both_ways("share_data_", ours="share_data")
+both_ways("share_data_", "share_data", ours="share_data")
 writes("cast")(lambda x, dtype: _cast(x, dtype=dtypes.as_dtype(dtype)))
 writes("assign", "contiguous", "memcpy", "check_gradient")(lambda x, *rest: x)
 writes("assign_out_")(lambda x, source: source.astype(x.dtype).expand(ops.sizes_of(x)))
