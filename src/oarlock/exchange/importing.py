@@ -15,6 +15,8 @@ from oarlock import ops
 from oarlock.compiler.control_flow import record_if, record_while
 from oarlock.compiler.recorder import Recorder
 from oarlock.core.dispatch import casting
+from oarlock.core.dtypes import HALF_TYPES
+from oarlock.core.op import OPS
 from oarlock.core.tensor import Tensor
 from oarlock.exchange import joins
 from oarlock.exchange.graph import IF, WHILE, Body, Graph, Node, Variable
@@ -138,6 +140,9 @@ class _Importer(Recorder):
             if node.op == IF:
                 return self._branch(node, condition, scope)
             return self._loop(node, [condition, *given["inputs"]], scope)
+        is_bias = node.op == "add" and self._reads[node.arguments["x"]] == 1
+        if is_bias and (joined := _as_half_linear(given["x"], given["y"])) is not None:
+            return [joined]
         op = PADDLE_OPS[node.op]
         for name, (kind, _) in op.parameters.items():
             declared = next(instances(node.results, Variable), None)
@@ -195,6 +200,16 @@ class _Importer(Recorder):
         _, *results = joins.regrouped(flat, models)
         scope.update(zip(shared, results[len(inputs) - 1 :], strict=True))
         return results[: len(inputs) - 1]
+
+
+def _as_half_linear(product: Any, bias: Any) -> Tensor | None:
+    """A file has a linear layer as two ops, which in a half type would round twice."""
+    if not (isinstance(product, Value) and product.is_defined_by(OPS["matmul"])):
+        return None
+    x, weight, *transposes = product.maker.arguments()
+    is_half = product.dtype.torch_type in HALF_TYPES and bias.dtype is product.dtype
+    fits = weight.ndim == 2 and bias.shape == weight.shape[1:] != [-1] and not any(transposes)
+    return ops.linear(x, weight, bias) if is_half and fits else None
 
 
 def _read(variable: Variable, scope: Scope) -> Any:
