@@ -35,6 +35,7 @@ def test_importing_loads_no_compiler_and_no_paddle():
         "distributed.fleet.utils",
         "distribution",
         "fft",
+        "inference",
         "linalg",
         "signal",
         "incubate",
@@ -81,6 +82,8 @@ def test_every_public_name_is_paddles(path, real_paddle):
     if path == "device":
         # Paddle's CPU build lists some names that only its GPU builds define.
         theirs += real_paddle("lambda paddle: paddle.device.__all__")
+    if path == "inference":
+        theirs += ["ConversionReport"]
     if path == "amp":
         theirs += ["PrecisionPlan", "diagnose"]
     if not path:

@@ -82,6 +82,18 @@ def test_inputs_and_outputs_can_be_half_and_paddle_reads_the_file(tmp_path, x, r
     assert real_paddle(types, str(tmp_path / "mixed")) == ["FLOAT16"]
 
 
+def test_a_file_of_paddles_still_takes_sizes_that_it_did_not_declare(tmp_path, rng, real_paddle):
+    def export(paddle, prefix):
+        layer = paddle.nn.Sequential(paddle.nn.Conv2D(3, 4, 3), paddle.nn.AdaptiveAvgPool2D(2))
+        paddle.jit.save(layer, prefix, [paddle.static.InputSpec([1, 3, 10, 10])])
+
+    real_paddle(export, str(tmp_path / "model"))
+    files = [str(tmp_path / f"model.{suffix}") for suffix in ("json", "pdiparams")]
+    x = rng.standard_normal((3, 3, 7, 21), "float32")
+    found, expected = (served(predictor_of(each), x) for each in (converted(files)[0], files))
+    assert 0 < error(found, expected) < 3e-3
+
+
 def test_the_lists_decide(tmp_path, x):
     layer = Between(cancelling)
     files = saved(layer, tmp_path, [None, 16])

@@ -10,6 +10,7 @@ import oarlock as paddle
 from oarlock import inference, nn
 from oarlock.compiler import regions
 from oarlock.core.processes import core_count
+from oarlock.exchange import read_model
 from oarlock.fusion.schedule import Schedule
 from oarlock.inference import Config, DataType, PredictorPool, create_predictor
 from oarlock.static import InputSpec
@@ -50,6 +51,12 @@ def test_changing_sizes_keep_a_bounded_number_of_plans(convnet, rng, monkeypatch
     for width in np.repeat(range(40, 52), 3):
         served(predictor, image(rng, width))
     assert 0 < schedules() - before <= 4
+
+
+def test_a_norm_reads_its_saved_statistics_directly(convnet):
+    ops = read_model(*convnet[1]).program.global_block().ops
+    (norm,) = (op for op in ops if op.definition.name == "batch_norm_")
+    assert all(each.state_name for each in norm.inputs[1:])
 
 
 def test_what_the_user_gives_or_keeps_is_never_shared(convnet, rng):

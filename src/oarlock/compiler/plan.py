@@ -45,7 +45,7 @@ class Plan:
         stores = [op for op in copy.global_block().ops if op.definition is builtin.SET_PARAMETER]
         self.initialised = {op.returned[0].name for op in stores}
         versions = [each for op in copy.global_block().ops for each in op.versions]
-        self.written = {each.memory.state_name for each in versions} - {None}
+        self.written = {each.memory.state_name for each in versions if each.memory.state_name}
 
     def run(
         self, store: Callable[[str, torch.Tensor], torch.Tensor], inputs: Sequence[torch.Tensor]

@@ -20,11 +20,13 @@ from oarlock.inference.engine import on_its_own
 from oarlock.inference.enums import PlaceType, PrecisionType
 from oarlock.inference.handles import as_input
 from oarlock.inference.narrowing import Narrowing
+from oarlock.inference.opening import opened
 from oarlock.inference.search import Sample, Search
 from oarlock.inference.sources import Source
 
 # About twenty roundings of float16, and a dozen of bfloat16.
 _TOLERANCES = {torch.float16: 0.01, torch.bfloat16: 0.05}
+_MOST_SHOWN = 12
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,10 @@ class ConversionReport:
         lines += [
             f"{x.kind.heading} at {x.op}, {x.location}: {x.explanation}" for x in self.findings
         ]
-        return "\n".join(lines + [f"Kept in float32: {each}" for each in self.kept])
+        lines += [f"Kept in float32: {each}" for each in self.kept[:_MOST_SHOWN]]
+        if len(self.kept) > _MOST_SHOWN:
+            lines.append(f"`kept` lists {len(self.kept) - _MOST_SHOWN} more.")
+        return "\n".join(lines)
 
 
 def convert_to_mixed_precision(
@@ -94,7 +99,7 @@ def convert_to_mixed_precision(
     if len(set(map(os.path.realpath, paths.values()))) < len(paths):
         raise ValueError("mixed_model_file and mixed_params_file must be two files")
     with on_its_own():
-        model, search = Source(os.fspath(model_file), os.fspath(params_file)).read(), None
+        model, search = opened(Source(os.fspath(model_file), os.fspath(params_file)).read()), None
         if sample_inputs is not None:
             samples = _checked_samples(model, sample_inputs)
             for sample in samples:

@@ -56,7 +56,8 @@ class ProgramTracer:
         fed = {x: y.to(x.dtype.torch_type) for x, y in zip(model.inputs, inputs, strict=True)}
         held = {}
         for value, data in (state | fed).items():
-            traced = self._measured(data, reference and reference._given.get(value.name))
+            twin = reference._given.get(value.name) if reference else None
+            traced = self._measured(data, twin)
             if traced is not None and value in state:
                 traced.name = value.name
             self._given[value.name], held[value] = traced, _Held(data, traced)
