@@ -131,6 +131,18 @@ def test_branches_and_loops_follow_the_data(tmp_path):
     assert_same(function, path, [normal((2, 4)), -normal((2, 4)), normal((5, 4)) * 99])
 
 
+@pytest.mark.parametrize("limits", [(20, 9), (-1, -1)])
+def test_a_detector_chooses_the_same_boxes(tmp_path, limits):
+    def function(x):
+        sizes = (paddle.shape(x)[2:] * 8).astype("int32").expand([x.shape[0], 2])
+        boxes, scores = paddle.vision.ops.yolo_box(x, sizes, [10, 14, 23, 27], 3, 0.1, 8)
+        scores = scores.transpose([0, 2, 1])
+        return paddle.ops.multiclass_nms3(boxes, scores, None, 0.3, *limits, 0.4, True, 1.0, 1)
+
+    path = exported(tmp_path, function, InputSpec([None, 16, None, None], name="x"))
+    assert_same(function, path, [normal((3, 16, 5, 7)), normal((2, 16, 2, 2)) - 9])
+
+
 def test_an_assertion_still_stops_a_run(tmp_path):
     def function(x):
         if x.sum() > 0:
@@ -239,7 +251,8 @@ def test_the_error_names_the_extra(tmp_path, monkeypatch):
 def test_paddles_files_are_converted_and_described(tmp_path, real_paddle, capsys, suffix):
     model, out = str(tmp_path / f"model{suffix}"), str(tmp_path / "new" / "out.onnx")
     call = "F.relu(x) + paddle.create_parameter([4], 'float32', is_bias=True)"
-    real_paddle(export_call, call, {"x": normal((2, 4))}, model[: -len(suffix)], suffix == ".json")
+    prefix, arrays = model.removesuffix(suffix), {"x": normal((2, 4))}
+    real_paddle(export_call, call, arrays, prefix, slice(None), suffix == ".json")
     assert main(["inspect", model]) == 0
     text = capsys.readouterr().out
     assert all(each in text for each in ("x  float32 [2, 4]", "relu:1", "1 tensors, 4 elements"))

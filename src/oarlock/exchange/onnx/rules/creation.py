@@ -75,6 +75,15 @@ def _multinomial(x: Tensor, num_samples: Any, replacement: bool) -> Tensor:
     return speeds.argmax(-1) if replacement else speeds.topk(num_samples)[1]
 
 
+@rewrites("gumbel_softmax")
+def _gumbel_softmax(x: Tensor, temperature: float, hard: bool, axis: int) -> Tensor:
+    waits = -ops.uniform(ops.sizes_of(x), "float64", 0, 1).log()
+    soft = ops.softmax((x - waits.log().astype(x.dtype)) / temperature, axis)
+    if not hard:
+        return soft
+    return ops.one_hot(soft.argmax(axis), ops.sizes_of(x)[axis]).moveaxis(-1, axis)
+
+
 @translates("assert")
 def _assert(g: Builder, cond: Wire, oarlock_message: str, **_: Any) -> list[Wire]:
     """ONNX has no assertion, but an index out of range is an error, which names its node."""

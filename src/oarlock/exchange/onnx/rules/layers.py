@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import string
 from typing import Any
 
 from oarlock import ops
 from oarlock.core import dtypes
 from oarlock.core.tensor import Tensor
+from oarlock.exchange.mappings.binary import widened
 from oarlock.exchange.onnx.builder import Builder, Wire, rewrites, translates
 from oarlock.exchange.signatures import PADDLE_OPS, Unwritable
 
@@ -32,8 +32,7 @@ def _matmul(g: Builder, x: Wire, y: Wire, transpose_x: bool, transpose_y: bool, 
 
 @translates("einsum")
 def _einsum(g: Builder, x: list[Wire], equation: str) -> Wire:
-    letters = dict(zip(dict.fromkeys(filter(str.isalpha, equation)), string.ascii_letters))  # noqa: B905
-    return g.Einsum(*x, equation="".join(letters.get(each, each) for each in equation))
+    return g.Einsum(*x, equation=equation)
 
 
 @rewrites("kron")
@@ -55,7 +54,7 @@ def _cross(x: Tensor, y: Tensor, axis: int | None) -> Tensor:
 
 
 def _standardized(x: Tensor, axes: Any, epsilon: float) -> Tensor:
-    x = x.astype(dtypes.FROM_TORCH[dtypes.wide_type(x.dtype.torch_type)])
+    x = widened(x)
     x = x - x.mean(axes, keepdim=True)
     return x / (x.square().mean(axes, keepdim=True) + epsilon).sqrt()
 

@@ -76,10 +76,10 @@ def _sampled(x: Tensor, axis: int, positions: Tensor, mode: str) -> Tensor:
 @translates("nearest_interp", "bilinear_interp")
 def _resize(g: Builder, x: Wire, interp_method: str, scale: Any, **given: Any) -> Wire:
     if scale:
-        target = [g.constant([1, 1, *scale], dtypes.float32)]
+        target: list[Wire | None] = [g.constant([1, 1, *scale], dtypes.float32)]
     else:
         sizes = g.integers(given["out_size"] or [given["out_h"], given["out_w"]])
-        target = [None, g.Concat(g.Slice(g.Shape(x), [0], [2]), sizes, axis=0)]  # type: ignore[list-item]
+        target = [None, g.Concat(g.Slice(g.Shape(x), [0], [2]), sizes, axis=0)]
     is_nearest = interp_method == "nearest"
     places = "asymmetric" if is_nearest or given["align_mode"] else "pytorch_half_pixel"
     return g.Resize(

@@ -11,7 +11,7 @@ from oarlock.core.tensor import Tensor
 from oarlock.exchange.onnx.builder import Builder, Wire, computed_in, fixed, rewrites, translates
 from oarlock.exchange.signatures import Unwritable
 
-translates("assign", "share_data_")(lambda g, x, **_: x)
+translates("assign", "share_data_")(lambda g, x: x)
 translates("cast")(lambda g, x, dtype: g.cast(x, computed_in(dtype)))
 translates("shape64")(lambda g, input: g.Shape(input))
 translates("numel")(lambda g, x: g.Size(x))
@@ -140,7 +140,6 @@ def _kept(mask: Tensor, x: Tensor, other: Any = 0) -> Tensor:
 
 rewrites("tril")(lambda x, diagonal: _kept(_diagonal_numbers(*ops.sizes_of(x)[-2:]) <= diagonal, x))
 rewrites("triu")(lambda x, diagonal: _kept(_diagonal_numbers(*ops.sizes_of(x)[-2:]) >= diagonal, x))
-rewrites("trace")(lambda x, **axes: _diagonal(x, **axes).sum(-1))
 
 
 @rewrites("diagonal")
@@ -157,6 +156,7 @@ def _on_diagonal(x: Tensor, offset: int, other: Any = 0) -> Tensor:
     return _kept(_diagonal_numbers(side, side) == offset, row.unsqueeze(-2), other)
 
 
+rewrites("trace")(lambda x, **axes: _diagonal(x, **axes).sum(-1))
 rewrites("diag")(
     lambda x, offset, padding_value: (
         _diagonal(x, offset, 0, 1)

@@ -104,7 +104,7 @@ def _cropped_afterwards(op: Any, x: Tensor, **given: Any) -> Any:
     if given["padding_algorithm"] == "SAME":
         given["dilations"] = [1] * len(axes)
     if wanted:
-        given["output_padding"] = [max(n) - 1 for n in zip(given["strides"], given["dilations"])]  # noqa: B905
+        given["output_padding"] = [n - 1 for n in map(max, given["strides"], given["dilations"])]
     whole = op(x, **given | _explicit([(0, 0)] * len(axes)) | {"output_size": []})
     ends = [
         before + wanted[at] if wanted else ops.sizes_of(whole)[2 + at] - after
