@@ -89,6 +89,6 @@ bench-gpu:
 .venv-compat/.ready: compat/requirements.txt constraints.txt pyproject.toml
 	@$(CHECK_PYTHON)
 	$(PYTHON) -m venv .venv-compat
-	.venv-compat/bin/python $(INSTALL) --constraint constraints.txt -r $< --editable .
+	.venv-compat/bin/python $(INSTALL) --constraint constraints.txt -r $< --editable '.[onnx]'
 	.venv-compat/bin/python $(INSTALL) --no-deps paddleclas==2.6.0
 	touch $@

@@ -17,6 +17,7 @@ _TRAINERS = [f"trainer.{half}_{level}" for half in ("bf16", "fp16") for level in
 _OARLOCK_RUN = ("-m", "oarlock", "run")
 # Models share a process, which saves importing their library again, until memory matters more.
 _MODELS_PER_PROCESS = 8
+_EXPORT_CHECKS = ("from Paddle", "reloaded", "to Paddle", "to ONNX")
 
 
 def python(*words):
@@ -31,6 +32,12 @@ def run_models(keys):
         if new := [key for key in group if not (CACHE / f"{key}.reference").exists()]:
             python("-m", "compat.worker", *new)
         python(*_OARLOCK_RUN, "-m", "compat.worker", *group)
+
+
+def run_exports(keys):
+    for stage in ("write", "exchange", "read"):
+        print(stage, flush=True)
+        python(*_OARLOCK_RUN * (stage == "exchange"), "-m", "compat.exporter", stage, *keys)
 
 
 def run_trainers():
@@ -48,7 +55,13 @@ def verdicts_on(key):
     return {"runs": (False, f"{'real Paddle' if is_theirs else 'Oarlock'} did not finish")}
 
 
-def report(keys, verbose):
+def export_verdicts_on(key):
+    path = CACHE / f"{key}.exchanged"
+    found = json.loads(path.read_text()) if path.exists() else {}
+    return {check: found.get(check, (False, "it did not finish")) for check in _EXPORT_CHECKS}
+
+
+def report(keys, verdicts_on, verbose):
     passes, failures = defaultdict(lambda: defaultdict(list)), 0
     for key in keys:
         for check, (passed, detail) in verdicts_on(key).items():
@@ -67,18 +80,24 @@ def main():
     parser.add_argument("names", nargs="*", help="run only what has one of these in its name")
     parser.add_argument("--verbose", action="store_true", help="show the figures of passes too")
     parser.add_argument("--report", action="store_true", help="show the last results, and run none")
+    parser.add_argument(
+        "--export", action="store_true", help="exchange model files, and train none"
+    )
     arguments = parser.parse_args()
-    keys = [key for key in (*MODELS, *_TRAINERS) if any(x in key for x in arguments.names or [""])]
+    known = MODELS if arguments.export else (*MODELS, *_TRAINERS)
+    keys = [key for key in known if any(x in key for x in arguments.names or [""])]
     if not keys:
         parser.error(f"nothing is named like {arguments.names}")
     if not arguments.report:
         CACHE.mkdir(parents=True, exist_ok=True)
-        for stale in ("log.txt", *(f"{key}.verdicts" for key in keys)):
+        suffix = "exchanged" if arguments.export else "verdicts"
+        for stale in ("log.txt", *(f"{key}.{suffix}" for key in keys)):
             (CACHE / stale).unlink(missing_ok=True)
-        run_models([key for key in keys if key in MODELS])
+        (run_exports if arguments.export else run_models)([key for key in keys if key in MODELS])
         if set(keys) & set(_TRAINERS):
             run_trainers()
-    return int(bool(report(keys, arguments.verbose)))
+    verdicts = export_verdicts_on if arguments.export else verdicts_on
+    return int(bool(report(keys, verdicts, arguments.verbose)))
 
 
 if __name__ == "__main__":
