@@ -36,6 +36,7 @@ def drawn_call(draw, rank, layout):
     corners = f"align_corners={flag()}, align_mode={int(flag())}, " * ("l" in mode or "c" in mode)
     sizes = [f"size={some(1, 4, 15)}", f"scale_factor={some(0.5, 0.7, 1.5, 2.0)}"]
     sizes += [f"size=[paddle.shape(x)[2] + n] * {rank}"]
+    resizing = f"{draw.choice(sizes)}, mode={mode!r}, {corners}{where.replace('L', 'W')}"
     first = "x" if layout[1] == "C" else "x.moveaxis(-1, 1)"
     index = ", ".join(item() for _ in range(rank + 1))
     pad_mode = draw.choice(["constant", "reflect", "replicate", "circular"])
@@ -46,9 +47,9 @@ def drawn_call(draw, rank, layout):
             f"F.max_pool{rank}d({first}, {window}, ceil_mode={flag() and padding != 'VALID'})",
             f"F.avg_pool{rank}d({first}, {window}, exclusive={flag()})",
             f"F.adaptive_{draw.choice(['avg', 'max'])}_pool{rank}d({first}, {some(1, 2, 3, 5)})",
-            f"F.interpolate(x, {draw.choice(sizes)}, mode={mode!r}, {corners}{where.replace('L', 'W')})",
+            f"F.interpolate(x, {resizing})",
             f"F.pad(x, {some(0, 1, 2) + some(0, 1, 2)}, {pad_mode!r}, 1.5, {where})",
-            f"F.group_norm(x, 2, weight=v, bias=v, {where}) + F.batch_norm(x, v, v * v, v, v, {where})",
+            f"F.group_norm(F.batch_norm(x, v, v * v, v, v, {where}), 2, 1e-5, v, v, {where})",
             f"x[{index}]",
             f"x[:, {draw.choice(['i', 'i, i', 'i[None]', '..., i', 'i, None, -1'])}]",
             f"paddle.static.setitem(x * 1, np.s_[{index}], 2.5)",
@@ -73,7 +74,7 @@ def assert_eagers(found, call, arrays):
     assert_close(found[0][1], expected, 1e-4, call)
 
 
-@pytest.mark.parametrize("seed", [*range(80), 183, 408])
+@pytest.mark.parametrize("seed", range(90))
 def test_what_we_write_means_the_same_in_paddle(seed, tmp_path, real_paddle):
     (call, arrays, shapes), prefix = drawn_case(seed), str(tmp_path / "model")
     export_call(paddle, call, arrays, prefix, slice(None), True, shapes)

@@ -145,3 +145,10 @@ def test_an_array_operand_is_saved(tmp_path):
     static = captured(lambda x: paddle.multiply(x, factors), input_spec=[InputSpec([2])])
     paddle.jit.save(static, str(tmp_path / "model"))
     assert paddle.jit.load(str(tmp_path / "model"))(paddle.ones([2])).tolist() == [2, 3]
+
+
+def test_a_number_does_not_widen_a_loaded_model(tmp_path):
+    paddle.jit.save(lambda x: 3 - (x @ x + 1000) * 0.5, tmp_path / "model", [InputSpec([2, 2])])
+    with paddle.amp.auto_cast():
+        result = paddle.jit.load(tmp_path / "model")(paddle.ones([2, 2]))
+    assert result.dtype == paddle.float16 and result.tolist() == [[-498] * 2] * 2

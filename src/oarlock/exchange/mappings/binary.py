@@ -27,6 +27,8 @@ from oarlock.exchange.signatures import (
     writes,
 )
 
+_LARGEST_HALF = 65504
+
 
 def as_tensor(value: Any, dtype: dtypes.dtype) -> Tensor:
     return value.astype(dtype) if isinstance(value, Tensor) else ops.full([], value, dtype)
@@ -65,6 +67,23 @@ def _aligned(x: Tensor, y: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     return (x, y) if x.dtype is y.dtype else promoted(x, y)
 
 
+def _as_scaling(ours: str, x: Any, y: Any) -> tuple[Tensor, float, float] | None:
+    """A number stays an attribute where it can, so that it has no dtype for `auto_cast` to
+    follow."""
+    tensor, number = (x, y) if isinstance(x, Tensor) else (y, x)
+    if type(number) not in (int, float) or not abs(number) < _LARGEST_HALF:
+        return None
+    if not tensor.dtype.is_floating_point or tensor.dtype is dtypes.float64:
+        return None
+    sign = 1.0 if tensor is x else -1.0
+    forms = {
+        "add": (1.0, number * 1.0),
+        "subtract": (sign, -sign * number),
+        "multiply": (number * 1.0, 0.0),
+    }
+    return (tensor, *forms[ours]) if ours in forms else None
+
+
 def _declare(name: str, legacy: str, ours: str, takes_bools: bool = False) -> PaddleOp:
     @paddle_op(name, legacy)
     def op(x: Tensor, y: Tensor, *, axis: Old = -1) -> Tensor:
@@ -72,6 +91,8 @@ def _declare(name: str, legacy: str, ours: str, takes_bools: bool = False) -> Pa
 
     @writes(ours)
     def write(x: Any, y: Any) -> Tensor:
+        if (scaling := _as_scaling(ours, x, y)) is not None:
+            return ops.scale(*scaling)
         x, y = promoted(x, y)
         if x.dtype is dtypes.bool and not takes_bools:
             x, y = x.astype(dtypes.int32), y.astype(dtypes.int32)
