@@ -16,7 +16,7 @@ from oarlock.core.schema import position_of
 from oarlock.core.symbols import Bindings, Extent, evaluated
 from oarlock.core.typing import Kind as Parameter
 from oarlock.fusion.backend import Backend
-from oarlock.fusion.memory import Declined
+from oarlock.fusion.memory import REFUSALS
 from oarlock.fusion.recipes import recipe_of
 from oarlock.fusion.trace import Trace
 from oarlock.ir import Block, Operation, Value, builtin
@@ -24,8 +24,6 @@ from oarlock.ir.operation import Slot, filled, instances, split
 from oarlock.ir.types import STAND_IN, Kind
 from oarlock.kernels import host
 
-# What a recipe raises if it declines, or if the op's own kernel would refuse the arguments too.
-REFUSALS = (Declined, ValueError, IndexError, RuntimeError)
 # These run no code, so a region may reach across them.
 NAMING = (builtin.DATA, builtin.PARAMETER, builtin.STATE, builtin.CONSTANT)
 

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 import torch
 
-from oarlock.compiler.lowering import REFUSALS, boundary, sizing_operands
+from oarlock.compiler.lowering import boundary, sizing_operands
 from oarlock.compiler.tracing import Tracer
 from oarlock.core import heap, timing
 from oarlock.core.flags import FUSION, FUSION_MIN_ELEMENTS
 from oarlock.core.op import Effect
 from oarlock.fusion.backend import Backend
 from oarlock.fusion.launches import LibraryCall
+from oarlock.fusion.memory import REFUSALS
 from oarlock.fusion.schedule import Schedule
 from oarlock.fusion.terms import INTEGERS
 from oarlock.fusion.trace import Trace

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from oarlock.compiler import runtime
-from oarlock.compiler.lowering import REFUSALS
+from oarlock.fusion.memory import REFUSALS
 from oarlock.compiler.tapes import tracked_operands
 from oarlock.core.op import Effect, Trait, tensors_in
 from oarlock.core.symbols import Bindings

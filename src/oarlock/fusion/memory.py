@@ -20,6 +20,10 @@ class Declined(Exception):
     """A trace cannot do this, or would not do it well."""
 
 
+# What a recipe raises if it declines, or if the op's own kernel would refuse the arguments too.
+REFUSALS = (Declined, ValueError, IndexError, RuntimeError)
+
+
 @dataclass(eq=False)
 class Buffer:
     """One allocation. `last_write` and `last_use` are positions among a trace's launches."""

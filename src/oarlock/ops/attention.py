@@ -18,6 +18,7 @@ from oarlock.core.places import torch_device
 from oarlock.core.tensor import Tensor
 from oarlock.core.torch_private import saved_by_running_node
 from oarlock.kernels import dropout as kernels
+from oarlock.kernels.products import FEWEST_PRODUCTS, can_run_tuned
 from oarlock.kernels.widening import needs_widening, widened
 from oarlock.ops.dropping import draw_kept
 from oarlock.ops.products import check_one_dtype
@@ -58,6 +59,38 @@ def _attend_keeping(
 ) -> torch.Tensor:
     """`kept` says which weights the dropout spares. Without it, PyTorch's kernel draws its own."""
     check_one_dtype(query, key, value)
+    arguments = query, key, value, mask, is_causal, scale, dropout, kept
+    if _wants_own_kernel(query, key, value, mask):
+        from oarlock.backends.cpu.eager_attention import own_attention  # It imports LLVM.
+
+        return own_attention(_attend_plainly, *arguments)
+    return _attend_plainly(*arguments)
+
+
+def _wants_own_kernel(query: torch.Tensor, key: torch.Tensor, *others: Any) -> bool:
+    """In training only, where sizes repeat: each new one is traced afresh."""
+    value, mask = others
+    return (
+        needs_widening(query)
+        and torch.is_grad_enabled()
+        and query.requires_grad
+        and not (mask is not None and mask.requires_grad)
+        and key.ndim == 4
+        and query.numel() * key.size(1) >= FEWEST_PRODUCTS
+        and can_run_tuned(query, key, value, mask)
+    )
+
+
+def _attend_plainly(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    mask: torch.Tensor | None,
+    is_causal: bool,
+    scale: float | None,
+    dropout: float,
+    kept: torch.Tensor | None,
+) -> torch.Tensor:
     if is_causal and (mask is not None or kept is not None):
         allowed = query.new_ones((query.shape[1], key.shape[1]), dtype=torch.bool).tril()
         mask = allowed if mask is None else mask

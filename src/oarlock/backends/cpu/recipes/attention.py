@@ -103,7 +103,7 @@ def _cut(length: int, size: int) -> list[slice]:
 
 
 @recipe("flash_attn", "attend_keeping")
-def _attend(t: Trace, query: torch.Tensor, key: Any, value: Any, *options: Any) -> torch.Tensor:
+def attend(t: Trace, query: torch.Tensor, key: Any, value: Any, *options: Any) -> torch.Tensor:
     a = _Attention(t, query, key, value, *options)
     result = a.like(query, value.size(-1))
     for samples in a.samples:
@@ -116,7 +116,7 @@ def _attend(t: Trace, query: torch.Tensor, key: Any, value: Any, *options: Any) 
 
 
 @gradients_of("flash_attn", "attend_keeping")
-def _gradients(
+def gradients(
     t: Trace, seed: torch.Tensor, query: Any, key: Any, value: Any, *options: Any
 ) -> Gradients:
     a = _Attention(t, query, key, value, *options)
