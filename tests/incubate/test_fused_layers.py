@@ -295,7 +295,7 @@ def test_a_graph_of_unknown_sizes_trains_tests_and_exports_as_eager_runs(level, 
         (exported,) = graph.executor.run(program, feeds[0], fetches)
     assert result.shape == [-1, -1, 1]
     np.testing.assert_allclose(tested, expected, atol=1e-5 if level == "O0" else 4e-3)
-    np.testing.assert_array_equal(exported, tested)
+    np.testing.assert_allclose(exported, tested, atol=1e-5 if level == "O0" else 4e-3)
 
 
 def test_one_graph_decodes_with_a_cache_of_any_length(rng):

@@ -8,11 +8,10 @@ from typing import Any
 import torch
 
 from oarlock.compiler import runtime
-from oarlock.fusion.memory import REFUSALS
 from oarlock.compiler.tapes import tracked_operands
 from oarlock.core.op import Effect, Trait, tensors_in
 from oarlock.core.symbols import Bindings
-from oarlock.fusion.memory import Declined, axes_by_stride
+from oarlock.fusion.memory import REFUSALS, Declined, axes_by_stride
 from oarlock.fusion.recipes import recipe_of
 from oarlock.fusion.trace import Trace
 from oarlock.ir import Operation, Value, builtin

@@ -18,11 +18,13 @@ _HINTS = re.compile(
     r"op_\w+|use_(cudnn|mkldnn|onednn|gpudnn|addto|quantizer)|(mkldnn|onednn)_data_type|place(_type)?"
     r"|force_cpu|is_test|name|struct_name|stop_gradient|persistable|trainable|chunk_id|origin_id"
     r"|workspace_size_MB|exhaustive_search|[xy]_data_format|in_dtype|infer_flags|inplace"
-    r"|fuse_brelu_threshold|\w+_threshold|with_quant_attr|skip_quant|skip_eager_deletion_vars"
+    r"|(fuse_brelu|out|\w+\d)_threshold|with_quant_attr|skip_quant|skip_eager_deletion_vars"
     r"|is_sparse|is_distributed|remote_prefetch|entry|table_class|fix_seed|im2col_step|summarize"
 )
 # Attributes that change nothing while they are one.
 _FACTORS = re.compile(r"Scale_\w+|head_number")
+# Those that an older op has and ours lacks: no conversion, and float32.
+_DTYPE_CODES = {"out_dtype": -1, "dtype": 5}
 _PLAIN: dict[Kind, Any] = {
     Kind.BOOL: int,
     Kind.STR: str,
@@ -85,6 +87,8 @@ def shortest_float32(value: float) -> float:
 def _changes_nothing(name: str, value: Any) -> bool:
     if _FACTORS.fullmatch(name):
         return value in (1, [1])
+    if name in _DTYPE_CODES:
+        return value in (None, _DTYPE_CODES[name])
     return not value or _HINTS.fullmatch(name) is not None
 
 

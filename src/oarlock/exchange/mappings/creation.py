@@ -183,12 +183,12 @@ writes("eye")(lambda rows, columns, *rest: ops.arange(rows).unsqueeze(1) == ops.
 
 
 @paddle_op("one_hot", "one_hot_v2 num_classes=depth_tensor|depth")
-def _one_hot(x: Tensor, num_classes: Number, *, dtype: Old = None) -> Tensor:
+def _one_hot(x: Tensor, num_classes: Number) -> Tensor:
     return ops.one_hot(x, num_classes)
 
 
 @paddle_op("one_hot_v1", "one_hot num_classes=depth_tensor|depth")
-def _one_hot_of_column(x: Tensor, num_classes: Number, *, dtype: Old = None) -> Tensor:
+def _one_hot_of_column(x: Tensor, num_classes: Number) -> Tensor:
     return ops.one_hot(x.squeeze(-1), num_classes)
 
 

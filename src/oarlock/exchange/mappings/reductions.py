@@ -62,7 +62,7 @@ def _sum(
     return ops.sum(x, _axes(axis, reduce_all), dtype, keepdim)
 
 
-@paddle_op("prod", f"reduce_prod {_SPELLING} dtype=out_dtype")
+@paddle_op("prod", f"reduce_prod {_SPELLING}")
 def _prod(
     x: Tensor,
     axis: Integers = (0,),
@@ -70,7 +70,6 @@ def _prod(
     keepdim: Bool = False,
     reduce_all: Bool = False,
     keep_dim: Old = False,
-    dtype: Old = None,
 ) -> Tensor:
     return ops.prod(x, _axes(axis, reduce_all), keepdim or keep_dim).astype(x.dtype)
 
@@ -83,7 +82,6 @@ def _with_operand(name: str, reduce: Callable[..., Tensor]) -> PaddleOp:
         *,
         keepdim: Bool = False,
         reduce_all: Old = False,
-        out_dtype: Old = None,
     ) -> Tensor:
         return reduce(x, _axes(axis, reduce_all), keepdim)
 
@@ -98,7 +96,6 @@ def _with_attribute(name: str, reduce: Callable[..., Tensor]) -> PaddleOp:
         axis: I64s = (0,),
         keepdim: Bool = False,
         reduce_all: Old = False,
-        out_dtype: Old = None,
     ) -> Tensor:
         return reduce(x, _axes(axis, reduce_all), keepdim)
 
@@ -187,7 +184,6 @@ def _frobenius_norm(
     *,
     keep_dim: Bool = False,
     reduce_all: Bool = False,
-    out_dtype: Old = None,
 ) -> Tensor:
     return (
         _summable(x).square().sum(_axes(axis, reduce_all), keepdim=keep_dim).sqrt().astype(x.dtype)
