@@ -158,18 +158,19 @@ def _flash_attn(
 
 @writes("flash_attn")
 def _write_attention(
-    query: Tensor,
-    key: Tensor,
+    query: Any,
+    key: Any,
     value: Tensor,
     mask: Any,
     is_causal: bool,
     scale: Any,
     dropout: float,
 ) -> Tensor:
-    if dropout or -1 in (query.shape[2], key.shape[2]):
-        raise Unwritable("it has dropout, or an unknown number of heads")
+    if dropout:
+        raise Unwritable("it has dropout")
     q, k, v = (each.transpose([0, 2, 1, 3]) for each in (query, key, value))
-    if (group := q.shape[1] // k.shape[1]) > 1:
+    if query.type().sizes[2] != key.type().sizes[2]:
+        group = ops.sizes_of(q)[1] // ops.sizes_of(k)[1]
         k, v = k.repeat_interleave(group, 1), v.repeat_interleave(group, 1)
     *_, queries, size = ops.sizes_of(q)
     scores = ops.matmul(q * (size**-0.5 if scale is None else scale), k, transpose_y=True)

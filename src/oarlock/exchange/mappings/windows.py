@@ -28,6 +28,7 @@ from oarlock.exchange.signatures import (
     paddle_op,
     writes,
 )
+from oarlock.ops.arguments import are_plain
 from oarlock.ops.padding_spec import per_axis, spatial_padding
 
 _LAYOUTS = {2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}
@@ -372,7 +373,23 @@ def _fold(
 
 
 writes("im2col")(_unfold)
-writes("col2im")(_fold)
+
+
+@writes("col2im")
+def _write_fold(
+    x: Tensor, size: Any, window: Any, stride: Any, padding: Any, dilation: Any
+) -> Tensor:
+    height, width = numbers_of(size)
+    if are_plain(height, width):
+        return _fold(x, [height, width], window, stride, padding, dilation)
+    # Unfolding each cell's number says where each element belongs. Padding gets number zero.
+    cells = ops.arange(1, height * width + 1, dtype="float64").reshape([1, 1, height, width])
+    places = (
+        ops.im2col(cells, window, stride, padding, dilation).astype("int64").reshape([1, 1, -1])
+    )
+    columns = x.unflatten(1, [-1, math.prod(window)]).flatten(2)
+    images = ops.zeros([*ops.sizes_of(columns)[:2], height * width + 1], x.dtype)
+    return images.put_along_axis(places, columns, 2, "add")[..., 1:].unflatten(2, [height, width])
 
 
 # Padding
