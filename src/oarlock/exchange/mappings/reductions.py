@@ -1,10 +1,9 @@
-"""Sums, extremes, norms, running totals and sorting."""
+"""Sums, extremes, norms and running totals."""
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from oarlock import ops
@@ -14,7 +13,6 @@ from oarlock.exchange.mappings.binary import widened
 from oarlock.exchange.signatures import (
     F32,
     I32,
-    I64,
     Bool,
     DType,
     I32s,
@@ -23,8 +21,6 @@ from oarlock.exchange.signatures import (
     Number,
     Old,
     PaddleOp,
-    Unused,
-    both_ways,
     paddle_op,
     writes,
 )
@@ -39,11 +35,11 @@ def _axes(axis: Any, reduce_all: bool) -> Any:
     return list(axis) if are_plain(axis) else ops.stack([ops.to_tensor(each) for each in axis])
 
 
-def _listed(axis: Any) -> Any:
+def listed(axis: Any) -> Any:
     return [] if axis is None else axis if isinstance(axis, list | tuple | Tensor) else [axis]
 
 
-def _summable(x: Tensor) -> Tensor:
+def summable(x: Tensor) -> Tensor:
     """Paddle's kernels would add in half, or lack the dtype."""
     if x.dtype.is_floating_point or x.is_complex():
         return widened(x)
@@ -107,27 +103,27 @@ _with_attribute("amax", ops.max)
 _with_attribute("amin", ops.min)
 _max, _min = _with_operand("max", ops.max), _with_operand("min", ops.min)
 _all, _any = _with_attribute("all", ops.all), _with_attribute("any", ops.any)
-writes("max")(lambda x, axis, keepdim: _max(_summable(x), _listed(axis), keepdim))
-writes("min")(lambda x, axis, keepdim: _min(_summable(x), _listed(axis), keepdim))
-writes("all")(lambda x, axis, keepdim: _all(x.astype(dtypes.bool), _listed(axis), keepdim))
-writes("any")(lambda x, axis, keepdim: _any(x.astype(dtypes.bool), _listed(axis), keepdim))
+writes("max")(lambda x, axis, keepdim: _max(summable(x), listed(axis), keepdim))
+writes("min")(lambda x, axis, keepdim: _min(summable(x), listed(axis), keepdim))
+writes("all")(lambda x, axis, keepdim: _all(x.astype(dtypes.bool), listed(axis), keepdim))
+writes("any")(lambda x, axis, keepdim: _any(x.astype(dtypes.bool), listed(axis), keepdim))
 
 
 @writes("sum")
 def _write_sum(x: Tensor, axis: Any, dtype: Any, keepdim: bool) -> Tensor:
-    return _sum(_summable(x.astype(dtype or x.dtype)), _listed(axis), dtype=None, keepdim=keepdim)
+    return _sum(summable(x.astype(dtype or x.dtype)), listed(axis), dtype=None, keepdim=keepdim)
 
 
 @writes("prod")
 def _write_prod(x: Tensor, axis: Any, keepdim: bool, dtype: Any) -> Tensor:
-    x = _summable(x.astype(dtype or x.dtype))
-    return _prod(x, _listed(axis), keepdim=keepdim, reduce_all=axis is None or axis == [])
+    x = summable(x.astype(dtype or x.dtype))
+    return _prod(x, listed(axis), keepdim=keepdim, reduce_all=axis is None or axis == [])
 
 
 @writes("mean")
 def _write_mean(x: Tensor, axis: Any, keepdim: bool) -> Tensor:
-    x = _summable(x)
-    return _mean(x.astype(dtypes.float64) if x.is_integer() else x, _listed(axis), keepdim=keepdim)
+    x = summable(x)
+    return _mean(x.astype(dtypes.float64) if x.is_integer() else x, listed(axis), keepdim=keepdim)
 
 
 @paddle_op("mean_all", "mean")
@@ -137,7 +133,7 @@ def _mean_all(x: Tensor) -> Tensor:
 
 @writes("corrected_var")
 def _write_variance(x: Tensor, axis: Any, correction: float, keepdim: bool) -> Tensor:
-    x = _summable(x)
+    x = summable(x)
     mean = x.mean(axis, keepdim=True)
     count = (x.numel() // mean.numel()).astype(x.dtype)
     return (x - mean).square().sum(axis, keepdim=keepdim) / ops.maximum(count - correction, 0)
@@ -156,7 +152,7 @@ def _logsumexp(
 
 @writes("logsumexp")
 def _write_logsumexp(x: Tensor, axis: Any, keepdim: bool) -> Tensor:
-    top = ops.nan_to_num(_summable(x).max(axis, keepdim=True).detach(), 0.0, 0.0, 0.0)
+    top = ops.nan_to_num(summable(x).max(axis, keepdim=True).detach(), 0.0, 0.0, 0.0)
     total = (x - top).exp().sum(axis, keepdim=True).log() + top
     return total if keepdim else total.sum(axis)
 
@@ -186,19 +182,19 @@ def _frobenius_norm(
     reduce_all: Bool = False,
 ) -> Tensor:
     return (
-        _summable(x).square().sum(_axes(axis, reduce_all), keepdim=keep_dim).sqrt().astype(x.dtype)
+        summable(x).square().sum(_axes(axis, reduce_all), keepdim=keep_dim).sqrt().astype(x.dtype)
     )
 
 
 @paddle_op("norm", "norm -> Out Norm")
 def _norm(x: Tensor, *, axis: I32, epsilon: F32 = 1e-10) -> tuple[Tensor, Tensor]:
-    norm = (_summable(x).square().sum(axis, keepdim=True) + epsilon).sqrt()
+    norm = (summable(x).square().sum(axis, keepdim=True) + epsilon).sqrt()
     return (x / norm).astype(x.dtype), norm.astype(x.dtype)
 
 
 @writes("flat_norm")
 def vector_norm(x: Tensor, p: float, axis: Any, keepdim: bool) -> Tensor:
-    sizes = _summable(x).abs()
+    sizes = summable(x).abs()
     if abs(p) == math.inf:
         return sizes.max(axis, keepdim) if p > 0 else sizes.min(axis, keepdim)
     if p == 0:
@@ -278,108 +274,11 @@ def _logcumsumexp(
     return _running(ops.logcumsumexp, x, axis, -math.inf if exclusive else None, reverse)
 
 
-def _along(x: Tensor, axis: Any, dtype: Any = None) -> tuple[Tensor, Any]:
-    x = _summable(x.astype(dtype or x.dtype))
+def along(x: Tensor, axis: Any, dtype: Any = None) -> tuple[Tensor, Any]:
+    x = summable(x.astype(dtype or x.dtype))
     return (x.flatten(), 0) if axis is None else (x, axis)
 
 
-writes("cumsum")(lambda *arguments: _cumsum(*_along(*arguments)))
-writes("cumprod")(lambda *arguments: _cumprod(*_along(*arguments)))
-writes("logcumsumexp")(lambda *arguments: _logcumsumexp(*_along(*arguments)))
-
-
-# Positions and sorting
-
-
-def _declare_position(name: str) -> None:
-    @paddle_op(f"arg{name}", f"arg_{name}")
-    def op(
-        x: Tensor, axis: Number, *, keepdims: Bool = False, flatten: Bool = False, dtype: DType
-    ) -> Any:
-        return getattr(ops, f"arg{name}")(x, None if flatten else axis, keepdims, dtype or "int64")
-
-    @writes(f"arg{name}")
-    def write(x: Tensor, axis: Any, keepdim: bool, dtype: Any) -> Tensor:
-        keeps = keepdim and axis is not None
-        found = op(*_along(x, axis), keepdims=keeps, dtype=dtypes.as_dtype(dtype))
-        return found.reshape([1] * x.ndim) if keepdim and axis is None else found
-
-    running = both_ways(f"cum{name}", f"cum{name} -> Out Indices", axis=I32, dtype=DType)
-    writes(f"cum{name}")(lambda x, axis, dtype: running(*_along(x, axis), dtypes.as_dtype(dtype)))
-
-
-_declare_position("max")
-_declare_position("min")
-
-
-@paddle_op("argsort", "argsort -> Out Indices")
-def _argsort(x: Tensor, *, axis: I32 = -1, descending: Bool = False, stable: Bool = False) -> Any:
-    order = ops.argsort(x, axis, descending, stable)
-    return ops.take_along_axis(x, order, axis) if x.ndim else x, order
-
-
-writes("sort")(lambda x, *options: _argsort(_summable(x), *options)[0])
-writes("argsort")(lambda x, *options: _argsort(_summable(x), *options)[1])
-
-
-@paddle_op("topk", "top_k_v2 -> Out Indices", "top_k -> Out Indices")
-def _topk(
-    x: Tensor, k: Number = 1, *, axis: I32 = -1, largest: Bool = True, sorted: Bool = True
-) -> Any:
-    return tuple(ops.topk(x, k, axis, largest, sorted))
-
-
-writes("topk")(
-    lambda x, k, axis, *rest: _topk(_summable(x), k, -1 if axis is None else axis, *rest)
-)
-_kthvalue = both_ways("kthvalue", "kthvalue -> Out Indices", k=I64, axis=I32, keepdim=Bool)
-writes("kthvalue")(lambda x, k, axis, keep: _kthvalue(x, k, -1 if axis is None else axis, keep))
-both_ways("searchsorted", sorted_sequence=Tensor, values=Tensor, out_int32=Bool, right=Bool)
-both_ways("bincount", x=Tensor, weights=(Tensor, None), minlength=(Number, 0))
-
-
-@paddle_op("unique", "unique -> Out Indices Index Counts")
-def _unique(
-    x: Tensor,
-    *,
-    return_index: Bool = False,
-    return_inverse: Bool = False,
-    return_counts: Bool = False,
-    axis: I32s = (),
-    dtype: DType,
-    is_sorted: Bool = False,
-) -> Any:
-    if not is_sorted:
-        raise NotImplementedError("unique is only supported with is_sorted")
-    wanted = (return_index, return_inverse, return_counts)
-    found = ops.unique(x, *wanted, axis[0] if axis else None, dtype)
-    return _with_gaps(found, wanted, dtype)
-
-
-@writes("unique")
-def _write_unique(
-    x: Tensor, index: bool, inverse: bool, counts: bool, axis: Any, *rest: Any
-) -> Any:
-    found = _unique(x, index, inverse, counts, _listed(axis), dtypes.as_dtype(rest[0]), True)
-    return [*itertools.compress(found, (True, index, inverse, counts))]
-
-
-@paddle_op("unique_consecutive", "unique_consecutive -> Out Index Counts")
-def _unique_consecutive(
-    x: Tensor, *, return_inverse: Bool, return_counts: Bool, axis: I32s = (), dtype: DType
-) -> Any:
-    wanted = (return_inverse, return_counts)
-    found = ops.unique_consecutive(x, *wanted, axis[0] if axis else None, dtype)
-    return _with_gaps(found, wanted, dtype)
-
-
-@writes("unique_consecutive")
-def _write_unique_consecutive(x: Tensor, inverse: bool, counts: bool, axis: Any, dtype: Any) -> Any:
-    found = _unique_consecutive(x, inverse, counts, _listed(axis), dtypes.as_dtype(dtype))
-    return [*itertools.compress(found, (True, inverse, counts))]
-
-
-def _with_gaps(found: Any, wanted: Sequence[bool], dtype: dtypes.dtype) -> Any:
-    """Paddle's op has a result even for what was not asked for."""
-    first, *rest = found if any(wanted) else [found]
-    return first, *(rest.pop(0) if each else Unused(dtype) for each in wanted)
+writes("cumsum")(lambda *arguments: _cumsum(*along(*arguments)))
+writes("cumprod")(lambda *arguments: _cumprod(*along(*arguments)))
+writes("logcumsumexp")(lambda *arguments: _logcumsumexp(*along(*arguments)))
