@@ -11,7 +11,7 @@ class WeightDecayRegularizer:
     """The base of `L1Decay` and `L2Decay`. An optimizer accepts no other subclass."""
 
     def __init__(self, coeff: float = 0.0) -> None:
-        self._coeff = checked_number("coeff", coeff, at_least=0)
+        self._coeff = checked_number("coeff", coeff)
 
     def _l1_and_l2(self) -> tuple[float, float]:
         raise NotImplementedError(f"{type(self).__name__} is not L1Decay or L2Decay")

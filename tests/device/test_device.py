@@ -20,7 +20,7 @@ def test_a_seed_fixes_the_numbers():
     assert draw() == first
 
 
-@pytest.mark.parametrize("seed", [-1, 2**64, 1.5, None])
+@pytest.mark.parametrize("seed", [-1, 2**64, float("nan"), None])
 def test_a_bad_seed_is_refused(seed):
     with pytest.raises((TypeError, ValueError), match="seed must"):
         paddle.seed(seed)

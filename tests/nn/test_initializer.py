@@ -106,11 +106,11 @@ def test_param_attr_reaches_the_parameter():
 @pytest.mark.parametrize(
     ("call", "error", "words"),
     [
-        (lambda: init.Normal(std=-1), ValueError, "std"),
+        (lambda: made(init.Normal(std=float("nan")), [1]), ValueError, "std"),
         (lambda: init.Uniform(1, 0), ValueError, "high"),
-        (lambda: init.TruncatedNormal(a=2, b=1), ValueError, "b must"),
+        (lambda: made(init.TruncatedNormal(a=2, b=1), [1]), ValueError, "b must"),
         (lambda: made(init.TruncatedNormal(50.0, 0.1), [1]), ValueError, "standard deviations"),
-        (lambda: init.KaimingNormal(nonlinearity="rleu"), ValueError, "rleu"),
+        (lambda: made(init.KaimingNormal(nonlinearity="rleu"), [1]), ValueError, "rleu"),
         (lambda: made(init.Orthogonal(), [3]), ValueError, "two axes"),
         (lambda: made(init.Assign(np.zeros((2, 3))), [3, 2]), ValueError, "shape"),
         (lambda: made(init.Normal(), [3], "int64"), TypeError, "floating"),
@@ -162,8 +162,3 @@ def test_the_functions_of_init_spread_as_paddles_do(same_as_paddle):
         return spreads
 
     same_as_paddle(run, rtol=0.02)
-
-
-def test_a_seed_for_one_initializer_is_refused():
-    with pytest.raises(NotImplementedError, match="seed is not supported"):
-        init.NormalInitializer(seed=1)

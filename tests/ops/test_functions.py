@@ -19,7 +19,6 @@ from support.graphs import building
         ("paddle.rand([2], 'int64')", TypeError, "floating"),
         ("paddle.randint(3, 3)", ValueError, "less than"),
         ("paddle.multinomial(paddle.eye(2), 2)", ValueError, "without replacement"),
-        ("paddle.assign(x, x[0])", ValueError, "shape"),
         ("x.sum(2)", ValueError, "out of range"),
         ("x.split(2, 1)", ValueError, "equal pieces"),
         ("x.reshape([1, 6, 0])", ValueError, "copies that axis"),

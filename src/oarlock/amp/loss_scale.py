@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from typing import Any
@@ -35,10 +36,13 @@ class Schedule:
     use_dynamic_loss_scaling: bool
 
     def __post_init__(self) -> None:
-        checked_number("incr_ratio", self.incr_ratio, above=1)
-        checked_number("decr_ratio", self.decr_ratio, above=0, below=1)
-        checked_integer("incr_every_n_steps", self.incr_every_n_steps, at_least=1)
-        checked_integer("decr_every_n_nan_or_inf", self.decr_every_n_nan_or_inf, at_least=1)
+        settings: dict[str, float] = {
+            "incr_ratio": checked_number("incr_ratio", self.incr_ratio, above=1),
+            "decr_ratio": checked_number("decr_ratio", self.decr_ratio, above=0, below=1),
+        }
+        for name in ("incr_every_n_steps", "decr_every_n_nan_or_inf"):
+            settings[name] = math.ceil(checked_number(name, getattr(self, name), at_least=1))
+        vars(self).update(settings)
 
 
 class LossScale:

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 from oarlock.amp import is_bfloat16_supported, is_float16_supported
 from oarlock.core import dtypes
 from oarlock.core.backends import GPU
+from oarlock.core.contents import TensorKind
 from oarlock.core.places import CPUPlace, CUDAPinnedPlace, CUDAPlace, Place
 from oarlock.device import is_compiled_with_cuda, is_compiled_with_rocm, is_compiled_with_xpu
 from oarlock.device.generators import Generator
@@ -33,6 +34,9 @@ _OLD_NAMES = {"FLOAT16": "FP16", "BFLOAT16": "BF16", "FLOAT32": "FP32", "FLOAT64
 for _dtype in dtypes.FROM_TORCH.values():
     setattr(DataType, _dtype.name, _dtype)
     setattr(DataType, _OLD_NAMES.get(_dtype.name, _dtype.name), _dtype)
+
+for _kind in TensorKind:
+    setattr(DataType, _kind.name, _kind)
 
 VarDesc = SimpleNamespace(VarType=DataType)
 

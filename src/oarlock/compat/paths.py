@@ -17,7 +17,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "common_ops_import": ("base.data_feeder", "framework", "base"),
     "core": ("base.core",),
     **_each("amp", "auto_cast", "amp", "amp.casting"),
-    **_each("autograd", "autograd backward_mode", "autograd"),
+    **_each("autograd", "autograd backward_mode saved_tensors_hooks", "autograd"),
     **_each("base", "backward compiler executor", "static"),
     **_each("base", "framework", "framework", "base", "static"),
     **_each("base", "initializer", "nn.initializer"),
@@ -34,6 +34,14 @@ SOURCES: dict[str, tuple[str, ...]] = {
         "distributed",
     ),
     **_each("distributed.communication", "stream", "distributed.stream"),
+    **_each(
+        "distribution",
+        "bernoulli beta binomial categorical cauchy chi2 continuous_bernoulli dirichlet "
+        "distribution exponential exponential_family gamma geometric gumbel independent kl laplace "
+        "lognormal multinomial multivariate_normal normal poisson student_t "
+        "transformed_distribution uniform",
+        "distribution",
+    ),
     **_each("distributed.fleet.base", "distributed_strategy topology", "distributed.fleet"),
     **_each("framework", "core", "base.core"),
     **_each("framework", "dtype framework random", ""),
@@ -51,7 +59,8 @@ SOURCES: dict[str, tuple[str, ...]] = {
     **_each("io.dataloader", "worker", "io", "io.workers"),
     **_each("jit", "api marker", "jit"),
     **_each("metric", "metrics", "metric"),
-    **_each("nn", "decode layer loss", "nn"),
+    **_each("nn", "decode layer loss modules parameter", "nn"),
+    **_each("nn.modules", "container module", "nn"),
     **_each(
         "nn.layer",
         "activation common container conv distance layers loss norm pooling rnn transformer vision",
@@ -67,7 +76,11 @@ SOURCES: dict[str, tuple[str, ...]] = {
         "assign bilinear constant dirac initializer kaiming normal orthogonal uniform xavier",
         "nn.initializer",
     ),
-    **_each("nn.utils", "spectral_norm_hook transform_parameters weight_norm_hook", "nn.utils"),
+    **_each(
+        "nn.utils",
+        "clip_grad_norm_ clip_grad_value_ spectral_norm_hook transform_parameters weight_norm_hook",
+        "nn.utils",
+    ),
     **_each(
         "optimizer",
         "adadelta adagrad adam adamax adamw lamb momentum nadam optimizer radam rmsprop sgd",
@@ -78,10 +91,14 @@ SOURCES: dict[str, tuple[str, ...]] = {
     **_each(
         "tensor", "attribute creation logic manipulation math ops random search stat", "tensor"
     ),
+    **_each("tensor", "array einsum", "tensor", ""),
     **_each("tensor", "linalg", "linalg", "tensor"),
+    **_each("text", "viterbi_decode", "text"),
     **_each("utils", "install_check lazy_import", "utils"),
     "vision": ("vision.transforms", "vision.datasets", "vision.models"),
     **_each("vision", "datasets models"),
+    **_each("vision.datasets", "cifar mnist", "vision.datasets"),
+    **_each("vision", "image", "vision"),
     **_each("vision.transforms", "functional transforms", "vision.transforms"),
 }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy.typing as npt
@@ -15,6 +16,13 @@ from oarlock.core.torch_private import sparse_rows
 
 if TYPE_CHECKING:
     from oarlock.core.tensor import Tensor
+
+
+class TensorKind(enum.Enum):
+    """What `Tensor.type` gives, and `VarDesc.VarType` lists beside the dtypes."""
+
+    DENSE_TENSOR = 7
+    SELECTED_ROWS = 8
 
 
 class DenseTensor:

@@ -8,6 +8,7 @@ import os
 import sys
 import warnings
 from types import FrameType
+from typing import Any
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # Op functions are compiled from text, under this file name.
@@ -41,6 +42,13 @@ def warn(message: str) -> None:
     warnings.warn(message, OarlockWarning, stacklevel=user_frame()[1] + 1)
 
 
+def plain_number(value: Any) -> Any:
+    """A one-element tensor, array or NumPy scalar as a Python number. Anything else is kept."""
+    shape = getattr(value, "shape", None)
+    is_single = isinstance(shape, list | tuple) and all(size == 1 for size in shape)
+    return value.item() if is_single and hasattr(value, "item") else value
+
+
 def checked_number(
     name: str,
     value: object,
@@ -52,9 +60,7 @@ def checked_number(
     infinite: bool = False,
 ) -> float:
     """Returns the argument `name` as a float, or says which bound it breaks. NaN never passes."""
-    if type(value) is not float and (
-        isinstance(value, bool) or not isinstance(value, numbers.Real)
-    ):
+    if type(value) is not float and not isinstance(value := plain_number(value), numbers.Real):
         raise TypeError(f"{name} must be a number, got {value!r}")
     number = float(value)
     if not (math.isfinite(number) or (infinite and math.isinf(number))):
@@ -74,7 +80,7 @@ def checked_number(
 
 def checked_integer(name: str, value: object, *, at_least: int) -> int:
     """Returns the argument `name` as an int, or says why it is not a large enough one."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+    if type(value) is not int and not isinstance(value := plain_number(value), numbers.Integral):
         raise TypeError(f"{name} must be an integer, got {value!r}")
     if int(value) < at_least:
         raise ValueError(f"{name} must be at least {at_least}, got {value!r}")

@@ -210,8 +210,11 @@ class Tensor(OpMethods):
         """The data to read values from."""
         return self._data
 
-    def numpy(self) -> npt.NDArray[Any]:
-        """A copy as a NumPy array. bfloat16 comes as its bits, in uint16."""
+    def numpy(self, _zero_dim_as_vector: bool = False, /) -> npt.NDArray[Any]:
+        """A copy as a NumPy array. bfloat16 comes as its bits, in uint16.
+
+        As in Paddle 3, the flag that older code passes has no effect.
+        """
         return to_array(self._contents())
 
     def tolist(self) -> Any:

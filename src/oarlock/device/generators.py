@@ -10,7 +10,7 @@ import torch
 
 from oarlock.core.backends import BACKENDS, GPU
 from oarlock.core.dispatch import active_mode
-from oarlock.core.errors import checked_integer
+from oarlock.core.errors import checked_integer, checked_number, plain_number
 from oarlock.core.places import PlaceLike, device_label, torch_device
 from oarlock.core.tensor import Tensor, wrap
 
@@ -31,7 +31,7 @@ class Generator:
     def manual_seed(self, seed: int) -> Self:
         """Seeds this device alone, and returns the generator."""
         active_mode().frozen("seeding")
-        self._generator.manual_seed(seed)
+        self._generator.manual_seed(_checked_seed(seed))
         return self
 
     def initial_seed(self) -> int:
@@ -51,11 +51,22 @@ class Generator:
 
 def seed(seed: int) -> Generator:
     """Seeds the generator of every device, and returns the CPU's."""
-    if checked_integer("seed", seed, at_least=0) >= 2**64:
-        raise ValueError(f"seed must be less than 2**64, got {seed}")
+    seed = _checked_seed(seed)
     active_mode().frozen("seeding")
     torch.manual_seed(seed)
     return Generator("cpu")
+
+
+def _checked_seed(seed: Any) -> int:
+    seed = plain_number(seed)
+    if isinstance(seed, str) and seed.strip().isdecimal():
+        seed = int(seed)
+    elif isinstance(seed, float):
+        seed = int(checked_number("seed", seed))
+    whole = checked_integer("seed", seed, at_least=0)
+    if whole >= 2**64:
+        raise ValueError(f"seed must be less than 2**64, got {seed}")
+    return whole
 
 
 def get_rng_state(device: PlaceLike | None = None) -> list[Tensor]:

@@ -185,14 +185,15 @@ def repeated(parameter: Tensor, shape: Shape) -> Tensor:
     return parameter.expand([*shape, *ops.sizes_of(parameter)])
 
 
-def standard_normal(shape: Shape, like: Tensor) -> Tensor:
-    return ops.randn([*shape, *ops.sizes_of(like)], like.dtype, device=like.place)
+def standard_normal(shape: Shape, like: Tensor, seed: int = 0) -> Tensor:
+    sizes = [*shape, *ops.sizes_of(like)]
+    return ops.gaussian(sizes, seed=seed, dtype=like.dtype, device=like.place)
 
 
-def shares(shape: Shape, like: Tensor) -> Tensor:
+def shares(shape: Shape, like: Tensor, seed: int = 0) -> Tensor:
     """Uniform samples in float32 or wider. None is 0 or 1, so each has a finite quantile."""
     wide = dtypes.wide_type(like.dtype.torch_type)
-    samples = ops.rand([*shape, *ops.sizes_of(like)], wide, device=like.place)
+    samples = ops.uniform([*shape, *ops.sizes_of(like)], wide, seed=seed, device=like.place)
     return samples.clip(min=torch.finfo(wide).eps / 2)
 
 

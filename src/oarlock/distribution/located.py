@@ -57,11 +57,6 @@ class _Located(Distribution):
         raise NotImplementedError
 
 
-def _unseeded(seed: int) -> None:
-    if seed:
-        raise NotImplementedError("a sample cannot have a seed of its own: use paddle.seed")
-
-
 class Normal(_Located):
     """The normal distribution of mean `loc` and standard deviation `scale`."""
 
@@ -71,8 +66,7 @@ class Normal(_Located):
 
     def sample(self, shape: Shape = (), seed: int = 0) -> Tensor:
         """`rsample`: as in Paddle, gradients reach the parameters."""
-        _unseeded(seed)
-        return self.rsample(shape)
+        return self.loc + self.scale * standard_normal(shape, self.loc, seed)
 
     def entropy(self) -> Tensor:
         return self.scale.log() + (0.5 + _LOG_ROOT_TAU)
@@ -211,11 +205,11 @@ class Uniform(Distribution):
 
     def sample(self, shape: Shape = (), seed: int = 0) -> Tensor:
         """`rsample`: as in Paddle, gradients reach the parameters."""
-        _unseeded(seed)
-        return self.rsample(shape)
+        share = shares(shape, self.low, seed).astype(self.low.dtype)
+        return self.low + (self.high - self.low) * share
 
     def rsample(self, shape: Shape = ()) -> Tensor:
-        return self.low + (self.high - self.low) * shares(shape, self.low).astype(self.low.dtype)
+        return Uniform.sample(self, shape)
 
     def entropy(self) -> Tensor:
         return (self.high - self.low).log()

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from oarlock.core.console import writable
-from oarlock.core.errors import checked_integer, checked_number, warn
+from oarlock.core.errors import checked_number, warn
 from oarlock.distributed import get_rank
 from oarlock.optimizer import lr
 
@@ -66,7 +66,7 @@ class ProgBarLogger(Callback):
 
     def __init__(self, log_freq: int = 1, verbose: int = 2) -> None:
         super().__init__()
-        self.log_freq = checked_integer("log_freq", log_freq, at_least=1)
+        self.log_freq = checked_number("log_freq", log_freq, at_least=1)
         self.verbose = verbose
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
@@ -115,7 +115,7 @@ class ModelCheckpoint(Callback):
 
     def __init__(self, save_freq: int = 1, save_dir: str | None = None) -> None:
         super().__init__()
-        self.save_freq = checked_integer("save_freq", save_freq, at_least=1)
+        self.save_freq = checked_number("save_freq", save_freq, at_least=1)
         self.save_dir = save_dir
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
@@ -154,9 +154,10 @@ class _Monitor(Callback):
     ) -> None:
         super().__init__()
         if mode not in ("auto", "min", "max"):
-            raise ValueError(f"mode must be 'auto', 'min' or 'max', got {mode!r}")
+            warn(f"mode should be 'auto', 'min' or 'max', so {mode!r} is taken as 'auto'")
+            mode = "auto"
         self.monitor = monitor
-        self.patience = checked_integer("patience", patience, at_least=0)
+        self.patience = checked_number("patience", patience, infinite=True)
         self.min_delta = abs(checked_number("min_delta", min_delta))
         self.verbose = verbose
         self._sign = 1 if mode == "max" or (mode == "auto" and "acc" in monitor) else -1
@@ -234,7 +235,7 @@ class ReduceLROnPlateau(_Monitor):
     ) -> None:
         super().__init__(monitor, mode, patience, min_delta, verbose)
         self.factor = checked_number("factor", factor, at_least=0, below=1)
-        self.cooldown = checked_integer("cooldown", cooldown, at_least=0)
+        self.cooldown = math.ceil(checked_number("cooldown", cooldown))
         self.min_lr = checked_number("min_lr", min_lr, at_least=0)
         self.cooldown_counter = 0
 

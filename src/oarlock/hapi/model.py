@@ -18,7 +18,7 @@ from oarlock.checkpoint.atomic import reading_together
 from oarlock.checkpoint.files import read_state, save_together
 from oarlock.core.dispatch import active_mode
 from oarlock.core.dtypes import HALF_TYPES
-from oarlock.core.errors import checked_integer, warn
+from oarlock.core.errors import checked_integer, checked_number, warn
 from oarlock.core.interrupts import Uninterrupted
 from oarlock.core.provenance import note_weights
 from oarlock.core.tensor import Tensor
@@ -177,7 +177,7 @@ class Model:
         if distributed.get_world_size() > 1:
             raise RuntimeError("Model.fit runs in one process; for several, use DataParallel")
         checked_integer("accumulate_grad_batches", accumulate_grad_batches, at_least=1)
-        checked_integer("eval_freq", eval_freq, at_least=1)
+        checked_number("eval_freq", eval_freq, at_least=1)
         if num_iters is not None:
             checked_integer("num_iters", num_iters, at_least=1)
         sizes = _listed(batch_size)

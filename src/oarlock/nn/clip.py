@@ -65,7 +65,9 @@ class ClipGradByValue(ClipGradBase):
 
     def __init__(self, max: float, min: float | None = None) -> None:
         self.max = checked_number("max", max, infinite=True, above=0 if min is None else None)
-        self.min = checked_number("min", -max if min is None else min, at_most=max, infinite=True)
+        self.min = checked_number(
+            "min", -self.max if min is None else min, at_most=self.max, infinite=True
+        )
 
     def _bounds(self, parameter: Tensor) -> tuple[float, float]:
         return (self.min, self.max) if needs_clip(parameter) else super()._bounds(parameter)
@@ -84,8 +86,9 @@ class ClipGradByValue(ClipGradBase):
 class _ClipByNorms(ClipGradBase):
     _uses_norms = True
 
-    def __init__(self, clip_norm: float | Tensor) -> None:
-        clip_norm = clip_norm.item() if isinstance(clip_norm, Tensor) else clip_norm
+    def __init__(self, clip_norm: float | str | Tensor) -> None:
+        # YAML reads `1e3` as text.
+        clip_norm = float(clip_norm) if isinstance(clip_norm, str) else clip_norm
         self.clip_norm = checked_number("clip_norm", clip_norm, at_least=0, infinite=True)
 
     def _dygraph_clip(self, params_grads: Pairs) -> Pairs:

@@ -1,4 +1,7 @@
-"""Initialisers. Give one to a `ParamAttr`, or call it on a parameter to overwrite its values."""
+"""Initialisers. Give one to a `ParamAttr`, or call it on a parameter to overwrite its values.
+
+Most arguments are checked at first use, since models build initialisers that they never apply.
+"""
 
 from __future__ import annotations
 
@@ -124,6 +127,9 @@ class Bilinear(Initializer):
 
 
 class _Random(Initializer):
+    # Unless it is 0, every use gives the same values, and leaves the device's generator alone.
+    _seed = 0
+
     def forward(self, var: Tensor, block: object = None) -> None:
         if not var.dtype.is_floating_point:
             raise TypeError(f"{type(self).__name__} needs a floating parameter, got {var.dtype}")
@@ -135,11 +141,11 @@ class Normal(_Random):
     """Normally distributed values."""
 
     def __init__(self, mean: float = 0.0, std: float = 1.0, name: str | None = None) -> None:
-        self._mean = checked_number("mean", _number(mean))
-        self._std = checked_number("std", _number(std), at_least=0)
+        self._mean, self._std = mean, std
 
     def _values(self, shape: list[int], dtype: dtypes.dtype) -> Tensor:
-        return ops.randn(shape, dtype) * self._std + self._mean
+        mean, std = checked_number("mean", self._mean), checked_number("std", self._std)
+        return ops.gaussian(shape, seed=self._seed, dtype=dtype) * std + mean
 
 
 class TruncatedNormal(_Random):
@@ -153,40 +159,40 @@ class TruncatedNormal(_Random):
         b: float = 2.0,
         name: str | None = None,
     ) -> None:
-        self._mean = checked_number("mean", _number(mean))
-        self._std = checked_number("std", _number(std), at_least=0)
-        self._a = checked_number("a", a, infinite=True)
-        self._b = checked_number("b", b, above=a, infinite=True)
+        self._mean, self._std, self._a, self._b = mean, std, a, b
 
     def _values(self, shape: list[int], dtype: dtypes.dtype) -> Tensor:
-        if self._std == 0:
-            return ops.full(shape, min(max(self._mean, self._a), self._b), dtype)
-        uniform = ops.rand(shape, dtype)
-        return ops.truncated_normal_quantile(uniform, self._mean, self._std, self._a, self._b)
+        mean, std = checked_number("mean", self._mean), abs(checked_number("std", self._std))
+        a = checked_number("a", self._a, infinite=True)
+        b = checked_number("b", self._b, at_least=a, infinite=True)
+        if std == 0 or a == b:
+            return ops.full(shape, min(max(mean, a), b), dtype)
+        uniform = ops.uniform(shape, dtype, seed=self._seed)
+        return ops.truncated_normal_quantile(uniform, mean, std, a, b)
 
 
 class Uniform(_Random):
     """Uniformly distributed values in [low, high)."""
 
     def __init__(self, low: float = -1.0, high: float = 1.0, name: str | None = None) -> None:
-        self._low = checked_number("low", _number(low))
-        self._high = checked_number("high", _number(high), at_least=self._low)
+        self._low = checked_number("low", low)
+        self._high = checked_number("high", high, at_least=self._low)
 
     def _values(self, shape: list[int], dtype: dtypes.dtype) -> Tensor:
-        return ops.uniform(shape, dtype, self._low, self._high)
+        return ops.uniform(shape, dtype, self._low, self._high, self._seed)
 
 
 class Orthogonal(_Random):
     """`gain` times a random matrix with orthonormal rows or columns. Later axes are flattened."""
 
     def __init__(self, gain: float = 1.0, name: str | None = None) -> None:
-        self._gain = checked_number("gain", gain)
+        self._gain = gain
 
     def _values(self, shape: list[int], dtype: dtypes.dtype) -> Tensor:
         if len(shape) < 2:
             raise ValueError(f"Orthogonal needs at least two axes, got shape {shape}")
         matrix = ops.randn([shape[0], math.prod(shape[1:])], dtype)
-        return (ops.orthonormalize(matrix) * self._gain).reshape(shape)
+        return (ops.orthonormalize(matrix) * checked_number("gain", self._gain)).reshape(shape)
 
 
 class _ScaledByFans(_Random):
@@ -205,8 +211,8 @@ class _ScaledByFans(_Random):
         else:  # A convolution's is [out, in, *window].
             std = self._std(shape[1] * math.prod(shape[2:]), shape[0] * math.prod(shape[2:]))
         if self._is_uniform:
-            return ops.uniform(shape, dtype, -math.sqrt(3) * std, math.sqrt(3) * std)
-        return ops.randn(shape, dtype) * std
+            return ops.uniform(shape, dtype, -math.sqrt(3) * std, math.sqrt(3) * std, self._seed)
+        return ops.gaussian(shape, seed=self._seed, dtype=dtype) * std
 
 
 class _Xavier(_ScaledByFans):
@@ -217,12 +223,12 @@ class _Xavier(_ScaledByFans):
         gain: float = 1.0,
         name: str | None = None,
     ) -> None:
-        self._fan_in = _checked_fan("fan_in", fan_in)
-        self._fan_out = _checked_fan("fan_out", fan_out)
-        self._gain = checked_number("gain", gain, at_least=0)
+        self._fan_in, self._fan_out, self._gain = fan_in, fan_out, gain
 
     def _std(self, fan_in: float, fan_out: float) -> float:
-        return self._gain * math.sqrt(2 / ((self._fan_in or fan_in) + (self._fan_out or fan_out)))
+        fans = _fan("fan_in", self._fan_in, fan_in) + _fan("fan_out", self._fan_out, fan_out)
+        variance = 2 / checked_number("fan_in + fan_out", fans, above=0)
+        return abs(checked_number("gain", self._gain)) * math.sqrt(variance)
 
 
 class XavierNormal(_Xavier):
@@ -247,13 +253,13 @@ class _Kaiming(_ScaledByFans):
             raise ValueError(f"mode must be 'fan_in' or 'fan_out', got {mode!r}")
         if mode == "fan_out" and fan_in is not None:
             raise ValueError("fan_in cannot be given when mode is 'fan_out'")
-        self._fan_in = _checked_fan("fan_in", fan_in)
-        self._gain = calculate_gain(nonlinearity, negative_slope)
-        self._mode = mode
+        self._fan_in, self._mode = fan_in, mode
+        self._negative_slope, self._nonlinearity = negative_slope, nonlinearity
 
     def _std(self, fan_in: float, fan_out: float) -> float:
-        fan = fan_out if self._mode == "fan_out" else self._fan_in or fan_in
-        return self._gain / math.sqrt(fan)
+        fan = fan_out if self._mode == "fan_out" else _fan("fan_in", self._fan_in, fan_in)
+        gain = calculate_gain(self._nonlinearity, self._negative_slope)
+        return gain / math.sqrt(checked_number(self._mode, fan, above=0))
 
 
 class KaimingNormal(_Kaiming):
@@ -270,7 +276,6 @@ class ConstantInitializer(Constant):
     """The older spelling of `Constant`."""
 
     def __init__(self, value: float = 0.0, force_cpu: bool = False) -> None:
-        _refuse(force_cpu=force_cpu)
         super().__init__(value)
 
 
@@ -285,7 +290,7 @@ class NormalInitializer(Normal):
     """The older spelling of `Normal`."""
 
     def __init__(self, loc: float = 0.0, scale: float = 1.0, seed: int = 0) -> None:
-        _refuse(seed=seed)
+        self._seed = int(seed)
         super().__init__(loc, scale)
 
 
@@ -295,7 +300,7 @@ class TruncatedNormalInitializer(TruncatedNormal):
     def __init__(
         self, loc: float = 0.0, scale: float = 1.0, seed: int = 0, a: float = -2.0, b: float = 2.0
     ) -> None:
-        _refuse(seed=seed)
+        self._seed = int(seed)
         super().__init__(loc, scale, a, b)
 
 
@@ -311,7 +316,9 @@ class UniformInitializer(Uniform):
         diag_step: int = 0,
         diag_val: float = 1.0,
     ) -> None:
-        _refuse(seed=seed, diag_num=diag_num, diag_step=diag_step)
+        if diag_num:
+            raise NotImplementedError(f"a diagonal is not supported, got diag_num={diag_num!r}")
+        self._seed = int(seed)
         super().__init__(low, high)
 
 
@@ -326,7 +333,7 @@ class XavierInitializer(_Xavier):
         seed: int = 0,
         gain: float = 1.0,
     ) -> None:
-        _refuse(seed=seed)
+        self._seed = int(seed)
         super().__init__(fan_in, fan_out, gain)
         self._is_uniform = uniform
 
@@ -343,23 +350,13 @@ class MSRAInitializer(_Kaiming):
         nonlinearity: str = "relu",
         mode: str = "fan_in",
     ) -> None:
-        _refuse(seed=seed)
+        self._seed = int(seed)
         super().__init__(fan_in, negative_slope, nonlinearity, mode)
         self._is_uniform = uniform
 
 
-def _refuse(**options: object) -> None:
-    for name, value in options.items():
-        if value:
-            raise NotImplementedError(f"an initializer's {name} is not supported, got {value!r}")
-
-
-def _number(value: Any) -> Any:
-    return value.item() if isinstance(value, Tensor | np.ndarray) else value
-
-
-def _checked_fan(name: str, fan: float | None) -> float | None:
-    return None if fan is None else checked_number(name, fan, above=0)
+def _fan(name: str, given: float | None, of_shape: float) -> float:
+    return of_shape if given is None else checked_number(name, given, at_least=0)
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:

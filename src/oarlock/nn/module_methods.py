@@ -94,10 +94,8 @@ class ModuleMethods:
     ) -> IncompatibleKeys:
         """`set_state_dict`. With `strict`, a key or shape that differs changes nothing, and raises.
 
-        Values are always copied, so `assign` is refused.
+        As in Paddle, values are copied whatever `assign` says.
         """
-        if assign:
-            raise NotImplementedError("load_state_dict copies values, so assign must be False")
         own = self._state_dict_impl(use_hook=False)
         missing = [key for key in own if key not in state_dict]
         unexpected = [key for key in state_dict if key not in own]
@@ -109,6 +107,9 @@ class ModuleMethods:
         if strict and (unfit := misshapen(own, state_dict)):
             raise RuntimeError(f"the state dict does not fit: {'; '.join(unfit.values())}")
         return IncompatibleKeys(*self.set_state_dict(state_dict))
+
+    def _get_name(self) -> str:
+        return self.__class__.__name__
 
     def requires_grad_(self: Any, requires_grad: bool = True) -> Any:
         """Sets every parameter's `stop_gradient` to the opposite, and returns the layer."""

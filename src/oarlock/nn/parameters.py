@@ -44,7 +44,7 @@ class ParamAttr:
         _check_initializer(initializer)
         self.name = name
         self.initializer = initializer
-        self.learning_rate = checked_number("learning_rate", learning_rate, at_least=0)
+        self.learning_rate = checked_number("learning_rate", learning_rate)
         self.regularizer = regularizer
         self.trainable = trainable
         self.do_model_average = do_model_average

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import hashlib
+import importlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from oarlock.core.access import become, replace_data, unwrap
+from oarlock.core.contents import TensorKind
 from oarlock.core.declare import composite
 from oarlock.core.interception import intercepted
 from oarlock.core.methods import OpMethods
@@ -81,6 +83,37 @@ def inplace_version(x: Tensor) -> int:
 def grad_fn(x: Tensor) -> Any:
     """The node of the eager graph that made the tensor, or None for a leaf."""
     return unwrap(x).grad_fn
+
+
+@_property
+def block(x: Tensor) -> Any:
+    """The default program's block. Paddle code passes it to an initializer, which ignores it."""
+    # By name, since `static` is built on the ops and loaded only when it is used.
+    return importlib.import_module("oarlock.static").default_main_program().global_block()
+
+
+@_property
+def process_mesh(x: Tensor) -> None:
+    """None, as for any tensor that is not sharded."""
+
+
+@_property
+def placements(x: Tensor) -> None:
+    """None, as for any tensor that is not sharded."""
+
+
+@_property
+def _place_str(x: Tensor) -> str:
+    return str(x.place)
+
+
+def _kind(x: Tensor) -> TensorKind:
+    """Whether it is dense, or a sparse gradient."""
+    return TensorKind.SELECTED_ROWS if x.is_selected_rows() else TensorKind.DENSE_TENSOR
+
+
+# Kept out of the stubs, since a recorded value's `type` is a method.
+Tensor.type = property(_kind)  # type: ignore[attr-defined]
 
 
 def _requires_grad(x: Tensor) -> bool:
@@ -244,7 +277,53 @@ def _clear_data(x: Tensor) -> None:
     replace_data(x, unwrap(x).detach().to("meta"))
 
 
-OpMethods._clear = _clear_data  # type: ignore[attr-defined]
+for _name, _same in {
+    "_clear": _clear_data,
+    "_clear_dataptr": _clear_data,
+    "_clear_to_zero_allocation": _clear_data,
+    "_grad_value": _grad_ivar,
+    "_is_dense_tensor_hold_allocation": _is_initialized,
+    "_tensor_use_gpudnn": _use_gpudnn,
+}.items():
+    setattr(OpMethods, _name, _same)
+
+
+@_method
+def _local_value(x: Tensor) -> None:
+    """None, as for any tensor that is not sharded."""
+
+
+@_method
+def _inplace_version(x: Tensor) -> int:
+    return x.inplace_version
+
+
+@_method
+def _offset(x: Tensor) -> int:
+    return x.offset
+
+
+@_method
+@intercepted("_holder_size()")
+def _holder_size(x: Tensor) -> int:
+    """The bytes of the memory that `x` is all or a part of."""
+    return unwrap(x).untyped_storage().nbytes()
+
+
+@_method
+def _zero_grads(x: Tensor) -> None:
+    x.clear_gradient()
+
+
+@_method
+def _share_underline_tensor_to(x: Tensor, other: Tensor) -> None:
+    """Has `other` use the memory of `x`, in the shape and dtype of `x`."""
+    other.data = x
+
+
+@_method
+def _is_shared_underline_tensor_with(x: Tensor, other: Tensor) -> bool:
+    return unwrap(x).is_set_to(unwrap(other))
 
 
 @_method

@@ -11,7 +11,9 @@ import numpy as np
 import torch
 
 from oarlock.core import dtypes
+from oarlock.core.access import become
 from oarlock.core.declare import composite, internal_op, op
+from oarlock.core.dispatch import active_mode
 from oarlock.core.op import Precision
 from oarlock.core.places import device_label, torch_device
 from oarlock.core.sizes import could_match
@@ -309,13 +311,17 @@ def copy_(x: Tensor, other: Tensor, blocking: bool = True, non_blocking: bool = 
 
 @composite(method=False)
 def assign(x: Any, output: Tensor | None = None) -> Tensor:
-    """A copy of a tensor, array, list or number: new, or stored in `output` of the same shape.
+    """A copy of a tensor, array, list or number: new, or stored in `output`.
 
-    Python's floats become float64, as in Paddle.
+    Eagerly, an `output` of another shape takes the copy's shape and dtype. Python's floats
+    become float64, as in Paddle.
     """
     source = x if isinstance(x, Tensor) else to_tensor(np.array([x] if np.isscalar(x) else x))
     if output is None:
         return clone(source) if source is x else source
     if not could_match(output.shape, source.shape):
-        raise ValueError(f"output has shape {list(output.shape)}, not {list(source.shape)}")
+        if active_mode().is_recording:
+            raise ValueError(f"output has shape {list(output.shape)}, not {list(source.shape)}")
+        become(output, clone(source))
+        return output
     return assign_out_(output, source)

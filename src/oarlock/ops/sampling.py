@@ -21,11 +21,14 @@ from oarlock.kernels.transcripts import drawn
 from oarlock.ops.arguments import integers, number, plain
 from oarlock.ops.conversion import assign_out_
 from oarlock.ops.creation import creating_op, options, resolved, resolved_like, takes_spread_shape
+from oarlock.ops.initial_values import truncated_normal_quantile
 from oarlock.ops.promotion import computed_wide
 from oarlock.ops.queries import sizes_of
 from oarlock.ops.sizing import broadcast, given, like_first
 
 _random_op = functools.partial(creating_op, effect=Effect.RANDOM)
+# In standard deviations: no float64 draw lies further out.
+_FAR_TAIL = 40.0
 
 
 def _floating(shape: ShapeLike, dtype: DTypeLike, place: Device) -> torch.Tensor:
@@ -119,10 +122,16 @@ def gaussian(
     *,
     device: PlaceLike | None = None,
 ) -> Tensor:
-    """`normal`, in any floating dtype."""
-    if seed:
-        raise NotImplementedError("gaussian cannot have a seed of its own: use paddle.seed")
-    return draw_normal(plain(shape), float(mean), float(std), *resolved(dtype, device))
+    """`normal`, in any floating dtype. A nonzero `seed` gives the same samples each time."""
+    dtype, place = resolved(dtype, device)
+    if not seed:
+        return draw_normal(plain(shape), float(mean), float(std), dtype, place)
+    wide = dtypes.FROM_TORCH[dtypes.wide_type(dtypes.torch_dtype(dtype))]
+    if not wide.is_floating_point:
+        raise TypeError(f"a seed needs a real floating dtype, got {dtype}")
+    shares = draw_uniform(plain(shape), 0.0, 1.0, int(seed), wide, place)
+    standard = truncated_normal_quantile(shares, 0.0, 1.0, -_FAR_TAIL, _FAR_TAIL)
+    return (standard * float(std) + float(mean)).astype(dtype)
 
 
 @composite(method=False)

@@ -92,7 +92,7 @@ class AdamW(Adam):
 
     _checks: ClassVar[Mapping[str, Check]] = {
         **Adam._checks,
-        "weight_decay": number_or_tensor(at_least=0),
+        "weight_decay": number_or_tensor(),
     }
 
     def __init__(

@@ -16,6 +16,10 @@ def non_negative(name: str, value: Any) -> float:
     return checked_number(name, value, at_least=0)
 
 
+def finite(name: str, value: Any) -> float:
+    return checked_number(name, value)
+
+
 def switch(name: str, value: Any) -> bool:
     return bool(value)
 
@@ -26,23 +30,30 @@ def number_or_tensor(**bounds: Any) -> Check:
     def check(name: str, value: Any) -> float | Tensor:
         if not isinstance(value, Tensor):
             return checked_number(name, value, **bounds)
-        checked_number(name, value.item(), **bounds)
+        checked_number(name, value, **bounds)
         return value
 
     return check
 
 
 # Beyond these, float32 arithmetic sees an epsilon of 0 or a beta of 1, and divides 0 by 0.
-as_epsilon = number_or_tensor(at_least=1e-37)
+_LEAST_EPSILON = 1e-37
 as_beta = number_or_tensor(at_least=0, below=0.99999997)
 as_share = number_or_tensor(at_least=0, at_most=1)
+
+
+def as_epsilon(name: str, value: Any) -> float | Tensor:
+    """A smaller number is raised to the least one, which changes only the result of 0 / 0."""
+    if isinstance(value, Tensor):
+        return number_or_tensor(at_least=_LEAST_EPSILON)(name, value)
+    return max(non_negative(name, value), _LEAST_EPSILON)
 
 
 def as_regularizer(name: str, value: Any) -> WeightDecayRegularizer | None:
     """A bare number means L2 decay."""
     if value is None or isinstance(value, WeightDecayRegularizer):
         return value
-    return L2Decay(non_negative(name, value))
+    return L2Decay(finite(name, value))
 
 
 def as_clip(name: str, value: Any) -> Any:

@@ -25,7 +25,7 @@ from oarlock.kernels.step import Formats
 from oarlock.nn.clip import ClipGradBase, ClipGradByValue
 from oarlock.ops.conversion import host_tensor
 from oarlock.optimizer.batches import Batch, can_fuse, clipped
-from oarlock.optimizer.checks import Check, as_clip, as_regularizer, non_negative
+from oarlock.optimizer.checks import Check, as_clip, as_regularizer, finite
 from oarlock.optimizer.group_views import GroupView, GroupViews
 from oarlock.optimizer.groups import Group, Parameters, read_groups
 from oarlock.optimizer.lr import LRScheduler
@@ -38,8 +38,6 @@ from oarlock.regularizer import WeightDecayRegularizer
 
 _formats = functools.cache(Formats)
 _UNBOUNDED = (-math.inf, math.inf)
-# A schedule that ends at zero may round to just below it.
-_LOWEST_SCHEDULED_RATE = -1e-12
 
 
 class Optimizer:
@@ -55,7 +53,7 @@ class Optimizer:
 
     # The options that a group may override. The optimizer's own value of each is `self._<option>`.
     _checks: ClassVar[Mapping[str, Check]] = {
-        "learning_rate": non_negative,
+        "learning_rate": finite,
         "weight_decay": as_regularizer,
         "grad_clip": as_clip,
     }
@@ -79,7 +77,7 @@ class Optimizer:
     ) -> None:
         self._storage = replace(self._storage, master_weights=checked_masters(master_weights))
         if not isinstance(learning_rate, LRScheduler):
-            learning_rate = non_negative("learning_rate", learning_rate)
+            learning_rate = finite("learning_rate", learning_rate)
         self._learning_rate = learning_rate
         self._set_options(weight_decay=weight_decay, grad_clip=grad_clip)
         self._groups: list[Group] = []
@@ -194,7 +192,7 @@ class Optimizer:
         active_mode().frozen("setting the learning rate")
         if isinstance(self._learning_rate, LRScheduler):
             raise RuntimeError("set_lr cannot override a scheduler; use set_lr_scheduler")
-        self._learning_rate = non_negative("learning_rate", value)
+        self._learning_rate = finite("learning_rate", value)
 
     def set_lr_scheduler(self, scheduler: LRScheduler) -> None:
         """Replaces the constant rate, or the present schedule, from the next step on."""
@@ -211,9 +209,7 @@ class Optimizer:
     def _present_rate(self, dtype: dtypes.dtype, place: Place) -> Tensor:
         key = self.get_lr(), dtype, torch_device(place)
         if self._rate_cache is None or self._rate_cache[0] != key:
-            rate = checked_number(
-                "the learning rate", float(key[0]), at_least=_LOWEST_SCHEDULED_RATE
-            )
+            rate = checked_number("the learning rate", float(key[0]))
             self._rate_cache = key, host_tensor(rate, dtype, place)
         return self._rate_cache[1]
 

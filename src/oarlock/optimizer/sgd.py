@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from oarlock.nn.clip import ClipGradBase
-from oarlock.optimizer.checks import Check, non_negative, switch
+from oarlock.optimizer.checks import Check, finite, non_negative, switch
 from oarlock.optimizer.groups import Group, Parameters
 from oarlock.optimizer.lr import LRScheduler
 from oarlock.optimizer.optimizer import Optimizer
@@ -49,7 +49,7 @@ class Momentum(Optimizer):
 
     _checks: ClassVar[Mapping[str, Check]] = {
         **Optimizer._checks,
-        "momentum": non_negative,
+        "momentum": finite,
         "use_nesterov": switch,
         "rescale_grad": non_negative,
     }

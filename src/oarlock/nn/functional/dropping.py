@@ -105,7 +105,7 @@ def checked_rate(p: float | Tensor, mode: str = _MODES[0], inplace: bool = False
     # Older Paddle had `axis` or `mode` in this position.
     if not isinstance(inplace, bool | None):
         raise TypeError(f"inplace must be True or False, got {inplace!r}")
-    return checked_number("p", p.item() if isinstance(p, Tensor) else p, at_least=0, at_most=1)
+    return checked_number("p", p, at_least=0, at_most=1)
 
 
 def _checked_axes(axis: int | Sequence[int], ndim: int) -> list[int]:

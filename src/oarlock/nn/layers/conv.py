@@ -49,7 +49,7 @@ class _ConvNd(Layer):
     ) -> None:
         super().__init__(dtype=dtype or get_default_dtype())
         self._in_channels = checked_integer("in_channels", in_channels, at_least=1)
-        self._out_channels = checked_integer("out_channels", out_channels, at_least=1)
+        self._out_channels = checked_integer("out_channels", out_channels, at_least=0)
         self._groups = checked_integer("groups", groups, at_least=1)
         if in_channels % groups or out_channels % groups:
             raise ValueError(f"{groups=} must divide both {in_channels=} and {out_channels=}")

@@ -30,7 +30,7 @@ class CosineAnnealingDecay(LRScheduler):
         verbose: bool = False,
     ) -> None:
         self.T_max = checked_integer("T_max", T_max, at_least=1)
-        self.eta_min = checked_number("eta_min", eta_min, at_least=0)
+        self.eta_min = checked_number("eta_min", eta_min)
         super().__init__(learning_rate, last_epoch, verbose)
 
     def get_lr(self) -> float:
@@ -54,7 +54,7 @@ class CosineAnnealingWarmRestarts(LRScheduler):
     ) -> None:
         self.T_0 = checked_integer("T_0", T_0, at_least=1)
         self.T_mult = checked_integer("T_mult", T_mult, at_least=1)
-        self.eta_min = checked_number("eta_min", eta_min, at_least=0)
+        self.eta_min = checked_number("eta_min", eta_min)
         super().__init__(learning_rate, last_epoch, verbose)
 
     def get_lr(self) -> float:
@@ -89,7 +89,7 @@ class OneCycleLR(LRScheduler):
         peak = checked_number("max_learning_rate", max_learning_rate, at_least=0)
         first = peak / checked_number("divide_factor", divide_factor, above=0)
         last = checked_number("end_learning_rate", end_learning_rate, at_least=0)
-        self.total_steps = checked_integer("total_steps", total_steps, at_least=1)
+        self.total_steps = total_steps = checked_integer("total_steps", total_steps, at_least=1)
         limit = 0.5 if three_phase else None
         rise = total_steps * checked_number(
             "phase_pct", phase_pct, at_least=0, at_most=1, below=limit

@@ -7,12 +7,12 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 
-from oarlock.core.errors import checked_integer, checked_number
+from oarlock.core.errors import checked_integer, checked_number, plain_number
 from oarlock.optimizer.lr.scheduler import LRScheduler
 
 
 class PiecewiseDecay(LRScheduler):
-    """`values[i]` until epoch `boundaries[i]`, and the last value from the last boundary on."""
+    """The value of the first boundary that is still ahead, or the last value once none is."""
 
     def __init__(
         self,
@@ -21,20 +21,20 @@ class PiecewiseDecay(LRScheduler):
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        self.boundaries = list(boundaries)
-        self.values = [checked_number("each value", each, at_least=0) for each in values]
-        if len(self.values) != len(self.boundaries) + 1:
+        self.boundaries = list(map(plain_number, boundaries))
+        self.values = [checked_number("each value", each) for each in values]
+        if len(self.values) <= len(self.boundaries):
             raise ValueError(
-                f"values must have one more element than boundaries, "
+                f"values must have more elements than boundaries, "
                 f"got {len(self.values)} and {len(self.boundaries)}"
             )
-        epochs = [checked_number("each boundary", each) for each in self.boundaries]
-        if epochs != sorted(epochs):
-            raise ValueError(f"boundaries must be in increasing order, got {self.boundaries}")
+        for each in self.boundaries:
+            checked_number("each boundary", each, infinite=True)
         super().__init__(last_epoch=last_epoch, verbose=verbose)
 
     def get_lr(self) -> float:
-        return self.values[bisect.bisect_right(self.boundaries, self.last_epoch)]
+        ahead = (index for index, each in enumerate(self.boundaries) if self.last_epoch < each)
+        return self.values[next(ahead, -1)]
 
 
 class NaturalExpDecay(LRScheduler):
@@ -56,7 +56,7 @@ class InverseTimeDecay(LRScheduler):
     def __init__(
         self, learning_rate: float, gamma: float, last_epoch: int = -1, verbose: bool = False
     ) -> None:
-        self.gamma = checked_number("gamma", gamma, at_least=0)
+        self.gamma = checked_number("gamma", gamma)
         super().__init__(learning_rate, last_epoch, verbose)
 
     def get_lr(self) -> float:
@@ -93,7 +93,7 @@ class PolynomialDecay(LRScheduler):
         verbose: bool = False,
     ) -> None:
         self.decay_steps = checked_integer("decay_steps", decay_steps, at_least=1)
-        self.end_lr = checked_number("end_lr", end_lr, at_least=0)
+        self.end_lr = checked_number("end_lr", end_lr)
         self.power = checked_number("power", power, above=0)
         self.cycle = cycle
         super().__init__(learning_rate, last_epoch, verbose)
@@ -118,7 +118,7 @@ class StepDecay(LRScheduler):
         verbose: bool = False,
     ) -> None:
         self.step_size = checked_integer("step_size", step_size, at_least=1)
-        self.gamma = checked_number("gamma", gamma, at_least=0, below=1)
+        self.gamma = checked_number("gamma", gamma, below=1)
         super().__init__(learning_rate, last_epoch, verbose)
 
     def get_lr(self) -> float:
@@ -136,11 +136,11 @@ class MultiStepDecay(LRScheduler):
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        self.milestones = list(milestones)
+        self.milestones = list(map(plain_number, milestones))
         epochs = [checked_number("each milestone", each) for each in self.milestones]
         if any(earlier >= later for earlier, later in itertools.pairwise(epochs)):
             raise ValueError(f"milestones must be increasing, got {self.milestones}")
-        self.gamma = checked_number("gamma", gamma, at_least=0, below=1)
+        self.gamma = checked_number("gamma", gamma, below=1)
         super().__init__(learning_rate, last_epoch, verbose)
 
     def get_lr(self) -> float:
@@ -160,7 +160,7 @@ class LinearLR(LRScheduler):
         verbose: bool = False,
     ) -> None:
         checked_number("total_steps", total_steps, above=0)
-        self.total_steps = total_steps
+        self.total_steps = plain_number(total_steps)
         self.start_factor = checked_number("start_factor", start_factor, above=0, at_most=1)
         self.end_factor = checked_number("end_factor", end_factor, at_least=0, at_most=1)
         super().__init__(learning_rate, last_epoch, verbose)

@@ -7,10 +7,8 @@ import numbers
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from oarlock.core.errors import checked_integer, checked_number
-from oarlock.optimizer.lr.scheduler import LRScheduler, checked_choice, plain_number
+from oarlock.core.errors import checked_number, plain_number
+from oarlock.optimizer.lr.scheduler import LRScheduler, checked_choice
 
 
 class ReduceOnPlateau(LRScheduler):
@@ -38,12 +36,12 @@ class ReduceOnPlateau(LRScheduler):
         self.base_lr = self.last_lr = checked_number("learning_rate", learning_rate, at_least=0)
         self.mode = checked_choice("mode", str(mode).lower(), "min", "max")
         self.factor = checked_number("factor", factor, at_least=0, below=1)
-        self.patience = checked_integer("patience", patience, at_least=0)
-        self.threshold = checked_number("threshold", threshold, at_least=0)
+        self.patience = checked_number("patience", patience, infinite=True)
+        self.threshold = checked_number("threshold", threshold)
         self.threshold_mode = checked_choice(
             "threshold_mode", str(threshold_mode).lower(), "rel", "abs"
         )
-        self.cooldown = checked_integer("cooldown", cooldown, at_least=0)
+        self.cooldown = math.ceil(checked_number("cooldown", cooldown))
         self.min_lr = checked_number("min_lr", min_lr, at_least=0)
         self.epsilon = checked_number("epsilon", epsilon, at_least=0)
         self.verbose = verbose
@@ -58,7 +56,7 @@ class ReduceOnPlateau(LRScheduler):
         metric = _number(metrics)
         if epoch is not None:
             checked_number("epoch", epoch, at_least=0)
-        self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
+        self.last_epoch = self.last_epoch + 1 if epoch is None else plain_number(epoch)
         if self.cooldown_counter > 0:
             self.cooldown_counter -= 1
         elif self._improves(metric):
@@ -84,15 +82,14 @@ class ReduceOnPlateau(LRScheduler):
     def _checked_state(self, state_dict: Mapping[str, Any]) -> dict[str, Any]:
         state = super()._checked_state(state_dict)
         for key in ("cooldown_counter", "num_bad_epochs"):
-            checked_integer(key, state[key], at_least=0)
+            checked_number(key, state[key])
         if state["best"] is not None:
             state["best"] = checked_number("best", _number(state["best"]))
         return state
 
 
 def _number(metric: Any) -> float:
-    is_single = isinstance(metric, np.ndarray) and metric.size == 1
-    number = metric.item() if is_single else plain_number(metric)
+    number = plain_number(metric)
     if not isinstance(number, numbers.Real):
         raise TypeError(f"the metric must be a number or a one-element tensor, got {metric!r}")
     return float(number)

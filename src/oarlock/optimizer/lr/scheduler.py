@@ -5,11 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from oarlock.core.console import writable
-from oarlock.core.errors import checked_integer, checked_number, warn
-from oarlock.core.tensor import Tensor
+from oarlock.core.errors import checked_number, plain_number, warn
 
 
 class LRScheduler:
@@ -26,7 +23,8 @@ class LRScheduler:
         self, learning_rate: float = 0.1, last_epoch: int = -1, verbose: bool = False
     ) -> None:
         self.base_lr = self.last_lr = checked_number("learning_rate", learning_rate, at_least=0)
-        self.last_epoch = checked_integer("last_epoch", last_epoch, at_least=-1)
+        checked_number("last_epoch", last_epoch, at_least=-1)
+        self.last_epoch = plain_number(last_epoch)
         self.verbose = verbose
         self.step()
 
@@ -43,7 +41,7 @@ class LRScheduler:
             self._move_to(self.last_epoch + 1)
         else:
             checked_number("epoch", epoch, at_least=0)
-            self._move_to(epoch)
+            self._move_to(plain_number(epoch))
 
     def state_keys(self) -> None:
         """Sets `keys` to the names of the attributes that `state_dict` saves."""
@@ -97,11 +95,4 @@ def checked_choice(name: str, value: str, *choices: str) -> str:
     """Returns the argument `name`, or lists what it may be."""
     if value not in choices:
         raise ValueError(f"{name} must be one of {list(choices)}, got {value!r}")
-    return value
-
-
-def plain_number(value: Any) -> Any:
-    """A one-element tensor or NumPy scalar as a Python number. Anything else is unchanged."""
-    if isinstance(value, Tensor | np.generic) and value.size == 1:
-        return value.item()
     return value

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from oarlock.core.errors import checked_integer, checked_number
+from oarlock.core.errors import checked_integer, checked_number, plain_number
 from oarlock.optimizer.lr.plateau import ReduceOnPlateau
 from oarlock.optimizer.lr.scheduler import LRScheduler
 
@@ -25,7 +25,7 @@ class NoamDecay(LRScheduler):
     ) -> None:
         checked_number("d_model", d_model, above=0)
         checked_number("warmup_steps", warmup_steps, above=0)
-        self.d_model, self.warmup_steps = d_model, warmup_steps
+        self.d_model, self.warmup_steps = plain_number(d_model), plain_number(warmup_steps)
         super().__init__(learning_rate, last_epoch, verbose)
 
     def get_lr(self) -> float:
