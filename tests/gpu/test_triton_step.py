@@ -29,6 +29,7 @@ F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
 TILE, ADAM = update_kernels.TILE, RULES["adam"]
 HYPER = {"sgd": (), "momentum": (0.9,), "nesterov": (0.9,), "adagrad": (1e-3,)}
 HYPER |= {"adadelta": (0.9, 1e-3), "nadam": (0.9, 0.99, 1e-3, 0.95)}
+HYPER |= {"asgd": (), "rprop": (0.5, 1.2, 0.1, 0.9)}
 
 
 def moved(value, device):

@@ -15,6 +15,8 @@ HYPER = {
     "momentum": (0.9,),
     "nesterov": (0.9,),
     "nadam": (0.9, 0.99, 1e-3, 0.95),
+    "asgd": (),
+    "rprop": (0.5, 1.2, 0.1, 0.9),
     "adagrad": (1e-3,),
     "adadelta": (0.9, 1e-3),
 }

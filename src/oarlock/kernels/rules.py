@@ -52,6 +52,9 @@ class Rule(ABC):
     """`slots` hold a value for each element, and `counters` one for the whole parameter."""
 
     has_trust_ratio = False
+    # Slots that are stored with a leading axis of past values, beside counters that are stored as
+    # integers. The optimizer picks the value that the rule sees.
+    histories: tuple[str, ...] = ()
 
     @property
     def slots(self) -> tuple[str, ...]:
@@ -65,6 +68,10 @@ class Rule(ABC):
     @property
     def counters(self) -> tuple[str, ...]:
         return ()
+
+    def slot_shapes(self, shape: Sequence[int], history_length: int) -> dict[str, tuple[int, ...]]:
+        stacked = (history_length, *shape)
+        return {each: stacked if each in self.histories else stacked[1:] for each in self.slots}
 
     @abstractmethod
     def change(
@@ -273,6 +280,39 @@ class RmsProp(Rule):
         return change, (change, mean_square, mean)
 
 
+class AverageGradient(Rule):
+    """`d` is the sum of `m` gradients, of which `y` is the one to be replaced."""
+
+    slots = ("d", "y")
+    histories = ("y",)
+    counters = ("m",)
+
+    def change(
+        self, grad: Number, rate: Number, slots: Numbers, counters: Numbers, hyper: Numbers
+    ) -> tuple[Number, Numbers]:
+        total = slots[0] - slots[1] + grad
+        return rate / counters[0] * total, (total, grad)
+
+    def advance(self, counters: Numbers, hyper: Numbers) -> Numbers:
+        return (counters[0] + 0,)  # A new value, as it is written over the old one.
+
+    def first_counters(self, hyper: Sequence[float]) -> Numbers:
+        return (0,)
+
+
+class Rprop(Rule):
+    slots = ("prevs", "learning_rates")
+
+    def change(
+        self, grad: Number, rate: Number, slots: Numbers, counters: Numbers, hyper: Numbers
+    ) -> tuple[Number, Numbers]:
+        (shrink, grow, least, most), (previous, size) = hyper, slots
+        agreement = grad * previous
+        size = (size * grow).where(agreement > 0, (size * shrink).where(agreement < 0, size))
+        size, grad = size.clamp(least, most), (0 * size).where(agreement < 0, grad)
+        return size * grad.sign(), (grad, size)
+
+
 RULES: dict[str, Rule] = {
     "sgd": Sgd(),
     "momentum": Momentum(nesterov=False),
@@ -285,6 +325,8 @@ RULES: dict[str, Rule] = {
     "adamax": Adamax(),
     "adagrad": Adagrad(),
     "adadelta": Adadelta(),
+    "asgd": AverageGradient(),
+    "rprop": Rprop(),
     "rmsprop": RmsProp(centered=False),
     "centered_rmsprop": RmsProp(centered=True),
 }

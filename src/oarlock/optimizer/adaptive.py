@@ -42,8 +42,8 @@ class Adagrad(Optimizer):
     def _rule(self, group: Group) -> str:
         return "adagrad"
 
-    def _first_slot_value(self, group: Group) -> float:
-        return self._option(group, "initial_accumulator_value")
+    def _first_slot_values(self, group: Group) -> list[float]:
+        return [self._option(group, "initial_accumulator_value")]
 
     def _is_lazy(self, group: Group) -> bool:
         return self._only_gradients_move(group)

@@ -61,6 +61,8 @@ class Optimizer:
     # For `jit`, which records again when any other attribute changes.
     _CACHES, _READ_EACH_RUN = ("_state", "_rate_cache", "_positions"), ("_learning_rate",)
     _multi_precision = False
+    _history_length = 1  # How many values each of the rule's `histories` holds.
+    _can_be_sharded = True
     _storage = Storage()
     _grad_clip: Any
     _weight_decay: Any
@@ -140,8 +142,8 @@ class Optimizer:
         """The key in `kernels.rules.RULES`."""
         raise NotImplementedError(f"{type(self).__name__} has no update rule")
 
-    def _first_slot_value(self, group: Group) -> float:
-        return 0.0
+    def _first_slot_values(self, group: Group) -> Sequence[float]:
+        return [0.0] * len(RULES[self._rule(group)].slots)
 
     def _is_lazy(self, group: Group) -> bool:
         """Whether rows that a sparse gradient lacks are left alone."""
@@ -346,7 +348,10 @@ class Optimizer:
                 for index, batch in enumerate(batches)
             ]
             for call in calls:
-                ops.optimizer_step_(**call, skip=skip)
+                self._run(call, skip)
+
+    def _run(self, call: dict[str, Any], skip: Tensor | None) -> None:
+        ops.optimizer_step_(**call, skip=skip)
 
     def _plan(
         self,
@@ -433,9 +438,10 @@ class Optimizer:
             self._rule(group),
             moments,
             is_lazy and parameter.ndim == 2,
-            self._first_slot_value(group),
+            self._first_slot_values(group),
             rule.first_counters(hyper),
             first_seed(position) if self._storage.needs_seed(moments) else None,
+            self._history_length,
         )
 
     def memory_report(self) -> MemoryReport:

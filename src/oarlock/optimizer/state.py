@@ -26,9 +26,10 @@ class Blueprint(NamedTuple):
     rule_name: str
     moments: str
     by_rows: bool
-    first_slot_value: float
+    first_slot_values: Sequence[float]
     first_counters: Sequence[float]
     first_seed: int | None
+    history_length: int = 1
 
     @property
     def rule(self) -> Rule:
@@ -97,10 +98,15 @@ class State:
             return names.generate(f"{stem}_{part}")
 
         with mode.setup(parameter):
-            slots = [filled(named(each), values, blueprint.first_slot_value) for each in rule.slots]
+            shapes = rule.slot_shapes(values.shape, blueprint.history_length)
+            slots = [
+                filled(named(each), values._replace(shape=shapes[each]), value)
+                for each, value in zip(rule.slots, blueprint.first_slot_values, strict=True)
+            ]
+            counter = Array((1,), torch.int64 if rule.histories else arithmetic_type(parameter))
             scales = [filled(x.name + suffix, each, first_scale) for x in slots for each in scaling]
             counters = [
-                filled(named(each), Array((1,), arithmetic_type(parameter)), value)
+                filled(named(each), counter, value)
                 for each, value in zip(rule.counters, blueprint.first_counters, strict=True)
             ]
             seed = None

@@ -81,6 +81,8 @@ def _check_optimizer(optimizer: Optimizer, model: Layer) -> None:
         raise TypeError(f"model must be a Layer, got {type(model).__name__}")
     if not isinstance(optimizer, Optimizer):
         raise TypeError(f"optimizer must be an Optimizer, got {type(optimizer).__name__}")
+    if not optimizer._can_be_sharded:
+        raise NotImplementedError(f"the state of {type(optimizer).__name__} cannot be sharded")
     if optimizer._shards is not None:
         raise ValueError("the optimizer is sharded already")
     own = set(model.parameters())

@@ -53,7 +53,10 @@ def put_state(optimizer: Optimizer, state_dict: Mapping[str, Any], by_name: bool
     else:
         shapes = {name: each.owners_shape(rule) for name, each in saved.items()}
         owners = owners_of(shapes, paths_in(state_dict), optimizer._parameter_list, expected)
-    loaded = {id(owners[name]): checked(each, owners[name], rule) for name, each in saved.items()}
+    loaded = {
+        id(owners[name]): checked(each, owners[name], rule, optimizer._history_length)
+        for name, each in saved.items()
+    }
     if (fresh := [x.name for x in expected if id(x) not in loaded]) and has_moments and rule.slots:
         warn(f"the state dict has nothing for {fresh}, which start afresh")
     members = [(group, each) for group in optimizer._groups for each in group.parameters]
@@ -151,9 +154,13 @@ def _restore(state: ParameterState, saved: Checked | None) -> None:
     blueprint, shape = state.blueprint, tuple(state.parameter.shape)
     seed = torch.tensor([blueprint.first_seed or 0], dtype=torch.int32, device="cpu")
     if saved is None:
-        first = torch.full(shape, blueprint.first_slot_value, dtype=torch.float64, device="cpu")
+        shapes = blueprint.rule.slot_shapes(shape, blueprint.history_length).values()
+        firsts = [
+            torch.full(sizes, value, dtype=torch.float64, device="cpu")
+            for sizes, value in zip(shapes, blueprint.first_slot_values, strict=True)
+        ]
         counters = torch.tensor(blueprint.first_counters, dtype=torch.float64, device="cpu")
-        slots = [Stored(first, torch.ones(1, device="cpu"))] * len(state.slots)
+        slots = [Stored(each, torch.ones(1, device="cpu")) for each in firsts]
         saved = Checked("float32", slots, list(counters[:, None]), None, None)
     seed = seed if saved.seed is None else saved.seed
     stored = _converted(state, saved, seed) if state.slots else []
@@ -179,7 +186,7 @@ def _converted(state: ParameterState, saved: Checked, seed: torch.Tensor) -> Seq
             values.dtype is array.dtype and (target is source or scale <= 0)
             for values, scale in saved.slots
         )
-    if is_same:
+    if is_same or blueprint.rule.histories:  # A history is never narrow.
         return saved.slots
     on_one_device = [Stored(values, scale.to(values.device)) for values, scale in saved.slots]
     slots = decoded(source, blueprint.rule, on_one_device, state.parameter.shape)

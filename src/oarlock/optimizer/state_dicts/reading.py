@@ -107,7 +107,7 @@ def _described_moments(state_dict: Mapping[str, Any]) -> Mapping[str, Any]:
     return moments
 
 
-def checked(saved: Saved, owner: Tensor, rule: Rule) -> Checked:
+def checked(saved: Saved, owner: Tensor, rule: Rule, history_length: int = 1) -> Checked:
     """Raises ValueError if anything is missing, or does not fit `owner`."""
     shape, parts = tuple(owner.shape), saved.parts
     if not parts:
@@ -135,20 +135,21 @@ def checked(saved: Saved, owner: Tensor, rule: Rule) -> Checked:
         return data
 
     moments, slots = saved.moments or "float32", []
-    for slot in rule.slots:
+    for slot, sizes in rule.slot_shapes(shape, history_length).items():
         if isinstance(MOMENT_FORMATS[moments], Blocks):
             codes, scales = _block_arrays(moments, shape, _data(parts[rule.slots[0]]))
             key = slot + BLOCK_SCALES_SUFFIX
             stored = Stored(fitted(parts[slot], slot, *codes), fitted(parts.get(key), key, *scales))
         else:
-            stored = Stored(fitted(parts[slot], slot, shape), _whole_scale(saved, slot))
+            stored = Stored(fitted(parts[slot], slot, sizes), _whole_scale(saved, slot))
         slots.append(stored)
     master_type = torch.int8 if saved.master_format == "residual" else None
+    counter_type = torch.int64 if rule.histories else None
     needs_seed = SEED in parts or saved.moments is not None
     return Checked(
         moments,
         slots,
-        [fitted(parts[each], each, [1]) for each in rule.counters],
+        [fitted(parts[each], each, [1], counter_type) for each in rule.counters],
         fitted(parts.get(SEED), SEED, [1], torch.int32) if needs_seed else None,
         None if saved.master is None else fitted(saved.master, "the master", shape, master_type),
     )
