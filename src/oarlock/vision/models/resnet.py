@@ -6,9 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from oarlock import nn
-from oarlock.checkpoint import load
 from oarlock.core.tensor import Tensor
-from oarlock.utils.download import get_weights_path_from_url
+from oarlock.vision.models.pretrained import HAPI, constructor
 
 _BLOCKS_BY_DEPTH = {
     18: (2, 2, 2, 2),
@@ -17,7 +16,6 @@ _BLOCKS_BY_DEPTH = {
     101: (3, 4, 23, 3),
     152: (3, 8, 36, 3),
 }
-_WEIGHTS = "https://paddle-hapi.bj.bcebos.com/models/{}.pdparams"
 
 
 def _conv(
@@ -140,18 +138,7 @@ class ResNet(nn.Layer):
 
 
 def _variant(name: str, block: type[_Block], depth: int, **sizes: Any) -> Callable[..., ResNet]:
-    def build(pretrained: bool = False, **kwargs: Any) -> ResNet:
-        """`pretrained` loads Paddle's ImageNet weights, which it downloads once."""
-        model = ResNet(block, depth, **(kwargs | sizes))
-        if pretrained:
-            weights = load(get_weights_path_from_url(_WEIGHTS.format(name)))
-            if model.num_classes != 1000:
-                del weights["fc.weight"], weights["fc.bias"]
-            model.set_state_dict(weights)
-        return model
-
-    build.__name__ = build.__qualname__ = name
-    return build
+    return constructor(name, HAPI.format(name), ResNet, block, depth, **sizes)
 
 
 resnet18 = _variant("resnet18", BasicBlock, 18)
