@@ -10,7 +10,7 @@ NAMESPACES = """
     distributed.fleet.utils distribution fft incubate incubate.nn incubate.nn.functional io jit
     linalg metric nn nn.functional nn.initializer nn.utils optimizer optimizer.lr profiler
     regularizer signal static static.amp static.nn text utils utils.unique_name vision.datasets
-    vision.ops vision.transforms
+    vision.models vision.ops vision.transforms
 """.split()  # noqa: SIM905
 
 # The differences that are meant: which callables, and which of Paddle's parameters.
