@@ -92,6 +92,13 @@ def test_an_epsilon_of_zero_gives_no_nan():
     "source",
     [
         "nn.Dropout(False)(x)",
+        "(nn.Dropout(None).p, nn.Dropout2D(1.5).p, nn.LayerNorm(0).weight, nn.BatchNorm2D(0).bias)",
+        "(x.scale(-1.0, 3.0, act='relu'), paddle.scale(x, 0.1, act='tanh'))",
+        "[((y := paddle.empty(shape)), y.copy_(x), y)[2] for shape in ([0], [2], [3, 3])]",
+        "nn.functional.smooth_l1_loss(x, x * 3, delta=0.0)",
+        "nn.functional.cosine_embedding_loss(x, x, paddle.to_tensor([-1, 1]), margin=-2.0)",
+        "nn.functional.avg_pool2d(x[None, None], 2, divisor_override=-2)",
+        "len(paddle.io.DataLoader(paddle.io.TensorDataset([x]), num_workers=0.0))",
         "nn.Linear(2, paddle.to_tensor(3)).weight.shape[1]",
         "nn.Conv2D(2, 4, 3, groups=True).weight.shape[1]",
         "nn.LayerNorm(2, epsilon=False)(x)",
@@ -118,6 +125,17 @@ def test_odd_calls(same_as_paddle, source):
         return eval(source, {"paddle": paddle, "nn": paddle.nn, "x": x})
 
     same_as_paddle(run, source, rtol=1e-5, atol=1e-5)
+
+
+def test_an_input_with_a_lod_level_takes_a_plain_array():
+    paddle.enable_static()
+    try:
+        with paddle.static.program_guard(program := paddle.static.Program()):
+            doubled = paddle.static.data("x", [None], lod_level=1) * 2
+        (result,) = paddle.static.Executor().run(program, {"x": np.ones(2, "float32")}, [doubled])
+    finally:
+        paddle.disable_static()
+    assert result.tolist() == [2, 2]
 
 
 def test_a_scaler_takes_tensors_and_floats():

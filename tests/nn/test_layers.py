@@ -150,7 +150,7 @@ def test_half_losses_do_not_overflow_inside():
         ("nn.LayerNorm(4, -1.0)", ValueError, "epsilon"),
         ("nn.GroupNorm(3, 4)", ValueError, "divide"),
         ("F.instance_norm(x, use_input_stats=False)", NotImplementedError, "running"),
-        ("nn.Dropout(1.5)", ValueError, "at most 1"),
+        ("nn.Dropout(1.5)(x)", ValueError, "at most 1"),
         ("F.dropout(x, 0.5, False)", TypeError, "training"),
         ("F.dropout(x, axis=4)", ValueError, "axis"),
         ("F.dropout(x, mode='upscale')", ValueError, "mode"),

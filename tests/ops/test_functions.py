@@ -23,7 +23,7 @@ from support.graphs import building
         ("x.split(2, 1)", ValueError, "equal pieces"),
         ("x.reshape([1, 6, 0])", ValueError, "copies that axis"),
         ("x.clip(2, 1)", ValueError, "must not exceed"),
-        ("x.scale(act='relu')", ValueError, "not supported"),
+        ("x.scale(act='rleu')", ValueError, "rleu"),
         ("x.long().scale(1.5)", TypeError, "whole scale"),
         ("x.long() ** -1", ValueError, "negative"),
         ("x.bool().mean()", TypeError, "no mean"),

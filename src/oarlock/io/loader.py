@@ -11,7 +11,7 @@ import numpy as np
 
 from oarlock.core.arrays import shared_with
 from oarlock.core.dispatch import casting, running_in
-from oarlock.core.errors import checked_integer, checked_number
+from oarlock.core.errors import checked_number
 from oarlock.core.mode import EAGER
 from oarlock.core.places import PlaceLike, torch_device
 from oarlock.core.tensor import wrap
@@ -60,10 +60,10 @@ class DataLoader:
         self.places = [host_tensor([], place=self._device).place]
         self.return_list = return_list
         self.collate_fn = collate_fn
-        self.num_workers = checked_integer("num_workers", num_workers, at_least=0)
+        self.num_workers = int(checked_number("num_workers", num_workers, at_least=0))
         self.use_buffer_reader = use_buffer_reader
         self.reader_buffer_size = reader_buffer_size
-        self.prefetch_factor = checked_integer("prefetch_factor", prefetch_factor, at_least=1)
+        self.prefetch_factor = int(checked_number("prefetch_factor", prefetch_factor, at_least=1))
         self.use_shared_memory = use_shared_memory and num_workers > 0
         self.timeout = checked_number("timeout", timeout, at_least=0)
         self.worker_init_fn = worker_init_fn

@@ -37,7 +37,7 @@ def conditioned(grad: Number, weight: Number, settings: Settings) -> Number:
     """The gradient that a rule sees: clamped, multiplied and regularised."""
     grad = grad.clamp(settings.lowest, settings.highest) * settings.grad_multiplier
     # Without the `where`, no decay of an infinite weight, such as a mask, would be NaN.
-    decays = settings.l2 * settings.l2.sign() > 0
+    decays = settings.l2 * settings.l2 > 0  # Of either sign.
     return grad + settings.l1 * weight.sign() + (settings.l2 * weight).where(decays, 0)
 
 

@@ -305,7 +305,16 @@ def fill_diagonal_(
 
 @composite(function=False)
 def copy_(x: Tensor, other: Tensor, blocking: bool = True, non_blocking: bool = False) -> Tensor:
-    """Stores `other`, broadcast and converted, in `x`. Copies always block."""
+    """Stores `other`, broadcast and converted, in `x`. Copies always block.
+
+    Eagerly, `x` takes the shape of an `other` that does not broadcast to it.
+    """
+    if isinstance(other, Tensor) and not active_mode().is_recording:
+        pairs = zip(reversed(other.shape), reversed(x.shape), strict=False)
+        extra = other.shape[: max(other.ndim - x.ndim, 0)]
+        if math.prod(extra) != 1 or any(given not in (1, held) for given, held in pairs):
+            become(x, clone(other.astype(x.dtype).to(x.place)))
+            return x
     return assign_out_(x, other)
 
 

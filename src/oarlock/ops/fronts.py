@@ -57,6 +57,22 @@ def subtract_(
     return DECLARED["subtract_"](x, _times(alpha, y))
 
 
+@front()
+def scale(
+    x: Tensor,
+    scale: float | Tensor = 1.0,
+    bias: float = 0.0,
+    bias_after_scale: bool = True,
+    act: str | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """`x * scale + bias`, or else `(x + bias) * scale`, and then the activation named `act`."""
+    if act is not None and act not in DECLARED:
+        raise ValueError(f"act must name an activation, got {act!r}")
+    scaled = arithmetic.scale(x, scale, bias, bias_after_scale)
+    return scaled if act is None else DECLARED[act](scaled)
+
+
 @front(aliases=("div",))
 def divide(
     x: Tensor, y: Tensor | Scalar, name: str | None = None, *, rounding_mode: str | None = None

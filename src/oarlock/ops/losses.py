@@ -52,7 +52,8 @@ def smooth_l1_loss(
     x, y, dtype = widened_pair(input, label)
     x, y = torch.broadcast_tensors(x, y)
     if is_huber:
-        losses = F.huber_loss(x, y, "none", checked_number("delta", delta, above=0))
+        limit = checked_number("delta", delta, at_least=0)
+        losses = F.huber_loss(x, y, "none", limit) if limit else (x - y).abs() * 0
     else:
         losses = F.smooth_l1_loss(
             x, y, reduction="none", beta=checked_number("delta", delta, at_least=0)

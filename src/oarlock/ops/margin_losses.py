@@ -63,7 +63,7 @@ def cosine_embedding_loss(
     _check_same_shape(input1, input2)
     if input1.ndim not in (1, 2) or label.ndim != 1:
         raise ValueError("the inputs must be vectors or rows of them, with one label for each")
-    checked_number("margin", margin, at_least=-1, at_most=1)
+    margin = checked_number("margin", margin)
     x, y, dtype = widened_pair(input1, input2)
     first, second = (each.square().sum(-1) + _COSINE_EPSILON for each in (x, y))
     cosine = (x * y).sum(-1) / (first.sqrt() * second.sqrt())

@@ -68,13 +68,14 @@ def program_guard(main_program: Program, startup_program: Program | None = None)
 def data(
     name: str, shape: Sequence[int | None], dtype: DTypeLike | None = None, lod_level: int = 0
 ) -> Value:
-    """An input that is fed by `name`. A size of None or -1 may change from run to run."""
+    """An input that is fed by `name`. A size of None or -1 may change from run to run.
+
+    What is fed is always a plain tensor, whatever `lod_level` says.
+    """
     if active_mode() is not STATIC:
         raise RuntimeError("static.data needs static mode: call paddle.enable_static() first")
     if not isinstance(name, str) or not isinstance(shape, list | tuple):
         raise TypeError(f"data takes a name and a list of sizes, got {name!r} and {shape!r}")
-    if lod_level:
-        raise NotImplementedError("lod_level must be 0: pad the sequences instead")
     if STATIC.block.parent_block is not None:
         raise ValueError(f"declare {name!r} before the branch or loop that uses it")
     earlier = STATIC.program.named_ops.get(name)

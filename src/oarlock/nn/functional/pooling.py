@@ -234,7 +234,9 @@ def adaptive_windows(rank: int, x: Tensor, output_size: OutputSize, data_format:
 def _overridden(means: Tensor, windows: _Windows, divisor: float | None) -> Tensor:
     if divisor is None:
         return means
-    return means * (math.prod(windows[0]) / checked_number("divisor_override", divisor, above=0))
+    if (divisor := checked_number("divisor_override", divisor)) == 0:
+        raise ValueError("divisor_override cannot be 0")
+    return means * (math.prod(windows[0]) / divisor)
 
 
 def _norms(

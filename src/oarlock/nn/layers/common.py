@@ -161,7 +161,8 @@ class Dropout(Configured):
         mode: str = "upscale_in_train",
         name: str | None = None,
     ) -> None:
-        super().__init__(p=checked_rate(p, mode, inplace), axis=axis, mode=mode, inplace=inplace)
+        checked_rate(0.0, mode, inplace)  # `p` waits for the first call, which may never come.
+        super().__init__(p=p, axis=axis, mode=mode, inplace=inplace)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.dropout(input, self.p, self.axis, self.training, self.inplace, self.mode)
@@ -171,7 +172,7 @@ class Dropout2D(Configured):
     """Drops whole channels of a batch of images while training."""
 
     def __init__(self, p: float = 0.5, data_format: str = "NCHW", name: str | None = None) -> None:
-        super().__init__(p=checked_rate(p), data_format=data_format)
+        super().__init__(p=p, data_format=data_format)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.dropout2d(input, self.p, self.training, self.data_format)
@@ -181,7 +182,7 @@ class Dropout3D(Configured):
     """Drops whole channels of a batch of volumes while training."""
 
     def __init__(self, p: float = 0.5, data_format: str = "NCDHW", name: str | None = None) -> None:
-        super().__init__(p=checked_rate(p), data_format=data_format)
+        super().__init__(p=p, data_format=data_format)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.dropout3d(input, self.p, self.training, self.data_format)

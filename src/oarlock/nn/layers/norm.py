@@ -83,7 +83,7 @@ class _BatchNormBase(_Norm):
         statistic_names: Sequence[str | None] = (None, None),
         average_statistics: bool = True,
     ) -> None:
-        self._num_features = checked_integer("the number of channels", size, at_least=1)
+        self._num_features = checked_integer("the number of channels", size, at_least=0)
         self._momentum = checked_number("momentum", momentum, at_least=0, at_most=1)
         self._data_format = self._checked_format(data_format)
         # A running average stops moving in half.
@@ -224,7 +224,7 @@ class LayerNorm(_Norm):
     ) -> None:
         super().__init__(epsilon, dtype)
         sizes = normalized_shape if isinstance(normalized_shape, Sequence) else [normalized_shape]
-        self._normalized_shape = [checked_integer("normalized_shape", n, at_least=1) for n in sizes]
+        self._normalized_shape = [checked_integer("normalized_shape", n, at_least=0) for n in sizes]
         self.weight, self.bias = self._scale_and_shift(
             math.prod(self._normalized_shape),
             weight_attr if elementwise_affine else False,
