@@ -174,6 +174,23 @@ def test_bad_requests_name_their_cause_and_spoil_nothing(tmp_path):
     np.testing.assert_array_equal(served(predictor, ids), eager(layer, ids))
 
 
+@pytest.mark.parametrize("dtype", ["uint16", "uint32", "uint64"])
+def test_unsigned_arrays_hold_integers(convnet, tmp_path, dtype):
+    ids = np.array([[1, 30000]])
+    predictor = predictor_of(saved(nn.Flatten(0), tmp_path, InputSpec([None, 2], "int16")))
+    assert served(predictor, ids.astype(dtype)).tolist() == [1, 30000]
+    with pytest.raises(ValueError, match="do not fit in int16"):
+        predictor.run([np.full((1, 2), np.iinfo(dtype).max, dtype)])
+    with pytest.raises(ValueError, match=f"has dtype {dtype}, but the model takes float32"):
+        predictor_of(convnet[1]).run([np.full((1, 3, 32, 32), 1000, dtype)])
+
+
+def test_a_bfloat16_input_takes_its_bits(tmp_path):
+    predictor = predictor_of(saved(nn.ReLU(), tmp_path, InputSpec([None], "bfloat16")))
+    (result,) = predictor.run([np.array([0x3FC0, 0xBF80], "uint16")])
+    assert result.tolist() == [1.5, 0]
+
+
 def test_a_file_of_paddles_takes_sizes_that_it_does_not_declare(real_paddle, tmp_path, rng):
     def export_and_serve(paddle, prefix, images):
         from paddle import inference

@@ -76,7 +76,7 @@ def as_input(
     if isinstance(given, tensor.Tensor):
         data = read_contents(given).detach()
     elif isinstance(given, np.ndarray):
-        data = shared_with(given) if given.dtype.kind in "fi" else from_data(given)
+        data = _from_array(name, given, dtype)
     else:
         raise TypeError(f"the input {name!r} must be a Tensor or an array, got {given!r:.60}")
     wanted = dtype.torch_type
@@ -88,6 +88,20 @@ def as_input(
     if may_wrap and not torch.equal(result.to(data.device).long(), data.long()):
         raise ValueError(f"the numbers of the input {name!r} do not fit in {dtype.label}")
     return result
+
+
+def _from_array(name: str, array: npt.NDArray[Any], dtype: dtypes.dtype) -> torch.Tensor:
+    """uint16 holds bfloat16's bits only for an input of that dtype. Else it holds ids or pixels."""
+    is_bits = array.itemsize == 2 and dtype.torch_type is torch.bfloat16
+    if array.dtype.kind != "u" or array.itemsize == 1 or is_bits:
+        return shared_with(array) if array.dtype.kind in "fi" else from_data(array)
+    if any(_kind(dtype.torch_type)):
+        raise ValueError(
+            f"the input {name!r} has dtype {array.dtype.name}, but the model takes {dtype.label}"
+        )
+    if int(array.max(initial=0)) > np.iinfo(np.int64).max:
+        raise ValueError(f"the numbers of the input {name!r} do not fit in {dtype.label}")
+    return from_data(array.astype(np.int64))
 
 
 def _kind(dtype: torch.dtype) -> tuple[bool, ...]:
