@@ -286,3 +286,32 @@ def test_tensors_that_do_not_fit_are_an_error_as_they_are_eagerly():
     for x in (paddle.to_tensor([[1.0, 1], [-2, 2]]), paddle.ones([0, 2])):
         with pytest.raises(ValueError):
             static(x)
+
+
+def test_a_mask_is_filled_and_then_cut_into_windows():
+    def windows(x):
+        mask = paddle.zeros([x.shape[0] * 2, x.shape[1] * 2])
+        mask[-1:, :-1] = 3
+        return mask.reshape([-1, 2, x.shape[1], 2]).transpose([0, 2, 1, 3]).reshape([-1, 4])
+
+    assert_one_recording_serves(windows)
+
+
+def test_a_write_after_a_reshape_that_may_be_a_view_is_refused():
+    def written_after(x):
+        y = x * 2
+        flat = y.transpose([1, 0]).reshape([-1])
+        y[0] = 0
+        return flat
+
+    def written_in_a_loop(x):
+        y, flat = x * 2, x.flatten()
+        for _ in range(x.shape[0]):
+            y[0] += 1
+            flat = flat + y.transpose([1, 0]).reshape([-1])
+        return flat
+
+    with pytest.raises(NotCapturable, match="whether this is a view"):
+        captured(written_after)(paddle.ones([2, 3]))
+    with pytest.raises(NotCapturable, match="whether this is a view"):
+        captured(written_in_a_loop)(paddle.ones([2, 3]))

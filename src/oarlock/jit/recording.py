@@ -17,6 +17,7 @@ from oarlock.core.mode import EAGER
 from oarlock.core.op import Effect
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import Value
+from oarlock.ir.value import Memory
 from oarlock.jit import rewriting
 from oarlock.jit.aliasing import Group, check_recordable, groups_in
 from oarlock.jit.arguments import Arguments
@@ -157,10 +158,14 @@ class Recording:
 
 
 def _check_views(capture: Capture) -> None:
-    """Whether a reshape is a view can depend on a size being 1, and that shows after a write."""
-    written = set(capture.block.latest_versions)
-    for op in capture.block.walk() if written else ():
-        if op.definition.effect is Effect.VIEW and not op.is_view:
-            source, result = op.inputs[0], op.returned[0]
-            if not source.ir_type.is_static and written & {source.memory, result.memory}:
-                raise NotCapturable("unknown sizes decide whether this is a view", op.location)
+    """Whether a reshape is a view can depend on a size being 1, which a later write would show."""
+    written_later = set[Memory]()
+    for outer in reversed(capture.block.ops):
+        # In a loop, any write may come later.
+        written_later.update(each.memory for each in outer.versions)
+        nested = (op for block in outer.nested for op in block.walk())
+        for op in (outer, *nested) if written_later else ():
+            if op.definition.effect is Effect.VIEW and not op.is_view:
+                source, result = op.inputs[0], op.returned[0]
+                if not source.ir_type.is_static and written_later & {source.memory, result.memory}:
+                    raise NotCapturable("unknown sizes decide whether this is a view", op.location)
