@@ -297,7 +297,7 @@ def test_a_mask_is_filled_and_then_cut_into_windows():
     assert_one_recording_serves(windows)
 
 
-def test_a_write_after_a_reshape_that_may_be_a_view_is_refused():
+def test_a_write_after_a_reshape_that_may_be_a_view_is_refused(tmp_path):
     def written_after(x):
         y = x * 2
         flat = y.transpose([1, 0]).reshape([-1])
@@ -311,7 +311,31 @@ def test_a_write_after_a_reshape_that_may_be_a_view_is_refused():
             flat = flat + y.transpose([1, 0]).reshape([-1])
         return flat
 
-    with pytest.raises(NotCapturable, match="whether this is a view"):
-        captured(written_after)(paddle.ones([2, 3]))
-    with pytest.raises(NotCapturable, match="whether this is a view"):
-        captured(written_in_a_loop)(paddle.ones([2, 3]))
+    for function in (written_after, written_in_a_loop):
+        with pytest.raises(NotCapturable, match="whether this is a view"):
+            paddle.jit.save(function, tmp_path / "model", SPEC)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x, h, w: paddle.full([h, 2], h / w),
+        lambda x, h, w: paddle.full([2], w / h, "int32"),
+        lambda x, h, w: paddle.full_like(x, fill_value=h / 3),
+        lambda x, h, w: x.new_full([2], h / 3),
+        lambda x, h, w: paddle.to_tensor([[h / w, 1], [w, 0.5]]),
+        lambda x, h, w: paddle.to_tensor(w**-0.5, "float64"),
+        lambda x, h, w: paddle.linspace(0.5 / w, 1 - 0.5 / w, w),
+        lambda x, h, w: paddle.arange(0.5 / w, 1, 1 / w),
+        lambda x, h, w: x.clip(-1 / h, max=1 / w),
+        lambda x, h, w: paddle.scale(x, w**-0.5, 1.0),
+        lambda x, h, w: x.masked_fill(x > 0, 1 / w),
+    ],
+)
+def test_a_float_from_sizes_is_an_argument(use):
+    assert_one_recording_serves(lambda x: use(x, *x.shape))
+
+
+def test_a_float_from_sizes_is_refused_where_a_tensor_would_differ(tmp_path):
+    with pytest.raises(NotCapturable, match="Python float"):
+        paddle.jit.save(lambda x: x.astype("int64").clip(max=x.shape[0] / 2), tmp_path / "f", SPEC)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
 
+from oarlock.core import dtypes
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Value
-from oarlock.ir.operation import instances
+from oarlock.ir.operation import instances, mapped
 from oarlock.jit.rewriting.growing import is_growing, list_joined, list_stacked, packed
 from oarlock.jit.rewriting.numbers import OF_NUMBERS
 from oarlock.jit.rewriting.sizes import as_index, length_of, range_of
@@ -41,6 +43,16 @@ _TAKE_SIZES = frozenset(
         ),
     )
 )
+# For these parameters, a float64 tensor means just what a Python float does.
+_TAKE_FLOATS = {
+    **dict.fromkeys(("full", "full_like", "new_full"), ("fill_value",)),
+    "to_tensor": ("data",),
+    "linspace": ("start", "stop"),
+    "arange": ("start", "end", "step"),
+    "clip": ("min", "max"),
+    "scale": ("scale",),
+    "masked_fill": ("value",),
+}
 
 
 def substitute_for(function: Any, observed: Any) -> Any:
@@ -80,6 +92,8 @@ def _is_oarlocks(function: Any) -> bool:
 
 def _call_checked(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """These callees go by an argument's type, so a stand-in would mislead them."""
+    if function.__name__ in _TAKE_FLOATS:
+        args, kwargs = _with_floats_as_tensors(function, args, kwargs)
     if stand_ins := list(instances([args, list(kwargs.values())], Opaque)):
         if function.__name__ in _OF_LISTS and is_growing(args[0] if args else kwargs.get("x")):
             return _OF_LISTS[function.__name__](*args, **kwargs)
@@ -91,3 +105,28 @@ def _call_checked(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             stand_ins[0]._refuse()
     result = function(*args, **kwargs)
     return Tensor if function is type and result is Value else result
+
+
+def _with_floats_as_tensors(
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """A float `Number` is left, to be refused, wherever a tensor would act differently."""
+    if not any(each._kind is float for each in instances([args, list(kwargs.values())], Number)):
+        return args, kwargs
+    try:
+        bound = inspect.signature(function).bind(*args, **kwargs)
+    except TypeError:  # The call uses another spelling of the parameters.
+        return args, kwargs
+    name, given = function.__name__, bound.arguments
+    x = given.get("x", getattr(function, "__self__", None))
+    if name in ("clip", "scale") and not (isinstance(x, Tensor) and x.dtype.is_floating_point):
+        return args, kwargs
+    if name == "to_tensor" and given.get("dtype") is None:
+        if list(instances(given["data"], Tensor)):
+            return args, kwargs
+        given["dtype"] = dtypes.FROM_TORCH[dtypes.torch_dtype(None)]
+    for key in [each for each in _TAKE_FLOATS[name] if each in given]:
+        given[key] = mapped(
+            given[key], Number, lambda each: each._tensor if each._kind is float else each
+        )
+    return bound.args, bound.kwargs
