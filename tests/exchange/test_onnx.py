@@ -285,3 +285,12 @@ def test_a_damaged_model_is_named(tmp_path, capsys, name):
     (tmp_path / name).write_bytes(b"\n\xff damaged")
     assert main(["inspect", str(tmp_path / name)]) == 2
     assert name in capsys.readouterr().err
+
+
+def test_a_range_of_fractions_has_the_models_length(tmp_path):
+    def ranges(x):
+        rows = x.shape[0]
+        return paddle.arange(0, 1, 1 / rows), paddle.arange(rows, 3, -0.5, "float16")
+
+    arrays = [normal((rows, 4)) for rows in range(1, 64)]
+    assert_same(ranges, exported(tmp_path, ranges, ROWS), arrays)

@@ -30,7 +30,16 @@ def _assign_value(g: Builder, shape: Any, dtype: dtypes.dtype, values: Any) -> W
     return g.constant(np.reshape([stored_as(x, dtype) for x in values], shape), computed_in(dtype))
 
 
-translates("arange")(lambda g, dtype, **ends: g.Range(*(g.scalar(x, dtype) for x in ends.values())))
+@translates("arange")
+def _arange(g: Builder, dtype: dtypes.dtype, **ends: Any) -> Wire:
+    if not dtype.is_floating_point:
+        return g.Range(*(g.scalar(x, dtype) for x in ends.values()))
+    # ONNX Runtime would count in float64, where 1 over float32's 0.04 is just above 25.
+    wide = dtypes.float64 if dtype is dtypes.float64 else dtypes.float32
+    start, end, step = (g.scalar(x, wide) for x in ends.values())
+    count = g.cast(g.Ceil(g.Div(g.Sub(end, start), step)), dtypes.int64)
+    steps = g.Range(g.constant(0, dtypes.int64), count, g.constant(1, dtypes.int64))
+    return g.cast(g.Add(g.Mul(g.cast(steps, wide), step), start), computed_in(dtype))
 
 
 @rewrites("one_hot")
