@@ -14,8 +14,9 @@ from typing import Any
 import torch
 
 from oarlock.core.dispatch import active_mode, casting
+from oarlock.core.op import OPS
 from oarlock.core.tensor import Tensor
-from oarlock.ir import Block, Value, builtin
+from oarlock.ir import Block, Operation, Value, builtin
 from oarlock.ir.operation import Literal, mapped
 from oarlock.jit.errors import NotCapturable
 from oarlock.jit.nests import mapped_leaves
@@ -64,14 +65,28 @@ def check_changes(recording: Recording) -> None:
 
     again, numbers = replace(recording, call=twice), dict[Any, int]()
     again.record()
-    writes_state = any(at >= recording.capture.argument_count for at in recording.written())
-    if writes_state or _computation(recording, numbers) != _computation(again, numbers):
+    if _writes_state(recording) or _computation(recording, numbers) != _computation(again, numbers):
         words, line = recording.changes[0]
         raise NotCapturable(
             f"it {words}, which may affect its next call: keep what a call leaves for the next in "
             "a buffer of one shape",
             line,
         )
+
+
+def _writes_state(recording: Recording) -> bool:
+    capture = recording.capture
+    written = {x.memory for op in capture.block.ops if not _is_frozen(op) for x in op.versions}
+    state = (op for at, op in capture.inputs.items() if at >= capture.argument_count)
+    return any(op.returned[0].memory in written for op in state)
+
+
+def _is_frozen(op: Operation) -> bool:
+    """Whether it is a batch norm that leaves the statistics which it could write as they are."""
+    if op.definition is not OPS["batch_norm_"]:
+        return False
+    named = dict(zip(op.definition.parameters, op.arguments(), strict=True))
+    return not named["training"] if named["use_global_stats"] is None else named["use_global_stats"]
 
 
 def _cloned(nest: Any) -> Any:
@@ -96,6 +111,10 @@ def _computation(recording: Recording, numbers: dict[Any, int]) -> Any:
             key = op.name(), attributes, *map(known.get, op.inputs), *map(number, op.nested)
             found = numbers.setdefault(key, len(numbers))
             known.update((each, (found, at)) for at, each in enumerate(op.results()))
+            if _is_frozen(op):
+                known.update(
+                    zip(op.versions, [known[op.inputs[at]] for at in op.written], strict=True)
+                )
         return tuple(known[each] for op in block.ops[-1:] for each in op.inputs)
 
     number(capture.block)
