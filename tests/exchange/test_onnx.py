@@ -49,6 +49,7 @@ class Reader(nn.Layer):
         self.recurrent = nn.LSTM(8, 4, direction="bidirect")
 
     def forward(self, x):
+        self.last_input = x
         columns = self.features(x).mean(2).transpose([0, 2, 1])
         return F.softmax(self.recurrent(self.mixer(columns))[0])
 
@@ -225,6 +226,15 @@ def test_a_failed_check_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="ONNX Runtime is off by"):
         exported(tmp_path, paddle.sin, ROWS)
     assert [each.read_bytes() for each in tmp_path.iterdir()] == [old]
+
+
+def test_the_check_allows_for_a_model_that_magnifies_rounding(tmp_path):
+    def function(x):
+        return (x.erf().exp() * 1e5).sin()
+
+    x = normal((64, 4))
+    (found,) = run_onnx(exported(tmp_path, function, InputSpec([64, 4], name="x")), {"x": x})
+    np.testing.assert_allclose(found, function(paddle.to_tensor(x)).numpy(), atol=0.2)
 
 
 def test_a_model_that_takes_no_guessed_input_is_checked_on_the_given_one(tmp_path):

@@ -9,6 +9,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as runtime
 import oarlock as paddle
 from exchange.onnx_running import run_onnx
 from exchange.running import export_call
+from exchange.test_geometries import assert_eagers, drawn_case
 from exchange.test_ops import CASES, UNWRITTEN, assert_gives, each_part
 
 # Paddle's files hold these, and ONNX's do not.
@@ -53,3 +54,11 @@ def test_onnx_runtime_gives_the_eager_result(case, tmp_path):
         return True
 
     each_part(case, is_written)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_geometries_are_right_at_unknown_sizes(seed, tmp_path):
+    (call, arrays, shapes), prefix = drawn_case(seed), str(tmp_path / "model")
+    export_call(paddle, call, arrays, prefix, slice(None), True, shapes)
+    paddle.onnx.convert(prefix, path := tmp_path / "model.onnx", check=False)
+    assert_eagers([(x.dtype.name, x) for x in run_onnx(path, arrays)], call, arrays)

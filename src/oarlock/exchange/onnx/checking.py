@@ -24,6 +24,8 @@ _RANDOM = ("uniform", "gaussian")
 # After one of these, rounding alone may change a result by any amount.
 _CHOOSING = ("argmax", "argmin", "topk", "argsort", "round", "floor", "less_than", "greater_than")
 _MOST_DRAWS = 3
+# About what float32 loses over many layers. A model that magnifies this may differ by that much.
+_ROUNDING = 4e-6
 
 
 def check_in_runtime(
@@ -45,17 +47,18 @@ def check_in_runtime(
     used = {each.dtype for each in (*inputs, *graph.weights, *results)}
     tolerance = max((x for dtype, x in _TOLERANCES.items() if dtype in used), default=_TOLERANCE)
     is_random = any(node.op in _RANDOM for node in nodes)
-    draws = _MOST_DRAWS if any(node.op in _CHOOSING for node in nodes) else 1
-    for seed in range(1, draws + 1):
-        feed = {each.name: array for each, array in zip(inputs, arrays, strict=True)}
-        outputs = zip(graph.output_names, _in_runtime(session.run, None, feed), wanted, strict=True)
-        faults = [] if is_random else [*filter(None, (_fault(*x, tolerance) for x in outputs))]
-        if not faults:
-            return
-        if seed < draws:
-            rng = np.random.default_rng(seed)
-            arrays = [_nudged(each, rng) for each in arrays]
+    rng = np.random.default_rng(1)
+    for draw in range(_MOST_DRAWS if any(node.op in _CHOOSING for node in nodes) else 1):
+        if draw:
+            arrays = [_nudged(each, 0.1, rng) for each in arrays]
             wanted = run(arrays)
+        feed = {each.name: array for each, array in zip(inputs, arrays, strict=True)}
+        outputs = graph.output_names, _in_runtime(session.run, None, feed), wanted
+        if is_random or not _faults(*outputs, wanted, tolerance):
+            return
+        shaken = run([_nudged(each, _ROUNDING, rng) for each in arrays])
+        if not (faults := _faults(*outputs, shaken, tolerance)):
+            return
     shapes = [list(each.shape) for each in arrays]
     raise ValueError(f"for inputs of {shapes}, ONNX Runtime {faults[0]}, so nothing was written")
 
@@ -107,13 +110,23 @@ def _sample(x: Any, shape: Sequence[int], given: Any, rng: np.random.Generator) 
     return np.asarray(given, computed_in(x.dtype).label)
 
 
-def _nudged(array: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _nudged(array: np.ndarray, part: float, rng: np.random.Generator) -> np.ndarray:
     if array.dtype.kind != "f":
         return array
-    return np.asarray(array * rng.uniform(0.9, 1.1, array.shape), array.dtype)
+    return np.asarray(array * rng.uniform(1 - part, 1 + part, array.shape), array.dtype)
 
 
-def _fault(name: str, found: np.ndarray, wanted: np.ndarray, tolerance: float) -> str | None:
+def _faults(
+    names: Sequence[str], found: Arrays, wanted: Arrays, shaken: Arrays, tolerance: float
+) -> list[str]:
+    """`shaken` has the model's results for inputs that differ only as if by rounding."""
+    outputs = zip(names, found, wanted, shaken, strict=True)
+    return [*filter(None, (_fault(*each, tolerance) for each in outputs))]
+
+
+def _fault(
+    name: str, found: np.ndarray, wanted: np.ndarray, shaken: np.ndarray, tolerance: float
+) -> str | None:
     if found.shape != wanted.shape:
         return f"gives {name} the shape {list(found.shape)}, and not {list(wanted.shape)}"
     if wanted.dtype.kind != "f":
@@ -123,7 +136,10 @@ def _fault(name: str, found: np.ndarray, wanted: np.ndarray, tolerance: float) -
         return f"gives {count} other values in {name}" if count > allowed else None
     found, wanted = found.astype(np.float64), wanted.astype(np.float64)
     largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
-    is_near = np.isclose(found, wanted, 0, tolerance * largest + 1e-6, equal_nan=True)
+    with np.errstate(invalid="ignore"):
+        changes = np.abs(shaken - wanted) if shaken.shape == wanted.shape else np.zeros(0)
+    noise = changes[np.isfinite(changes)].max(initial=0)
+    is_near = np.isclose(found, wanted, 0, tolerance * largest + 4 * noise + 1e-6, equal_nan=True)
     if is_near.all():
         return None
     error = np.abs(found[~is_near] - wanted[~is_near]).max()
