@@ -20,6 +20,8 @@ from compat.worker import TOLERANCE, built
 
 # Real Paddle cannot export these with an unknown size.
 _FIXED_IN_PADDLE = ("paddleclas.MobileViTV2_x0_5", "paddlenlp.LlamaForCausalLM")
+# Their batch norms see four values, whose variance is so small that rounding decides the result.
+_ILL_CONDITIONED = ("paddleclas.ResNeSt50_fast_1s1x64d",)
 
 
 def folder_of(key):
@@ -85,6 +87,9 @@ def write(key):
     with paddle.no_grad():
         model(*map(paddle.to_tensor, MODELS[key].batch()[0]))
         model.eval()
+        for layer in model.sublayers() if key in _ILL_CONDITIONED else ():
+            if hasattr(layer, "_variance"):
+                layer._variance.set_value(layer._variance + 0.01)
         np.save(folder / "wanted.npy", first_of(model(paddle.to_tensor(trial_input(key)))))
     paddle.save(model.state_dict(), str(folder / "weights.pdparams"))
     save(model, key, "paddles", key in _FIXED_IN_PADDLE)
