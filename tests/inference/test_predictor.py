@@ -228,3 +228,12 @@ def test_it_has_paddles_names_and_numbers(real_paddle):
     missing = {name for a, b in zip(theirs, ours, strict=True) for name in set(a) - set(b)}
     assert (missing, found) == ({"share_external_data_by_ptr_name"}, expected)
     assert paddle.inference is inference
+
+
+def test_a_failed_request_leaves_no_earlier_results(convnet, rng):
+    predictor = predictor_of(convnet[1])
+    predictor.run([image(rng, 16)])
+    with pytest.raises(ValueError, match="shape"):
+        predictor.run([image(rng, 16)[0]])
+    with pytest.raises(ValueError, match="holds nothing"):
+        predictor.get_output_handle(predictor.get_output_names()[0]).copy_to_cpu()

@@ -55,6 +55,8 @@ class Predictor:
         the outputs, which are the caller's to keep.
         """
         engine = self._engine
+        for each in self._outputs.values():  # A request that fails must not get the last one's.
+            each.contents = None
         results = engine.run(self._held() if inputs is None else self._given(inputs), self._state)
         for name, result in zip(engine.output_names, results, strict=True):
             self._outputs[name].contents = result
