@@ -55,7 +55,8 @@ class Training:
         self.schedule = optimizer.lr.ExponentialDecay(0.1, 0.9)
         options.setdefault("grad_clip", CLIPS[1])
         parameters = self.model.parameters()
-        self.optimizer = getattr(optimizer, kind)(self.schedule, parameters=parameters, **options)
+        rate = 0.1 if kind == "Rprop" else self.schedule  # Its rates are its state.
+        self.optimizer = getattr(optimizer, kind)(rate, parameters=parameters, **options)
         if level == "O2":
             paddle.amp.decorate(self.model, self.optimizer, level, half)
         self.scaler = paddle.amp.GradScaler(level != "O0")
@@ -152,8 +153,9 @@ def test_models_and_modes(model, level, half, mode):
         assert found == {getattr(torch, half)}
 
 
+# LBFGS must read each loss, to choose its next trial.
 @pytest.mark.parametrize(
-    "index, kind", list(enumerate(sorted(set(optimizer.__all__) - {"Optimizer", "lr"})))
+    "index, kind", list(enumerate(sorted(set(optimizer.__all__) - {"Optimizer", "lr", "LBFGS"})))
 )
 def test_optimizers_and_clips(index, kind):
     check(kind=kind, grad_clip=CLIPS[index % len(CLIPS)])

@@ -210,6 +210,16 @@ both_ways(
 )
 
 
+@writes("multiclass_nms")
+def _write_oldest_nms(bboxes: Tensor, scores: Tensor, *options: Any) -> Tensor:
+    """PIR has no kernel for it. With nothing found, its result is [[-1]]."""
+    *limits, eta, normalized, background = options
+    rows = _write_multiclass_nms3(bboxes, scores, None, *limits, normalized, eta, background)[0]
+    count, width = ops.shape(rows).unbind()
+    padded = ops.concat([rows, ops.full([1, width], -1, rows.dtype)])
+    return padded[: count.clip(1), : ops.where(count == 0, 1, width)]
+
+
 @paddle_op("matrix_nms", "matrix_nms bboxes=BBoxes -> Out Index RoisNum")
 def _matrix_nms(
     bboxes: Tensor,
