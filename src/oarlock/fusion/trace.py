@@ -246,7 +246,7 @@ class Trace:
 
     def add(self, launch: Launch) -> None:
         launch.labels.append(self.label)
-        reads, writes = launch.reads, launch.writes
+        reads, writes = set(launch.reads), launch.writes
         # The latest launch that this one must follow. It may move up to there, and no further.
         conflicts = [each.last_write for each in reads] + [x.last_use for x in writes if x in reads]
         at = max(conflicts, default=-1)
