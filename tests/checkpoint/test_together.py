@@ -198,7 +198,12 @@ def test_files_that_are_written_after_a_kill_are_the_ones_read(tmp_path):
 
 
 @pytest.mark.parametrize("presses, expected", [(1, {2}), (2, {1})])
-def test_ctrl_c_waits_for_the_renames_and_a_second_undoes_them(presses, expected, tmp_path):
+def test_ctrl_c_waits_for_the_renames_and_a_second_undoes_them(
+    presses, expected, tmp_path, request
+):
+    # A shell starts its background jobs with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     write_jit(tmp_path, 1.0)
     left = [*range(presses)]
 

@@ -96,6 +96,7 @@ def test_every_public_name_is_paddles(path, real_paddle):
             "cli",
             "backends",
             "compiler",
+            "exchange",
             "fusion",
             "core",
             "diagnosis",
