@@ -11,6 +11,7 @@ import pytest
 import oarlock as paddle
 from oarlock import exchange
 from oarlock.exchange.messages import ProgramMessage
+from oarlock.exchange.signatures import PADDLE_OPS
 
 # One model, which computes `expected` with a loop and a branch. Real Paddle 3.3.1 saved the first
 # two.
@@ -176,3 +177,10 @@ def test_only_paddles_files_take_sizes_that_they_do_not_declare(real_paddle, tmp
     assert paddle.jit.load(tmp_path / "theirs")(paddle.ones([5, 3])).tolist() == [1, 1, 1]
     with pytest.raises(ValueError, match=r"\[5, 3\]"):
         paddle.jit.load(tmp_path / "ours")(paddle.ones([5, 3]))
+
+
+@pytest.mark.parametrize("is_test", [True, False])
+def test_paddles_attention_drops_weights_only_in_training(is_test):
+    ones = paddle.ones([1, 32, 1, 4])
+    result = PADDLE_OPS["flash_attn"].read(ones, ones, ones, dropout=0.5, is_test=is_test)
+    assert np.allclose(result, 1) == is_test

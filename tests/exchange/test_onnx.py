@@ -304,3 +304,11 @@ def test_a_range_of_fractions_has_the_models_length(tmp_path):
 
     arrays = [normal((rows, 4)) for rows in range(1, 64)]
     assert_same(ranges, exported(tmp_path, ranges, ROWS), arrays)
+
+
+def test_a_class_out_of_range_stops_a_run(tmp_path):
+    path = exported(tmp_path, lambda x: F.one_hot(x, 3), InputSpec([None], "int64", name="x"))
+    assert_same(lambda x: F.one_hot(x, 3), path, [np.int64([2, 0]), np.int64([])])
+    for wrong in (3, -1):
+        with pytest.raises(Exception, match="out of range"):
+            run_onnx(path, {"x": np.int64([1, wrong])})

@@ -147,12 +147,15 @@ def _flash_attn(
     *,
     dropout: F32 = 0.0,
     causal: Bool = False,
+    is_test: Bool = False,
     rng_name: Str = "",
 ) -> Tensor:
     if causal:  # Paddle lines the last query up with the last key.
         queries, keys = ops.sizes_of(q)[1], ops.sizes_of(k)[1]
         allowed = ops.arange(queries).unsqueeze(1) + (keys - queries) >= ops.arange(keys)
         attn_mask = allowed if attn_mask is None else ops.where(allowed, attn_mask, -math.inf)
+    if dropout and not is_test:
+        return ops.flash_attn_with_dropout(q, k, v, attn_mask, False, None, dropout)
     return ops.flash_attn(q, k, v, attn_mask, False, None)
 
 

@@ -44,7 +44,9 @@ def _arange(g: Builder, dtype: dtypes.dtype, **ends: Any) -> Wire:
 
 @rewrites("one_hot")
 def _one_hot(x: Tensor, num_classes: Any, **_: Any) -> Tensor:
-    return (x.astype(dtypes.int64).unsqueeze(-1) == ops.arange(num_classes)).astype(dtypes.float32)
+    ids = x.astype(dtypes.int64)
+    ops.require((ids >= 0) & (ids < num_classes), "ValueError", "a class is out of range")
+    return (ids.unsqueeze(-1) == ops.arange(num_classes)).astype(dtypes.float32)
 
 
 def _template(g: Builder, shape: Any, dtype: dtypes.dtype) -> Wire:
