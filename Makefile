@@ -36,8 +36,14 @@ stubs: .venv/.tools
 	$(BIN)/python tools/write_stubs.py
 	$(BIN)/python tools/write_api.py
 
+# With TOOLKITS, such as "--ocr ../PaddleOCR --formers", their life cycles run instead.
+ifdef TOOLKITS
+compat: .venv-toolkits/.ready
+	.venv-toolkits/bin/python -m compat.toolkits.run $(TOOLKITS) $(ARGS)
+else
 compat: .venv-compat/.ready
 	.venv-compat/bin/python -m compat.run $(ARGS)
+endif
 
 bench: .venv/.bench .venv-paddle/.ready
 	$(BIN)/python -m benchmarks.run $(ARGS)
@@ -91,4 +97,10 @@ bench-gpu:
 	$(PYTHON) -m venv .venv-compat
 	.venv-compat/bin/python $(INSTALL) --constraint constraints.txt -r $< --editable '.[onnx]'
 	.venv-compat/bin/python $(INSTALL) --no-deps paddleclas==2.6.0
+	touch $@
+
+.venv-toolkits/.ready: compat/toolkits/requirements.txt constraints.txt pyproject.toml
+	@$(CHECK_PYTHON)
+	$(PYTHON) -m venv .venv-toolkits
+	.venv-toolkits/bin/python $(INSTALL) --constraint constraints.txt -r $< --editable .
 	touch $@

@@ -1,0 +1,1 @@
+"""Whole toolkits, run by their own scripts under Oarlock and under real Paddle."""
