@@ -11,19 +11,13 @@ import pickle
 import runpy
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import paddle
 
 STEPS = 3
 _RATES = ("dropout", "dropout_rate", "drop_prob", "drop_rate")
-
-
-class _Stored:
-    """A tensor on its way through a file."""
-
-    def __init__(self, tensor):
-        self.array = tensor.numpy()
 
 
 def _mapped(tree, kind, change):
@@ -37,9 +31,11 @@ def _mapped(tree, kind, change):
 def _first_seen(path, tree):
     """What the first run had in the place of `tree`."""
     if not path.exists():
-        path.write_bytes(pickle.dumps(_mapped(tree, paddle.Tensor, _Stored)))
+        # No class of this file will do: the script takes its place as `__main__`.
+        arrays = _mapped(tree, paddle.Tensor, lambda each: SimpleNamespace(array=each.numpy()))
+        path.write_bytes(pickle.dumps(arrays))
     stored = pickle.loads(path.read_bytes())
-    return _mapped(stored, _Stored, lambda each: paddle.to_tensor(each.array))
+    return _mapped(stored, SimpleNamespace, lambda each: paddle.to_tensor(each.array))
 
 
 def _pin_batches(folder):
