@@ -6,6 +6,7 @@ from math import e, inf, nan, pi
 
 from oarlock import device, tensor
 from oarlock.compat.completion import install as _complete_modules
+from oarlock.core import tally as _tally
 from oarlock.core.dtypes import (
     bfloat16,
     bool,
@@ -210,3 +211,5 @@ else:
 
 
 _complete_modules()
+if _tally.IS_ON:
+    _importlib.import_module("oarlock.core.run_report").start()

@@ -12,6 +12,7 @@ import torch
 
 from oarlock.amp.plans.applying import PlannedPolicy, checked_plan
 from oarlock.amp.plans.plan import PrecisionPlan
+from oarlock.core import tally
 from oarlock.core.dispatch import active_policy
 from oarlock.core.dtypes import HALF_TYPES, DTypeLike, as_dtype, dtype_label
 from oarlock.core.errors import warn
@@ -66,6 +67,8 @@ class auto_cast:
     def __enter__(self) -> None:
         _outer_policies.set((*_outer_policies.get(), active_policy.get()))
         policy = self._policy
+        if tally.IS_ON and policy is not None:
+            tally.TALLY.autocasts[policy.level, policy.half] += 1
         if policy is not None and self._plan is not None:
             policy = PlannedPolicy.over(policy, self._plan)
         active_policy.set(policy)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from oarlock.amp.loss_scale import LossScale
+from oarlock.core import tally
 from oarlock.core.access import times_cleared, unwrap
 from oarlock.core.errors import warn
 from oarlock.core.tensor import Tensor, wrap
@@ -61,6 +62,8 @@ class Watchdog:
     ) -> None:
         """Notes one verdict. An accelerator's is read by a later call, once it has arrived."""
         flag = unwrap(overflowed)
+        if tally.IS_ON and not flag.is_meta:
+            tally.TALLY.scaled_steps[bool(flag)] += 1
         if flag.is_meta or (flag.is_cpu and not self._unread and not flag):
             self._runs.pop(optimizer, None)
             return

@@ -11,16 +11,19 @@ from pathlib import Path
 
 from oarlock.cli import check, info, inspection, models
 from oarlock.compat.alias import pass_to_children
+from oarlock.core import tally
 
-_RUN_USAGE = "oarlock run (SCRIPT | -m MODULE) [ARGS ...]"
+_RUN_USAGE = "oarlock run [--report] (SCRIPT | -m MODULE) [ARGS ...]"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command, and returns its exit status."""
     words = list(sys.argv[1:] if argv is None else argv)
     # What follows `run` belongs to Python and the script, whatever it looks like.
-    if words[:1] == ["run"] and words[1:] and words[1] not in ("-h", "--help"):
-        return _run(words[1:])
+    reports = words[1:2] == ["--report"]
+    rest = words[1 + reports :]
+    if words[:1] == ["run"] and rest and rest[0] not in ("-h", "--help"):
+        return _run(rest, reports)
     arguments = vars(_parser().parse_args(words))
     name, command = arguments.pop("name"), arguments.pop("command")
     try:
@@ -30,9 +33,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
 
 
-def _run(words: list[str]) -> int:
+def _run(words: list[str], reports: bool) -> int:
     """Becomes a new Python, so that the script starts exactly as `python` would start it."""
     pass_to_children()
+    if reports:
+        os.environ[tally.SWITCH] = "1"
     command = [sys.executable, *words]
     if os.name == "posix":
         os.execv(sys.executable, command)
@@ -47,6 +52,11 @@ def _parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary, usage=usage)
 
     running = add("run", "run a script or a module, with Oarlock as `paddle`", _RUN_USAGE)
+    running.add_argument(
+        "--report",
+        action="store_true",
+        help="say at exit what ran in half, what was captured, and what fell back and why",
+    )
     running.add_argument("script", metavar="SCRIPT")
 
     checking = add("check", "list the Paddle names that code uses and Oarlock lacks")

@@ -22,13 +22,14 @@ from oarlock.compiler.passes.lifetimes import writes_state
 from oarlock.compiler.recomputing import run_recomputed
 from oarlock.compiler.regions import Region
 from oarlock.compiler.tapes import tracked_operands
-from oarlock.core import timing
+from oarlock.core import tally, timing
 from oarlock.core.eager import as_paddles_error
 from oarlock.core.op import Trait
 from oarlock.fusion.backend import Backend
 from oarlock.fusion.launches import LaunchError
 from oarlock.ir import Block, Operation, Value, builtin
 from oarlock.ir.operation import Slot, instances
+from oarlock.ir.types import Kind
 
 _FILE, _OWNER = "<oarlock program>", "lines"
 _READ_BY_NAME = (builtin.DATA, builtin.PARAMETER, builtin.STATE)
@@ -76,7 +77,8 @@ class Code:
 
     def _defined(self, namespace: dict[str, Any]) -> Callable[..., list[Any]]:
         exec(compile(self.text, _FILE, "exec"), namespace)
-        return namespace[self._entry]
+        run = namespace[self._entry]
+        return _counted(run, self.program.global_block()) if tally.IS_ON else run
 
     @functools.cached_property
     def _run_timed(self) -> Callable[..., list[Any]]:
@@ -315,6 +317,27 @@ class Code:
 def _rank_may_differ(op: Operation) -> bool:
     is_settled = len(op.inputs) == 1 and op.inputs[0].ir_type.is_static
     return Trait.RANK_VARIES in op.definition.traits and not is_settled
+
+
+def _counted(run: Callable[..., list[Any]], block: Block) -> Callable[..., list[Any]]:
+    """As in eager mode, gradients are not counted. An op in a branch or a loop counts once."""
+    ops = [
+        (op.definition, op.returned[0].dtype.torch_type, op.location)
+        for op in block.walk()
+        if op.returned
+        and op.origin.part_of is None
+        and op.definition.dialect == "pd_op"
+        and op.returned[0].ir_type.kind is Kind.DENSE
+        and op.returned[0].dtype.is_floating_point
+    ]
+
+    def call(*arguments: Any) -> list[Any]:
+        tally.TALLY.compiled["program"] += 1
+        for each in ops:
+            tally.TALLY.add_op(*each, "in a program")
+        return run(*arguments)
+
+    return call
 
 
 def _timed(kernel: Callable[..., Any], op: Operation) -> Callable[..., Any]:

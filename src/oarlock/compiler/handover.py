@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import torch
 
 from oarlock.compiler import lowering
-from oarlock.core.errors import warn
+from oarlock.core.errors import warn_of_fallback
 from oarlock.core.flags import FUSION, USE_TORCH_COMPILE
 from oarlock.core.op import OPS, Effect, Op
 from oarlock.core.places import torch_device
@@ -121,7 +121,7 @@ class Handover:
         except Exception:  # The inputs are at fault, and the ops will say so with the user's line.
             return None
         USE_TORCH_COMPILE.set(False)
-        warn(
+        warn_of_fallback(
             f"torch.compile failed on the ops from {self.ops[0].location}, so programs run "
             f"unfused from now on, with the same results up to rounding. {cause}"
         )

@@ -11,7 +11,7 @@ import torch
 
 from oarlock.compiler.lowering import boundary, sizing_operands
 from oarlock.compiler.tracing import Tracer
-from oarlock.core import heap, timing
+from oarlock.core import heap, tally, timing
 from oarlock.core.flags import FUSION, FUSION_MIN_ELEMENTS
 from oarlock.core.op import Effect
 from oarlock.fusion.backend import Backend
@@ -122,19 +122,26 @@ class Region:
             for at, (value, x) in enumerate(zip(self.inputs, inputs, strict=True)):
                 is_dense = value.ir_type.kind is Kind.DENSE
                 if is_dense and at not in self._sizing and not self._can_read(x):
+                    self._note_unfused("an input is sparse or on another device")
                     return None
                 array = trace.input(x if is_dense else None)
                 tracer.bind(value, trace.constant(x, x.dtype) if at in self._sizing else array)
             for op in self.ops:
                 tracer.add(op)
-        except REFUSALS:
+        except REFUSALS as refusal:
+            self._note_unfused(str(refusal) or type(refusal).__name__)
             return None
         if max(each.numel() for each in tracer.arrays.values()) < FUSION_MIN_ELEMENTS.value:
             return None
         heap.keep_freed_memory()
+        if tally.IS_ON:
+            tally.TALLY.compiled["region"] += 1
         outputs = [tracer.arrays[each] for each in self.outputs]
         schedule = Schedule(trace, [x for x in outputs if x.is_meta])
         return _Traced(schedule, {at: x for at, x in enumerate(outputs) if not x.is_meta})
+
+    def _note_unfused(self, cause: str) -> None:
+        tally.note_fallback(f"{len(self.ops)} ops from {self.ops[0].location} run unfused: {cause}")
 
     def _can_read(self, x: torch.Tensor) -> bool:
         # A gradient that comes out of complex arithmetic may be stored with the opposite sign.

@@ -10,6 +10,8 @@ import warnings
 from types import FrameType
 from typing import Any
 
+from oarlock.core.tally import note_fallback
+
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # Op functions are compiled from text, under this file name.
 GENERATED_FILE = _PACKAGE + "<op>"
@@ -40,6 +42,12 @@ def user_line() -> str:
 def warn(message: str) -> None:
     """Warns, and attributes the warning to the user's line."""
     warnings.warn(message, OarlockWarning, stacklevel=user_frame()[1] + 1)
+
+
+def warn_of_fallback(message: str) -> None:
+    """Warns that something takes a slower way, which `oarlock run --report` repeats."""
+    note_fallback(message)
+    warn(message)
 
 
 def plain_number(value: Any) -> Any:

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from oarlock.core.eager import run_kernel, unwrapped
+from oarlock.core.eager import unwrapped
 from oarlock.core.errors import user_line
 from oarlock.core.gradient_taps import GradientTaps
 from oarlock.core.mode import EAGER
@@ -67,7 +67,7 @@ def _run_inspected(op: Op, args: Sequence[Any]) -> Any:
     named = zip(op.parameters, unwrapped(args), strict=True)
     operands = [(name, each) for name, arg in named for each in tensors_in(arg)]
     taps = GradientTaps([each for _, each in operands])
-    result = run_kernel(op, args)
+    result = type(EAGER).apply(op, args)
 
     made = [("out", each) for each in tensors_in(unwrapped([result]))]
     written = [(name, each) for name, each in operands if name in op.writes]

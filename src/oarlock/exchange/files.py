@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 
 from oarlock.checkpoint.atomic import reading_together
 from oarlock.checkpoint.files import read_state, save_together
-from oarlock.core.errors import warn
+from oarlock.core.errors import warn_of_fallback
 from oarlock.core.tensor import wrap
 from oarlock.exchange import mappings, pir_json, pir_writing, program_desc  # noqa: F401
 from oarlock.exchange.exporting import exported
@@ -36,7 +36,7 @@ def model_files(model: Model, free_axes: Sequence[Sequence[int]] = ()) -> dict[s
     try:
         graph, weights = exported(*model[:3])
     except Unwritable as error:
-        warn(f"Paddle has no form for {error}, so only Oarlock will load this model")
+        warn_of_fallback(f"Paddle has no form for {error}, so only Oarlock will load this model")
         text = serial.to_json(model.program, **model.notes, **{_OUTPUT_NAMES: model.output_names})
         return {".pdiparams": {k.name: v for k, v in model.state.items()}, ".json": text.encode()}
     document = pir_writing.encode(graph) | {_NOTES: {**model.notes, _FREE_AXES: free_axes}}

@@ -13,7 +13,7 @@ import torch
 from oarlock.amp.casting import op_names
 from oarlock.core.backends import GPU
 from oarlock.core.dtypes import dtype_label
-from oarlock.core.errors import checked_integer, warn
+from oarlock.core.errors import checked_integer, warn_of_fallback
 from oarlock.core.places import CPUPlace, CUDAPlace, CustomPlace, Place, torch_device
 from oarlock.exchange import model_paths
 from oarlock.inference.enums import PrecisionType, half_type
@@ -110,7 +110,7 @@ class Config(Hints):
         self._ask("device", precision_mode)
         self._place, self._hints["memory_pool_mb"] = place, memory_pool_init_size_mb
         if not self.use_gpu():
-            warn("PyTorch sees no GPU here, so the predictor will run on the CPU")
+            warn_of_fallback("PyTorch sees no GPU here, so the predictor will run on the CPU")
 
     def enable_custom_device(
         self, device_type: str, device_id: int = 0, precision: PrecisionType = PrecisionType.Float32

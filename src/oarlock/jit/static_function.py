@@ -13,10 +13,10 @@ from typing import Any
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from oarlock.core import dtypes
+from oarlock.core import dtypes, tally
 from oarlock.core.console import writable
 from oarlock.core.dispatch import active_mode, active_policy
-from oarlock.core.errors import UnknownSizeError, warn
+from oarlock.core.errors import UnknownSizeError, warn, warn_of_fallback
 from oarlock.core.flags import PRINT_IR
 from oarlock.core.inspection import is_inspecting
 from oarlock.core.places import torch_device
@@ -103,6 +103,8 @@ class StaticFunction:
             else:
                 entries.insert(0, entries.pop(index))
                 self._latest = entry.specs
+                if tally.IS_ON:
+                    self._count("replayed")
                 return program._run(*inputs)
         return self._record_and_run(arguments, key, reason)
 
@@ -131,7 +133,16 @@ class StaticFunction:
         bound = inspect.BoundArguments(self._signature, nest)
         return function(*bound.args, **bound.kwargs)
 
+    def _count(self, *events: str) -> None:
+        name = self._label
+        if (code := getattr(inspect.unwrap(self._function), "__code__", None)) is not None:
+            name += f" at {code.co_filename}:{code.co_firstlineno}"
+        for each in events:
+            tally.TALLY.functions[name, each] += 1
+
     def _eagerly(self, arguments: Arguments) -> Any:
+        if tally.IS_ON:
+            self._count("eager")
         return self._call(self._function, arguments.nest)
 
     # Recording
@@ -152,6 +163,8 @@ class StaticFunction:
             return self._fall_back(error, recording, key)
         self._refusals = []
         self._recordings += 1
+        if tally.IS_ON:
+            self._count("recording", "replayed")
         if self._recordings == _RECORDINGS_BEFORE_WARNING:
             earlier = self._entries.recent[0].key if self._entries else key
             reason = reason or _difference(arguments, key, earlier)
@@ -188,7 +201,9 @@ class StaticFunction:
         is_new = location not in self._reported
         self._reported.add(location)
         if is_new:
-            warn(f"{self._label} runs eagerly, as {location} cannot be captured: {reason}")
+            warn_of_fallback(
+                f"{self._label} runs eagerly, as {location} cannot be captured: {reason}"
+            )
         self._refusals = [*self._refusals[1 - _MOST_REFUSALS :], location]
         self._entries.keep(key, recording, None, self._latest)
 
@@ -261,11 +276,16 @@ def _finished(recording: Recording) -> ConcreteProgram:
     try:
         recording.record()
         return ConcreteProgram(recording)
-    except (NotCapturable, UnknownSizeError):
+    except (NotCapturable, UnknownSizeError) as error:
         if not recording.has_open_sizes:
             raise
+        cause = (
+            str(error) if isinstance(error, NotCapturable) else f"{_location_of(error)}: {error}"
+        )
     recording.has_open_sizes = False
-    return _finished(recording)
+    program = _finished(recording)
+    tally.note_fallback(f"a function with unknown sizes is recorded for each size: {cause}")
+    return program
 
 
 def _key_of(arguments: Arguments) -> Any:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import torch
 
+from oarlock.core.tally import note_fallback
 from oarlock.core.torch_private import enable_amx
 
 _NATIVE_TYPES = (torch.float32, torch.float16, torch.bfloat16)
@@ -94,6 +95,7 @@ def runs_native_kernels() -> bool:
         trial.run()
     except (ImportError, OSError, RuntimeError) as error:
         message = f"Oarlock's CPU kernels cannot be loaded, so PyTorch's are used: {error}"
+        note_fallback(message)
         warnings.warn(message, RuntimeWarning, stacklevel=1)
         return False
     return True

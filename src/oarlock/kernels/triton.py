@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import torch
 
 from oarlock.core import flags
-from oarlock.core.errors import warn
+from oarlock.core.errors import warn_of_fallback
 
 DEVICE_TYPES = ("cuda", "xpu")
 _FLOAT_TYPES = (torch.float32, torch.float16, torch.bfloat16)
@@ -39,7 +39,7 @@ def or_giving_up() -> Iterator[None]:
         raise
     except Exception as error:
         flags.USE_TRITON.set(False)
-        warn(
+        warn_of_fallback(
             "Oarlock's Triton kernels failed, so slower ones in plain PyTorch take over, "
             f"with the same results up to rounding. {type(error).__name__}: {error}"
         )

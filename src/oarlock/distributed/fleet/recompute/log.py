@@ -20,7 +20,7 @@ from oarlock.core.backends import BACKENDS
 from oarlock.core.dispatch import casting, running_in
 from oarlock.core.dtypes import HALF_TYPES
 from oarlock.core.eager import unwrapped
-from oarlock.core.errors import warn
+from oarlock.core.errors import warn_of_fallback
 from oarlock.core.mode import Mode
 from oarlock.core.op import OPS, Effect, Op, Precision, Trait
 from oarlock.core.places import torch_device
@@ -47,7 +47,7 @@ def run_logged(mode: Mode, call: Callable[[], Any]) -> Any:
     with running_in(log):
         result = call()
     if problem := log.drop_saved_tensors():
-        warn(f"recompute saves no memory here, as the function {problem}")
+        warn_of_fallback(f"recompute saves no memory here, as the function {problem}")
     return result
 
 
