@@ -41,7 +41,7 @@ class LifeCycle:
         trained = self.folder("paddle", "train")
 
         def log_of(*words):
-            return run(framework, words, folder, kit.checkout)
+            return run(framework, words, folder, kit.checkout, kit.import_paths)
 
         def losses_of(*words):
             return _finite(kit.losses(log_of(*words)), "loss")

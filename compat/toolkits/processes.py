@@ -19,10 +19,10 @@ class Failure(Exception):
     """A stage did not pass. The message is the cause."""
 
 
-def run(framework, words, folder, cwd, **environment):
+def run(framework, words, folder, cwd, import_paths=(), **environment):
     """What `python WORDS`, or `oarlock run WORDS`, printed. It also goes to `folder`/log.txt."""
     runner = ("-m", "oarlock", "run") if framework == "oarlock" else ()
-    paths = (str(_ROOT), *filter(None, [os.environ.get("PYTHONPATH")]))
+    paths = (str(_ROOT), *map(str, import_paths), *filter(None, [os.environ.get("PYTHONPATH")]))
     environment = os.environ | SWITCHES | environment
     environment |= {"PYTHONPATH": os.pathsep.join(paths), "PADDLEFORMERS_HOME": str(CACHE)}
     command = [sys.executable, *runner, *map(str, words)]

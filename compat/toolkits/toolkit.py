@@ -15,6 +15,7 @@ class Toolkit(ABC):
     """
 
     models: ClassVar[dict[str, str]]  # Each one's config, by its name.
+    import_paths: tuple[Path, ...] = ()  # For scripts that expect the toolkit to be installed.
 
     def __init__(self, checkout: Path, data: Path):
         self.checkout, self.data = checkout, data
