@@ -20,7 +20,12 @@ class Failure(Exception):
 
 
 def run(framework, words, folder, cwd, import_paths=(), **environment):
-    """What `python WORDS`, or `oarlock run WORDS`, printed. It also goes to `folder`/log.txt."""
+    """What `python WORDS`, or `oarlock run WORDS`, printed. It also goes to `folder`/log.txt.
+
+    As in a shell, a first word such as `FLAGS_x=1` sets a variable.
+    """
+    if str(words[0]).startswith("FLAGS_"):
+        environment, words = environment | dict([words[0].split("=")]), words[1:]
     runner = ("-m", "oarlock", "run") if framework == "oarlock" else ()
     paths = (str(_ROOT), *map(str, import_paths), *filter(None, [os.environ.get("PYTHONPATH")]))
     environment = os.environ | SWITCHES | environment
