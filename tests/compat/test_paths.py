@@ -1,11 +1,13 @@
 import abc
+import contextlib
 import importlib
 import inspect
+import random
 
 import pytest
 
 import oarlock as paddle
-from oarlock.compat import completion
+from oarlock.compat import catalogue, completion
 from oarlock.compat.out_of_scope import FEATURES, OutOfScope
 from oarlock.compat.paths import RENAMED, SOURCES
 from tools import write_api
@@ -88,3 +90,77 @@ def test_the_api_page_counts_paddles_names_and_no_placeholder(real_paddle):
         "paddle.audio.features",
     )
     assert list(map(write_api.works, asked)) == [True, True, False, False]
+
+
+def test_the_catalogue_is_paddles(real_paddle):
+    rng = random.Random(0)
+    modules = rng.sample(sorted(filter(None, catalogue.modules())), 150)
+    names = [f"{each}.{name}" for each in modules for name in catalogue.names(each)]
+    assert real_paddle(absent_from, [*modules, *rng.sample(names, 300)]) == []
+
+
+def test_any_other_path_to_an_object_gives_it():
+    from oarlock.distributed.fleet.fleet import Fleet
+    from oarlock.nn.layer.layers import ParamAttr
+    from oarlock.vision.models.resnet import get_weights_path_from_url
+
+    assert ParamAttr is paddle.ParamAttr and Fleet is paddle.distributed.fleet.Fleet
+    assert get_weights_path_from_url is paddle.utils.download.get_weights_path_from_url
+    assert isinstance(paddle.distributed.fleet.fleet, Fleet)
+
+
+def test_whatever_paddle_has_can_be_imported_and_subclassed():
+    import oarlock.distributed.auto_parallel.intermediate.parallelize as parallelize
+    from oarlock.distributed.auto_parallel.local_layer import LocalLayer
+    from oarlock.distributed.ps.utils.public import OP_NAME_SCOPE
+
+    class Local(LocalLayer, paddle.nn.Layer): ...
+
+    for use in (Local, parallelize.parallelize_model, paddle.distributed.dtensor_from_fn):
+        with pytest.raises(NotImplementedError, match=r"lacks paddle\.distributed.* automatic"):
+            use()
+    with pytest.raises(NotImplementedError, match="OP_NAME_SCOPE"):
+        bool(OP_NAME_SCOPE)
+
+
+@pytest.mark.parametrize(
+    "typo",
+    [
+        "import oarlock.distributed.auto_paralel",
+        "from oarlock.distributed.auto_parallel import local_layers",
+        "from oarlock.distributed.auto_parallel.local_layer import LocalLayers",
+        "import oarlock; oarlock.distributed.auto_parallel.local_layer.LocalLayers",
+    ],
+)
+def test_a_typo_fails(typo):
+    with pytest.raises((ImportError, AttributeError), match="Oarlock lacks"):
+        exec(typo)
+
+
+def test_a_probe_finds_only_what_works():
+    from oarlock.incubate.nn.functional import masked_multihead_attention  # noqa: F401
+
+    assert not hasattr(paddle.incubate.nn.functional, "masked_multihead_attention")
+    assert getattr(paddle.incubate, "asp", None) is None
+    assert importlib.util.find_spec("oarlock.incubate.asp") is None
+    try:
+        from oarlock.incubate.nn.functional import masked_multihead_attention as found
+    except ImportError:
+        found = None
+    with contextlib.suppress(AttributeError):
+        found = paddle.incubate.asp
+    assert found is None
+    with contextlib.suppress(ImportError):
+        from oarlock.incubate.operators.softmax_mask_fuse import softmax_mask_fuse as found
+    assert found is paddle.incubate.softmax_mask_fuse
+
+
+def test_a_guard_with_no_other_way_is_no_probe():
+    try:
+        from oarlock.incubate.nn.functional import masked_multihead_attention
+    except ImportError as error:
+        raise RuntimeError("upgrade Paddle") from error
+    with paddle.no_grad():
+        assert (
+            paddle.incubate.nn.functional.masked_multihead_attention is masked_multihead_attention
+        )

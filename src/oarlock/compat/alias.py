@@ -66,7 +66,7 @@ class _Alias(Loader):
         if name.partition(".")[0] != "paddle" or not is_ours:
             return None
         if (ours := importlib.util.find_spec(_ours(name))) is None:
-            refuse_import(_ours(name))
+            refuse_import(_ours(name), sys._getframe(1))
             return None
         return ModuleSpec(name, cls(), origin=ours.origin)
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NoReturn
+
+from oarlock.compat import catalogue
 
 _FLEET = "distributed.fleet"
 _OPTIMIZERS = f"{_FLEET}.meta_optimizers.dygraph_optimizer"
@@ -90,6 +93,32 @@ FEATURES = {
     for module, names in modules.items()
     for name in names.split()
 }
+# Libraries use these only when their user asks, and their fall-backs for a missing one are seldom
+# run. So even a probe finds them.
+OPTED_INTO = frozenset(
+    path for path, feature in FEATURES.items() if feature.endswith(("parallelism", "sharding"))
+)
+# The feature of any other name, by the module that Paddle defines it in.
+_PACKAGES = {
+    "audio": "audio",
+    "distributed.auto_parallel": "automatic parallelism",
+    f"{_FLEET}.layers": "tensor and pipeline parallelism",
+    f"{_FLEET}.meta_parallel": "tensor and pipeline parallelism",
+    "distributed.ps": "parameter servers",
+    "nn.quant": "quantisation",
+    "quantization": "quantisation",
+    "utils.cpp_extension": "C++ operators",
+}
+
+
+@functools.cache
+def stand_in(path: str) -> OutOfScope:
+    """The stand-in for `paddle.<path>`."""
+    home = catalogue.home(path) or path
+    by_package = (each for package, each in _PACKAGES.items() if home.startswith(f"{package}."))
+    is_data = path not in FEATURES and catalogue.is_data(home)
+    kind = _Data if is_data else OutOfScope
+    return kind(path, FEATURES.get(path) or next(by_package, None))
 
 
 class OutOfScope:
@@ -98,9 +127,10 @@ class OutOfScope:
     It is not itself a class, since its metaclass would clash with that of a second base.
     """
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, feature: str | None) -> None:
         self.__name__ = self.__qualname__ = path.rpartition(".")[2]
-        self._reason = f"Oarlock lacks paddle.{path}: it does not support {FEATURES[path]}"
+        self._reason = f"Oarlock lacks paddle.{path}"
+        self._reason += f": it does not support {feature}" if feature else ""
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise NotImplementedError(self._reason)
@@ -128,3 +158,10 @@ class OutOfScope:
 
     def __repr__(self) -> str:
         return f"<{self._reason}>"
+
+
+class _Data(OutOfScope):
+    """Stands for a number, a string or a table, about which any answer could be wrong."""
+
+    __bool__ = __eq__ = __iter__ = __getitem__ = __str__ = OutOfScope.__call__  # type: ignore[assignment]
+    __hash__ = OutOfScope.__hash__
