@@ -9,7 +9,7 @@ import sys
 import warnings
 from pathlib import Path
 
-import paddle
+import paddle  # noqa: TID251 (it is what this lists)
 
 TARGET = Path(__file__).parents[1] / "src/oarlock/compat/catalogue.txt"
 _SCRIPTS_AND_BINARIES = {"__main__", "include", "libs", "proto", "tensorrt", "cinn", "apy"}

@@ -1,6 +1,6 @@
 """Completes each public module as it is imported.
 
-It gets the names and submodules that `paths` lists or that real Paddle has, and errors that say what
+It gets the names and submodules that `paths` lists or real Paddle has, and errors that say what
 Oarlock lacks. So no module has to know about those tables. Whatever of Paddle's we lack has a
 stand-in, but only for code that would fail without one: a probe learns that it is missing.
 """
