@@ -48,8 +48,9 @@ class PaddleOCR(Toolkit):
             for processes in (1, 2):
                 share = lines[: processes * _STEPS * _BATCH]
                 (self.data / f"{kind}-{processes}.txt").write_text("\n".join(share) + "\n")
-                if kind == "words":
-                    _write_lmdb(self.data / f"lmdb-{processes}", self.data / kind, share)
+                # LMDB opens a folder only once in a process.
+                for part in ("Train", "Eval") if kind == "words" else ():
+                    _write_lmdb(self.data / f"{part}-{processes}", self.data / kind, share)
 
     def train(self, model, folder, amp_level=None, to_static=False, processes=1):
         options = {"use_amp": True, "amp_level": amp_level} if amp_level else {}
@@ -116,23 +117,25 @@ class PaddleOCR(Toolkit):
             settings["d2s_train_image_shape"] = [3, _PAGE, _PAGE]
         elif model == "SLANet":
             config["Architecture"]["Backbone"]["pretrained"] = False
+            # Paddle has that layer only for GPUs, and would leave us nothing to compare with.
+            settings["use_sync_bn"] = folder.parent.name != "paddle"
         elif model != "SVTR":
             settings["character_dict_path"] = _LETTERS
         if sampler := config["Train"].get("sampler"):
             sampler |= {"first_bs": _BATCH, "scales": [[320, 48]]}
         for part, shares in (("Train", processes), ("Eval", 1)):
-            self._shrink(config[part], _DATA.get(model, "words"), shares)
+            self._shrink(config, part, _DATA.get(model, "words"), shares)
         if model == "PP-OCRv5_det":  # The one model that tries the loader's processes.
             config["Train"]["loader"]["num_workers"] = 1
         (folder / "given.yml").write_text(yaml.safe_dump(config, sort_keys=False))
         return "-c", folder / "given.yml"
 
-    def _shrink(self, part, kind, shares):
-        part["loader"]["num_workers"] = 0
-        part["loader"]["batch_size_per_card"] = min(part["loader"]["batch_size_per_card"], _BATCH)
-        dataset = part["dataset"]
+    def _shrink(self, config, part, kind, shares):
+        loader, dataset = config[part]["loader"], config[part]["dataset"]
+        loader["num_workers"] = 0
+        loader["batch_size_per_card"] = min(loader["batch_size_per_card"], _BATCH)
         if dataset["name"] == "LMDBDataSet":
-            dataset["data_dir"] = str(self.data / f"lmdb-{shares}")
+            dataset["data_dir"] = str(self.data / f"{part}-{shares}")
         else:
             dataset["data_dir"] = str(self.data / kind)
             dataset["label_file_list"] = [str(self.data / f"{kind}-{shares}.txt")]
