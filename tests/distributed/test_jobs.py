@@ -153,5 +153,29 @@ def test_the_launcher_ends_the_others_when_a_rank_is_killed(tmp_path):
     under_the_alias = [sys.executable, "-m", "oarlock", "run", "-m", "paddle.distributed.launch"]
     with started([*under_the_alias, *options, script, "--rank", "a b; $c $$ ${local_rank}"]) as job:
         assert "rank 1 ended with status -9" in output_of(job, status=1)
-    logs = [each.read_text() for each in (tmp_path / "logs").glob("*/attempt_*/1/stdout.log")]
-    assert logs == ["1 2 ['--rank', 'a b; $c $$ ${local_rank}']\n"] * 2
+    log = (tmp_path / "logs" / "workerlog.1").read_text()
+    assert log == "1 2 ['--rank', 'a b; $c $$ ${local_rank}']\n" * 2
+
+
+def test_the_ranks_lines_do_not_mix(tmp_path):
+    script = tmp_path / "chatter.py"
+    script.write_text(
+        "import os, pathlib, sys, time\n"
+        "rank, here = os.environ['RANK'], pathlib.Path(__file__).parent\n"
+        "print(rank, end='')\n"
+        "(here / f'began{rank}').touch()\n"
+        "while len([*here.glob('began*')]) < 2:\n"
+        "    time.sleep(0.01)\n"
+        "print(rank * 200_000)\n"
+        "for _ in range(500):\n"
+        "    print(*rank * 9, sep='', file=sys.stderr)\n"
+        "print(rank * 3, end='')\n"
+    )
+    (tmp_path / "workerlog.0").write_text("of an earlier job\n")
+    options = ["--nproc_per_node=2", "--log_dir", tmp_path, "--log_overwrite=true"]
+    with started([sys.executable, "-m", "oarlock.distributed.launch", *options, script]) as job:
+        shown = [line for line in output_of(job).splitlines() if line[:1].isdigit()]
+    printed = {rank: [rank * 3, *[rank * 9] * 500, rank * 200_001] for rank in "01"}
+    assert sorted(shown) == printed["0"] + printed["1"]
+    for rank, lines in printed.items():
+        assert sorted((tmp_path / f"workerlog.{rank}").read_text().splitlines()) == lines

@@ -169,12 +169,12 @@ def test_what_the_ranks_are_told(tmp_path):
     names = "TRAINER_ID TRAINERS_NUM GLOBAL_RANK GLOBAL_SIZE NNODES CURRENT_ENDPOINT"
     names = [*(f"PADDLE_{x}" for x in names.split()), "FLAGS_selected_gpus", "CUDA_VISIBLE_DEVICES"]
     script = tmp_path / "tell.py"
-    script.write_text(f"import os\nos.write(1, (' '.join(map(os.getenv, {names})) + ';').encode())")
+    script.write_text(f"import os\nprint(*map(os.getenv, {names}))")
     arguments_of("PADDLE_NPROC_PER_NODE=2 CUDA_VISIBLE_DEVICES=1,2,3 PADDLE_DEVICES=3,1")
     command = [sys.executable, "-m", "oarlock.distributed.launch", "--nproc_per_node=3", script]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "PADDLE_NPROC_PER_NODE=2 overrides --nproc_per_node 3" in done.stderr
-    assert sorted(done.stdout.split(";")[:-1]) == [
+    assert sorted(done.stdout.splitlines()) == [
         "0 2 0 2 1 127.0.0.1:6070 2 1,2,3",
         "1 2 1 2 1 127.0.0.1:6071 0 1,2,3",
     ]

@@ -8,20 +8,29 @@ import os
 import shutil
 import sys
 from collections.abc import Sequence
+from contextlib import closing
+from typing import TYPE_CHECKING
 
 from oarlock.distributed import environment, rendezvous
 from oarlock.distributed.launch import machines, worker
 from oarlock.distributed.launch.options import parsed, parser
 
+if TYPE_CHECKING:
+    from oarlock.distributed.launch.output import RankOutput
+
 
 def launch(arguments: Sequence[str] | None = None) -> None:
     """Runs a script in several processes. If one fails, it ends the others and exits with 1."""
+    # PyTorch's launcher is slow to import, and every program imports this module.
+    from oarlock.distributed.launch.output import RankOutput
+
     logging.basicConfig(format="%(levelname)s: %(message)s")
     try:
         options = parsed(sys.argv[1:] if arguments is None else arguments)
         command, gpus = _command(options), environment.selected_gpus(options.devices)
         count = options.nproc_per_node or len(gpus) or 1
         job = machines.meet(machines.described_by(options), count, options)
+        output = RankOutput(count, options.log_dir, bool(options.log_overwrite))
     except (OSError, ValueError) as error:
         parser().error(str(error))
     endpoints = job.endpoints(options.start_port)
@@ -34,7 +43,8 @@ def launch(arguments: Sequence[str] | None = None) -> None:
     if len(job.machines) > 1:
         address = job.machines[job.rank].address
         rendezvous.listen_on(address, "GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")
-    _run(command, job, options)
+    with closing(output):
+        _run(command, job, options, output)
 
 
 def _command(options: argparse.Namespace) -> list[str]:
@@ -48,8 +58,9 @@ def _command(options: argparse.Namespace) -> list[str]:
     return [script, *options.arguments]
 
 
-def _run(command: list[str], job: machines.Job, options: argparse.Namespace) -> None:
-    from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, Std
+def _run(
+    command: list[str], job: machines.Job, options: argparse.Namespace, output: RankOutput
+) -> None:
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
     from torch.distributed.launcher import LaunchConfig, elastic_launch
 
@@ -63,7 +74,7 @@ def _run(command: list[str], job: machines.Job, options: argparse.Namespace) -> 
         rdzv_endpoint=f"[{host}]:{port}" if ":" in host else f"{host}:{port}",
         rdzv_configs={"rank": job.rank},
         max_restarts=options.max_restart,
-        logs_specs=DefaultLogsSpecs(options.log_dir, tee=Std.ALL if options.log_dir else Std.NONE),
+        logs_specs=output,
     )
     # PyTorch reads each argument as a template.
     words = [each.replace("$", "$$") for each in (worker.__file__, *command)]

@@ -104,6 +104,7 @@ _OPTIONS = (
     _Option("sort_ip", "PADDLE_SORT_IP", _truth, "true ranks the machines by address"),
     _Option("job_id", "PADDLE_JOB_ID", str, "the job's name", "default"),
     _Option("log_dir", "PADDLE_LOG_DIR", str, "a folder in which to keep each rank's output too"),
+    _Option("log_overwrite", "PADDLE_LOG_OVERWRITE", _truth, "true empties those files first"),
     _Option("log_level", "PADDLE_LOG_LEVEL", _level, "for the launcher's own messages", "info"),
     _Option("max_restart", "PADDLE_MAX_RESTART", _at_least(0), "restarts after a failure", 0),
     _Option("elastic_timeout", "PADDLE_ELASTIC_TIMEOUT", _at_least(1), "wait on loopback, s", 30),
@@ -118,7 +119,6 @@ _OPTIONS = (
     _Option("auto_cluster_config", "PADDLE_AUTO_CLUSTER", _no_automatic),
     _Option("auto_tuner_json", "", _no_automatic),
     # Hints about logs, and settings that Paddle uses only with parameter servers or etcd.
-    _Option("log_overwrite", "PADDLE_LOG_OVERWRITE", _truth),
     _Option("enable_gpu_log", "", _truth),
     _Option("gloo_port", "PADDLE_GLOO_PORT", int),
     _Option("with_gloo", "PADDLE_WITH_GLOO", str),
