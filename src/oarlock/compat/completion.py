@@ -182,7 +182,11 @@ def _attribute(module: ModuleType, own: Callable[[str], Any] | None, name: str) 
         try:
             return own(name)
         except AttributeError as error:
-            if error.name not in (None, name):
+            # A module of raw ops says itself what to do, except to code that only imports one.
+            only_imports = module.__name__.endswith("_C_ops") and probes.is_importing(
+                sys._getframe(1)
+            )
+            if error.name not in (None, name) and not only_imports:
                 raise
     qualified = f"{module.__name__}.{name}"
     path = qualified.partition(".")[2]
@@ -243,7 +247,8 @@ def _working(path: str) -> Any:
             return _module(home) if _offers_anything(home) else None
         for other in catalogue.paths_to(home):
             module, _, name = other.rpartition(".")
-            if module in _MODULES or _has_source(module):
+            # A raw op has arguments of its own, so it stands for no other function.
+            if module != "_C_ops" and (module in _MODULES or _has_source(module)):
                 found = _own(importlib.import_module(_qualified(module)), name)
                 if found is not None and not isinstance(found, ModuleType):
                     return found

@@ -12,8 +12,8 @@ def _each(package: str, modules: str, *sources: str) -> dict[str, tuple[str, ...
 
 # A module of Paddle's, and the modules of ours in which its names are looked for.
 SOURCES: dict[str, tuple[str, ...]] = {
-    "_C_ops": ("base.c_ops",),
-    "_legacy_C_ops": ("base.legacy_c_ops",),
+    "_C_ops": (),
+    "_legacy_C_ops": (),
     "common_ops_import": ("base.data_feeder", "framework", "base"),
     "core": ("base.core",),
     **_each("amp", "auto_cast", "amp", "amp.casting"),

@@ -57,7 +57,7 @@ class Gaps:
     def bound(self, op: PaddleOp, given: Mapping[str, Any]) -> dict[str, Any]:
         """The op's arguments, with defaults for those that the file leaves out."""
         for name, value in given.items():
-            if name not in op.parameters and not _changes_nothing(name, value):
+            if name not in op.parameters and not changes_nothing(name, value):
                 shown = "a tensor" if any(instances(value, Variable)) else repr(value)
                 self.add(f"{op.name} with {name}={shown}")
         arguments = {}
@@ -84,7 +84,7 @@ def shortest_float32(value: float) -> float:
         return float(str(np.float32(value)))
 
 
-def _changes_nothing(name: str, value: Any) -> bool:
+def changes_nothing(name: str, value: Any) -> bool:
     if _FACTORS.fullmatch(name):
         return value in (1, [1])
     if name in _DTYPE_CODES:
