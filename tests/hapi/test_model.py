@@ -60,6 +60,40 @@ def test_fit_matches_paddle(same_as_paddle, options):
     same_as_paddle(trained, options, rtol=1e-4)
 
 
+def logged_to_visualdl(paddle):
+    import sys
+    from types import SimpleNamespace
+
+    events = []
+
+    def writer(folder):
+        events.append(folder)
+        return SimpleNamespace(
+            add_scalar=lambda tag, value, step: events.append([tag, step, float(value)]),
+            close=lambda: events.append("closed"),
+        )
+
+    rows = np.float32(np.random.default_rng(0).normal(size=(6, 2)))
+    data = paddle.io.TensorDataset([paddle.to_tensor(x) for x in (rows, np.int64(rows[:, :1] > 0))])
+    network = paddle.nn.Linear(2, 3)
+    network.weight.set_value(rows[:3].T.copy())
+    model, optimizer = paddle.Model(network), paddle.optimizer.SGD(0.1, network.parameters())
+    model.prepare(optimizer, paddle.nn.CrossEntropyLoss(), paddle.metric.Accuracy((1, 2)))
+    sys.modules["visualdl"] = SimpleNamespace(LogWriter=writer)
+    try:
+        log = paddle.callbacks.VisualDL
+        model.fit(data, data, 4, epochs=2, shuffle=False, verbose=0, callbacks=log("fitted"))
+        model.evaluate(data, 4, verbose=0, callbacks=log("evaluated"))
+    finally:
+        del sys.modules["visualdl"]
+    assert len(events) == 25
+    return events
+
+
+def test_visualdl_gets_what_paddle_gives_it(same_as_paddle):
+    same_as_paddle(logged_to_visualdl, rtol=1e-4)
+
+
 def test_num_iters_counts_training_batches_across_epochs():
     events = trained(paddle, "num_iters=5")[0]
     assert [each[0]["step"] for each in events if isinstance(each, list)] == [0, 1, 2, 0, 1]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 import os
 import time
 from typing import Any, TypeAlias
@@ -10,9 +11,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from oarlock.core.console import writable
-from oarlock.core.errors import checked_number, warn
+from oarlock.core.errors import checked_number, plain_number, warn
 from oarlock.distributed import get_rank
 from oarlock.optimizer import lr
+from oarlock.utils import try_import
 
 __all__ = [
     "Callback",
@@ -21,6 +23,7 @@ __all__ = [
     "ModelCheckpoint",
     "ProgBarLogger",
     "ReduceLROnPlateau",
+    "VisualDL",
 ]
 
 Logs: TypeAlias = Any
@@ -260,6 +263,53 @@ class ReduceLROnPlateau(_Monitor):
             self.cooldown_counter, self._waited = self.cooldown, 0
             if self.verbose:
                 print(f"ReduceLROnPlateau: the learning rate is now {optimizer.get_lr()}")
+
+
+class VisualDL(Callback):
+    """Logs the loss and the metrics to `log_dir`, with the package `visualdl`.
+
+    `train/<name>` goes by the count of batches, and `eval/<name>` by the epoch. Only rank 0 writes.
+    """
+
+    def __init__(self, log_dir: str) -> None:
+        super().__init__()
+        self.log_dir = log_dir
+        self.epoch = self.train_step = 0
+        self.writer: Any = None
+        self._is_fitting = False
+
+    def on_train_begin(self, logs: Logs = None) -> None:
+        self.train_step, self._is_fitting = 0, True
+
+    def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
+        self.epoch = epoch
+
+    def on_train_batch_end(self, step: int, logs: Logs = None) -> None:
+        self.train_step += 1
+        self._write("train", self.train_step, logs or {})
+
+    def on_eval_end(self, logs: Logs = None) -> None:
+        self._write("eval", self.epoch, logs or {})
+        if not self._is_fitting:
+            self._close()
+
+    def on_train_end(self, logs: Logs = None) -> None:
+        self._is_fitting = False
+        self._close()
+
+    def _write(self, stage: str, step: int, logs: Logs) -> None:
+        if get_rank() != 0:
+            return
+        self.writer = self.writer or try_import("visualdl").LogWriter(self.log_dir)
+        for name in filter(logs.__contains__, self.params["metrics"]):
+            value = logs[name][0] if isinstance(logs[name], list | tuple) else logs[name]
+            if isinstance(value := plain_number(value), numbers.Number):
+                self.writer.add_scalar(tag=f"{stage}/{name}", step=step, value=value)
+
+    def _close(self) -> None:
+        if self.writer is not None:
+            self.writer.close()
+            self.writer = None
 
 
 def _schedule_of(model: Any) -> lr.LRScheduler | None:
