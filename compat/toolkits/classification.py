@@ -11,6 +11,8 @@ from compat.toolkits.toolkit import Toolkit
 
 _STEPS, _BATCH, _CLASSES = 3, 4, 8
 _SIDE = 64
+# Batch norm's statistics must catch up with the weights, or evaluation's losses are huge.
+_LONG_EPOCH = {"Global.iter_per_epoch": 20}
 _NUMBER = r"-?\d+\.?\d*(?:e-?\d+)?"
 
 
@@ -44,6 +46,8 @@ class PaddleClas(Toolkit):
     def train(self, model, folder, amp_level=None, to_static=False, processes=1):
         options = {"AMP.use_amp": True, "AMP.level": amp_level} if amp_level else {}
         options |= {"Global.to_static": True} if to_static else {}
+        if not options and processes == 1:
+            options = _LONG_EPOCH
         return "tools/train.py", *self._config(model, folder, options, processes)
 
     def resume(self, model, folder, trained):
