@@ -51,7 +51,7 @@ def test_the_report_says_what_ran_and_how(tmp_path, monkeypatch):
         "the scaler skipped 1 of 3 steps",
         "6 of 8 calls of products, convolutions and attention were in half",
         "not at train.py:20, outside auto_cast: 1",
-        "not at train.py:22, on a black list or in a plan: 1",
+        "not at train.py:22, kept in float32 by a list, a plan or the level: 1",
         "bfloat16 linear:3, tanh:3, matmul:3",
     ]
     assert lines[7].startswith("float32") and "exp:3" in lines[7]

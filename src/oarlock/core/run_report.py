@@ -19,7 +19,7 @@ from oarlock.core.eager import run_kernel, unwrapped
 from oarlock.core.errors import user_line
 from oarlock.core.mode import EAGER, Mode
 from oarlock.core.op import Op, Precision, tensors_in
-from oarlock.core.tally import TALLY, could_be_narrower
+from oarlock.core.tally import TALLY, could_be_narrower, is_product
 
 _MOST_OPS, _MOST_LINES, _WIDTH = 12, 5, 100
 
@@ -35,8 +35,9 @@ def _run_counted(op: Op, args: Sequence[Any]) -> Any:
     result = run_kernel(op, args)
     made = next(tensors_in(unwrapped([result])), None)
     if made is not None and made.is_floating_point() and not made.is_meta:
-        location = user_line() if could_be_narrower(op, made.dtype) else ""
-        TALLY.add_op(op, made.dtype, location, _why_wide(made.dtype))
+        is_wide = could_be_narrower(op, made.dtype)
+        where_and_why = (user_line(), _why_wide(op, made.dtype)) if is_wide else ("", "")
+        TALLY.add_op(op, made.dtype, *where_and_why)
     return result
 
 
@@ -44,10 +45,14 @@ class _Counting(Mode):
     apply = staticmethod(_run_counted)
 
 
-def _why_wide(dtype: torch.dtype) -> str:
+def _why_wide(op: Op, dtype: torch.dtype) -> str:
     if dtype is torch.float64:
         return "float64 is never cast"
-    return "outside auto_cast" if active_policy.get() is None else "on a black list or in a plan"
+    if (policy := active_policy.get()) is None:
+        return "outside auto_cast"
+    if policy.fixed_dtype(op) is None:
+        return f"{op.name} is not on the white list"
+    return "kept in float32 by a list, a plan or the level"
 
 
 def _print() -> None:
@@ -73,7 +78,7 @@ def _precision() -> Iterator[str]:
     by_dtype: dict[torch.dtype, Counter[str]] = {}
     listed = 0
     for (op, dtype), count in TALLY.ops.items():
-        listed += count * (op.precision is Precision.HALF)
+        listed += count * is_product(op)
         if op.precision is not Precision.EXEMPT:
             by_dtype.setdefault(dtype, Counter())[op.name] += count
     if not TALLY.autocasts and by_dtype.keys().isdisjoint(HALF_TYPES):

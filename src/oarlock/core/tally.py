@@ -8,7 +8,7 @@ from collections import defaultdict
 import torch
 
 from oarlock.core.dtypes import HALF_TYPES
-from oarlock.core.op import Op, Precision
+from oarlock.core.op import Op, Precision, Trait
 
 SWITCH = "OARLOCK_REPORT"
 IS_ON = os.environ.get(SWITCH, "") not in ("", "0")
@@ -19,7 +19,7 @@ class Tally:
 
     def __init__(self) -> None:
         self.ops: dict[tuple[Op, torch.dtype], int] = defaultdict(int)
-        # The calls of white-listed ops that were not in half, by line and cause.
+        # The calls of products that were not in half, by line and cause.
         self.wide_lines: dict[tuple[str, str], int] = defaultdict(int)
         # By level and dtype.
         self.autocasts: dict[tuple[str, torch.dtype], int] = defaultdict(int)
@@ -45,8 +45,13 @@ class Tally:
 TALLY = Tally()
 
 
+def is_product(op: Op) -> bool:
+    """Products, convolutions and attention, which gain most from half."""
+    return op.precision is Precision.HALF or (op.one_dtype and Trait.WIDENS in op.traits)
+
+
 def could_be_narrower(op: Op, dtype: torch.dtype) -> bool:
-    return op.precision is Precision.HALF and dtype not in HALF_TYPES
+    return is_product(op) and dtype not in HALF_TYPES
 
 
 def note_fallback(message: str) -> None:
