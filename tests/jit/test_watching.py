@@ -303,17 +303,6 @@ def test_a_mistake_of_the_users_is_raised_as_it_is(full_graph):
         function(paddle.ones([2, 2]))
 
 
-def test_a_py_layer_runs_eagerly():
-    class Doubling(paddle.autograd.PyLayer):
-        forward = staticmethod(lambda ctx, x: x * 1)
-        backward = staticmethod(lambda ctx, grad: grad * 2)
-
-    x = tensor([1.0], trains=True)
-    with pytest.warns(OarlockWarning, match="PyLayer"):
-        paddle.jit.to_static(lambda x: Doubling.apply(x))(x).backward()
-    assert float(x.grad) == 2
-
-
 @dataclasses.dataclass(slots=True)
 class Counter:
     count: int = 0

@@ -213,6 +213,10 @@ class _Sweep:
 
     def _by_tape(self, op: Operation, seeds: list[Value | None]) -> list[tuple[Value, Any]]:
         wanted = {source: value for source, value in sources(op) if value in self.active}
+        if op.definition is builtin.PY_LAYER:  # Only its backward reads the other operands.
+            wanted = {k: v for k, v in wanted.items() if k[1] < len(op.template[0])}
+            if not wanted:
+                return []
         kind = Kind.SELECTED_ROWS if has_sparse_gradient(op) else Kind.DENSE
         types = tuple(replace(each.ir_type, kind=kind, layout=None) for each in wanted.values())
         gradient = self.recorder.append(

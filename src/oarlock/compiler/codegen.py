@@ -16,6 +16,7 @@ from typing import Any, cast
 import torch
 
 from oarlock.compiler import handover, runtime
+from oarlock.compiler.custom_gradients import run_py_layer
 from oarlock.compiler.layouts import Layouts
 from oarlock.compiler.lowering import NAMING, grouped
 from oarlock.compiler.passes.lifetimes import writes_state
@@ -276,7 +277,9 @@ class Code:
             )
             is_loop = op.definition is builtin.WHILE
             function = "runtime.run_while" if is_loop else "runtime.run_if"
-            arguments = [f"({blocks})", *([str(len(op.returned))] if is_loop else []), *arguments]
+            if op.definition is builtin.PY_LAYER:
+                function = self._global(run_py_layer)
+            arguments = [f"({blocks},)", *([str(len(op.returned))] if is_loop else []), *arguments]
         else:
             kernel = (
                 runtime.pull_back if builtin.is_gradient(op.definition) else op.definition.kernel

@@ -1,4 +1,4 @@
-"""Records branches, loops and recomputed regions as ops with nested blocks."""
+"""Records branches, loops, recomputed regions and users' gradients as ops with nested blocks."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import torch
 
 from oarlock import ops
 from oarlock.compiler.autodiff import has_sparse_gradient
+from oarlock.compiler.custom_gradients import Case
 from oarlock.compiler.recorder import Recorder
 from oarlock.core.dispatch import casting
 from oarlock.core.tensor import Tensor
@@ -111,6 +112,62 @@ def record_recomputed(recorder: Recorder, function: Callable[[], Sequence[Tensor
     op = recorder.append(builtin.RECOMPUTE, [inputs], outcome, nested.blocks)
     exits.values = dict(zip(exits.values, _write_back(recorder, op.returned, written), strict=True))
     return [each if get is None else get() for each, get in zip(returned, getters, strict=True)]
+
+
+def record_py_layer(
+    recorder: Recorder,
+    receivers: Sequence[Value],
+    outputs: Sequence[Value],
+    flowing: Sequence[bool],
+    saved: Sequence[tuple[Value, int | None]],
+    choices: Sequence[list[bool] | None],
+    backward: Callable[[list[Any], list[Value]], list[Tensor | None] | str],
+) -> list[Value]:
+    """`outputs` again. Those that are `flowing` pass gradients to `receivers` by `backward`.
+
+    That takes the seeds and a stand-in for each `saved` value, which may be the output at the
+    position beside it. It is called for each of `choices`, and may give an error's text.
+    """
+    cases, yields = [], []
+    with _Nested(recorder) as nested:
+        for seeded in choices:
+            block = nested.new_block()
+            seeds = [block.add_arg(each.ir_type) for each in outputs]
+            stand_ins = [block.add_arg(each.ir_type) for each, _ in saved]
+            for each in seeds:
+                each.stops_flow = not each.ir_type.can_have_gradient
+            for each, (_, origin) in zip(stand_ins, saved, strict=True):
+                each.stops_flow = origin is None or not flowing[origin]
+            given = [x if seeded is None or seeded[at] else None for at, x in enumerate(seeds)]
+            with recorder.using(block=block):
+                answer = backward(given, stand_ins)
+            gradients = {} if isinstance(answer, str) else dict(enumerate(answer))
+            answered = {at: each for at, each in gradients.items() if each is not None}
+            yields.append(nested.read(block, answered.values()))
+            cases.append(Case(seeded, [*answered], answer if isinstance(answer, str) else None))
+        if written := nested.written():
+            raise NotImplementedError(
+                "a program cannot hold a PyLayer whose backward writes to "
+                f"{written[0].first.description()}: return the gradient instead"
+            )
+        inputs = [*outputs, *(each for each, _ in saved), *nested.close(yields)]
+    # One that no case answers is left with no gradient, rather than with zeros.
+    has_problem = any(each.problem for each in cases)
+    used = [
+        at
+        for at, value in enumerate(receivers)
+        if not value.stops_flow and (has_problem or any(at in x.answered for x in cases))
+    ]
+    plain = [(x.seeded, [*map(used.index, x.answered)], x.problem) for x in cases]
+    arguments = [
+        [receivers[at] for at in used],
+        plain,
+        [at for _, at in saved],
+        len(outputs),
+        inputs,
+    ]
+    outcome = _outcome([each.ir_type for each in outputs], [not each for each in flowing])
+    return recorder.append(builtin.PY_LAYER, arguments, outcome, nested.blocks).returned[:]
 
 
 def _hoist_sparse_lookups(recorder: Recorder, block: Block) -> None:

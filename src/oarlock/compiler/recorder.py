@@ -178,6 +178,13 @@ class Recorder(Mode):
     def _adopt_foreign(self, value: Value) -> Value:
         raise ValueError(f"{value.description()} belongs to another program than the current one")
 
+    def is_intermediate(self, value: Value) -> bool:
+        """Whether eager mode would have a history for it."""
+        value = self.current(value)
+        if value.stops_flow or value.is_defined_by(*builtin.NAMED):
+            return False
+        return value.get_defining_op() is None or not is_trainable_leaf(value)
+
     def current(self, tensor: Tensor) -> Value:
         """The value that reading `tensor` gives now, after all writes to it or its views."""
         value = self.adopt(tensor)
@@ -255,6 +262,14 @@ class Recorder(Mode):
             # Taking the same view of each element's index says where the contents go.
             indices = self._viewed_again(view, self.adopt(ops.element_indices(whole)))
             ops.put_(whole, indices, contents)
+
+
+def is_trainable_leaf(value: Value) -> bool:
+    """An input, or a tensor on which the code set `stop_gradient=False`."""
+    op = value.maker
+    is_cut = op.definition.name == "share_data" or all(each.stops_flow for each in op.inputs)
+    is_result = any(each is value for each in op.returned)
+    return not value.stops_flow and is_cut and is_result and not op.nested
 
 
 def steps_to(view: Value) -> list[Value]:

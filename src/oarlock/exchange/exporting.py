@@ -212,6 +212,8 @@ class Exporter(Recorder):
         def inlined(block: Block, *arguments: Value) -> list[Value]:
             return self._inlined(block, dict(zip(block.positional, arguments, strict=True)))
 
+        if op.definition is builtin.PY_LAYER:  # As in Paddle, a file has no backward.
+            return builtin.results_among(op.template, operands)
         if op.definition is builtin.RECOMPUTE:
             return inlined(op.nested[0], *operands)
         results = [self._new(each.ir_type, each.stops_flow) for each in op.returned]

@@ -18,7 +18,7 @@ from oarlock.exchange import mappings, pir_json, pir_writing, program_desc  # no
 from oarlock.exchange.exporting import exported
 from oarlock.exchange.graph import Graph
 from oarlock.exchange.importing import imported
-from oarlock.exchange.model import Model, Shapes
+from oarlock.exchange.model import PY_LAYER, Model, Shapes
 from oarlock.exchange.signatures import Unwritable
 from oarlock.exchange.weights import read_weights, write_weights
 from oarlock.ir import Program, builtin, serial
@@ -33,6 +33,8 @@ def model_files(model: Model, free_axes: Sequence[Sequence[int]] = ()) -> dict[s
     """What to write under each suffix, as `save_together` takes it. The caller has proved that the
     model's `outline` is the same whatever the sizes of each input's `free_axes`."""
     model = model.with_names()
+    if any(op.definition is builtin.PY_LAYER for op in model.program.global_block().walk()):
+        model = model._replace(notes={**model.notes, PY_LAYER: True})
     try:
         graph, weights = exported(*model[:3])
     except Unwritable as error:
@@ -123,7 +125,9 @@ def _from_graph(
             weights = read_weights(weights_file, graph.weights)
     state = {each: wrap(weights[each.name]) for each in program.states()}
     if notes is None:
-        return Model(program, state, graph.output_names, {}, read)
+        return Model(
+            program, state, graph.output_names, {PY_LAYER: True} if graph.has_py_layer else {}, read
+        )
     with blaming(f"cannot load {path}"):
         free = notes.pop(_FREE_AXES, None) or [()] * len(graph.body.parameters)
         free = [[*map(int, axes)] for axes, _ in zip(free, graph.body.parameters, strict=True)]

@@ -79,6 +79,7 @@ class Graph:
     body: Body
     weights: list[Variable]
     output_names: list[str]
+    has_py_layer: bool = False
 
 
 def checked_shape(sizes: Sequence[Any]) -> tuple[int, ...]:

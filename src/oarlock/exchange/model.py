@@ -9,6 +9,8 @@ from oarlock.core.tensor import Tensor
 from oarlock.ir import Program, Value, builtin
 
 Shapes = Sequence[Sequence[int]]
+# The note of a model that was saved with a `PyLayer`, whose backward no file holds.
+PY_LAYER = "py_layer"
 
 
 class Model(NamedTuple):

@@ -47,12 +47,14 @@ def decode(document: dict[str, Any]) -> Graph:
     body.parameters = reader.inputs
     fetches = sorted(reader.fetches, key=lambda fetch: fetch[0])
     body.results = [variable for _, _, variable in fetches]
-    return Graph(body, list(reader.weights.values()), [name for _, name, _ in fetches])
+    names = [name for _, name, _ in fetches]
+    return Graph(body, list(reader.weights.values()), names, reader.has_py_layer)
 
 
 class _Reader:
     def __init__(self) -> None:
         self.gaps = Gaps()
+        self.has_py_layer = False
         self.inputs: list[Variable] = []
         self.weights: dict[str, Variable] = {}
         self.fetches: list[tuple[int, str, Variable]] = []
@@ -109,6 +111,10 @@ class _Reader:
             case "1.fetch":
                 self.fetches.append((int(given["col"]), str(given["name"]), operands[0]))
                 results = operands
+            case "1.pylayer":
+                forward = self.body(op["regions"][0], depth + 1)
+                body.nodes += forward.nodes
+                results, self.has_py_layer = forward.results[: len(results)], True
             case "1.if" | "1.while":
                 node.bodies = [self.body(each, depth + 1) for each in op["regions"]]
                 node.arguments = {"condition": operands[0], "inputs": operands[1:]}

@@ -87,6 +87,8 @@ class ProgramTracer:
             return runtime.run_while(
                 [lambda *carried: [test(*carried)[0].data], body], len(op.returned), operands
             )
+        if op.definition is builtin.PY_LAYER:
+            return builtin.results_among(op.template, operands)
         if blocks:
             return blocks[0](*operands)
         tensors = [x.data.clone() if at in op.written else x.data for at, x in enumerate(operands)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -38,11 +39,21 @@ IF = _declare("pd_op.if", "condition", "inputs")
 WHILE = _declare("pd_op.while", "inputs")
 # Its one block is run again for its gradient, so its tape holds only the inputs.
 RECOMPUTE = _declare("pd_op.recompute", "inputs")
+# Returns its first `count` inputs, with a gradient for `receivers`. It has a block for each of
+# `cases`, which gets seeds in place of those inputs. `origins` says which result each of the next
+# inputs is, if any.
+PY_LAYER = _declare("pd_op.pylayer", "receivers", "cases", "origins", "count", "inputs")
 YIELD = _declare("cf.yield", "values")
 
 NAMED = (DATA, PARAMETER, STATE, SET_PARAMETER)
 _GRADIENT_PARAMETERS = ("tape", "seeds", "wanted")
 _FORWARDS: dict[Op, Op] = {}
+
+
+def results_among(template: Sequence[Any], operands: Sequence[Any]) -> list[Any]:
+    """The operands that a `PY_LAYER` op returns."""
+    receivers, _, _, count, _ = template
+    return list(operands[len(receivers) :][:count])
 
 
 @functools.cache

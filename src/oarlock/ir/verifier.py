@@ -54,7 +54,8 @@ def _problem(op: Operation, block: Block, defined: set[Value]) -> str | None:
 
 
 def _control_flow_problem(op: Operation) -> str | None:
-    count = _BLOCK_COUNTS.get(op.definition, 0)
+    is_py_layer = op.definition is builtin.PY_LAYER
+    count = max(len(op.attrs()["cases"]), 1) if is_py_layer else _BLOCK_COUNTS.get(op.definition, 0)
     if len(op.nested) != count or not all(each.last_op for each in op.nested):
         return f"needs {count} blocks, none of them empty"
     if not count:
@@ -63,6 +64,8 @@ def _control_flow_problem(op: Operation) -> str | None:
     if not all(_fit(inputs, block.positional) for block in op.nested):
         return "has a block whose arguments are not its inputs"
     yields = [[each.ir_type for each in block.ops[-1].inputs] for block in op.nested]
+    if is_py_layer:  # Its blocks yield gradients.
+        yields = [inputs[: op.attrs()["count"]]]
     if op.definition is builtin.WHILE:
         if len(yields.pop(0)) != 1:
             return "needs one condition"

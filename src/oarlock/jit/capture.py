@@ -156,6 +156,11 @@ class Capture(Recorder):
             self.declare(position, given_name(tensor) or "tensor", unwrap(tensor))
         return self.handles[position]
 
+    def is_intermediate(self, value: Value) -> bool:
+        position = self.position_of(value)
+        has_history = position is not None and not unwrap(self.sources[position]).is_leaf
+        return has_history or super().is_intermediate(value)
+
     def position_of(self, tensor: Tensor) -> int | None:
         """Which source `tensor` is, or stands for."""
         return self._handle_positions.get(self.adopt(tensor))
@@ -203,7 +208,9 @@ class Capture(Recorder):
 
     def require_top_level(self, what: str) -> None:
         if self.block.parent_block is not None:
-            raise NotCapturable(f"{what} cannot be inside a tensor's branch or loop")
+            raise NotCapturable(
+                f"{what} cannot be inside a tensor's branch or loop, or a PyLayer's backward"
+            )
 
     def frozen(self, what: str) -> NoReturn:
         raise NotCapturable(f"{what} would happen only while recording: move it outside")

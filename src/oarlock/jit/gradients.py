@@ -11,6 +11,8 @@ import torch
 
 from oarlock import ops
 from oarlock.compiler.autodiff import differentiate, sum_of_gradients
+from oarlock.compiler.custom_gradients import certain_receivers
+from oarlock.compiler.recorder import is_trainable_leaf
 from oarlock.core import dtypes
 from oarlock.core.access import check_gradient, has_wide_gradient, has_zero_gradient
 from oarlock.core.dispatch import casting
@@ -19,6 +21,7 @@ from oarlock.core.tensor import UNTOUCHED_ZEROS, GradientStamp, Tensor
 from oarlock.core.torch_private import gradient_hook_count
 from oarlock.ir import Block, Operation, Value, builtin
 from oarlock.ir.slicing import ops_behind
+from oarlock.ir.types import Kind
 from oarlock.jit.errors import NotCapturable
 
 if TYPE_CHECKING:
@@ -146,10 +149,10 @@ class Gradients:
         values = [capture.current(each) for each in roots]
         if any(each.stops_flow for each in values):
             raise NotCapturable("backward() does nothing for a tensor that has stop_gradient=True")
-        swept = ops_behind(values, stop_at=lambda each: each.stops_flow)
+        swept = ops_behind(values, stop_at=_stops)
         if any(_looks_up_sparsely(block) for op in swept for block in op.nested):
             raise NotCapturable("a tensor's branch or loop decides whether a gradient is sparse")
-        leaves = [each for op in swept for each in op.returned if _is_trainable_leaf(each)]
+        leaves = [each for op in swept for each in op.returned if is_trainable_leaf(each)]
         seeds = [
             seed.reshape(root.shape) if seed is not None and seed.size == root.size == 1 else seed
             for root, seed in zip(values, seeds, strict=True)
@@ -200,7 +203,7 @@ class Gradients:
         if value not in self._slots:
             position = self._capture.position_of(value)
             if position is None:
-                if not _is_trainable_leaf(value):
+                if not is_trainable_leaf(value):
                     return None
                 self._slots[value] = Slot(Empty.NONE, Empty.NONE)
                 return self._slots[value]
@@ -232,18 +235,16 @@ class Gradients:
         return not self._freed.isdisjoint(behind)
 
 
-def _is_trainable_leaf(value: Value) -> bool:
-    """An input, or a tensor on which the code set `stop_gradient=False`."""
-    op = value.maker
-    is_cut = op.definition.name == "share_data" or all(each.stops_flow for each in op.inputs)
-    return not value.stops_flow and is_cut and value in op.returned and not op.nested
+def _stops(value: Value) -> bool:
+    """A second derivative goes on through a tape, to the operands of the op that made it."""
+    return value.stops_flow and value.ir_type.kind is not Kind.TAPE
 
 
 def _certainly_reached(roots: Sequence[Value]) -> set[Value]:
     """The values that get a gradient whichever way the branches and loops go."""
     reached, pending = set(), list(roots)
     while pending:
-        if (value := pending.pop()) in reached or value.stops_flow:
+        if (value := pending.pop()) in reached or _stops(value):
             continue
         reached.add(value)
         if (op := value.get_defining_op()) is not None:
@@ -254,6 +255,10 @@ def _certainly_reached(roots: Sequence[Value]) -> set[Value]:
 def _certain_operands(op: Operation, result: Value) -> Sequence[Value]:
     if not op.nested:
         return op.inputs
+    if result is op.tape:
+        return () if op.definition in (builtin.IF, builtin.WHILE) else op.inputs
+    if op.definition is builtin.PY_LAYER:
+        return [op.inputs[at] for at in certain_receivers(op.attrs()["cases"])]
     index = next(at for at, each in enumerate(op.returned) if each is result)
     if op.definition is builtin.WHILE:  # It may not run at all.
         return op.inputs[index : index + 1]

@@ -60,6 +60,8 @@ def _call(op: Operation, operands: list[Tensor]) -> Any:
             lambda *carried: running(body, *(each.clone() for each in carried), *fixed),
             operands[:count],
         )
+    if op.definition is builtin.PY_LAYER:
+        return builtin.results_among(op.template, operands)
     if op.nested:
         return running(op.nested[0], *operands)
     with casting(active_policy.get() if op.origin.in_fp16_guard else None):

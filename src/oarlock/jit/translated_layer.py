@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Self
@@ -9,6 +10,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from oarlock import ops
+from oarlock.autograd import PyLayer
+from oarlock.autograd.contexts import MissingBackward
 from oarlock.core.parameter import Parameter
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Program, Value
@@ -26,6 +29,22 @@ if TYPE_CHECKING:
     from oarlock.exchange import Model
 
 FORWARD = "forward"
+
+
+class _WithoutBackward(PyLayer):
+    """A model that was saved with a `PyLayer`. Any gradient through it could be the wrong one."""
+
+    @staticmethod
+    def forward(ctx: Any, run: Any, tensors: list[Tensor]) -> Any:
+        ctx.mark_not_inplace(*tensors)
+        return run()
+
+    @staticmethod
+    def backward(ctx: Any, *seeds: Any) -> Any:
+        raise MissingBackward(
+            "this model was saved with a PyLayer, whose backward is not in the file: train it "
+            "from its source, or call it under no_grad"
+        )
 
 
 class SavedMethod:
@@ -56,7 +75,10 @@ class SavedMethod:
         model = self._accepting([np.shape(given[name]) for name in names])
         tensors = {each: state[each.name] for each in model.state}
         tensors |= {feed: _checked(given[feed.name], feed) for feed in model.inputs}
-        return self._nesting(run_block(model.program.global_block(), tensors))
+        run = functools.partial(run_block, model.program.global_block(), tensors)
+        if model.notes.get("py_layer"):
+            return self._nesting(_WithoutBackward.apply(run, list(tensors.values())))
+        return self._nesting(run())
 
     @untraced
     def _accepting(self, shapes: Sequence[Sequence[int]]) -> Model:
