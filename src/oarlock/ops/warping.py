@@ -6,11 +6,11 @@ With `align_corners`, -1 and 1 are the centres of the end cells, and otherwise t
 from __future__ import annotations
 
 import torch
-import torch.nn.functional as F
 
 from oarlock.core.declare import internal_op
 from oarlock.core.dtypes import wide_type
 from oarlock.core.typing import ShapeLike
+from oarlock.kernels import grid_sampling
 from oarlock.ops.arguments import integers
 from oarlock.ops.sizing import agreed
 
@@ -37,7 +37,9 @@ def grid_sample(
     if not (x.is_floating_point() and grid.is_floating_point()):
         raise TypeError("grid_sample needs a floating input and grid")
     wide = wide_type(x.dtype)
-    return F.grid_sample(x.to(wide), grid.to(wide), mode, padding_mode, align_corners).to(x.dtype)
+    return grid_sampling.sample(x.to(wide), grid.to(wide), mode, padding_mode, align_corners).to(
+        x.dtype
+    )
 
 
 @internal_op(sizes=lambda theta, out_shape: (theta.shape[0], *out_shape[2:], len(out_shape) - 2))
