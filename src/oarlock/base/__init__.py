@@ -1,7 +1,7 @@
 """`paddle.base`: older homes of names that Paddle code still uses."""
 
 from oarlock import framework
-from oarlock.base import core, data_feeder, dygraph
+from oarlock.base import core, data_feeder, dygraph, layer_helper
 from oarlock.core.flags import get_flags, set_flags
 from oarlock.core.places import CPUPlace, CUDAPlace
 from oarlock.device import is_compiled_with_cuda
@@ -34,6 +34,7 @@ __all__ = [
     "get_flags",
     "global_scope",
     "is_compiled_with_cuda",
+    "layer_helper",
     "program_guard",
     "scope_guard",
     "set_flags",

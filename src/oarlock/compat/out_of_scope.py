@@ -65,8 +65,6 @@ _TABLE = {
     },
     "C++ operators": {
         "base.core.eager": "_run_custom_op",
-        "framework": "LayerHelper",
-        "base.layer_helper": "LayerHelper",
         "utils.cpp_extension": f"{_EXTENSIONS} load_op_meta_info_and_register_op",
         "utils.cpp_extension.cpp_extension": _EXTENSIONS,
         "utils.cpp_extension.extension_utils": (

@@ -14,7 +14,7 @@ def _each(package: str, modules: str, *sources: str) -> dict[str, tuple[str, ...
 SOURCES: dict[str, tuple[str, ...]] = {
     "_C_ops": (),
     "_legacy_C_ops": (),
-    "common_ops_import": ("base.data_feeder", "framework", "base"),
+    "common_ops_import": ("base.data_feeder", "base.layer_helper", "framework", "base"),
     "core": ("base.core",),
     **_each("amp", "auto_cast", "amp", "amp.casting"),
     **_each("autograd", "autograd backward_mode saved_tensors_hooks", "autograd"),
@@ -114,6 +114,7 @@ RENAMED: dict[str, str] = {
         "distributed.is_initialized"
     ),
     "framework.EagerParamBase": "core.parameter.Parameter",
+    "framework.LayerHelper": "base.layer_helper.LayerHelper",
     "framework.Parameter": "core.parameter.Parameter",
     "framework.Variable": "pir.Value",
     "framework._current_expected_place_": "framework._current_expected_place",

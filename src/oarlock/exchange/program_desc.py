@@ -8,6 +8,7 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
+from oarlock.core.dtypes import as_dtype
 from oarlock.exchange.binding import Gaps, shortest_float32
 from oarlock.exchange.graph import (
     IF,
@@ -108,36 +109,39 @@ class _Reader:
                 if name == "write_to_array":
                     inputs["Array"] = outputs["Out"]
                 # Paddle's loaders run this format in eval mode, whatever the file says.
-                return [
-                    self._node(LEGACY_OPS[name], inputs, attributes | {"is_test": True}, outputs)
-                ]
+                attributes["is_test"] = True
+                return [legacy_node(LEGACY_OPS[name], inputs, attributes, outputs, self.gaps)]
         return []
 
-    def _node(
-        self,
-        legacy: Legacy,
-        inputs: dict[str, list[Variable]],
-        attributes: dict[str, Any],
-        outputs: dict[str, list[Variable]],
-    ) -> Node:
-        left, given = attributes | inputs, {}
-        for name, (kind, _) in legacy.op.parameters.items():
-            spellings = [x for x in legacy.sources.get(name) or _spellings(name, kind) if x in left]
-            found = [(each, left.pop(each)) for each in spellings]
-            # Older files store every attribute, and leave those that they do not use empty.
-            for spelling, value in found[:1] + [x for x in found if x[1] not in ("", [])][:1]:
-                given[name] = _converted(kind, value, is_input=spelling in inputs)
-        names = legacy.results or [each for each in _FIRST_RESULTS if each in outputs][:1]
-        results = [outputs.get(name, []) for name in names]
-        # What is left over keeps clear of the parameters' names.
-        unknown = {f"{k} " if k in legacy.op.parameters else k: v for k, v in left.items()}
-        return Node(legacy.op.name, self.gaps.bound(legacy.op, unknown | given), results)
+
+def legacy_node(
+    legacy: Legacy,
+    inputs: dict[str, list[Variable]],
+    attributes: dict[str, Any],
+    outputs: dict[str, list[Variable]],
+    gaps: Gaps,
+) -> Node:
+    """The op, with its arguments by their names in PIR."""
+    left, given = attributes | inputs, {}
+    for name, (kind, _) in legacy.op.parameters.items():
+        spellings = [x for x in legacy.sources.get(name) or _spellings(name, kind) if x in left]
+        found = [(each, left.pop(each)) for each in spellings]
+        # Older files store every attribute, and leave those that they do not use empty.
+        for spelling, value in found[:1] + [x for x in found if x[1] not in ("", [])][:1]:
+            given[name] = _converted(kind, value, is_input=spelling in inputs)
+    names = legacy.results or [each for each in _FIRST_RESULTS if each in outputs][:1]
+    results = [outputs.get(name, []) for name in names]
+    # What is left over keeps clear of the parameters' names.
+    unknown = {f"{k} " if k in legacy.op.parameters else k: v for k, v in left.items()}
+    return Node(legacy.op.name, gaps.bound(legacy.op, unknown | given), results)
 
 
 def _converted(kind: Kind, value: Any, is_input: bool) -> Any:
     if is_input:
         return value if kind is Kind.TENSORS or len(value) > 1 else value[0]
     if kind is Kind.DTYPE:
+        if not isinstance(value, int):  # Code may give a dtype itself, where a file has its number.
+            return as_dtype(value)
         return None if value == -1 else DTYPES[value]
     if kind in (Kind.F64, Kind.NUMBER) and isinstance(value, str):  # Text keeps every digit.
         return int(value) if value.lstrip("-").isdigit() else float(value or 0)

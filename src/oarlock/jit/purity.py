@@ -69,7 +69,8 @@ def is_pure(callee: Any) -> bool:
     if isinstance(callee, type) and package not in _PURE_MODULES:
         return _is_inert_class(callee)
     is_impure = "random" in module or (package != "oarlock" and name.startswith("save"))
-    return package in _PURE_MODULES and not is_impure and name not in _IMPURE_NAMES
+    is_impure |= name in _IMPURE_NAMES and (package, name) != ("oarlock", "input")
+    return package in _PURE_MODULES and not is_impure
 
 
 def module_of(callee: Any) -> str:

@@ -39,9 +39,7 @@ def _uniform(
 def _gaussian(
     shape: Integers, *, mean: F32 = 0.0, std: F32 = 1.0, seed: I32 = 0, dtype: DType
 ) -> Any:
-    if seed:
-        raise NotImplementedError("gaussian cannot have a seed of its own")
-    return ops.randn(shape, dtype) * std + mean
+    return ops.gaussian(shape, mean, std, seed, dtype)
 
 
 @paddle_op(has_place=True)
