@@ -11,7 +11,7 @@ from oarlock.autograd import grad, no_grad
 from oarlock.checkpoint import load, save
 from oarlock.core.dtypes import as_dtype as convert_np_dtype_to_dtype_
 from oarlock.core.dtypes import get_default_dtype, set_default_dtype
-from oarlock.core.flags import get_flags, set_flags
+from oarlock.core.flags import PIR_API, get_flags, set_flags
 from oarlock.core.places import CPUPlace, CUDAPinnedPlace, CUDAPlace, Place, torch_device
 from oarlock.device.generators import seed
 from oarlock.ir import Program
@@ -46,11 +46,13 @@ __all__ = [
 
 
 def use_pir_api() -> bool:
-    """True: there is one IR, and it stands for Paddle's PIR."""
+    """The value of `FLAGS_enable_pir_api`. There is one IR, which stands for both of Paddle's."""
+    return PIR_API.value
+
+
+def in_dynamic_or_pir_mode() -> bool:
+    """True: `_C_ops` can be called in every mode."""
     return True
-
-
-in_dynamic_or_pir_mode = use_pir_api
 
 
 def dygraph_only(func: Callable[..., Any]) -> Callable[..., Any]:

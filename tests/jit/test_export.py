@@ -440,3 +440,40 @@ def test_a_damaged_note_of_free_axes_is_named(tmp_path):
         file.write_text(json.dumps(json.loads(file.read_text()) | {"oarlock": {"free_axes": axes}}))
         with pytest.raises(ValueError, match=r"net\.json"):
             paddle.jit.load("m/net")
+
+
+class Choosy(Plain):
+    def forward(self, batch):
+        self.last = batch["spare"] * 2
+        return {"scores": self.fc(batch["image"]), "sizes": batch["size"][:, 0] + self.training}
+
+
+def test_a_program_is_pruned_to_find_the_inputs_that_its_results_need():
+    specs = {name: Spec([None, 4], name=name) for name in ("image", "spare", "size")}
+    layer = to_static(Choosy(), [specs], full_graph=True)
+
+    def needed(targets):
+        block = layer.forward.main_program.clone()._prune(targets=targets).global_block()
+        fed = {op.attrs()["name"] for op in block.ops if op.name() == "pd_op.data"}
+        assert fed == set(filter(block.has_var, specs))
+        assert all(block.var(name).shape == [-1, 4] for name in fed)
+        return fed
+
+    stale = layer.forward.outputs
+    assert needed(stale) == {"image", "size"} and needed(stale[1]) == {"size"}
+    layer.eval()
+    with pytest.raises(ValueError, match="not a value of this program"):
+        needed(stale)
+    kept = {name: specs[name] for name in sorted(needed(layer.forward.outputs))}
+    assert inputs(reloaded(layer, [kept])) == [("image", [-1, 4]), ("size", [-1, 4])]
+
+
+def test_the_older_ir_can_be_asked_for():
+    paddle.set_flags({"FLAGS_enable_pir_api": False})
+    try:
+        assert not paddle.framework.use_pir_api()
+        with pytest.warns(UserWarning, match="always saved as .json"):
+            loaded = reloaded(layer := Plain(), [Spec([None, 4])])
+    finally:
+        paddle.set_flags({"FLAGS_enable_pir_api": True})
+    close(loaded(paddle.ones([1, 4])), layer(paddle.ones([1, 4])))

@@ -127,7 +127,8 @@ _HINTS: dict[str, Any] = {
 }
 for _name, _default in _HINTS.items():
     declare(f"FLAGS_{_name}", _default)
-declare("FLAGS_enable_pir_api", True, choices=[True])
+# There is one IR. This only chooses what `use_pir_api` tells code that has a way for each.
+PIR_API = declare("FLAGS_enable_pir_api", True)
 
 
 def _declare_for_cudnn(name: str, setting: str) -> None:

@@ -12,7 +12,8 @@ from typing import Any, BinaryIO
 
 from oarlock.checkpoint.atomic import reading_together
 from oarlock.checkpoint.files import read_state, save_together
-from oarlock.core.errors import warn_of_fallback
+from oarlock.core.errors import warn, warn_of_fallback
+from oarlock.core.flags import PIR_API
 from oarlock.core.tensor import wrap
 from oarlock.exchange import mappings, pir_json, pir_writing, program_desc  # noqa: F401
 from oarlock.exchange.exporting import exported
@@ -53,6 +54,8 @@ def write_model(prefix: str, model: Model) -> None:
 
 def write_files(prefix: str, files: Mapping[str, Any]) -> None:
     """Saves the `model_files` of one model, or of several whose suffixes tell them apart."""
+    if not PIR_API.value:
+        warn("FLAGS_enable_pir_api is off, but a program is always saved as .json, not .pdmodel")
     save_together(prefix, files)
     for stem in (each.removesuffix(".json") for each in files if each.endswith(".json")):
         if f"{stem}.pdiparams" not in files:  # Paddle refuses weights for a model that has none.

@@ -66,6 +66,17 @@ class Block:
         """The parameters, newest first, as in Paddle."""
         return [op.returned[0] for op in self.ops if op.definition is builtin.PARAMETER]
 
+    def var(self, name: str) -> Value:
+        """The program's value of that name. Raises ValueError if there is none."""
+        return self.program.find(name)
+
+    def has_var(self, name: str) -> bool:
+        try:
+            self.var(name)
+        except ValueError:
+            return False
+        return True
+
     def remove_op(self, op: Operation) -> None:
         """Removes an op whose results nothing uses."""
         if op.parent is not self:

@@ -15,6 +15,7 @@ from oarlock.ir.inference_mode import switch_to_inference
 from oarlock.ir.operation import Operation, Origin, Outcome, Role
 from oarlock.ir.printer import program_text
 from oarlock.ir.scope import Scope, global_scope, scope_guard
+from oarlock.ir.slicing import ops_behind
 from oarlock.ir.value import ParameterValue, Value
 
 
@@ -83,8 +84,25 @@ class Program:
         With `for_test`, it has no backward or optimizer ops, and dropout and batch norm behave as
         they do in eval mode.
         """
+        twin = self._without(self._training_ops() if for_test else set())
+        if for_test:
+            twin.set_is_test_attr()
+        return twin
+
+    def _prune(self, targets: Any) -> Program:
+        """A copy with only the ops that `targets` need. Each is a value, or a value's name."""
+        values = []
+        for each in targets if isinstance(targets, list | tuple) else [targets]:
+            if not isinstance(each, str | Value):
+                raise TypeError(f"a target is a value or a name, got {type(each).__name__}")
+            if (own := self.find(each) if isinstance(each, str) else self.own(each)) is None:
+                raise ValueError(f"{each.description()} is not a value of this program")
+            values.append(own)
+        return self._without(set(self._block.ops) - set(ops_behind(values)))
+
+    def _without(self, skipped: set[Operation]) -> Program:
         twin = Program()
-        copier = Copier(skips=(self._training_ops() if for_test else set()).__contains__)
+        copier = Copier(skips=skipped.__contains__)
         copier.copy_block(self._block, twin._block)
         copies = copier.copies
         twin.inherited = copies | {k: copies[v] for k, v in self.inherited.items() if v in copies}
@@ -94,8 +112,6 @@ class Program:
             for callback, values in self.observers
             if all(each in copies for each in values)
         ]
-        if for_test:
-            twin.set_is_test_attr()
         return twin
 
     def _training_ops(self) -> set[Operation]:

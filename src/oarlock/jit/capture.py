@@ -139,6 +139,13 @@ class Capture(Recorder):
         self._handle_positions.setdefault(handle, position)
         return handle
 
+    def feed_arguments(self) -> list[Operation]:
+        """Has the arguments fed, as a static graph's are. Returns their ops."""
+        feeds = [self.inputs[at] for at in range(self.argument_count) if at in self.inputs]
+        for op in feeds:
+            op.definition, op.returned[0].memory.state_name = builtin.DATA, None
+        return feeds
+
     @untraced
     def read(self, source: Source, name: str) -> Value:
         with running_in(EAGER):

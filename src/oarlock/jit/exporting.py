@@ -49,10 +49,7 @@ class Export:
         with capture.using(), casting(None):
             capture.append(builtin.FETCH, [[*map(capture.current, results)]], Outcome())
         capture.program.keeps_draws = False
-        names = recording.arguments.names()
-        arguments = {name: capture.inputs[at] for at, name in enumerate(names)}
-        for op in arguments.values():
-            op.definition, op.returned[0].memory.state_name = builtin.DATA, None
+        arguments = dict(zip(recording.arguments.names(), capture.feed_arguments(), strict=True))
         feeds = [arguments[name] for name in inputs.kept]
         _prune(block, [op for op in arguments.values() if op not in feeds], self.keeps_unused)
         state = self._state(capture, feeds)

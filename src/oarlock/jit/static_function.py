@@ -29,6 +29,7 @@ from oarlock.jit.entries import Entries, lodgings_of, reference_to
 from oarlock.jit.errors import NotCapturable
 from oarlock.jit.nests import mapped_leaves
 from oarlock.jit.plain import is_plain
+from oarlock.jit.preview import Preview
 from oarlock.jit.recording import Recording
 from oarlock.jit.rewriting.source import is_library
 from oarlock.static.input_spec import InputSpec
@@ -57,6 +58,7 @@ class StaticFunction:
         self._entries = Entries()
         self._recordings = 0
         self._latest: dict[str, Any] | None = None  # The specs of the latest call.
+        self._preview: Preview | None = None
         self._refusals: list[str] = []
         self._reported: set[str] = set()
 
@@ -212,11 +214,22 @@ class StaticFunction:
     @property
     def concrete_program(self) -> ConcreteProgram:
         """Before the first call, it is recorded from `input_spec`."""
-        for entry in self._entries.recent:
-            if entry.recorded.program is not None:
-                return entry.recorded.program
+        if (program := self._last_program()) is not None:
+            return program
         arguments = made_up_arguments(self._example_specs(None))
         return _finished(self._recording(arguments, bool(arguments.shapes)))
+
+    def _last_program(self) -> ConcreteProgram | None:
+        return next(filter(None, (x.recorded.program for x in self._entries.recent)), None)
+
+    def _previewed(self) -> Preview:
+        """The same one while it holds, so that `outputs` are values of `main_program`."""
+        arguments = made_up_arguments(self._example_specs(None))
+        key = _key_of(arguments)
+        if self._preview is None or not self._preview.holds(key):
+            recording = self._recording(arguments, bool(arguments.shapes))
+            self._preview = _finished(recording, lambda each: Preview(each, key))
+        return self._preview
 
     def _example_specs(self, specs: Sequence[Any] | None) -> dict[str, Any]:
         """What to record with. The latest call supplies any argument that `specs` must have."""
@@ -244,15 +257,17 @@ class StaticFunction:
 
     @property
     def outputs(self) -> list[Tensor]:
-        """The values that `concrete_program` returns, in the order that `jit.save` writes them."""
-        outputs = self.concrete_program.ordered_outputs
+        """The values that `main_program` returns, in the order that `jit.save` writes them."""
+        program = self._last_program()
+        outputs = self._previewed().outputs if program is None else program.ordered_outputs
         OUTPUT_POSITIONS.update((each, at) for at, each in enumerate(outputs))
         return outputs
 
     @property
     def main_program(self) -> Program:
-        """The forward program of `concrete_program`."""
-        return self.concrete_program.main_program
+        """The forward program that it last used, or else one that is recorded from `input_spec`."""
+        program = self._last_program()
+        return self._previewed().program if program is None else program.main_program
 
     @property
     def dygraph_function(self) -> Callable[..., Any]:
@@ -271,11 +286,15 @@ class _Passed:
         self.reference = reference_to(thing)
 
 
-def _finished(recording: Recording) -> ConcreteProgram:
+def _compiled(recording: Recording) -> ConcreteProgram:
+    recording.record()
+    return ConcreteProgram(recording)
+
+
+def _finished(recording: Recording, finish: Callable[[Recording], Any] = _compiled) -> Any:
     """Code that cannot do with unknown sizes is recorded for the sizes at hand."""
     try:
-        recording.record()
-        return ConcreteProgram(recording)
+        return finish(recording)
     except (NotCapturable, UnknownSizeError) as error:
         if not recording.has_open_sizes:
             raise
@@ -283,7 +302,7 @@ def _finished(recording: Recording) -> ConcreteProgram:
             str(error) if isinstance(error, NotCapturable) else f"{_location_of(error)}: {error}"
         )
     recording.has_open_sizes = False
-    program = _finished(recording)
+    program = finish(recording)
     tally.note_fallback(f"a function with unknown sizes is recorded for each size: {cause}")
     return program
 
