@@ -433,3 +433,55 @@ def test_independent_results_each_have_a_backward():
     assert [float(a.grad), float(b.grad)] == [2, 4]
     with pytest.raises(RuntimeError, match="second time"):
         first.backward()
+
+
+class Stashing(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.fc, self.batch, self.features = nn.Linear(2, 2), {}, []
+
+    def forward(self, batch):
+        self.batch = batch
+        self.features = [self.fc(self.batch["x"])]
+        return self.features[0].sum() * self.batch["weight"]
+
+
+def test_containers_that_a_layer_keeps_are_each_calls_own():
+    def step(layer, value):
+        x = tensor([value, 1.0], trains=True)
+        loss = layer({"x": x, "weight": 2})
+        (loss + layer.features[0].square().sum()).backward()
+        assert layer.batch["x"] is x
+        return [loss, layer.batch, layer.features, x.grad, layer.fc.weight.grad]
+
+    static, eager = twins(Stashing())
+    for value in (1.0, -2.0, 3.0):
+        assert_alike(step(static, value), step(eager, value))
+    assert static.forward.get_traced_count() == 1
+
+
+class Remembering(Stashing):
+    def forward(self, x):
+        total = x + sum(self.features)
+        self.features = [x]
+        return total
+
+
+class Extending(Stashing):
+    def forward(self, x):
+        self.features += [x]
+        return sum(self.features)
+
+
+class Resetting(Stashing):
+    def forward(self, x):
+        self.features = [1.0]
+        return x
+
+
+@pytest.mark.parametrize("kind", [Remembering, Extending, Resetting])
+def test_a_container_that_is_read_first_or_holds_no_tensor_is_not_replaced(kind):
+    layer = captured(kind())
+    with pytest.raises(paddle.jit.errors.NotCapturable, match="changes self"):
+        layer(tensor([1.0]))
+    assert layer.features == []

@@ -209,6 +209,18 @@ def sum_from_zero(x, n):
 
 
 @captured
+def offset_from_zero(x, n):
+    rows, start, total = paddle.concat([x, x * 2, x * 3]), 0, x
+    for _ in range(2):
+        if n > 1:
+            total = total + rows[start : start + n // 2].sum()
+            start += n.astype("int32") // 2
+    for _ in range(start):
+        total = total * 2
+    return total, rows[start], rows[start:], paddle.ones([start])
+
+
+@captured
 def numbers_keep_dtypes(x, n):
     count, scale = 0, 1
     while count < n:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -52,6 +53,7 @@ class ConcreteProgram:
             at for at, each in enumerate(capture.sources) if any(each is x for x in capture.bases)
         ]
         self._fixed = capture.sources[capture.argument_count :]
+        self._stashes = [(weakref.ref(layer), name) for layer, name, _ in recording.stashes]
         self._written = recording.written()
         self._watched_memory = {
             *(at for at in self._written if at not in self._bases),
@@ -63,7 +65,7 @@ class ConcreteProgram:
 
         fetches = Fetches(capture)
         with capture.using(), casting(None):
-            self._result = Result(fetches, recording.result, recording.observer.reach)
+            self._result = Result(fetches, recording.kept(), recording.observer.reach)
             self.outputs = self._result.tensors
             self.ordered_outputs = [
                 each for _, each in flattened(recording.result) if isinstance(each, Tensor)
@@ -149,6 +151,10 @@ class ConcreteProgram:
         for at, slot, index in self._gradients:
             _change_gradient(sources[at], slot, None if index is None else run.fetched[index])
         result = self._result.make(run)
+        if self._stashes:
+            result, *stashed = result
+            for (layer, name), each in zip(self._stashes, stashed, strict=True):
+                setattr(layer(), name, each)
         for function, args, kwargs in self._deferred:
             function(*[each(run) for each in args], **{k: v(run) for k, v in kwargs.items()})
         return result

@@ -107,6 +107,11 @@ class Observer:
         return values
 
     @untraced
+    def replaces(self, owner: Any, name: str) -> None:
+        """Comes before `sets`, if the statement does not use the attribute's value."""
+        self.reach.note_replacement(owner, name)
+
+    @untraced
     def examines(self, value: Any) -> None:
         if not (is_plain(value) or isinstance(value, Tensor)):
             self.opens(x for x in search(self.reach, [value], ()) if isinstance(x, NAMESPACES))

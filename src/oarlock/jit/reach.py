@@ -74,6 +74,9 @@ class Reach:
         self.cells: list[tuple[str, CellType]] = []
         # With the names of their attributes.
         self.layers: list[tuple[Layer, set[str]]] = []
+        # The containers that the code replaced without reading them, by their layer's id and their
+        # name. Each has its layer, and they are not watched.
+        self.replaced: dict[tuple[int, str], tuple[Layer, Any]] = {}
         # What Oarlock's own code may have asked of its objects, and of layers.
         self.library_names, self.layer_names = {"forward"}, {"forward"}
         # By the id of a table or an owner, and a key.
@@ -295,7 +298,8 @@ class Reach:
     def _own(self, owner: Any, name: str, members: list[Any]) -> Any:
         is_slot = bool(members) and type(members[0]) is MemberDescriptorType
         read: Any = _in_slot if is_slot else _in_table
-        if not self._is_lasting(owner) or (id(owner) in self._whole_layers and not is_slot):
+        is_watched = id(owner) in self._whole_layers and not is_slot
+        if not self._is_lasting(owner) or is_watched or (id(owner), name) in self.replaced:
             return read(owner, name)
         label = f"{self.label_of(owner)}.{name}"
         # A thread-local object has another table in each thread.
@@ -307,6 +311,15 @@ class Reach:
         if (table := table_of(owner)) is None or name == "_data":
             return UNSET
         return self.read_key(label, table, name)
+
+    def note_replacement(self, owner: Any, name: str) -> None:
+        is_plain_layer = type(owner).__setattr__ is Layer.__setattr__ and self._is_lasting(owner)
+        if not is_plain_layer or id(owner) in self._opened or self._look_up(type(owner), name):
+            return
+        old = vars(owner).get(name)
+        is_unread = (id(vars(owner)), name) not in self._values and name not in self.layer_names
+        if is_unread and type(old) in (dict, list, tuple):
+            self.replaced.setdefault((id(owner), name), (owner, old))
 
     def _look_up(self, kind: type, name: str) -> list[Any]:
         if (found := self._lookups.get((id(kind), name))) is not None:

@@ -43,6 +43,8 @@ class Recording:
     result: Any = None
     # Attributes that the code gave to layers. With any, the program stands for this call alone.
     additions: list[tuple[Any, str, Any]] = field(default_factory=list)
+    # Containers of tensors that it left on layers. Each run leaves its own there.
+    stashes: list[tuple[Any, str, Any]] = field(default_factory=list)
     # Whether changes to Python objects are only undone and listed, each with its line.
     allows_changes: bool = False
     changes: list[tuple[str, str | None]] = field(default_factory=list)
@@ -68,6 +70,10 @@ class Recording:
             self.groups, self.has_open_sizes = groups, False
             self._attempt()
 
+    def kept(self) -> Any:
+        """What outlives the call: the result, or with any stashes a list of it and them."""
+        return [self.result, *(each for *_, each in self.stashes)] if self.stashes else self.result
+
     def make_additions(self) -> None:
         for layer, name, value in self.additions:
             vars(layer)[name] = value
@@ -85,7 +91,7 @@ class Recording:
         self.observer = Observer()
         effects = Effects(self.observer)
         try:
-            self._run()
+            self._run(effects)
             self.additions = effects.take_additions()
         finally:
             self.changes = effects.undo()
@@ -98,7 +104,7 @@ class Recording:
             )
         _check_views(self.capture)
 
-    def _run(self) -> None:
+    def _run(self, effects: Effects) -> None:
         self.capture = capture = Capture(len(self.arguments.tensors))
         calls, noted = Calls(capture, self.observer), list[NotCapturable]()
         with ExitStack() as stack:
@@ -109,7 +115,8 @@ class Recording:
             self._add_roots(nest)
             with self.observer.observing():
                 self.result = self.call(rewriting.callee(self.function), nest)
-            check_writes(capture, self.result)
+            self.stashes = effects.take_stashes()
+            check_writes(capture, self.kept())
             capture.finish()
             self._check_schedulers()
             if noted:  # The code caught it.

@@ -22,6 +22,8 @@ class Listener(Protocol):
 
     def sets(self, owner: Any, name: str) -> list[Any]: ...
 
+    def replaces(self, owner: Any, name: str) -> None: ...
+
     def examines(self, value: Any) -> None: ...
 
     def opens(self, values: Iterable[Any]) -> list[Any]: ...
@@ -56,6 +58,8 @@ def reading(owner: Any, name: str) -> Any:
 def setting(owner: Any, name: str, is_augmented: bool) -> Any:
     """`owner`, for `owner.name = ...`, `owner.name += ...` or `del owner.name`."""
     if (heard := listener.get()) is not None:
+        if not is_augmented:
+            heard.replaces(owner, name)
         for value in heard.sets(owner, name):
             if is_augmented:
                 heard.writes.note(value)

@@ -7,11 +7,19 @@ import operator
 from typing import Any
 
 from oarlock import ops
+from oarlock.core import dtypes
 from oarlock.core.sizes import Size
 from oarlock.core.tensor import Tensor
 from oarlock.jit.errors import NotCapturable
 from oarlock.jit.rewriting.growing import is_growing, list_length
-from oarlock.jit.rewriting.symbolic import NUMBER_TYPES, Number, Opaque, is_recorded, kind_of
+from oarlock.jit.rewriting.symbolic import (
+    NUMBER_TYPES,
+    Either,
+    Number,
+    Opaque,
+    is_recorded,
+    kind_of,
+)
 
 
 def shape_of(thing: Any) -> Any:
@@ -79,10 +87,23 @@ def as_index(index: Any) -> Any:
     if type(index) in (tuple, list, Size):
         return type(index)(map(as_index, index))
     if type(index) is slice:
-        return slice(*as_index((index.start, index.stop, index.step)))
+        bounds = (index.start, index.stop, index.step)
+        return slice(*(as_index(_as_integer(each, is_bound=True)) for each in bounds))
+    index = _as_integer(index)
     if isinstance(index, Number) and index._kind is int:
         return index._tensor
     return index._refuse() if isinstance(index, Opaque) else index
+
+
+def _as_integer(thing: Any, is_bound: bool = False) -> Any:
+    """An offset that starts at 0, and has tensors added to it, means one integer on every path.
+    Only as a bound does a tensor with axes mean that too."""
+    if not isinstance(thing, Either) or thing._options.keys() != {int, Tensor}:
+        return thing
+    tensor = thing._options[Tensor]
+    if not tensor.is_integer() or tensor.dtype is dtypes.bool or (tensor.ndim and not is_bound):
+        return thing
+    return thing._mapped(lambda each: Number._of(each, int) if each is tensor else each)
 
 
 class Indexer:
@@ -118,6 +139,7 @@ class Range(Opaque):
 
 def range_of(*bounds: Any) -> Any:
     """`range(*bounds)`, or a `Range` if a bound depends on a tensor."""
+    bounds = tuple(_as_integer(each, is_bound=True) for each in bounds)
     is_open = [isinstance(each, Tensor | Number) for each in bounds]
     # Python checks the count, the other bounds, and that the step is not zero.
     known = range(*(1 if open_ else each for each, open_ in zip(bounds, is_open, strict=True)))
