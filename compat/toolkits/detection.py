@@ -27,7 +27,9 @@ _RCNN = {
 }
 _SIZES = {
     "PP-YOLOE+": {"width_mult": 0.25, "PPYOLOEHead": _NMS, "worker_num": 1},
-    "PicoDet": {"PicoHeadV2": _NMS},
+    # The rate follows the batch's size. At the rate for 256 images, weights that differ by an ulp
+    # move Paddle's own third loss by 4e-3.
+    "PicoDet": {"PicoHeadV2": _NMS, "LearningRate": {"base_lr": 0.32 * _BATCH / 256}},
     "RT-DETR": {
         "RTDETRTransformer": {"num_queries": 20, "num_denoising": 12, "num_decoder_layers": 2},
         "DETRPostProcess": {"num_top_queries": _KEPT},
@@ -133,11 +135,12 @@ class Detection(Toolkit):
 
     def evaluate(self, model, folder, trained):
         command = self._command("eval", model, folder, weights=str(trained / "model_final"))
+        self._boxes_found = folder / "bbox.json"
         return [*command, "--output_eval", folder]
 
     def export(self, model, folder, trained):
         command = self._command("export_model", model, folder, weights=str(trained / "model_final"))
-        # With PIR on, the script calls `insert` on a set.
+        # With PIR on, the script calls `insert` on a set. Paddle 3.3 fails with it off too.
         return ["FLAGS_enable_pir_api=0", *command, "--output_dir", folder]
 
     def predict(self, model, folder, exported):
@@ -155,7 +158,9 @@ class Detection(Toolkit):
         return re.findall(r"Epoch: .* loss: (\S+)", log)
 
     def metrics(self, log):
-        return re.findall(r"Average (?:Precision|Recall) .* = +(\S+)", log)
+        """Three steps leave most precisions at zero, so the boxes' scores count too."""
+        scores = sorted(each["score"] for each in json.loads(self._boxes_found.read_text()))
+        return [*scores, *re.findall(r"Average (?:Precision|Recall) .* = +(\S+)", log)]
 
     def predictions(self, log, folder):
         rows = re.findall(r"class_id:.*", log)
