@@ -404,6 +404,17 @@ def test_another_size_gives_eagers_result_or_is_refused(name):
             close(found, function(x))
 
 
+@pytest.mark.parametrize("mode", ["nearest", "bilinear", "area"])
+def test_a_scale_factor_may_come_from_unknown_sizes(mode):
+    def resize(x):
+        return F.interpolate(x, scale_factor=[20 / x.shape[2], x.shape[3] / 10], mode=mode)
+
+    loaded = reloaded(resize, [Spec([1, 2, None, None])])
+    for side in range(4, 31):  # At many of these, float32 would give another size or other cells.
+        x = paddle.randn([1, 2, side, side])
+        np.testing.assert_allclose(loaded(x).numpy(), resize(x).numpy(), atol=1e-4, strict=True)
+
+
 def test_images_and_sequences_may_change_size_where_the_ops_are_the_same():
     images = nn.Sequential(
         *(nn.Conv2D(3, 4, 3), nn.BatchNorm2D(4), nn.MaxPool2D(2), nn.AdaptiveAvgPool2D(1)),

@@ -50,6 +50,33 @@ def _nearest_between_corners(x: Tensor, sizes: list[Any], channels_last: bool) -
     return x
 
 
+def _is_wide(factor: Any) -> bool:
+    return isinstance(factor, Tensor) and factor.dtype is dtypes.float64
+
+
+def _narrowed(factor: Any, old: Any) -> Tensor:
+    """Paddle takes a factor in float32, where rounding it could change the size that it gives."""
+    factor, old = as_tensor(factor, dtypes.float64), as_tensor(old, dtypes.float64)
+    rounded = factor.astype(dtypes.float32).astype(dtypes.float64)
+    missing = (old * factor).floor() - (old * rounded).floor()
+    return (rounded * (1 + missing * 2.0**-23)).astype(dtypes.float32)
+
+
+def _nearest_by_factors(x: Tensor, factors: list[Any], channels_last: bool) -> Tensor:
+    """Reads the cells that we read, which a factor in float32 may miss by one."""
+    old, factors = (
+        ops.stack([as_tensor(each, dtypes.float64) for each in numbers])
+        for numbers in (_spatial_sizes(x, channels_last), factors)
+    )
+    new = (old * factors).floor()
+    steps = ops.where((old == new).all(), 1.0, 1 / factors).astype(dtypes.float32)
+    for at in range(x.ndim - 2):
+        cells = ops.arange(new[at].astype(dtypes.int64)).astype(dtypes.float32) * steps[at]
+        last = old[at].astype(dtypes.int64) - 1
+        x = x.index_select(ops.minimum(cells.astype(dtypes.int64), last), at + 2 - channels_last)
+    return x
+
+
 def _declare(mode: str) -> None:
     name = f"{mode}_interp"
 
@@ -97,6 +124,10 @@ def _declare(mode: str) -> None:
             size = _scaled_sizes(x, scale, channels_last)
         numbers = numbers_of(scale if size is None else size)
         numbers *= rank // len(numbers)
+        if size is None and any(map(_is_wide, numbers)):
+            if mode == "nearest":
+                return _nearest_by_factors(x, numbers, channels_last)
+            numbers = [*map(_narrowed, numbers, _spatial_sizes(x, channels_last))]
         if mode == "nearest" and rank == 1:
             numbers = [1, *numbers]
         given: dict[str, Any] = {

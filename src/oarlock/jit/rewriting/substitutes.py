@@ -52,6 +52,7 @@ _TAKE_FLOATS = {
     "clip": ("min", "max"),
     "scale": ("scale",),
     "masked_fill": ("value",),
+    **dict.fromkeys(("interpolate", "upsample"), ("scale_factor",)),
 }
 
 
