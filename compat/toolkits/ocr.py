@@ -71,7 +71,8 @@ class PaddleOCR(Toolkit):
     def predict(self, model, folder, exported):
         image = self.data / _DATA.get(model, "words") / "0.png"
         options = {"use_gpu": False, "cpu_threads": 1, "image_dir": image}
-        options |= {"save_log_path": folder / "predictor.log"}
+        # By default Paddle's predictor uses oneDNN, which fails on Paddle's own exports.
+        options |= {"enable_mkldnn": False, "save_log_path": folder / "predictor.log"}
         if model == "PP-OCRv5_det":
             script = "tools/infer/predict_det.py"
             options |= {"det_model_dir": exported, "draw_img_save_dir": folder}
@@ -119,7 +120,10 @@ class PaddleOCR(Toolkit):
             config["Architecture"]["Backbone"]["pretrained"] = False
             # Paddle has that layer only for GPUs, and would leave us nothing to compare with.
             settings["use_sync_bn"] = folder.parent.name != "paddle"
-        elif model != "SVTR":
+        elif model == "SVTR":
+            if folder.name != "losses":  # Three steps at a higher rate teach it to read nothing.
+                config["Optimizer"]["lr"]["warmup_epoch"] = 200
+        else:
             settings["character_dict_path"] = _LETTERS
         if sampler := config["Train"].get("sampler"):
             sampler |= {"first_bs": _BATCH, "scales": [[320, 48]]}
