@@ -23,6 +23,7 @@ STAGES = (
 )
 # From one start, so the frameworks must agree.
 COMPARED = ("losses", "evaluate", "predict")
+_RANKED = Path(__file__).with_name("ranked.py")
 
 
 class LifeCycle:
@@ -39,6 +40,8 @@ class LifeCycle:
         other = FRAMEWORKS[framework == "paddle"]
         # Paddle's weights serve both frameworks, so that their results can be compared.
         trained = self.folder("paddle", "train")
+        # Leaves in the log what really ran in half, and what was captured.
+        report = ("--report",) if framework == "oarlock" else ()
 
         def log_of(*words):
             return run(framework, words, folder, kit.checkout, kit.import_paths)
@@ -54,13 +57,19 @@ class LifeCycle:
             case "train":
                 return losses_of(*kit.train(model, folder))
             case "O1" | "O2":
-                return losses_of(*kit.train(model, folder, amp_level=stage))
+                return losses_of(*report, *kit.train(model, folder, amp_level=stage))
             case "to_static":
-                return losses_of(*kit.train(model, folder, to_static=True))
+                return losses_of(*report, *kit.train(model, folder, to_static=True))
             case "processes":
                 launch = ("-m", "paddle.distributed.launch", "--nproc_per_node=2")
-                script = kit.train(model, folder, processes=2)
-                return losses_of(*launch, "--log_dir", folder / "ranks", *script)
+                script = (_RANKED, folder, *kit.train(model, folder, processes=2))
+                losses = losses_of(*launch, "--log_dir", folder / "ranks", *script)
+                digests = [each.read_text() for each in folder.glob("rank-*.sha256")]
+                if len(digests) != 2:
+                    raise Failure("the processes did not share a model")
+                if digests[0] != digests[1]:
+                    raise Failure("the processes ended with different weights")
+                return losses
             case "evaluate":
                 return _finite(kit.metrics(log_of(*kit.evaluate(model, folder, trained))), "metric")
             case "resume" | "resume_other":

@@ -1,5 +1,6 @@
 """Runs a toolkit's script under one framework, offline, and keeps its log."""
 
+import contextlib
 import os
 import re
 import signal
@@ -41,7 +42,7 @@ def run(framework, words, folder, cwd, import_paths=(), **environment):
         except subprocess.TimeoutExpired:
             raise Failure(f"it took over {_SECONDS} s") from None
         finally:
-            if process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):  # Its loader's workers may outlive it.
                 os.killpg(process.pid, signal.SIGKILL)
     printed = (folder / "log.txt").read_text(errors="replace").partition("\n")[2]
     if process.returncode:
