@@ -178,3 +178,28 @@ def test_a_library_can_load_weights_without_copying_them(same_as_paddle):
         return [result, layer.weight.grad, loaded._is_initialized(), str(bits.dtype), bits]
 
     same_as_paddle(run)
+
+
+def test_the_tracer_shows_and_sets_this_threads_modes():
+    tracer, levels = paddle.framework._dygraph_tracer(), paddle.base.core.AmpLevel
+    assert tracer._amp_level is levels.O0 and tracer._has_grad
+    with paddle.no_grad(), paddle.amp.auto_cast(True, {"exp"}, level="O2", dtype="bfloat16"):
+        assert (tracer._amp_level, tracer._amp_dtype) == (levels.O2, "bfloat16")
+        assert tracer._get_amp_op_list() == ({"exp"}, set()) and not tracer._has_grad
+        tracer._has_grad = True
+        assert not (paddle.nn.Linear(1, 1).weight * 2).stop_gradient
+
+
+def test_what_trainers_ask_before_any_parallelism():
+    from oarlock.distributed.fleet.utils import sequence_parallel_utils, timer_helper
+
+    with pytest.raises(AssertionError, match="not started"):
+        timer_helper.get_timers()
+    weight = paddle.jit.marker.unified(paddle.nn.Linear)(1, 1).weight
+    assert not (weight.place.is_xpu_pinned_place() or timer_helper.is_timer_initialized())
+    assert not sequence_parallel_utils.is_sequence_parallel_parameter(weight)
+    sequence_parallel_utils.mark_as_sequence_parallel_parameter(weight)
+    assert sequence_parallel_utils.is_sequence_parallel_parameter(weight)
+    sampler = paddle.io.BatchSampler(range(6), batch_size=2)
+    sampler._acc_steps *= 2
+    assert list(sampler) == [[0, 1, 2, 3], [4, 5]] and len(sampler) == 2

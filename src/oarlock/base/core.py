@@ -7,7 +7,12 @@ from oarlock.core import dtypes
 from oarlock.core.backends import GPU
 from oarlock.core.contents import TensorKind
 from oarlock.core.places import CPUPlace, CUDAPinnedPlace, CUDAPlace, Place
-from oarlock.device import is_compiled_with_cuda, is_compiled_with_rocm, is_compiled_with_xpu
+from oarlock.device import (
+    is_compiled_with_cuda,
+    is_compiled_with_rocm,
+    is_compiled_with_xpu,
+    memory,
+)
 from oarlock.device.generators import Generator
 from oarlock.ir.scope import Scope
 
@@ -43,6 +48,22 @@ VarDesc = SimpleNamespace(VarType=DataType)
 
 def get_cuda_device_count() -> int:
     return GPU.count()
+
+
+def device_memory_stat_current_value(stat_type: str, dev_id: int) -> int:
+    """A GPU's 'Allocated' or 'Reserved' bytes."""
+    return _statistic("memory", stat_type, dev_id)
+
+
+def device_memory_stat_peak_value(stat_type: str, dev_id: int) -> int:
+    """The most that `device_memory_stat_current_value` has been."""
+    return _statistic("max_memory", stat_type, dev_id)
+
+
+def _statistic(prefix: str, stat_type: str, dev_id: int) -> int:
+    if stat_type not in ("Allocated", "Reserved"):
+        raise ValueError(f"stat_type must be 'Allocated' or 'Reserved', got {stat_type!r}")
+    return getattr(memory, f"{prefix}_{stat_type.lower()}")(dev_id)
 
 
 def default_cpu_generator() -> Generator:

@@ -22,6 +22,7 @@ from oarlock.checkpoint.envelope import Counted, short_length
 from oarlock.checkpoint.permissions import Unlisted, allowed_everywhere
 from oarlock.checkpoint.unpickling import load_plain
 from oarlock.core.arrays import to_array
+from oarlock.core.generator_state import PADDLES_NAME, GeneratorState
 from oarlock.core.tensor import Tensor
 
 _CHUNK_BYTES = 1 << 22
@@ -45,6 +46,10 @@ def opcodes(value: Any, protocol: int, refusals: set[str]) -> Iterator[Any]:
         for each in itertools.chain.from_iterable(value.items()) if is_dict else value:
             yield from opcodes(each, protocol, refusals)
         yield pickle.SETITEMS if is_dict else pickle.APPENDS if kind is list else pickle.TUPLE
+    elif kind is GeneratorState:
+        yield pickle.GLOBAL + "".join(f"{each}\n" for each in PADDLES_NAME).encode()
+        yield pickle.EMPTY_TUPLE + pickle.NEWOBJ
+        yield _pickled(value.as_paddles(), protocol) + pickle.BUILD
     else:
         yield (pickled := _pickled(value, protocol))
         if kind not in _ALWAYS_LOADED and (reason := refusal_of(pickled + pickle.STOP)):

@@ -17,8 +17,10 @@ from typing import Any
 
 import torch
 
+from oarlock.checkpoint import piece_records
 from oarlock.checkpoint.limits import Refused
 from oarlock.core import dtypes
+from oarlock.core.generator_state import PADDLES_NAME, GeneratorState
 from oarlock.core.places import Place
 
 _PATHS = (pathlib.PurePosixPath, pathlib.PureWindowsPath, pathlib.PosixPath, pathlib.WindowsPath)
@@ -47,6 +49,7 @@ _PADDLE_DTYPES = {
         bfloat16=22, complex64=23, complex128=24,
     ),
 }  # fmt: skip
+_PADDLES_CLASSES = _PADDLE_DTYPES | piece_records.CLASSES | {".".join(PADDLES_NAME): GeneratorState}
 
 
 def imported(module: str, name: str) -> Any:
@@ -61,8 +64,8 @@ def imported(module: str, name: str) -> Any:
 
 def harmless(module: str, name: str) -> Any:
     """The dtype, or the class that this module can make objects of. None for anything else."""
-    if paddle_dtype := _PADDLE_DTYPES.get(f"{module}.{name}"):
-        return paddle_dtype
+    if paddles := _PADDLES_CLASSES.get(f"{module}.{name}"):
+        return paddles
     # Python 3.13 alone keeps paths in a module of their own.
     found = imported("pathlib" if module == "pathlib._local" else module, name)
     if type(found) in (dtypes.dtype, torch.dtype):
@@ -136,7 +139,9 @@ def filled(record: Any, state: Any) -> Any:
     kind = type(record)
     if issubclass(kind, PaddleDType):
         return dtypes.as_dtype(kind.numbers[state])
-    if type(state) is list:  # A frozen dataclass with slots.
+    if kind is GeneratorState and type(state) is tuple:
+        state = vars(GeneratorState.from_paddles(state))
+    elif type(state) is list:  # A frozen dataclass with slots.
         state = dict(zip([each.name for each in dataclasses.fields(kind)], state, strict=True))
     elif type(state) is tuple:
         state = {**(state[0] or {}), **(state[1] or {})}

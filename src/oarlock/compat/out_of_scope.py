@@ -36,7 +36,7 @@ _TABLE = {
         ),
         f"{_FLEET}.utils.sequence_parallel_utils": (
             "AllGatherOp ColumnSequenceParallelLinear GatherOp ReduceScatterOp "
-            "RowSequenceParallelLinear ScatterOp all_gather mark_as_sequence_parallel_parameter "
+            "RowSequenceParallelLinear ScatterOp all_gather "
             "register_sequence_parallel_allreduce_hooks scatter"
         ),
         _OPTIMIZERS: "HybridParallelOptimizer",

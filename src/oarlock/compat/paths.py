@@ -5,6 +5,8 @@ A module or a name that really exists always wins over these tables.
 
 from __future__ import annotations
 
+_FLEX = "distributed.flex_checkpoint.dcp"
+
 
 def _each(package: str, modules: str, *sources: str) -> dict[str, tuple[str, ...]]:
     return {f"{package}.{module}": sources for module in modules.split()}
@@ -42,10 +44,13 @@ SOURCES: dict[str, tuple[str, ...]] = {
         "transformed_distribution uniform",
         "distribution",
     ),
+    **_each(_FLEX, "full_param sharded_weight", "checkpoint.sharded_weights"),
+    **_each(_FLEX, "metadata", "checkpoint.piece_records"),
     **_each("distributed.fleet.base", "distributed_strategy topology", "distributed.fleet"),
     **_each("framework", "core", "base.core"),
     **_each("framework", "dtype framework random", ""),
     **_each("framework", "io", "framework"),
+    **_each("framework", "recall_error", "base.recall_error"),
     **_each("hapi", "dynamic_flops model_summary", ""),
     **_each("incubate.nn", "layer", "incubate.nn"),
     **_each("incubate.nn.layer", "fused_dropout_add fused_linear fused_transformer", "incubate.nn"),
@@ -106,6 +111,8 @@ SOURCES: dict[str, tuple[str, ...]] = {
 RENAMED: dict[str, str] = {
     "base.core.eager.Tensor": "Tensor",
     "paddle": "",
+    "base.core.AmpLevel": "base.tracer.AmpLevel",
+    "base.core.GeneratorState": "core.generator_state.GeneratorState",
     "base.Variable": "pir.Value",
     "base.in_dygraph_mode": "in_dynamic_mode",
     "distributed.communication.group.Group": "core.processes.Group",
@@ -113,6 +120,9 @@ RENAMED: dict[str, str] = {
     "distributed.parallel.parallel_helper._is_parallel_ctx_initialized": (
         "distributed.is_initialized"
     ),
+    "framework.Block": "ir.Block",
+    "framework._dygraph_tracer": "base.tracer._dygraph_tracer",
+    "jit.marker.unified": "jit.api._unified",
     "framework.EagerParamBase": "core.parameter.Parameter",
     "framework.LayerHelper": "base.layer_helper.LayerHelper",
     "framework.Parameter": "core.parameter.Parameter",

@@ -38,8 +38,13 @@ class Place:
         return False
 
     def is_xpu_place(self) -> bool:
-        """Always False: Paddle's XPU is Kunlun hardware."""
+        """Always False: Paddle's XPU is Kunlun hardware, and its IPU is Graphcore's."""
         return False
+
+    is_xpu_pinned_place = is_ipu_place = is_xpu_place
+
+    def _equals(self, other: Place) -> bool:
+        return self == other
 
     def gpu_device_id(self) -> int:
         """The GPU's index. Any other place raises ValueError."""

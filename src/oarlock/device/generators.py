@@ -11,6 +11,7 @@ import torch
 from oarlock.core.backends import BACKENDS, GPU
 from oarlock.core.dispatch import active_mode
 from oarlock.core.errors import checked_integer, checked_number, plain_number
+from oarlock.core.generator_state import GeneratorState
 from oarlock.core.places import PlaceLike, device_label, torch_device
 from oarlock.core.tensor import Tensor, wrap
 
@@ -18,7 +19,7 @@ from oarlock.core.tensor import Tensor, wrap
 class Generator:
     """A handle on the one random generator of `device`, which defaults to the current one.
 
-    Its state is a tensor that `save` can write.
+    `save` can write its state, for Oarlock or for Paddle.
     """
 
     def __init__(self, device: PlaceLike | None = None) -> None:
@@ -38,10 +39,10 @@ class Generator:
         """The seed that the generator last started from."""
         return self._generator.initial_seed()
 
-    def get_state(self) -> Tensor:
-        """A uint8 tensor from which `set_state` repeats the draws that follow."""
+    def get_state(self) -> GeneratorState:
+        """That from which `set_state` repeats the draws that follow."""
         active_mode().frozen("reading a generator's state")
-        return wrap(self._generator.get_state())
+        return GeneratorState(self.initial_seed(), self._generator.get_state().numpy().tobytes())
 
     def set_state(self, state: Any) -> None:
         """Restores what `get_state` returned. A state that is refused changes nothing."""
@@ -114,6 +115,8 @@ def _generators(device: PlaceLike | None) -> Sequence[torch.Generator]:
 
 
 def _checked_state(state: Any, generator: torch.Generator) -> torch.Tensor:
+    if isinstance(state, GeneratorState) and state.engine is None:
+        return torch.Generator(generator.device).manual_seed(state.seed).get_state()
     try:
         data = torch.from_numpy(np.array(state))
         torch.Generator(generator.device).set_state(data)

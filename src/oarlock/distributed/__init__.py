@@ -1,5 +1,6 @@
 """`paddle.distributed`: training in several processes, on `torch.distributed`."""
 
+from oarlock.checkpoint.sharded_weights import ShardedWeight, build_sharded_state_dict, shard_weight
 from oarlock.distributed import fleet, sharding, stream
 from oarlock.distributed.checkpoint import load_state_dict, save_state_dict
 from oarlock.distributed.collectives import (
@@ -29,6 +30,7 @@ from oarlock.distributed.groups import (
     get_group,
     get_rank,
     get_world_size,
+    in_auto_parallel_align_mode,
     init_parallel_env,
     is_available,
     is_initialized,
@@ -50,6 +52,7 @@ __all__ = [
     "P2POp",
     "ParallelEnv",
     "ReduceOp",
+    "ShardedWeight",
     "all_gather",
     "all_gather_object",
     "all_reduce",
@@ -59,6 +62,7 @@ __all__ = [
     "batch_isend_irecv",
     "broadcast",
     "broadcast_object_list",
+    "build_sharded_state_dict",
     "destroy_process_group",
     "fleet",
     "gather",
@@ -66,6 +70,7 @@ __all__ = [
     "get_group",
     "get_rank",
     "get_world_size",
+    "in_auto_parallel_align_mode",
     "init_parallel_env",
     "irecv",
     "is_available",
@@ -83,6 +88,7 @@ __all__ = [
     "scatter_object_list",
     "send",
     "send_object_list",
+    "shard_weight",
     "sharding",
     "spawn",
     "stream",

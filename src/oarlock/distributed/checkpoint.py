@@ -19,6 +19,7 @@ import torch
 
 from oarlock.checkpoint import load, save
 from oarlock.checkpoint.pickling import refusal_of
+from oarlock.checkpoint.sharded_weights import ShardedWeight
 from oarlock.core.access import given_name, read_contents, set_given_name, unwrap
 from oarlock.core.dtypes import dtype_label, torch_dtype
 from oarlock.core.errors import checked_integer
@@ -33,7 +34,7 @@ from oarlock.core.provenance import (
     to_rows,
 )
 from oarlock.core.tensor import Tensor, wrap
-from oarlock.distributed import entries
+from oarlock.distributed import entries, paddles_checkpoints
 from oarlock.distributed.checks import position_of, require_eager
 from oarlock.distributed.entries import Extent, KeyPath
 from oarlock.distributed.manifests import Line, with_present_names
@@ -58,7 +59,8 @@ def save_state_dict(
 
     Every rank of the group must call it, and any other does nothing. Each writes its part of a
     sharded optimizer's state. Of anything else that several ranks have, the first one's is saved.
-    `unique_id` numbers the checkpoint, by default after the folder's latest.
+    `unique_id` numbers the checkpoint, by default after the folder's latest. A dict of
+    `ShardedWeight`s is saved in Paddle's layout.
     """
     from oarlock.distributed.chunks import Chunk, write_chunks
 
@@ -66,12 +68,17 @@ def save_state_dict(
     group, folder = _checked(state_dict, process_group, unique_id), Path(path)
     if not group.is_member():
         return
+    if all(from_everyone(all(isinstance(x, ShardedWeight) for x in state_dict.values()), group)):
+        paddles_checkpoints.write(
+            state_dict, folder, _next_number(folder) if unique_id is None else unique_id, group
+        )
+        return
     coordinator = position_of("coordinator_rank", coordinator_rank or group.ranks[0], group)
     with together(group):
         values, extents = entries.leaves(state_dict), entries.extents_in(state_dict)
         own = {at: (_described(at, values[at], extents[at]), extents[at]) for at in values}
         folder.mkdir(parents=True, exist_ok=True)
-        number = max(_numbers_in(folder), default=-1) + 1 if unique_id is None else unique_id
+        number = _next_number(folder) if unique_id is None else unique_id
     proposal = number, uuid.uuid4().hex[:12]
     proposals, tables = zip(*from_everyone((proposal, own), group), strict=True)
     number, mark = proposals[coordinator]
@@ -109,6 +116,10 @@ def _label(path: KeyPath) -> str:
 def _numbers_in(folder: Path) -> list[int]:
     matches = (_MANIFEST.fullmatch(each.name) for each in folder.glob("*.manifest"))
     return [int(each[1]) for each in matches if each]
+
+
+def _next_number(folder: Path) -> int:
+    return max(_numbers_in(folder) + paddles_checkpoints.numbers_in(folder), default=-1) + 1
 
 
 def _described(path: KeyPath, value: Any, extent: Extent) -> Line:
@@ -171,11 +182,18 @@ def load_state_dict(
     part to its owner's `set_state_dict` afterwards. If the checkpoint does not fit, nothing is
     changed. Each rank reads on its own, through host memory, so the options about how ranks share
     the reading change nothing.
+
+    It also reads Paddle's layout, and with `safetensors` a folder of such files. Those fill only
+    the tensors that the dict has, after the statements of `aoa_config` have converted them.
     """
     from oarlock.distributed.chunks import Chunk, read_chunks
 
-    _refuse(aoa_config=aoa_config, safetensors=safetensors)
     _checked(state_dict, process_group, unique_id)
+    if (saved := _foreign(Path(path), unique_id, safetensors)) is not None:
+        paddles_checkpoints.fill(state_dict, saved, aoa_config)
+        return
+    if aoa_config and aoa_config.get("aoa_statements"):
+        raise NotImplementedError("aoa_config needs a checkpoint that was saved as ShardedWeights")
     tensors, manifest = _read_manifest(Path(path), unique_id)
     values, extents = entries.leaves(state_dict), entries.extents_in(state_dict)
     manifest = with_present_names(manifest, values)
@@ -209,6 +227,18 @@ def load_state_dict(
                 set_provenance(in_place[at], provenance_of(value))
         else:
             entries.put(state_dict, at, value)
+
+
+def _foreign(
+    folder: Path, number: int | None, safetensors: bool
+) -> paddles_checkpoints.Saved | None:
+    if safetensors:
+        return paddles_checkpoints.in_safetensors(folder)
+    theirs, ours = paddles_checkpoints.numbers_in(folder), _numbers_in(folder)
+    number = max(theirs + ours, default=None) if number is None else number
+    if number is None or number not in theirs or number in ours:
+        return None
+    return paddles_checkpoints.in_pieces(folder, number)
 
 
 def _read_manifest(folder: Path, number: int | None) -> tuple[Path, list[Line]]:

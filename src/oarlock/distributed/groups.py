@@ -161,3 +161,8 @@ def destroy_process_group(group: Group | None = None) -> None:
     elif (left := GROUPS.pop(group.id)).process_group is not None:
         dist.destroy_process_group(left.process_group)
         dist.destroy_process_group(left.side_lane)
+
+
+def in_auto_parallel_align_mode() -> bool:
+    """False: that mode is for comparing a run with automatic parallelism's."""
+    return False

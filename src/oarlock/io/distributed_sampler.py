@@ -52,7 +52,7 @@ class DistributedBatchSampler(BatchSampler):
         whole = indices[:dealt].reshape(-1, self.nranks, self.batch_size)[:, self.local_rank]
         rest = np.split(indices[dealt:], self.nranks)[self.local_rank]
         own = [*whole.ravel().tolist(), *rest.tolist()]
-        yield from in_batches(own, self.batch_size, self.drop_last)
+        yield from in_batches(own, self.batch_size * self._acc_steps, self.drop_last)
 
     def __len__(self) -> int:
-        return batch_count(self.num_samples, self.batch_size, self.drop_last)
+        return batch_count(self.num_samples, self.batch_size * self._acc_steps, self.drop_last)

@@ -126,6 +126,7 @@ class BatchSampler(Sampler[list[int]]):
     """Lists of `batch_size` indices, of a `dataset` or from a `sampler`."""
 
     sampler: Any
+    _acc_steps = 1  # Paddle's count of batches that are handed out as one.
 
     def __init__(
         self,
@@ -149,10 +150,10 @@ class BatchSampler(Sampler[list[int]]):
         self.sampler = sampler
 
     def __iter__(self) -> Iterator[list[int]]:
-        return in_batches(self.sampler, self.batch_size, self.drop_last)
+        return in_batches(self.sampler, self.batch_size * self._acc_steps, self.drop_last)
 
     def __len__(self) -> int:
-        return batch_count(len(self.sampler), self.batch_size, self.drop_last)
+        return batch_count(len(self.sampler), self.batch_size * self._acc_steps, self.drop_last)
 
 
 def batch_count(items: int, size: int, drop_last: bool) -> int:

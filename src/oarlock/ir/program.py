@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 from oarlock.core.access import given_name, set_given_name
@@ -134,6 +135,10 @@ class Program:
 
     def __str__(self) -> str:
         return program_text(self._block)
+
+    def _optimized_guard(self, param_and_grads: object) -> AbstractContextManager[None]:
+        """Paddle's optimizers mark their ops with this. Ours are known by what they write."""
+        return nullcontext()
 
     def mark_edited(self) -> None:
         self.plans.clear()

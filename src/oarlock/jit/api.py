@@ -60,6 +60,11 @@ def not_to_static(func: Callable[..., Any] | None = None) -> Any:
     return func
 
 
+def _unified(fn: Any = None, *, for_sot: bool = True, for_ast: bool = True) -> Any:
+    """Paddle's mark for code that needs no rewriting. Here rewriting it changes no result."""
+    return _unified if fn is None else fn
+
+
 def enable_to_static(enable_to_static_bool: bool) -> None:
     """With False, every `to_static` function runs eagerly."""
     if not isinstance(enable_to_static_bool, bool):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from oarlock import ops
+from oarlock.checkpoint.sharded_weights import ShardedWeight, build_sharded_state_dict, full_param
 from oarlock.core import names
 from oarlock.core.access import become, master_of, set_master
 from oarlock.core.dispatch import active_mode
@@ -345,6 +346,23 @@ class Layer(ModuleMethods):
         return self._state_dict_impl(
             destination, include_sublayers, prefix, False, use_hook, keep_vars
         )
+
+    def sharded_state_dict(self, structured_name_prefix: str = "") -> dict[str, ShardedWeight]:
+        """The state, as `distributed.save_state_dict` saves it in Paddle's layout."""
+        own = Layer._state_dict_impl(self, None, False, "", False, False, True)
+        result = build_sharded_state_dict(own, prefix=structured_name_prefix)
+        for name, layer in self._sub_layers.items():
+            if layer is not None:
+                result |= layer.sharded_state_dict(
+                    structured_name_prefix=f"{structured_name_prefix}{name}."
+                )
+        return result
+
+    def full(
+        self, aoa_config: Mapping[str, Any] | None = None, **kwargs: Any
+    ) -> Iterator[tuple[str, Tensor]]:
+        """Each tensor that the statements of `aoa_config` make of the state, by name."""
+        return full_param(self.sharded_state_dict(), aoa_config, **kwargs)
 
     def to_static_state_dict(
         self,

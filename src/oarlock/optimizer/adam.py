@@ -137,6 +137,10 @@ class AdamW(Adam):
             master_weights=master_weights,
         )
 
+    @property
+    def _use_lowprecision_moment(self) -> bool:
+        return self._storage.use_lowprecision_moment
+
     def _regularizer(self, group: Group) -> None:
         return None
 

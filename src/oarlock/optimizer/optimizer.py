@@ -28,6 +28,7 @@ from oarlock.optimizer.batches import Batch, can_fuse, clipped
 from oarlock.optimizer.checks import Check, as_clip, as_regularizer, finite
 from oarlock.optimizer.group_views import GroupView, GroupViews
 from oarlock.optimizer.groups import Group, Parameters, read_groups
+from oarlock.optimizer.hooks import Hooks
 from oarlock.optimizer.lr import LRScheduler
 from oarlock.optimizer.masters import HALVES, give_master
 from oarlock.optimizer.memory import MemoryReport, memory_report
@@ -40,7 +41,7 @@ _formats = functools.cache(Formats)
 _UNBOUNDED = (-math.inf, math.inf)
 
 
-class Optimizer:
+class Optimizer(Hooks):
     """The base of the optimizers. A step clips, then regularises, then updates.
 
     `parameters` may be a list of groups: dicts with `params`, and any of `learning_rate` (a
@@ -77,6 +78,7 @@ class Optimizer:
         *,
         master_weights: str | None = None,
     ) -> None:
+        Hooks.__init__(self)
         self._storage = replace(self._storage, master_weights=checked_masters(master_weights))
         if not isinstance(learning_rate, LRScheduler):
             learning_rate = finite("learning_rate", learning_rate)
@@ -141,6 +143,10 @@ class Optimizer:
     def _rule(self, group: Group) -> str:
         """The key in `kernels.rules.RULES`."""
         raise NotImplementedError(f"{type(self).__name__} has no update rule")
+
+    def _has_rule(self) -> bool:
+        """False for a subclass whose update is all its own."""
+        return type(self)._rule is not Optimizer._rule
 
     def _first_slot_values(self, group: Group) -> Sequence[float]:
         return [0.0] * len(RULES[self._rule(group)].slots)
@@ -337,6 +343,9 @@ class Optimizer:
         `inverse_scale` is only for batches that `can_fuse`.
         """
         with Uninterrupted(), casting(None):
+            if self._is_hooked():
+                self._hooked_update(batches, inverse_scale, skip)
+                return
             if not can_fuse(batches):
                 batches = clipped(batches)
             if self._shards is not None:
@@ -454,7 +463,9 @@ class Optimizer:
     def state_dict(self) -> dict[str, Any]:
         """The live moments and master weights, and the scheduler's state, under Paddle's keys."""
         active_mode().frozen("saving an optimizer's state")
-        return write_state(self) if self._shards is None else self._shards.state_dict()
+        state = write_state(self) if self._shards is None else self._shards.state_dict()
+        state.update(self._own_entries())
+        return state
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Copies in a state dict. If it does not fit, says why and changes nothing.
@@ -463,10 +474,12 @@ class Optimizer:
         optimizer's formats.
         """
         active_mode().frozen("loading an optimizer's state")
-        if self._shards is None:
-            load_state(self, state_dict)
-        else:
+        if self._shards is not None:
             self._shards.set_state_dict(state_dict)
+        elif self._is_hooked() or self._own_accumulators:
+            self._set_hooked_state(state_dict)
+        else:
+            load_state(self, state_dict)
 
     load_state_dict = set_state_dict
 

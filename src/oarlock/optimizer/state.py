@@ -53,6 +53,10 @@ class ParameterState(NamedTuple):
     counters: list[Tensor]
     seed: Tensor | None
 
+    def by_name(self) -> dict[str, Tensor]:
+        rule = self.blueprint.rule
+        return dict(zip(rule.slots + rule.counters, self.slots + self.counters, strict=True))
+
     def tensors(self) -> list[Tensor]:
         return self.slots + self.scales + self.counters + ([] if self.seed is None else [self.seed])
 

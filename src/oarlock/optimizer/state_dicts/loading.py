@@ -86,10 +86,9 @@ def restore_all(optimizer: Optimizer, loaded: Mapping[int, Checked], has_moments
 
 
 def _rule_of(optimizer: Optimizer) -> Rule:
-    try:
-        return RULES[optimizer._rule(optimizer._groups[0])]
-    except NotImplementedError:  # A subclass with a step of its own, whose state we do not hold.
-        return RULES["sgd"]
+    if not optimizer._has_rule() or (optimizer._own_accumulators and not optimizer._state):
+        return RULES["sgd"]  # A subclass with a step of its own, whose state is not ours.
+    return RULES[optimizer._rule(optimizer._groups[0])]
 
 
 def _needs_weight(optimizer: Optimizer, master: torch.Tensor | None) -> bool:

@@ -47,6 +47,33 @@ def fused_linear_activation(
     return ops.fused_gemm_epilogue(x, y, bias, bool(trans_x), bool(trans_y), activation)
 
 
+def fused_bias_act(
+    x: Tensor,
+    bias: Tensor | None = None,
+    dequant_scales: Tensor | None = None,
+    shift: Tensor | None = None,
+    smooth: Tensor | None = None,
+    act_method: str = "gelu",
+    compute_dtype: str = "default",
+    quant_scale: float = -1,
+    quant_round_type: int = 0,
+    quant_max_bound: float = 0,
+    quant_min_bound: float = 0,
+) -> Tensor:
+    """An activation of `x + bias`. 'geglu' and 'swiglu' gate the second half by the first.
+
+    `compute_dtype` and the `quant_` bounds matter only to quantisation.
+    """
+    if quant_scale > 0 or any(each is not None for each in (dequant_scales, shift, smooth)):
+        raise NotImplementedError("quantisation is not supported: give only x, bias and act_method")
+    method = arguments.activation(act_method, ("gelu", "relu", "geglu", "swiglu"))
+    total = x if bias is None else x + bias
+    if method in ("gelu", "relu"):
+        return ops.gelu(total) if method == "gelu" else ops.relu(total)
+    gate, values = total.chunk(2, -1)
+    return ops.swiglu(gate, values) if method == "swiglu" else ops.gelu(gate) * values
+
+
 def fused_dropout_add(
     x: Tensor,
     y: Tensor,

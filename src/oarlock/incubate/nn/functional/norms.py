@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from oarlock import ops
+from oarlock.core.dispatch import casting
 from oarlock.core.errors import checked_number
 from oarlock.core.tensor import Tensor
 from oarlock.incubate.nn import arguments
+from oarlock.nn.functional.common import widened
 
 
 def fused_bias_dropout_residual_layer_norm(
@@ -91,6 +93,36 @@ def fused_layer_norm(
         x, norm_weight, norm_bias, bias, residual, alpha, epsilon, begin_norm_axis
     )
     return result, total[0] if total else None, mean, inverse_deviation
+
+
+def fused_rms_norm_ext(
+    x: Tensor, scale: Tensor, epsilon: float = 1e-5, name: str | None = None
+) -> tuple[Tensor, Tensor]:
+    """The RMS norm over the last axis, in `scale`'s dtype.
+
+    It also gives each row's `1 / sqrt(mean(x ** 2) + epsilon)`, which has no gradient.
+    """
+    # Paddle's kernel takes any pair of dtypes, and `auto_cast` leaves it alone.
+    with casting(None):
+        rows = x if x.dtype is scale.dtype else widened(x)
+        weight = scale if rows.dtype is scale.dtype else scale.astype(rows.dtype)
+        result = fused_rms_norm(rows, weight, None, epsilon, x.ndim - 1)[0]
+        inverse_root = (widened(x.detach()).square().mean(-1) + epsilon).rsqrt()
+        return result if result.dtype is scale.dtype else result.astype(scale.dtype), inverse_root
+
+
+def fast_rms_norm(x: Tensor, scale: Tensor, epsilon: float = 1e-5) -> tuple[Tensor, Tensor]:
+    """`fused_rms_norm_ext`."""
+    return fused_rms_norm_ext(x, scale, epsilon)
+
+
+def fast_ln(
+    x: Tensor, scale: Tensor, bias: Tensor, epsilon: float = 1e-5
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The layer norm over the last axis, each row's mean, and `1 / sqrt(variance + epsilon)`."""
+    result, _, mean, inverse = fused_layer_norm(x, scale, bias, epsilon, begin_norm_axis=x.ndim - 1)
+    assert mean is not None and inverse is not None
+    return result, mean.reshape(x.shape[:-1]), inverse.reshape(x.shape[:-1])
 
 
 def _refuse_quantisation(scale: float, round_type: int, max_bound: float, min_bound: float) -> None:
