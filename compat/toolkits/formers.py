@@ -1,0 +1,95 @@
+"""PaddleFormers is a package, so its life cycle is a script of ours: `formers_stages`."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+
+from compat.toolkits.processes import FRAMEWORKS, Failure, run
+
+_SCRIPT = Path(__file__).with_name("formers_stages.py")
+# One process serves each group, as most of its time goes to imports.
+_OWN = ("train", "evaluate", "resume", "reload", "lora", "generate")
+_CROSSED = ("resume_other", "reload_other")
+_UNFUSED = {"fuse_rms_norm": False, "fuse_swiglu": False}
+_UNIFIED = {f"{each}_checkpoint_format": "unified_checkpoint" for each in ("save", "load")}
+_HALF = _UNIFIED | {"amp_master_grad": True}
+_RECOMPUTED = {"recompute_granularity": "full", "recompute_method": "uniform"}
+# The model's config, and the trainer's arguments.
+_VARIANTS = {
+    "plain": (_UNFUSED, _UNIFIED),
+    "fused": ({"fuse_rms_norm": True, "fuse_swiglu": True}, _UNIFIED),
+    "bfloat16": (_UNFUSED, _HALF | {"bf16": True}),
+}
+_LLAMA_VARIANTS = {
+    "float16": (_UNFUSED, _HALF | {"fp16": True}),
+    "recompute": (_UNFUSED | _RECOMPUTED | {"recompute_num_layers": 1}, _UNIFIED),
+    "default checkpoints": (_UNFUSED, {}),
+    "own optimizer": (_UNFUSED, _UNIFIED | {"optim": "adamw_mini"}),
+    "two processes": (_UNFUSED, _UNIFIED),
+}
+# The others have nothing new to exchange, or Paddle cannot run them on a CPU.
+_EXCHANGED = ("plain", "default checkpoints")
+
+
+class LifeCycle:
+    def __init__(self, family, variant, config, arguments, root):
+        self.model, self._family = f"{family}, {variant}", family
+        settings = {"config": config, "arguments": {"amp_master_grad": False} | arguments}
+        self._settings = json.dumps(settings)
+        self.stages = _OWN + (_CROSSED if variant in _EXCHANGED else ())
+        self._root, self._done = root / self.model.replace(",", "").replace(" ", "-"), set()
+        self._processes = 2 if variant == "two processes" else 1
+        # Two frameworks round differently in half.
+        self.compared = () if "amp_master_grad" in arguments else self.stages
+
+    def folder(self, framework, stage):
+        return self._root / framework / stage
+
+    def run(self, framework, stage):
+        numbers = self._numbers(framework, stage)
+        if stage.startswith("resume") and self.compared:
+            begun = framework if stage == "resume" else _other(framework)
+            whole = self._read(self._workplace(begun, _OWN), "train")
+            if not np.allclose(numbers, whole[len(whole) // 2 :], atol=1e-3):
+                raise Failure("its losses are not those of the run that it continues")
+        return numbers
+
+    def _workplace(self, framework, stages):
+        return self.folder(framework, f"from-{stages[0]}")
+
+    def _numbers(self, framework, stage):
+        stages = _OWN if stage in _OWN else _CROSSED
+        folder = self._workplace(framework, stages)
+        if folder not in self._done:
+            self._done.add(folder)
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir(parents=True)
+            launch = ("-m", "paddle.distributed.launch", f"--nproc_per_node={self._processes}")
+            script = (_SCRIPT, self._family, self._settings)
+            other = self._workplace(_other(framework), _OWN)
+            words = (*(launch if self._processes > 1 else ()), *script, other, *stages)
+            run(framework, words, folder, folder)
+        return self._read(folder, stage)
+
+    def _read(self, folder, stage):
+        if not (file := folder / f"{stage}.json").exists():
+            raise Failure(f"its process ended before the {stage} stage")
+        outcome = json.loads(file.read_text())
+        if not outcome.get("numbers") or not np.isfinite(outcome["numbers"]).all():
+            raise Failure(outcome.get("cause", "it gave no finite numbers"))
+        return outcome["numbers"]
+
+
+def _other(framework):
+    return FRAMEWORKS[framework == "paddle"]
+
+
+def life_cycles(checkout, root):
+    chosen = {"Llama": _VARIANTS | _LLAMA_VARIANTS, "Ernie4_5": _VARIANTS}
+    return [
+        LifeCycle(family, variant, *settings, root)
+        for family, variants in chosen.items()
+        for variant, settings in variants.items()
+    ]
