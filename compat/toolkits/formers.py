@@ -27,7 +27,7 @@ _LLAMA_VARIANTS = {
     "recompute": (_UNFUSED | _RECOMPUTED | {"recompute_num_layers": 1}, _UNIFIED),
     "default checkpoints": (_UNFUSED, {}),
     "own optimizer": (_UNFUSED, _UNIFIED | {"optim": "adamw_mini"}),
-    "two processes": (_UNFUSED, _UNIFIED),
+    "two processes": (_UNFUSED, _UNIFIED | {"sharding": ""}),
 }
 # The others have nothing new to exchange, or Paddle cannot run them on a CPU.
 _EXCHANGED = ("plain", "default checkpoints")

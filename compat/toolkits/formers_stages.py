@@ -32,6 +32,14 @@ class Progressions(paddle.io.Dataset):
         return {"input_ids": words[:-1], "labels": words[1:]}
 
 
+class Losses(trainer.TrainerCallback):
+    def __init__(self):
+        self.values = []
+
+    def on_log(self, args, state, control, logs, **_):
+        self.values += [logs["loss"]] if "loss" in logs else []
+
+
 class Life:
     def __init__(self, family, settings, other):
         self.kind = getattr(transformers, f"{family}ForCausalLM")
@@ -66,12 +74,10 @@ class Life:
         return trainer.Trainer(model=model, args=arguments, train_dataset=data, eval_dataset=data)
 
     def _losses(self, model, folder, checkpoint=None):
-        run = self._trainer(model, folder)
+        run, record = self._trainer(model, folder), Losses()
+        run.add_callback(record)
         run.train(resume_from_checkpoint=checkpoint and str(checkpoint))
-        first = STEPS // 2 if checkpoint else 0
-        return [
-            x["loss"] for x in run.state.log_history if "loss" in x and x["global_step"] > first
-        ]
+        return record.values
 
     def train(self):
         return self._losses(self.model, "trained")

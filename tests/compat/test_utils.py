@@ -203,3 +203,22 @@ def test_what_trainers_ask_before_any_parallelism():
     sampler = paddle.io.BatchSampler(range(6), batch_size=2)
     sampler._acc_steps *= 2
     assert list(sampler) == [[0, 1, 2, 3], [4, 5]] and len(sampler) == 2
+
+
+def test_main_gradients_add_up_in_float32():
+    from oarlock.distributed.fleet.utils import mix_precision_utils
+
+    layer = paddle.nn.Linear(1, 1).bfloat16()
+    optimizer = paddle.optimizer.SGD(1.0, layer.parameters())
+    mix_precision_utils.MixPrecisionLayer(layer, dtype="bfloat16")
+    for term in (256, 1, 1):
+        layer(paddle.full([1, 1], term, "bfloat16")).sum().backward()
+    assert layer.weight.grad.dtype is paddle.float32 and layer.weight.grad.item() == 258
+    mix_precision_utils.MixPrecisionOptimizer(optimizer).step()
+    assert layer.bias.item() == -3
+
+
+def test_a_lone_process_has_a_topology_without_init():
+    fleet = paddle.distributed.fleet.Fleet()
+    assert fleet.get_hybrid_communicate_group().get_model_parallel_world_size() == 1
+    assert not hasattr(fleet, "_hcg")

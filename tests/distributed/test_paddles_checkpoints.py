@@ -122,3 +122,4 @@ def test_pieces_are_joined_and_a_gap_is_an_error(tmp_path):
     distributed.save_state_dict(whole, tmp_path)
     distributed.load_state_dict(loaded := part([0.0, 0.0], 2), tmp_path)
     assert loaded["w"].local_tensor.tolist() == [2, 3]
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["0.metadata", "0_0.distcp"]

@@ -31,9 +31,6 @@ _TABLE = {
         f"{_FLEET}.model": "PipelineParallel",
         f"{_FLEET}.utils.hybrid_parallel_util": "obtain_optimizer_parameters_list",
         f"{_FLEET}.utils.log_util": "logger",
-        f"{_FLEET}.utils.mix_precision_utils": (
-            "MixPrecisionLayer MixPrecisionOptimizer MixPrecisionScaler"
-        ),
         f"{_FLEET}.utils.sequence_parallel_utils": (
             "AllGatherOp ColumnSequenceParallelLinear GatherOp ReduceScatterOp "
             "RowSequenceParallelLinear ScatterOp all_gather "

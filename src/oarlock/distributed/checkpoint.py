@@ -60,7 +60,7 @@ def save_state_dict(
     Every rank of the group must call it, and any other does nothing. Each writes its part of a
     sharded optimizer's state. Of anything else that several ranks have, the first one's is saved.
     `unique_id` numbers the checkpoint, by default after the folder's latest. A dict of
-    `ShardedWeight`s is saved in Paddle's layout.
+    `ShardedWeight`s is saved in Paddle's layout, and as in Paddle by default replaces the latest.
     """
     from oarlock.distributed.chunks import Chunk, write_chunks
 
@@ -69,9 +69,11 @@ def save_state_dict(
     if not group.is_member():
         return
     if all(from_everyone(all(isinstance(x, ShardedWeight) for x in state_dict.values()), group)):
-        paddles_checkpoints.write(
-            state_dict, folder, _next_number(folder) if unique_id is None else unique_id, group
-        )
+        # Trainers save twice into one folder, and count on finding one checkpoint there.
+        number = _next_number(folder)
+        number -= number - 1 in paddles_checkpoints.numbers_in(folder)
+        number = number if unique_id is None else unique_id
+        paddles_checkpoints.write(state_dict, folder, number, group)
         return
     coordinator = position_of("coordinator_rank", coordinator_rank or group.ranks[0], group)
     with together(group):

@@ -53,8 +53,10 @@ class Fleet:
         self._user_defined_strategy = strategy
 
     def get_hybrid_communicate_group(self) -> HybridCommunicateGroup:
-        """The arrangement of the ranks that `init` made."""
+        """The arrangement of the ranks that `init` made. A process that runs alone needs none."""
         if not hasattr(self, "_hcg"):
+            if processes.world_size() == 1:
+                return HybridCommunicateGroup(*[processes.checked_group(None)] * 2)
             raise RuntimeError("call fleet.init(is_collective=True) first")
         return self._hcg
 
