@@ -41,9 +41,10 @@ class PaddleClas(Toolkit):
         for processes in (1, 2):
             share = lines[: processes * _STEPS * _BATCH]
             (self.data / f"labels-{processes}.txt").write_text("".join(share))
-        # The predictor script imports the checkout as a package.
+        # The predictor script imports the checkout as a package, which imports `ppcls` by name.
         (self.data / "installed").mkdir()
         (self.data / "installed" / "paddleclas").symlink_to(self.checkout)
+        (self.data / "installed" / "ppcls").symlink_to(self.checkout / "ppcls")
 
     def train(self, model, folder, amp_level=None, to_static=False, processes=1):
         options = {"AMP.use_amp": True, "AMP.level": amp_level} if amp_level else {}
