@@ -96,6 +96,25 @@ def test_an_initializer_overwrites_an_existing_parameter():
     assert weight.tolist() == [[0.1], [0.2]] and weight.trainable and weight.is_leaf
 
 
+def assigned(paddle, declared, given):
+    values = np.arange(np.prod(given), dtype="float32").reshape(given)
+    assign = paddle.nn.initializer.Assign(values)
+    new = paddle.create_parameter(declared, "float32", default_initializer=assign)
+    old = paddle.create_parameter([5, 7], "float32")
+    assign(old)
+    (new * old).sum().backward()
+    return [[list(each.shape), each.numpy(), each.grad.numpy()] for each in (new, old)]
+
+
+@pytest.mark.parametrize(
+    ("declared", "given"), [([4], [4, 2]), ([3, 2], [2, 3]), ([3], [1, 3, 1, 1]), ([2, 3], [6])]
+)
+def test_a_parameter_takes_the_shape_of_assigned_values(same_as_paddle, declared, given):
+    same_as_paddle(assigned, declared, given)
+    with paddle.LazyGuard():
+        assert made(init.Assign(np.zeros(given).tolist()), declared).shape == given
+
+
 def test_param_attr_reaches_the_parameter():
     attr = paddle.ParamAttr("w", init.Constant(2.0), 0.5, "decay", False, need_clip=False)
     weight = nn.Linear(1, 1, attr).weight
@@ -112,7 +131,6 @@ def test_param_attr_reaches_the_parameter():
         (lambda: made(init.TruncatedNormal(50.0, 0.1), [1]), ValueError, "standard deviations"),
         (lambda: made(init.KaimingNormal(nonlinearity="rleu"), [1]), ValueError, "rleu"),
         (lambda: made(init.Orthogonal(), [3]), ValueError, "two axes"),
-        (lambda: made(init.Assign(np.zeros((2, 3))), [3, 2]), ValueError, "shape"),
         (lambda: made(init.Normal(), [3], "int64"), TypeError, "floating"),
         (lambda: made(init.Normal, [3]), TypeError, "initializer"),
         (lambda: made(None, [-1]), ValueError, "size"),

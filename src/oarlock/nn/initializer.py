@@ -79,21 +79,26 @@ class Constant(Initializer):
 
 
 class Assign(Initializer):
-    """A copy of an array, a list or a tensor, with as many elements as the parameter."""
+    """A copy of an array, a list or a tensor, whose shape a new parameter takes, as in Paddle."""
 
     def __init__(self, value: Any, name: str | None = None) -> None:
         # Python floats would otherwise be rounded to the default dtype on the way.
         self._value = list(value) if isinstance(value, list | tuple) else host_tensor(value)
 
+    @property
+    def _shape(self) -> list[int]:
+        return list(np.shape(self._value) if isinstance(self._value, list) else self._value.shape)
+
+    def forward(self, var: Tensor, block: object = None) -> None:
+        """A parameter that exists keeps its shape if the values are that, flat or with more 1s."""
+        given, own = ([size for size in each if size != 1] for each in (self._shape, var.shape))
+        if given == own or self._shape == [math.prod(own)]:
+            super().forward(var, block)
+        else:
+            active_mode().convert(var, ops.to_tensor(self._value, var.dtype, var.place))
+
     def _values(self, shape: list[int], dtype: dtypes.dtype) -> Tensor:
         values = ops.to_tensor(self._value, dtype)
-        if [size for size in values.shape if size != 1] != [size for size in shape if size != 1]:
-            is_flat = values.ndim == 1 and values.size == math.prod(shape)
-            if not is_flat:
-                raise ValueError(
-                    f"cannot assign values of shape {list(values.shape)} to a parameter of "
-                    f"shape {shape}"
-                )
         return values if values.shape == shape else values.reshape(shape)
 
 

@@ -14,7 +14,7 @@ from oarlock.core.errors import checked_integer, checked_number
 from oarlock.core.parameter import Parameter
 from oarlock.core.places import Place, PlaceLike, torch_device
 from oarlock.core.tensor import Tensor
-from oarlock.nn.initializer import Constant, XavierUniform, global_initializer
+from oarlock.nn.initializer import Assign, Constant, XavierUniform, global_initializer
 from oarlock.nn.lazy import IS_LAZY, LazyParameter
 
 InitializerLike: TypeAlias = Callable[[Tensor], object]
@@ -84,6 +84,8 @@ def new_parameter(
         or default_initializer
         or (Constant(0.0) if is_bias else XavierUniform())
     )
+    if isinstance(initializer, Assign):
+        shape = initializer._shape
     mode = active_mode()
     mode.frozen("making a parameter")
     dtype = as_dtype(dtype or get_default_dtype())
