@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
+from oarlock.core import dtypes, names
 from oarlock.ir import builtin
 from oarlock.ir.operation import Operation
-from oarlock.ir.types import TensorType
+from oarlock.ir.types import UNKNOWN, TensorType
 from oarlock.ir.value import Memory, Value
 
 if TYPE_CHECKING:
@@ -157,6 +158,14 @@ class Block:
         self.keywords[name] = self._argument(type_)
         self.keywords[name].name = name
         return self.keywords[name]
+
+    def create_var(
+        self, name: str | None = None, shape: Sequence[int | None] = (), dtype: Any = None
+    ) -> Value:
+        """A placeholder of a type, as `static.nn.py_func` takes for a result."""
+        sizes = tuple(UNKNOWN if each is None else each for each in shape)
+        type_ = TensorType(sizes, dtypes.FROM_TORCH[dtypes.torch_dtype(dtype)])
+        return self.add_kwarg(name or names.generate("_generated_var"), type_)
 
     def erase_kwarg(self, name: str) -> None:
         """Removes a keyword argument that nothing uses."""

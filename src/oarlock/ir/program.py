@@ -46,6 +46,10 @@ class Program:
         self.keeps_draws = False
         self.plans: dict[Any, Any] = {}
 
+    def current_block(self) -> Block:
+        """The global block, whose values every branch and loop can use."""
+        return self._block
+
     def global_block(self) -> Block:
         """The outermost block."""
         return self._block

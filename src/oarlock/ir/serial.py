@@ -121,6 +121,8 @@ class _Writer:
                 return {"tensor": [label, list(value.data.shape), base64.b64encode(raw).decode()]}
         if hasattr(value, "tolist") and not isinstance(value, type):  # NumPy's numbers.
             return self._attribute(value.tolist())
+        if callable(value) and not isinstance(value, type):
+            raise ValueError("a program that calls a Python function cannot be saved")
         return {"dtype": dtypes.as_dtype(value).label}
 
 

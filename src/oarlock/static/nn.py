@@ -1,4 +1,4 @@
-"""`paddle.static.nn`: control flow that a program can hold. Eagerly, each is plain Python."""
+"""`paddle.static.nn`: layers, and control flow that a program can hold. Eagerly, that is Python."""
 
 from __future__ import annotations
 
@@ -7,16 +7,47 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from oarlock import ops
-from oarlock.autograd import PyLayer
 from oarlock.compiler.control_flow import record_if, record_while
 from oarlock.compiler.recorder import Recorder
 from oarlock.core import dtypes
 from oarlock.core.dispatch import active_mode
 from oarlock.core.sizes import could_match
 from oarlock.core.tensor import Tensor
-from oarlock.static.layers import fc
+from oarlock.static.convolutions import (
+    conv2d,
+    conv2d_transpose,
+    conv3d,
+    conv3d_transpose,
+    deform_conv2d,
+    row_conv,
+)
+from oarlock.static.layers import bilinear_tensor_product, embedding, fc, prelu
+from oarlock.static.norms import batch_norm, group_norm, instance_norm, layer_norm, spectral_norm
+from oarlock.static.python_layers import py_func, static_pylayer
 
-__all__ = ["case", "cond", "fc", "static_pylayer", "switch_case", "while_loop"]
+__all__ = [
+    "batch_norm",
+    "bilinear_tensor_product",
+    "case",
+    "cond",
+    "conv2d",
+    "conv2d_transpose",
+    "conv3d",
+    "conv3d_transpose",
+    "deform_conv2d",
+    "embedding",
+    "fc",
+    "group_norm",
+    "instance_norm",
+    "layer_norm",
+    "prelu",
+    "py_func",
+    "row_conv",
+    "spectral_norm",
+    "static_pylayer",
+    "switch_case",
+    "while_loop",
+]
 
 Branch = Callable[[], Any]
 
@@ -135,38 +166,6 @@ def switch_case(
         raise ValueError(f"an index appears twice in {[index for index, _ in pairs]}")
     ordered = sorted(pairs, key=lambda pair: pair[0])
     return case([(branch_index == index, branch) for index, branch in ordered], default)
-
-
-def static_pylayer(
-    forward_fn: Callable[..., Any],
-    inputs: Sequence[Any],
-    backward_fn: Callable[..., Any] | None = None,
-    name: str | None = None,
-) -> Any:
-    """`forward_fn(*inputs)`, whose gradients `backward_fn` makes from those of its results.
-
-    Without `backward_fn`, the results have none.
-    """
-    _checked_function(forward_fn)
-    if not isinstance(inputs, list | tuple):
-        raise TypeError(f"inputs must be a list, got {type(inputs).__name__}")
-    gradient: Any = None if backward_fn is None else _checked_function(backward_fn)
-    callee = active_mode().callee
-
-    class StaticPyLayer(PyLayer):
-        @staticmethod
-        def forward(ctx: Any, *arguments: Any) -> Any:
-            result = callee(forward_fn)(*arguments)
-            ctx.mark_not_inplace(*arguments)
-            if gradient is None:
-                ctx.mark_non_differentiable(result)
-            return result
-
-        @staticmethod
-        def backward(ctx: Any, *seeds: Any) -> Any:
-            return callee(gradient)(*seeds)
-
-    return StaticPyLayer.apply(*inputs)
 
 
 def _checked_function(function: Any) -> Any:
