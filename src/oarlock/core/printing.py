@@ -46,17 +46,21 @@ def configure(sci_mode: bool | None, **counts: int | None) -> None:
 
 def describe(tensor: Tensor) -> str:
     """The text of `repr(tensor)`."""
-    data = tensor._data.detach()
-    if data.is_meta:
-        body = _GAP
-    else:
-        data = data.to_dense() if data.is_sparse else data
-        entries = _entries(data, abridge=data.numel() > _options.threshold)
-        body = _laid_out(entries, max(map(len, _leaves(entries)), default=0), data.ndim, _INDENT)
+    data, body = tensor._data, elements_of(tensor, _INDENT)
     return (
         f"Tensor(shape={list(data.shape)}, dtype={dtype_label(data.dtype)}, place={tensor.place}, "
         f"stop_gradient={tensor.stop_gradient},\n{' ' * _INDENT}{body})"
     )
+
+
+def elements_of(tensor: Tensor, indent: int) -> str:
+    """The text of its elements, for a line on which `indent` characters come before them."""
+    data = tensor._data.detach()
+    if data.is_meta:
+        return _GAP
+    data = data.to_dense() if data.is_sparse else data
+    entries = _entries(data, abridge=data.numel() > _options.threshold)
+    return _laid_out(entries, max(map(len, _leaves(entries)), default=0), data.ndim, indent)
 
 
 def _entries(data: torch.Tensor, abridge: bool) -> Any:

@@ -157,18 +157,18 @@ def is_same_shape(x: Tensor, y: Tensor) -> bool:
     return x.shape == y.shape
 
 
-def _declare_false(name: str, kind: str) -> None:
+def _declare_false(name: str, reason: str) -> None:
     def answer(x: Tensor) -> bool:
         return False
 
     answer.__name__ = answer.__qualname__ = name
-    answer.__doc__ = f"False: Oarlock has no {kind} tensors."
+    answer.__doc__ = f"False: {reason}."
     _method(answer)
 
 
-_declare_false("is_dist", "sharded")
+_declare_false("is_dist", "Oarlock has no sharded tensors")
 for _name in ("is_sparse", "is_sparse_coo", "is_sparse_csr"):
-    _declare_false(_name, "`paddle.sparse`")
+    _declare_false(_name, "only the tensors of `paddle.sparse` are")
 
 
 @_method

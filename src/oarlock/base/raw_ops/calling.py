@@ -28,7 +28,7 @@ _FLOATING_RESULT = Variable(dtype=dtypes.float32, shape=())
 
 def call(op: PaddleOp, given: Mapping[str, Any]) -> Any:
     """The op's results. Those that only Paddle's backward pass reads are None."""
-    arguments = {}
+    arguments: dict[str, Any] = {}
     for name, (kind, default) in op.parameters.items():
         if kind is Kind.DECLARED:
             arguments[name] = _FLOATING_RESULT

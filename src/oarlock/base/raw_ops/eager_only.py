@@ -95,10 +95,17 @@ def topk_grad(x: Tensor, indices: Tensor, seed: Tensor, k: Any, axis: int, *orde
 
 @_raw
 def put_along_axis_grad(
-    x: Tensor, indices: Tensor, values: Tensor, out: Tensor, seed: Tensor, *options: Any
+    x: Tensor,
+    indices: Tensor,
+    values: Tensor,
+    out: Tensor,
+    seed: Tensor,
+    axis: int,
+    reduce: str,
+    include_self: bool,
 ) -> Any:
     def forward(x: Tensor, values: Tensor) -> Tensor:
-        return ops.put_along_axis(x, indices, values, *options, broadcast=False)
+        return ops.put_along_axis(x, indices, values, axis, reduce, include_self, broadcast=False)
 
     return _gradients(forward, (x, values), seed)
 
@@ -157,8 +164,9 @@ def fused_bias_act(
 ) -> Tensor:
     if quant_scale > 0 or any(each is not None for each in (dequant_scales, shift, smooth)):
         raise NotImplementedError("fused_bias_act does not support quantisation")
-    gated = {"geglu": ops.gelu, "swiglu": ops.silu}
-    activation = {"gelu": ops.gelu, "relu": ops.relu, **gated}.get(act_method)
+    gated: dict[str, RawOp] = {"geglu": ops.gelu, "swiglu": ops.silu}
+    plain: dict[str, RawOp] = {"gelu": ops.gelu, "relu": ops.relu}
+    activation = (plain | gated).get(act_method)
     if activation is None:
         raise ValueError(f"act_method must be gelu, relu, geglu or swiglu, got {act_method!r}")
     total = x if bias is None else x + bias

@@ -80,7 +80,7 @@ def _call(name: str, legacy: Legacy, operands: list[Any], attributes: dict[str, 
     order = _OPERANDS[name].split() if name in _OPERANDS else tensors
     if any(each is not None for each in operands[len(order) :]):
         raise TypeError(f"{name} takes {', '.join(order)}, and then names and values in turn")
-    given = {}
+    given: dict[str, Any] = {}
     for key in parameters:
         spellings = [each for each in legacy.sources.get(key, [key]) if each in attributes]
         values = [attributes.pop(each) for each in spellings]

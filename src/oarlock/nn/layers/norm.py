@@ -58,6 +58,9 @@ class _BatchNormBase(_Norm):
     The running statistics are the untrainable parameters `_mean` and `_variance`.
     """
 
+    # What `convert_sync_batchnorm` makes of it, if not the usual class.
+    _synchronised: type[Layer] | None = None
+
     def __init__(
         self,
         num_features: int,

@@ -61,7 +61,7 @@ class SyncBatchNorm(_BatchNormBase):
         if isinstance(layer, _BatchNormBase) and not isinstance(layer, SyncBatchNorm):
             if not type(layer).forward.__module__.startswith("oarlock."):
                 raise TypeError(f"converting {type(layer).__name__} would lose its own forward")
-            done[layer] = cls.__new__(cls)
+            done[layer] = (kind := layer._synchronised or cls).__new__(kind)
             done[layer].__setstate__(layer.__getstate__())
         for name, child in list(layer._sub_layers.items()):
             if child is not None and (twin := cls._converted(child, done)) is not child:
