@@ -485,3 +485,18 @@ def test_a_container_that_is_read_first_or_holds_no_tensor_is_not_replaced(kind)
     with pytest.raises(paddle.jit.errors.NotCapturable, match="changes self"):
         layer(tensor([1.0]))
     assert layer.features == []
+
+
+class Assigning(nn.Layer):
+    @paddle.no_grad()
+    def forward(self, x):
+        return x * 2 if x.max() > 1 else -x
+
+
+def test_a_method_under_no_grad_branches_on_a_tensor():
+    layer = Assigning()
+    static = captured(lambda x: layer(x) * x)
+    for values in ([0.5, 1.0], [0.5, 3.0]):
+        x, y = tensor(values, trains=True), tensor(values, trains=True)
+        assert_alike(outcome(static, [x], [x]), outcome(lambda x: layer(x) * x, [y], [y]))
+    assert static.get_traced_count() == 1

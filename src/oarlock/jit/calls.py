@@ -28,6 +28,7 @@ from oarlock.jit.purity import (
     is_users,
     module_of,
     refuse,
+    sets_grad_mode,
 )
 from oarlock.jit.reach import is_librarys
 from oarlock.jit.rewriting import Symbolic
@@ -73,6 +74,8 @@ class Calls:
         if is_users(function):
             self._observer.calls(function)
             return None
+        if sets_grad_mode(function) and is_users(vars(function).get("__wrapped__")):
+            return None  # Its twin calls the user's, which is then observed.
         if not is_pure(callee):
             refuse(callee)
         kind = callee if isinstance(callee, type) else type(callee)

@@ -46,6 +46,10 @@ def is_users(function: Any) -> TypeGuard[FunctionType]:
     return isinstance(function, FunctionType) and not is_library(function.__code__.co_filename)
 
 
+def sets_grad_mode(function: Any) -> bool:
+    return isinstance(function, FunctionType) and function.__code__ is _GRAD_MODE_WRAPPER
+
+
 def is_pure(callee: Any) -> bool:
     """For a callee that is not a function of the user's."""
     owner, name = getattr(callee, "__self__", None), getattr(callee, "__name__", "")
@@ -55,7 +59,7 @@ def is_pure(callee: Any) -> bool:
         return True
     if name == "__getattribute__" or callee is argparse.Namespace:
         return True
-    if isinstance(callee, FunctionType) and callee.__code__ is _GRAD_MODE_WRAPPER:
+    if sets_grad_mode(callee):
         return True
     is_environments = str(getattr(callee, "__qualname__", "")).startswith("_Environ.")
     if is_environments or isinstance(owner, type(os.environ)):
