@@ -41,6 +41,8 @@ OPTIMIZERS = {
     "Adadelta": {"rho": SECOND, "epsilon": EPSILON**2},
     "Adamax": ADAM,
     "Lamb": ADAM | {"lamb_weight_decay": DECAY},
+    "ASGD": {"batch_num": exact.HISTORY},
+    # Not Rprop: it reads only signs, so clips barely move it, and one rounding can flip a step.
 }
 CLIPS = {
     "value": nn.ClipGradByValue,

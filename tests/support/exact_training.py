@@ -13,9 +13,10 @@ SHAPES = [(ROWS, WIDTH), (WIDTH, WIDTH), (WIDTH,), (WIDTH,), (WIDTH,), (WIDTH, C
 # Near a gradient's size. With a tiny one, most rules would not notice a wrong scale or clip.
 EPSILON = 0.02
 FIRST, SECOND, DECAY, RATE_DECAY = 0.8, 0.9, 0.5, 0.8
+HISTORY = 2
 LIMITS = {"value": 0.008, "norm": 0.2, "global norm": 0.6}
 RATES = {
-    **dict.fromkeys(["SGD", "Adadelta"], 0.5),
+    **dict.fromkeys(["SGD", "ASGD", "Adadelta"], 0.5),
     **dict.fromkeys(["Momentum", "Lamb"], 0.2),
     **dict.fromkeys(["Adam", "AdamW", "lazy Adam", "Adagrad", "Adamax"], 0.03),
     "RMSProp": 0.02,
@@ -63,6 +64,9 @@ def direction(optimizer, weight, grad, state, count):
     match optimizer:
         case "SGD":
             return grad
+        case "ASGD":
+            state["last"] = [*state.get("last", []), grad][-HISTORY:]
+            return np.mean(state["last"], axis=0)
         case "Momentum":
             state["velocity"] = FIRST * state["velocity"] + grad
             return state["velocity"]
