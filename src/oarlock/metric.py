@@ -191,7 +191,7 @@ def accuracy(
 
     The number of such rows is stored in `correct`, and the number of rows in `total`.
     """
-    is_right = _hits(input, label, k).any(-1)
+    is_right = _hits(input, label, k if isinstance(k, Tensor) else int(k)).any(-1)
     for counter, counted in ((correct, is_right), (total, ops.ones_like(is_right))):
         if counter is not None:
             ops.assign_out_(counter, counted.sum())

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
+
 from oarlock.core.dispatch import set_process_mode
 from oarlock.static.mode import STATIC
 
-__all__ = ["IrGuard"]
+__all__ = ["DygraphPirGuard", "IrGuard"]
 
 
 class IrGuard:
@@ -16,3 +18,7 @@ class IrGuard:
 
     def __exit__(self, *exception: object) -> None:
         set_process_mode(self._outer)
+
+
+class DygraphPirGuard(nullcontext[None]):
+    """Has eager mode capture to the newer IR inside a `with` block, as it always does here."""

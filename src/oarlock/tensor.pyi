@@ -1348,7 +1348,7 @@ def scale_(
     scale: float | Tensor = 1.0,
     bias: float = 0.0,
     bias_after_scale: bool = True,
-    act: None = None,
+    act: str | None = None,
     name: str | None = None,
 ) -> Tensor: ...
 def scatter(

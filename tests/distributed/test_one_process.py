@@ -139,7 +139,7 @@ def with_strategy(**settings):
         ("dist.spawn(print, nprocs=0)", ValueError, "nprocs"),
         ("dist.spawn(print, gpus='99')", ValueError, "cannot use the GPUs"),
         ("paddle.DataParallel(x)", TypeError, "must be a Layer"),
-        ("paddle.DataParallel(nn.ReLU(), comm_buffer_size=0)", ValueError, "comm_buffer_size"),
+        ("paddle.DataParallel(nn.ReLU(), comm_buffer_size=-1)", ValueError, "comm_buffer_size"),
         ("paddle.io.DistributedBatchSampler([1], 1, 2, 2)", ValueError, "rank must be below"),
         ("shard('os_g')", NotImplementedError, "would shard the gradients"),
         ("shard('p_g_os')", NotImplementedError, "level 'os' shards"),

@@ -378,9 +378,8 @@ def test_a_sequence_is_recomputed_in_segments():
     kept = {}
     assert_same(scenario)
     assert kept[recompute] < 0.6 * kept[plainly]
-    for ctx, message in [({"segments": 2}, "1 functions into 2"), ({"parts": 1}, "parts")]:
-        with pytest.raises(ValueError, match=message):
-            recompute_sequential(ctx, [paddle.sin], leaf(2))
+    with pytest.raises(ValueError, match="1 functions into 2"):
+        recompute_sequential({"segments": 2}, [paddle.sin], leaf(2))
 
 
 # Recorded

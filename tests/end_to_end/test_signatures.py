@@ -16,8 +16,6 @@ NAMESPACES = """
 # The differences that are meant: which callables, and which of Paddle's parameters.
 DELIBERATE = {
     # Refused: Oarlock has nothing that they would apply to.
-    r"(autograd\.)?(grad|backward)|Tensor\.backward": "dump_backward_graph_path",
-    r"Tensor\.random_": "generator",
     r"\w+_window": "layout",
     r"optimizer\.\w+\.backward": "callbacks",
     r"utils\.assert_same_structure": "skip_if",

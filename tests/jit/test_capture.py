@@ -14,6 +14,7 @@ import pytest
 import oarlock as paddle
 import oarlock.nn.functional as F
 from oarlock import nn
+from oarlock.core.errors import OarlockWarning
 from oarlock.static import InputSpec
 from support.capturing import assert_alike, captured, check, outcome, tensor, twins
 from support.memory import bytes_left_by
@@ -326,8 +327,8 @@ def test_an_input_spec_leaves_sizes_open_and_checks_the_rest():
         ]
         assert_alike(*found)
     assert static(np.ones([4, 2], "float32"), 2).shape == [4] and static.get_traced_count() == 1
-    with pytest.raises(ValueError, match=r"x is .* shape \[2, 3\], but input_spec says"):
-        static(paddle.ones([2, 3]), 2)
+    with pytest.warns(OarlockWarning, match=r"x is .* shape \[2, 1, 2\], but input_spec says"):
+        assert static(paddle.ones([2, 1, 2]), 2).tolist() == [1, 1]
 
 
 def test_code_that_needs_a_size_is_recorded_for_each():

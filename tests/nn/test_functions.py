@@ -163,7 +163,11 @@ def test_extremes_give_finite_values_and_gradients(source):
         ("nn.AdaptiveLogSoftmaxWithLoss(4, 3, [1])(x[0, 0, :1], T([3]))", ValueError, "between"),
         ("nn.AdaptiveLogSoftmaxWithLoss(4, 3, [2, 1])", ValueError, "rise"),
         ("F.flash_attn_qkvpacked(x)", ValueError, "5 axes"),
-        ("F.flashmask_attention(x, x, x, dropout=0.1, rng_name='a')", NotImplementedError, "seed"),
+        (
+            "F.flashmask_attention(x, x, x, dropout=0.1, fixed_seed_offset=x)",
+            NotImplementedError,
+            "seed",
+        ),
         (
             "F.flash_attention.flash_attn_unpadded(*x, T([0, 2]), T([0, 2]), 1, 2, 1)",
             ValueError,

@@ -128,7 +128,6 @@ def test_param_attr_reaches_the_parameter():
         (lambda: made(init.Normal(std=float("nan")), [1]), ValueError, "std"),
         (lambda: init.Uniform(1, 0), ValueError, "high"),
         (lambda: made(init.TruncatedNormal(a=2, b=1), [1]), ValueError, "b must"),
-        (lambda: made(init.TruncatedNormal(50.0, 0.1), [1]), ValueError, "standard deviations"),
         (lambda: made(init.KaimingNormal(nonlinearity="rleu"), [1]), ValueError, "rleu"),
         (lambda: made(init.Orthogonal(), [3]), ValueError, "two axes"),
         (lambda: made(init.Normal(), [3], "int64"), TypeError, "floating"),

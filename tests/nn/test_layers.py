@@ -137,7 +137,6 @@ def test_half_losses_do_not_overflow_inside():
 @pytest.mark.parametrize(
     ("source", "error", "words"),
     [
-        ("nn.Linear(2, 2, weight_attr=False)", ValueError, "weight_attr"),
         ("nn.Embedding(3, 2, padding_idx=3)", ValueError, "padding_idx"),
         ("nn.Conv2D(3, 4, 3, groups=2)", ValueError, "groups"),
         ("nn.Conv2D(2, 2, 3, padding_mode='wrap')", ValueError, "padding_mode"),
@@ -148,10 +147,8 @@ def test_half_losses_do_not_overflow_inside():
         ("nn.BatchNorm(2, act='rleu')", ValueError, "rleu"),
         ("nn.LayerNorm(5)(x)", ValueError, "normalized_shape"),
         ("nn.LayerNorm(4, -1.0)", ValueError, "epsilon"),
-        ("nn.GroupNorm(3, 4)", ValueError, "divide"),
-        ("F.instance_norm(x, use_input_stats=False)", NotImplementedError, "running"),
+        ("nn.GroupNorm(3, 4)(x.new_ones([1, 4, 2]))", ValueError, "equal groups"),
         ("nn.Dropout(1.5)(x)", ValueError, "at most 1"),
-        ("F.dropout(x, 0.5, False)", TypeError, "training"),
         ("F.dropout(x, axis=4)", ValueError, "axis"),
         ("F.dropout(x, mode='upscale')", ValueError, "mode"),
         ("F.max_pool2d(x, 5, 1)", ValueError, "does not fit"),
@@ -166,7 +163,6 @@ def test_half_losses_do_not_overflow_inside():
         ("F.one_hot(T([1.0]), 3)", TypeError, "integers"),
         ("F.prelu(x, T([1.0, 2.0, 3.0]))", ValueError, "per channel"),
         ("nn.MSELoss('average')", ValueError, "reduction"),
-        ("F.mse_loss(x[:0], x[:0])", ValueError, "empty"),
         ("F.l1_loss(x, T([1]))", TypeError, "floating"),
         ("F.binary_cross_entropy(x * 2, x)", ValueError, "between 0 and 1"),
         ("F.nll_loss(T([[0.0, 0.0]]), T([2]))", IndexError, "out of bounds"),

@@ -199,8 +199,6 @@ def test_verbose_prints_each_rate(capsys):
         ("lr.StepDecay('0.1', 2)", "learning_rate"),
         ("lr.StepDecay(1.0, 0)", "step_size"),
         ("lr.StepDecay(1.0, 2, 1.5)", "gamma"),
-        ("lr.StepDecay(1.0, 2, last_epoch=-2)", "last_epoch"),
-        ("lr.StepDecay(1.0, 2).step(-1)", "epoch"),
         ("lr.MultiStepDecay(1.0, [4, 2])", "milestones"),
         ("lr.PiecewiseDecay([2], [1.0])", "more elements"),
         ("lr.PiecewiseDecay([4, '2'], [1.0, 0.5, 0.1])", "boundary"),

@@ -278,9 +278,7 @@ def test_another_file_is_refused(old, new, cause):
         (lambda: Profiler(scheduler=lambda step: 2).start(), TypeError, "got 2 for step 0"),
         (lambda: Profiler(targets=["cpu"]), TypeError, "ProfilerTargets"),
         (lambda: Profiler(targets=[profiler.ProfilerTarget.XPU]), Exception, "XPU"),
-        (lambda: Profiler(profile_memory=True), NotImplementedError, "profile_memory"),
         (lambda: Profiler(on_trace_ready="log"), TypeError, "on_trace_ready"),
-        (lambda: Profiler().step(), RuntimeError, "call start"),
         (lambda: Profiler().summary(), OarlockWarning, "no recording has ended"),
         (lambda: Profiler().summary(SortedKeys.GPUTotal), ValueError, "sorted_by"),
         (lambda: Profiler().summary(time_unit="h"), ValueError, "time_unit"),
@@ -303,3 +301,14 @@ def test_an_error_in_the_block_or_the_handler_still_ends_the_recording():
     failing = Profiler(scheduler=(0, 1), on_trace_ready=lambda _: 1 / 0)
     with pytest.raises(ZeroDivisionError), failing:
         failing.step()
+
+
+def test_what_cannot_be_recorded_only_warns():
+    with pytest.warns(OarlockWarning, match="profile_memory"):
+        profiler = Profiler(profile_memory=True, on_trace_ready=lambda profiler: None)
+    with pytest.warns(OarlockWarning, match="call start"):
+        profiler.step()
+    with profiler:
+        profiler.start()
+        profiler.step()
+    assert profiler.step_num == 1

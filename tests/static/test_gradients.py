@@ -5,6 +5,7 @@ import oarlock as paddle
 import oarlock.nn.functional as F
 from oarlock import nn, static
 from oarlock.autograd import ir_backward
+from oarlock.core.errors import OarlockWarning
 from oarlock.nn.initializer import Constant
 from support.graphs import building
 
@@ -67,8 +68,8 @@ def test_minimize_works_outside_the_guard(graph):
     assert other.num_ops() == 0 and graph.start().run(loss) + graph.run(loss) == [2, -2]
 
 
-def test_a_loss_that_trains_nothing_is_refused(graph):
-    with pytest.raises(ValueError, match="depends on none"):
+def test_a_loss_that_trains_nothing_warns(graph):
+    with pytest.warns(OarlockWarning, match="depends on none"):
         paddle.optimizer.SGD().minimize(weight(1.0).detach())
 
 

@@ -69,7 +69,7 @@ def decorate(
         optimizers, "optimizers", "an Optimizer", lambda each: hasattr(each, "_batches")
     )
     excluded = _one_or_many(excluded_layers, "excluded_layers", "a Layer or its class", _is_layer)
-    if not layers:
+    if models is None:
         raise ValueError("decorate needs at least one model")
     saved_as = None if save_dtype is None else _floating(save_dtype)
     planned = (

@@ -44,7 +44,8 @@ class AmpScaler:
     ) -> None:
         self._enable = bool(enable)
         periods = (incr_every_n_steps, decr_every_n_nan_or_inf)
-        schedule = Schedule(incr_ratio, decr_ratio, *periods, bool(use_dynamic_loss_scaling))
+        ratios = (incr_ratio, decr_ratio) if enable else (2.0, 0.5)
+        schedule = Schedule(*ratios, *periods, bool(use_dynamic_loss_scaling))
         self._loss_scale = LossScale(init_loss_scaling if enable else 1.0, schedule)
         self._own_verdicts = Verdicts()
         self._watchdog = Watchdog(self._loss_scale)
@@ -69,10 +70,10 @@ class AmpScaler:
 
     def scale(self, var: Tensor) -> Tensor:
         """`var` times the scale, in float32 or wider. A 0-D loss comes back with shape [1]."""
-        if not isinstance(var, Tensor):
-            raise TypeError(f"scale takes one Tensor, got {type(var).__name__}")
         if not self._enable:
             return var
+        if not isinstance(var, Tensor):
+            raise TypeError(f"scale takes one Tensor, got {type(var).__name__}")
         scale = self._loss_scale.tensor.clone()
         self._verdicts.note_scaling(scale)
         dtype = dtypes.float64 if var.dtype is dtypes.float64 else dtypes.float32

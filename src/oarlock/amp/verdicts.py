@@ -12,7 +12,8 @@ from typing import Any
 
 from oarlock import ops
 from oarlock.core.access import gradient_stamp
-from oarlock.core.tensor import GradientStamp, Tensor
+from oarlock.core.gradient_hooks import GradientStamp
+from oarlock.core.tensor import Tensor
 
 
 @dataclass

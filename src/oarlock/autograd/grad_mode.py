@@ -21,8 +21,8 @@ class set_grad_enabled(torch.set_grad_enabled):
     """Sets the mode at once: for good as a plain call, or else for a block or a function."""
 
     def __init__(self, mode: bool) -> None:
-        if mode not in (True, False):
-            raise TypeError(f"mode must be True or False, got {mode!r}")
+        if callable(mode):
+            raise TypeError("set_grad_enabled needs a mode: write @set_grad_enabled(False)")
         super().__init__(bool(mode))
 
 

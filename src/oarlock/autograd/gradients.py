@@ -11,17 +11,26 @@ from torch.utils.hooks import RemovableHandle
 
 from oarlock.autograd import ir_backward
 from oarlock.core.access import seed_for, unwrap
+from oarlock.core.backward_pass import (
+    explained_backward,
+    on_this_thread,
+    run_backward,
+    skip_graph_dump,
+)
 from oarlock.core.dispatch import active_mode
 from oarlock.core.gradient_sums import summed_gradients
-from oarlock.core.tensor import Tensor, explained_backward, on_this_thread, run_backward, wrap
+from oarlock.core.tensor import Tensor, wrap
 
 
 def backward(
     tensors: Tensor | Sequence[Tensor],
     grad_tensors: Tensor | Sequence[Tensor | None] | None = None,
     retain_graph: bool = False,
+    *,
+    dump_backward_graph_path: str | None = None,
 ) -> None:
     """Adds the gradients of all `tensors` to each leaf's `grad`. Seeds default to ones."""
+    skip_graph_dump(dump_backward_graph_path)
     roots = _distinct("tensors", tensors)
     run_backward(roots, _one_each("grad_tensors", grad_tensors, roots), retain_graph)
 
@@ -35,6 +44,8 @@ def grad(
     only_inputs: bool = True,
     allow_unused: bool = False,
     no_grad_vars: Tensor | Iterable[Tensor] | None = None,
+    *,
+    dump_backward_graph_path: str | None = None,
 ) -> list[Any]:
     """The gradient of the summed `outputs` for each of `inputs`. No leaf's `grad` changes.
 
@@ -44,6 +55,7 @@ def grad(
     """
     if not only_inputs:
         raise NotImplementedError("only_inputs=False is not supported: use backward()")
+    skip_graph_dump(dump_backward_graph_path)
     if active_mode().is_recording:
         arguments = (grad_outputs, retain_graph, create_graph, only_inputs, allow_unused)
         recorded = ir_backward.grad(outputs, inputs, *arguments, no_grad_vars)

@@ -2,6 +2,7 @@
 
 from oarlock import framework
 from oarlock.base import core, data_feeder, dygraph, layer_helper
+from oarlock.base.dygraph import disable_dygraph, enable_dygraph
 from oarlock.core.flags import get_flags, set_flags
 from oarlock.core.places import CPUPlace, CUDAPlace
 from oarlock.device import is_compiled_with_cuda
@@ -29,7 +30,9 @@ __all__ = [
     "data_feeder",
     "default_main_program",
     "default_startup_program",
+    "disable_dygraph",
     "dygraph",
+    "enable_dygraph",
     "framework",
     "get_flags",
     "global_scope",

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from oarlock.amp import is_bfloat16_supported, is_float16_supported
 from oarlock.core import dtypes
 from oarlock.core.backends import GPU
-from oarlock.core.contents import TensorKind
+from oarlock.core.contents import DenseTensor, TensorKind
 from oarlock.core.places import CPUPlace, CUDAPinnedPlace, CUDAPlace, Place
 from oarlock.device import (
     is_compiled_with_cuda,
@@ -21,6 +21,7 @@ __all__ = [
     "CUDAPinnedPlace",
     "CUDAPlace",
     "DataType",
+    "DenseTensor",
     "Place",
     "Scope",
     "VarDesc",

@@ -10,9 +10,11 @@ from oarlock.core.dispatch import active_mode, set_process_mode
 from oarlock.core.mode import EAGER
 from oarlock.core.places import PlaceLike, get_device, set_device
 from oarlock.jit.capture import Capture
+from oarlock.static.building import disable_static as enable_dygraph
+from oarlock.static.building import enable_static as disable_dygraph
 from oarlock.static.building import in_dynamic_mode as enabled
 
-__all__ = ["enabled", "grad", "guard", "no_grad"]
+__all__ = ["disable_dygraph", "enable_dygraph", "enabled", "grad", "guard", "no_grad"]
 
 
 @contextmanager

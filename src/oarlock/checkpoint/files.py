@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import importlib
 import io
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
@@ -14,12 +15,19 @@ from oarlock.checkpoint.atomic import reading_together, replacing, replacing_tog
 from oarlock.checkpoint.journal import last_whole
 from oarlock.checkpoint.permissions import allowed_everywhere, names_of
 from oarlock.checkpoint.unpickling import load_plain
+from oarlock.core.access import read_contents
+from oarlock.core.arrays import to_array
+from oarlock.core.contents import DenseTensor
 from oarlock.core.dispatch import active_mode
 from oarlock.core.errors import warn
+from oarlock.core.places import torch_device
+from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import Program, serial
 
 Location: TypeAlias = str | os.PathLike[str] | io.BytesIO
 # How the files of programs begin. No pickle begins so.
+# A tensor in the binary format starts with a version and a count, both 0. No pickle does.
+_RAW_TENSOR = bytes(8)
 _OUR_PROGRAM, _PADDLES_PROGRAM = b'{"format"', b'{"base_code"'
 
 
@@ -37,16 +45,22 @@ def save(
     A `Program` is written as `static.save` writes it, without its state. Paddle can load any other
     file, which carries a checksum. A file replaces an existing one only once it is complete and on
     disk. It warns of any object that `load` will not give back. With `safetensors`, `obj` must be a
-    flat dict of tensors. `pickle_protocol` is an older name for `protocol`.
+    flat dict of tensors, and with `use_binary_format` one tensor, which is written as in a
+    `.pdiparams` file. `pickle_protocol` is an older name for `protocol`.
     """
     protocol = _checked_protocol(protocol if pickle_protocol is None else pickle_protocol)
-    if use_binary_format:
-        raise NotImplementedError("use_binary_format is not supported")
+    if use_binary_format and not isinstance(obj, Tensor | DenseTensor):
+        raise NotImplementedError(f"use_binary_format saves one tensor, not a {type(obj).__name__}")
+    if isinstance(obj, DenseTensor):
+        obj = Tensor(obj)
     _check_location(path)
     with nullcontext(path) if isinstance(path, io.BytesIO) else replacing(path) as target:
         if isinstance(obj, Program):
             text = serial.to_json(obj).encode()
             target.write(text) if isinstance(target, io.BytesIO) else target.write_bytes(text)
+        elif use_binary_format:
+            with _opened(target) as file:
+                _raw_format().write_weights(file, {"": read_contents(obj)})
         elif safetensors:
             safetensors_format.write(obj, target)
         else:
@@ -72,9 +86,18 @@ def save_together(prefix: str, contents: Mapping[str, Any], protocol: int = 4) -
                 _write(each, target, protocol)
 
 
+def _opened(target: Path | io.BytesIO) -> AbstractContextManager[Any]:
+    return nullcontext(target) if isinstance(target, io.BytesIO) else target.open("w+b")
+
+
+def _raw_format() -> Any:
+    """By name, since it belongs to model files, which are built on checkpoints."""
+    return importlib.import_module("oarlock.exchange.weights")
+
+
 def _write(obj: Any, target: Path | io.BytesIO, protocol: int) -> None:
     (stored, notes), refusals = layouts.to_stored(obj, protocol), set[str]()
-    with nullcontext(target) if isinstance(target, io.BytesIO) else target.open("w+b") as file:
+    with _opened(target) as file:
         envelope.write(file, protocol, notes, pickling.opcodes(stored, protocol, refusals))
     for reason in sorted(refusals):
         warn(f"this checkpoint is being saved, but `load` will refuse it: {reason}")
@@ -127,6 +150,13 @@ def _read(
     file.seek(start)
     if opening == _PADDLES_PROGRAM:
         raise ValueError("it is a program, for jit.load or static.load_inference_model")
+    if opening.startswith(_RAW_TENSOR):
+        data = _raw_format().read_lone_tensor(file)
+        if not isinstance(file, io.BytesIO) and file.read(1):
+            raise ValueError(
+                "it holds a model's weights, for jit.load or static.load_inference_model"
+            )
+        return to_array(data) if return_numpy else wrap(data.to(torch_device()))
     if opening.startswith(_OUR_PROGRAM):
         return serial.from_json(file.read(), "its program")
     stored, notes = envelope.read(file, lambda: load_plain(file, allowed | allowed_everywhere()))

@@ -133,6 +133,7 @@ RENAMED: dict[str, str] = {
     "nn.layer.norm._BatchNormBase": "nn.layers.norm._BatchNormBase",
     "nn.layer.rnn.RNNBase": "nn.layers.recurrent.RNNBase",
     "nn.layer.layers.in_declarative_mode": "base.dygraph.in_to_static_mode",
+    "pir.core.convert_np_dtype_to_dtype_": "framework.convert_np_dtype_to_dtype_",
     "nn.layer.transformer._convert_attention_mask": (
         "nn.layers.transformer._convert_attention_mask"
     ),

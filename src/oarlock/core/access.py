@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 if TYPE_CHECKING:
+    from oarlock.core.gradient_hooks import GradientStamp
     from oarlock.core.parameter import Parameter
-    from oarlock.core.tensor import GradientStamp, Tensor
+    from oarlock.core.tensor import Tensor
 
 # Data
 

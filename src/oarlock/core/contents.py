@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import enum
+import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy.typing as npt
 import torch
 
+from oarlock.core import dtypes
 from oarlock.core.arrays import from_data, to_array
 from oarlock.core.errors import checked_number
-from oarlock.core.places import PlaceLike, torch_device
+from oarlock.core.places import Place, PlaceLike, torch_device
 from oarlock.core.storage_scale import UNSCALED, attached_scale, scale_cell
 from oarlock.core.torch_private import sparse_rows
 
@@ -26,10 +29,12 @@ class TensorKind(enum.Enum):
 
 
 class DenseTensor:
-    """What `get_tensor()` gives."""
+    """What `get_tensor()` gives. One that is made on its own is empty until `set`."""
 
-    def __init__(self, owner: Tensor) -> None:
-        self._owner = owner
+    def __init__(self, owner: Tensor | None = None) -> None:
+        from oarlock.core.tensor import Tensor  # That module is built on this one.
+
+        self._owner = Tensor() if owner is None else owner
 
     def get_tensor(self) -> Self:
         return self
@@ -59,6 +64,30 @@ class DenseTensor:
         """Uses `other`'s memory from now on. Libraries load large models so, without a copy."""
         self._adopt(other._read())
         return self
+
+    def _copy_from(self, tensor: DenseTensor, place: PlaceLike | None = None) -> None:
+        self._write(tensor._read().detach().to(torch_device(place), copy=True))
+
+    _get_dims = shape
+
+    def _set_dims(self, dims: Sequence[int]) -> None:
+        """Reads the same memory, from its start, in another shape that is no larger."""
+        data, count = self._read().detach(), math.prod(dims)
+        if count > data.numel():
+            raise ValueError(f"{data.numel()} elements cannot fill the shape {list(dims)}")
+        self._adopt(data.reshape(-1)[:count].view(tuple(dims)))
+
+    def _numel(self) -> int:
+        return self._read().numel()
+
+    def _dtype(self) -> dtypes.dtype:
+        return dtypes.FROM_TORCH[self._read().dtype]
+
+    def _place(self) -> Place:
+        return Place(self._read().device)
+
+    def _is_initialized(self) -> bool:
+        return not self._read().is_meta
 
     def _clear(self) -> None:
         """Lets go of the memory."""

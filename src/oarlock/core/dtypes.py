@@ -25,6 +25,14 @@ class dtype:
         return self.label.upper()
 
     @property
+    def value(self) -> int:
+        """Its number in Paddle's `DataType`."""
+        return _NUMBERS[self.label]
+
+    def __int__(self) -> int:
+        return self.value
+
+    @property
     def itemsize(self) -> int:
         """The bytes that one element takes."""
         return self.torch_type.itemsize
@@ -40,6 +48,11 @@ class dtype:
         # A bare name makes `copy` and `pickle` return the one instance.
         return self.label
 
+
+_NUMBERS = {
+    "bool": 1, "uint8": 2, "int8": 3, "int16": 5, "int32": 7, "int64": 9, "float32": 10,
+    "float64": 11, "complex64": 12, "complex128": 13, "float16": 15, "bfloat16": 16,
+}  # fmt: skip
 
 bool = dtype("bool")
 uint8 = dtype("uint8")

@@ -88,8 +88,10 @@ def checked_number(
 
 def checked_integer(name: str, value: object, *, at_least: int) -> int:
     """Returns the argument `name` as an int, or says why it is not a large enough one."""
-    if type(value) is not int and not isinstance(value := plain_number(value), numbers.Integral):
+    if type(value) is not int and not (
+        isinstance(value := plain_number(value), numbers.Real) and value % 1 == 0
+    ):
         raise TypeError(f"{name} must be an integer, got {value!r}")
-    if int(value) < at_least:
+    if (whole := math.floor(value)) < at_least:
         raise ValueError(f"{name} must be at least {at_least}, got {value!r}")
-    return int(value)
+    return int(whole)

@@ -112,23 +112,39 @@ USE_TORCH_COMPILE = declare("FLAGS_use_torch_compile", True)
 # Paddle's advice to its allocator and its libraries. No result depends on these.
 _HINTS: dict[str, Any] = {
     "allocator_strategy": "auto_growth",
+    "benchmark": False,
     "call_stack_level": 1,
     "conv_workspace_size_limit": 512,
     "cudnn_batchnorm_spatial_persistent": False,
+    "cudnn_exhaustive_search_times": -1,
     "eager_delete_tensor_gb": 0.0,
+    "embedding_deterministic": 0,
+    "enable_api_kernel_fallback": True,
+    "enable_pir_in_executor": False,
     "fast_eager_deletion_mode": True,
     "fraction_of_cpu_memory_to_use": 1.0,
     "fraction_of_gpu_memory_to_use": 0.92,
+    "initial_cpu_memory_in_mb": 500,
+    "inner_op_parallelism": 0,
     "max_inplace_grad_add": 0,
     "memory_fraction_of_eager_deletion": 1.0,
+    "new_executor_use_inplace": False,
+    "paddle_num_threads": 1,
+    "sort_sum_gradient": False,
+    "use_autotune": False,
+    "use_cinn": False,
     "use_mkldnn": False,
     "use_onednn": False,
+    "use_pinned_memory": True,
     "use_system_allocator": False,
 }
 for _name, _default in _HINTS.items():
     declare(f"FLAGS_{_name}", _default)
 # There is one IR. This only chooses what `use_pir_api` tells code that has a way for each.
 PIR_API = declare("FLAGS_enable_pir_api", True)
+# The other value of each of these would change results.
+declare("FLAGS_use_stride_kernel", True, choices=[True])
+declare("FLAGS_set_to_1d", False, choices=[False])
 
 
 def _declare_for_cudnn(name: str, setting: str) -> None:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 
 from oarlock.core import names
-from oarlock.core.dtypes import HALF_TYPES
+from oarlock.core.dtypes import HALF_TYPES, DTypeLike, as_dtype, get_default_dtype
 from oarlock.core.half_bits import residual_of
 from oarlock.core.tensor import Tensor, wrap
 
@@ -21,6 +21,8 @@ class Parameter(Tensor):
 
     # Set by `nn.clip.set_gradient_clip`.
     gradient_clip_attr: Any = None
+    # What will give it its first values, if it was made under `LazyGuard` and has none yet.
+    _init_func: Any = None
     # What averages the gradient over the replicas, if `DataParallel` made any.
     _reducer: Any = None
     # If a sharded optimizer has cut it: this process's rows, and the stand-in with their master.
@@ -28,19 +30,28 @@ class Parameter(Tensor):
 
     def __init__(
         self,
-        data: Tensor | None = None,
-        requires_grad: bool = True,
+        data: Tensor | Sequence[int] | None = None,
+        requires_grad: bool | DTypeLike = True,
         *,
+        shape: Sequence[int] | None = None,
+        dtype: DTypeLike | None = None,
         name: str | None = None,
         trainable: bool = True,
         **options: Any,
     ) -> None:
-        """Shares the memory of `data`, which is empty by default."""
+        """Shares the memory of `data`, which is empty by default.
+
+        A shape and a dtype, by position or by name, make zeros instead.
+        """
+        if isinstance(data, list | tuple) and not isinstance(requires_grad, bool):
+            shape, dtype, requires_grad = data, requires_grad, True
+        if shape is not None:
+            data = Tensor(as_dtype(dtype or get_default_dtype()), shape)
         if not isinstance(data, Tensor | None):
             raise TypeError(f"a Parameter is made from a Tensor, got {type(data).__name__}")
         self._data = (Tensor() if data is None else data)._contents().detach()
         self.name = name or names.generate("_eager_param_base")
-        self.trainable = trainable and requires_grad
+        self.trainable = bool(trainable and requires_grad)
         self._set_options(**options)
 
     @staticmethod

@@ -46,6 +46,10 @@ class Place:
     def _equals(self, other: Place) -> bool:
         return self == other
 
+    def set_place(self, place: Place) -> None:
+        """Makes this the same place as another."""
+        self._device = place._device
+
     def gpu_device_id(self) -> int:
         """The GPU's index. Any other place raises ValueError."""
         if not self.is_gpu_place():

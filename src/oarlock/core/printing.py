@@ -38,9 +38,9 @@ def configure(sci_mode: bool | None, **counts: int | None) -> None:
         if count is not None
     }
     if sci_mode is not None:
-        if not isinstance(sci_mode, bool):
+        if sci_mode not in (True, False):
             raise TypeError(f"sci_mode must be a bool, got {sci_mode!r}")
-        changes["sci_mode"] = sci_mode
+        changes["sci_mode"] = bool(sci_mode)
     _options = replace(_options, **changes)
 
 

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import torch
 
 from oarlock.core import dtypes
+from oarlock.core.backward_pass import skip_graph_dump
 from oarlock.core.dispatch import active_mode
 from oarlock.core.places import Place
 from oarlock.core.printing import elements_of
@@ -266,7 +267,14 @@ class SparseTensor(Tensor):
 
     clear_grad = clear_gradient
 
-    def backward(self, grad_tensor: Tensor | None = None, retain_graph: bool = False) -> None:
+    def backward(
+        self,
+        grad_tensor: Tensor | None = None,
+        retain_graph: bool = False,
+        *,
+        dump_backward_graph_path: str | None = None,
+    ) -> None:
+        skip_graph_dump(dump_backward_graph_path)
         seed = None if grad_tensor is None else self.entries_of(grad_tensor)
         self._values.backward(seed, retain_graph)
 

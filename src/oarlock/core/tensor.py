@@ -8,26 +8,36 @@ from __future__ import annotations
 
 import copy
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Iterator
+from typing import Any, Self
 
 import numpy as np
 import numpy.typing as npt
 import torch
-from torch.utils.hooks import RemovableHandle
 
-from oarlock.core import dtypes, heap, names
+from oarlock.core import dtypes, names
 from oarlock.core.arrays import from_data, shared_with, to_array
+from oarlock.core.backward_pass import run_backward, skip_graph_dump
 from oarlock.core.contents import DenseTensor, SelectedRows
-from oarlock.core.errors import warn
-from oarlock.core.gradient_sums import wide_sums
+from oarlock.core.gradient_hooks import (
+    GUARD,
+    UNTOUCHED_ZEROS,
+    GradientGuard,
+    GradientStamp,
+    TensorHookRemoveHelper,
+    require_grad,
+)
 from oarlock.core.interception import intercepted
 from oarlock.core.methods import OpMethods
 from oarlock.core.places import Place, PlaceLike, torch_device
 from oarlock.core.sizes import ElementCount, Size
 from oarlock.core.storage_scale import attach_scale, attached_scale, with_scale_of
-from oarlock.core.torch_private import accumulate_gradients, is_view, sparse_values
+from oarlock.core.torch_private import sparse_values
+
+# What each of Paddle's constructors takes after its first argument.
+_AFTER_DATA = ("place", "persistable", "zero_copy", "name", "stop_gradient")
+_AFTER_TENSOR = ("place", "name")
+_AFTER_DTYPE = ("dims", "name", "type", "persistable")
 
 
 class Tensor(OpMethods):
@@ -61,25 +71,48 @@ class Tensor(OpMethods):
         *more: Any,
         place: PlaceLike | None = None,
         device: PlaceLike | None = None,
-        zero_copy: bool = False,
+        **options: Any,
     ) -> None:
-        """A copy of a tensor, an array or a list, on a place. Ints alone are the sizes of zeros.
+        """A copy of a tensor, an array or a list, on a place. Ints alone are the sizes of zeros,
+        and so are a dtype and a shape.
 
-        With `zero_copy` it shares an array's memory, where the array and the place allow.
+        The options are `name`, `persistable`, `stop_gradient` and `zero_copy`, with which it shares
+        an array's memory where the array and the place allow.
         """
         if all(type(each) is int for each in (value, *more)):
             value, more = np.zeros((value, *more), np.float32), ()
-        if len(more) > 1:
-            raise TypeError("Tensor takes data and a place, or the sizes of a shape")
-        place = more[0] if more else place or device
-        if isinstance(value, Tensor):
+        if isinstance(value, DenseTensor):
+            value = np.asarray(value)
+        is_dtype = isinstance(value, dtypes.dtype)
+        order = (
+            _AFTER_DTYPE
+            if is_dtype
+            else _AFTER_TENSOR
+            if isinstance(value, Tensor)
+            else _AFTER_DATA
+        )
+        if len(more) > len(order) or options.keys() - {*_AFTER_DATA, *order}:
+            raise TypeError(f"Tensor takes the sizes of a shape, or a value and then {list(order)}")
+        options |= zip(order, more, strict=False)
+        place = options.get("place") or place or device
+        if is_dtype:
+            self._data = torch.zeros(
+                list(options.get("dims", [0])), dtype=value.torch_type, device=torch_device(place)
+            )
+        elif isinstance(value, Tensor):
             source, device = value._contents().detach(), torch_device(place or value.place)
             self._data = with_scale_of(source, source.to(device, copy=True))
-        elif zero_copy and isinstance(value, np.ndarray):
+        elif options.get("zero_copy") and isinstance(value, np.ndarray):
             self._data = shared_with(value).to(torch_device(place))
         else:
             dtype = None if isinstance(value, np.ndarray) else torch.float32
             self._data = from_data(value, dtype).to(torch_device(place))
+        if options.get("name"):
+            self.name = options["name"]
+        if options.get("persistable"):
+            self.persistable = True
+        if not options.get("stop_gradient", True):
+            self.stop_gradient = False
 
     # What it is
 
@@ -136,8 +169,6 @@ class Tensor(OpMethods):
         if not isinstance(value, Tensor):
             raise TypeError(f"data must be a Tensor, got {type(value).__name__}")
         data = value._data
-        if not (self.stop_gradient or data.is_floating_point() or data.is_complex()):
-            raise TypeError(f"{self.name} needs a gradient, so its data cannot be {value.dtype}")
         if self.is_leaf:
             self._replace_data(data)
         elif value.shape == self.shape and value.dtype is self.dtype:
@@ -262,9 +293,12 @@ class Tensor(OpMethods):
         return complex(self.item())
 
     def __index__(self) -> int:
-        if self._data.is_floating_point() or self._data.numel() != 1:
-            raise TypeError(f"a {self.dtype} tensor of shape {list(self.shape)} is not an index")
-        return int(self.item())
+        if self._data.numel() != 1 or self._data.is_complex() or (number := self.item()) % 1:
+            raise TypeError(
+                f"a {self.dtype} tensor of shape {list(self.shape)} is not an index, "
+                "which is one whole number"
+            )
+        return int(number)
 
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec or self.ndim == 0 else str(self)
@@ -286,7 +320,7 @@ class Tensor(OpMethods):
         elif not stop and self._stopped is not None and self._stopped.is_set_to(data):
             self._data, self._stopped = self._stopped, None
         elif data.is_floating_point() or data.is_complex():
-            _require_grad(data, not stop)
+            require_grad(data, not stop)
 
     @property
     def is_leaf(self) -> bool:
@@ -323,8 +357,15 @@ class Tensor(OpMethods):
         if grad._data.dtype not in allowed:
             raise TypeError(f"{self.name} is {self.dtype}, so its gradient cannot be {grad.dtype}")
 
-    def backward(self, grad_tensor: Tensor | None = None, retain_graph: bool = False) -> None:
+    def backward(
+        self,
+        grad_tensor: Tensor | None = None,
+        retain_graph: bool = False,
+        *,
+        dump_backward_graph_path: str | None = None,
+    ) -> None:
         """Adds this tensor's gradient to each leaf's `grad`. The seed defaults to ones."""
+        skip_graph_dump(dump_backward_graph_path)
         run_backward([self], [grad_tensor], retain_graph)
 
     def gradient(self) -> npt.NDArray[Any] | None:
@@ -404,12 +445,12 @@ class Tensor(OpMethods):
     @intercepted("gradient_stamp")
     def _gradient_stamp(self) -> GradientStamp:
         return GradientStamp(
-            self._times_cleared, vars(self._data).get(_GUARD, _GradientGuard).arrivals
+            self._times_cleared, vars(self._data).get(GUARD, GradientGuard).arrivals
         )
 
     def _note_arrival(self) -> None:
         """Counts a gradient that did not come through autograd."""
-        vars(self._data)[_GUARD].arrivals += 1
+        vars(self._data)[GUARD].arrivals += 1
         if self._data.grad is not None:
             vars(self._data.grad).pop(UNTOUCHED_ZEROS, None)
 
@@ -454,13 +495,16 @@ class Tensor(OpMethods):
         """Gives a leaf new memory, of any dtype or device. Its hooks and gradient follow."""
         leaf, grad = self._data, self._data.grad
         leaf.grad = None
+        if leaf.requires_grad and not (data.is_floating_point() or data.is_complex()):
+            leaf.requires_grad_(False)
+            grad, self._grad_is_zero = None, False
         if leaf.is_meta == data.is_meta:
             if leaf.requires_grad and leaf.shape != data.shape:
                 # Only a change of dtype makes PyTorch forget the shape that a live graph recorded.
                 leaf.data = leaf.new_empty(0, dtype=torch.complex128)
             leaf.data = data.detach()
         else:
-            self._data = leaf = _require_grad(data.detach(), leaf.requires_grad)
+            self._data = leaf = require_grad(data.detach(), leaf.requires_grad)
         if leaf.is_floating_point():
             leaf.grad_dtype = dtypes.wide_type(leaf.dtype) if self._master_grad else leaf.dtype
         if grad is not None and grad.shape == leaf.shape:
@@ -480,7 +524,7 @@ class Tensor(OpMethods):
         vars(self).update(state)
         if "_storage_scale" in state:
             attach_scale(self._data, vars(self).pop("_storage_scale"))
-        _require_grad(self._data, self._data.requires_grad)
+        require_grad(self._data, self._data.requires_grad)
         if self._master_grad:
             self._data.grad_dtype = dtypes.wide_type(self._data.dtype)
 
@@ -491,108 +535,6 @@ class Tensor(OpMethods):
         name = self.name + names.generate("_deepcopy")
         twin.__setstate__(copy.deepcopy(state, memo) | {"_data": data, "_name": name})
         return twin
-
-
-class TensorHookRemoveHelper:
-    """What `register_hook` returns."""
-
-    def __init__(self, handle: RemovableHandle) -> None:
-        self._handle: RemovableHandle | None = handle
-
-    def remove(self) -> bool:
-        """Removes the hook, and says whether it was still there."""
-        handle, self._handle = self._handle, None
-        if handle is not None:
-            handle.remove()
-        return handle is not None
-
-
-@intercepted("backward")
-def run_backward(
-    roots: Sequence[Tensor], seeds: Sequence[Tensor | None], retain_graph: bool
-) -> None:
-    """One backward pass from all of `roots`, into the leaves' gradients."""
-    outputs, gradients = [], []
-    for root, seed in zip(roots, seeds, strict=True):
-        if root.stop_gradient:
-            warn("backward() did nothing for a tensor that has stop_gradient=True")
-        else:
-            outputs.append(root._data)
-            gradients.append(root._seed(seed))
-    if not outputs:
-        return
-    heap.keep_freed_memory()
-    sums = wide_sums(outputs, gradients)
-    for leaf in sums.leaves():
-        if leaf.dtype in dtypes.HALF_TYPES and leaf.grad is not None:
-            _widen_held_gradient(leaf)
-    with explained_backward(), on_this_thread(), torch.no_grad(), sums as starts:
-        accumulate_gradients(outputs, starts, bool(retain_graph))
-
-
-def _widen_held_gradient(leaf: torch.Tensor) -> None:
-    """Makes a half gradient float32 before a second is added to it. Clearing it undoes that."""
-    grad = leaf.grad
-    assert grad is not None
-    if vars(grad).pop(UNTOUCHED_ZEROS, False) or grad.dtype not in dtypes.HALF_TYPES:
-        return
-    leaf.grad = None
-    # The same object, since the user may hold it.
-    grad.data = grad.data.float()
-    leaf.grad_dtype, leaf.grad = grad.dtype, grad
-
-
-def on_this_thread() -> AbstractContextManager[None]:
-    """PyTorch would run a GPU's backward on a thread of its own. There a hook or a `PyLayer`
-    would not see the caller's `auto_cast`, and could race with those of the CPU's tensors."""
-    return torch.autograd.set_multithreading_enabled(False)
-
-
-class explained_backward:
-    """Adds the likely cause, in Oarlock's terms, to an error from PyTorch's engine."""
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, RuntimeError) and "modified by an inplace operation" in str(error):
-            error.add_note(
-                "A tensor that backward needs was changed after the forward pass used it: by an "
-                "in-place op, an indexed assignment, set_value or an optimizer step. "
-                "Change a clone() of it, or call backward first."
-            )
-
-
-def _require_grad(leaf: torch.Tensor, required: bool) -> torch.Tensor:
-    leaf.requires_grad_(required)
-    if required and _GUARD not in vars(leaf):
-        vars(leaf)[_GUARD] = _GradientGuard()
-        leaf.register_hook(vars(leaf)[_GUARD].receive)
-    return leaf
-
-
-_GUARD = "oarlock_gradient_guard"
-# Marks the zeros that stand for a cleared gradient, until backward first adds to them.
-UNTOUCHED_ZEROS = "oarlock_untouched_zeros"
-
-
-class _GradientGuard:
-    """Sees each gradient on its way into a leaf."""
-
-    arrivals = 0
-
-    def receive(self, grad: torch.Tensor | None) -> torch.Tensor | None:
-        """PyTorch adopts a view, or a sparse tensor's parts, without a copy. So in `a.view(s) +
-        b.view(s)` two leaves would share one gradient, and unscaling would change it twice."""
-        self.arrivals += 1
-        return grad.clone() if grad is not None and (grad.is_sparse or is_view(grad)) else None
-
-
-class GradientStamp(NamedTuple):
-    """Changes whenever a leaf's gradient is cleared, replaced or added to."""
-
-    times_cleared: int
-    arrivals: int
 
 
 def wrap(data: torch.Tensor) -> Tensor:

@@ -15,12 +15,13 @@ from oarlock.amp.decoration import tensors_to_cast
 from oarlock.amp.plans.applying import PlannedPolicy
 from oarlock.amp.plans.plan import PrecisionPlan
 from oarlock.core.access import unwrap
+from oarlock.core.backward_pass import explained_backward
 from oarlock.core.dispatch import casting, running_in
 from oarlock.core.dtypes import FROM_TORCH
 from oarlock.core.gradient_sums import summed_gradients
 from oarlock.core.op import Op
 from oarlock.core.precision import Policy, can_keep_in_float32, in_float32
-from oarlock.core.tensor import Tensor, explained_backward
+from oarlock.core.tensor import Tensor
 from oarlock.diagnosis.sandbox import Sandbox
 from oarlock.diagnosis.summaries import norm_of
 from oarlock.diagnosis.tracing import TracedRun, Tracer

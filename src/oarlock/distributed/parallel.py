@@ -49,8 +49,8 @@ class DataParallel(Layer):
             raise NotImplementedError("DataParallel takes no strategy: pass a group, or use fleet")
         super().__init__(f"{layers.full_name()}_data_parallel")
         sizes = [
-            checked_number("comm_buffer_size", comm_buffer_size, above=0) * MEGABYTE,
-            checked_number("last_comm_buffer_size", last_comm_buffer_size, above=0) * MEGABYTE,
+            checked_number("comm_buffer_size", comm_buffer_size, at_least=0) * MEGABYTE,
+            checked_number("last_comm_buffer_size", last_comm_buffer_size, at_least=0) * MEGABYTE,
         ]
         self._layers, self.training = layers, layers.training
         self.group = checked_group(group)

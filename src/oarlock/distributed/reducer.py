@@ -27,9 +27,10 @@ from oarlock.core.access import (
     unwrap,
 )
 from oarlock.core.dtypes import wide_type
+from oarlock.core.gradient_hooks import GradientStamp
 from oarlock.core.parameter import Parameter
 from oarlock.core.processes import Group
-from oarlock.core.tensor import GradientStamp, Tensor, wrap
+from oarlock.core.tensor import Tensor, wrap
 from oarlock.distributed import passes
 from oarlock.kernels import exchange, roll_call
 from oarlock.nn import Layer

@@ -28,11 +28,19 @@ from oarlock.ops.conversion import checked_value, host_tensor
 _NOTES, _OUTPUT_NAMES, _FREE_AXES = "oarlock", "output_names", "free_axes"
 _OWN_KEYS = ("format", "version", "block")
 _MOST_PROGRAM_BYTES = 1 << 30
+# What a program is called when each of its weights has a file beside it.
+FOLDER_STEM = "__model__"
 
 
-def model_files(model: Model, free_axes: Sequence[Sequence[int]] = ()) -> dict[str, Any]:
+def model_files(
+    model: Model, free_axes: Sequence[Sequence[int]] = (), separately: bool = False
+) -> dict[str, Any]:
     """What to write under each suffix, as `save_together` takes it. The caller has proved that the
-    model's `outline` is the same whatever the sizes of each input's `free_axes`."""
+    model's `outline` is the same whatever the sizes of each input's `free_axes`.
+
+    `separately` gives whole names of files, for a folder that has one for each weight.
+    """
+    stem = FOLDER_STEM if separately else ""
     model = model.with_names()
     if any(op.definition is builtin.PY_LAYER for op in model.program.global_block().walk()):
         model = model._replace(notes={**model.notes, PY_LAYER: True})
@@ -41,15 +49,32 @@ def model_files(model: Model, free_axes: Sequence[Sequence[int]] = ()) -> dict[s
     except Unwritable as error:
         warn_of_fallback(f"Paddle has no form for {error}, so only Oarlock will load this model")
         text = serial.to_json(model.program, **model.notes, **{_OUTPUT_NAMES: model.output_names})
-        return {".pdiparams": {k.name: v for k, v in model.state.items()}, ".json": text.encode()}
+        state = {each.name: tensor for each, tensor in model.state.items()}
+        return {f"{stem}.pdiparams": state, f"{stem}.json": text.encode()}
     document = pir_writing.encode(graph) | {_NOTES: {**model.notes, _FREE_AXES: free_axes}}
-    files = {".pdiparams": functools.partial(write_weights, weights=weights)} if weights else {}
-    return files | {".json": json.dumps(document, separators=(",", ":"), allow_nan=False).encode()}
+    if separately:
+        groups = {_file_name(name): {name: each} for name, each in weights.items()}
+    else:
+        groups = {".pdiparams": weights} if weights else {}
+    files = {key: functools.partial(write_weights, weights=each) for key, each in groups.items()}
+    text = json.dumps(document, separators=(",", ":"), allow_nan=False)
+    return files | {f"{stem}.json": text.encode()}
 
 
-def write_model(prefix: str, model: Model) -> None:
-    """Replaces `<prefix>.json` and `<prefix>.pdiparams` together."""
-    write_files(prefix, model_files(model))
+def _file_name(weight: str) -> str:
+    if os.path.basename(weight) != weight or weight.startswith((".", FOLDER_STEM)):
+        raise ValueError(f"the weight {weight!r:.80} cannot name a file of its own")
+    return weight
+
+
+def folder_of(prefix: str) -> str:
+    """The prefix for `model_files` that were made `separately`."""
+    return os.path.join(os.path.dirname(prefix) or ".", "")
+
+
+def write_model(prefix: str, model: Model, separately: bool = False) -> None:
+    """Replaces `<prefix>.json` and `<prefix>.pdiparams` together, or a folder's files."""
+    write_files(folder_of(prefix) if separately else prefix, model_files(model, (), separately))
 
 
 def write_files(prefix: str, files: Mapping[str, Any]) -> None:
@@ -120,8 +145,15 @@ def _from_graph(
     program = read([each.shape for each in graph.body.parameters])
     if not isinstance(notes, dict | None):
         raise ValueError(f"cannot load {path}: its notes are damaged")
-    weights = {}
-    if graph.weights:
+    weights: dict[str, Any] = {}
+    if weights_file is None and Path(path).stem == FOLDER_STEM:
+        with blaming(f"cannot load the weights of {path}"):
+            for each in graph.weights:
+                if not (own := Path(path).with_name(_file_name(str(each.name)))).is_file():
+                    raise ValueError(f"there is neither {weights_path} nor {own}")
+                with own.open("rb") as file:
+                    weights |= read_weights(file, [each])
+    elif graph.weights:
         if weights_file is None:
             raise ValueError(f"cannot load {weights_path}: there is no such file")
         with blaming(f"{weights_path} is not the state of {path}"):

@@ -45,7 +45,15 @@ def read_weights(file: BinaryIO, wanted: Sequence[Variable]) -> dict[str, torch.
     return weights
 
 
-def _read_tensor(file: BinaryIO, weight: Variable, end: int) -> torch.Tensor:
+def read_lone_tensor(file: BinaryIO) -> torch.Tensor:
+    """The next tensor, whatever its dtype and shape."""
+    start, end = file.tell(), file.seek(0, os.SEEK_END)
+    file.seek(start)
+    return _read_tensor(file, None, end)
+
+
+def _read_tensor(file: BinaryIO, weight: Variable | None, end: int) -> torch.Tensor:
+    label = "the tensor" if weight is None else f"{weight.name!r:.80}"
     try:
         *zeros, length = _HEADER.unpack(file.read(_HEADER.size))
         if any(zeros) or not 0 < length <= _LONGEST_DESCRIPTION:
@@ -53,16 +61,18 @@ def _read_tensor(file: BinaryIO, weight: Variable, end: int) -> torch.Tensor:
         message = TensorMessage.FromString(file.read(length))
         dtype, shape = DTYPES[message.data_type], tuple(message.dims)
     except (struct.error, DecodeError, KeyError):
-        raise ValueError(f"it is damaged where {weight.name!r:.80} should begin") from None
-    if (dtype, shape) != (weight.dtype, weight.shape) or -1 in shape:
+        raise ValueError(f"it is damaged where {label} should begin") from None
+    if min(shape, default=0) < 0:
+        raise ValueError(f"it is damaged: {label} has the shape {list(shape)}")
+    if weight is not None and (dtype, shape) != (weight.dtype, weight.shape):
         wanted = f"{weight.dtype and weight.dtype.label} {list(weight.shape)}"
-        raise ValueError(f"{weight.name!r:.80} is {wanted}, and it has {dtype.label} {list(shape)}")
+        raise ValueError(f"{label} is {wanted}, and it has {dtype.label} {list(shape)}")
     if math.prod(shape) * dtype.itemsize > end - file.tell():
-        raise ValueError(f"it is cut short, in {weight.name!r:.80}")
+        raise ValueError(f"it is cut short, in {label}")
     tensor = torch.empty(shape, dtype=dtype.torch_type, device="cpu")
     file.readinto(data := _bytes_of(tensor))  # type: ignore[attr-defined]
     if message.HasField("checksum") and message.checksum != zlib.crc32(data):
-        raise ValueError(f"it is damaged: {weight.name!r:.80} does not match its checksum")
+        raise ValueError(f"it is damaged: {label} does not match its checksum")
     return tensor
 
 

@@ -43,6 +43,8 @@ class Source(NamedTuple):
 def _only_model_in(folder: Path) -> tuple[str, str]:
     if (folder / "__model__").is_file():
         return str(folder / "__model__"), str(folder / "__params__")
+    if (folder / "__model__.json").is_file():
+        return model_paths(str(folder / "__model__"))
     pairs = (model_paths(str(each.with_suffix(""))) for each in sorted(folder.glob("*.pdiparams")))
     found = [pair for pair in pairs if os.path.isfile(pair[0])]
     if len(found) != 1:

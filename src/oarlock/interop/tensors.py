@@ -8,7 +8,8 @@ import torch
 
 from oarlock.core.dispatch import active_mode
 from oarlock.core.dtypes import as_dtype
-from oarlock.core.tensor import Tensor, _require_grad, wrap
+from oarlock.core.gradient_hooks import require_grad
+from oarlock.core.tensor import Tensor, wrap
 from oarlock.core.torch_private import map_leaves
 
 
@@ -20,7 +21,7 @@ def from_torch(tensor: torch.Tensor) -> Tensor:
         raise TypeError(f"from_torch takes a dense tensor, got one of layout {tensor.layout}")
     as_dtype(tensor.dtype)
     active_mode().frozen("from_torch()")
-    return wrap(_require_grad(tensor, tensor.requires_grad) if tensor.is_leaf else tensor)
+    return wrap(require_grad(tensor, tensor.requires_grad) if tensor.is_leaf else tensor)
 
 
 def all_from_torch(nest: Any) -> Any:

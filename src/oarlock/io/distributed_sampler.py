@@ -41,7 +41,7 @@ class DistributedBatchSampler(BatchSampler):
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the next pass's shuffle, as when resuming."""
-        self.epoch = checked_integer("epoch", epoch, at_least=0)
+        self.epoch = checked_integer("epoch", epoch, at_least=0) if self.shuffle else epoch
 
     def __iter__(self) -> Iterator[list[int]]:
         indices = np.resize(np.arange(len(self.dataset)), self.total_size)

@@ -71,6 +71,9 @@ class Program:
         """The parameters, newest first, as in Paddle."""
         return self._block.all_parameters()
 
+    def parameters_num(self) -> int:
+        return len(self.all_parameters())
+
     def list_vars(self) -> list[Value]:
         """Every result in the global block."""
         return [result for op in self._block.ops for result in op.results()]

@@ -11,6 +11,7 @@ import torch
 
 from oarlock.core import dtypes, names
 from oarlock.core.access import set_master
+from oarlock.core.backward_pass import skip_graph_dump
 from oarlock.core.contents import DenseTensor
 from oarlock.core.dispatch import active_mode
 from oarlock.core.errors import UnknownSizeError
@@ -140,6 +141,14 @@ class Value(Tensor):
     def place(self) -> Place:
         """The executor chooses where a program runs. Until then, it is the current place."""
         return Place(torch_device())
+
+    @property
+    def is_parameter(self) -> bool:
+        return isinstance(self, Parameter)
+
+    def initialized(self) -> bool:
+        """Always True: no op leaves a result without a type."""
+        return True
 
     def is_dense_tensor_type(self) -> bool:
         return self.ir_type.kind is Kind.DENSE
@@ -291,7 +300,14 @@ class Value(Tensor):
     _gradient = _needs_eager
     register_hook = intercepted("register_hook()")(_needs_eager)
 
-    def backward(self, grad_tensor: Tensor | None = None, retain_graph: bool = False) -> None:
+    def backward(
+        self,
+        grad_tensor: Tensor | None = None,
+        retain_graph: bool = False,
+        *,
+        dump_backward_graph_path: str | None = None,
+    ) -> None:
+        skip_graph_dump(dump_backward_graph_path)
         intercepted("backward")(self._needs_eager)([self], [grad_tensor], retain_graph)
 
     @intercepted("clear_gradient")

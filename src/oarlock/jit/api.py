@@ -67,6 +67,6 @@ def _unified(fn: Any = None, *, for_sot: bool = True, for_ast: bool = True) -> A
 
 def enable_to_static(enable_to_static_bool: bool) -> None:
     """With False, every `to_static` function runs eagerly."""
-    if not isinstance(enable_to_static_bool, bool):
+    if enable_to_static_bool not in (True, False):
         raise TypeError(f"expected True or False, got {enable_to_static_bool!r}")
-    StaticFunction.is_enabled = enable_to_static_bool
+    StaticFunction.is_enabled = bool(enable_to_static_bool)

@@ -11,6 +11,7 @@ import numpy as np
 
 from oarlock import ops
 from oarlock.core.access import has_wide_gradient, unwrap
+from oarlock.core.errors import warn
 from oarlock.core.sizes import could_match
 from oarlock.core.tensor import Tensor
 from oarlock.ir.types import UNKNOWN
@@ -36,9 +37,11 @@ class Arguments:
     def _fitted(self, given: Any, spec: Any, label: str) -> Any:
         """`given`, checked against `spec`, and with a tensor for each array that it describes."""
         if isinstance(spec, InputSpec):
-            tensor = checked_input(given, spec, label)
+            tensor = _as_tensor(given, label)
             self._spec_names[id(tensor)] = spec.name
-            if UNKNOWN in spec.shape and unwrap(tensor).is_contiguous():
+            if problem := _misfit(tensor, spec, label):
+                warn(f"{problem}, so it is recorded as it is")
+            elif UNKNOWN in spec.shape and unwrap(tensor).is_contiguous():
                 self._open.setdefault(id(tensor), spec.shape)
             return tensor
         specs, children = children_of(spec), children_of(given)
@@ -120,16 +123,28 @@ def _has_attributes(tensor: Tensor) -> bool:
 
 
 def checked_input(given: Any, spec: InputSpec, label: str) -> Tensor:
-    """`given` as a tensor, if it fits `spec`. Any floating dtype fits another, for `auto_cast`."""
+    """`given` as a tensor, if it fits `spec`."""
+    tensor = _as_tensor(given, label)
+    if problem := _misfit(tensor, spec, label):
+        raise ValueError(problem)
+    return tensor
+
+
+def _as_tensor(given: Any, label: str) -> Tensor:
     tensor = host_tensor(given) if isinstance(given, np.ndarray) else given
     if not isinstance(tensor, Tensor):
         raise TypeError(f"input_spec says that {label} is a tensor, got {type(given).__name__}")
+    return tensor
+
+
+def _misfit(tensor: Tensor, spec: InputSpec, label: str) -> str | None:
+    """How the two differ. Any floating dtype fits another, for `auto_cast`."""
     is_alike = tensor.dtype is spec.dtype or (
         tensor.dtype.is_floating_point and spec.dtype.is_floating_point
     )
-    if not (is_alike and could_match(spec.shape, tensor.shape)):
-        raise ValueError(
-            f"{label} is {tensor.dtype} of shape {list(tensor.shape)}, but input_spec says "
-            f"{spec.dtype} of shape {list(spec.shape)}"
-        )
-    return tensor
+    if is_alike and could_match(spec.shape, tensor.shape):
+        return None
+    return (
+        f"{label} is {tensor.dtype} of shape {list(tensor.shape)}, but input_spec says "
+        f"{spec.dtype} of shape {list(spec.shape)}"
+    )

@@ -47,17 +47,16 @@ def save(
     defaults to the one that `to_static` was given, or else to the latest call's arguments.
     `output_spec` has the positions of the results to keep, and `input_names_after_prune` the names
     of the inputs. `combine_params`, `with_hook` and `clip_extra` change nothing.
+    `separate_parameters` writes `__model__.json` and a file for each weight, in `path`'s folder.
     """
     # These are slow to import, and training does not need them.
-    from oarlock.exchange import model_files, write_files
+    from oarlock.exchange.files import FOLDER_STEM, folder_of, model_files, write_files
     from oarlock.jit.exporting import Export
     from oarlock.jit.other_sizes import most_general
 
     prefix = checked_prefix(path)
     if active_mode().is_recording:
         raise RuntimeError("jit.save needs eager mode; in a graph, use static.save_inference_model")
-    if separate_parameters:
-        raise NotImplementedError("separate_parameters is not supported: weights share one file")
     if not callable(layer):
         raise TypeError(f"jit.save takes a Layer or a function, got {type(layer).__name__}")
     for name, given in (("input_spec", input_spec), ("output_spec", output_spec)):
@@ -83,8 +82,12 @@ def save(
     files: dict[str, Any] = {}
     for name, (model, free_axes) in models.items():
         noted = model._replace(notes={**model.notes, _METHODS: [*models]})
-        files |= {_infix(name) + k: v for k, v in model_files(noted, free_axes).items()}
-    write_files(prefix, files)
+        if separate_parameters and name == FORWARD:
+            files |= model_files(noted, free_axes, separately=True)
+        else:
+            stem = (FOLDER_STEM if separate_parameters else "") + _infix(name)
+            files |= {stem + k: v for k, v in model_files(noted, free_axes).items()}
+    write_files(folder_of(prefix) if separate_parameters else prefix, files)
 
 
 def load(

@@ -16,8 +16,9 @@ from oarlock.compiler.recorder import is_trainable_leaf
 from oarlock.core import dtypes
 from oarlock.core.access import check_gradient, has_wide_gradient, has_zero_gradient
 from oarlock.core.dispatch import casting
+from oarlock.core.gradient_hooks import UNTOUCHED_ZEROS, GradientStamp
 from oarlock.core.parameter import reducers_of
-from oarlock.core.tensor import UNTOUCHED_ZEROS, GradientStamp, Tensor
+from oarlock.core.tensor import Tensor
 from oarlock.core.torch_private import gradient_hook_count
 from oarlock.ir import Block, Operation, Value, builtin
 from oarlock.ir.slicing import ops_behind

@@ -578,8 +578,10 @@ def _is_dtype(arg: Any) -> bool:
 
 def _convert(layers: list[Layer], place: Place | None, dtype: DTypeLike | None) -> None:
     wanted = None if dtype is None else as_dtype(dtype)
-    if wanted is not None and not wanted.is_floating_point:
-        raise TypeError(f"a layer can only be converted to a floating type, got {wanted}")
+    if wanted is not None and not (wanted.is_floating_point or wanted.torch_type.is_complex):
+        raise TypeError(
+            f"a layer can only be converted to a floating or complex type, got {wanted}"
+        )
     for layer in layers:
         for _, tensor in _distinct([*layer._parameters.items(), *layer._buffers.items()]):
             _convert_tensor(tensor, place, wanted if tensor.dtype.is_floating_point else None)

@@ -83,6 +83,10 @@ class LazyParameter(Parameter):
         self.initialize()
         return self._data
 
+    @property
+    def _init_func(self) -> Callable[[Tensor], object]:
+        return self._steps[0]
+
     def _is_initialized(self) -> bool:
         return False
 

@@ -16,6 +16,7 @@ from oarlock.core.places import Place, PlaceLike, torch_device
 from oarlock.core.tensor import Tensor
 from oarlock.nn.initializer import Assign, Constant, XavierUniform, global_initializer
 from oarlock.nn.lazy import IS_LAZY, LazyParameter
+from oarlock.regularizer import WeightDecayRegularizer
 
 InitializerLike: TypeAlias = Callable[[Tensor], object]
 _OPTIONS = ("trainable", "learning_rate", "regularizer", "need_clip", "do_model_average")
@@ -150,6 +151,8 @@ def _as_attr(attr: AttrLike) -> ParamAttr:
         return ParamAttr()
     if isinstance(attr, str):
         return ParamAttr(name=attr)
+    if isinstance(attr, WeightDecayRegularizer):
+        return ParamAttr(regularizer=attr)
     if callable(attr):
         return ParamAttr(initializer=attr)
     raise TypeError(f"expected a ParamAttr, a name, an initializer or a bool, got {attr!r}")

@@ -160,6 +160,9 @@ def softsign(x: torch.Tensor) -> torch.Tensor:
 )
 def log_sigmoid(x: torch.Tensor) -> torch.Tensor:
     """The logarithm of `sigmoid`, computed without underflow."""
+    if x.is_complex():
+        shift = (-x.real).clamp_min(0).detach()
+        return -shift - ((-shift).exp() + (-x - shift).exp()).log()
     return F.logsigmoid(x)
 
 

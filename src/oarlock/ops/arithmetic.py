@@ -112,6 +112,13 @@ def floor_divide(x: torch.Tensor | Scalar, y: torch.Tensor | Scalar) -> torch.Te
     return rounded_once(torch.floor_divide, x, y).detach()
 
 
+def _remainder(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    if not x.is_complex():
+        return torch.remainder(x, y)
+    parts = torch.view_as_real((x / y).detach())
+    return x - y * torch.view_as_complex((parts + 0.5 * parts.sign()).trunc())
+
+
 @op(
     legacy="elementwise_mod",
     inplace=True,
@@ -120,8 +127,8 @@ def floor_divide(x: torch.Tensor | Scalar, y: torch.Tensor | Scalar) -> torch.Te
     elements=on_elements(operator.mod),
 )
 def remainder(x: torch.Tensor | Scalar, y: torch.Tensor | Scalar) -> torch.Tensor:
-    """`x % y`, which has the sign of `y`."""
-    return rounded_once(torch.remainder, x, y)
+    """`x % y`, which has the sign of `y`. A complex quotient is rounded to the nearest."""
+    return rounded_once(_remainder, x, y)
 
 
 def _power_gradient(g: Tensor, out: Tensor, x: Tensor, y: Any) -> Gradients:
@@ -219,7 +226,7 @@ def scale(
 ) -> torch.Tensor:
     """`x * scale + bias`, or else `(x + bias) * scale`, in the dtype of `x`."""
     if act is not None:
-        raise ValueError(f"act={act!r} is not supported: apply the activation to the result")
+        raise ValueError(f"the op takes no act={act!r}: use paddle.scale")
     if not (x.is_floating_point() or x.is_complex()):
         scale = number(scale)
         if scale % 1 or bias % 1:
@@ -287,17 +294,22 @@ def lerp(x: torch.Tensor, y: torch.Tensor, weight: torch.Tensor | float) -> torc
     return torch.lerp(x, y, weight)
 
 
-@op(sizes=lambda *terms: tuple(map(agreed, *(each.shape for each in operands_in(terms)))))
+def _sum_shape(*terms: Any) -> Any:
+    shapes = [each.shape for each in operands_in(terms)]
+    return tuple(map(agreed, *(each for each in shapes if len(each) == len(shapes[0]))))
+
+
+@op(sizes=_sum_shape)
 def add_n(inputs: torch.Tensor | Sequence[torch.Tensor]) -> torch.Tensor:
     """The sum of tensors that have one shape."""
     terms = [inputs] if isinstance(inputs, torch.Tensor) else inputs
     # Paddle lets half terms join a float32 sum.
     mixed = {each.dtype for each in terms} - set(HALF_TYPES) == {torch.float32}
     first, *rest = of_one_dtype([widened(each) for each in terms] if mixed else terms)
-    if any(each.shape != first.shape for each in rest):
+    if any((each.shape or (1,)) != (first.shape or (1,)) for each in rest):
         raise ValueError(f"the tensors must have one shape, got {[[*t.shape] for t in terms]}")
     total = functools.reduce(torch.add, rest, widened(first))
-    return total.to(first.dtype, copy=not rest)
+    return total.reshape(first.shape).to(first.dtype, copy=not rest)
 
 
 @op(precision=Precision.TOTAL, one_dtype=True, sizes=per_row)

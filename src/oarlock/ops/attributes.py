@@ -1,14 +1,13 @@
-"""Small methods and properties of a tensor, among them the private ones that libraries call."""
+"""Small methods and properties of a tensor."""
 
 from __future__ import annotations
 
-import hashlib
 import importlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from oarlock.core.access import become, replace_data, unwrap
+from oarlock.core.access import become, unwrap
 from oarlock.core.contents import TensorKind
 from oarlock.core.declare import composite
 from oarlock.core.interception import intercepted
@@ -16,9 +15,7 @@ from oarlock.core.methods import OpMethods
 from oarlock.core.places import torch_device
 from oarlock.core.tensor import Tensor
 from oarlock.core.torch_private import version
-from oarlock.core.typing import PlaceLike
 from oarlock.ops.assembly import concat
-from oarlock.ops.conversion import to
 
 _method = composite(function=False)
 
@@ -227,112 +224,22 @@ def set_(
 
 
 @_method
-def _numel(x: Tensor) -> int:
-    return int(x.size)
+def reconstruct_from_(x: Tensor, other: Tensor, blocking: bool = True) -> None:
+    """Makes `x` another handle on the memory of `other`, in the same place in the graph."""
+    become(x, other)
 
 
-@_method
-def _slice(x: Tensor, begin_idx: int, end_idx: int) -> Tensor:
-    return x.detach()[begin_idx:end_idx]
-
-
-@_method
-def _copy_to(x: Tensor, place: PlaceLike, blocking: bool = True) -> Tensor:
-    moved = to(x.detach(), device=place)
-    return moved.clone() if moved.place == x.place else moved
-
-
-@_method
-def _to(
-    x: Tensor, device: PlaceLike | None = None, dtype: Any = None, blocking: bool | None = None
-) -> Tensor:
-    return to(x, device=device, dtype=dtype)
-
-
-@_method
-def _grad_ivar(x: Tensor) -> Tensor | None:
+@_property
+def grad_(x: Tensor) -> Tensor | None:
+    """`grad`."""
     return x.grad
 
 
-@_method
-def _use_gpudnn(x: Tensor, use_gpudnn: bool = True) -> Tensor:
-    return x
-
-
-@_method
-def _md5sum(x: Tensor) -> str:
-    return hashlib.md5(x.numpy().tobytes(), usedforsecurity=False).hexdigest()
-
-
-@_method
-def _is_initialized(x: Tensor) -> bool:
-    return torch_device(x.place).type != "meta" and 0 not in x.shape
-
-
-@_method
-@intercepted("_clear_data()")
-def _clear_data(x: Tensor) -> None:
-    """Lets go of the memory, and leaves `x` with only its shape and dtype."""
-    x.clear_gradient(set_to_zero=False)
-    replace_data(x, unwrap(x).detach().to("meta"))
-
-
-for _name, _same in {
-    "_clear": _clear_data,
-    "_clear_dataptr": _clear_data,
-    "_clear_to_zero_allocation": _clear_data,
-    "_grad_value": _grad_ivar,
-    "_is_dense_tensor_hold_allocation": _is_initialized,
-    "_tensor_use_gpudnn": _use_gpudnn,
-}.items():
-    setattr(OpMethods, _name, _same)
-
-
-@_method
-def _local_value(x: Tensor) -> None:
+@_property
+def num_shard(x: Tensor) -> None:
     """None, as for any tensor that is not sharded."""
 
 
-@_method
-def _inplace_version(x: Tensor) -> int:
-    return x.inplace_version
-
-
-@_method
-def _offset(x: Tensor) -> int:
-    return x.offset
-
-
-@_method
-@intercepted("_holder_size()")
-def _holder_size(x: Tensor) -> int:
-    """The bytes of the memory that `x` is all or a part of."""
-    return unwrap(x).untyped_storage().nbytes()
-
-
-@_method
-def _zero_grads(x: Tensor) -> None:
-    x.clear_gradient()
-
-
-@_method
-def _share_underline_tensor_to(x: Tensor, other: Tensor) -> None:
-    """Has `other` use the memory of `x`, in the shape and dtype of `x`."""
-    other.data = x
-
-
-@_method
-def _is_shared_underline_tensor_with(x: Tensor, other: Tensor) -> bool:
-    return unwrap(x).is_set_to(unwrap(other))
-
-
-@_method
-def _share_buffer_to(x: Tensor, other: Tensor) -> None:
-    """Has `other` use the memory of `x`, from its start and in the shape that `other` has."""
-    fits = 0 < other.size <= x.size
-    other.data = x.detach().view([-1])[: other.size].view(other.shape) if fits else x
-
-
-@_method
-def _is_shared_buffer_with(x: Tensor, other: Tensor) -> bool:
-    return unwrap(x).untyped_storage() is unwrap(other).untyped_storage()
+@_property
+def _local_shape(x: Tensor) -> None:
+    """None, as for any tensor that is not sharded."""

@@ -296,11 +296,11 @@ def fill_diagonal_(
     """Sets a diagonal to `value`. With `wrap`, the diagonal of a tall matrix starts over."""
     if offset == 0:
         return x.fill_diagonal_(fill_number(value, x.dtype), wrap)
-    if wrap or x.ndim != 2:
-        raise ValueError("an offset needs a matrix and wrap=False")
     # Paddle's offset moves the elements of the main diagonal along their rows.
-    x[: x.shape[1]].diagonal(offset).fill_(fill_number(value, x.dtype))
-    return x
+    main = torch.zeros_like(x, dtype=torch.bool).fill_diagonal_(True, wrap)
+    sources = torch.arange(x.shape[-1], device=x.device) - offset
+    moved = main.roll(offset, -1) & (sources >= 0) & (sources < x.shape[-1])
+    return x.masked_fill_(moved, fill_number(value, x.dtype))
 
 
 @composite(function=False)
@@ -322,15 +322,13 @@ def copy_(x: Tensor, other: Tensor, blocking: bool = True, non_blocking: bool = 
 def assign(x: Any, output: Tensor | None = None) -> Tensor:
     """A copy of a tensor, array, list or number: new, or stored in `output`.
 
-    Eagerly, an `output` of another shape takes the copy's shape and dtype. Python's floats
-    become float64, as in Paddle.
+    An `output` of another shape takes the copy's shape and dtype. Python's floats become
+    float64, as in Paddle.
     """
     source = x if isinstance(x, Tensor) else to_tensor(np.array([x] if np.isscalar(x) else x))
     if output is None:
         return clone(source) if source is x else source
     if not could_match(output.shape, source.shape):
-        if active_mode().is_recording:
-            raise ValueError(f"output has shape {list(output.shape)}, not {list(source.shape)}")
         become(output, clone(source))
         return output
     return assign_out_(output, source)

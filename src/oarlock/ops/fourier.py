@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -58,6 +59,12 @@ def fourier_transform(
         raise ValueError(f"the lengths of a transform must be positive, got {sizes}")
     along = None if axes is None else [axis_index(each, x.ndim) for each in axes]
     lengths = None if sizes is None else integers(sizes)
+    if not x.numel():
+        # Every term is an empty sum. Adding the total joins the zeros to the graph.
+        shape: Any = _transform_sizes(x, kind, lengths, along)  # type: ignore[arg-type]
+        total = widened(x).sum() * 1j
+        total = total.real if kind in ("irfft", "hfft") else total
+        return total.new_zeros([max(size, 0) for size in shape]) + total
     return getattr(torch.fft, f"{kind}n")(widened(x), lengths, along, norm).resolve_conj()
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from oarlock.core.declare import DECLARED, front
+from oarlock.core.errors import warn
 from oarlock.core.keywords import overloaded
 from oarlock.core.tensor import Tensor
 from oarlock.core.typing import Axes, DTypeLike, Scalar
@@ -71,6 +72,21 @@ def scale(
         raise ValueError(f"act must name an activation, got {act!r}")
     scaled = arithmetic.scale(x, scale, bias, bias_after_scale)
     return scaled if act is None else DECLARED[act](scaled)
+
+
+@front()
+def scale_(
+    x: Tensor,
+    scale: float | Tensor = 1.0,
+    bias: float = 0.0,
+    bias_after_scale: bool = True,
+    act: str | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """`scale`, stored in `x`. As in Paddle, `act` is not applied."""
+    if act is not None:
+        warn(f"scale_ does not apply act={act!r}, as in Paddle: use scale")
+    return DECLARED["scale_"](x, scale, bias, bias_after_scale)
 
 
 @front(aliases=("div",))
@@ -210,8 +226,8 @@ def searchsorted(
 
     With `sorter`, it is those indices that put the sequence in order.
     """
-    if side not in (None, "left", "right") or (right and side == "left"):
-        raise ValueError(f"side must be 'left' or 'right' and agree with right, got {side!r}")
+    if side not in (None, "left", "right"):
+        raise ValueError(f"side must be 'left' or 'right', got {side!r}")
     if sorter is not None:
         sorted_sequence = gathering.take_along_axis(sorted_sequence, sorter, -1)
     return sorting.searchsorted(sorted_sequence, values, out_int32, right or side == "right")

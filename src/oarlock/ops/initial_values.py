@@ -21,10 +21,14 @@ def truncated_normal_quantile(
     # Probabilities near 0 are finer than those near 1, so an upper tail is taken as a lower one.
     spread = -std if a > mean else std
     start, stop = (math.erfc((mean - bound) / spread / math.sqrt(2)) / 2 for bound in (a, b))
-    if max(start, stop) < limits.tiny / limits.eps:
-        raise ValueError(f"[{a}, {b}] is too many standard deviations from the mean, {mean}")
     # A draw of exactly 0 would land on a bound, however far out in the tail that is.
     share = x.to(wide_type(x.dtype)).clamp(limits.eps / 2, 1 - limits.eps)
+    if max(start, stop) < limits.tiny / limits.eps:
+        # So far out, the density falls off exponentially from the nearer bound.
+        near = a if a > mean else b
+        length = std * std / (near - mean)
+        beyond = (share * math.expm1((a - b) / abs(length))).log1p()
+        return (near - length * beyond).clamp(a, b).to(x.dtype)
     normal = torch.special.ndtri(share * (stop - start) + start)
     return (normal * spread + mean).clamp(a, b).to(x.dtype)
 

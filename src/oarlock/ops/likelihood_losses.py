@@ -87,7 +87,7 @@ def gaussian_nll_loss(
 
     The variance is raised to `epsilon`. It may lack the last axis, or have it as 1.
     """
-    if variance.shape == input.shape[:-1]:
+    if input.ndim and variance.shape == input.shape[:-1]:
         variance = variance.unsqueeze(-1)
     if variance.shape not in (input.shape, (*input.shape[:-1], 1)):
         raise ValueError(f"variance {list(variance.shape)} does not fit {list(input.shape)}")

@@ -40,12 +40,29 @@ def _declare(
     )
 
 
+def _ordering(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    """As in Paddle and NumPy, complex numbers go by their real parts, and then by the others."""
+
+    def compare(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+        if not x.is_complex():
+            return function(x, y)
+        return torch.where(x.real == y.real, function(x.imag, y.imag), function(x.real, y.real))
+
+    return compare
+
+
 equal = _declare("equal", torch.eq, "`x == y`, element by element.", "eq")
 not_equal = _declare("not_equal", torch.ne, "`x != y`, element by element.", "ne")
-less_than = _declare("less_than", torch.lt, "`x < y`, element by element.", "less", "lt", "less_")
-less_equal = _declare("less_equal", torch.le, "`x <= y`, element by element.", "le")
-greater_than = _declare("greater_than", torch.gt, "`x > y`, element by element.", "greater", "gt")
-greater_equal = _declare("greater_equal", torch.ge, "`x >= y`, element by element.", "ge")
+less_than = _declare(
+    "less_than", _ordering(torch.lt), "`x < y`, element by element.", "less", "lt", "less_"
+)
+less_equal = _declare("less_equal", _ordering(torch.le), "`x <= y`, element by element.", "le")
+greater_than = _declare(
+    "greater_than", _ordering(torch.gt), "`x > y`, element by element.", "greater", "gt"
+)
+greater_equal = _declare(
+    "greater_equal", _ordering(torch.ge), "`x >= y`, element by element.", "ge"
+)
 
 logical_and = _declare("logical_and", torch.logical_and, "Where both are nonzero.")
 logical_or = _declare("logical_or", torch.logical_or, "Where either is nonzero.")
@@ -186,6 +203,8 @@ def isin(
     x: torch.Tensor, test_x: torch.Tensor, assume_unique: bool = False, invert: bool = False
 ) -> torch.Tensor:
     """Which elements of `x` occur in `test_x`, or with `invert` which do not."""
+    if x.dtype is torch.bool or x.is_complex():
+        return (x.unsqueeze(-1) == test_x.flatten()).any(-1) ^ bool(invert)
     return torch.isin(widened(x), widened(test_x), assume_unique=assume_unique, invert=invert)
 
 

@@ -24,15 +24,15 @@ _IGNORED_BINARY_LABEL = -100
 @internal_op(precision=Precision.FLOAT32_AT_O1, sizes=broadcast)
 def mse_loss(input: torch.Tensor, label: torch.Tensor, reduction: str = "mean") -> torch.Tensor:
     """`(input - label) ** 2`. The two broadcast."""
-    x, y, dtype = widened_pair(input, label)
-    return reduced((x - y).square(), reduction, dtype)
+    errors, dtype = _errors(input, label)
+    return reduced(errors.square(), reduction, dtype)
 
 
 @internal_op(precision=Precision.FLOAT32_AT_O1, sizes=broadcast)
 def l1_loss(input: torch.Tensor, label: torch.Tensor, reduction: str = "mean") -> torch.Tensor:
     """`abs(input - label)`. The two broadcast."""
-    x, y, dtype = widened_pair(input, label)
-    return reduced((x - y).abs(), reduction, dtype)
+    errors, dtype = _errors(input, label)
+    return reduced(errors.abs(), reduction, dtype.to_real())
 
 
 @internal_op(
@@ -167,7 +167,7 @@ def nll_loss(
 def one_hot(x: torch.Tensor, num_classes: int) -> torch.Tensor:
     """Adds a last axis of float32 zeros with a one at each id."""
     check_ids("x", x)
-    zeros = x.new_zeros((*x.shape, num_classes), dtype=torch.float32)
+    zeros = x.new_zeros((*x.shape, int(num_classes)), dtype=torch.float32)
     return zeros.scatter_(-1, x.long().unsqueeze(-1), 1.0)
 
 
@@ -199,10 +199,18 @@ def widened_pair(
     return x.to(wide_type(dtype)), y.to(wide_type(dtype)), dtype
 
 
+def _errors(x: torch.Tensor, y: torch.Tensor) -> tuple[torch.Tensor, torch.dtype]:
+    """`x - y`, and the dtype of a loss on it. Integers and complex numbers have errors too."""
+    if x.dtype is y.dtype and (x.is_complex() or x.dtype in (torch.int32, torch.int64)):
+        return x - y, x.dtype
+    x, y, dtype = widened_pair(x, y)
+    return x - y, dtype
+
+
 def reduced(losses: torch.Tensor, reduction: str, dtype: torch.dtype) -> torch.Tensor:
     check_reduction(reduction)
     if reduction == "mean":
-        if losses.numel() == 0:
-            raise ValueError("an empty batch has no mean loss")
+        if not (losses.is_floating_point() or losses.is_complex()):
+            raise TypeError(f"a mean loss needs a floating input, got {dtype_label(losses.dtype)}")
         losses = losses.mean()
     return (losses.sum() if reduction == "sum" else losses).to(dtype)

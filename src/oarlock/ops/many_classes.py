@@ -37,7 +37,7 @@ def adaptive_log_softmax_with_loss(
     if not ids.is_meta and ((ids < 0) | (ids >= cutoffs[-1])).any():
         raise ValueError(f"labels must be between 0 and {cutoffs[-1] - 1}")
     in_head, result = ids, x.new_zeros(len(x))
-    clusters = zip(tail_weights, itertools.pairwise(cutoffs), strict=True)
+    clusters = zip(tail_weights[: len(cutoffs) - 1], itertools.pairwise(cutoffs), strict=True)
     for entry, ((first, second), (start, stop)) in enumerate(clusters, start=cutoffs[0]):
         is_inside = (ids >= start) & (ids < stop)
         rows = ids if ids.is_meta else is_inside.nonzero().flatten()

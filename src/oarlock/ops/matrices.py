@@ -309,7 +309,12 @@ def matrix_rank(
 @_matrix_op(sizes=lambda x: x.shape[:-2])
 def cond(x: torch.Tensor, p: float | str | None = None) -> torch.Tensor:
     """The condition number in the matrix norm `p`, by default the spectral one."""
-    return torch.linalg.cond(x, p)
+    if p in (None, 2, -2) or x.numel() == 0:
+        return torch.linalg.cond(x, p)
+    # PyTorch's own writes to a result that its backward needs.
+    inverse, is_singular = torch.linalg.inv_ex(x)
+    number = torch.linalg.matrix_norm(x, p) * torch.linalg.matrix_norm(inverse.nan_to_num(), p)
+    return number.masked_fill(is_singular > 0, torch.inf)
 
 
 @composite(function=False, method=False)

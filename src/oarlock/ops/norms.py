@@ -214,6 +214,8 @@ def instance_norm(
     """Normalises each channel of each sample."""
     x, restore = channels_first(x, data_format)
     weight, bias = checked_affine(x, x.shape[1], weight, bias, epsilon)
+    if not x.numel():
+        return restore(x + (weight + bias)[:0].sum().to(x.dtype))
     cudnn = torch.backends.cudnn.enabled
     # With one axis of cells, the kernel cannot misread a seed's layout as in `_batch_norm`.
     cells = x.flatten(2) if x.ndim > 3 else x

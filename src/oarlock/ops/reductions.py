@@ -217,6 +217,11 @@ def logcumsumexp(
     return torch.logcumsumexp(*flat_or_along(widened(x), axis)).to(x.dtype)
 
 
+def with_a_nan(x: torch.Tensor, axis: int) -> torch.Tensor:
+    """`x` with NaN as the one element of an axis that has none, whose median is then NaN."""
+    return as_floating(x).mean(axis, keepdim=True)
+
+
 @op(sizes=reduced_shape)
 def median(
     x: torch.Tensor, axis: Axis = None, keepdim: bool = False, mode: str = "avg"
@@ -227,8 +232,10 @@ def median(
     """
     if mode not in ("avg", "min"):
         raise ValueError(f"mode must be 'avg' or 'min', got {mode!r}")
-    if x.numel() == 0:
-        raise ValueError("an empty tensor has no median")
+    if x.numel() == 0 and axis is None:
+        x = with_a_nan(x.flatten(), 0).reshape([1] * x.ndim)
+    elif x.numel() == 0 and x.shape[axis_index(axis, x.ndim)] == 0:
+        x = with_a_nan(x, axis_index(axis, x.ndim))
 
     def lower(values: torch.Tensor) -> torch.Tensor:
         if axis is None:

@@ -41,8 +41,9 @@ def _declare(mode: str) -> Callable[..., Any]:
         channels_last: bool,
     ) -> torch.Tensor:
         """Resizes to `size`, or by `scale`. Either may hold tensors."""
-        if mode != "nearest" and not x.is_floating_point():
-            raise TypeError(f"mode {mode!r} needs a floating tensor, got {dtype_label(x.dtype)}")
+        is_blended = mode != "nearest"
+        if is_blended and not (x.is_floating_point() or x.dtype is torch.uint8):
+            raise TypeError(f"mode {mode!r} needs floats or uint8, got {dtype_label(x.dtype)}")
         source = x.movedim(-1, 1) if channels_last else x
         old = source.shape[2:]
         sizes, scales = _target(old, size, scale)
@@ -52,7 +53,11 @@ def _declare(mode: str) -> Callable[..., Any]:
             # Paddle reads a lone cell at the start of its axis, not in the middle.
             scales = [math.inf if n == 1 else each for n, each in zip(sizes, scales, strict=True)]
         result = source.to(wide_type(x.dtype)) if x.is_floating_point() else source
+        are_bytes = is_blended and x.dtype is torch.uint8
+        result = result.double() if are_bytes else result
         result = _resized(result, mode, sizes, scales, align_corners, align_mode, antialias)
+        if are_bytes:  # Paddle cuts the fraction off. A rounding error must not lose a whole step.
+            result = (result + 1e-9).clamp(0, 255)
         return (result.movedim(1, -1) if channels_last else result).to(x.dtype)
 
     name = f"{mode}_interp"

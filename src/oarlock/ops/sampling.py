@@ -13,7 +13,6 @@ from oarlock.core import dtypes
 from oarlock.core.declare import composite, op
 from oarlock.core.errors import checked_number
 from oarlock.core.op import Effect, Precision
-from oarlock.core.sizes import could_match
 from oarlock.core.tensor import Tensor
 from oarlock.core.torch_private import draw_gamma
 from oarlock.core.typing import Device, DTypeLike, PlaceLike, ShapeLike
@@ -43,17 +42,18 @@ def draw_uniform(
     shape: ShapeLike, min: Any, max: Any, seed: int, dtype: DTypeLike, place: Device
 ) -> torch.Tensor:
     values = _floating(shape, dtype, place)
+    bounds = sorted((number(min), number(max)))
     if not seed:
-        return drawn(torch.Tensor.uniform_, values, number(min), number(max))
+        return drawn(torch.Tensor.uniform_, values, *bounds)
     generator = torch.Generator(values.device).manual_seed(seed)
-    return values.uniform_(number(min), number(max), generator=generator)
+    return values.uniform_(*bounds, generator=generator)
 
 
 @_random_op(ir_name="gaussian", legacy="gaussian_random", sizes=given)
 def draw_normal(
     shape: ShapeLike, mean: float, std: float, dtype: DTypeLike, place: Device
 ) -> torch.Tensor:
-    return drawn(torch.Tensor.normal_, _floating(shape, dtype, place), mean, std)
+    return drawn(torch.Tensor.normal_, _floating(shape, dtype, place), mean, abs(std))
 
 
 @_random_op(ir_name="randint", sizes=given)
@@ -127,8 +127,12 @@ def gaussian(
     if not seed:
         return draw_normal(plain(shape), float(mean), float(std), dtype, place)
     wide = dtypes.FROM_TORCH[dtypes.wide_type(dtypes.torch_dtype(dtype))]
-    if not wide.is_floating_point:
-        raise TypeError(f"a seed needs a real floating dtype, got {dtype}")
+    if wide.torch_type.is_complex:
+        pairs = [*integers(shape), 2]
+        parts = gaussian(
+            pairs, 0.0, std / math.sqrt(2), seed, wide.torch_type.to_real(), device=device
+        )
+        return parts.as_complex() + mean
     shares = draw_uniform(plain(shape), 0.0, 1.0, int(seed), wide, place)
     standard = truncated_normal_quantile(shares, 0.0, 1.0, -_FAR_TAIL, _FAR_TAIL)
     return (standard * float(std) + float(mean)).astype(dtype)
@@ -173,8 +177,6 @@ def normal(
         return draw_normal(plain(shape), float(mean), float(std), *resolved(None, None))
     like = given[0] if len(given) == 1 else given[0] + given[1]
     sizes = sizes_of(like)
-    if shape is not None and not could_match(integers(shape), like.shape):
-        raise ValueError(f"shape is {shape}, but mean and std have shape {list(like.shape)}")
     return draw_normal(sizes, 0.0, 1.0, *resolved_like(given[0], None, None)) * std + mean
 
 
@@ -222,11 +224,13 @@ def randint_like(
 
 
 @composite(function=False)
-def random_(x: Tensor, from_: int = 0, to: int | None = None) -> Tensor:
+def random_(x: Tensor, from_: int = 0, to: int | None = None, *, generator: None = None) -> Tensor:
     """Fills `x` with integers from [from_, to), or from [0, from_) if there is no `to`.
 
     With neither, they run from 0 for as far as the dtype of `x` holds every integer.
     """
+    if generator is not None:
+        raise NotImplementedError("random_ takes no generator: it follows paddle.seed")
     if to is None and from_ == 0:
         kind = x.dtype.torch_type
         if kind.is_floating_point:

@@ -23,6 +23,8 @@ def _spread_shape(x: Shaped, upscale_factor: int, data_format: str) -> Shape:
 def pixel_shuffle(x: torch.Tensor, upscale_factor: int, data_format: str = "NCHW") -> torch.Tensor:
     """Spreads each run of `upscale_factor ** 2` channels over a square of cells."""
     factor = checked_integer("upscale_factor", upscale_factor, at_least=1)
+    if not x.numel():  # PyTorch gives these, or their gradients, the wrong shape.
+        return x.reshape(_spread_shape(x, factor, data_format))  # type: ignore[arg-type]
     return _on_images(x, data_format, lambda images: torch.pixel_shuffle(images, factor))
 
 
@@ -38,6 +40,8 @@ def pixel_unshuffle(
 ) -> torch.Tensor:
     """The inverse of `pixel_shuffle`."""
     factor = checked_integer("downscale_factor", downscale_factor, at_least=1)
+    if not x.numel():
+        return x.reshape(_gathered_shape(x, factor, data_format))  # type: ignore[arg-type]
     return _on_images(x, data_format, lambda images: torch.pixel_unshuffle(images, factor))
 
 

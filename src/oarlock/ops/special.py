@@ -37,6 +37,19 @@ def _of_floats(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Ten
     return lambda x, y: function(as_floating(x), as_floating(y))
 
 
+def _of_whole_numbers(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    """A float that is not whole has no divisors, and gives NaN."""
+
+    def kernel(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+        if not x.is_floating_point():
+            return function(x, y)
+        are_whole = (x % 1 == 0) & (y % 1 == 0)
+        found = function(*(each.where(are_whole, 0).long() for each in (x, y)))
+        return found.to(x.dtype).where(are_whole, torch.nan)
+
+    return kernel
+
+
 def _step(x: torch.Tensor, at_zero: torch.Tensor) -> torch.Tensor:
     return torch.where(x == 0, at_zero, (x > 0).to(x.dtype))
 
@@ -54,8 +67,8 @@ _declare_binary("fmin", smaller_number, "The smaller of each pair, passing over 
 _declare_binary("heaviside", _step, "0 where `x < 0`, `y` where it is 0, and 1 above.", False)
 _declare_binary("logaddexp", _of_floats(torch.logaddexp), "`log(exp(x) + exp(y))`.", False)
 _declare_binary("hypot", _of_floats(torch.hypot), "`sqrt(x * x + y * y)`, without overflow.")
-_declare_binary("gcd", torch.gcd, "The greatest common divisor of each pair.")
-_declare_binary("lcm", torch.lcm, "The least common multiple of each pair.")
+_declare_binary("gcd", _of_whole_numbers(torch.gcd), "The greatest common divisor of each pair.")
+_declare_binary("lcm", _of_whole_numbers(torch.lcm), "The least common multiple of each pair.")
 _declare_binary(
     "gammainc",
     _incomplete_gamma(torch.special.gammainc),

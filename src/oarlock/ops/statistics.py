@@ -17,6 +17,7 @@ from oarlock.core.typing import Axes, Axis, DTypeLike, Number
 from oarlock.ops import reductions
 from oarlock.ops.arguments import axis_index, reduced_axes
 from oarlock.ops.promotion import as_floating, computed_wide, widened
+from oarlock.ops.reductions import with_a_nan
 from oarlock.ops.sizing import (
     Shape,
     Shaped,
@@ -44,7 +45,10 @@ def nansum(
 @computed_wide
 def nanmean(x: torch.Tensor, axis: Axes = None, keepdim: bool = False) -> torch.Tensor:
     """The mean over `axis` of the elements that are not NaN."""
-    return as_floating(x).nanmean(reduced_axes(axis, x.ndim), keepdim)
+    axes = reduced_axes(axis, x.ndim)
+    if x.is_complex():
+        return x.masked_fill(x.isnan(), 0).sum(axes, keepdim) / (~x.isnan()).sum(axes, keepdim)
+    return as_floating(x).nanmean(axes, keepdim)
 
 
 @internal_op(listed_with="var", precision=Precision.FLOAT32_AT_O1, sizes=reduced_shape)
@@ -74,6 +78,8 @@ def nanmedian(x: torch.Tensor, axis: Any = None, keepdim: bool = False, mode: st
     if mode not in ("avg", "min"):
         raise ValueError(f"mode must be 'avg' or 'min', got {mode!r}")
     rows, shape = _as_rows(x, axis, keepdim)
+    if not rows.shape[-1]:
+        x = rows = with_a_nan(rows, -1)
     lower, indices = (each.reshape(shape) for each in rows.nanmedian(-1))
     if mode == "min":
         return (lower, indices) if isinstance(axis, numbers.Integral) else lower

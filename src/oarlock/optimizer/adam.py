@@ -15,6 +15,7 @@ from oarlock.optimizer.checks import (
     as_beta,
     as_epsilon,
     as_function,
+    finite,
     non_negative,
     number_or_tensor,
     switch,
@@ -229,7 +230,7 @@ class Lamb(_TwoMoments):
 
     _checks: ClassVar[Mapping[str, Check]] = {
         **_TwoMoments._checks,
-        "lamb_weight_decay": non_negative,
+        "lamb_weight_decay": finite,
         "exclude_from_weight_decay_fn": as_function,
     }
 

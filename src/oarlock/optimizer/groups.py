@@ -42,7 +42,10 @@ def read_groups(
     """`earlier` and the new groups, with each parameter once. `checks` has a group's options."""
     if parameters is None:
         raise ValueError("the optimizer needs `parameters`, such as model.parameters()")
-    if isinstance(parameters, Tensor | Mapping | set | frozenset):
+    if isinstance(parameters, set | frozenset):
+        # A set's own order would differ among ranks and runs.
+        parameters = sorted(read_members(parameters), key=lambda each: each.name)
+    if isinstance(parameters, Tensor | Mapping):
         raise TypeError(
             f"parameters must be a list of tensors or of dicts, got a {type(parameters).__name__}"
         )
@@ -69,8 +72,8 @@ def read_members(params: Any) -> list[Tensor]:
         if not isinstance(member, Tensor):
             raise TypeError(f"an optimizer trains tensors, got a {type(member).__name__}")
         if not member.is_leaf:
-            raise ValueError(f"{member.name} is computed from other tensors, so cannot be trained")
-    return list({id(each): each for each in members}.values())
+            warn(f"{member.name} is computed from other tensors, so it is not trained")
+    return list({id(each): each for each in members if each.is_leaf}.values())
 
 
 def _read_group(group: Any, checks: Mapping[str, Check]) -> Group:

@@ -233,6 +233,10 @@ class Optimizer(Hooks):
             for parameter in group.parameters:
                 parameter.clear_gradient(set_to_zero)
 
+    def clear_gradients(self) -> None:
+        """An older name for `clear_grad`."""
+        self.clear_grad()
+
     def zero_grad(self, set_to_none: bool = True) -> None:
         """`clear_grad` in PyTorch's spelling, whose default drops the gradients."""
         self.clear_grad(not set_to_none)

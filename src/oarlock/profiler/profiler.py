@@ -12,7 +12,6 @@ from time import perf_counter_ns
 from typing import Self
 
 from oarlock.core.errors import checked_number, warn
-from oarlock.device import device_count
 from oarlock.profiler.events import Event, Recording, TracerEventType
 from oarlock.profiler.schedules import ProfilerState, Scheduler, as_scheduler
 from oarlock.profiler.tables import SortedKeys, Summary, SummaryView
@@ -71,7 +70,7 @@ class Profiler:
         self.scheduler = as_scheduler(scheduler)
         if not timer_only:
             _check_targets(targets or [ProfilerTarget.CPU])
-            _refuse(
+            _warn_of(
                 profile_memory=profile_memory,
                 emit_nvtx=emit_nvtx,
                 custom_device_types=custom_device_types,
@@ -93,10 +92,9 @@ class Profiler:
         self.stop()
 
     def start(self) -> None:
-        """Begins the first step."""
-        if self._step_start is not None:
-            raise RuntimeError("the profiler has already started")
-        self._begin_step(self._state_in(self.step_num))
+        """Begins the first step, unless it has begun."""
+        if self._step_start is None:
+            self._begin_step(self._state_in(self.step_num))
 
     def stop(self) -> None:
         """Ends the recording, if there is one."""
@@ -108,7 +106,8 @@ class Profiler:
     def step(self, num_samples: int | None = None) -> None:
         """Ends a step, which handled so many samples, and begins the next."""
         if self._step_start is None:
-            raise RuntimeError("the profiler is not running: call start() before step()")
+            warn("the profiler is not running: call start() before step()")
+            return
         if num_samples is not None:
             checked_number("num_samples", num_samples, at_least=0)
         state = self._state_in(self.step_num + 1)
@@ -205,16 +204,11 @@ def _check_targets(targets: Iterable[ProfilerTarget]) -> None:
     for target in targets:
         if not isinstance(target, ProfilerTarget):
             raise TypeError(f"targets must hold ProfilerTargets, got {target!r}")
-        if target is ProfilerTarget.CPU:
-            continue
-        if device_count():
-            raise NotImplementedError(
-                f"the profiler cannot record {target}; torch.profiler sees a device's kernels"
-            )
-        warn(f"this machine has no accelerator, so {target} records nothing")
+        if target is not ProfilerTarget.CPU:
+            warn(f"{target} records nothing here; torch.profiler sees a device's kernels")
 
 
-def _refuse(**options: object) -> None:
+def _warn_of(**options: object) -> None:
     for name, value in options.items():
         if value:
-            raise NotImplementedError(f"the profiler does not support {name}={value!r}")
+            warn(f"{name}={value!r} adds nothing to what this profiler records")

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from oarlock.autograd import ir_backward
+from oarlock.core.errors import warn
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Value
 from oarlock.static.mode import STATIC
@@ -27,13 +28,18 @@ def append_backward(
     loss: Tensor,
     parameter_list: Iterable[Tensor | str] | None = None,
     no_grad_set: Iterable[Tensor | str] | None = None,
-    callbacks: None = None,
-    checkpoints: None = None,
+    callbacks: Sequence[Any] | None = None,
+    checkpoints: Sequence[Any] | None = None,
     distop_context: None = None,
 ) -> list[tuple[Tensor, Any]]:
-    """Records the backward pass, and returns (parameter, gradient or None) pairs."""
-    if callbacks or checkpoints or distop_context:
-        raise NotImplementedError("callbacks, checkpoints and distop_context are not supported")
+    """Records the backward pass, and returns (parameter, gradient or None) pairs.
+
+    As in Paddle 3, `callbacks` are not called, and `checkpoints` recompute nothing.
+    """
+    if distop_context:
+        raise NotImplementedError("distop_context is not supported")
+    if callbacks or checkpoints:
+        warn("append_backward does not use callbacks or checkpoints, as in Paddle 3")
     with STATIC.resuming(loss):
         trainable = [each for each in STATIC.program.all_parameters() if not each.stop_gradient]
         parameters = trainable if parameter_list is None else _by_name(loss, parameter_list)

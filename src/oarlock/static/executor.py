@@ -18,7 +18,7 @@ from oarlock.core.errors import warn
 from oarlock.core.inspection import is_inspecting
 from oarlock.core.interrupts import Uninterrupted
 from oarlock.core.mode import EAGER
-from oarlock.core.places import PlaceLike, torch_device
+from oarlock.core.places import Place, PlaceLike, torch_device
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.core.transfers import sent
 from oarlock.ir import Operation, Program, Value, builtin
@@ -32,6 +32,7 @@ class Executor:
 
     def __init__(self, place: PlaceLike | None = None) -> None:
         self._device = torch_device(place)
+        self.place = place if isinstance(place, Place) else Place(self._device)
 
     def run(
         self,
@@ -49,10 +50,9 @@ class Executor:
 
         Every write to state happens, whatever is fetched. Only the inputs that this needs must be
         fed. A fetch is a value or its name, and gives what the tensor holds at the program's end.
-        Plans are always cached, so `use_program_cache` changes nothing.
+        Plans are always cached, so `use_program_cache` changes nothing. Nor, as in Paddle 3, does
+        `use_prune`: to run without training, use `clone(for_test=True)`.
         """
-        if use_prune:
-            raise NotImplementedError("use_prune is not supported: use clone(for_test=True)")
         program = program.program if isinstance(program, CompiledProgram) else program
         program = default_main_program() if program is None else program
         scope = global_scope() if scope is None else scope

@@ -99,11 +99,10 @@ def save_inference_model(
     """Writes what computes `fetch_vars` from `feed_vars`, in eval mode, to `<path_prefix>.json`,
     and its state to `.pdiparams`. `program` defaults to the one that the fetches belong to.
 
-    The keywords are hints that change no result.
+    `separate_parameters` writes `__model__.json` and a file for each weight, in the prefix's
+    folder. The other keywords are hints that change no result.
     """
     prefix = checked_prefix(path_prefix)
-    if separate_parameters:
-        raise NotImplementedError("separate_parameters is not supported: weights share one file")
     feeds, fetches = (
         [each] if isinstance(each, Value) else list(each) for each in (feed_vars, fetch_vars)
     )
@@ -114,7 +113,7 @@ def save_inference_model(
 
     pruned = _pruned(source, feeds, fetches)
     state = {each: wrap(read_contents(each)) for each in pruned.states()}
-    exchange.write_model(prefix, exchange.Model(pruned, state))
+    exchange.write_model(prefix, exchange.Model(pruned, state), separate_parameters)
 
 
 def load_inference_model(

@@ -15,6 +15,7 @@ from oarlock.compiler.recorder import Recorder
 from oarlock.core import names
 from oarlock.core.access import become, master_of, read_contents, set_master, set_options, unwrap
 from oarlock.core.dispatch import running_in
+from oarlock.core.errors import warn
 from oarlock.core.mode import EAGER
 from oarlock.core.op import OPS
 from oarlock.core.parameter import Parameter
@@ -195,7 +196,7 @@ class StaticMode(Recorder):
     ) -> list[Any]:
         grads = differentiate(self, [loss], parameters, [None], blocked)
         if parameters and all(each is None for each in grads):
-            raise ValueError("the loss depends on none of the parameters that are to be trained")
+            warn("the loss depends on none of the parameters that are to be trained")
         return grads
 
     def awaits_scaling(self, loss: Tensor, scale: Tensor | None) -> bool:

@@ -21,6 +21,8 @@ _HINTS = {
     "fuse_all_reduce_ops": True,
     "fuse_grad_size_in_num": 8,
     "nccl_comm_num": 1,
+    "recompute": False,
+    "recompute_configs": None,
     "sync_nccl_allreduce": True,
     "use_hierarchical_allreduce": False,
     "without_graph_optimization": True,
@@ -30,7 +32,6 @@ _REFUSED = {
     "amp": "paddle.amp",
     "gradient_merge": "DataParallel.no_sync",
     "lamb": "paddle.optimizer.Lamb",
-    "recompute": "fleet.utils.recompute",
     "sharding": "distributed.sharding.group_sharded_parallel",
 } | dict.fromkeys(
     (

@@ -25,14 +25,16 @@ def cross_entropy(
 ) -> Tensor:
     """The cross-entropy of logits (or, without `use_softmax`, probabilities) along `axis`.
 
-    Hard labels are integers, without the class axis or with it as 1. Soft labels have the input's
-    shape. As in Paddle, the mean under a negative `ignore_index` and no `weight` divides by all
-    rows, ignored ones too; otherwise it divides by the weight of the rows that count.
+    Hard labels are whole numbers, without the class axis or with it as 1. Soft labels have the
+    input's shape. As in Paddle, the mean under a negative `ignore_index` and no `weight` divides by
+    all rows, ignored ones too; otherwise it divides by the weight of the rows that count.
     """
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"reduction must be 'mean', 'sum' or 'none', got {reduction!r}")
-    smoothing = checked_number("label_smoothing", label_smoothing, at_least=0, at_most=1)
+    smoothing = max(checked_number("label_smoothing", label_smoothing, at_most=1), 0.0)
     is_soft = label.dtype.is_floating_point
+    if is_soft and not (soft_label or smoothing or could_match(label.shape, input.shape)):
+        label, is_soft = label.astype("int64"), False
     _check_label(input, label, axis, is_soft, soft_label, smoothing, ignore_index)
     axis %= input.ndim
     keeps_axis = label.ndim == input.ndim or smoothing > 0
@@ -42,7 +44,7 @@ def cross_entropy(
     if label.ndim == input.ndim:
         label = label.moveaxis(axis, -1) if is_soft else label.squeeze(axis)
     if reduction == "mean" and 0 in label.shape:
-        raise ValueError("cross_entropy cannot take the mean of an empty batch")
+        return input.mean()  # NaN, with a gradient of the right shape.
     is_plain_mean = reduction == "mean" and weight is None and (is_soft or ignore_index < 0)
     loss = ops.cross_entropy_with_softmax(
         input, label, use_softmax, ignore_index, smoothing, is_plain_mean

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Sequence
 
 from oarlock import ops
+from oarlock.core.dispatch import active_mode
 from oarlock.core.dtypes import FROM_TORCH, wide_type
 from oarlock.core.errors import checked_integer, checked_number
 from oarlock.core.keywords import with_other_spellings
@@ -76,7 +77,12 @@ def zeropad2d(
 @with_other_spellings
 def one_hot(x: Tensor, num_classes: int | Tensor = -1, name: str | None = None) -> Tensor:
     """Adds a last axis of float32 zeros with a one at each id. -1 takes the largest id plus one."""
-    count = operator.index(num_classes)
+    is_recording = active_mode().is_recording
+    if is_recording and isinstance(num_classes, Tensor):
+        return ops.one_hot(x, num_classes)  # type: ignore[arg-type]
+    count = checked_integer("num_classes", num_classes, at_least=-1)
     if count == -1:
+        if is_recording:
+            return ops.one_hot(x, ops.max(x) + 1)  # type: ignore[arg-type]
         count = int(ops.max(x)) + 1
     return ops.one_hot(x, checked_integer("num_classes", count, at_least=1))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from oarlock import ops
-from oarlock.core.errors import checked_number
+from oarlock.core.errors import checked_number, warn
 from oarlock.core.keywords import with_other_spellings
 from oarlock.core.tensor import Tensor
 from oarlock.ops.activations import SELU_ALPHA, SELU_SCALE
@@ -103,7 +103,7 @@ def checked_rate(p: float | Tensor, mode: str = _MODES[0], inplace: bool = False
     if mode not in _MODES:
         raise ValueError(f"mode must be one of {_MODES}, got {mode!r}")
     # Older Paddle had `axis` or `mode` in this position.
-    if not isinstance(inplace, bool | None):
+    if inplace not in (True, False, None):
         raise TypeError(f"inplace must be True or False, got {inplace!r}")
     return checked_number("p", p, at_least=0, at_most=1)
 
@@ -112,7 +112,7 @@ def _checked_axes(axis: int | Sequence[int], ndim: int) -> list[int]:
     axes = list(axis) if isinstance(axis, Sequence) else [axis]
     # PyTorch has `training` in this position.
     if any(isinstance(each, bool) for each in axes):
-        raise TypeError("axis must hold integers, got a bool; pass `training` by keyword")
+        warn(f"dropout reads {axis} as its `axis`, as Paddle does: pass `training` by keyword")
     if any(not -ndim <= each < ndim for each in axes):
         raise ValueError(f"axis {axis} is out of range for a tensor of {ndim} axes")
     return [each % ndim for each in axes]

@@ -44,7 +44,7 @@ def flash_attention(
     softmax_scale: float | None = None,
 ) -> tuple[Tensor, Tensor | None]:
     """Attention over [batch, sequence, heads, head size], and its weights or None."""
-    dropout = _checked_dropout(dropout, training, fixed_seed_offset, rng_name)
+    dropout = _checked_dropout(dropout, training, fixed_seed_offset)
     # Two sizes that are not known yet may prove to differ.
     is_square = query is key or query.shape[-3] == key.shape[-3] != -1
     needs_mask = causal and (return_softmax or not is_square)
@@ -70,7 +70,7 @@ def flash_attn_qkvpacked(
 
     The last two of the third axis are the key and the value.
     """
-    dropout = _checked_dropout(dropout, training, fixed_seed_offset, rng_name)
+    dropout = _checked_dropout(dropout, training, fixed_seed_offset)
     return flash_attention(*_unpacked(qkv, 5), dropout, causal, return_softmax)
 
 
@@ -96,7 +96,7 @@ def flash_attn_unpadded(
     `cu_seqlens_*` hold where each sequence starts, and then the total. Time and memory are those
     of a batch that is padded to `max_seqlen_*`.
     """
-    dropout = _checked_dropout(dropout, training, fixed_seed_offset, rng_name)
+    dropout = _checked_dropout(dropout, training, fixed_seed_offset)
     query_rows, is_query = ops.padded_positions(cu_seqlens_q, max_seqlen_q)
     key_rows, is_key = ops.padded_positions(cu_seqlens_k, max_seqlen_k)
     query, key, value = query[query_rows], key[key_rows], value[key_rows]
@@ -125,7 +125,7 @@ def flash_attn_varlen_qkvpacked(
 
     With `varlen_padded`, each sequence takes up `max_seqlen_q` tokens, and padding gives zeros.
     """
-    dropout = _checked_dropout(dropout, training, fixed_seed_offset, rng_name)
+    dropout = _checked_dropout(dropout, training, fixed_seed_offset)
     query, key, value = _unpacked(qkv, 4)
     if not varlen_padded:
         lengths = (cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k)
@@ -167,7 +167,7 @@ def flashmask_attention(
     start, or a start and an end. Otherwise they are a start and then the end of a range from 0, or
     two starts and ends. `window_size` instead keeps the keys that near, (before, after) a query.
     """
-    dropout = _checked_dropout(dropout, training, fixed_seed_offset, rng_name)
+    dropout = _checked_dropout(dropout, training, fixed_seed_offset)
     if return_seed_offset or block_mask is not None:
         raise NotImplementedError("return_seed_offset and block_mask are not supported")
     if window_size is not None and startend_row_indices is not None:
@@ -196,11 +196,9 @@ def sdp_kernel(
     yield
 
 
-def _checked_dropout(dropout: float, training: bool, seed: Tensor | None, rng_name: str) -> float:
-    if training and dropout and (seed is not None or rng_name):
-        raise NotImplementedError(
-            "fixed_seed_offset and rng_name are not supported: dropout follows paddle.seed"
-        )
+def _checked_dropout(dropout: float, training: bool, seed: Tensor | None) -> float:
+    if training and dropout and seed is not None:
+        raise NotImplementedError("fixed_seed_offset is not supported: dropout follows paddle.seed")
     return dropout if training else 0.0
 
 

@@ -34,6 +34,8 @@ def label_smooth(
         raise TypeError(f"label_smooth needs floating one-hot labels, got {label.dtype}")
     if prior_dist is not None:
         return label * (1 - epsilon) + prior_dist.detach().flatten() * epsilon
+    if 0 in label.shape:
+        return label * (1 - epsilon)
     classes = label.shape[-1] if label.shape[-1] != -1 else ops.shape(label)[-1].astype(label.dtype)
     return label * (1 - epsilon) + epsilon / classes
 

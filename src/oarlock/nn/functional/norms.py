@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from oarlock import ops
 from oarlock.core.dispatch import casting
-from oarlock.core.errors import checked_integer
+from oarlock.core.errors import checked_integer, warn
 from oarlock.core.keywords import with_other_spellings
 from oarlock.core.sizes import could_match
 from oarlock.core.tensor import Tensor
@@ -25,9 +25,7 @@ def normalize(
 ) -> Tensor:
     """`x` divided by its `p`-norm along `axis`, or by `epsilon` if that is larger."""
     result = ops.normalize(x, p, axis, epsilon)
-    if out is not None and not could_match(out.shape, x.shape):
-        raise ValueError(f"out has shape {list(out.shape)}, not {list(x.shape)}")
-    return result if out is None else ops.assign_out_(out, result)
+    return result if out is None else ops.assign(result, out)
 
 
 def instance_norm(
@@ -44,7 +42,7 @@ def instance_norm(
 ) -> Tensor:
     """Normalises each channel of each sample by its own statistics. Running ones stay unused."""
     if not use_input_stats:
-        raise NotImplementedError("instance_norm has no running statistics; batch_norm has")
+        warn("instance_norm always uses its input's statistics, as in Paddle")
     return ops.instance_norm(x, weight, bias, eps, data_format)
 
 

@@ -85,7 +85,7 @@ class _GatedCell(RNNCellBase):
         proj_size: int = 0,
     ) -> None:
         super().__init__(dtype=get_default_dtype())
-        self.input_size = checked_integer("input_size", input_size, at_least=1)
+        self.input_size = checked_integer("input_size", input_size, at_least=0)
         self.hidden_size = checked_integer("hidden_size", hidden_size, at_least=1)
         rows = gates * hidden_size
         self.weight_ih = self._parameter([rows, input_size], attrs[0])

@@ -15,7 +15,7 @@ from oarlock.nn import functional as F
 from oarlock.nn.functional.dropping import checked_rate
 from oarlock.nn.initializer import Assign
 from oarlock.nn.layer import Layer
-from oarlock.nn.layers.settings import Configured, required
+from oarlock.nn.layers.settings import Configured
 from oarlock.nn.lazy import after_initializer
 from oarlock.nn.parameters import AttrLike
 
@@ -42,7 +42,7 @@ class Linear(Layer):
         name: str | None = None,
     ) -> None:
         super().__init__(dtype=get_default_dtype())
-        self.weight = self.create_parameter([in_features, out_features], required(weight_attr))
+        self.weight = self.create_parameter([in_features, out_features], weight_attr)
         self.bias = self.create_parameter([out_features], bias_attr, is_bias=True)
         self._weight_attr, self._bias_attr, self.name = weight_attr, bias_attr, name
 
@@ -70,7 +70,7 @@ class Bilinear(Layer):
         sizes = [out_features, in1_features, in2_features]
         self._out_features, self._in1_features, self._in2_features = sizes
         self._weight_attr, self._bias_attr = weight_attr, bias_attr
-        self.weight = self.create_parameter(sizes, required(weight_attr))
+        self.weight = self.create_parameter(sizes, weight_attr)
         self.bias = self.create_parameter([1, out_features], bias_attr, is_bias=True)
 
     def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
@@ -121,7 +121,7 @@ class Embedding(Layer):
 
         if _weight is not None and dtype is None:
             dtype = _weight.dtype
-        self.weight = self.create_parameter(self._size, required(weight_attr), dtype, device=device)
+        self.weight = self.create_parameter(self._size, weight_attr, dtype, device=device)
         if _weight is not None:
             Assign(_weight)(self.weight)
         if padding_idx is not None:

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import ClassVar
 
+from oarlock import ops
 from oarlock.core import dtypes
 from oarlock.core.dtypes import DTypeLike, get_default_dtype
 from oarlock.core.errors import checked_integer, checked_number
@@ -193,10 +194,11 @@ class BatchNorm(_BatchNormBase):
 
 _FUNCTION_NAMES = (
     "elu", "gelu", "hardsigmoid", "hardswish", "leaky_relu", "mish", "relu", "relu6", "sigmoid",
-    "silu", "softmax", "softplus", "swish", "tanh",
+    "silu", "softmax", "softplus", "swish", "tanh", "selu", "softsign", "log_softmax",
 )  # fmt: skip
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     **{name: getattr(F, name) for name in _FUNCTION_NAMES},
+    **{name: getattr(ops, name) for name in ("abs", "exp", "square", "sin", "cos")},
     # The names of Paddle's older ops. That hard sigmoid is steeper than `functional`'s.
     "hard_sigmoid": functools.partial(F.hardsigmoid, slope=0.2),
     "hard_swish": F.hardswish,
@@ -263,8 +265,6 @@ class GroupNorm(_Norm):
         super().__init__(epsilon, dtype)
         self._num_groups = checked_integer("num_groups", num_groups, at_least=1)
         self._num_channels = checked_integer("num_channels", num_channels, at_least=1)
-        if num_channels % num_groups:
-            raise ValueError(f"{num_groups=} must divide {num_channels=}")
         self._data_format = self._checked_format(data_format)
         self.weight, self.bias = self._scale_and_shift(
             num_channels, weight_attr if affine else False, bias_attr if affine else False, device

@@ -23,8 +23,10 @@ def vector_to_parameters(
     """Overwrites the parameters with consecutive stretches of `vec`."""
     parameters = list(parameters)
     sizes = [int(each.size) for each in parameters]
-    if vec.shape != [sum(sizes)]:
+    if vec.ndim != 1 or 0 <= vec.shape[0] < sum(sizes):
         raise ValueError(f"the parameters need shape [{sum(sizes)}], got {list(vec.shape)}")
     with casting(None):
-        for parameter, values in zip(parameters, vec.detach().split(sizes), strict=True):
+        for parameter, values in zip(
+            parameters, vec.detach()[: sum(sizes)].split(sizes), strict=True
+        ):
             parameter.set_value(values.reshape(parameter.shape).astype(parameter.dtype))

@@ -42,8 +42,8 @@ class ReduceOnPlateau(LRScheduler):
             "threshold_mode", str(threshold_mode).lower(), "rel", "abs"
         )
         self.cooldown = math.ceil(checked_number("cooldown", cooldown))
-        self.min_lr = checked_number("min_lr", min_lr, at_least=0)
-        self.epsilon = checked_number("epsilon", epsilon, at_least=0)
+        self.min_lr = checked_number("min_lr", min_lr)
+        self.epsilon = checked_number("epsilon", epsilon)
         self.verbose = verbose
         self.best: float | None = None
         self.last_epoch = self.cooldown_counter = self.num_bad_epochs = 0
@@ -55,7 +55,7 @@ class ReduceOnPlateau(LRScheduler):
         """Records this epoch's metric. One that is not finite counts as no improvement."""
         metric = _number(metrics)
         if epoch is not None:
-            checked_number("epoch", epoch, at_least=0)
+            checked_number("epoch", epoch)
         self.last_epoch = self.last_epoch + 1 if epoch is None else plain_number(epoch)
         if self.cooldown_counter > 0:
             self.cooldown_counter -= 1

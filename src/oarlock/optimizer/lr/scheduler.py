@@ -23,7 +23,7 @@ class LRScheduler:
         self, learning_rate: float = 0.1, last_epoch: int = -1, verbose: bool = False
     ) -> None:
         self.base_lr = self.last_lr = checked_number("learning_rate", learning_rate, at_least=0)
-        checked_number("last_epoch", last_epoch, at_least=-1)
+        checked_number("last_epoch", last_epoch)
         self.last_epoch = plain_number(last_epoch)
         self.verbose = verbose
         self.step()
@@ -40,7 +40,7 @@ class LRScheduler:
         if epoch is None:
             self._move_to(self.last_epoch + 1)
         else:
-            checked_number("epoch", epoch, at_least=0)
+            checked_number("epoch", epoch)
             self._move_to(plain_number(epoch))
 
     def state_keys(self) -> None:
@@ -84,7 +84,7 @@ class LRScheduler:
         if missing := [key for key in self.keys if key not in state_dict]:
             raise RuntimeError(f"the state of {name} lacks {missing}")
         state = {key: plain_number(state_dict[key]) for key in self.keys}
-        checked_number("last_epoch", state.get("last_epoch", 0), at_least=0)
+        checked_number("last_epoch", state.get("last_epoch", 0))
         checked_number("last_lr", state.get("last_lr", 0))
         if unused := [key for key in state_dict if key not in state]:
             warn(f"{name} has no use for {unused}: the state may be another scheduler's")

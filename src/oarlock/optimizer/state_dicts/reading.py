@@ -65,11 +65,14 @@ def taken_apart(state_dict: Mapping[str, Any], rule: Rule, owner: str) -> dict[s
     parts = "|".join((*rule.slots, *rule.counters, SEED))
     pattern = re.compile(rf"(.+?)(?:_fp32_master_\d+)?_({parts})_\d+({_SUFFIXES})?")
     saved: defaultdict[str, Saved] = defaultdict(Saved)
+    is_all_notes = bool(rule.slots) and all(map(_is_note, state_dict.values()))
     for key, value in state_dict.items():
         if key not in (*MASTER_TABLES.values(), FORMATS, SCHEDULER, NAME_TABLE):
-            if (match := pattern.fullmatch(str(key))) is None:
+            if (match := pattern.fullmatch(str(key))) is not None:
+                saved[match[1]].parts[match[2] + (match[3] or "")] = value
+            # Trainers add notes, such as the epoch. An array is another optimizer's state.
+            elif is_all_notes or not _is_note(value):
                 raise ValueError(f"the key {key!r} is not part of {owner}'s state")
-            saved[match[1]].parts[match[2] + (match[3] or "")] = value
     has_moments = bool(rule.slots and saved)
     for format_, table in MASTER_TABLES.items():
         for name, master in _table(state_dict, table).items():
@@ -82,6 +85,10 @@ def taken_apart(state_dict: Mapping[str, Any], rule: Rule, owner: str) -> dict[s
     for name, each in saved.items():
         each.name = name
     return dict(saved)
+
+
+def _is_note(value: Any) -> bool:
+    return isinstance(value, int | float | str | None)
 
 
 def _table(within: Mapping[str, Any], key: str) -> Mapping[str, Any]:

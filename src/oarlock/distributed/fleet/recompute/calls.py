@@ -10,7 +10,7 @@ import torch
 
 from oarlock.compiler.recorder import Recorder
 from oarlock.core.dispatch import active_mode
-from oarlock.core.errors import checked_integer
+from oarlock.core.errors import checked_integer, warn
 from oarlock.distributed.fleet.recompute.log import run_logged
 from oarlock.distributed.fleet.recompute.recording import record
 
@@ -46,7 +46,7 @@ def recompute_sequential(
     The first function gets the arguments, and each of the others the result before it.
     """
     if unknown := set(ctx) - {"segments", "preserve_rng_state"}:
-        raise ValueError(f"ctx takes 'segments' and 'preserve_rng_state', got {unknown}")
+        warn(f"ctx takes 'segments' and 'preserve_rng_state', so {unknown} is not used")
     chain = list(functions)
     segments = checked_integer("segments", ctx.get("segments", 1), at_least=1)
     if segments > len(chain):
