@@ -164,3 +164,12 @@ def test_a_guard_with_no_other_way_is_no_probe():
         assert (
             paddle.incubate.nn.functional.masked_multihead_attention is masked_multihead_attention
         )
+
+
+def test_a_probe_finds_a_module_that_only_passes_names_on():
+    module = "oarlock.distributed.fleet.meta_parallel.parallel_layers.random"
+    assert importlib.util.find_spec(module) is not None
+
+
+def test_a_sum_of_squares_does_not_overflow_in_half():
+    assert paddle.nn.clip._squared_l2_norm(paddle.full([2], 300, "float16")).tolist() == [180_000]

@@ -51,6 +51,13 @@ def get_cuda_device_count() -> int:
     return GPU.count()
 
 
+def _set_prim_all_enabled(value: bool) -> None:
+    """Has Paddle's compiler break ops into simpler ones, which changes no result."""
+
+
+_set_prim_forward_enabled = _set_prim_backward_enabled = _set_prim_all_enabled
+
+
 def device_memory_stat_current_value(stat_type: str, dev_id: int) -> int:
     """A GPU's 'Allocated' or 'Reserved' bytes."""
     return _statistic("memory", stat_type, dev_id)

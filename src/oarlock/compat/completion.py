@@ -274,9 +274,12 @@ def _has_source(path: str) -> bool:
 @functools.cache
 def _offers_anything(module: str) -> bool:
     """Whether we have a module of Paddle's, or anything that is defined in it or below it."""
+    below, own = catalogue.children(module), catalogue.defined_in(module)
+    # One that defines nothing is there for what it passes on.
+    names = own if own or below else list(catalogue.names(module))
     return (
         module in _MODULES
         or _has_source(module)
-        or any(_working(f"{module}.{name}") is not None for name in catalogue.defined_in(module))
-        or any(map(_offers_anything, catalogue.children(module).values()))
+        or any(_working(f"{module}.{name}") is not None for name in names)
+        or any(map(_offers_anything, below.values()))
     )

@@ -158,5 +158,5 @@ class OutOfScope:
 class _Data(OutOfScope):
     """Stands for a number, a string or a table, about which any answer could be wrong."""
 
-    __bool__ = __eq__ = __iter__ = __getitem__ = __str__ = OutOfScope.__call__  # type: ignore[assignment]
+    __bool__ = __eq__ = __iter__ = __getitem__ = __str__ = OutOfScope.__call__
     __hash__ = OutOfScope.__hash__

@@ -204,3 +204,8 @@ def clip_together(pairs: Pairs, keyed_clips: Sequence[tuple[Hashable, Any]]) -> 
         for parameter, grad in (members if clip is None else clip(members))
     }
     return [(each, clipped[id(each)]) for each, _ in pairs if clipped.get(id(each)) is not None]
+
+
+def _squared_l2_norm(x: Tensor) -> Tensor:
+    """The sum of squares, with shape [1], in float32 or wider. Libraries' own clips call it."""
+    return (x.astype("float32") if x.dtype.itemsize == 2 else x).square().sum().reshape([1])

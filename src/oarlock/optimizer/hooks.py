@@ -205,7 +205,7 @@ class Hooks:
 
     def _own_writes(self, state_dict: Mapping[str, Any]) -> dict[str, Tensor]:
         """A subclass's accumulator for each saved key: by name, or else by position."""
-        writes = {}
+        writes: dict[str, Tensor] = {}
         # The longest first, as one name may end in another.
         for name in sorted(self._own_accumulators, key=len, reverse=True):
             pattern, own = re.compile(rf"(.*)_{re.escape(name)}_\d+"), self._own_accumulators[name]
