@@ -488,3 +488,15 @@ def test_the_older_ir_can_be_asked_for():
     finally:
         paddle.set_flags({"FLAGS_enable_pir_api": True})
     close(loaded(paddle.ones([1, 4])), layer(paddle.ones([1, 4])))
+
+
+def test_a_size_may_be_a_slice_of_a_tensor():
+    def repeated(rows, counts):
+        parts = []
+        for at in range(counts.shape[0]):
+            parts.append(rows[at : at + 1].expand([counts[at : at + 1], 2]))
+        return paddle.concat(parts)
+
+    loaded = reloaded(repeated, [Spec([None, 2]), Spec([None], "int32")])
+    given = paddle.rand([3, 2]), paddle.to_tensor([2, 1, 3], "int32")
+    close(loaded(*given), repeated(*given))

@@ -26,7 +26,9 @@ def as_argument(kind: Kind, given: Any) -> Any:
 def numbers_of(given: Any) -> list[Any]:
     """Each element: a number if it is known now, and otherwise a 0-D tensor."""
     if isinstance(given, list | tuple):
-        return [number for each in given for number in numbers_of(each)]
+        # As an item, a tensor such as `counts[i : i + 1]` can only hold one number.
+        items = (x.reshape([]) if isinstance(x, Value) and -1 in x.shape else x for x in given)
+        return [number for each in items for number in numbers_of(each)]
     if not isinstance(given, Value):
         return [given]
     if (constant := constant_in(given)) is not None:
