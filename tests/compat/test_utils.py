@@ -214,8 +214,13 @@ def test_main_gradients_add_up_in_float32():
     for term in (256, 1, 1):
         layer(paddle.full([1, 1], term, "bfloat16")).sum().backward()
     assert layer.weight.grad.dtype is paddle.float32 and layer.weight.grad.item() == 258
-    mix_precision_utils.MixPrecisionOptimizer(optimizer).step()
-    assert layer.bias.item() == -3
+    (wrapped := mix_precision_utils.MixPrecisionOptimizer(optimizer)).step()
+    assert layer.bias.item() == -3 and wrapped._inner_opt is optimizer
+    wrapped.clear_grad()
+    scaler = paddle.amp.GradScaler(init_loss_scaling=4.0)
+    scaler.scale(layer(paddle.ones([1, 1], "bfloat16")).sum()).backward()
+    scaler.step(wrapped)
+    assert layer.bias.item() == -4
 
 
 def test_a_lone_process_has_a_topology_without_init():

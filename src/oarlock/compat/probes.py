@@ -46,11 +46,18 @@ def insists(frame: FrameType) -> bool:
         return False
     if not code.co_exceptiontable:
         return True
-    guards = _guards("".join(linecache.getlines(code.co_filename, frame.f_globals)))
-    # A guard that starts before the function does is around its definition, not around its call.
+    linecache.lazycache(code.co_filename, frame.f_globals)
     start = 0 if code.co_name == "<module>" else code.co_firstlineno
+    return _is_unguarded(code.co_filename, start, frame.f_lineno)
+
+
+# A stand-in may be asked for at every step, as in `x.dtype == paddle.float8_e5m2`.
+@functools.lru_cache(maxsize=1024)
+def _is_unguarded(file: str, function_start: int, line: int) -> bool:
+    guards = _guards("".join(linecache.getlines(file)))
+    # A guard that starts before the function does is around its definition, not around its call.
     return guards is not None and not any(
-        start < line and frame.f_lineno in lines for line, lines in guards
+        function_start < start and line in lines for start, lines in guards
     )
 
 

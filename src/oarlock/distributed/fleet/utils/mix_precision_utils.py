@@ -1,7 +1,7 @@
 """Paddle's wrappers for float32 gradients behind half weights.
 
 Paddle keeps those in `main_grad`. Here `grad` itself is wide, which every optimizer and scaler
-takes. So each of these classes gives back what it was given.
+takes. So the wrappers have nothing more to do.
 """
 
 from __future__ import annotations
@@ -25,10 +25,20 @@ class MixPrecisionLayer:
 
 
 class MixPrecisionOptimizer:
-    """The optimizer itself."""
+    """Passes everything on to `_inner_opt`, which trainers read."""
 
-    def __new__(cls, optimizer: Any) -> Any:
-        return optimizer
+    _inner_opt: Any
+
+    def __init__(self, optimizer: Any) -> None:
+        vars(self)["_inner_opt"] = optimizer
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_inner_opt":  # A copy has none at first.
+            raise AttributeError(name)
+        return getattr(self._inner_opt, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(vars(self)["_inner_opt"], name, value)
 
 
 class MixPrecisionScaler:
