@@ -8,7 +8,7 @@ import os
 import sys
 import warnings
 from types import FrameType
-from typing import Any
+from typing import Any, cast
 
 from oarlock.core.tally import note_fallback
 
@@ -92,6 +92,6 @@ def checked_integer(name: str, value: object, *, at_least: int) -> int:
         isinstance(value := plain_number(value), numbers.Real) and value % 1 == 0
     ):
         raise TypeError(f"{name} must be an integer, got {value!r}")
-    if (whole := math.floor(value)) < at_least:
+    if (whole := int(cast(int, value))) < at_least:
         raise ValueError(f"{name} must be at least {at_least}, got {value!r}")
-    return int(whole)
+    return whole
