@@ -302,7 +302,7 @@ def _require_rank(squeeze: Operation, x: Value) -> None:
 
 def _as_sizes(part: Any) -> Tensor:
     if isinstance(part, Tensor):
-        return part.astype(dtypes.int64).flatten()
+        return part.astype(dtypes.int64).reshape([1 if -1 in part.shape else -1])
     return ops.full([1], part, dtypes.int64)
 
 
