@@ -125,4 +125,4 @@ def _settings_of(definition: ast.ClassDef) -> Iterator[str]:
             case ast.arg(name):
                 yield f"_{name}"
             case ast.Dict(keys):
-                yield from (f"_{each.value}" for each in keys if isinstance(each, ast.Constant))
+                yield from (f"_{each.value!s}" for each in keys if isinstance(each, ast.Constant))

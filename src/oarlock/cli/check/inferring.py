@@ -180,7 +180,8 @@ class _Body:
                 case ast.Attribute(ast.Name("self"), name, ast.Store()):
                     value = values.get(id(each))
                     if not isinstance(value, ast.Constant) or value.value is not None:
-                        given.setdefault(name, []).append(value and quiet._type_of(value))
+                        held = None if value is None else quiet._type_of(value)
+                        given.setdefault(name, []).append(held)
         for name, (first, *others) in given.items():
             yield name, first if all(each == first for each in others) else None
 
