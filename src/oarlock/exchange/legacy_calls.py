@@ -33,7 +33,8 @@ def results_of(
         return {key: mapped(each, Tensor, declared) for key, each in lists.items()}
 
     gaps, op = Gaps(), LEGACY_OPS[name].op
-    node = legacy_node(LEGACY_OPS[name], *map(described, (inputs, attributes, outputs)), gaps)
+    operands, settings, targets = map(described, (inputs, attributes, outputs))
+    node = legacy_node(LEGACY_OPS[name], operands, settings, targets, gaps)
     gaps.check()
     first = next(instances(node.results, Variable), None)
     given = {key: mapped(each, Variable, tensors.get) for key, each in node.arguments.items()}

@@ -103,8 +103,9 @@ class Program:
         for each in targets if isinstance(targets, list | tuple) else [targets]:
             if not isinstance(each, str | Value):
                 raise TypeError(f"a target is a value or a name, got {type(each).__name__}")
-            if (own := self.find(each) if isinstance(each, str) else self.own(each)) is None:
-                raise ValueError(f"{each.description()} is not a value of this program")
+            value = self.find(each) if isinstance(each, str) else each
+            if (own := self.own(value)) is None:
+                raise ValueError(f"{value.description()} is not a value of this program")
             values.append(own)
         return self._without(set(self._block.ops) - set(ops_behind(values)))
 

@@ -261,7 +261,7 @@ class StaticFunction:
         program = self._last_program()
         outputs = self._previewed().outputs if program is None else program.ordered_outputs
         OUTPUT_POSITIONS.update((each, at) for at, each in enumerate(outputs))
-        return outputs
+        return [*outputs]
 
     @property
     def main_program(self) -> Program:
