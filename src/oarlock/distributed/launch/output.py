@@ -60,9 +60,10 @@ def _passing_on(streams: list[_Stream]) -> Iterator[None]:
     finished, finish = os.pipe()
 
     def serve() -> None:
-        while finished not in (ready := select.select([finished, *streams], [], [])[0]):
-            for stream in ready:
-                stream.pass_on()
+        outlets = {each.fileno(): each for each in streams}
+        while finished not in (ready := select.select([finished, *outlets], [], [])[0]):
+            for outlet in ready:
+                outlets[outlet].pass_on()
 
     thread = threading.Thread(target=serve, daemon=True)
     thread.start()

@@ -64,12 +64,12 @@ def _narrowed(factor: Any, old: Any) -> Tensor:
 
 def _nearest_by_factors(x: Tensor, factors: list[Any], channels_last: bool) -> Tensor:
     """Reads the cells that we read, which a factor in float32 may miss by one."""
-    old, factors = (
+    old, scales = (
         ops.stack([as_tensor(each, dtypes.float64) for each in numbers])
         for numbers in (_spatial_sizes(x, channels_last), factors)
     )
-    new = (old * factors).floor()
-    steps = ops.where((old == new).all(), 1.0, 1 / factors).astype(dtypes.float32)
+    new = (old * scales).floor()
+    steps = ops.where((old == new).all(), 1.0, 1 / scales).astype(dtypes.float32)
     for at in range(x.ndim - 2):
         cells = ops.arange(new[at].astype(dtypes.int64)).astype(dtypes.float32) * steps[at]
         last = old[at].astype(dtypes.int64) - 1
