@@ -267,3 +267,7 @@ def test_a_saved_model_has_the_forward(real_paddle, tmp_path):
         np.testing.assert_allclose(model(x).numpy(), [[1.3, 3.1]])
         with pytest.raises((RuntimeError, ValueError), match="backward is not in the file"):
             model(x).sum().backward()
+    with building():
+        program, _, (result,) = paddle.static.load_inference_model(path, paddle.static.Executor())
+        with paddle.static.program_guard(program), pytest.raises(ValueError, match="not in the"):
+            paddle.static.gradients(result, program.global_block().ops[0].result(0))

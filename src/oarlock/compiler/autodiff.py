@@ -39,6 +39,8 @@ def differentiate(
 
     Each gradient is a tensor of its own, which the caller may write to.
     """
+    if recorder.program.lacks_backward:
+        raise ValueError("this model was saved with a PyLayer, whose backward is not in the file")
     with recorder.using(), casting(None), torch.enable_grad():
         roots = [recorder.current(each) for each in outputs]
         leaves = [recorder.adopt(each) for each in inputs]

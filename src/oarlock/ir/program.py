@@ -44,6 +44,8 @@ class Program:
         self.inherited: dict[Value, Value] = {}
         # Whether an unused random op still runs, so that later draws are those of eager mode.
         self.keeps_draws = False
+        # Whether it was read from a file that left out a `PyLayer`'s backward.
+        self.lacks_backward = False
         self.plans: dict[Any, Any] = {}
 
     def current_block(self) -> Block:
@@ -116,6 +118,7 @@ class Program:
         copies = copier.copies
         twin.inherited = copies | {k: copies[v] for k, v in self.inherited.items() if v in copies}
         twin.readers, twin.startup = dict(self.readers), self.startup
+        twin.lacks_backward = self.lacks_backward
         twin.observers = [
             Observer(callback, [copies[each] for each in values])
             for callback, values in self.observers

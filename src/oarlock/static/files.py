@@ -131,6 +131,7 @@ def load_inference_model(
     _share_scope(model.state, os.fspath(path_prefix))
     fetches, block = model.outputs, model.program.global_block()
     block.remove_op(block.ops[-1])
+    model.program.lacks_backward = bool(model.notes.get("py_layer"))
     return [model.program, [each.name for each in model.inputs], fetches]
 
 
