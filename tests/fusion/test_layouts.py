@@ -1,7 +1,9 @@
-"""Products of operands that lie in memory in every way, on each inner loop that this CPU runs.
+"""Products of operands that lie in memory in every way, on each inner loop.
 
 The numbers are small integers, so a right sum is exact in any order.
 """
+
+import contextlib
 
 import numpy as np
 import pytest
@@ -10,30 +12,18 @@ import torch
 from oarlock.backends.cpu.backend import CPU
 from oarlock.fusion.schedule import Schedule
 from oarlock.fusion.trace import Trace
-from oarlock.kernels import host
+from support.fusing import scattered
+from support.half_arithmetic import multiplying_pairs
 
 SIZES = [1, 2, 3, 6, 8, 15, 16, 17, 32, 33, 48]
 LONG_SIZES = [290, 641, 705]  # Beyond one tile, and beyond one block of depth.
 
 
-@pytest.fixture(params=["float32", "float16", "bfloat16", "bfloat16 on AMX"])
-def dtype(request, monkeypatch):
-    name, _, on_unit = request.param.partition(" ")
-    if not on_unit:
-        monkeypatch.setattr(host, "has_matrix_unit", lambda: False)
-    elif not host.has_matrix_unit():
-        pytest.skip("this CPU lacks AMX")
-    return getattr(torch, name)
-
-
-def scattered(rng, shape, dtype):
-    """Its axes are in any order, some with gaps, and whatever lies between or beyond is NaN."""
-    order = rng.permutation(len(shape))
-    steps, margins = rng.choice([1, 2], len(shape), p=[0.9, 0.1]), rng.choice([0, 3], len(shape))
-    whole = torch.full([shape[at] * steps[at] + margins[at] for at in order], np.nan, dtype=dtype)
-    picked = tuple(slice(0, size * step, step) for size, step in zip(shape, steps, strict=True))
-    view = whole.permute(np.argsort(order).tolist())[picked]
-    return view.copy_(torch.from_numpy(rng.integers(-4, 5, shape)))
+@pytest.fixture(params=["float32", "float16", "bfloat16", "bfloat16 in pairs", "bfloat16 on AMX"])
+def dtype(request):
+    name, _, way = request.param.partition(" ")
+    with multiplying_pairs(way == "on AMX") if way else contextlib.nullcontext():
+        yield getattr(torch, name)
 
 
 def product(left, right, depth_axes=1):

@@ -32,6 +32,22 @@ UNARY = {
     "relu6": F.relu6,
     "hardswish": F.hardswish,
     "silu": F.silu,
+    **{
+        name: getattr(F, name)
+        for name in [
+            "leaky_relu",
+            "elu",
+            "selu",
+            "hardtanh",
+            "softsign",
+            "log_sigmoid",
+            "mish",
+            "hardsigmoid",
+        ]
+    },
+    "celu": lambda x: F.celu(x, 0.7),
+    "softplus": lambda x: F.softplus(x, 2, 9),
+    "thresholded_relu": lambda x: F.thresholded_relu(x, 1, 0.3),
     "gelu": F.gelu,
     "gelu_tanh": lambda x: F.gelu(x, approximate=True),
 }
@@ -152,6 +168,7 @@ def test_layer_norm(shape, dtype):
     ("shape", "options"),
     [
         ([4, 17, 5, 3], {}),
+        ([3, 17, 9, 5], {}),
         ([4, 5, 3, 17], {"data_format": "NHWC"}),
         ([4, 17, 5, 3], {"use_global_stats": True}),
     ],
@@ -182,6 +199,30 @@ def test_batch_norm(shape, options, dtype):
 )
 def test_convolution(image, kernel, options, dtype):
     assert_fuses(lambda x, w: F.conv2d(x, w, **options), normal(image, kernel), dtype)
+
+
+@pytest.mark.parametrize("shape", [[8, 20, 30, 30], [300, 20, 5, 5]])
+def test_batch_norm_of_numbers_far_from_zero(shape):
+    def function(x):
+        statistics = (paddle.ones([20], x.dtype) for _ in range(2))
+        return F.batch_norm(x, *statistics, training=True)
+
+    x = (normal(shape)[0] + 1e4).astype("float32")
+    ours, exact = fused_outcome(function, [x], "float32"), outcome(function, [x], "float64")
+    # The mean itself has only float32's digits.
+    np.testing.assert_allclose(as_array(ours[0]), as_array(exact[0]), atol=2e-3)
+    np.testing.assert_allclose(as_array(ours[0]).std((0, 2, 3)), 1, atol=2e-4)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [([3, 12, 9, 5], "float32"), ([2, 12, 700], "bfloat16")]
+)
+def test_group_and_instance_norm(shape, dtype):
+    def function(x, weight, bias):
+        return F.instance_norm(F.group_norm(x, 3, 1e-3, weight, bias) * x, weight=weight, bias=bias)
+
+    x, weight, bias = normal(shape, [12], [12])
+    assert_fuses(function, [x + 2, weight, bias], dtype, roundings=8)
 
 
 def test_global_average():

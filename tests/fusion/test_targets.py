@@ -13,6 +13,8 @@ import torch
 
 from oarlock.backends.cpu.backend import CPU
 from oarlock.backends.cpu.native import jit
+from oarlock.core.op import OPS
+from oarlock.fusion.recipes import recipe_of
 from oarlock.fusion.schedule import Schedule
 from oarlock.fusion.terms import Term, read
 from oarlock.fusion.trace import Trace
@@ -53,7 +55,8 @@ def test_conversions_round_as_pytorchs_do(half):
 ON_LESSER_CPUS = (
     "test_a_vector_function or test_conversions or test_a_step_is_all or test_broadcasting"
     " or (test_linear and (49 or 301)) or (test_attention and 300) or (test_convolution and image1)"
-    " or (test_embedding and float16)"
+    " or (test_embedding and float16) or (test_depthwise and torch.float16)"
+    " or (test_pooling and torch.float16) or (test_a_change_of_layout and torch.float16)"
 )
 
 
@@ -85,8 +88,8 @@ WITH_AMX = ("+avx512f", "+avx512bf16", "+f16c", "+amx-tile", "+amx-bf16")
 def test_kernels_compile_for_other_cpus(target, machine, monkeypatch):
     built = []
 
-    def only_build(text):
-        built.append(jit.build(text))
+    def only_build(code):
+        built.append(code)
         return jit.Kernel(None, 1)
 
     monkeypatch.setattr(host, "target", lambda: target)
@@ -99,7 +102,14 @@ def test_kernels_compile_for_other_cpus(target, machine, monkeypatch):
         x = trace.input(torch.empty(70, 70, dtype=torch.bfloat16))
         sums = read(trace.product(x.T, x.T)).tanh()
         result = trace.evaluate(sums / sums.row_sum() + read(x.T), torch.float16)
-        Schedule(trace, [trace.evaluate(read(trace.product(result, x)).column_sums())])
+        results = [trace.evaluate(read(trace.product(result, x)).double().column_sums())]
+        images, weight = x.view(2, 5, 7, 70).movedim(-1, 1), x[:, :9].view(70, 1, 3, 3)
+        for name, *arguments in [
+            ("depthwise_conv2d", ["x", "weight"], images, weight, 2, 1, 1, 70, False),
+            ("pool2d", ["x"], images, "max", [3, 3], [2, 2], 1, False, False, False, True),
+        ]:
+            results += recipe_of(OPS[name].backward, CPU)(trace, images[..., :3, :4], *arguments)
+        Schedule(trace, results)
     finally:
         jit.compiled.cache_clear(), jit.routine.cache_clear()
     assert len(built) >= 9 and all(each[18] == machine for each in built)

@@ -28,8 +28,7 @@ SIZES = (1, 1, 2, 3, 5, 8, 16, 17, 32, 33, 64, 130)
 def kernels(request, monkeypatch):
     for module in (products, convolution):
         monkeypatch.setattr(module, "FEWEST_PRODUCTS", 1 if request.param == "own" else 1 << 60)
-    # The schedules are right on any CPU, though they are only the faster way on some.
-    monkeypatch.setattr(convolution, "multiplies_pairs", lambda dtype: True)
+    monkeypatch.setattr(convolution, "_FEWEST_DEPTHWISE_PRODUCTS", convolution.FEWEST_PRODUCTS)
 
 
 def view_among_nans(draw, shape, half):

@@ -1,3 +1,4 @@
+import functools
 import os
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import oarlock as paddle
 from oarlock.backends.cpu.kernels import norms
 from oarlock.backends.cpu.native import jit, launcher
 from oarlock.backends.cpu.native.tables import CHUNK
+from oarlock.core import caches
 from oarlock.kernels import host
 
 
@@ -112,10 +114,24 @@ class TestDiskCache:
 
     def test_a_damaged_file_is_built_again(self, tmp_path):
         self.norm_in_a_new_process()
-        first, second = tmp_path.iterdir()
-        first.write_bytes(first.read_bytes()[:-1])
-        second.write_bytes(b"")
+        first, *others = tmp_path.iterdir()
+        first.write_bytes(b"")
+        for each in others:
+            each.write_bytes(each.read_bytes()[:-1])
         assert self.norm_in_a_new_process() == 5 and len(self.builds) == 4
+
+    def test_other_source_takes_a_kernel_only_by_its_text(self, monkeypatch):
+        self.norm_in_a_new_process()
+        written, emit = [], jit.emit
+
+        def counted(body):
+            written.append(body)
+            return emit(body)
+
+        monkeypatch.setattr(jit, "emit", functools.wraps(emit)(counted))
+        assert self.norm_in_a_new_process() == 5 and not written
+        monkeypatch.setattr(caches, "installation", lambda: "another")
+        assert self.norm_in_a_new_process() == 5 and len(written) == len(self.builds) == 2
 
     def test_a_directory_that_cannot_be_made_is_no_error(self, tmp_path, monkeypatch):
         (tmp_path / "file").touch()

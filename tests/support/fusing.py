@@ -4,6 +4,7 @@ import contextlib
 
 import numpy as np
 import pytest
+import torch
 
 import oarlock as paddle
 from oarlock.backends.cpu.backend import CPU
@@ -49,6 +50,16 @@ def watching():
 def spoil_arena():
     """Whatever a kernel reads before it is written is then NaN."""
     arena.give_back(CPU, arena.take(CPU, 1 << 22).fill_(0xFF))
+
+
+def scattered(rng, shape, dtype):
+    """Its axes are in any order, some with gaps, and whatever lies between or beyond is NaN."""
+    order = rng.permutation(len(shape))
+    steps, margins = rng.choice([1, 2], len(shape), p=[0.9, 0.1]), rng.choice([0, 3], len(shape))
+    whole = torch.full([shape[at] * steps[at] + margins[at] for at in order], np.nan, dtype=dtype)
+    picked = tuple(slice(0, size * step, step) for size, step in zip(shape, steps, strict=True))
+    view = whole.permute(np.argsort(order).tolist())[picked]
+    return view.copy_(torch.from_numpy(rng.integers(-4, 5, shape)))
 
 
 def as_array(x):

@@ -53,6 +53,9 @@ class ReferenceBackend:
         t.library(multiply, [left, right], [result])
         return result
 
+    def rearranged(self, t, x, order):
+        return x
+
     def render(self, sweep):
         for access in sweep.stores:
             if access.layers:

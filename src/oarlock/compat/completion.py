@@ -190,7 +190,7 @@ def _attribute(module: ModuleType, own: Callable[[str], Any] | None, name: str) 
                 raise
     qualified = f"{module.__name__}.{name}"
     path = qualified.partition(".")[2]
-    if not name.startswith("__"):
+    if not name.startswith("__") and not _is_own_file(module, name):
         if (found := _working(path)) is not None:
             setattr(module, name, found)
             return found
@@ -203,6 +203,12 @@ def _attribute(module: ModuleType, own: Callable[[str], Any] | None, name: str) 
             raise ImportError(_lacks(qualified))  # Python would go on to give the module.
     message = f"module {module.__name__!r} has no attribute {name!r}: {_lacks(qualified)}"
     raise AttributeError(message, name=name, obj=module)
+
+
+def _is_own_file(module: ModuleType, name: str) -> bool:
+    """`core` is one of Paddle's names too. Python imports our own files from it once this fails."""
+    is_core = module.__name__ == "oarlock.core"
+    return is_core and os.path.exists(os.path.join(module.__path__[0], f"{name}.py"))
 
 
 def _is_hidden(path: str) -> bool:

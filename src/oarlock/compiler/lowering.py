@@ -21,7 +21,7 @@ from oarlock.fusion.recipes import recipe_of
 from oarlock.fusion.trace import Trace
 from oarlock.ir import Block, Operation, Value, builtin
 from oarlock.ir.operation import Slot, filled, instances, split
-from oarlock.ir.types import STAND_IN, Kind
+from oarlock.ir.types import STAND_IN, UNKNOWN, Kind
 from oarlock.kernels import host
 
 # These run no code, so a region may reach across them.
@@ -99,6 +99,11 @@ def is_covered(
     except ZeroDivisionError:
         return False
     types = tuple((each.dtype.torch_type, each.ndim) for each in results)
+    if Trait.POINTWISE in definition.traits or definition.name == "concat":
+        # Its operands' sizes must agree in a run, though their expressions may not here.
+        shapes = ([STAND_IN if n == UNKNOWN else n for n in each.shape] for each in operands)
+        pairs = zip(given, shapes, strict=True)
+        given = tuple(x if x.elements else x._replace(shape=tuple(shape)) for x, shape in pairs)
     return _is_covered(backend, definition, Template(template), given, types, host.target())
 
 

@@ -20,7 +20,7 @@ from oarlock.fusion.memory import REFUSALS
 from oarlock.fusion.schedule import Schedule
 from oarlock.fusion.terms import INTEGERS
 from oarlock.fusion.trace import Trace
-from oarlock.ir import Operation, Value
+from oarlock.ir import Operation, Value, builtin
 from oarlock.ir.types import Kind
 
 _MOST_SCHEDULES = 64
@@ -67,6 +67,11 @@ class Region:
             for at, x in dense.items()
             if x.dtype.torch_type in INTEGERS and x not in written | viewed
         ]
+        self._frozen = {
+            at
+            for at, x in dense.items()
+            if x.is_defined_by(builtin.CONSTANT) and x.dtype.is_floating_point and x not in written
+        }
         self._varying = [at for at, x in dense.items() if x not in same_layout]
         self._traced: dict[Any, _Traced | None] = {}
         self._met: dict[Any, int] = {}  # How often, for the latest layouts that are not traced.
@@ -125,7 +130,11 @@ class Region:
                     self._note_unfused("an input is sparse or on another device")
                     return None
                 array = trace.input(x if is_dense else None)
-                tracer.bind(value, trace.constant(x, x.dtype) if at in self._sizing else array)
+                if at in self._sizing:
+                    array = trace.constant(x, x.dtype)
+                elif at in self._frozen:
+                    array = trace.frozen(x)
+                tracer.bind(value, array)
             for op in self.ops:
                 tracer.add(op)
         except REFUSALS as refusal:

@@ -38,6 +38,9 @@ class Backend(Hashable, Protocol):
     ) -> torch.Tensor:
         """`Trace.product`, by `Trace.produce` or by a library call."""
 
+    def rearranged(self, t: Trace, x: torch.Tensor, order: Sequence[int]) -> torch.Tensor:
+        """What a copy with its axes in `order` should read: `x`, or a producer's result."""
+
     def render(self, sweep: Sweep) -> Call:
         """Tiles and compiles a finished sweep, and says how many layers its column sums leave."""
 

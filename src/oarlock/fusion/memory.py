@@ -72,6 +72,12 @@ class Access(NamedTuple):
     def buffers(self) -> list[Buffer]:
         return [self.buffer] if self.picks is None else [self.buffer, self.picks[0].buffer]
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether it goes straight through all of its buffer."""
+        size = self.dtype.itemsize
+        return self.walk == ((self.buffer.size // size, size),) and not (self.layers or self.picks)
+
 
 def offset_of(x: torch.Tensor) -> int:
     return int(x.storage_offset()) * x.itemsize
@@ -113,11 +119,19 @@ def axes_by_stride(x: torch.Tensor) -> list[int]:
     return sorted(range(x.ndim), key=keys.__getitem__)
 
 
-def place(lifetimes: Mapping[Buffer, range]) -> tuple[dict[Buffer, int], int]:
+def place(
+    lifetimes: Mapping[Buffer, range], overwritten: Mapping[Buffer, Buffer]
+) -> tuple[dict[Buffer, int], int]:
     """An offset for each buffer, such that those in use together are apart, and the bytes in all.
 
-    Each takes the lowest gap that fits, which is likely to be in the cache still.
+    Each takes the lowest gap that fits, which is likely to be in the cache still. `overwritten`
+    gives, in order, the buffer that one takes over from.
     """
+    lifetimes = dict(lifetimes)
+    firsts: dict[Buffer, Buffer] = {}
+    for heir, buffer in overwritten.items():
+        first = firsts[heir] = firsts.get(buffer, buffer)
+        lifetimes[first] = range(lifetimes[first].start, lifetimes.pop(heir).stop)
     placed: dict[Buffer, int] = {}
     taken: list[tuple[int, int, int]] = []  # Start, end and end of life, in order.
     total = 0
@@ -130,7 +144,7 @@ def place(lifetimes: Mapping[Buffer, range]) -> tuple[dict[Buffer, int], int]:
             offset = high
         bisect.insort(taken, (offset, offset + size, life.stop))
         placed[buffer], total = offset, max(total, offset + size)
-    return placed, total
+    return placed | {heir: placed[first] for heir, first in firsts.items()}, total
 
 
 def aligned(size: int) -> int:

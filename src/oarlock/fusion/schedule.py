@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import time
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from oarlock.fusion import arena
 from oarlock.fusion.backend import Stretch
 from oarlock.fusion.launches import Call, LaunchError, LibraryCall, Observer
 from oarlock.fusion.memory import Buffer, Homes, place
+from oarlock.fusion.rematerializing import rematerialize
 from oarlock.fusion.sweeps import Sweep
 from oarlock.fusion.trace import Launch, Trace
 
@@ -47,16 +49,17 @@ class Schedule:
     def __init__(self, trace: Trace, results: Sequence[torch.Tensor]) -> None:
         self._backend = trace.backend
         kept = [*trace.inputs, *map(trace.buffer, results)]
-        self.launches = [
-            trace.backend.render(each) if isinstance(each, Sweep) else each
-            for each in _needed(trace.launches, set(kept))
-        ]
+        needed = _needed(trace.launches, set(kept))
+        rematerialize(needed, set(kept), trace.backend.limits)
+        needed = _needed(needed, set(kept))
+        self.launches = [trace.backend.render(x) if isinstance(x, Sweep) else x for x in needed]
         shown = (x.reads + x.writes for x in self.launches if isinstance(x, LibraryCall))
         arrays = list(dict.fromkeys(itertools.chain(kept, *shown)))
         self._blanks = [x.tensor if x.is_constant else None for x in arrays[len(trace.inputs) :]]
         positions = {buffer: at for at, buffer in enumerate(arrays)}
         lifetimes = _lifetimes(self.launches)
-        homes = Homes(positions, *place({k: v for k, v in lifetimes.items() if k not in positions}))
+        temporaries = {key: life for key, life in lifetimes.items() if key not in positions}
+        homes = Homes(positions, *place(temporaries, _overwritten(needed, temporaries)))
         self._results = [_view_of(trace, x, homes) for x in results]
         self._stages = [
             _stage(trace, self.launches, span, homes, lifetimes, set(kept))
@@ -150,6 +153,25 @@ def _lifetimes(launches: Sequence[Call | LibraryCall]) -> dict[Buffer, range]:
         for buffer in (*launch.reads, *launch.writes):
             if not buffer.is_constant:
                 found[buffer] = range(found[buffer].start if buffer in found else at, at + 1)
+    return found
+
+
+def _overwritten(launches: Sequence[Launch], lives: dict[Buffer, range]) -> dict[Buffer, Buffer]:
+    """For a sweep's result, an operand whose memory it can take. That is in the cache already."""
+    found = {}
+    for at, sweep in enumerate(launches):
+        if not isinstance(sweep, Sweep):
+            continue
+        uses = Counter([*sweep.reads, *sweep.writes])
+        free, new = (
+            [x for x in accesses if uses[x.buffer] == 1 and x.is_whole and x.buffer in lives]
+            for accesses in (sweep.loads, sweep.stores)
+        )
+        free = [each for each in free if lives[each.buffer][-1] == at]
+        for store in (each for each in new if lives[each.buffer].start == at):
+            if load := next((each for each in free if each.walk == store.walk), None):
+                found[store.buffer] = load.buffer
+                free.remove(load)
     return found
 
 

@@ -2,7 +2,8 @@
 
 A term is float32, bool, int32 or int64, whatever its arrays are stored as. Operands broadcast, and
 a row is the last axis. Arithmetic is in float32, so integers are only compared, chosen and
-converted.
+converted. For sums that would cancel, `double` gives a float64 term, which the four basic
+operations and `column_sums` keep so.
 """
 
 from __future__ import annotations
@@ -19,8 +20,9 @@ from oarlock.fusion.memory import Declined, Layers
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 INTEGERS = (torch.int32, torch.int64)
 READABLE = (*FLOATS, *INTEGERS, torch.bool)
+_SMALL_INTEGERS = frozenset(range(-256, 257))
 REDUCTIONS = ("row_sum", "row_max")
-_F32 = torch.float32
+_F32, _F64 = torch.float32, torch.float64
 
 Operand: TypeAlias = "Term | float"
 
@@ -37,6 +39,15 @@ def _on(dtype: torch.dtype, name: str, reflected: bool = False) -> Callable[...,
     def method(*given: Operand) -> Term:
         operands = tuple(term(each, dtype) for each in given)
         return Term(name, dtype, operands[::-1] if reflected else operands)
+
+    return method
+
+
+def _basic(name: str, reflected: bool = False) -> Callable[..., Term]:
+    def method(*given: Operand) -> Term:
+        is_double = any(isinstance(each, Term) and each.dtype is _F64 for each in given)
+        operands = tuple(term(each, _F64 if is_double else _F32) for each in given)
+        return Term(name, operands[0].dtype, operands[::-1] if reflected else operands)
 
     return method
 
@@ -59,10 +70,10 @@ class Term:
     ) -> None:
         self.name, self.dtype, self.operands, self.attribute = name, dtype, operands, attribute
 
-    __add__ = __radd__ = _float("add")
-    __mul__ = __rmul__ = _float("multiply")
-    __sub__, __rsub__ = _float("subtract"), _float("subtract", reflected=True)
-    __truediv__, __rtruediv__ = _float("divide"), _float("divide", reflected=True)
+    __add__ = __radd__ = _basic("add")
+    __mul__ = __rmul__ = _basic("multiply")
+    __sub__, __rsub__ = _basic("subtract"), _basic("subtract", reflected=True)
+    __truediv__, __rtruediv__ = _basic("divide"), _basic("divide", reflected=True)
     __neg__ = _float("negate")
     abs, sqrt, exp, log, tanh, erf = map(_float, ("abs", "sqrt", "exp", "log", "tanh", "erf"))
     exp_of_negative = _float("exp_of_negative")
@@ -103,6 +114,16 @@ class Term:
     def sigmoid(self) -> Term:
         return 1 / (1 + (-self).exp())
 
+    def expm1(self) -> Term:
+        """For x <= 0. It is written in tanh, so nothing cancels near zero."""
+        half = (self * 0.5).tanh()
+        return 2 * half / (1 - half)
+
+    def log1p(self) -> Term:
+        """For finite x. The quotient makes up for the rounding of the sum."""
+        total = 1 + self
+        return self.where(total.eq(1), total.log() * self / (total - 1))
+
     def is_finite(self) -> Term:
         return (self - self).eq(0)
 
@@ -111,30 +132,44 @@ class Term:
 
     def column_sums(self) -> Term:
         """The sum over every axis but the last. It takes a sweep of its own."""
-        return Term("column_sums", _F32, (), self.to(_F32))
+        summed = self if self.dtype is _F64 else self.to(_F32)
+        return Term("column_sums", summed.dtype, (), summed)
+
+    def double(self) -> Term:
+        return self if self.dtype is _F64 else Term("convert", _F64, (self.to(_F32),))
 
     def to(self, dtype: torch.dtype) -> Term:
         """Converted, and rounded as storing it would be, so that an overflow shows."""
         if dtype is self.dtype:
             return self
+        if self.dtype is _F64:
+            return Term("convert", _F32, (self,)).to(dtype)
         if dtype is torch.bool:
             return ~self.eq(0)
         if dtype not in READABLE or (dtype in INTEGERS and self.dtype is _F32):
             raise Declined
         if dtype is _F32 or dtype in INTEGERS:
             return Term("convert", dtype, (self,))
-        return Term("round", _F32, (self.to(_F32),), dtype)
+        return self if self._fits(dtype) else Term("round", _F32, (self.to(_F32),), dtype)
+
+    def _fits(self, dtype: torch.dtype) -> bool:
+        """Whether it is known to be a number that `dtype` holds exactly."""
+        if self.name in ("where", "negate", "abs"):
+            return all(each._fits(dtype) for each in self.operands[::2])
+        if self.name == "number":
+            return self.dtype is _F32 and float.fromhex(self.attribute) in _SMALL_INTEGERS
+        return dtype is (self.stored if self.name == "load" else self.attribute)
 
 
 def term(value: Operand, dtype: torch.dtype = _F32) -> Term:
     if isinstance(value, Term):
-        return value.to(dtype)
+        return value.double() if dtype is _F64 else value.to(dtype)
     if not isinstance(value, int | float):
         raise Declined
     if dtype in INTEGERS:
         return Term("number", dtype, (), int(value))
     # As text, -0.0 and NaN compare as they should.
-    return Term("number", _F32, (), float(value).hex()).to(dtype)
+    return Term("number", _F64 if dtype is _F64 else _F32, (), float(value).hex()).to(dtype)
 
 
 def _alike(*operands: Operand) -> tuple[Term, ...]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
+from weakref import WeakKeyDictionary
 
 import torch
 
@@ -28,13 +29,14 @@ from oarlock.fusion.terms import (
     Source,
     Term,
     broadcast,
-    load,
     read,
 )
 
 Launch = Sweep | Call | LibraryCall
 _F32 = torch.float32
 _Kept = TypeVar("_Kept")
+_made_from: WeakKeyDictionary[torch.UntypedStorage, dict[Hashable, torch.Tensor]]
+_made_from = WeakKeyDictionary()
 
 
 class Trace:
@@ -76,6 +78,14 @@ class Trace:
         x = torch.as_tensor(values, dtype=dtype, device=self.backend.device).clone()
         return self._allocated(x).tensor
 
+    def frozen(self, x: torch.Tensor) -> torch.Tensor:
+        """A constant in the memory of `x`, which must never change."""
+        if not self.owns(x):
+            self._allocated(x.as_strided([x.untyped_storage().nbytes() // x.itemsize], [1], 0))
+        if self.buffer(x).tensor.dtype is not x.dtype:
+            raise Declined
+        return x
+
     def empty(
         self, shape: Sequence[int], dtype: torch.dtype, order: Sequence[int] | None = None
     ) -> torch.Tensor:
@@ -105,11 +115,33 @@ class Trace:
 
     def remembered(self, name: Hashable, x: torch.Tensor, make: Callable[[], _Kept]) -> _Kept:
         """`make()`, unless it was made from these contents of `x` before."""
-        buffer = self.buffer(x)
-        key = name, buffer, buffer.writes, x.storage_offset(), x.shape, x.stride()
+        key = name, self._contents(x)
         if key not in self._remembered:
             self._remembered[key] = make()
         return self._remembered[key]
+
+    def _contents(self, x: torch.Tensor) -> Hashable:
+        buffer = self.buffer(x)
+        return buffer, buffer.writes, *_geometry(x)
+
+    def derived(
+        self, name: Hashable, sources: Sequence[torch.Tensor], make: Callable[..., torch.Tensor]
+    ) -> torch.Tensor:
+        """`make(trace, *sources)`, remembered. From constants it is computed now, for all
+        traces."""
+        first, *others = sources
+        if any(each.is_meta for each in sources):
+            name = name, *map(self._contents, others)
+            return self.remembered(name, first, lambda: make(self, *sources))
+        from oarlock.fusion.schedule import Schedule
+
+        made = _made_from.setdefault(first.untyped_storage(), {})
+        key = self.backend, name, *map(_geometry, sources), *(x.untyped_storage() for x in others)
+        if key not in made:
+            alone = Trace(self.backend)
+            result = make(alone, *map(alone.input, sources))
+            made[key] = cast(Any, Schedule(alone, [result])(list(sources)))[0]
+        return self.frozen(made[key])
 
     # Sweeps
 
@@ -130,13 +162,13 @@ class Trace:
     def copy(self, x: torch.Tensor, order: Sequence[int] | None = None) -> torch.Tensor:
         result = self.empty(x.shape, x.dtype, order)
         if x.dtype in READABLE:
-            self.assign((result, read(x)))
+            self.assign((result, read(self.backend.rearranged(self, x, order or range(x.ndim)))))
         else:
             self.library(lambda x: [x.clone()], [x], [result])
         return result
 
     def contiguous(self, x: torch.Tensor) -> torch.Tensor:
-        return x if x.is_contiguous() else self.remembered("contiguous", x, lambda: self.copy(x))
+        return x if x.is_contiguous() else self.derived("contiguous", [x], Trace.copy)
 
     def reshape(self, x: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
         reshaped = x.reshape(shape)
@@ -149,10 +181,10 @@ class Trace:
     def _column_sums(self, sums: Term) -> Term:
         """Each tile of rows leaves a layer, and whatever reads the sums adds those up."""
         if sums not in self._remembered:
-            layer = self.empty(sums.shape, _F32)
+            layer = self.empty(sums.shape, sums.dtype)
             layers = Source(layer, Layers(0, layer.nbytes))
             self._sweep([(layers, sums.attribute)])
-            self._remembered[sums] = load(layers)
+            self._remembered[sums] = Term("load", sums.dtype, (), layers)
         return self._remembered[sums]
 
     def _sweep(self, stores: Sequence[tuple[Source, Term]]) -> None:
@@ -266,6 +298,10 @@ class Trace:
             buffer.last_write, buffer.writes = max(buffer.last_write, at), buffer.writes + 1
         if is_barrier:
             self._last_barrier = at
+
+
+def _geometry(x: torch.Tensor) -> tuple[Any, ...]:
+    return x.dtype, x.storage_offset(), x.shape, x.stride()
 
 
 def _parts(values: Sequence[Term]) -> Iterator[Term]:

@@ -79,6 +79,11 @@ def converts_float16() -> bool:
     return is_arm() or "f16c" in features()
 
 
+def masks_only_words() -> bool:
+    """Whether masked moves take no 16-bit elements, and masked stores are slow."""
+    return "avx2" in features() and "avx512bw" not in features()
+
+
 def register_lanes() -> int:
     """How many float32 numbers a vector register holds."""
     return 16 if "avx512f" in features() else 8 if "avx2" in features() else 4

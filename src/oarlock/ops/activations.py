@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -66,7 +67,40 @@ def relu6(x: torch.Tensor) -> torch.Tensor:
     return F.relu6(x)
 
 
-@internal_op(inplace=True, traits=Trait.POINTWISE)
+def _fusing(formula: Callable[..., Any], gradient: Callable[..., Any]) -> dict[str, Any]:
+    """Options for an activation. `gradient` takes the seed, and then what `formula` takes."""
+    return {
+        "traits": Trait.POINTWISE,
+        "formula": formula,
+        "backward": lambda *x: {"x": gradient(*x)},
+    }
+
+
+def _between(grad: Any, x: Any, low: float, high: float) -> Any:
+    return grad.unless((x <= low) | (x >= high), 0)
+
+
+def _elu(x: Any, alpha: float, scale: float = 1, rate: float = 1) -> Any:
+    return (scale * x).where(x > 0, scale * alpha * (rate * x).expm1())
+
+
+def _elu_slope(grad: Any, x: Any, alpha: float, scale: float = 1, rate: float = 1) -> Any:
+    return grad * scale * (alpha * rate * (rate * x).exp()).unless(x > 0, 1)
+
+
+def _softplus(x: Any) -> Any:
+    return x.clamp(0) + (-x.abs()).exp().log1p()
+
+
+def _mish_slope(grad: Any, x: Any) -> Any:
+    gate = _softplus(x).tanh()
+    return grad * (gate + x * x.sigmoid() * (1 - gate * gate))
+
+
+@internal_op(
+    inplace=True,
+    **_fusing(lambda x, a: (x * a).where(x < 0, x), lambda g, x, a: (g * a).where(x < 0, g)),
+)
 def leaky_relu(x: torch.Tensor, negative_slope: float = 0.01) -> torch.Tensor:
     """`x` where it is positive, and `negative_slope * x` elsewhere."""
     # The gradient at zero is one in Paddle, and the slope in PyTorch's own kernel.
@@ -85,13 +119,18 @@ def prelu(x: torch.Tensor, weight: torch.Tensor, data_format: str = "NCHW") -> t
     return torch.prelu(x.movedim(axis, 1), weight).movedim(1, axis)
 
 
-@internal_op(inplace=True, traits=Trait.POINTWISE)
+@internal_op(inplace=True, **_fusing(_elu, _elu_slope))
 def elu(x: torch.Tensor, alpha: float = 1.0) -> torch.Tensor:
     """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
     return F.elu(x, alpha)
 
 
-@internal_op(traits=Trait.POINTWISE)
+@internal_op(
+    **_fusing(
+        lambda x, alpha: _elu(x, alpha, rate=1 / alpha) if alpha else None,
+        lambda g, x, alpha: _elu_slope(g, x, alpha, rate=1 / alpha),
+    )
+)
 def celu(x: torch.Tensor, alpha: float = 1.0) -> torch.Tensor:
     """`x` where it is positive, and `alpha * (exp(x / alpha) - 1)` elsewhere."""
     if alpha == 0:
@@ -99,7 +138,12 @@ def celu(x: torch.Tensor, alpha: float = 1.0) -> torch.Tensor:
     return F.celu(x, alpha)
 
 
-@internal_op(traits=Trait.POINTWISE)
+@internal_op(
+    **_fusing(
+        lambda x, scale, alpha: _elu(x, alpha, scale) if scale > 1 and alpha >= 0 else None,
+        lambda g, x, scale, alpha: _elu_slope(g, x, alpha, scale),
+    )
+)
 def selu(x: torch.Tensor, scale: float = SELU_SCALE, alpha: float = SELU_ALPHA) -> torch.Tensor:
     """`scale * elu(x, alpha)`. The defaults keep a mean of zero and a variance of one."""
     checked_number("scale", scale, above=1)
@@ -114,13 +158,23 @@ def rrelu(x: torch.Tensor, lower: float, upper: float) -> torch.Tensor:
     return torch.where(x < 0, (x * slopes).to(x.dtype), x)
 
 
-@internal_op(inplace=True, traits=Trait.POINTWISE)
+@internal_op(
+    inplace=True,
+    **_fusing(
+        lambda x, least, value: x.unless(x <= least, value),
+        lambda g, x, least, value: g.unless(x <= least, 0),
+    ),
+)
 def thresholded_relu(x: torch.Tensor, threshold: float = 1.0, value: float = 0.0) -> torch.Tensor:
     """`x` where it exceeds `threshold`, and `value` elsewhere."""
     return F.threshold(x, threshold, fill_number(value, x.dtype))
 
 
-@internal_op(legacy="brelu", inplace=True, traits=Trait.POINTWISE)
+@internal_op(
+    legacy="brelu",
+    inplace=True,
+    **_fusing(lambda x, low, high: x.clamp(low, high) if low <= high else None, _between),
+)
 def hardtanh(x: torch.Tensor, min: float = -1.0, max: float = 1.0) -> torch.Tensor:
     """`x` clipped to [min, max]."""
     return F.hardtanh(x, min, max)
@@ -149,14 +203,17 @@ def tanhshrink(x: torch.Tensor) -> torch.Tensor:
     return F.tanhshrink(x.to(wide_type(x.dtype))).to(x.dtype)
 
 
-@internal_op(traits=Trait.POINTWISE)
+@internal_op(**_fusing(lambda x: x / (1 + x.abs()), lambda g, x: g / (1 + x.abs()) / (1 + x.abs())))
 def softsign(x: torch.Tensor) -> torch.Tensor:
     """`x / (1 + abs(x))`."""
     return F.softsign(x.to(wide_type(x.dtype))).to(x.dtype)
 
 
 @internal_op(
-    ir_name="logsigmoid", legacy="log_sigmoid", aliases=("logsigmoid",), traits=Trait.POINTWISE
+    ir_name="logsigmoid",
+    legacy="log_sigmoid",
+    aliases=("logsigmoid",),
+    **_fusing(lambda x: -_softplus(-x), lambda g, x: g * (-x).sigmoid()),
 )
 def log_sigmoid(x: torch.Tensor) -> torch.Tensor:
     """The logarithm of `sigmoid`, computed without underflow."""
@@ -252,13 +309,15 @@ def silu(x: torch.Tensor) -> torch.Tensor:
     return F.silu(x)
 
 
-@internal_op(traits=Trait.POINTWISE)
+@internal_op(**_fusing(lambda x: x * _softplus(x).tanh(), _mish_slope))
 def mish(x: torch.Tensor) -> torch.Tensor:
     """`x * tanh(softplus(x))`."""
     return F.mish(x)
 
 
-@_backward_op(formula=lambda grad, x: (grad * (x / 3 + 0.5)).where(x < 3, grad).unless(x <= -3, 0))
+@_backward_op(
+    formula=lambda grad, x: (grad * (x * (1 / 3) + 0.5)).where(x < 3, grad).unless(x <= -3, 0)
+)
 def hardswish_backward(grad: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
     return _ATEN.hardswish_backward.default(grad, x)
 
@@ -267,14 +326,20 @@ def hardswish_backward(grad: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
     legacy="hard_swish",
     traits=Trait.POINTWISE,
     gradient=lambda g, out, x: {"x": lambda: hardswish_backward(g, x)},
-    formula=lambda x: x * (x + 3).clamp(0, 6) / 6,
+    formula=lambda x: x * (x + 3).clamp(0, 6) * (1 / 6),
 )
 def hardswish(x: torch.Tensor) -> torch.Tensor:
     """`x * relu6(x + 3) / 6`."""
     return F.hardswish(x)
 
 
-@internal_op(legacy="hard_sigmoid", traits=Trait.POINTWISE)
+@internal_op(
+    legacy="hard_sigmoid",
+    **_fusing(
+        lambda x, slope, offset: (x * slope + offset).clamp(0, 1),
+        lambda g, x, slope, offset: _between(g * slope, (x * slope + offset).to(x.stored), 0, 1),
+    ),
+)
 def hardsigmoid(x: torch.Tensor, slope: float = 0.1666667, offset: float = 0.5) -> torch.Tensor:
     """`slope * x + offset`, clipped to [0, 1]."""
     line = x.to(wide_type(x.dtype)) * slope + offset
@@ -282,7 +347,15 @@ def hardsigmoid(x: torch.Tensor, slope: float = 0.1666667, offset: float = 0.5) 
     return F.hardtanh(line.to(torch.result_type(x, slope)), 0.0, 1.0)
 
 
-@internal_op(precision=Precision.FLOAT32_AT_O1, traits=Trait.POINTWISE)
+@internal_op(
+    precision=Precision.FLOAT32_AT_O1,
+    **_fusing(
+        lambda x, beta, most: (
+            x.where(beta * x > most, _softplus(beta * x) / beta) if beta else None
+        ),
+        lambda g, x, beta, most: g.where(beta * x > most, g * (beta * x).sigmoid()),
+    ),
+)
 def softplus(x: torch.Tensor, beta: float = 1, threshold: float = 20) -> torch.Tensor:
     """`log(1 + exp(beta * x)) / beta`, taken as `x` once `beta * x` passes `threshold`."""
     if beta == 0:

@@ -24,7 +24,7 @@ def _padded_shape(x: Shaped, amounts: Sequence[Any], channels_last: bool) -> Sha
     return tuple(sizes)
 
 
-@internal_op(legacy="pad3d", sizes=_padded_shape)
+@internal_op(legacy="pad3d", sizes=_padded_shape, backward=True)
 def pad(
     x: torch.Tensor,
     amounts: Sequence[Any],

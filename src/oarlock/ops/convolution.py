@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -43,10 +44,11 @@ def _convolve(
         x = x.movedim(-1, 1)
     stride, pairs, dilation = _geometry(x, weight, stride, padding, dilation, channels_last)
     rank = len(stride)
-    if rank == 2 and groups == 1 and x.ndim == 4 and needs_widening(x):
+    is_training = torch.is_grad_enabled() and weight.requires_grad
+    if rank == 2 and x.ndim == 4 and x.is_cpu and (is_training or needs_widening(x)):
         from oarlock.backends.cpu import eager_convolution as convolution  # It imports LLVM.
 
-        geometry = convolution.Geometry.of(x, weight, stride, pairs, dilation)
+        geometry = convolution.Geometry.of(x, weight, stride, pairs, dilation, groups)
         if convolution.wants_own_convolution(x, weight, geometry):
             result = convolution.own_convolution(x, weight, geometry)
             return result.movedim(1, -1) if channels_last else result
@@ -73,8 +75,7 @@ def _convolve_transposed(
         x = x.movedim(-1, 1)
     stride, pairs, dilation = _geometry(x, weight, stride, padding, dilation, channels_last)
     rank = len(stride)
-    axes = zip(x.shape[2:], weight.shape[2:], stride, dilation, pairs, strict=True)
-    least = [(size - 1) * step + (k - 1) * gap + 1 - sum(pair) for size, k, step, gap, pair in axes]
+    least = _least_sizes(x.shape[2:], weight.shape[2:], stride, dilation, pairs)
     extra = _extra_cells(least, stride, dilation, output_padding, output_size)
 
     kernel, zeros = _TRANSPOSED[rank], [0] * rank
@@ -104,6 +105,19 @@ def _geometry(
         dilation = (1,) * rank
     pairs = spatial_padding(padding, x.shape[2:], weight.shape[2:], stride, dilation, channels_last)
     return stride, pairs, dilation
+
+
+def transposed_sizes(
+    old: Any, window: Any, stride: Any, dilation: Any, pairs: Any, *ends: Any
+) -> list[int]:
+    """The spatial sizes of a transposed convolution's result."""
+    least = _least_sizes(old, window, stride, dilation, pairs)
+    return [*map(operator.add, least, _extra_cells(least, stride, dilation, *ends))]
+
+
+def _least_sizes(*geometry: Any) -> list[int]:
+    axes = zip(*geometry, strict=True)
+    return [(size - 1) * step + (k - 1) * gap + 1 - sum(pair) for size, k, step, gap, pair in axes]
 
 
 def _extra_cells(
@@ -189,7 +203,7 @@ conv3d = _declare("conv3d", Precision.FOLLOW, Trait.NONE)
 _transposed_op = functools.partial(
     internal_op, one_dtype=True, traits=Trait.KEEPS_DTYPE | Trait.WIDENS, sizes=_transposed_shape
 )
-conv2d_transpose = _transposed_op(name="conv2d_transpose", legacy="depthwise_conv2d_transpose")(
-    _convolve_transposed
-)
+conv2d_transpose = _transposed_op(
+    name="conv2d_transpose", legacy="depthwise_conv2d_transpose", backward=True
+)(_convolve_transposed)
 conv3d_transpose = _transposed_op(name="conv3d_transpose")(_convolve_transposed)

@@ -11,9 +11,14 @@ import torch
 from oarlock.core.declare import internal_op
 from oarlock.core.dtypes import HALF_TYPES, dtype_label, wide_type
 from oarlock.core.op import Casts, Precision, Trait
+from oarlock.kernels.host import is_plain_buffer
+from oarlock.kernels.products import can_run_tuned
 from oarlock.ops.layouts import is_channels_last
 from oarlock.ops.sizing import like_first
 from oarlock.ops.ties import clamped
+
+# Below these, a Python autograd node costs more than our batch norm saves.
+_FEWEST_TUNED, _SMALLEST_TUNED_PLANE = 1 << 17, 32
 
 
 @internal_op(
@@ -54,6 +59,11 @@ def batch_norm(
     count = x.numel() // channels
     if count <= 1:
         return restore(x.clone())
+    if _wants_own_kernel(x, running_mean, running_var):
+        from oarlock.backends.cpu.eager_batch_norm import own_batch_norm  # It imports LLVM.
+
+        statistics = running_mean, running_var
+        return restore(own_batch_norm(x, weight, bias, statistics, momentum, epsilon))
     # With a momentum of one, the kernel leaves the batch's mean and unbiased variance in these.
     mean, variance = torch.zeros_like(running).unbind()
     result = _batch_norm(x, weight, bias, mean, variance, True, 1.0, epsilon)
@@ -63,6 +73,12 @@ def batch_norm(
     running_mean.detach().copy_(new_mean)
     running_var.detach().copy_(new_var)
     return restore(result)
+
+
+def _wants_own_kernel(*operands: torch.Tensor) -> bool:
+    x = operands[0]
+    is_large = x.numel() >= _FEWEST_TUNED and x.shape[2:].numel() >= _SMALLEST_TUNED_PLANE
+    return is_large and all(map(is_plain_buffer, operands)) and can_run_tuned(*operands)
 
 
 def _batch_norm(x: torch.Tensor, *arguments: Any) -> torch.Tensor:
@@ -183,7 +199,7 @@ class _HalfLayerNorm(torch.autograd.Function):
         return (*grads, None)
 
 
-@internal_op(precision=Precision.FLOAT32_AT_O1, casts=Casts.FIRST, sizes=like_first)
+@internal_op(precision=Precision.FLOAT32_AT_O1, casts=Casts.FIRST, sizes=like_first, backward=True)
 def group_norm(
     x: torch.Tensor,
     num_groups: int,
@@ -203,7 +219,7 @@ def group_norm(
     return restore(torch.group_norm(x, num_groups, weight, bias, epsilon))
 
 
-@internal_op(casts=Casts.FIRST, sizes=like_first)
+@internal_op(casts=Casts.FIRST, sizes=like_first, backward=True)
 def instance_norm(
     x: torch.Tensor,
     weight: torch.Tensor | None = None,

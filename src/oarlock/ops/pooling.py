@@ -41,12 +41,12 @@ def _pool(
     """The 'max' or 'avg' of each window. If `adaptive`, `kernel_size` is the output's size."""
     images = _as_images(x, channels_last)
     if adaptive:
-        sizes = _output_size(images, kernel_size)
+        sizes = output_size(images, kernel_size)
         kernel = _kernel(f"adaptive_{pooling_type}_pool", images)
         pool = functools.partial(kernel, output_size=sizes)
         overlaps = any(old % new for old, new in zip(images.shape[2:], sizes, strict=True))
     else:
-        axes = _axes(images, kernel_size, strides, padding, ceil_mode, channels_last)
+        axes = window_axes(images, kernel_size, strides, padding, ceil_mode, channels_last)
         overlaps = any(axis.window > axis.stride for axis in axes) and (x.is_cpu or x.ndim == 5)
 
         def pool(images: torch.Tensor) -> torch.Tensor:  # type: ignore[misc]
@@ -72,9 +72,9 @@ def _max_pool_with_index(
     images = widened_for_backward(_as_images(x, channels_last))
     if adaptive:
         pool = _kernel("adaptive_max_pool", images)
-        result, index = pool(images, _output_size(images, kernel_size), True)
+        result, index = pool(images, output_size(images, kernel_size), True)
     else:
-        axes = _axes(images, kernel_size, strides, padding, ceil_mode, channels_last)
+        axes = window_axes(images, kernel_size, strides, padding, ceil_mode, channels_last)
         result, index = _maxima(images, axes)
         if not _is_native(axes):
             index = _unpadded(index, axes)
@@ -121,7 +121,9 @@ def _global_mean_gradient(
 
 
 _pool_op = functools.partial(internal_op, sizes=_pooled_shape)
-pool2d = _pool_op(name="pool2d", traits=Trait.KEEPS_LAYOUT, gradient=_global_mean_gradient)(_pool)
+pool2d = _pool_op(
+    name="pool2d", traits=Trait.KEEPS_LAYOUT, gradient=_global_mean_gradient, backward=True
+)(_pool)
 pool3d = _pool_op(name="pool3d")(_pool)
 max_pool2d_with_index = _pool_op(name="max_pool2d_with_index", precision=Precision.HALF)(
     _max_pool_with_index
@@ -145,7 +147,7 @@ def lp_pool2d(
 ) -> torch.Tensor:
     """Each window's `sum(x ** norm_type) ** (1 / norm_type)`. As in Paddle, signs are kept."""
     images = _as_images(x, channels_last).to(wide_type(x.dtype))
-    axes = _axes(images, kernel_size, strides, padding, ceil_mode, channels_last)
+    axes = window_axes(images, kernel_size, strides, padding, ceil_mode, channels_last)
     _, window, steps, _, _ = zip(*axes, strict=True)
     sums = F.avg_pool2d(_padded(images**norm_type, axes, 0.0), window, steps, divisor_override=1)
     if norm_type != 1:
@@ -181,7 +183,7 @@ class _Axis(NamedTuple):
         ]
 
 
-def _axes(
+def window_axes(
     images: torch.Tensor,
     window: Sequence[int],
     strides: Sequence[int],
@@ -251,7 +253,7 @@ def _means(images: torch.Tensor, axes: list[_Axis], exclusive: bool) -> torch.Te
     return (pool(_padded(images, axes, 0.0), window, strides) * corrections).to(images.dtype)
 
 
-def _output_size(images: torch.Tensor, sizes: Sequence[Any]) -> list[int]:
+def output_size(images: torch.Tensor, sizes: Sequence[Any]) -> list[int]:
     """A size may be a tensor, or None to keep the input's."""
     wanted = [None] * (2 - len(sizes)) + list(sizes)
     return [

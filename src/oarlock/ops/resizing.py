@@ -46,7 +46,7 @@ def _declare(mode: str) -> Callable[..., Any]:
             raise TypeError(f"mode {mode!r} needs floats or uint8, got {dtype_label(x.dtype)}")
         source = x.movedim(-1, 1) if channels_last else x
         old = source.shape[2:]
-        sizes, scales = _target(old, size, scale)
+        sizes, scales = target_sizes(old, size, scale)
         if scales is None or recompute_scale or sizes == list(old):
             scales = [new / max(each, 1) for new, each in zip(sizes, old, strict=True)]
         if mode in ("bilinear", "bicubic") and not antialias:
@@ -62,7 +62,11 @@ def _declare(mode: str) -> Callable[..., Any]:
 
     name = f"{mode}_interp"
     return internal_op(
-        name=name, legacy=f"{name}_v2", precision=Precision.FLOAT32, sizes=_resized_shape
+        name=name,
+        legacy=f"{name}_v2",
+        precision=Precision.FLOAT32,
+        sizes=_resized_shape,
+        backward=mode in ("nearest", "bilinear"),
     )(resize)
 
 
@@ -72,7 +76,7 @@ RESIZERS = {
 }
 
 
-def _target(old: torch.Size, size: Any, scale: Any) -> tuple[list[int], list[float] | None]:
+def target_sizes(old: torch.Size, size: Any, scale: Any) -> tuple[list[int], list[float] | None]:
     """The new sizes, and the scales if it was those that were given."""
     scales = None
     if size is not None:

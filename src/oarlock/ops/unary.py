@@ -135,9 +135,17 @@ sinc = _declare("sinc", "`sin(pi * x) / (pi * x)`, and 1 at 0.")
 deg2rad = _declare("deg2rad", "Degrees as radians.", inplace=False)
 rad2deg = _declare("rad2deg", "Radians as degrees.", inplace=False)
 
-isnan = _declare("isnan", "Which elements are NaN.", Precision.EXEMPT, inplace=False)
+isnan = _declare(
+    "isnan", "Which elements are NaN.", Precision.EXEMPT, inplace=False, formula=lambda x: ~x.eq(x)
+)
 isinf = _declare("isinf", "Which elements are infinite.", Precision.EXEMPT, inplace=False)
-isfinite = _declare("isfinite", "Which are neither NaN nor infinite.", Precision.EXEMPT, False)
+isfinite = _declare(
+    "isfinite",
+    "Which are neither NaN nor infinite.",
+    Precision.EXEMPT,
+    False,
+    formula=lambda x: x.is_finite(),
+)
 isposinf = _declare("isposinf", "Which elements are infinity.", Precision.EXEMPT, False)
 isneginf = _declare("isneginf", "Which elements are minus infinity.", Precision.EXEMPT, False)
 isreal = _declare("isreal", "Which elements have no imaginary part.", Precision.EXEMPT, False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from oarlock.backends.cpu import encoding, linking, products
+from oarlock.backends.cpu import encoding, linking, products, transposing
 from oarlock.backends.cpu.native.emitter import LANES
 from oarlock.backends.cpu.recipes import RECIPES
 from oarlock.fusion.backend import Backend
@@ -17,9 +17,10 @@ _PAGE = 4096
 class _Cpu:
     device = torch.device("cpu")
     # Beyond these, registers run out and compiling takes longer than fusing saves.
-    limits = Limits(shortest_row=LANES, most_steps=160, most_arrays=24)
+    limits = Limits(shortest_row=LANES, most_steps=160, most_arrays=48)
     recipes = RECIPES
     product = staticmethod(products.traced_product)
+    rearranged = staticmethod(transposing.rearranged)
     render = staticmethod(encoding.encoded)
     link = linking.LinkedJobs
 

@@ -1,4 +1,4 @@
-"""Our own convolution of images in eager mode, for CPUs on which bfloat16 beats float32."""
+"""Our own convolution of images in eager mode, where it beats PyTorch's."""
 
 from __future__ import annotations
 
@@ -7,20 +7,29 @@ from typing import Any, NamedTuple
 
 import torch
 
-from oarlock.backends.cpu import convolution, standalone
-from oarlock.backends.cpu.convolution import Axis
+from oarlock.backends.cpu import convolution, depthwise, standalone
+from oarlock.backends.cpu.geometry import Axis
+from oarlock.fusion.terms import FLOATS, read, read_sum
 from oarlock.fusion.trace import Trace
-from oarlock.kernels.host import multiplies_pairs
+from oarlock.kernels import host
 from oarlock.kernels.products import FEWEST_PRODUCTS, can_run_tuned
 
 _CHANNELS_FIRST = (0, 1, 2, 3)
+_FEWEST_DEPTHWISE_PRODUCTS = 1 << 19
 
 
 class Geometry(NamedTuple):
     """`is_last` says whether results have their channels last in memory, as PyTorch's would."""
 
     axes: tuple[Axis, ...]
+    groups: int
     is_last: bool
+
+    @property
+    def mixes_planes(self) -> bool:
+        """Whether it is a matrix times each image's planes, which needs no change of layout."""
+        is_pointwise = all(each.is_tiled and each.window == 1 for each in self.axes)
+        return is_pointwise and self.groups == 1 and not self.is_last
 
     @classmethod
     def of(
@@ -30,22 +39,27 @@ class Geometry(NamedTuple):
         stride: Sequence[int],
         padding: Sequence[tuple[int, int]],
         dilation: Sequence[int],
+        groups: int,
     ) -> Geometry:
         sizes = zip(x.shape[2:], weight.shape[2:], stride, dilation, padding, strict=True)
         axes = tuple(Axis(*each, *pair) for *each, pair in sizes)  # type: ignore[call-arg]
-        return cls(axes, any(each.stride(1) < each.stride(3) for each in (x, weight)))
+        return cls(axes, groups, any(each.stride(1) < each.stride(3) for each in (x, weight)))
 
 
 def wants_own_convolution(x: torch.Tensor, weight: torch.Tensor, geometry: Geometry) -> bool:
     """Whether `own_convolution` takes these operands, and is the faster way."""
-    down, across = geometry.axes
-    return (
-        multiplies_pairs(x.dtype)
-        and x.size(1) == weight.size(1)
-        and convolution.can_convolve(geometry.axes)
-        and len(x) * down.windows * across.windows * weight.numel() >= FEWEST_PRODUCTS
-        and can_run_tuned(x, weight)
-    )
+    (down, across), groups = geometry.axes, geometry.groups
+    if x.size(1) != weight.size(1) * groups or len(weight) % groups or x.dtype not in FLOATS:
+        return False
+    # A new size must be traced, which only a training step's repeats are sure to repay.
+    is_training = torch.is_grad_enabled() and weight.requires_grad
+    if depthwise.is_depthwise(x.size(1), weight, geometry.axes):
+        is_faster, fewest = is_training, _FEWEST_DEPTHWISE_PRODUCTS
+    else:
+        is_level = is_training and (x.dtype is not torch.float32 or host.is_amd())
+        is_faster, fewest = is_level or host.multiplies_pairs(x.dtype), FEWEST_PRODUCTS
+    products = len(x) * max(down.windows, 0) * max(across.windows, 0) * weight.numel()
+    return is_faster and products >= fewest and can_run_tuned(x, weight)
 
 
 def own_convolution(x: torch.Tensor, weight: torch.Tensor, geometry: Geometry) -> torch.Tensor:
@@ -72,6 +86,8 @@ class _Convolution(torch.autograd.Function):
 
 
 def _trace_forward(t: Trace, x: torch.Tensor, weight: torch.Tensor, geometry: Geometry) -> Any:
+    if geometry.mixes_planes:
+        return [_mixed(t, weight[..., 0, 0], x)]
     images = convolution.convolved(t, x.movedim(1, -1), weight, geometry.axes)
     return [_laid_out(t, images, geometry)]
 
@@ -84,9 +100,31 @@ def _trace_backward(
     geometry: Geometry,
     wanted: tuple[bool, bool],
 ) -> list[torch.Tensor]:
-    operands = t, t.contiguous(seed.movedim(1, -1)), x.movedim(1, -1), weight, geometry.axes
-    of_x = [_laid_out(t, convolution.image_gradient(*operands), geometry)] if wanted[0] else []
-    return [*of_x, convolution.weight_gradient(*operands)] if wanted[1] else of_x
+    def of_x() -> torch.Tensor:
+        if geometry.mixes_planes:
+            return _mixed(t, weight[..., 0, 0].T, seed)
+        cells = t.contiguous(seed.movedim(1, -1))
+        images = convolution.image_gradient(t, cells, weight, geometry.axes, geometry.groups)
+        return _laid_out(t, images, geometry)
+
+    def of_weight() -> torch.Tensor:
+        # Each image's share is added up afterwards, so it must be small beside the image.
+        if geometry.mixes_planes and x.shape[2:].numel() >= min(weight.shape[:2]):
+            shares = t.product(_planes(t, seed), _planes(t, x).mT)
+            return t.evaluate(read_sum(shares, 0), weight.dtype).view(weight.shape)
+        cells = (each.movedim(1, -1) for each in (seed, x))
+        return convolution.weight_gradient(t, *cells, weight, geometry.axes)  # type: ignore[call-arg,arg-type]
+
+    return [each() for each, is_wanted in zip((of_x, of_weight), wanted, strict=True) if is_wanted]
+
+
+def _planes(t: Trace, x: torch.Tensor) -> torch.Tensor:
+    return t.contiguous(x).flatten(2)
+
+
+def _mixed(t: Trace, matrix: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    sums = t.product(t.contiguous(matrix).expand(len(x), -1, -1), _planes(t, x))
+    return t.evaluate(read(sums), x.dtype).unflatten(2, x.shape[2:])
 
 
 def _laid_out(t: Trace, images: torch.Tensor, geometry: Geometry) -> torch.Tensor:
@@ -101,7 +139,7 @@ def _differentiable_gradients(
     seed, x, weight = (each.float() for each in operands)
     _, _, stride, dilation, before, after = zip(*geometry.axes, strict=True)
     padded = torch.nn.functional.pad(x, (before[1], after[1], before[0], after[0]))
-    result = torch.conv2d(padded, weight, None, stride, 0, dilation)
+    result = torch.conv2d(padded, weight, None, stride, 0, dilation, geometry.groups)
     inputs = [each for each, is_wanted in zip((x, weight), wanted, strict=True) if is_wanted]
     found = torch.autograd.grad(result, inputs, seed, create_graph=True)
     return [each.to(operands[0].dtype) for each in found]

@@ -30,11 +30,14 @@ _data_ptr = torch.Tensor.data_ptr
 
 
 class LinkedJobs:
-    """A `Stretch`. Each run copies the jobs into the arena, and fills in its addresses there."""
+    """A `Stretch`. Each run copies the jobs into the arena, and fills in its addresses there.
+
+    A call has a `Job`, or a function that makes one, so that a trial trace compiles nothing.
+    """
 
     def __init__(self, checks: Sequence[RangeCheck], calls: Sequence[Call], homes: Homes) -> None:
         labelled: list[tuple[Job, Sequence[object]]] = [(_checking(each), ()) for each in checks]
-        labelled += [(each.job, each.labels) for each in calls]
+        labelled += [(x.job() if callable(x.job) else x.job, x.labels) for x in calls]
         self._image, self._patches = array.array("q", [0]), array.array("q")
         self._arrays: dict[int, int] = {}  # The place in the list of each that it uses.
         self._constants: list[torch.Tensor] = []

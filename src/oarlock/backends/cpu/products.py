@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
 
-from oarlock.backends.cpu.jobs import Tokens
+from oarlock.backends.cpu.jobs import Job, Tokens
 from oarlock.backends.cpu.kernels import amx, packing, product
+from oarlock.backends.cpu.kernels.fetching import MOST_RECTANGLES
 from oarlock.backends.cpu.kernels.product import (
     LINE_BYTES,
     MOST_COLUMNS,
@@ -19,25 +22,26 @@ from oarlock.backends.cpu.kernels.product import (
     Registers,
 )
 from oarlock.backends.cpu.native import workspace
-from oarlock.backends.cpu.native.jit import routine
+from oarlock.backends.cpu.native.emitter import LANES
+from oarlock.backends.cpu.native.jit import Kernel, compiled, routine
+from oarlock.backends.cpu.tiling import Finish, Tiler, Tiles, even_part, rounded
+from oarlock.fusion.launches import Call
 from oarlock.fusion.memory import Buffer, Declined, Walk, innermost, offset_of, offsets, walk_of
 from oarlock.fusion.terms import FLOATS
 from oarlock.fusion.trace import Trace
 from oarlock.kernels import host
 from oarlock.kernels.host import multiplies_pairs
 
-# The lines of a left panel: a multiple of every vector's lanes, and of every block's rows.
-_LEFT_PANEL = 48
-# The walks through the rows and the depths of a left operand that has been packed.
+# The walks through the rows and the depths of a left operand that has been packed in rows.
 _IN_ROWS = ((MOST_ROWS, LINE_BYTES),), ((MOST_WORDS, 4),)
-_IN_PANELS = (
-    ((MOST_ROWS // _LEFT_PANEL, _LEFT_PANEL * LINE_BYTES), (_LEFT_PANEL, 4)),
-    ((MOST_WORDS, _LEFT_PANEL * 4),),
-)
 # Rows that are further apart than this compete for the same cache sets.
 _LONGEST_STRIDE_IN_PLACE = 2048
+# Unless they are no multiple of this, and too few panels read them to repay packing.
+_CONFLICTING_STRIDE, _MOST_READS_IN_PLACE = 1024, 4
 # A smaller tile spends too long on packing, and a thread is not worth waking for less work.
 _SMALLEST_TILE, _FEWEST_PRODUCTS_SHARED = 48, 1 << 18
+# With more rows, tiles would pack the right operand again and again. Its copy must stay cached.
+_FEWEST_ROWS_AHEAD, _MOST_PACKED_AHEAD = 2 * MOST_ROWS, 1 << 22
 
 
 def uses_matrix_unit(dtype: torch.dtype) -> bool:
@@ -88,10 +92,8 @@ class _InnerLoop(NamedTuple):
 
 
 @dataclass
-class Product:
+class Product(Tiler):
     """A `Producer`: `batches` products of [rows, depth] by [depth, columns]."""
-
-    widest_row = MOST_COLUMNS
 
     left: Matrices
     right: Matrices
@@ -99,10 +101,11 @@ class Product:
     rows: int
     columns: int
     depth: int
+    panels: Buffer | None = None  # The right operand, if it was packed ahead.
 
     @property
     def buffers(self) -> list[Buffer]:
-        return [self.left.buffer, self.right.buffer]
+        return [self.left.buffer, self.panels or self.right.buffer]
 
     @property
     def per_word(self) -> int:
@@ -122,6 +125,26 @@ class Product:
         return self.batches * self.rows * self.columns * self.depth >= _FEWEST_PRODUCTS_SHARED
 
     @property
+    def cost(self) -> int:
+        return self.batches * self.rows * self.columns * self.depth if self.is_shared else 0
+
+    @functools.cached_property
+    def block_depth(self) -> int:
+        return even_part(self.depth, MOST_WORDS * self.per_word, 16 * self.per_word)
+
+    @property
+    def line_bytes(self) -> int:
+        """The spare word keeps panels out of each other's cache sets."""
+        return (self.block_depth // self.per_word + 1) * 4
+
+    @property
+    def is_worth_packing_ahead(self) -> bool:
+        if self.right.batches or self.batches > 1:
+            return False
+        is_small = self.depth * self.columns <= _MOST_PACKED_AHEAD
+        return self.right.buffer.is_constant or (is_small and self.rows > _FEWEST_ROWS_AHEAD)
+
+    @functools.cached_property
     def registers(self) -> Registers:
         """The block that wastes the least on a ragged edge. A wider one loads less for its work."""
         if self.is_for_matrix_unit:
@@ -130,54 +153,76 @@ class Product:
         # The sums, one depth of the panel and one factor must fit the 16 or 32 registers.
         shapes = [(6, 4), (8, 3), (8, 2), (8, 1)]
         if lanes < 16 and not host.is_arm():
-            shapes = [(6, 2), (8, 1)]
+            shapes = [(6, 2), (4, 3), (8, 1)]
         blocks = [Registers(*shape, lanes, self.per_word == 2) for shape in shapes]
-        return min(blocks, key=lambda x: _rounded(self.columns, x.columns) * (1 + x.vectors**-2))
+        return min(blocks, key=lambda x: rounded(self.columns, x.columns) * _cost_of_loads(x))
 
-    def tile(self, has_whole_rows: bool, threads: int) -> tuple[int, int]:
-        """The largest that still gives each thread a like share."""
-        registers = self.registers
-        most_rows = MOST_ROWS if registers.lanes == 16 else MOST_ROWS // 2
-        most_columns = MOST_COLUMNS // registers.columns * registers.columns
+    def tiles(self, has_whole_rows: bool) -> Tiles:
+        """The largest that still give each thread a like share."""
+        registers, threads = self.registers, torch.get_num_threads()
+        # CPUs without AVX-512 have less cache, but a tall tile packs the right operand less often.
+        is_tall = registers.lanes == 16 or (self.depth > self.block_depth and self.panels is None)
+        most_rows = MOST_ROWS if is_tall else MOST_ROWS // 2
+        unit = math.lcm(registers.columns, LANES)
         down = -(-self.rows // most_rows)
-        across = 1 if has_whole_rows else -(-self.columns // most_columns)
+        across = 1 if has_whole_rows else -(-self.columns // (MOST_COLUMNS // unit * unit))
         while True:
-            rows = _rounded(-(-self.rows // down), registers.rows)
-            columns = _rounded(-(-self.columns // across), registers.columns)
-            tasks = self.batches * -(-self.rows // rows) * -(-self.columns // columns)
+            rows = rounded(-(-self.rows // down), registers.rows)
+            columns = rounded(-(-self.columns // across), unit)
+            tiles = Tiles(rows, columns, self.batches * -(-self.rows // rows))
+            tasks = tiles.layers * -(-self.columns // columns)
             if not self.is_shared or tasks % threads == 0 or tasks >= 8 * threads:
-                return rows, columns
-            if not has_whole_rows and columns >= max(rows, 2 * registers.columns):
+                return tiles
+            if not has_whole_rows and columns >= max(rows, 2 * unit):
                 across += 1
             elif rows > _SMALLEST_TILE:
                 down += 1
             else:
-                return rows, columns
+                return tiles
 
-    def arguments(self, tile: tuple[int, int], finish: int, tokens: Tokens) -> list[int]:
-        """All of a job but the formula's part."""
-        registers, per_word = self.registers, self.per_word
-        blocks = -(-self.depth // (MOST_WORDS * per_word))
-        block_depth = _rounded(-(-self.depth // blocks), 16 * per_word)
+    def head(self, tiles: Tiles, finish: Finish, tokens: Tokens) -> tuple[Kernel, Sequence[int]]:
         loop = self._inner_loop_on_unit() if self.is_for_matrix_unit else self._inner_loop()
-        is_across = self.right.is_consecutive(self.right.lines)
-        pack_right = packing.copy_panels if is_across else packing.transpose_lines
-        job = product.Job(
-            *(self.rows, self.columns, self.depth, *tile, block_depth, registers.columns, per_word),
-            multiply=loop.multiply,
-            finish=finish,
-            workspace=workspace.SOURCE,
-            packed_rows=tokens.of_constant(offsets(loop.packed_rows)),
-            packed_depths=tokens.of_constant(offsets(loop.packed_depths)),
+        streams = finish.streams[:MOST_RECTANGLES]
+        job = self._job(tiles)._replace(
+            multiply=loop.multiply, finish=finish.routine, streams=len(streams)
         )
+        if loop.packed_rows:
+            lists = (tokens.of_constant(offsets(x)) for x in (loop.packed_rows, loop.packed_depths))
+            job = job._replace(packed_rows=next(lists), packed_depths=next(lists))
+        left = self._described(self.left, loop.pack_left, tokens)
+        right = product.Operand(tokens.of(self.panels)) if self.panels else self._right(tokens)
+        return compiled(product.sum_tile), [*job, *left, *right, *itertools.chain(*streams)]
 
-        def described(x: Matrices, packer: int) -> product.Operand:
-            depths = x.depths if packer or per_word == 1 else _in_pairs(x.depths)
-            lists = [tokens.of_constant(offsets(each)) for each in (x.batches, x.lines, depths)]
-            return product.Operand(tokens.of(x.buffer, x.offset), *lists, packer)  # type: ignore[call-arg]
+    def packed(self, t: Trace) -> torch.Tensor:
+        """Traces the packing of the whole right operand."""
+        blocks, tokens, width = -(-self.depth // self.block_depth), Tokens(), self.registers.columns
+        words = blocks * rounded(self.columns, width) * self.line_bytes // 4
+        panels, tiles = t.empty([words], torch.float32), Tiles(0, MOST_COLUMNS // width * width, 0)
+        target = product.Operand(tokens.of(t.buffer(panels)))
 
-        right_packer = self._packer(pack_right, self.right, registers.columns)
-        return [*job, *described(self.left, loop.pack_left), *described(self.right, right_packer)]
+        def job() -> Job:
+            arguments = [*self._job(tiles), *target, *self._right(tokens)]
+            tasks = blocks * -(-self.columns // tiles.columns)
+            return tokens.job(compiled(product.pack_ahead), arguments, tasks, words)
+
+        t.add(Call(job, [self.right.buffer], [t.buffer(panels)]))
+        return panels
+
+    def _job(self, tiles: Tiles) -> product.Job:
+        sizes = self.rows, self.columns, self.depth, tiles.rows, tiles.columns, self.block_depth
+        packing = self.registers.rows, self.registers.columns, self.per_word, self.line_bytes
+        return product.Job(*sizes, *packing, workspace.SOURCE)
+
+    def _right(self, tokens: Tokens) -> product.Operand:
+        is_across = self.right.is_consecutive(self.right.lines)
+        body = packing.copy_panels if is_across else packing.transpose_lines
+        packer = self._packer(body, self.right, self.registers.columns)
+        return self._described(self.right, packer, tokens)
+
+    def _described(self, x: Matrices, packer: int, tokens: Tokens) -> product.Operand:
+        depths = x.depths if packer or self.per_word == 1 else _in_pairs(x.depths)
+        lists = [tokens.of_constant(offsets(each)) for each in (x.batches, x.lines, depths)]
+        return product.Operand(tokens.of(x.buffer, x.offset), *lists, packer)  # type: ignore[call-arg]
 
     def _packer(self, body: Callable[..., None], x: Matrices, panel_lines: int) -> int:
         variant = packing.Packing(x.dtype, self.per_word, self.registers.lanes, panel_lines)
@@ -188,12 +233,17 @@ class Product:
         is_along = left.is_consecutive(left.depths)
         stride = innermost(left.lines if is_along else left.depths)[1]
         is_near = stride <= _LONGEST_STRIDE_IN_PLACE // (1 if is_along else 8)
-        is_read_once = is_along and self.columns <= self.registers.columns
-        if left.holds_words(self.per_word) and (is_near or is_read_once or not left.can_be_packed):
+        reads = -(-self.columns // self.registers.columns)
+        is_spread = stride % (_CONFLICTING_STRIDE // (1 if is_along else 4)) != 0
+        is_brief = (is_along and reads == 1) or (is_spread and reads <= _MOST_READS_IN_PLACE)
+        if left.holds_words(self.per_word) and (is_near or is_brief or not left.can_be_packed):
             return _InnerLoop(multiply)
-        body = packing.copy_rows if is_along else packing.copy_panels
-        walks = _IN_ROWS if is_along else _IN_PANELS
-        return _InnerLoop(multiply, self._packer(body, left, _LEFT_PANEL), *walks)
+        if is_along:
+            return _InnerLoop(multiply, self._packer(packing.copy_rows, left, 0), *_IN_ROWS)
+        # A panel for each block of rows, so that the loop reads all of every line that it touches.
+        rows = self.registers.rows
+        walks = ((MOST_ROWS // rows, rows * LINE_BYTES), (rows, 4)), ((MOST_WORDS, rows * 4),)
+        return _InnerLoop(multiply, self._packer(packing.copy_panels, left, rows), *walks)
 
     def _inner_loop_on_unit(self) -> _InnerLoop:
         left = self.left
@@ -208,9 +258,13 @@ def traced_product(
 ) -> torch.Tensor:
     batch_axes, outer = right.ndim - depth_axes - 1, left.shape[:-depth_axes]
     batch, rows = range(batch_axes), range(batch_axes, len(outer))
+
+    def matrices_of_right(t: Trace, right: torch.Tensor) -> Matrices:
+        return _matrices(t, right, batch, [-1], range(batch_axes, right.ndim - 1), flips)
+
     found = Product(
         _matrices(t, left, batch, rows, range(len(outer), left.ndim)),
-        _matrices(t, right, batch, [-1], range(batch_axes, right.ndim - 1), flips),
+        matrices_of_right(t, right),
         batches=outer[:batch_axes].numel(),
         rows=outer[batch_axes:].numel(),
         columns=right.size(-1),
@@ -220,6 +274,13 @@ def traced_product(
         return traced_product(t, left, t.contiguous(right), depth_axes, flips)
     if not found.can_read_left:
         return traced_product(t, t.contiguous(left), right, depth_axes, flips)
+    if found.is_worth_packing_ahead:
+
+        def pack(t: Trace, right: torch.Tensor) -> torch.Tensor:
+            return replace(found, right=matrices_of_right(t, right)).packed(t)
+
+        name = "panels", found.registers, depth_axes, flips
+        found.panels = t.buffer(t.derived(name, [right], pack))
     return t.produce(found, [*outer, found.columns])
 
 
@@ -243,5 +304,6 @@ def _in_pairs(walk: Walk) -> Walk:
     return (*walk[:-1], (walk[-1][0] // 2, 4))
 
 
-def _rounded(size: int, unit: int) -> int:
-    return -(-size // unit) * unit
+def _cost_of_loads(block: Registers) -> float:
+    """A wider block loads less for its work. With 16 registers, two vectors are wide enough."""
+    return 1 + min(block.vectors, 2 if block.rows * block.vectors <= 12 else 4) ** -2

@@ -17,6 +17,13 @@ from oarlock.fusion.trace import Trace
 from oarlock.ops.arguments import axis_index, integers
 from oarlock.ops.fills import fill_number
 
+_CHANNELS_LAST = (0, 2, 3, 1)
+
+
+def _order_of(x: torch.Tensor) -> Sequence[int] | None:
+    """Images keep their channels last, if they are."""
+    return _CHANNELS_LAST if x.ndim == 4 and x.stride(1) == 1 and x.size(1) > 1 else None
+
 
 def view(op: Op, t: Trace, x: torch.Tensor, *attributes: Any) -> Any:
     """The recipe of any view that only rearranges: its kernel, which needs no data."""
@@ -30,7 +37,9 @@ def view(op: Op, t: Trace, x: torch.Tensor, *attributes: Any) -> Any:
 
 @recipe("slice_backward")
 def _slice_backward(t: Trace, grad: torch.Tensor, shape: Any, index: Any) -> torch.Tensor:
-    whole = t.empty(integers(shape), grad.dtype)
+    whole = t.empty(
+        integers(shape), grad.dtype, _order_of(grad) if grad.ndim == len(integers(shape)) else None
+    )
     part = view(OPS["slice"], t, whole, index)
     t.assign((whole, term(0)))
     t.assign((part, read(part) + read(grad)))
@@ -45,13 +54,13 @@ def _contiguous(t: Trace, x: torch.Tensor) -> torch.Tensor:
 @recipe("assign")
 def _assign(t: Trace, x: torch.Tensor) -> torch.Tensor:
     require(x.dtype is not torch.float16)  # A moment's copy must carry its scale.
-    return t.copy(x)
+    return t.copy(x, _order_of(x))
 
 
 @recipe("full_like")
 def _full_like(t: Trace, x: torch.Tensor, value: Any, dtype: Any, place: str) -> torch.Tensor:
     require(place == device_label(t.backend.device) and isinstance(value, int | float))
-    result = t.empty(x.shape, dtype.torch_type)
+    result = t.empty(x.shape, dtype.torch_type, _order_of(x))
     t.assign((result, term(fill_number(value, result.dtype))))
     return result
 
@@ -60,7 +69,7 @@ def _full_like(t: Trace, x: torch.Tensor, value: Any, dtype: Any, place: str) ->
 def _expand(t: Trace, x: torch.Tensor, shape: Any) -> torch.Tensor:
     # A value for each channel is spread over an image, which other recipes keep channels last.
     is_per_channel = x.ndim == len(integers(shape)) == 4 and x.shape[2:] == (1, 1)
-    return t.copy(x.expand(integers(shape)), (0, 2, 3, 1) if is_per_channel else None)
+    return t.copy(x.expand(integers(shape)), _CHANNELS_LAST if is_per_channel else None)
 
 
 @recipe("split")
@@ -71,7 +80,8 @@ def _split(t: Trace, x: torch.Tensor, sections: Any, axis: Any) -> list[torch.Te
         sections = [x.size(axis) // sections] * sections
     sections = integers(sections)
     rest = x.size(axis) - sum(sections) - 1
-    return [t.copy(each) for each in x.split([rest if n == -1 else n for n in sections], axis)]
+    parts = x.split([rest if n == -1 else n for n in sections], axis)
+    return [t.copy(each, _order_of(x)) for each in parts]
 
 
 @recipe("concat")
@@ -80,7 +90,7 @@ def _concat(t: Trace, parts: Sequence[torch.Tensor], axis: Any) -> torch.Tensor:
     shape = list(parts[0].shape)
     sizes = [each.size(axis) for each in parts]
     shape[axis] = sum(sizes)
-    whole = t.empty(shape, parts[0].dtype)
+    whole = t.empty(shape, parts[0].dtype, next(filter(None, map(_order_of, parts)), None))
     for part, start in zip(parts, itertools.accumulate([0, *sizes]), strict=False):
         target = whole.narrow(axis, start, part.size(axis))
         require(target.shape == part.shape and target.dtype is part.dtype)

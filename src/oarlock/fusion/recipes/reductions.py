@@ -15,6 +15,8 @@ from oarlock.fusion.terms import FLOATS, read, read_sum
 from oarlock.fusion.trace import Trace
 from oarlock.ops.arguments import integers, reduced_axes
 
+_LONGEST_ROW = 1 << 12
+
 
 def summed(
     t: Trace, x: torch.Tensor, axes: Sequence[int], dtype: torch.dtype, divisor: int = 1
@@ -27,7 +29,9 @@ def summed(
     rest = [at for at in axes if at not in gone]
     result = t.empty([1 if at in axes else size for at, size in enumerate(x.shape)], dtype)
     target = result.view(kept_shape)
-    if order and order[-1] in axes:
+    if count == x.numel() and count > _LONGEST_ROW and len(order) > 1:
+        t.assign((target[..., None], read(_partial_sums(t, x, order)).row_sum() / divisor))
+    elif order and order[-1] in axes:
         rows = t.reshape(x.permute(*kept, *rest, *gone), [*kept_shape, count])
         t.assign((target[..., None], read(rows).row_sum() / divisor))
     elif sum(size > 1 for size in kept_shape) == 1:
@@ -37,6 +41,11 @@ def summed(
         layers = t.reshape(x.permute(*rest, *gone, *kept), [count, *kept_shape])
         t.assign((target, read_sum(layers, 0) / divisor))
     return result
+
+
+def _partial_sums(t: Trace, x: torch.Tensor, order: Sequence[int]) -> torch.Tensor:
+    """Sums down the innermost axis's columns, which threads can share and which fuse."""
+    return t.evaluate(read(x.permute(*set(range(x.ndim)) - set(order), *order)).column_sums())
 
 
 def _axes(axis: Any, x: torch.Tensor) -> list[int]:

@@ -14,13 +14,14 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
+import llvmlite
 import numpy as np
 import torch
 
 from oarlock import core
 
 OARLOCK = os.path.dirname(core.__path__[0]) + os.sep
-_LIBRARIES = (OARLOCK, *(each.__path__[0] + os.sep for each in (np, torch)))
+_LIBRARIES = (OARLOCK, *(each.__path__[0] + os.sep for each in (llvmlite, np, torch)))
 _STANDARD = (sysconfig.get_path("stdlib") + os.sep, "<frozen ")
 _FUTURE = __future__.annotations.compiler_flag
 
@@ -37,7 +38,7 @@ def is_installed(filename: str) -> bool:
 
 
 def is_library(filename: str) -> bool:
-    """Whether a file is part of Oarlock, NumPy, PyTorch or the standard library."""
+    """Whether a file is part of Oarlock, of what it builds on, or of the standard library."""
     return filename.startswith(_LIBRARIES) or (
         filename.startswith(_STANDARD) and not is_installed(filename)
     )

@@ -13,7 +13,7 @@ import struct
 import torch
 from llvmlite import ir
 
-from oarlock.backends.cpu.kernels.product import LINE_BYTES, Registers
+from oarlock.backends.cpu.kernels.product import LINE_BYTES, Registers, untagged
 from oarlock.backends.cpu.kernels.sweep import SUMS_STRIDE
 from oarlock.backends.cpu.native.emitter import Emitter, Span
 from oarlock.backends.cpu.native.llvm import I8, I64, intrinsic
@@ -30,7 +30,8 @@ _CONFIGURATION = struct.pack("<B15x8H16x8B8x", 1, *[_ROW_BYTES] * 8, *[SIDE] * 8
 
 def multiply(k: Emitter) -> None:
     """A routine in place of `product.multiply`."""
-    left, _, _, rows, depth, panel, sums, depth_before = k.parameters
+    left, _, _, rows, depth, panel, sums, tagged = k.parameters
+    _, depth_before = untagged(tagged)
     with k.each(depth * REGISTERS.columns, _whole(depth) * REGISTERS.columns, SIDE) as at:
         k.store(panel, torch.float32, Span(at), k.floats(0))
 

@@ -1,8 +1,9 @@
 """Routines that lay out a block of a product's operand as words, widening or pairing on the way.
 
 Each takes the operand's address, the offsets of its lines (rows of the left operand, columns of
-the right) and their count, the same for its depths, and where to write. A panel holds a few lines,
-with those of one depth side by side. What is missing from a word or a panel is zero, or unused.
+the right) and their count, the same for its depths, where to write, and the bytes that a line
+of a panel takes. A panel holds a few lines, with those of one depth side by side. What is missing
+from a word or a panel is zero, or unused.
 """
 
 from __future__ import annotations
@@ -15,8 +16,9 @@ from llvmlite import ir
 
 from oarlock.backends.cpu.kernels.amx import SIDE
 from oarlock.backends.cpu.kernels.product import LINE_BYTES
+from oarlock.backends.cpu.kernels.transposing import transposed
 from oarlock.backends.cpu.native.emitter import Emitter, Span
-from oarlock.backends.cpu.native.llvm import F32, I32
+from oarlock.backends.cpu.native.llvm import F32
 from oarlock.backends.cpu.native.values import Floats, Int
 
 _F32, _BF16 = torch.float32, torch.bfloat16
@@ -46,21 +48,21 @@ def copy_rows(k: Emitter, packing: Packing) -> None:
 
 def transpose_lines(k: Emitter, packing: Packing) -> None:
     """Makes panels of lines that are consecutive in depth."""
-    address, line_list, lines, depth_list, depth, panels, *_ = k.parameters
+    address, line_list, lines, depth_list, depth, panels, line_bytes, _ = k.parameters
     address += k.word(depth_list)
     width, lanes = packing.panel_lines, packing.lanes
     with k.each(0, lines.ceil_divide(width) * width, lanes) as first:
         listed = [(first + at).minimum(lines - 1) for at in range(2 * lanes)]
         sources = [address + k.word(line_list, each) for each in listed]
-        panel, span = panels + first // width * width * LINE_BYTES, Span(first % width)
+        panel, span = panels + first // width * width * line_bytes, Span(first % width)
         for word, vectors in _words_along(k, packing, sources[:lanes], sources[lanes:], depth):
-            for at, vector in enumerate(_transposed(vectors)):
+            for at, vector in enumerate(transposed(vectors)):
                 k.store(panel + (word + at) * (width * 4), _F32, span, vector)
 
 
 def copy_panels(k: Emitter, packing: Packing) -> None:
     """Makes panels of lines that are next to each other."""
-    address, line_list, lines, depth_list, depth, panels, *_ = k.parameters
+    address, line_list, lines, depth_list, depth, panels, line_bytes, _ = k.parameters
     address += k.word(line_list)
     k.lanes, width = packing.lanes, packing.panel_lines
 
@@ -71,7 +73,7 @@ def copy_panels(k: Emitter, packing: Packing) -> None:
         ahead = [address + k.word(depth_list, each) for each in later]
 
         def copy(first: Int, spans: Sequence[Span]) -> None:
-            target = panels + first * LINE_BYTES
+            target = panels + first * line_bytes
             for each in ahead:
                 k.prefetch(each + first * packing.dtype.itemsize, width * packing.dtype.itemsize)
             for index, span in enumerate(spans):
@@ -83,7 +85,9 @@ def copy_panels(k: Emitter, packing: Packing) -> None:
 
         whole, starts = lines // width * width, range(0, width, k.lanes)
         with k.each(0, whole, width) as first:
-            copy(first, [Span(first + each) for each in starts])
+            # A panel that is narrower than a vector spills into the next depth's place.
+            spans = [Span(first + at, None, width if width < k.lanes else None) for at in starts]
+            copy(first, spans)
         with k.when(whole < lines):
             copy(whole, [k.span_before(whole + each, lines) for each in starts])
 
@@ -97,10 +101,10 @@ def gather_rows(k: Emitter, piece: int) -> None:
         k.lanes = SIDE  # The unit reads all of the last register's words.
         k.store(target, _F32, Span((depth - 1) // (2 * SIDE) * SIDE), k.floats(0))
         k.lanes = piece
-        for span in k.spans(k.integer(0), depth, is_ragged=piece > 1):
+        for span in k.spans(k.integer(0), depth, None if piece > 1 else 0):
             offset = k.word(depth_list, span.start)
             k.prefetch(ahead + offset, 1)
-            bits = k.load_bits(source + offset, _BF16, Span(k.integer(0), span.mask))
+            bits = k.load_bits(source + offset, _BF16, span.at(k.integer(0)))
             k.store_bits(target, _BF16, Span(span.start), bits)
 
 
@@ -119,7 +123,7 @@ def transpose_rows(k: Emitter) -> None:
 
         pairs = [start + 2 * at for at in range(SIDE)]
         words = [lines_at(at).paired(lines_at(at + 1)) for at in pairs]
-        for at, vector in enumerate(_transposed(words)):
+        for at, vector in enumerate(transposed(words)):
             k.store(packed + (first + at) * LINE_BYTES, _F32, Span(start // 2), vector)
 
 
@@ -138,17 +142,3 @@ def _words_along(
             bits = [k.load_bits(each, packing.dtype, span) for each in sources]
             vectors = [Floats(k.builder, k.builder.bitcast(each, words)) for each in bits]
         yield span.start // packing.per_word, vectors
-
-
-def _transposed(rows: list[Floats]) -> list[Floats]:
-    """Interleaving the two halves of a square's rows, once for each bit of its size, flips it."""
-    count, builder = len(rows), rows[0].builder
-    half, mask = count // 2, ir.VectorType(I32, count)
-    masks = [mask([at + n // 2 + n % 2 * count for n in range(count)]) for at in (0, half)]
-    for _ in range(count.bit_length() - 1):
-        rows = [
-            Floats(builder, builder.shuffle_vector(first.value, second.value, mask))
-            for first, second in zip(rows[:half], rows[half:], strict=True)
-            for mask in masks
-        ]
-    return rows

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from oarlock.backends.cpu.kernels.fetching import Queue, take_turn
 from oarlock.backends.cpu.kernels.sweep import SUMS_STRIDE
 from oarlock.backends.cpu.native import workspace
 from oarlock.backends.cpu.native.emitter import WORD, Emitter, Span, Variable
@@ -41,7 +42,7 @@ class Registers(NamedTuple):
 
 
 class Job(NamedTuple):
-    """The left and right `Operand` follow it, and then the formula's arguments."""
+    """The left and right `Operand` follow it, then each `Stream`, and the formula's arguments."""
 
     rows: int
     columns: int
@@ -49,24 +50,35 @@ class Job(NamedTuple):
     tile_rows: int
     tile_columns: int
     block_depth: int
+    block_rows: int
     panel_columns: int
     per_word: int
-    multiply: int
-    finish: int
+    line_bytes: int  # What a column of one block of depth takes in a panel.
     workspace: int
+    multiply: int = 0
+    finish: int = 0
     # Where `multiply` finds the left operand's words once they are packed.
-    packed_rows: int
-    packed_depths: int
+    packed_rows: int = 0
+    packed_depths: int = 0
+    streams: int = 0
 
 
 class Operand(NamedTuple):
     """`batches`, `lines` and `depths` are the addresses of its lists of offsets."""
 
     address: int
-    batches: int
-    lines: int
-    depths: int
-    pack: int  # The routine that makes its words. With none, they are read where they are.
+    batches: int = 0
+    lines: int = 0
+    depths: int = 0
+    pack: int = 0  # The routine that makes its words. With none, they are read where they are.
+
+
+class Stream(NamedTuple):
+    """A large matrix that the formula goes through."""
+
+    address: int
+    row_stride: int
+    column_stride: int
 
 
 def sum_tile(k: Emitter) -> None:
@@ -74,8 +86,11 @@ def sum_tile(k: Emitter) -> None:
     job = k.record(Job, k.arguments)
     left = k.record(Operand, k.arguments + len(job) * WORD)
     right = k.record(Operand, k.arguments + (len(job) + len(left)) * WORD)
-    formula = k.arguments + (len(job) + 2 * len(left)) * WORD
-    sums, packed, panels = workspace.claim(
+    streams, stream_bytes = (
+        k.arguments + (len(job) + 2 * len(left)) * WORD,
+        len(Stream._fields) * WORD,
+    )
+    sums, packed, own_panels = workspace.claim(
         k,
         job.workspace,
         MOST_ROWS * SUMS_STRIDE,
@@ -89,31 +104,69 @@ def sum_tile(k: Emitter) -> None:
     rows = job.tile_rows.minimum(job.rows - row)
     columns = job.tile_columns.minimum(job.columns - column)
 
+    first_row = batch * job.rows + row
+    queue = Queue(k, rows.ceil_divide(job.block_rows) * columns.ceil_divide(job.panel_columns))
+
     with k.each(0, job.depth, job.block_depth) as start:
         depth = job.block_depth.minimum(job.depth - start)
+        with k.when(job.depth <= start + depth), k.each(0, job.streams) as at:
+            stream = k.record(Stream, streams + at * stream_bytes)
+            first, step = stream.address + first_row * stream.row_stride, stream.column_stride
+            queue.add(first + column * step, rows, columns * step, stream.row_stride)
 
         def share(of: Any, line: Int, lines: Int) -> tuple[Int, ...]:
             address = of.address + k.word(of.batches, batch)
             return address, of.lines + line * WORD, lines, of.depths + start * WORD, depth
 
         # The left operand is read many times, so it comes last and is the likelier to stay cached.
-        k.call(right.pack, *share(right, column, columns), panels)
+        with k.when(k.integer(0) < right.pack):
+            k.call(right.pack, *share(right, column, columns), own_panels, job.line_bytes)
+        panels = _packed_ahead(job, right.address, start, column).where(
+            right.pack.eq(0), own_panels
+        )
         address, row_list, *_ = own = share(left, row, rows)
         with k.when(k.integer(0) < left.pack):
-            k.call(left.pack, *own, packed)
+            k.call(left.pack, *own, packed, LINE_BYTES)
         in_place = address, row_list, left.depths + start // job.per_word * WORD
         elsewhere = packed, job.packed_rows, job.packed_depths
         words = [a.where(left.pack.eq(0), b) for a, b in zip(in_place, elsewhere, strict=True)]
         sizes = rows, depth.ceil_divide(job.per_word)
         with k.each(0, columns, job.panel_columns) as at:
-            k.call(job.multiply, *words, *sizes, panels + at * LINE_BYTES, sums + at * 4, start)
-    first_row = batch * job.rows + row
+            places = panels + at * job.line_bytes, sums + at * 4
+            k.call(job.multiply, *words, *sizes, *places, queue.address + start.minimum(1))
+    formula = streams + job.streams * stream_bytes
     k.call(job.finish, formula, first_row, first_row + rows, column, column + columns, layer, sums)
+
+
+def pack_ahead(k: Emitter) -> None:
+    """A kernel that packs all of a right operand. It has the job of `sum_tile`, whose left operand
+    is only the address to write to."""
+    job = k.record(Job, k.arguments)
+    target = k.record(Operand, k.arguments + len(job) * WORD)
+    right = k.record(Operand, k.arguments + (len(job) + len(target)) * WORD)
+    across = job.columns.ceil_divide(job.tile_columns)
+    start, column = k.task // across * job.block_depth, k.task % across * job.tile_columns
+    lines = right.lines + column * WORD, job.tile_columns.minimum(job.columns - column)
+    depths = right.depths + start * WORD, job.block_depth.minimum(job.depth - start)
+    panels = _packed_ahead(job, target.address, start, column)
+    k.call(right.pack, right.address, *lines, *depths, panels, job.line_bytes)
+
+
+def _packed_ahead(job: Any, address: Int, depth: Int, column: Int) -> Int:
+    width = job.columns.ceil_divide(job.panel_columns) * job.panel_columns
+    return address + (depth // job.block_depth * width + column) * job.line_bytes
+
+
+def untagged(word: Int) -> tuple[Int, Int]:
+    """A routine has eight parameters. So the last holds the address of a `Queue`, and in its lowest
+    bit whether an earlier block of depth has left sums."""
+    return word & -2, word & 1
 
 
 def multiply(k: Emitter, registers: Registers) -> None:
     """A routine: some rows of the left operand, times one panel of the right."""
-    left, row_list, depth_list, rows, depth, panel, sums, depth_before = k.parameters
+    left, row_list, depth_list, rows, depth, panel, sums, tagged = k.parameters
+    queue, depth_before = untagged(tagged)
     k.lanes, accumulate = registers.lanes, Floats.multiply_add
     if registers.is_paired:
         accumulate = Floats.dot_add  # type: ignore[assignment]
@@ -121,6 +174,7 @@ def multiply(k: Emitter, registers: Registers) -> None:
     cells = list(itertools.product(range(registers.rows), range(registers.vectors)))
 
     with k.each(0, rows, registers.rows) as first:
+        take_turn(k, queue)
         # Past the last row, it is repeated. Nothing reads those sums.
         listed = [(first + at).minimum(rows - 1) for at in range(registers.rows)]
         starts = [left + k.word(row_list, each) for each in listed]

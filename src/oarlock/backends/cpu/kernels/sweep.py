@@ -1,7 +1,8 @@
 """Generates the code of a formula, for one tile of rows and columns.
 
 Every value is a vector, and a truth value is a vector of bits. A row reduction takes one more pass
-over the row, which by then is in the cache. The last pass does all the stores.
+over the row, which by then is in the cache. The last pass does all the stores. Column sums instead
+go down a few rows at a time, so that they stay in registers.
 """
 
 from __future__ import annotations
@@ -22,11 +23,12 @@ from oarlock.backends.cpu.native.llvm import lanes_of
 from oarlock.backends.cpu.native.values import Floats, Int, Ints
 from oarlock.fusion.sweeps import Instruction
 
-_F32 = torch.float32
+_F32, _F64 = torch.float32, torch.float64
 # The distance between rows of a product's sums, which must hold `product.MOST_COLUMNS`. It is no
 # power of two, so they share no cache set.
 SUMS_STRIDE = (256 + 16) * _F32.itemsize
 _ROWS_AHEAD, _ROW_BYTES_AHEAD = 16, 128
+_ROWS_SUMMED_TOGETHER = 8
 
 
 class Along(enum.Enum):
@@ -37,15 +39,23 @@ class Along(enum.Enum):
     STRIDED = enum.auto()
 
 
+class Down(enum.Enum):
+    """How an array's rows lie."""
+
+    REPEATED = enum.auto()
+    STRIDED = enum.auto()
+    LISTED = enum.auto()
+    PICKED = enum.auto()  # Listed too, but anywhere in a table.
+
+
 class Array(NamedTuple):
     """What the code knows of an array. A load of a folded one adds up several layers, and a store
     to it adds to the layer of this tile."""
 
     dtype: torch.dtype
     along: Along
-    has_row_list: bool
+    down: Down
     is_folded: bool
-    is_table: bool
 
 
 class Placing(NamedTuple):
@@ -66,7 +76,7 @@ class Formula(NamedTuple):
     steps: tuple[Instruction, ...]
     arrays: tuple[Array, ...]
     stores: tuple[tuple[int, int], ...]  # An array, and the step to store there.
-    is_ragged: bool  # Whether a row may end within a vector.
+    rest: int | None  # The elements after a row's last whole vector, if the code is for one number.
     has_long_rows: bool  # Those are summed in float64.
 
 
@@ -78,8 +88,10 @@ def _comparison(symbol: str) -> Callable[[Any, Any], Ints]:
     return compare
 
 
-def _converted(x: Ints, dtype: torch.dtype) -> Any:
+def _converted(x: Floats | Ints, dtype: torch.dtype) -> Any:
     """A truth value has one bit, and no sign."""
+    if isinstance(x, Floats):
+        return x.double() if dtype is _F64 else x.single()
     bits, builder = x.value.type.element.width, x.builder
     if dtype is _F32:
         return (_converted(x, torch.int32) if bits == 1 else x).float()
@@ -140,25 +152,23 @@ def each_tile(k: Emitter) -> None:
 
 
 def tile(k: Emitter, formula: Formula) -> None:
-    """A routine. Its last parameter is where a product left the tile's sums, if one did."""
+    """A routine. Its last parameters are where a producer left the tile's sums, if one did, and
+    whether an earlier call has begun this layer."""
     _Tile(k, formula).emit()
 
 
 class _Tile:
     def __init__(self, k: Emitter, formula: Formula) -> None:
         self.k, self.formula = k, formula
-        arguments, self.first_row, self.end_row, *self.columns, self.layer, self.sums, _ = (
-            k.parameters
-        )
+        arguments, self.first_row, self.end_row, *self.columns = k.parameters[:5]
+        self.layer, self.sums, self.is_begun = k.parameters[5:]
         size = len(Placing._fields) * WORD
         self.placings = [
             k.record(Placing, arguments + at * size) for at in range(len(formula.arrays))
         ]
         numbers = arguments + len(formula.arrays) * size
         self.numbers = {
-            at: k.number(numbers, step.attribute)
-            if step.dtype is _F32
-            else _converted(k.element(numbers, torch.int64, step.attribute), step.dtype)
+            at: _number(k, numbers, step)
             for at, step in enumerate(formula.steps)
             if step.name == "number"
         }
@@ -177,35 +187,66 @@ class _Tile:
     def emit(self) -> None:
         k, formula = self.k, self.formula
         totals = [at for at, _ in formula.stores if formula.arrays[at].is_folded]
-        for span in self._spans() if totals else ():
-            for at in totals:
-                k.store(self._own_layer(at), _F32, span, k.floats(0))
-        with k.each(self.first_row, self.end_row) as row:
-            self.starts = [self._start(at, row) for at in range(len(formula.arrays))]
+        with k.when(self.is_begun.eq(0)):
+            for span in self._spans() if totals else ():
+                for at in totals:
+                    k.store(self._own_layer(at), formula.arrays[at].dtype, span, self._zeros(at))
+        if totals and len(self._whole_stores) == len(formula.stores) and not max(self.passes):
+            self._by_columns(totals)
+        else:
+            self._by_rows()
+
+    def _by_rows(self) -> None:
+        with self.k.each(self.first_row, self.end_row) as row:
+            self._enter(row)
             self._fetch_ahead(row)
-            self.row_sums = self.sums + (row - self.first_row) * SUMS_STRIDE - self.columns[0] * 4
             known = dict(self.numbers)
             for number in range(max(self.passes) + 1):
                 ready = [at for at, each in enumerate(self.passes) if each == number]
-                self._reduce([at for at in ready if formula.steps[at].name in REDUCTIONS], known)
+                steps = self.formula.steps
+                self._reduce([at for at in ready if steps[at].name in REDUCTIONS], known)
                 for at in ready:
                     if self.is_uniform[at]:
                         self._value(at, None, known)
             self._store_row(known)
 
+    def _by_columns(self, totals: list[int]) -> None:
+        k = self.k
+        with k.each(self.first_row, self.end_row, _ROWS_SUMMED_TOGETHER) as top:
+            for span in self._spans():
+                sums = {at: Variable(self._zeros(at)) for at in totals}
+                with k.each(top, self.end_row.minimum(top + _ROWS_SUMMED_TOGETHER)) as row:
+                    self._enter(row)
+                    for at, value in self._stored_values(span, self.numbers):
+                        if at in sums:
+                            sums[at].set(sums[at].get() + value)
+                        else:
+                            self._store(at, span, value)
+                for at, total in sums.items():
+                    self._store(at, span, total.get())
+
     def _spans(self) -> Iterator[Span]:
-        return self.k.spans(self.columns[0], self.columns[1], self.formula.is_ragged)
+        return self.k.spans(self.columns[0], self.columns[1], self.formula.rest)
+
+    def _zeros(self, array: int) -> Floats:
+        zeros = self.k.floats(0)
+        return zeros.double() if self.formula.arrays[array].dtype is _F64 else zeros
+
+    def _enter(self, row: Int) -> None:
+        self.starts = [self._start(at, row) for at in range(len(self.formula.arrays))]
+        self.row_sums = self.sums + (row - self.first_row) * SUMS_STRIDE - self.columns[0] * 4
 
     def _start(self, array: int, row: Int) -> Int:
-        placing = self.placings[array]
-        if self.formula.arrays[array].has_row_list:
-            row = self.k.word(placing.row_list, row)
-        return placing.address + row * placing.row_stride
+        placing, down = self.placings[array], self.formula.arrays[array].down
+        if down is Down.REPEATED:
+            return placing.address
+        index = row if down is Down.STRIDED else self.k.word(placing.row_list, row)
+        return placing.address + index * placing.row_stride
 
     def _fetch_ahead(self, row: Int) -> None:
         """A table's rows are each a miss in every cache."""
         for at, array in enumerate(self.formula.arrays):
-            if array.is_table:
+            if array.down is Down.PICKED:
                 later = self._start(at, (row + _ROWS_AHEAD).minimum(self.end_row - 1))
                 self.k.prefetch(later, _ROW_BYTES_AHEAD)
 
@@ -227,13 +268,20 @@ class _Tile:
                 totals[at].set(combine(totals[at].get(), widen(term)))
         known |= {at: narrow(totals[at].get().across(kinds[at][1])) for at in steps}
 
+    @property
+    def _whole_stores(self) -> list[tuple[int, int]]:
+        arrays = self.formula.arrays
+        return [each for each in self.formula.stores if arrays[each[0]].along != Along.REPEATED]
+
+    def _stored_values(self, span: Span, known: dict[int, Any]) -> list[tuple[int, Any]]:
+        """Every load comes before any store, which may be to the same place."""
+        values = dict(known)
+        return [(at, self._value(step, span, values)) for at, step in self._whole_stores]
+
     def _store_row(self, known: dict[int, Any]) -> None:
         k, arrays = self.k, self.formula.arrays
-        whole = [each for each in self.formula.stores if arrays[each[0]].along != Along.REPEATED]
-        for span in self._spans() if whole else ():
-            values = dict(known)
-            # Every load comes before any store, which may be to the same place.
-            for at, value in [(at, self._value(step, span, values)) for at, step in whole]:
+        for span in self._spans() if self._whole_stores else ():
+            for at, value in self._stored_values(span, known):
                 self._store(at, span, value)
         for at, step in self.formula.stores:
             if arrays[at].along is Along.REPEATED:
@@ -241,10 +289,10 @@ class _Tile:
                 k.set_element(self.starts[at], dtype, 0, _storable(known[step], dtype))
 
     def _store(self, at: int, span: Span, value: Floats) -> None:
-        k, (dtype, along, _, is_folded, _) = self.k, self.formula.arrays[at]
+        k, (dtype, along, _, is_folded) = self.k, self.formula.arrays[at]
         if is_folded:
             layer = self._own_layer(at)
-            k.store(layer, _F32, span, k.load(layer, _F32, span) + value)
+            k.store(layer, dtype, span, k.load(layer, dtype, span) + value)
         elif along is Along.CONSECUTIVE:
             k.store(self.starts[at], dtype, span, _storable(value, dtype), is_exact=True)
         else:
@@ -275,7 +323,7 @@ class _Tile:
         total = Variable(k.floats(0).double())
         with k.each(0, placing.layers) as layer:
             total.set(total.get() + read(self.starts[at] + layer * placing.layer_stride).double())
-        return total.get().single()
+        return total.get() if self.formula.arrays[at].dtype is _F64 else total.get().single()
 
     def _read(self, array: Array, stride: Int, span: Span, start: Int) -> Any:
         if array.along is Along.REPEATED:
@@ -285,6 +333,12 @@ class _Tile:
         else:
             found = self.k.gather(start, array.dtype, span, stride)
         return Ints(found.builder, found > 0) if array.dtype is torch.bool else found
+
+
+def _number(k: Emitter, numbers: Int, step: Instruction) -> Any:
+    stored = _F64 if step.dtype.is_floating_point else torch.int64
+    value = k.element(numbers, stored, step.attribute)
+    return value if step.dtype is stored else _converted(value, step.dtype)
 
 
 def _unchanged(value: Floats) -> Floats:

@@ -34,6 +34,7 @@ from oarlock.backends.cpu.native.llvm import (
     suffix,
 )
 from oarlock.backends.cpu.native.values import Floats, Int, Ints
+from oarlock.kernels import host
 
 # One AVX-512 register. LLVM splits it into two for AVX2 and four for NEON, so sums are taken in
 # the same order on every host.
@@ -41,7 +42,7 @@ LANES = 16
 ENTRY_POINT = "worker"
 WORD = 8
 _ROUTINE = ir.FunctionType(I64, [I64] * 8)
-_PREFETCH_BYTES, _CACHE_LINE_BYTES = 2048, 64
+_PREFETCH_BYTES, CACHE_LINE_BYTES = 2048, 64
 
 _Value = TypeVar("_Value", Int, Floats)
 _POINTER = ir.PointerType()
@@ -49,10 +50,15 @@ _POINTER = ir.PointerType()
 
 @dataclass(frozen=True)
 class Span:
-    """One vector of consecutive elements from `start`. With a mask, only some of them exist."""
+    """One vector of consecutive elements from `start`. With a mask, only the first `count`
+    exist."""
 
     start: Int
     mask: ir.Value | None = None
+    count: Int | int | None = None
+
+    def at(self, start: Int) -> Span:
+        return Span(start, self.mask, self.count)
 
 
 class Variable(Generic[_Value]):
@@ -89,6 +95,11 @@ class Emitter:
 
     def floats(self, number: float) -> Floats:
         return Floats(self.builder, constant(ir.VectorType(F32, self.lanes), number))
+
+    def repeated(self, number: Int) -> Floats:
+        """An integer as a float, in every lane."""
+        single = self.builder.sitofp(number.value, F32)
+        return Floats(self.builder, splat(self.builder, single, self.lanes))
 
     def indices(self, start: Int) -> Ints:
         """`start` and the integers after it, as int32."""
@@ -140,7 +151,14 @@ class Emitter:
     def load_bits(self, array: Int, dtype: torch.dtype, span: Span) -> ir.Value:
         """The elements as they are stored, with zeros for missing ones."""
         type_ = ir.VectorType(FORMATS[dtype].stored, self.lanes)
-        return self._read(array + span.start * dtype.itemsize, type_, span.mask)
+        address = array + span.start * dtype.itemsize
+        if isinstance(span.count, int):
+            few = self._read(address, ir.VectorType(type_.element, span.count), None)
+            lanes = ir.VectorType(I32, self.lanes)([min(n, span.count) for n in range(self.lanes)])
+            return self.builder.shuffle_vector(few, few.type(None), lanes)
+        if span.count is not None and type_.element == I16 and host.masks_only_words():
+            return self._read_in_pairs(address, type_, span.mask, span.count)
+        return self._read(address, type_, span.mask)
 
     def store(
         self, array: Int, dtype: torch.dtype, span: Span, value: Any, is_exact: bool = False
@@ -149,7 +167,11 @@ class Emitter:
         self.store_bits(array, dtype, span, self._encoded(value.value, dtype, is_exact))
 
     def store_bits(self, array: Int, dtype: torch.dtype, span: Span, stored: ir.Value) -> None:
-        self._write(array + span.start * dtype.itemsize, stored, span.mask)
+        address = array + span.start * dtype.itemsize
+        if isinstance(span.count, int):
+            self._write(address, shuffled(self.builder, stored, range(span.count)), None)
+        else:
+            self._write(address, stored, span.mask)
 
     def gather(self, array: Int, dtype: torch.dtype, span: Span, stride: Int) -> Any:
         """`load`, of elements that are `stride` bytes apart."""
@@ -201,7 +223,7 @@ class Emitter:
     def prefetch(self, address: Int, size: int) -> None:
         """Asks for `size` bytes to be cached. An address outside every array is harmless."""
         for_reading, into_every_cache, is_data = I32(0), I32(3), I32(1)
-        for offset in range(0, size, _CACHE_LINE_BYTES):
+        for offset in range(0, size, CACHE_LINE_BYTES):
             arguments = (self.pointer(address + offset), for_reading, into_every_cache, is_data)
             intrinsic(self.builder, "llvm.prefetch.p0", ir.VoidType(), *arguments)
 
@@ -209,7 +231,7 @@ class Emitter:
         """The address of a few bytes on this thread's stack. For more, see `workspace`."""
         with self.builder.goto_entry_block():
             memory = self.builder.alloca(I8, size)
-        memory.align = _CACHE_LINE_BYTES
+        memory.align = CACHE_LINE_BYTES
         return Int(self.builder, self.builder.ptrtoint(memory, I64))
 
     def _encoded(self, value: ir.Value, dtype: torch.dtype, is_exact: bool) -> ir.Value:
@@ -228,6 +250,22 @@ class Emitter:
             self.builder, name, type_, self.pointer(address), I32(1), mask, type_(None)
         )
 
+    def _read_in_pairs(
+        self, address: Int, type_: ir.VectorType, mask: ir.Value, count: Int
+    ) -> ir.Value:
+        """LLVM would branch for each 16-bit element. The last is read alone, as it may be odd."""
+        builder, lanes = self.builder, type_.count
+        has_pair = shuffled(builder, mask, range(1, lanes, 2))
+        pairs = builder.bitcast(
+            self._read(address, ir.VectorType(I32, lanes // 2), has_pair), type_
+        )
+        last = (address + (count.minimum(lanes) - 1) * 2).where(
+            self.integer(0) < count, self.scratch(2)
+        )
+        alone = splat(builder, builder.load(self.pointer(last), "", 1, I16), lanes)
+        is_alone = builder.xor(mask, shuffled(builder, mask, [n | 1 for n in range(lanes)]))
+        return builder.select(is_alone, alone, pairs)
+
     def _write(self, address: Int, stored: ir.Value, mask: ir.Value | None) -> None:
         if mask is None:
             self.builder.store(stored, self.pointer(address), align=1)
@@ -241,6 +279,13 @@ class Emitter:
         return span.mask and shuffled(self.builder, span.mask, range(0, self.lanes, 2))
 
     # Control flow
+
+    def either(self, condition: ir.Value) -> Iterator[bool]:
+        """The `for` body is emitted twice, and is told whether the condition holds."""
+        with self.builder.if_else(condition) as branches:
+            for holds, branch in zip((True, False), branches, strict=True):
+                with branch:
+                    yield holds
 
     def when(self, condition: ir.Value) -> AbstractContextManager[Any]:
         return self.builder.if_then(condition)
@@ -273,17 +318,23 @@ class Emitter:
         with self.each(whole, stop) as index:
             yield index
 
-    def spans(self, start: Int, stop: Int, is_ragged: bool = True) -> Iterator[Span]:
-        """Covers a range. The `for` body is emitted for whole vectors, and again for any rest."""
+    def spans(self, start: Int, stop: Int, rest: int | None = None) -> Iterator[Span]:
+        """Covers a range. The `for` body is emitted for whole vectors, and again for any rest.
+
+        `rest` is how many elements that has if it has any. Knowing it saves slow masked moves.
+        """
         whole = start + (stop - start) // self.lanes * self.lanes
         with self.each(start, whole, self.lanes) as index:
             yield Span(index)
-        if is_ragged:
+        if rest is None:
             with self.when(whole < stop):
                 yield self.span_before(whole, stop)
+        elif rest:
+            with self.when(whole < stop):
+                yield Span(whole, self.indices(self.integer(0)) < rest, rest)
 
     def span_before(self, start: Int, stop: Int) -> Span:
-        return Span(start, self.indices(start - stop) < 0)
+        return Span(start, self.indices(start - stop) < 0, stop - start)
 
     def call(self, routine: Int, *arguments: Int | int) -> Int:
         """Calls a routine or a C function, and gives what it returned, if anything."""

@@ -57,6 +57,10 @@ class Int:
     def __le__(self, other: Int | int) -> ir.Value:
         return self.builder.icmp_signed("<=", self.value, self.coerce(other))
 
+    def is_below(self, limit: Int) -> ir.Value:
+        """Whether it is in `range(limit)`."""
+        return self.builder.icmp_unsigned("<", self.value, limit.value)
+
     def eq(self, other: Int | int) -> ir.Value:
         return self.builder.icmp_signed("==", self.value, self.coerce(other))
 
