@@ -7,7 +7,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from benchmarks.results import Record
-from benchmarks.speed import TARGETS, fastest_peer
+from benchmarks.speed import fastest_peer, target
 
 WIN, LOSS = "#2a6f97", "#c8553d"
 
@@ -20,7 +20,7 @@ def draw(records: list[Record], path: Path) -> None:
     axes.barh(places, gains, 0.7, color=[WIN if each >= 1 else LOSS for each in gains])
     axes.set_yticks(places, [f"{each['workload']}, {each['dtype']}" for each in records])
     axes.axvline(1, color="black", linewidth=1, label="the fastest peer")
-    targets = [TARGETS[each["workload"]][each["dtype"]] or float("nan") for each in records]
+    targets = [target(each) or float("nan") for each in records]
     axes.plot(targets, places, "D", color="black", markerfacecolor="white", label="target")
     labels = [f"{each['gain']:.2f}x {', '.join(each['name'].split(', ')[:2])}" for each in peers]
     axes.secondary_yaxis("right").set_yticks(places, labels)

@@ -4,7 +4,8 @@
 
 FRAMEWORK is oarlock, static or captured (Oarlock's other modes), torch, compile (`torch.compile`),
 jax, paddle, bitsandbytes, torchao, or peak (the CPU's). For Oarlock's `step`, DTYPE may go on with
-`,MOMENTS,MASTERS`. A SETTING is "tuned", or one of `torch_api.Training`'s.
+`,MOMENTS,MASTERS`. A SETTING is "tuned", or one of `torch_api.Training`'s. For an engine of
+`servers`, WORKLOAD is a model's file and the SETTING is its input's shape.
 
 It runs one step. Then for each line of input, which is a number of seconds, it runs steps for about
 that long. After each of these it prints a `race.Turn`, as JSON.
@@ -24,12 +25,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from benchmarks import paddle_api, workloads
+from benchmarks import paddle_api, servers, workloads
 from benchmarks.race import Turn
 
 WARM_UP_STEPS, MOST_WARM_UP_SECONDS = 5, 1.5
 BATCHES = 8
 PACKAGES = {"static": "oarlock", "captured": "oarlock", "compile": "torch", "peak": "llvmlite"}
+PACKAGES |= servers.PACKAGES
 
 
 def prepared(
@@ -37,6 +39,8 @@ def prepared(
 ) -> tuple[Callable[[], None], Callable[[], None]]:
     """What to run before each step, untimed, and the step."""
     package = imported(framework)
+    if framework in servers.PACKAGES:
+        return lambda: None, servers.request(framework, workload, dtype, *settings)
     if framework == "peak":
         from benchmarks import peak
 
@@ -66,6 +70,7 @@ def prepared(
 
 
 def imported(framework: str) -> Any:
+    sys.modules["openvino_telemetry"] = None  # It would report each use.
     return importlib.import_module(PACKAGES.get(framework, framework))
 
 

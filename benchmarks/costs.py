@@ -1,4 +1,4 @@
-"""What gpt's captured step costs besides its steady time: compiling, memory, and growing."""
+"""What a captured step costs besides its steady time: compiling, memory, and growing."""
 
 from __future__ import annotations
 
@@ -9,8 +9,10 @@ from contextlib import ExitStack, closing
 from benchmarks.pages import at_most, milliseconds, row
 from benchmarks.race import NAMES, Contender, Runner, alternate, ratio, seconds, started
 from benchmarks.results import HALVES, Options, Record, median_ms
+from benchmarks.workloads import MOBILE_BATCHES
 
-FIRST_STEP_TARGET, MEMORY_TARGET = 0.5, 0.55
+FIRST_STEP_TARGET = 0.5
+MEMORY_TARGETS = {"gpt-8x-batch": 0.55} | dict.fromkeys(MOBILE_BATCHES, 0.5)
 # Ten times the work, and a tenth more for what no longer fits a cache.
 SCALING_TARGET, SCALED = 11.0, ("gpt-10x-batch", "gpt-10x-depth")
 # Inductor keeps its compiled headers in the temporary folder, whatever its cache's is.
@@ -58,27 +60,37 @@ def first_step_table(records: list[Record]) -> Iterator[str]:
         yield row(each["framework"], each["dtype"], *figures, f"{each['filled']:.1f}")
 
 
-def _peak_bytes(contender: Contender) -> int:
-    with closing(Runner("gpt-8x-batch", contender)) as runner:
+def _peak_bytes(workload: str, contender: Contender) -> int:
+    with closing(Runner(workload, contender)) as runner:
         runner.reply()
         return max(runner.turn().peak_bytes for _ in range(MEMORY_TURNS))
 
 
 def memory(options: Options) -> Iterator[Record]:
-    # PyTorch is not tuned here, because tuning makes it keep freed memory.
-    contenders = [Contender("torch"), *_ours(options, "float32", *HALVES)]
-    peaks = [*map(_peak_bytes, contenders)]
-    for contender, peak in zip(contenders, peaks, strict=True):
-        yield _named(contender) | {"mib": round(peak / 2**20), "share": round(peak / peaks[0], 3)}
+    for workload in MEMORY_TARGETS:
+        dtypes = ("bfloat16",) if workload in MOBILE_BATCHES else ("float32", *HALVES)
+        # PyTorch is not tuned here, because tuning makes it keep freed memory.
+        contenders = [Contender("torch"), *_ours(options, *dtypes)]
+        peaks = [_peak_bytes(workload, each) for each in contenders]
+        for contender, peak in zip(contenders, peaks, strict=True):
+            figures = {"mib": round(peak / 2**20), "share": round(peak / peaks[0], 3)}
+            yield {"workload": workload} | _named(contender) | figures
 
 
 def memory_table(records: list[Record]) -> Iterator[str]:
-    yield row("Framework", "Dtype", "Peak above the import, MiB", "Share of PyTorch's", "Target")
-    yield "|---|---|--:|--:|---|"
+    yield row(
+        "Workload",
+        "Framework",
+        "Dtype",
+        "Peak above the import, MiB",
+        "Share of PyTorch's",
+        "Target",
+    )
+    yield "|---|---|---|--:|--:|---|"
     for each in records:
-        target = _verdict(each, MEMORY_TARGET) if each["dtype"] in HALVES else ""
+        target = _verdict(each, MEMORY_TARGETS[each["workload"]]) if each["dtype"] in HALVES else ""
         figures = str(each["mib"]), f"{each['share']:.2f}"
-        yield row(each["framework"], each["dtype"], *figures, target)
+        yield row(each["workload"], each["framework"], each["dtype"], *figures, target)
 
 
 def scaling(options: Options) -> Iterator[Record]:

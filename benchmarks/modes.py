@@ -22,11 +22,13 @@ from benchmarks.race import (
     started,
 )
 from benchmarks.results import HALVES, Options, Record, median_ms
+from benchmarks.workloads import IMAGE_WORKLOADS, MOBILE_BATCHES
 
 # For each workload and dtype, the most of PyTorch's float32 time that eager mode should take.
 EAGER_TARGETS: dict[str, dict[str, float]] = {
-    "gpt": {"float32": 1.05, "bfloat16": 1.2, "float16": 1.2},
-    "resnet": {"float32": 1.05, "bfloat16": 1.2, "float16": 1.2},
+    **{name: {"float32": 1.0} for name in MOBILE_BATCHES},
+    "gpt": dict.fromkeys(("float32", *HALVES), 1.0),
+    "resnet": dict.fromkeys(("float32", *HALVES), 1.0),
     "mlp": {"float32": 1.0},
     "recsys": {"float32": 1 / 1.5},
     "step": dict.fromkeys(HALVES, 1 / 1.5),
@@ -71,8 +73,12 @@ def eager(options: Options) -> Iterator[Record]:
         if not ours:
             continue
         peers = {"torch": _either_way("torch", *(["compile"] if workload == "recsys" else []))}
+        if workload in IMAGE_WORKLOADS:
+            peers["torch"] = [
+                Contender("torch", "float32", True, x) for x in ((), ("channels last",))
+            ]
         # Paddle has no working loss scaler on a CPU, so it has no `step`.
-        if workload != "step":
+        if workload not in ("step", *MOBILE_BATCHES):
             peers["paddle"] = _either_way("paddle")
         our_times, theirs = _race_with_best(workload, ours, peers, options.rounds)
         for contender, times in zip(ours, our_times, strict=True):

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from benchmarks import mobile, vocabulary
 from benchmarks import workloads as w
 
 
@@ -140,6 +141,10 @@ def recsys(paddle: Any) -> Any:
 
 MODELS = {name: partial(gpt, size=size) for name, size in w.GPTS.items()}
 MODELS |= {"llama": llama, "resnet": resnet, "mlp": mlp, "recsys": recsys}
+MODELS |= {
+    name: lambda paddle, network=network: network(vocabulary.of_paddle(paddle))
+    for name, network in mobile.NETWORKS.items()
+}
 
 
 class Training:
@@ -167,11 +172,11 @@ class Training:
         return self.paddle.to_tensor(array)
 
     def loss(self, inputs: Any, labels: Any) -> Any:
-        cross_entropy = self.paddle.nn.functional.cross_entropy
+        loss = getattr(self.model, "loss", self.paddle.nn.functional.cross_entropy)
         if self.dtype == "float32":
-            return cross_entropy(self.model(inputs), labels)
+            return loss(self.model(inputs), labels)
         with self.paddle.amp.auto_cast(level="O2", dtype=self.dtype):
-            return cross_entropy(self.model(inputs), labels)
+            return loss(self.model(inputs), labels)
 
     def step(self, inputs: Any, labels: Any) -> None:
         self._step(inputs, labels)

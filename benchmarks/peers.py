@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from benchmarks import peak
 from benchmarks.race import Contender, Runner, alternate, seconds, started
+from benchmarks.workloads import IMAGE_WORKLOADS, MOBILE_BATCHES
 
 FRAMEWORKS = ("torch", "compile", "jax", "paddle")
 # Each contender of a heat holds its model and state, so heats are small.
@@ -55,12 +56,13 @@ def candidates(workload: str) -> Iterator[Contender]:
     """Each framework in each dtype, at the settings that are usually its best."""
     # Without half arithmetic, PyTorch's half step takes up to 40 times as long. XLA widens.
     has_bfloat16 = not peak.features().isdisjoint({"avx512bf16", "amx-bf16", "bf16"})
-    layout = ("channels last",) if workload == "resnet" else ()
+    layout = ("channels last",) if workload in IMAGE_WORKLOADS else ()
     for dtype in ("float32", "bfloat16"):
         if dtype == "float32" or has_bfloat16:
             yield Contender("torch", dtype, True, layout)
             yield Contender("compile", dtype, True, layout)
-        yield Contender("jax", dtype, True)
+        if workload not in MOBILE_BATCHES:  # Those are not written in JAX.
+            yield Contender("jax", dtype, True)
     # SparseAdam has no masters.
     if has_bfloat16 and workload != "recsys":
         yield Contender("torch", "bfloat16", True, (*layout, "masters"))
@@ -74,8 +76,8 @@ def variations(workload: str, peer: Contender, is_best: bool) -> Iterator[Conten
     if peer.framework == "torch" and "channels last" in peer.settings:
         others = tuple(each for each in peer.settings if each != "channels last")
         yield replace(peer, settings=others)
-    # Inductor takes no sparse gradient.
-    if peer.framework == "compile" and is_best and workload != "recsys":
+    # Inductor takes no sparse gradient, and the mobile networks' updates are a hundredth of a step.
+    if peer.framework == "compile" and is_best and workload not in ("recsys", *MOBILE_BATCHES):
         yield replace(peer, settings=(*peer.settings, "compiled update"))
 
 

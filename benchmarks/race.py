@@ -27,8 +27,9 @@ TUNED = {
 }
 SECONDS_PER_TURN = 0.25
 # OpenMP threads spin after their last work, on the next contender's cores: Paddle's for 0.2 s.
-SECONDS_TO_SETTLE = defaultdict(lambda: 0.02, paddle=0.25)
+SECONDS_TO_SETTLE = defaultdict(lambda: 0.02, paddle=0.25, onednn=0.25, ort=0.25)
 NAMES = {"torch": "PyTorch eager", "compile": "torch.compile", "jax": "JAX", "paddle": "Paddle"}
+NAMES |= {"onednn": "Paddle with oneDNN", "ort": "ONNX Runtime", "openvino": "OpenVINO"}
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Runner:
         self, workload: str, contender: Contender, environment: Mapping[str, str] | None = None
     ) -> None:
         self.workload, self.contender = workload, contender
-        python = PADDLE_PYTHON if contender.framework == "paddle" else sys.executable
+        python = PADDLE_PYTHON if contender.framework in ("paddle", "onednn") else sys.executable
         arguments = contender.framework, workload, *contender.arguments
         self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115
         self._process = subprocess.Popen(

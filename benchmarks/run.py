@@ -14,6 +14,7 @@ from benchmarks import chart, costs, modes, peers, results, speed
 from benchmarks.pages import printed, rewrite
 from benchmarks.race import ROOT
 from benchmarks.results import HALVES, Options, Record, Result, machine
+from benchmarks.workloads import MOBILE_BATCHES
 
 QUICK_ROUNDS = 3
 CHART = "performance.png"
@@ -29,7 +30,7 @@ class Section(NamedTuple):
 
 
 def _speed(workload: str) -> Section:
-    rounds = 5 if workload == "distilgpt2" else 15
+    rounds = 5 if workload in ("distilgpt2", *MOBILE_BATCHES) else 15
     return Section(partial(speed.measure, workload), speed.tables, rounds, "captured")
 
 

@@ -1,5 +1,6 @@
-"""Prints what changing sizes cost a predictor, in memory and in time.
+"""Prints how fast a predictor is, and what changing sizes cost it.
 
+    python -m benchmarks.serving race MODEL...   text detectors and readers, beside other engines
     python -m benchmarks.serving memory          10,000 requests to a small model
     python -m benchmarks.serving latency MODEL   a text reader's first calls, and new widths
 
@@ -9,20 +10,29 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import numpy as np
 
 import oarlock as paddle
+from benchmarks import peak
 from benchmarks.checkpoint_memory import resident
 from benchmarks.pages import milliseconds, printed, row
+from benchmarks.race import NAMES, Contender, alternate, ratio, seconds, started
+from benchmarks.results import machine
 from oarlock import nn
 from oarlock.inference import Config, Predictor, create_predictor
 
 REQUESTS, READINGS = 10_000, 5
+PEERS, ROUNDS = ("onednn", "ort", "openvino"), 9
 
 
 def on_one_thread(model: str) -> Predictor:
@@ -78,10 +88,45 @@ def latency(model: str) -> Iterator[str]:
     yield from (row(key, milliseconds(1e3 * statistics.median(x))) for key, x in times.items())
 
 
+def race(models: list[str]) -> Iterator[str]:
+    """A model is a reader if its name has 'rec'. Its weights lie beside it."""
+    yield from (machine(), "")
+    yield row("Model", "Input", "Dtype", "Oarlock, ms", *(f"Over {NAMES[each]}" for each in PEERS))
+    yield "|---|---|---|--:|--:|--:|--:|"
+    for model, dtype in itertools.product(map(Path, models), peak.dtypes()):
+        shape = "6x3x48x320" if "rec" in model.name else "1x3x320x480"
+        with ExitStack() as stack:
+            onnx = f"{stack.enter_context(tempfile.TemporaryDirectory())}/model.onnx"
+            subprocess.run(
+                [sys.executable, "-m", "oarlock", "convert", model, onnx],
+                check=True,
+                stdout=sys.stderr,
+            )
+            runners = {}
+            for engine in ("predictor", *(PEERS if dtype == "float32" else ["openvino"])):
+                file = onnx if engine in ("ort", "openvino") else str(model.resolve())
+                with suppress(RuntimeError):  # Paddle cannot run every model with oneDNN.
+                    (runners[engine],) = started(
+                        stack, [(file, Contender(engine, dtype, False, (shape,)))]
+                    )
+            times = dict(
+                zip(runners, map(seconds, alternate([*runners.values()], ROUNDS)), strict=True)
+            )
+        ours = times["predictor"]
+        gains = (
+            f"{ratio(times[each], ours):.2f}" if each in times else "fails" * (dtype == "float32")
+            for each in PEERS
+        )
+        yield row(model.stem, shape, dtype, milliseconds(1e3 * statistics.median(ours)), *gains)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(required=True)
     commands.add_parser("memory").set_defaults(measure=memory)
+    racing = commands.add_parser("race")
+    racing.add_argument("models", nargs="+")
+    racing.set_defaults(measure=race)
     timing = commands.add_parser("latency")
     timing.add_argument("model")
     timing.set_defaults(measure=latency)

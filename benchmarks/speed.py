@@ -15,10 +15,11 @@ from benchmarks.results import Options, Record, machine, median_ms
 
 # For each workload and dtype, how many times as fast as the fastest peer Oarlock should be.
 TARGETS: dict[str, dict[str, float | None]] = {
-    "gpt": dict.fromkeys(("float32", "bfloat16", "float16"), 1.25),
-    "resnet": dict.fromkeys(("float32", "bfloat16"), 1.1),
-    "mlp": {"float32": 1.2},
-    "recsys": {"float32": 2.0},
+    **{name: {"float32": 1.5, "bfloat16": 2.0} for name in workloads.MOBILE_BATCHES},
+    "gpt": {"float32": 1.3, "bfloat16": 2.2, "float16": 1.3},
+    "resnet": {"float32": 1.3, "bfloat16": 1.7},
+    "mlp": {"float32": 1.5},
+    "recsys": {"float32": 3.0},
     "llama": dict.fromkeys(("float32", "bfloat16")),
     "distilgpt2": dict.fromkeys(("float32", "bfloat16")),
 }
@@ -84,26 +85,38 @@ def _against_peak(workload: str, times: list[float], dtype: str, limit: list[flo
     return {"share": round(share, 3), "gflops": round(gflops)}
 
 
-def fastest_peer(record: Record, dtype: str | None = None) -> Record | None:
-    """The one that we gain least on."""
-    found = (each for each in record["peers"] if dtype in (None, each["dtype"]))
-    return min(found, key=lambda each: each["gain"], default=None)
+def _has_own_arithmetic(record: Record) -> bool:
+    return record["dtype"] != "float32" and record["dtype"] in record["peaks"]
+
+
+def fastest_peer(record: Record) -> Record | None:
+    """The one that we gain least on. A step in float32 arithmetic meets only float32 peers."""
+    rivals = (x for x in record["peers"] if _has_own_arithmetic(record) or x["dtype"] == "float32")
+    return min(rivals, key=lambda each: each["gain"], default=None)
+
+
+def target(record: Record) -> float | None:
+    return TARGETS[record["workload"]][
+        record["dtype"] if _has_own_arithmetic(record) else "float32"
+    ]
 
 
 def tables(records: list[Record]) -> Iterator[str]:
     yield row(
-        *("Workload", "Our dtype", "Oarlock, ms", "Fastest peer", "Its ms", "Times as fast"),
-        *("Target", "Times as fast as any in float32"),
+        "Workload", "Our dtype", "Oarlock, ms", "Fastest peer", "Its ms", "Times as fast", "Target"
     )
-    yield "|---|---|--:|---|--:|--:|---|--:|"
+    yield "|---|---|--:|---|--:|--:|---|"
     for each in records:
-        cells = [each["workload"], each["dtype"], milliseconds(each["ms"]), *[""] * 5]
+        cells = [""] * 4
         if peer := fastest_peer(each):
-            target = at_least(peer["gain"], TARGETS[each["workload"]][each["dtype"]])
-            cells[3:7] = peer["name"], milliseconds(peer["ms"]), f"{peer['gain']:.2f}", target
-        if peer := fastest_peer(each, "float32"):
-            cells[7] = f"{peer['gain']:.2f}"
-        yield row(*cells)
+            gain = peer["gain"]
+            cells = [
+                peer["name"],
+                milliseconds(peer["ms"]),
+                f"{gain:.2f}",
+                at_least(gain, target(each)),
+            ]
+        yield row(each["workload"], each["dtype"], milliseconds(each["ms"]), *cells)
     yield ""
     yield row(
         *("Workload", "Our dtype", "GFLOP a step", "Share of the float32 FMA peak"),

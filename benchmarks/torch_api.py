@@ -12,6 +12,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from benchmarks import mobile, vocabulary
 from benchmarks import workloads as w
 
 
@@ -129,6 +130,11 @@ def recsys() -> nn.Module:
 
 MODELS = {name: partial(Gpt, size) for name, size in w.GPTS.items()}
 MODELS |= {"llama": llama, "resnet": resnet, "mlp": mlp, "recsys": recsys}
+MODELS |= {name: partial(x, vocabulary.of_torch(torch)) for name, x in mobile.NETWORKS.items()}
+
+
+def cross_entropy(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    return F.cross_entropy(logits, labels.flatten())
 
 
 class Training:
@@ -173,10 +179,11 @@ class Training:
         return tensor.to(self.dtype) if tensor.is_floating_point() else tensor
 
     def loss(self, inputs: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        loss = getattr(self.model, "loss", cross_entropy)
         if self.dtype is torch.float32 or self.has_masters:
-            return F.cross_entropy(self.model(inputs), labels.flatten())
+            return loss(self.model(inputs), labels)
         with torch.autocast("cpu", self.dtype):
-            return F.cross_entropy(self.model(inputs), labels.flatten())
+            return loss(self.model(inputs), labels)
 
     def step(self, inputs: torch.Tensor, labels: torch.Tensor) -> None:
         self.loss(inputs, labels).backward()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import dataclass, replace
 
@@ -14,6 +15,13 @@ MLP_HIDDEN, MLP_BATCH = 32, (64, 784)
 RECSYS_ROWS, RECSYS_WIDTH, RECSYS_IDS = 1_000_000, 32, 20
 RECSYS_HIDDEN, RECSYS_BATCH = 128, 1024
 STEP_TENSORS, STEP_SHAPE, STEP_LOSS_SCALE = 192, (512, 512), 1024.0
+MOBILE_BATCHES = {
+    "mobilenet": (16, 3, 224, 224),
+    "detector": (2, 3, 320, 320),
+    "reader": (4, 3, 48, 320),
+}
+IMAGE_WORKLOADS = ("resnet", *MOBILE_BATCHES)
+MOBILENET_CLASSES, READER_CHARACTERS = 1000, 18_385
 RMS_EPSILON, ROTARY_BASE = 1e-6, 10_000.0
 
 
@@ -68,8 +76,14 @@ def batch(workload: str, seed: int) -> tuple[np.ndarray, np.ndarray]:
     if workload == "recsys":
         ids = random.integers(RECSYS_ROWS, size=(RECSYS_BATCH, RECSYS_IDS))
         return ids, random.integers(2, size=RECSYS_BATCH)
-    shape = {"resnet": RESNET_BATCH, "mlp": MLP_BATCH}[workload]
-    return random.standard_normal(shape, np.float32), random.integers(CLASSES, size=shape[0])
+    shape = {"resnet": RESNET_BATCH, "mlp": MLP_BATCH, **MOBILE_BATCHES}[workload]
+    inputs = random.standard_normal(shape, np.float32)
+    if workload == "detector":
+        return inputs, (inputs[:, :1] > 1).astype(np.float32)
+    if workload == "reader":
+        return inputs, random.integers(1, READER_CHARACTERS, size=(shape[0], shape[-1] // 16))
+    classes = MOBILENET_CLASSES if workload == "mobilenet" else CLASSES
+    return inputs, random.integers(classes, size=shape[0])
 
 
 def step_values(seed: int) -> np.ndarray:
@@ -95,6 +109,8 @@ def flops(workload: str) -> int:
         # A token makes two products with each earlier one, which on average is half of them.
         block = 4 * size.width**2 + size.feed_forward_weights + length * size.width
         return 6 * rows * length * (size.depth * block + size.width * size.vocabulary)
+    if workload in MOBILE_BATCHES:
+        return _counted_flops(workload)
     if workload == "recsys":
         return 6 * RECSYS_BATCH * RECSYS_HIDDEN * (RECSYS_IDS * RECSYS_WIDTH + 2)
     if workload == "mlp":
@@ -108,3 +124,23 @@ def flops(workload: str) -> int:
         + pixels // 16 * third * (10 * second + 9 * third)
     )
     return images * (4 * pixels * 9 * colours * first + 6 * (blocks + third * CLASSES))
+
+
+@functools.cache
+def _counted_flops(workload: str) -> int:
+    """From PyTorch's count of the forward pass. It overcounts a grouped convolution's gradient."""
+    import torch
+    from torch.utils.flop_counter import FlopCounterMode
+
+    from benchmarks.torch_api import MODELS
+
+    with torch.device("meta"):
+        model, images = MODELS[workload](), torch.empty(MOBILE_BATCHES[workload])
+    first = next(each for each in model.modules() if isinstance(each, torch.nn.Conv2d))
+
+    def count(layer: torch.nn.Module) -> int:
+        with FlopCounterMode(display=False) as counter:
+            layer(images)
+        return counter.get_total_flops()
+
+    return 3 * count(model) - count(first)

@@ -9,7 +9,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import oarlock as paddle
-from benchmarks import paddle_api, torch_api
+from benchmarks import mobile, paddle_api, torch_api
 from benchmarks import workloads as w
 from examples import finetune_gpt2
 
@@ -84,6 +84,20 @@ def test_pytorch_trains_as_we_do(workload, dtype, settings):
             master.copy_(ours.detach())
     tolerance = 1e-3 if dtype == "float32" else 2e-2
     assert trained(training, workload, training.loss)[1] == pytest.approx(expected, abs=tolerance)
+
+
+@pytest.mark.parametrize("workload", mobile.NETWORKS)
+def test_pytorch_has_the_same_mobile_network(workload, monkeypatch):
+    monkeypatch.setitem(w.MOBILE_BATCHES, workload, (2, 3, 48 if workload == "reader" else 64, 64))
+    monkeypatch.setattr(w, "READER_CHARACTERS", 50)
+    monkeypatch.setattr(mobile, "_BRANCHES", 1)
+    ours, theirs = paddle_api.Training(paddle, workload, "float32"), torch_api.Training(workload)
+    weights = [each.to_torch() for each in ours.model.parameters() if each.trainable]
+    for target, weight in zip(theirs.model.parameters(), weights, strict=True):
+        target.detach().copy_(weight.T if weight.ndim == 2 else weight)
+    with paddle.no_grad():
+        losses = [x.loss(*map(x.tensor, w.batch(workload, 0))).item() for x in (ours, theirs)]
+    assert losses[0] == pytest.approx(losses[1], rel=1e-4)
 
 
 @needs("jax")
