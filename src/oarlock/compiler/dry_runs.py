@@ -8,13 +8,18 @@ zeros or ones, and never many more than the known sizes call for.
 from __future__ import annotations
 
 import itertools
+import json
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import torch
 
+from oarlock.core import caches
+from oarlock.core.dtypes import as_dtype
 from oarlock.core.op import Effect, Op
 from oarlock.core.schema import kinds_of
 from oarlock.core.spare_draws import SpareDraws
@@ -22,6 +27,7 @@ from oarlock.core.symbols import Extent, evaluated
 from oarlock.core.typing import Kind
 from oarlock.ir.operation import Outcome, Slot, filled, instances, split, written_positions
 from oarlock.ir.types import STAND_IN, UNKNOWN, TensorType
+from oarlock.ir.types import Kind as Storage
 from oarlock.ir.value import Value
 
 _MOST_CACHED = 20_000
@@ -48,12 +54,62 @@ _cache: dict[Any, DryRun] = {}
 def dry_run(op: Op, args: Sequence[Any]) -> DryRun:
     call = _Call(op, args)
     if (found := _cache.get(call.key)) is None:
-        found = call.run()
+        found = call.run() if (notes := _notes.get()) is None else notes.recalled(call)
         if len(_cache) >= _MOST_CACHED:
             _cache.clear()
         if found.error is None:
             _cache[call.key] = found
     return found
+
+
+@contextmanager
+def remembered_as(name: Hashable) -> Iterator[None]:
+    """Keeps the block's runs in a file, for the next process.
+
+    PyTorch's `meta` kernels import its whole compiler, which takes longer than reading a model.
+    """
+    key = "dry runs", caches.installation(), name
+    notes = _Notes(json.loads(caches.read(key) or "{}"))
+    count, token = len(notes), _notes.set(notes)
+    try:
+        yield
+    finally:
+        _notes.reset(token)
+    if len(notes) > count:
+        caches.write(key, json.dumps(notes).encode())
+
+
+class _Notes(dict[str, Any]):
+    """Runs that succeeded, as JSON, by the text of their keys."""
+
+    def recalled(self, call: _Call) -> DryRun:
+        op, template, operands, *rest = call.key
+        described = [(str(type_), *others) for type_, *others in operands]
+        key = repr((op.name, template, described, rest))
+        if key in self:
+            outcome, is_exact = self[key]
+            return DryRun(outcome and _outcome_from(*outcome), is_exact)
+        found = call.run()
+        if found.error is None:
+            self[key] = found.outcome and _as_json(found.outcome), found.is_exact
+        return found
+
+
+_notes: ContextVar[_Notes | None] = ContextVar("notes", default=None)
+_CONTAINERS = (None, list, tuple)
+
+
+def _as_json(outcome: Outcome) -> list[Any]:
+    types = [(x.shape, x.dtype.label, x.kind.value, x.layout) for x in outcome.types]
+    return [types, outcome.stops, _CONTAINERS.index(outcome.container), outcome.is_view]
+
+
+def _outcome_from(types: Any, stops: Any, container: int, is_view: bool) -> Outcome:
+    found = tuple(
+        TensorType(tuple(shape), as_dtype(dtype), Storage(kind), layout and tuple(layout))
+        for shape, dtype, kind, layout in types
+    )
+    return Outcome(found, tuple(stops), _CONTAINERS[container], is_view)
 
 
 class _Call:
@@ -68,7 +124,13 @@ class _Call:
         described = tuple(
             (each.ir_type, each.ir_type.layout, each.stops_flow) for each in self.operands
         )
-        self.key = op, repr(self.template), described, *self.read.values(), torch.is_grad_enabled()
+        self.key: tuple[Any, ...] = (
+            op,
+            repr(self.template),
+            described,
+            *self.read.values(),
+            torch.is_grad_enabled(),
+        )
         self.error: Exception | None = None
         self.needs_data = False
 

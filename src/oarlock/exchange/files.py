@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,6 +13,7 @@ from typing import Any, BinaryIO
 
 from oarlock.checkpoint.atomic import reading_together
 from oarlock.checkpoint.files import read_state, save_together
+from oarlock.compiler.dry_runs import remembered_as
 from oarlock.core.errors import warn, warn_of_fallback
 from oarlock.core.flags import PIR_API
 from oarlock.core.tensor import wrap
@@ -120,7 +122,8 @@ def parse_model(
             graph = pir_json.decode(document) if is_json(data) else program_desc.decode(data)
     if graph is None:
         return _in_our_dialect(data, document, weights_file, path, weights_path)
-    return _from_graph(graph, document.get(_NOTES), weights_file, path, weights_path)
+    with remembered_as(hashlib.sha256(data).hexdigest()):
+        return _from_graph(graph, document.get(_NOTES), weights_file, path, weights_path)
 
 
 def program_bytes(file: BinaryIO) -> bytes:

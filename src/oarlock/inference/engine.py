@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import torch
 
+from oarlock.compiler.passes import rules
+from oarlock.compiler.passes.driver import rewrite
 from oarlock.compiler.plan import Plan
 from oarlock.compiler.regions import tracing_after
 from oarlock.core.access import unwrap
@@ -17,6 +19,7 @@ from oarlock.core.inspection import is_inspecting
 from oarlock.core.mode import EAGER
 from oarlock.core.processes import core_count
 from oarlock.exchange import Model
+from oarlock.inference.folding import fold_into_convolutions, uses_running_statistics
 from oarlock.inference.narrowing import Narrowing
 from oarlock.ir import Block, Operation, Program, Value, builtin
 from oarlock.ir.copying import Copier
@@ -25,6 +28,8 @@ from oarlock.kernels.forking import is_forked_child
 
 # Planning a size costs a few runs op by op, so it pays only for a size that keeps coming.
 _UNPLANNED_RUNS = 2
+# But with this many elements for each thread, it costs less than the first run saves.
+_ELEMENTS_WORTH_PLANNING = 1 << 17
 
 State = dict[str, torch.Tensor]
 
@@ -49,7 +54,7 @@ class Engine:
     ) -> None:
         self.device, self._model, self._narrowing = device, model, narrowing
         self._threads = threads and min(threads, core_count())
-        self._lock = threading.Lock()
+        self._lock, self._has_run = threading.Lock(), False
         self._weights: State = {}
         self._variants: list[_Variant] = []
         with on_its_own():
@@ -68,11 +73,17 @@ class Engine:
 
     def run(self, inputs: Sequence[torch.Tensor], state: State) -> list[torch.Tensor]:
         """A result may share memory with an input, a weight or the state."""
-        with on_its_own(), _using_threads(self._threads), tracing_after(_UNPLANNED_RUNS):
+        with on_its_own(), _using_threads(self._threads), tracing_after(self._delay(inputs)):
             plan = self._plan_for([each.shape for each in inputs])
             fed = {value.name: each for value, each in zip(self.inputs, inputs, strict=True)}
             given = [fed[x.name] if name is None else state[name] for x, name, _ in plan.inputs]
             return plan.run(state.setdefault, given)
+
+    def _delay(self, inputs: Sequence[torch.Tensor]) -> int:
+        """The very first request waits for no kernel to be compiled."""
+        share = sum(each.numel() for each in inputs) // torch.get_num_threads()
+        has_run, self._has_run = self._has_run, True
+        return 0 if has_run and share >= _ELEMENTS_WORTH_PLANNING else _UNPLANNED_RUNS
 
     def _plan_for(self, shapes: Sequence[Sequence[int]]) -> Plan:
         with self._lock:
@@ -114,7 +125,7 @@ class _Freezer(Copier):
     """Copies a program, with a constant in place of each weight in `contents`."""
 
     def __init__(self, contents: Mapping[Value, torch.Tensor]) -> None:
-        super().__init__(skips=lambda op: op.definition is builtin.FETCH)
+        super().__init__()
         self._contents = contents
 
     def copy_op(self, op: Operation, target: Block) -> Operation:
@@ -131,10 +142,18 @@ class _Freezer(Copier):
 def _frozen(program: Program, weights: State) -> tuple[Program, list[Value]]:
     """A copy in which all that is never written is constant, and its results."""
     block, frozen = program.global_block(), Program()
-    written = {each.memory.state_name for op in block.ops for each in op.versions}
+    writers = (op for op in block.ops if not uses_running_statistics(op))
+    written = {each.memory.state_name for op in writers for each in op.versions}
     freezer = _Freezer({x: weights[x.name] for x in program.states() if x.name not in written})
     freezer.copy_block(block, frozen.global_block())
-    return frozen, [freezer.copies[each] for each in block.ops[-1].inputs]
+    block = frozen.global_block()
+    if not is_inspecting():
+        rewrite(lambda: rules.constant_op, block)
+        fold_into_convolutions(block)
+    fetch = block.ops[-1]
+    results = list(fetch.inputs)
+    block.remove_op(fetch)
+    return frozen, results
 
 
 @contextmanager
