@@ -499,7 +499,7 @@ def test_a_recorded_gradient_can_be_differentiated():
 def test_a_recorded_region_keeps_only_its_inputs(precision):
     def peak(call):
         with building() as graph:
-            blocks, x = [Block(32) for _ in range(6)], graph.input(data(8, 64, 32))
+            blocks, x = [Block(32) for _ in range(10)], graph.input(data(8, 64, 32))
             with PRECISIONS[precision]():
                 for block in blocks:
                     x = call(block, x)

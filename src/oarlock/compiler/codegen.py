@@ -54,6 +54,7 @@ class Code:
         guarded: Sequence[Value] = (),
     ) -> None:
         self.program, self._optional = block.program, set(optional)
+        self._backend = backend
         self._groups = grouped(block, backend) if backend else handover.grouped(block)
         self._layouts = Layouts(self._groups if backend else [], shown)
         steady = {*guarded, *(x.returned[0] for x in block if x.definition is builtin.CONSTANT)}
@@ -181,6 +182,13 @@ class Code:
         self._lines += lines
         return name
 
+    def _body(self, block: Block, is_differentiated: bool) -> str:
+        from oarlock.compiler.bodies import fused_body  # It compiles programs, and so needs `Code`.
+
+        if self._backend and (fused := fused_body(block, self._backend, is_differentiated)):
+            return self._global(fused)
+        return self._function(block, block.positional, is_differentiated)
+
     def _deletion(self, values: Sequence[Value]) -> list[str]:
         local = {self._name(x): None for x in values if not x.is_defined_by(builtin.CONSTANT)}
         return [f"del {', '.join(local)}"] if local else []
@@ -270,11 +278,9 @@ class Code:
         elif op.definition is builtin.RECOMPUTE:
             (block,) = op.nested
             function = self._global(run_recomputed)
-            arguments = [self._function(block, block.positional, is_differentiated), *arguments]
+            arguments = [self._body(block, is_differentiated), *arguments]
         elif op.nested:
-            blocks = ", ".join(
-                self._function(each, each.positional, is_differentiated) for each in op.nested
-            )
+            blocks = ", ".join(self._body(each, is_differentiated) for each in op.nested)
             is_loop = op.definition is builtin.WHILE
             function = "runtime.run_while" if is_loop else "runtime.run_if"
             if op.definition is builtin.PY_LAYER:

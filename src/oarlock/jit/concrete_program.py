@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from oarlock import backends
+from oarlock.compiler.node import Compiled
 from oarlock.core import heap
 from oarlock.core.access import (
     held_gradient,
@@ -29,7 +30,6 @@ from oarlock.jit.aliasing import groups_in
 from oarlock.jit.errors import NotCapturable
 from oarlock.jit.gradients import Empty, Slot
 from oarlock.jit.nests import flattened
-from oarlock.jit.node import Compiled
 from oarlock.jit.recording import Recording
 from oarlock.jit.results import Fetches, Result, Run
 
