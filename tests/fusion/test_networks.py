@@ -100,3 +100,18 @@ def test_a_body_still_has_a_second_derivative(rng):
         found = outcome(paddle.jit.to_static(curvature, full_graph=True), arrays, "float32")
     for ours, twin in zip(found, outcome(curvature, arrays, "float32"), strict=True):
         np.testing.assert_allclose(as_array(ours), as_array(twin), rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("half", ["bfloat16", "float16"])
+def test_rows_that_end_in_a_single_element(half, rng):
+    def function(x, weight, bias):
+        with paddle.amp.auto_cast(dtype=half):
+            y = F.conv2d(x, weight)
+        return y.astype("float32") + bias
+
+    # Small integers, so that the sums are exact in half.
+    shapes = (2, 9, 31, 33), (17, 9, 1, 1), (17, 1, 1)
+    operands = [paddle.to_tensor(rng.integers(-3, 4, each), "float32") for each in shapes]
+    captured = paddle.jit.to_static(function, full_graph=True)
+    np.testing.assert_array_equal(captured(*operands).numpy(), function(*operands).numpy())
+    assert "conv2d + " in str(captured.concrete_program)

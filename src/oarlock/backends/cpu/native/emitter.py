@@ -57,6 +57,11 @@ class Span:
     mask: ir.Value | None = None
     count: Int | int | None = None
 
+    @property
+    def is_single(self) -> bool:
+        """Such an element is moved as a scalar: LLVM's optimiser can abort on a vector of one."""
+        return isinstance(self.count, int) and self.count == 1
+
     def at(self, start: Int) -> Span:
         return Span(start, self.mask, self.count)
 
@@ -140,9 +145,8 @@ class Emitter:
         self, array: Int, dtype: torch.dtype, index: Int | int, value: Any, is_exact: bool = False
     ) -> None:
         """Stores the first lane."""
-        stored = self._encoded(shuffled(self.builder, value.value, [0]), dtype, is_exact)
-        first = self.builder.extract_element(stored, I32(0))
-        self.builder.store(first, self.pointer(array + index * dtype.itemsize))
+        stored = self._encoded(value.value, dtype, is_exact)
+        self.store_bits(array, dtype, Span(self.integer(0) + index, count=1), stored)
 
     def load(self, array: Int, dtype: torch.dtype, span: Span, missing: float = 0) -> Any:
         loaded = self._decoded(self.load_bits(array, dtype, span), dtype)
@@ -152,6 +156,9 @@ class Emitter:
         """The elements as they are stored, with zeros for missing ones."""
         type_ = ir.VectorType(FORMATS[dtype].stored, self.lanes)
         address = array + span.start * dtype.itemsize
+        if span.is_single:
+            first = self.builder.load(self.pointer(address), "", 1, type_.element)
+            return self.builder.insert_element(type_(None), first, I32(0))
         if isinstance(span.count, int):
             few = self._read(address, ir.VectorType(type_.element, span.count), None)
             lanes = ir.VectorType(I32, self.lanes)([min(n, span.count) for n in range(self.lanes)])
@@ -168,7 +175,9 @@ class Emitter:
 
     def store_bits(self, array: Int, dtype: torch.dtype, span: Span, stored: ir.Value) -> None:
         address = array + span.start * dtype.itemsize
-        if isinstance(span.count, int):
+        if span.is_single:
+            self._write(address, self.builder.extract_element(stored, I32(0)), None)
+        elif isinstance(span.count, int):
             self._write(address, shuffled(self.builder, stored, range(span.count)), None)
         else:
             self._write(address, stored, span.mask)
