@@ -216,3 +216,13 @@ def test_each_half_kernel_that_adds_is_given_a_long_sum():
         for case in SUMS:
             run(case, "bfloat16", "bfloat16")
     assert sorted(anywhere.names - here.names - set(MOVES.split())) == []
+
+
+def test_group_norm_keeps_a_variance_beside_a_large_mean_with_its_channels_last():
+    x = np.random.default_rng(0).standard_normal((1, 128, 128, 16), "float32") + 100
+    groups = x.astype("float64").reshape(-1, 4, 4)
+    mean, variance = groups.mean((0, 2), keepdims=True), groups.var((0, 2), keepdims=True)
+    found = paddle.nn.functional.group_norm(paddle.to_tensor(x), 4, data_format="NHWC")
+    expected = (groups - mean) / np.sqrt(variance + 1e-5)
+    np.testing.assert_allclose(found.numpy(), expected.reshape(x.shape), atol=1e-4)
+    assert found.is_contiguous()

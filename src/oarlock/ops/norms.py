@@ -216,6 +216,12 @@ def group_norm(
     weight, bias = checked_affine(
         x, x.shape[1], weight, bias, epsilon, None if x.is_cpu else x.dtype
     )
+    if x.is_cpu and x.ndim > 3 and not x.is_contiguous():
+        # With the channels last, the CPU's kernel takes the variance from plain sums of squares,
+        # which lose its digits beside a large mean.
+        result = torch.group_norm(x.contiguous(), num_groups, weight, bias, epsilon)
+        is_last = x.movedim(1, -1).is_contiguous()
+        return restore(result.movedim(1, -1).contiguous().movedim(-1, 1) if is_last else result)
     return restore(torch.group_norm(x, num_groups, weight, bias, epsilon))
 
 
