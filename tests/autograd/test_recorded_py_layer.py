@@ -217,6 +217,34 @@ def test_a_backward_with_an_effect_runs_eagerly():
     assert float(total) == 1
 
 
+@pytest.mark.parametrize("is_in_branch", [False, True])
+@pytest.mark.parametrize(
+    "change", [lambda g: g.clip(-0.5, 0.5), lambda g: g * g, lambda g: g + 1, lambda g: g.abs()]
+)
+def test_a_second_derivative_of_a_backward_that_is_not_linear(change, is_in_branch):
+    class Exp(PyLayer):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(y := x.exp())
+            return y
+
+        @staticmethod
+        def backward(ctx, seed):
+            return change(seed) * ctx.saved_tensor()[0]
+
+    def slope(x, w):
+        y = Exp.apply(x * w) if not is_in_branch or w.sum() != 0 else x
+        return paddle.grad([y.square().sum()], [x], create_graph=True)[0]
+
+    def curvature(x, w):
+        return paddle.grad([slope(x, w).sum()], [x])[0].sum()
+
+    for function in (slope, curvature):
+        with pytest.warns(OarlockWarning, match="not known to be linear"):
+            found = outcome(paddle.jit.to_static(function))
+        assert_same(found, outcome(function))
+
+
 def test_a_case_that_fails_raises_when_it_arises():
     y = paddle.jit.to_static(lambda x: Optional.apply(x), full_graph=True)(
         paddle.to_tensor([1.0], stop_gradient=False)

@@ -11,6 +11,7 @@ import torch
 
 from oarlock import ops
 from oarlock.compiler.fusing import would_fuse
+from oarlock.compiler.linearity import require_linear_layers
 from oarlock.compiler.lowering import is_worth_fusing
 from oarlock.compiler.recorder import Recorder
 from oarlock.core import dtypes
@@ -215,6 +216,8 @@ class _Sweep:
 
     def _by_tape(self, op: Operation, seeds: list[Value | None]) -> list[tuple[Value, Any]]:
         wanted = {source: value for source, value in sources(op) if value in self.active}
+        if builtin.is_gradient(op.definition):
+            require_linear_layers(op)
         if op.definition is builtin.PY_LAYER:  # Only its backward reads the other operands.
             wanted = {k: v for k, v in wanted.items() if k[1] < len(op.template[0])}
             if not wanted:
