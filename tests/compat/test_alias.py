@@ -65,9 +65,9 @@ def test_a_script_and_its_children_get_oarlock(python, tmp_path):
     assert done.returncode == 7, done.stderr
     assert done.stdout.splitlines() == [
         "3.3.1 3 3.3.1",
-        "ModuleNotFoundError Oarlock lacks paddle.fluid",
-        "ModuleNotFoundError Oarlock lacks paddle.nn.Oar",
-        "AttributeError Oarlock lacks paddle.nn.layer.Oar",
+        "ModuleNotFoundError Oarlock lacks paddle.fluid, and so does Paddle 3.3.1",
+        "ModuleNotFoundError Oarlock lacks paddle.nn.Oar, and so does Paddle 3.3.1",
+        "AttributeError Oarlock lacks paddle.nn.layer.Oar, and so does Paddle 3.3.1",
         "oarlock ['--help', '-m', 'two words']",
     ]
 

@@ -173,3 +173,10 @@ def test_a_probe_finds_a_module_that_only_passes_names_on():
 
 def test_a_sum_of_squares_does_not_overflow_in_half():
     assert paddle.nn.clip._squared_l2_norm(paddle.full([2], 300, "float16")).tolist() == [180_000]
+
+
+def test_a_slip_in_an_import_is_told_from_a_gap():
+    with pytest.raises(ImportError, match=r"so does Paddle 3.3.1. Did you mean 'functional'\?"):
+        importlib.import_module("oarlock.nn.functionl")
+    with pytest.raises(AttributeError, match=r"Oarlock lacks paddle.jit.set_verbosity$"):
+        getattr(paddle.jit, "set_verbosity")  # noqa: B009

@@ -8,6 +8,7 @@ stand-in, but only for code that would fail without one: a probe learns that it 
 from __future__ import annotations
 
 import contextlib
+import difflib
 import functools
 import importlib
 import importlib.util
@@ -94,7 +95,19 @@ def _is_public(name: str) -> bool:
 
 
 def _lacks(name: str) -> str:
-    return f"Oarlock lacks paddle{name.removeprefix('oarlock')}"
+    """A slip of the keyboard must not look like a gap of ours."""
+    is_paddles = catalogue.home(name.partition(".")[2]) is not None
+    remark = "" if is_paddles else ", and so does Paddle 3.3.1"
+    return f"Oarlock lacks paddle{name.removeprefix('oarlock')}{remark}"
+
+
+def _suggestion(name: str) -> str:
+    """Python offers one for an attribute, and none for an import."""
+    path = name.partition(".")[2]
+    module, _, last = path.rpartition(".")
+    known = [*catalogue.names(module), *catalogue.children(module)]
+    close = [] if last in known else difflib.get_close_matches(last, known, 1, 0.8)
+    return f". Did you mean {close[0]!r}?" if close else ""
 
 
 class _Finder:
@@ -120,7 +133,8 @@ def refuse_import(name: str, asker: FrameType) -> None:
     """Raises, if a finder was asked for an import. `importlib.util.find_spec` expects None."""
     if not probes.only_looks(asker):
         # `from a import b` would replace an error that named `a.b` with one of its own.
-        raise ModuleNotFoundError(_lacks(name), name="paddle" + name.removeprefix("oarlock"))
+        message = _lacks(name) + _suggestion(name)
+        raise ModuleNotFoundError(message, name="paddle" + name.removeprefix("oarlock"))
 
 
 class _ListedLoader(Loader):
