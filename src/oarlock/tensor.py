@@ -10,7 +10,7 @@ from oarlock.core.declare import exported as _exported
 
 _NOT_AT_THE_TOP = (
     *("array_length", "array_read", "array_write", "create_array", "fill_constant", "gaussian"),
-    *("eigh", "lu_solve", "svd", "svdvals"),
+    *("eigh", "lu_solve", "svd", "svdvals", "top_p_sampling"),
 )
 
 __all__ = [name for name, each in _PUBLIC.items() if each.function]

@@ -1034,6 +1034,17 @@ class OpMethods:
     def to_dense(self, name: str | None = None) -> Tensor: ...
     def to_sparse_coo(self, sparse_dim: int) -> Tensor: ...
     def to_sparse_csr(self) -> Tensor: ...
+    def top_p_sampling(
+        self,
+        ps: Tensor,
+        threshold: Tensor | None = None,
+        topp_seed: Tensor | None = None,
+        seed: int = -1,
+        k: int = 0,
+        mode: str = "truncated",
+        return_top: bool = False,
+        name: str | None = None,
+    ) -> tuple[Tensor, ...]: ...
     def topk(
         self,
         k: int | Tensor,

@@ -1,7 +1,15 @@
 """`paddle.jit`: records eager code into programs."""
 
-from oarlock.jit.api import enable_to_static, not_to_static, to_static
+from oarlock.jit.api import enable_to_static, ignore_module, not_to_static, to_static
 from oarlock.jit.files import load, save
 from oarlock.jit.translated_layer import TranslatedLayer
 
-__all__ = ["TranslatedLayer", "enable_to_static", "load", "not_to_static", "save", "to_static"]
+__all__ = [
+    "TranslatedLayer",
+    "enable_to_static",
+    "ignore_module",
+    "load",
+    "not_to_static",
+    "save",
+    "to_static",
+]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any
 
 from oarlock.jit.static_function import StaticFunction
@@ -63,6 +64,17 @@ def not_to_static(func: Callable[..., Any] | None = None) -> Any:
 def _unified(fn: Any = None, *, for_sot: bool = True, for_ast: bool = True) -> Any:
     """Paddle's mark for code that needs no rewriting. Here rewriting it changes no result."""
     return _unified if fn is None else fn
+
+
+def ignore_module(modules: Sequence[ModuleType]) -> None:
+    """Paddle's list of modules that need no rewriting. Here rewriting them changes no result."""
+    for each in modules:
+        if not isinstance(each, ModuleType):
+            raise TypeError(f"ignore_module takes a list of modules, got {each!r} in it")
+
+
+def set_dynamic_shape(variable: Any, shape_list: Sequence[int]) -> None:
+    """Paddle's hint that a loop changes a tensor's sizes. Here a loop finds those by itself."""
 
 
 def enable_to_static(enable_to_static_bool: bool) -> None:

@@ -5,27 +5,42 @@ The files are `static.save_inference_model`'s: a pair for `forward`, and one for
 
 from __future__ import annotations
 
+import functools
 import inspect
 import os
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, ParamSpec
 
-from oarlock.core.dispatch import active_mode
+from oarlock.core.dispatch import active_mode, running_in
 from oarlock.core.errors import warn
+from oarlock.core.mode import EAGER
+from oarlock.ir import Value
 from oarlock.jit.errors import NotCapturable
 from oarlock.jit.saved_inputs import inputs_of
 from oarlock.jit.static_function import StaticFunction
 from oarlock.jit.translated_layer import FORWARD, SavedMethod, TranslatedLayer
 from oarlock.nn import Layer
 from oarlock.static.files import Prefix, checked_prefix, inference_paths
+from oarlock.static.mode import STATIC
 
 if TYPE_CHECKING:
     from oarlock.exchange import Model
 
 # The note of which methods were saved together. An earlier save may have left the files of others.
 _METHODS = "methods"
+_Arguments = ParamSpec("_Arguments")
 
 
+def _leaves_static_mode(function: Callable[_Arguments, None]) -> Callable[_Arguments, None]:
+    @functools.wraps(function)
+    def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> None:
+        with running_in(EAGER if active_mode() is STATIC else active_mode()):
+            function(*args, **kwargs)
+
+    return call
+
+
+@_leaves_static_mode
 def save(
     layer: Any,
     path: Prefix,
@@ -55,7 +70,8 @@ def save(
     from oarlock.jit.other_sizes import most_general
 
     prefix = checked_prefix(path)
-    if active_mode().is_recording:
+    weights = layer.parameters() if isinstance(layer, Layer) else ()
+    if active_mode().is_recording or any(isinstance(each, Value) for each in weights):
         raise RuntimeError("jit.save needs eager mode; in a graph, use static.save_inference_model")
     if not callable(layer):
         raise TypeError(f"jit.save takes a Layer or a function, got {type(layer).__name__}")

@@ -2432,6 +2432,17 @@ def to_tensor(
     stop_gradient: bool = True,
 ) -> Tensor: ...
 def tolist(x: Tensor) -> Any: ...
+def top_p_sampling(
+    x: Tensor,
+    ps: Tensor,
+    threshold: Tensor | None = None,
+    topp_seed: Tensor | None = None,
+    seed: int = -1,
+    k: int = 0,
+    mode: str = "truncated",
+    return_top: bool = False,
+    name: str | None = None,
+) -> tuple[Tensor, ...]: ...
 def topk(
     x: Tensor,
     k: Number,

@@ -272,6 +272,41 @@ def multinomial(x: torch.Tensor, num_samples: int = 1, replacement: bool = False
     return drawn(torch.multinomial, weights, num_samples, replacement)
 
 
+@composite(function=False)
+def top_p_sampling(
+    x: Tensor,
+    ps: Tensor,
+    threshold: Tensor | None = None,
+    topp_seed: Tensor | None = None,
+    seed: int = -1,
+    k: int = 0,
+    mode: str = "truncated",
+    return_top: bool = False,
+    name: str | None = None,
+) -> tuple[Tensor, ...]:
+    """One probability from each row of `x`, and its index, both of shape [rows, 1].
+
+    It draws among the fewest likeliest whose sum reaches the row's `ps`, and never below the row's
+    `threshold` unless all are. A `seed` that is not negative gives the same draws each time.
+    `return_top` adds the `k` largest probabilities and their indices.
+    """
+    if topp_seed is not None or mode != "truncated":
+        raise NotImplementedError("Oarlock lacks top_p_sampling with topp_seed or another mode")
+    if x.ndim != 2:
+        raise ValueError(f"top_p_sampling takes rows of probabilities, got shape {list(x.shape)}")
+    order = x.argsort(-1, descending=True, stable=True)
+    ranked = x.take_along_axis(order, -1)
+    weights = ranked.astype(_wide_type_of(x))
+    is_kept = weights.cumsum(-1) - weights < ps.reshape([-1, 1]).astype(weights.dtype)
+    if threshold is not None:
+        is_kept = is_kept & (ranked >= threshold.reshape([-1, 1]))
+    sums = (weights * is_kept.astype(weights.dtype)).cumsum(-1)
+    draws = uniform([sizes_of(x)[0], 1], sums.dtype, seed=max(seed + 1, 0), device=x.place)
+    rank = (sums < draws * sums[:, -1:]).sum(-1, keepdim=True)
+    chosen = ranked.take_along_axis(rank, -1), order.take_along_axis(rank, -1)
+    return (*chosen, ranked[:, :k], order[:, :k]) if return_top else chosen
+
+
 @op(precision=Precision.EXEMPT, effect=Effect.RANDOM, method=False, sizes=like_first)
 @computed_wide
 def poisson(x: torch.Tensor) -> torch.Tensor:
