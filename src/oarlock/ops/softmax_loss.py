@@ -98,6 +98,8 @@ def linear_cross_entropy(
 @internal_op(precision=Precision.EXEMPT)
 def mean_by_weight(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     """`sum(x) / sum(weight)`, or 0 for no weight at all. The sums may exceed the range of half."""
+    if not x.numel():
+        return x.mean()  # NaN, with a gradient of the right shape.
     wide = wide_type(x.dtype)
     total = weight.sum(dtype=wide)
     return (x.sum(dtype=wide) / total.masked_fill(total == 0, 1)).to(x.dtype)

@@ -43,8 +43,6 @@ def cross_entropy(
         input = input.moveaxis(axis, -1)
     if label.ndim == input.ndim:
         label = label.moveaxis(axis, -1) if is_soft else label.squeeze(axis)
-    if reduction == "mean" and 0 in label.shape:
-        return input.mean()  # NaN, with a gradient of the right shape.
     is_plain_mean = reduction == "mean" and weight is None and (is_soft or ignore_index < 0)
     loss = ops.cross_entropy_with_softmax(
         input, label, use_softmax, ignore_index, smoothing, is_plain_mean
