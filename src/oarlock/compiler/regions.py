@@ -135,8 +135,7 @@ class Region:
                 elif at in self._frozen:
                     array = trace.frozen(x)
                 tracer.bind(value, array)
-            for op in self.ops:
-                tracer.add(op)
+            tracer.add_all(self.ops)
         except REFUSALS as refusal:
             self._note_unfused(str(refusal) or type(refusal).__name__)
             return None

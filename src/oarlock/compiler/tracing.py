@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -13,12 +13,15 @@ from oarlock.core.op import Effect, Trait, tensors_in
 from oarlock.core.symbols import Bindings
 from oarlock.fusion.memory import REFUSALS, Declined, axes_by_stride
 from oarlock.fusion.recipes import recipe_of
+from oarlock.fusion.recipes.pointwise import unstored
+from oarlock.fusion.recipes.registry import require
 from oarlock.fusion.trace import Trace
 from oarlock.ir import Operation, Value, builtin
 from oarlock.ir.operation import filled
 from oarlock.ir.types import Kind
 
 _CHANNELS_LAST = (0, 2, 3, 1)
+_LONGEST_CHAIN = 6  # So that its sweep can still merge with others.
 
 
 class Tracer:
@@ -37,15 +40,40 @@ class Tracer:
         if value.ir_type.kind is Kind.DENSE:
             self._sizes.note(value.ir_type.sizes, x.shape)
 
-    def add(self, op: Operation) -> None:
-        self.trace.label, operands = op, [self.arrays[each] for each in op.inputs]
+    def add_all(self, ops: Sequence[Operation]) -> None:
+        for chain in _chains(ops):
+            if len(chain) == 1 or not self._as_one_formula(chain):
+                for op in chain:
+                    self._add(op)
+
+    def _as_one_formula(self, chain: Sequence[Operation]) -> bool:
+        (last,), known = chain[-1].returned, dict[Value, Any]()
+        try:
+            for op in chain:
+                operands = [known.get(x) or self.arrays[x] for x in op.inputs]
+                (value,), arguments = op.returned, filled(op.template, operands)
+                (known[value],) = unstored(op.definition, [value.dtype.torch_type], *arguments)
+                require(len(known[value].term.shape) == value.ndim)
+            # A smaller result would be computed again for each element that it is spread over.
+            require(len({each.term.shape for each in known.values()}) == 1)
+            self.trace.labels = chain
+            self._keep(last, self.trace.evaluate(*known[last]))
+        except REFUSALS:
+            return False
+        return True
+
+    def _keep(self, value: Value, x: torch.Tensor) -> None:
+        is_misplaced = value in self._fixed_layout and not self._lies_as_recorded(x, value)
+        self.bind(value, self.trace.copy(x, value.ir_type.layout) if is_misplaced else x)
+
+    def _add(self, op: Operation) -> None:
+        self.trace.labels, operands = [op], [self.arrays[each] for each in op.inputs]
         results = self._from_sizes(op) or self._by_recipe(op, operands)
         if results is None:
             operands = [self._for_kernel(op, at) for at in range(len(operands))]
             results = self._by_kernel(op, operands)
         for value, x in zip(op.returned, results, strict=False):
-            is_misplaced = value in self._fixed_layout and not self._lies_as_recorded(x, value)
-            self.bind(value, self.trace.copy(x, value.ir_type.layout) if is_misplaced else x)
+            self._keep(value, x)
         self.arrays.update(zip(op.versions, (operands[at] for at in op.written), strict=True))
         if op.tape is not None and op.is_taped:
             self.arrays[op.tape] = results[-1]
@@ -116,6 +144,29 @@ class Tracer:
             return x.permute(layout or tuple(range(x.ndim))).is_contiguous()
         found = [axis for axis in axes_by_stride(x) if x.size(axis) > 1]
         return found == [axis for axis in layout if x.size(axis) > 1]
+
+
+def _chains(ops: Sequence[Operation]) -> Iterator[list[Operation]]:
+    """Runs of formulas in which each result is read by the next op alone. Any other op is alone."""
+    chain: list[Operation] = []
+    for op in ops:
+        is_next = 0 < len(chain) < _LONGEST_CHAIN and _is_formula(chain[-1]) and _is_formula(op)
+        if chain and not (is_next and {x.operation for x in chain[-1].returned[0].uses} == {op}):
+            yield chain
+            chain = []
+        chain.append(op)
+    yield chain
+
+
+def _is_formula(op: Operation) -> bool:
+    definition, values = op.definition, (*op.inputs, *op.returned)
+    return (
+        Trait.POINTWISE in definition.traits
+        and definition.formula is not None
+        and len(op.returned) == 1
+        and not (op.is_taped or op.written)
+        and all(each.ir_type.kind is Kind.DENSE for each in values)
+    )
 
 
 def _kernel_of(op: Operation) -> Any:

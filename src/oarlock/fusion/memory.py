@@ -86,7 +86,9 @@ def offset_of(x: torch.Tensor) -> int:
 def walk_of(x: torch.Tensor, axes: Sequence[int]) -> Walk:
     """The walk through these axes of `x`, of which the first is outermost."""
     merged: list[tuple[int, int]] = []
-    for size, stride in [(x.size(at), x.stride(at) * x.itemsize) for at in axes]:
+    sizes, strides, itemsize = x.shape, x.stride(), x.itemsize
+    for at in axes:
+        size, stride = sizes[at], strides[at] * itemsize
         if merged and merged[-1][1] == size * stride:
             merged[-1] = merged[-1][0] * size, stride
         elif size != 1:

@@ -94,10 +94,10 @@ def _inline(access: Access, steps: dict[int, Instruction], later: Sweep) -> None
     moved: list[int] = []
     own, later.steps = later.steps, {}
     for at, step in steps.items():
-        inlined[at] = later.step(step._replace(operands=tuple(inlined[x] for x in step.operands)))
+        inlined[at] = later.step(step.reading(tuple(inlined[x] for x in step.operands)))
     for step in own:
         if step.name == "load" and step.attribute == access:
             moved.append(inlined[max(steps)])
         else:
-            moved.append(later.step(step._replace(operands=tuple(moved[x] for x in step.operands))))
+            moved.append(later.step(step.reading(tuple(moved[x] for x in step.operands))))
     later.stores = {each: moved[at] for each, at in later.stores.items()}

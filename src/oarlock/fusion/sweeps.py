@@ -29,6 +29,9 @@ class Instruction(NamedTuple):
     operands: tuple[int, ...] = ()
     attribute: Any = None
 
+    def reading(self, operands: tuple[int, ...]) -> Instruction:
+        return Instruction(self.name, self.dtype, operands, self.attribute)
+
 
 class Producer(Protocol):
     """A back end's kernel that hands each tile of its float32 results straight to a sweep."""
@@ -93,7 +96,7 @@ class Sweep:
                 moved.append(self.stores[step.attribute])
             else:
                 operands = tuple(moved[at] for at in step.operands)
-                moved.append(self.step(step._replace(operands=operands)))
+                moved.append(self.step(step.reading(operands)))
         self.stores |= {access: moved[at] for access, at in later.stores.items()}
         self.row_width = self.row_width or later.row_width
         self.labels += later.labels
@@ -127,9 +130,12 @@ class Sweep:
         for at in reversed(range(len(steps))):
             if at in needed:
                 needed.update(steps[at].operands)
+        if len(needed) == len(steps):
+            self.stores = kept
+            return
         moved = {old: new for new, old in enumerate(sorted(needed))}
         self.steps = {
-            steps[old]._replace(operands=tuple(moved[at] for at in steps[old].operands)): new
+            steps[old].reading(tuple(moved[at] for at in steps[old].operands)): new
             for old, new in moved.items()
         }
         self.stores = {access: moved[at] for access, at in kept.items()}

@@ -69,6 +69,8 @@ class Term:
         self, name: str, dtype: torch.dtype, operands: tuple[Term, ...] = (), attribute: Any = None
     ) -> None:
         self.name, self.dtype, self.operands, self.attribute = name, dtype, operands, attribute
+        # A row's sum or maximum has the row's shape, and is the same all along it.
+        self.shape = self._shape()
 
     __add__ = __radd__ = _basic("add")
     __mul__ = __rmul__ = _basic("multiply")
@@ -85,9 +87,7 @@ class Term:
     eq = _comparison("equal")
     __and__, __or__, __invert__ = (_on(torch.bool, each) for each in ("and", "or", "not"))
 
-    @functools.cached_property
-    def shape(self) -> tuple[int, ...]:
-        """A row's sum or maximum has the row's shape, and is the same all along it."""
+    def _shape(self) -> tuple[int, ...]:
         if self.name == "load":
             return tuple(self.attribute.tensor.shape)
         if self.name == "column_sums":

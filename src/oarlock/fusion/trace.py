@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar, cast
 from weakref import WeakKeyDictionary
 
@@ -50,7 +50,7 @@ class Trace:
         self.launches: list[Launch] = []
         self.checks: list[RangeCheck] = []  # They run before anything else.
         self.inputs: list[Buffer] = []
-        self.label: object = None  # A profile shows a launch by the labels of its parts.
+        self.labels: Sequence[object] = [None]  # A profile shows a launch by those of its parts.
         self._buffers: dict[torch.UntypedStorage, Buffer] = {}
         self._remembered: dict[Hashable, Any] = {}
         self._last_barrier = -1
@@ -147,11 +147,15 @@ class Trace:
 
     def evaluate(self, value: Term, dtype: torch.dtype = _F32) -> torch.Tensor:
         """A new array, laid out as the first whole operand is."""
-        parts = list(_parts([value]))
+        parts = _parts([value])
         model = None if _reduces(parts) else _first_whole(parts, value.shape)
         result = self.empty(value.shape, dtype, None if model is None else axes_by_stride(model))
         self.assign((result, value))
         return result
+
+    def rounded(self, sums: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+        """A producer's result in `dtype`."""
+        return sums if dtype is _F32 else self.evaluate(read(sums), dtype)
 
     def per_row(self, value: Term, dtype: torch.dtype = _F32) -> torch.Tensor:
         """`evaluate` for a term that is the same all along each row, without the last axis."""
@@ -188,7 +192,7 @@ class Trace:
         return self._remembered[sums]
 
     def _sweep(self, stores: Sequence[tuple[Source, Term]]) -> None:
-        terms, first = list(_parts([value for _, value in stores])), stores[0][0]
+        terms, first = _parts([value for _, value in stores]), stores[0][0]
         parts = [self._column_sums(x) if x.name == "column_sums" else x for x in terms]
         shape = broadcast(*(x.shape for target, value in stores for x in (target.tensor, value)))
         has_rows = _reduces(parts) or first.layers or any(x.picks for x in _sources(parts))
@@ -220,7 +224,7 @@ class Trace:
         return own if is_short or own[-1:] == order[-1:] else order
 
     def _access(self, source: Source, shape: Sequence[int], order: Sequence[int]) -> Access:
-        x = source.tensor.expand(shape)
+        x = source.tensor if source.tensor.shape == shape else source.tensor.expand(shape)
         picks = source.picks and (self._whole(source.picks[0]), source.picks[1])
         return Access(
             self.buffer(x), offset_of(x), x.dtype, walk_of(x, order), source.layers, picks
@@ -277,7 +281,7 @@ class Trace:
         return self.remembered(("checked", limit, exempt), ids, checked)
 
     def add(self, launch: Launch) -> None:
-        launch.labels.append(self.label)
+        launch.labels += self.labels
         reads, writes = set(launch.reads), launch.writes
         # The latest launch that this one must follow. It may move up to there, and no further.
         conflicts = [each.last_write for each in reads] + [x.last_use for x in writes if x in reads]
@@ -304,19 +308,19 @@ def _geometry(x: torch.Tensor) -> tuple[Any, ...]:
     return x.dtype, x.storage_offset(), x.shape, x.stride()
 
 
-def _parts(values: Sequence[Term]) -> Iterator[Term]:
+def _parts(values: Sequence[Term]) -> list[Term]:
     """Each term that these are made of, once, after its operands."""
-    seen: set[Term] = set()
+    found: dict[Term, None] = {}
 
-    def visit(value: Term) -> Iterator[Term]:
-        if value not in seen:
-            seen.add(value)
-            for operand in value.operands:
-                yield from visit(operand)
-            yield value
+    def visit(value: Term) -> None:
+        for operand in value.operands:
+            if operand not in found:
+                visit(operand)
+        found[value] = None
 
     for value in values:
-        yield from visit(value)
+        visit(value)
+    return list(found)
 
 
 def _sources(parts: Sequence[Term]) -> list[Source]:

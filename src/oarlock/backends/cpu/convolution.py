@@ -38,6 +38,8 @@ def convolved(
     images = _padded(t, _grouped(x, groups), axes)
     taps = _taps(t, weight, images.size(-1)).unflatten(0, (groups, -1))
     sums = t.product(_windows(images, axes), taps.movedim(1, -1), depth_axes=3)
+    if groups == 1:
+        return t.rounded(sums[0], x.dtype)
     result = t.empty([*sums.shape[1:4], len(weight)], x.dtype)
     t.assign((_grouped(result, groups), read(sums)))
     return result

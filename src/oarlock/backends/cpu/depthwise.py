@@ -72,7 +72,7 @@ def _swept(
     across, taps = _across(x, axes[1], phase), t.derived("taps", [weight], _taps)
     words, kernel = [*described(t, x), *_window(t, taps, axes)], (depthwise.convolve, across)
     sums = OverLines(kernel, shape, words, taps[..., 0].numel(), across.cells).traced(t)
-    return t.evaluate(read(sums), x.dtype)
+    return t.rounded(sums, x.dtype)
 
 
 def _taps(t: Trace, weight: torch.Tensor) -> torch.Tensor:

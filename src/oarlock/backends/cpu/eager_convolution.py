@@ -9,7 +9,7 @@ import torch
 
 from oarlock.backends.cpu import convolution, depthwise, standalone
 from oarlock.backends.cpu.geometry import Axis
-from oarlock.fusion.terms import FLOATS, read, read_sum
+from oarlock.fusion.terms import FLOATS, read_sum
 from oarlock.fusion.trace import Trace
 from oarlock.kernels import host
 from oarlock.kernels.products import FEWEST_PRODUCTS, can_run_tuned
@@ -124,7 +124,7 @@ def _planes(t: Trace, x: torch.Tensor) -> torch.Tensor:
 
 def _mixed(t: Trace, matrix: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
     sums = t.product(t.contiguous(matrix).expand(len(x), -1, -1), _planes(t, x))
-    return t.evaluate(read(sums), x.dtype).unflatten(2, x.shape[2:])
+    return t.rounded(sums, x.dtype).unflatten(2, x.shape[2:])
 
 
 def _laid_out(t: Trace, images: torch.Tensor, geometry: Geometry) -> torch.Tensor:

@@ -36,7 +36,7 @@ def _matmul(
     if y.ndim > 2:
         batch = np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
         x, y = x.expand(*batch, -1, -1), y.expand(*batch, -1, -1)
-    return t.evaluate(read(t.product(x, y)), x.dtype)
+    return t.rounded(t.product(x, y), x.dtype)
 
 
 def weight_gradient(t: Trace, grad: torch.Tensor, x: torch.Tensor, is_transposed: bool) -> Term:

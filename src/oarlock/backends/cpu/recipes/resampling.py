@@ -16,7 +16,6 @@ from oarlock.backends.cpu.resampling import Taps
 from oarlock.core.op import OPS, tensors_in
 from oarlock.fusion.recipes.reductions import summed
 from oarlock.fusion.recipes.registry import Gradients, require
-from oarlock.fusion.terms import read
 from oarlock.fusion.trace import Trace
 from oarlock.ops import pooling
 from oarlock.ops.arguments import integers
@@ -43,7 +42,7 @@ class _Resampling(NamedTuple):
         return self._rounded(t, resampling.weighted_sums(t, seed, [x.turned() for x in self.axes]))
 
     def _rounded(self, t: Trace, sums: torch.Tensor) -> torch.Tensor:
-        return t.evaluate(read(sums), self.x.dtype).movedim(-1, self.channel_axis)
+        return t.rounded(sums, self.x.dtype).movedim(-1, self.channel_axis)
 
 
 def _cells(x: torch.Tensor, is_last: bool, *attributes: Any) -> tuple[torch.Tensor, int]:
