@@ -17,7 +17,9 @@ from oarlock.core.transfers import sent
 from oarlock.core.typing import Kind
 
 _CONTAINERS = (list, tuple)
+_LEAVES = frozenset((int, float, bool, str, type(None)))
 _LONGEST_DESCRIPTION = 60
+_VIEW = Effect.VIEW  # Looking up an enum's member takes a tenth as long as a small op.
 
 
 def run_kernel(op: Op, args: Sequence[Any]) -> Any:
@@ -32,8 +34,10 @@ def run_kernel(op: Op, args: Sequence[Any]) -> Any:
     # A kernel that hands back its input made no new tensor, so the caller gets its own back.
     if operands and result is operands[0] and isinstance(args[0], Tensor):
         return args[0]
+    if type(result) is torch.Tensor and op.effect is not _VIEW:
+        return wrap(result)
     # PyTorch's views keep `requires_grad` even under `no_grad`.
-    return wrapped(result, detach=op.effect is Effect.VIEW and not torch.is_grad_enabled())
+    return wrapped(result, detach=op.effect is _VIEW and not torch.is_grad_enabled())
 
 
 def on_one_device(op: Op, args: Sequence[Any], error: Exception) -> Sequence[Any] | None:
@@ -58,13 +62,18 @@ def _sent_to(device: torch.device, value: Any) -> Any:
 
 def unwrapped(values: Sequence[Any]) -> list[Any]:
     """`values` with PyTorch's tensors in place of ours, inside lists and tuples too."""
-    result = list(values)
-    for index, value in enumerate(values):
+    result = []
+    for value in values:
         kind = type(value)
-        if issubclass(kind, Tensor):
-            result[index] = value._data
-        elif (kind is list or kind is tuple) and value:
-            result[index] = unwrapped(value) if kind is list else tuple(unwrapped(value))
+        if kind is Tensor:
+            value = value._data
+        elif kind in _LEAVES:
+            pass
+        elif kind is list or kind is tuple:
+            value = unwrapped(value) if kind is list else tuple(unwrapped(value))
+        elif issubclass(kind, Tensor):
+            value = value._data
+        result.append(value)
     return result
 
 
