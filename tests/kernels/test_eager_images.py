@@ -58,3 +58,15 @@ def test_batch_norm(dtype):
         return result
 
     check(function, [[4, 24, 40, 36], [24], [24]], "_BatchNorm", dtype)
+
+
+@pytest.mark.parametrize("shape", [[4, 60, 50, 24], [9000, 24]])
+def test_batch_norm_with_the_channels_last_keeps_its_digits(shape):
+    def normalised(x):
+        statistics = (paddle.ones([24], x.dtype) for _ in range(2))
+        return F.batch_norm(x, *statistics, training=True, data_format="NHWC")
+
+    x = paddle.randn(shape) + 100
+    ours, exact = normalised(x).to_torch(), normalised(x.astype("float64")).to_torch()
+    assert ours.is_contiguous()
+    torch.testing.assert_close(ours.double(), exact, rtol=0, atol=1e-5)

@@ -75,10 +75,12 @@ def batch_norm(
     return restore(result)
 
 
-def _wants_own_kernel(*operands: torch.Tensor) -> bool:
-    x = operands[0]
-    is_large = x.numel() >= _FEWEST_TUNED and x.shape[2:].numel() >= _SMALLEST_TUNED_PLANE
-    return is_large and all(map(is_plain_buffer, operands)) and can_run_tuned(*operands)
+def _wants_own_kernel(x: torch.Tensor, *running: torch.Tensor) -> bool:
+    """With the channels last, PyTorch's also loses digits: it adds up in float32."""
+    if x.numel() < _FEWEST_TUNED or not all(map(is_plain_buffer, running)):
+        return False
+    has_planes = is_plain_buffer(x) and x.shape[2:].numel() >= _SMALLEST_TUNED_PLANE
+    return (has_planes or is_plain_buffer(x.movedim(1, -1))) and can_run_tuned(x, *running)
 
 
 def _batch_norm(x: torch.Tensor, *arguments: Any) -> torch.Tensor:

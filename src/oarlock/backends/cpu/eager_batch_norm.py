@@ -22,7 +22,7 @@ def own_batch_norm(
     momentum: float,
     epsilon: float,
 ) -> torch.Tensor:
-    """Of a contiguous `x` with its channels first. It updates the `running` statistics."""
+    """Of axis 1. It updates the `running` statistics, and its result lies as `x` does."""
     return _BatchNorm.apply(x, weight, bias, running, momentum, epsilon)
 
 
@@ -40,7 +40,9 @@ class _BatchNorm(torch.autograd.Function):
         x, *_, weight, bias = operands = ctx.saved_tensors
         needs = ctx.needs_input_grad[:3]
         if torch.is_grad_enabled():  # For a second derivative, which PyTorch's kernel has.
-            result = torch.batch_norm(x, weight, bias, None, None, True, 0.0, ctx.epsilon, False)
+            result = torch.batch_norm(
+                x.contiguous(), weight, bias, None, None, True, 0.0, ctx.epsilon, False
+            )
             inputs = [each for each, needed in zip((x, weight, bias), needs, strict=True) if needed]
             found = iter(
                 torch.autograd.grad(result, inputs, seeds[0].contiguous(), create_graph=True)
@@ -53,11 +55,11 @@ class _BatchNorm(torch.autograd.Function):
 def _trace_forward(t: Trace, *arguments: Any) -> list[torch.Tensor]:
     *operands, momentum, epsilon = arguments
     norm = BatchNorm(t, *operands, True, momentum, epsilon, "NCHW", None)  # type: ignore[call-arg]
-    return [t.contiguous(norm.output()), *norm.moments]
+    return [norm.output(), *norm.moments]
 
 
 def _trace_backward(t: Trace, seed: torch.Tensor, *arguments: Any) -> list[torch.Tensor]:
     *operands, epsilon, needs = arguments
     norm = BatchNorm(t, *operands, True, 0.0, epsilon, "NCHW", None, operands[1:3])  # type: ignore[call-arg]
     wanted = [name for name, needed in zip(_DIFFERENTIABLE, needs, strict=True) if needed]
-    return [*map(t.contiguous, traced(norm.gradients(seed), wanted))]
+    return traced(norm.gradients(seed), wanted)
