@@ -81,8 +81,8 @@ def test_pages_are_rewritten_from_the_latest_of_each_section(monkeypatch, tmp_pa
     run.rewrite_pages()
     table, rest = page.read_text().split("<!-- end of captured -->")
     one, another = table.split("One machine.")[1].split("Another machine.")
-    assert "| peer of 0.8 | 10 | 0.80 | 1.25: **missed** | 1.50 |" in one
-    assert "| peer of 1.2 | 10 | 1.20 | 1.20: met | 1.20 |" in another
+    assert "| peer of 1.5 | 10 | 1.50 | 1.30: met |" in one
+    assert "| peer of 1.2 | 10 | 1.20 | 1.50: **missed** |" in another
     assert "An old machine." not in table and original.endswith(rest)
     assert (page.parent / run.CHART).read_bytes().startswith(b"\x89PNG")
 
@@ -95,7 +95,7 @@ def test_every_section_has_its_place_in_the_manual():
 @pytest.mark.parametrize(
     "arguments, cause",
     [
-        ("gtp", "a section must be one of gpt, "),
+        ("gtp", "a section must be one of mobilenet, "),
         ("gpt --peers tensorflow", "a peer must be one of none, torch"),
         ("memory --peers jax", "distilgpt2, got 'memory'"),
         ("--dtypes int8", "a dtype must be one of"),

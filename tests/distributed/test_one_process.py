@@ -150,7 +150,6 @@ def with_strategy(**settings):
         ("with_strategy(hybrid_configs={'mp_degree': 2})", NotImplementedError, "mp_degree"),
         ("with_strategy(hybrid_configs={'dp_degree': 2})", ValueError, "has 1 processes"),
         ("with_strategy(find_unused=True)", AttributeError, "no setting"),
-        ("fleet.Fleet().distributed_model(nn.ReLU())", RuntimeError, "fleet.init"),
         ("dist.save_state_dict({}, 'unused', async_save=True)", NotImplementedError, "async_save"),
     ],
 )

@@ -19,7 +19,6 @@ DELIBERATE = {
     r"\w+_window": "layout",
     r"optimizer\.\w+\.backward": "callbacks",
     r"utils\.assert_same_structure": "skip_if",
-    r"utils\.unique_name\.switch": "new_para_name_checker",
     # It comes after `out`, which is taken only by keyword.
     r"(linalg\.|Tensor\.)?norm": "dtype",
     # None stands for the same default, which depends on the class's rank.

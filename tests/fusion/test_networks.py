@@ -32,6 +32,9 @@ def test_a_detector_is_one_region_with_no_library_kernel(monkeypatch, rng):
     ]
     monkeypatch.setattr(mobile, "_DETECTOR_STAGES", stages)
     monkeypatch.setattr(mobile, "_BRANCHES", 2)
+    # One rounding at a kink would move every gradient by a thousandth.
+    for name in ("ReLU", "Hardswish"):
+        monkeypatch.setattr(nn, name, nn.Silu)
     model, x = mobile.detector(V), paddle.to_tensor(rng.standard_normal([2, 3, 64, 96], "float32"))
     step = paddle.jit.to_static(gradients_of(model), full_graph=True)
     with watching() as (_, alone):
@@ -43,7 +46,7 @@ def test_a_detector_is_one_region_with_no_library_kernel(monkeypatch, rng):
     size = np.median([np.abs(each).max() for each in exact])
     for ours, wanted in zip(found, exact, strict=True):
         np.testing.assert_allclose(
-            as_array(ours), wanted, atol=2e-2 * max(np.abs(wanted).max(), size)
+            as_array(ours), wanted, atol=5e-4 * max(np.abs(wanted).max(), size)
         )
 
 

@@ -266,7 +266,7 @@ class TestBadInput:
             (lambda w: SGD(parameters=[]), ValueError, "no parameters"),
             (lambda w: SGD(), ValueError, "needs `parameters`"),
             (lambda w: SGD(parameters=w), TypeError, "list of tensors"),
-            (lambda w: SGD(parameters=[w * 2]), ValueError, "computed from"),
+            (lambda w: SGD(parameters=[w * 2]), UserWarning, "computed from"),
             (lambda w: SGD(parameters=[("name", w)]), TypeError, "tuple"),
             (
                 lambda w: SGD(parameters=[{"params": [w]}, {"params": w}]),

@@ -29,6 +29,8 @@ OPTIONS: dict[str, Any] = {"options": {"emulate_precision_casts": True}}
 
 # Their kernels are autograd nodes of our own, or read what PyTorch cannot trace.
 _UNTRACEABLE = {OPS[name] for name in ("swiglu", "fused_rms_norm", "assign", "clip_factors")}
+# PyTorch's own kernels for these are whole already.
+_UNTRACEABLE |= {OPS[name] for name in ("group_norm", "instance_norm")}
 _numbers = itertools.count()
 
 

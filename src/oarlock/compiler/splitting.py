@@ -18,10 +18,10 @@ def copy_shared_results(fetch: Operation) -> None:
     taken: set[Value] = set()
     for use in fetch.operands():
         owner = value = use.source()
-        while owner.maker.definition.effect is Effect.VIEW:
-            owner = owner.maker.inputs[0]
+        while (maker := owner.get_defining_op()) and maker.definition.effect is Effect.VIEW:
+            owner = maker.inputs[0]
         is_state = owner.memory.state_name is not None
-        if is_state or owner in taken or owner.maker.name() in builtin.BUILTINS:
+        if is_state or owner in taken or maker is None or maker.name() in builtin.BUILTINS:
             outcome = Outcome((value.ir_type,), (value.stops_flow,))
             copy = Operation(OPS["assign"], [value], outcome, fetch.origin)
             use.set_source(fetch.as_block().insert(copy, before=fetch).returned[0])

@@ -281,8 +281,8 @@ class VisualDL(Callback):
     def on_train_begin(self, logs: Logs = None) -> None:
         self.train_step, self._is_fitting = 0, True
 
-    def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
-        self.epoch = epoch
+    def on_epoch_begin(self, epoch: int | None = None, logs: Logs = None) -> None:
+        self.epoch = epoch or 0
 
     def on_train_batch_end(self, step: int, logs: Logs = None) -> None:
         self.train_step += 1

@@ -344,7 +344,7 @@ def hardsigmoid(x: torch.Tensor, slope: float = 0.1666667, offset: float = 0.5) 
     """`slope * x + offset`, clipped to [0, 1]."""
     line = x.to(wide_type(x.dtype)) * slope + offset
     # Unlike `clamp`, `hardtanh` passes no gradient at its corners, as Paddle's kernel does not.
-    return F.hardtanh(line.to(torch.result_type(x, slope)), 0.0, 1.0)
+    return F.hardtanh(line.to(x.dtype) if x.is_floating_point() else line, 0.0, 1.0)
 
 
 @internal_op(
