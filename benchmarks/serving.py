@@ -4,7 +4,7 @@
     python -m benchmarks.serving memory          10,000 requests to a small model
     python -m benchmarks.serving latency MODEL   a text reader's first calls, and new widths
 
-`MODEL` is whatever `Config` takes, and its input is 1 x 3 x 48 x width.
+`MODEL` is whatever `Config` takes, and a reader's input is batch x 3 x 48 x width.
 """
 
 from __future__ import annotations
@@ -62,25 +62,26 @@ def memory() -> Iterator[str]:
                 yield row(f"{done:,}", f"{resident('VmRSS') / 2**20:.0f}")
 
 
-def latency(model: str) -> Iterator[str]:
+def latency(model: str, batch: int) -> Iterator[str]:
     start = time.perf_counter()
     predictor = on_one_thread(model)
     loading = time.perf_counter() - start
 
     def call(width: int) -> float:
-        image, start = np.ones((1, 3, 48, width), "float32"), time.perf_counter()
+        image, start = np.ones((batch, 3, 48, width), "float32"), time.perf_counter()
         predictor.run([image])
         return time.perf_counter() - start
 
-    first, _, planning, *steady = (call(320) for _ in range(14))
+    first, *early = (call(320) for _ in range(3))
+    steady = [call(320) for _ in range(11)]
     widths = range(288, 352, 7)
     new, _, replanning = ([call(width) for width in widths] for _ in range(3))
     times = {
         "`create_predictor`": [loading],
         "The first call": [first],
         "A call at a new width": new,
-        "The first call that is planned": [planning],
-        "Planning another width": replanning,
+        "The first call that is planned": [max(early)],
+        "The third call at that width": replanning,
         "A call at a planned width": steady,
     }
     yield row("", "ms")
@@ -129,6 +130,7 @@ def main() -> None:
     racing.set_defaults(measure=race)
     timing = commands.add_parser("latency")
     timing.add_argument("model")
+    timing.add_argument("--batch", type=int, default=1)
     timing.set_defaults(measure=latency)
     arguments = vars(parser.parse_args())
     printed(arguments.pop("measure")(**arguments))
