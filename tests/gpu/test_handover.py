@@ -54,11 +54,11 @@ def with_gradients(function, *inputs):
 def every_op(x, y):
     a, b, positive = x.detach(), y.detach(), x * x + 1
     terms = [x - y, x / positive, x**2, x.scale(2, 1), -x, x.abs(), x.square(), x.exp(), x.erf()]
-    terms += [a.maximum(b), a.minimum(b), a.clip(0, 1), F.leaky_relu(x), x.sin(), x.cos(), x.tanh()]
+    terms += [a.maximum(b), a.minimum(b), a.clip(0, 1), x.sin(), x.cos(), x.tanh()]
     terms += [f(positive) for f in (paddle.sqrt, paddle.rsqrt, paddle.reciprocal, paddle.log)]
     terms += [f(x) for f in (F.relu, F.relu6, F.gelu, F.sigmoid, F.silu, F.hardswish, F.softmax)]
     rarer = "elu celu selu hardtanh softsign log_sigmoid mish hardsigmoid softplus thresholded_relu"
-    terms += [getattr(F, name)(x) for name in rarer.split()]
+    terms += [getattr(F, name)(x) for name in ["leaky_relu", *rarer.split()]]
     terms += [paddle.where(c, x, y) for c in (x.isnan(), x.isfinite())]
     terms += [paddle.where(c, x, y) for c in (x == y, x != y, x < y, x <= y, x > y, x >= y)]
     terms += [F.layer_norm(x, [4], y.mean(0), y.sum(0)), F.linear(x, y, y.sum(1)), x @ y]
