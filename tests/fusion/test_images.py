@@ -72,6 +72,19 @@ def test_depthwise_convolution(dtype, rng):
         check(rng, "depthwise_conv2d", operands, *options, channels, False)
 
 
+@pytest.mark.parametrize("stride", [1, 2])
+def test_an_infinite_cell_spoils_only_the_taps_that_reach_it(stride):
+    x, weight = torch.ones(1, 4, 5, 6), torch.ones(4, 1, 3, 3)
+    x[..., -1] = torch.inf
+    seed = torch.ones(1, 4, 2 // stride + 1, 3 // stride + 1)
+    t, op = Trace(CPU), OPS["depthwise_conv2d"].backward
+    traced_seed, *operands = map(t.input, (seed, x, weight))
+    results = recipe_of(op, CPU)(t, traced_seed, ["weight"], *operands, stride, 0, 1, 4, False)
+    (ours,) = Schedule(t, results)([seed, x, weight])
+    windows = x.unfold(2, 3, stride).unfold(3, 3, stride)
+    assert torch.equal(ours[:, 0], windows.sum((0, 2, 3)))
+
+
 ACROSS = [(1, 1, 1), (2, 2, 1), (3, 1, 2), (3, 2, 1), (3, 2, 2), (4, 3, 2), (1, 2, 1)]
 
 

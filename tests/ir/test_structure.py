@@ -18,6 +18,8 @@ def test_op_names_and_parameter_order_are_paddles(same_as_paddle):
             return (
                 [op.name() for op in block.ops],
                 [each.name == first.name for each in block.all_parameters()],
+                # The counter depends on what the process has made before.
+                ["".join(c for c in x.name if not c.isdigit()) for x in block.all_parameters()],
                 [(list(each.shape), each.stop_gradient) for each in (x, first, out)],
                 [op.name() for op in startup.global_block().ops].count("builtin.set_parameter"),
                 (paddle.in_dynamic_mode(), paddle.framework.in_pir_mode()),

@@ -189,7 +189,10 @@ def correlate(k: Emitter, across: Across) -> None:
                 starts = [layer + offset + at * stencil.tap_stride for at in range(across.window)]
                 totals = [k.floats(0)] * across.window
                 for value, at, tap in inputs:
-                    totals[tap] = value.multiply_add(grads[at], totals[tap])
+                    total = value.multiply_add(grads[at], totals[tap])
+                    # A cell past the line's end has a seed of zero, but its input may be infinite.
+                    exists = None if is_inside else cell + at < seeds.width
+                    totals[tap] = total if exists is None else total.where(exists, totals[tap])
                 for start, total in zip(starts, totals, strict=True):
                     k.store(start, _F32, span, k.load(start, _F32, span) + total)
 
