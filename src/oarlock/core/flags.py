@@ -118,7 +118,6 @@ _HINTS: dict[str, Any] = {
     "cudnn_batchnorm_spatial_persistent": False,
     "cudnn_exhaustive_search_times": -1,
     "eager_delete_tensor_gb": 0.0,
-    "embedding_deterministic": 0,
     "enable_api_kernel_fallback": True,
     "enable_pir_in_executor": False,
     "fast_eager_deletion_mode": True,
@@ -147,11 +146,52 @@ declare("FLAGS_use_stride_kernel", True, choices=[True])
 declare("FLAGS_set_to_1d", False, choices=[False])
 
 
-def _declare_for_cudnn(name: str, setting: str) -> None:
-    """The default is whatever the user may already have told PyTorch."""
-    flag = declare(name, getattr(torch.backends.cudnn, setting))
-    flag.watch(lambda value: setattr(torch.backends.cudnn, setting, value))
+class _SharedWithTorch(Flag[bool]):
+    """Another name for a setting of PyTorch's, so that one process has one answer.
+
+    Only the environment and `set_flags` write to it. Paddle's defaults are PyTorch's.
+    """
+
+    def __init__(
+        self, name: str, library: Any, setting: str, read: Callable[[], bool] | None = None
+    ) -> None:
+        self._library, self._setting = library, setting
+        self._read = read or (lambda: getattr(library, setting))
+        super().__init__(name, self._read(), None)
+        FLAGS[name] = self
+
+    @property
+    def value(self) -> bool:
+        return self._read()
+
+    @value.setter
+    def value(self, value: bool) -> None:
+        self._last_set = value  # A captured function that read the flag watches this.
+        if value != self._read():
+            self._write(value)
+
+    def _write(self, value: bool) -> None:
+        setattr(self._library, self._setting, value)
+        if value != self._read():  # A wider `fp32_precision` is showing through.
+            self._library.conv.fp32_precision = self._library.rnn.fp32_precision = "ieee"
 
 
-_declare_for_cudnn("FLAGS_cudnn_deterministic", "deterministic")
-_declare_for_cudnn("FLAGS_cudnn_exhaustive_search", "benchmark")
+_cudnn, _cublas = torch.backends.cudnn, torch.backends.cuda.matmul
+CUDNN_DETERMINISTIC = _SharedWithTorch("FLAGS_cudnn_deterministic", _cudnn, "deterministic")
+CUDNN_SEARCH = _SharedWithTorch("FLAGS_cudnn_exhaustive_search", _cudnn, "benchmark")
+# Whether float32 convolutions and products may round their operands to 10 bits on a GPU. Reading
+# `allow_tf32` raises once `fp32_precision` has been set, and the latter can always be read.
+CUDNN_TF32 = _SharedWithTorch(
+    "FLAGS_cudnn_allow_tf32", _cudnn, "allow_tf32", lambda: _cudnn.conv.fp32_precision == "tf32"
+)
+CUBLAS_TF32 = _SharedWithTorch(
+    "FLAGS_cublas_allow_tf32", _cublas, "allow_tf32", lambda: _cublas.fp32_precision == "tf32"
+)
+# Unless it is 0, an embedding's gradient on a GPU is summed in a fixed order, without atomics.
+EMBEDDING_DETERMINISTIC = declare("FLAGS_embedding_deterministic", 0)
+
+
+def kernel_choices() -> tuple[int, ...]:
+    """The flags that choose between a GPU's kernels. Code that keeps a choice keys it on this."""
+    choosing = CUDNN_TF32, CUBLAS_TF32, CUDNN_DETERMINISTIC, EMBEDDING_DETERMINISTIC
+    return tuple(flag.value for flag in choosing)
