@@ -1,4 +1,4 @@
-"""The flags that choose a GPU's kernels. tests/gpu/test_flags.py checks the numbers that follow."""
+"""The flags that choose a GPU's kernels. tests/gpu checks the numbers that follow."""
 
 import os
 import subprocess

@@ -86,3 +86,25 @@ def strict_device(may_upload=False):
         else:
             with _HostData():
                 yield kernels.calls
+
+
+class _NoReads(TorchDispatchMode):
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        op = func.overloadpacket
+        if op in _READS or _has_mask(op, args):
+            raise Waits(f"{func} reads a value")
+        return func(*args, **(kwargs or {}))
+
+
+@contextmanager
+def never_waiting():
+    """For tensors that have values. A GPU finds every wait itself, and the CPU those that read."""
+    if paddle.get_device().startswith("gpu"):
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            yield
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    else:
+        with _NoReads():
+            yield

@@ -19,6 +19,7 @@ from oarlock.checkpoint.envelope import checksum_of
 from oarlock.checkpoint.pickling import byte_chunks
 from oarlock.core.access import read_contents
 from oarlock.core.arrays import from_data, to_array
+from oarlock.core.deferred_errors import raise_deferred
 from oarlock.core.dtypes import FROM_TORCH, dtype_label
 from oarlock.core.places import torch_device
 from oarlock.core.provenance import from_rows, provenance_of, set_provenance, to_rows
@@ -43,6 +44,7 @@ def write(state: Any, target: os.PathLike[str] | io.BytesIO) -> None:
                 f"a safetensors file holds named tensors, but {key!r} is {type(value).__name__}"
             )
         data = read_contents(value).detach() if isinstance(value, Tensor) else from_data(value)
+        raise_deferred(data.device)
         data = data.to_dense().resolve_conj().contiguous()
         # The library refuses tied weights.
         storage = data.untyped_storage().data_ptr()

@@ -8,11 +8,13 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
+from oarlock.core.deferred_errors import raise_deferred
 from oarlock.core.dtypes import DTypeLike, as_dtype, torch_dtype
 
 
 def to_array(data: torch.Tensor) -> npt.NDArray[Any]:
     """A copy on the host. bfloat16, which NumPy lacks, comes as its bits in uint16."""
+    raise_deferred(data.device)
     data = data.detach()
     if data.is_sparse:
         data = data.to_dense()

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from oarlock.core.deferred_errors import raise_deferred
 from oarlock.core.dtypes import dtype_label
 from oarlock.core.errors import checked_integer
 from oarlock.core.tensor import Tensor
@@ -58,6 +59,7 @@ def elements_of(tensor: Tensor, indent: int) -> str:
     data = tensor._data.detach()
     if data.is_meta:
         return _GAP
+    raise_deferred(data.device)
     data = data.to_dense() if data.is_sparse else data
     entries = _entries(data, abridge=data.numel() > _options.threshold)
     return _laid_out(entries, max(map(len, _leaves(entries)), default=0), data.ndim, indent)

@@ -19,6 +19,7 @@ from oarlock.core import dtypes, names
 from oarlock.core.arrays import from_data, shared_with, to_array
 from oarlock.core.backward_pass import run_backward, skip_graph_dump
 from oarlock.core.contents import DenseTensor, SelectedRows
+from oarlock.core.deferred_errors import raise_deferred
 from oarlock.core.gradient_hooks import (
     GUARD,
     UNTOUCHED_ZEROS,
@@ -250,11 +251,14 @@ class Tensor(OpMethods):
 
     def tolist(self) -> Any:
         """The values as nested lists of Python numbers."""
-        return self._contents().to_dense().tolist()
+        data = self._contents()
+        raise_deferred(data.device)
+        return data.to_dense().tolist()
 
     def item(self, *args: int) -> Any:
         """The only element, or the one at a flat or full index, as a Python number."""
         data = self._contents()
+        raise_deferred(data.device)
         if args:
             return (data.reshape(-1) if len(args) == 1 else data)[args].item()
         if data.numel() != 1:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -88,6 +89,20 @@ def sparse_rows(tensor: torch.Tensor) -> torch.Tensor:
 def draw_gamma(shapes: torch.Tensor, generator: torch.Generator | None = None) -> torch.Tensor:
     """Samples of gamma distributions of rate 1, through which gradients reach `shapes`."""
     return torch._standard_gamma(shapes, generator)
+
+
+@contextmanager
+def deterministic_kernels() -> Iterator[None]:
+    """Prefers them inside a block. The public switch would import PyTorch's compiler."""
+    if torch.are_deterministic_algorithms_enabled():
+        yield
+        return
+    # The setting is the process's, so another thread's kernel must not fail for it.
+    torch._C._set_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch._C._set_deterministic_algorithms(False, warn_only=False)
 
 
 def extension_path() -> str:

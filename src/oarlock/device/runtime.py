@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from oarlock.core.backends import BACKENDS, CUSTOM_BACKENDS, GPU, MPS, Backend
+from oarlock.core.deferred_errors import raise_deferred
 from oarlock.core.places import (
     PlaceLike,
     accelerator_labels,
@@ -107,6 +108,7 @@ def synchronize(device: PlaceLike | None = None) -> None:
         torch.mps.synchronize()
     elif chosen.type in BACKENDS:
         BACKENDS[chosen.type].module.synchronize(chosen)
+    raise_deferred(chosen)
 
 
 def accelerator(device: DeviceLike, of: Backend | None = None) -> torch.device:

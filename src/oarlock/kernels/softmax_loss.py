@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from oarlock.core.deferred_errors import is_deferred, within
 from oarlock.core.dtypes import HALF_TYPES, wide_type
 from oarlock.kernels import host, triton
 
@@ -133,11 +134,10 @@ class _NativeLoss(torch.autograd.Function):
             raise ValueError(f"there are {len(logits)} rows of logits, and {len(label)} labels")
         is_ignored = label == ignore_index
         classes = label.masked_fill(is_ignored, 0)
-        # The CPU's kernel indexes by these, so this also guards memory. On a GPU, `gather` checks.
-        lowest, highest = map(int, classes.aminmax()) if classes.is_cpu else (0, 0)
-        if lowest < 0 or highest >= logits.shape[1]:
-            bad = lowest if lowest < 0 else highest
-            raise IndexError(f"label {bad} is out of range for {logits.shape[1]} classes")
+        # The kernel indexes by these. On other devices the op has made them safe already.
+        if not is_deferred(label.device):
+            message = f"label {{}} is out of range for {logits.shape[1]} classes"
+            within(classes, range(logits.shape[1]), IndexError, message)
         peak, total = kernels.row_statistics(logits)
         ctx.ignore_index, ctx.kernels = ignore_index, kernels
         ctx.save_for_backward(logits, label, classes, peak, total)

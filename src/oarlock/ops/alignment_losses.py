@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 
 from oarlock.core.declare import internal_op
+from oarlock.core.deferred_errors import within
 from oarlock.core.op import Precision
 from oarlock.ops.losses import check_ids, reduced, widened_floats
 
@@ -87,7 +88,9 @@ def rnnt_loss(
     reached = [runs[0]]
     for run, wait in zip(runs[1:], waits.unbind(1), strict=False):
         reached.append(run + (reached[-1] + wait - run).logcumsumexp(1))
-    ends = (torch.stack(reached, 1) + waits)[torch.arange(batch), times - 1, counts]
+    ends = (torch.stack(reached, 1) + waits)[
+        torch.arange(batch, device=times.device), times - 1, counts
+    ]
     return reduced(-ends, reduction, input.dtype)
 
 
@@ -115,11 +118,11 @@ def _checked(
         raise ValueError(f"blank must be one of the {classes} classes, got {blank}")
     times, counts = (each.flatten().to(labels.device, torch.int64) for each in (times, counts))
     labels = labels.long() * (torch.arange(labels.shape[1], device=labels.device) < counts[:, None])
-    for name, values, low, high in (
-        ("input_lengths", times, least_time, time),
-        ("label_lengths", counts, 0, labels.shape[1]),
-        ("labels", labels, 0, classes - 1),
-    ):
-        if not values.is_meta and ((values < low) | (values > high)).any():
-            raise ValueError(f"{name} must be between {low} and {high}")
-    return labels, times, counts
+
+    def between(name: str, values: torch.Tensor, low: int, high: int) -> torch.Tensor:
+        message = f"{name} must be between {low} and {high}, got {{}}"
+        return within(values, range(low, high + 1), ValueError, message)
+
+    times = between("input_lengths", times, least_time, time)
+    counts = between("label_lengths", counts, 0, labels.shape[1])
+    return between("labels", labels, 0, classes - 1), times, counts

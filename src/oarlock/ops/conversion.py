@@ -13,6 +13,7 @@ from oarlock.core import dtypes
 from oarlock.core.access import become, cut_for_good, read_contents
 from oarlock.core.arrays import from_data
 from oarlock.core.declare import composite, internal_op, op
+from oarlock.core.deferred_errors import raise_deferred
 from oarlock.core.dispatch import active_mode
 from oarlock.core.methods import OpMethods
 from oarlock.core.op import Effect, Precision, Trait
@@ -81,7 +82,10 @@ def detach_(x: Tensor) -> Tensor:
 
 @internal_op(precision=Precision.EXEMPT, stated=lambda x: Stated(x.shape, x.dtype))
 def memcpy(x: torch.Tensor, place: str) -> torch.Tensor:
-    return with_scale_of(x, x.to(torch_device(place)))
+    device = torch_device(place)
+    if device.type == "cpu":
+        raise_deferred(x.device)
+    return with_scale_of(x, sent(x, device))
 
 
 @internal_op(writes=("x",))

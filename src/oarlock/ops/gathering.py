@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from oarlock.core.declare import composite, op
+from oarlock.core.deferred_errors import is_deferred, require, within
 from oarlock.core.dtypes import dtype_label
 from oarlock.core.op import Precision, Trait
 from oarlock.core.sizes import could_match
@@ -17,6 +17,7 @@ from oarlock.core.typing import Axis, Scalar, ShapeLike
 from oarlock.ops.arguments import axis_index
 from oarlock.ops.fills import fill_tensor
 from oarlock.ops.promotion import of_one_dtype, widened, widened_for_backward
+from oarlock.ops.ranges import in_bounds, index_into
 from oarlock.ops.sizing import (
     Shape,
     Shaped,
@@ -44,7 +45,7 @@ def _checked(index: torch.Tensor) -> torch.Tensor:
 
 
 def _from_front(index: torch.Tensor, size: int) -> torch.Tensor:
-    index = _checked(index)
+    index = index_into(_checked(index), size)
     return torch.where(index < 0, index + size, index)
 
 
@@ -54,26 +55,12 @@ def _as_vector(index: torch.Tensor) -> torch.Tensor:
     return index.reshape(-1)
 
 
-@contextmanager
-def _index_errors(index: torch.Tensor, size: int) -> Iterator[None]:
-    """Several of PyTorch's kernels report a bad index as a RuntimeError. It counts from the
-    front."""
-    try:
-        yield
-    except RuntimeError:
-        if index.is_cpu and len(outside := index[(index < 0) | (index >= size)]):
-            given = int(outside[0]) - (size if outside[0] < 0 else 0)
-            raise IndexError(f"index {given} is out of bounds for an axis of size {size}") from None
-        raise
-
-
 @op(sizes=lambda x, index, axis: with_size(x.shape, axis, index.numel))
 def index_select(x: torch.Tensor, index: torch.Tensor, axis: Axis = 0) -> torch.Tensor:
     """The slices of `x` along `axis` that the vector `index` names."""
     axis = axis_index(axis, x.ndim)
     rows = _from_front(_as_vector(index), x.shape[axis])
-    with _index_errors(rows, x.shape[axis]):
-        return widened_for_backward(x).index_select(axis, rows).to(x.dtype)
+    return widened_for_backward(x).index_select(axis, rows).to(x.dtype)
 
 
 @composite()
@@ -91,7 +78,7 @@ def _coordinates(x: torch.Tensor, index: torch.Tensor) -> tuple[torch.Tensor, ..
     if index.ndim == 0 or not 0 < index.shape[-1] <= x.ndim:
         raise ValueError(f"the last axis of index must hold 1 to {x.ndim} coordinates")
     # A leading axis keeps PyTorch from reading 0-D coordinates as ints, which would give a view.
-    return _checked(index)[None].unbind(-1)
+    return tuple(map(index_into, _checked(index)[None].unbind(-1), x.shape))
 
 
 @op(
@@ -135,8 +122,7 @@ def scatter(
         raise ValueError(f"updates must hold {len(rows)} rows of shape {list(x.shape[1:])}")
     updates = updates[: len(rows)]
     order = torch.arange(len(rows), device=x.device)
-    with _index_errors(rows, len(x)):
-        last = order.new_zeros(len(x)).scatter_reduce(0, rows, order, "amax")
+    last = order.new_zeros(len(x)).scatter_reduce(0, rows, order, "amax")
     if overwrite:
         # Only the last update of a row is added, so the order of the writes cannot matter.
         is_last = (last[rows] == order).view(-1, *[1] * (x.ndim - 1))
@@ -152,8 +138,7 @@ def index_add(
     of_one_dtype((x, value))
     axis = axis_index(axis, x.ndim)
     rows = _from_front(index, x.shape[axis])
-    with _index_errors(rows, x.shape[axis]):
-        return widened(x).index_add(axis, rows, widened(value)).to(x.dtype)
+    return widened(x).index_add(axis, rows, widened(value)).to(x.dtype)
 
 
 @op(inplace=True, sizes=like_first)
@@ -162,7 +147,8 @@ def index_fill(
 ) -> torch.Tensor:
     """`x` with `value` throughout the slices along `axis` that `index` names."""
     filling = fill_tensor(value, x.dtype, x.device).reshape(())
-    return x.index_fill(axis_index(axis, x.ndim), _checked(index), filling)
+    axis = axis_index(axis, x.ndim)
+    return x.index_fill(axis, index_into(_checked(index), x.size(axis) if x.ndim else 1), filling)
 
 
 @op(inplace=True, one_dtype=True, sizes=like_first)
@@ -171,7 +157,7 @@ def index_put(
 ) -> torch.Tensor:
     """`x` with `value` stored in, or added to, `x[indices]`."""
     of_one_dtype((x, value))
-    return widened(x).index_put(tuple(indices), widened(value), accumulate).to(x.dtype)
+    return widened(x).index_put(in_bounds(x, indices), widened(value), accumulate).to(x.dtype)
 
 
 def _along_axis(
@@ -202,8 +188,7 @@ def take_along_axis(
         pairs = enumerate(zip(arr.shape, indices.shape, strict=True))
         source = source.expand([n if own == 1 and at != axis else own for at, (own, n) in pairs])
     indices = _along_axis(source, indices, axis, broadcast)
-    with _index_errors(indices, arr.shape[axis]):
-        return source.gather(axis, indices).to(arr.dtype)
+    return source.gather(axis, indices).to(arr.dtype)
 
 
 @composite()
@@ -237,12 +222,11 @@ def put_along_axis(
         source = source.expand(indices.shape)
     elif source.ndim == indices.ndim:
         source = source[tuple(slice(size) for size in indices.shape)]
-    with _index_errors(indices, arr.shape[axis]):
-        if reduce == "assign":
-            return arr.scatter(axis, indices, source)
-        reduced = widened(arr).scatter_reduce(
-            axis, indices, widened(source), _REDUCTIONS[reduce], include_self=include_self
-        )
+    if reduce == "assign":
+        return arr.scatter(axis, indices, source)
+    reduced = widened(arr).scatter_reduce(
+        axis, indices, widened(source), _REDUCTIONS[reduce], include_self=include_self
+    )
     return reduced.to(arr.dtype)
 
 
@@ -256,6 +240,11 @@ def masked_select(x: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
 def masked_scatter(x: torch.Tensor, mask: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
     """`x` with the elements of `value`, in order, wherever `mask` holds."""
     of_one_dtype((x, value))
+    if is_deferred(x.device):
+        mask = torch.broadcast_tensors(mask, x)[0]
+        has_value = mask.flatten().cumsum(0).view(mask.shape) <= value.numel()
+        require(has_value, ValueError, f"the mask picks more than the {value.numel()} values")
+        mask = mask & has_value
     return x.masked_scatter(mask, value)
 
 
@@ -265,7 +254,9 @@ def take(x: torch.Tensor, index: torch.Tensor, mode: str = "raise") -> torch.Ten
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f"mode must be 'raise', 'wrap' or 'clip', got {mode!r}")
     index = _checked(index)
-    if mode != "raise":
+    if mode == "raise":
+        index = index_into(index, x.numel())
+    else:
         index = index % x.numel() if mode == "wrap" else index.clamp(0, x.numel() - 1)
     return widened_for_backward(x).reshape(-1)[index[None]].squeeze(0).to(x.dtype)
 
@@ -273,7 +264,9 @@ def take(x: torch.Tensor, index: torch.Tensor, mode: str = "raise") -> torch.Ten
 @op(one_dtype=True, sizes=lambda inputs, index: (index.numel, *inputs[0].shape[1:]))
 def multiplex(inputs: Sequence[torch.Tensor], index: torch.Tensor) -> torch.Tensor:
     """Row `i` of `inputs[index[i]]`, for each `i`."""
-    choices = _checked(_as_vector(index))
+    choices = index_into(_checked(_as_vector(index)), len(inputs))
+    if len(choices) > len(inputs[0]):
+        raise IndexError(f"{len(choices)} rows cannot be chosen from {len(inputs[0])}")
     rows = torch.arange(len(choices), device=index.device)
     return torch.stack(tuple(of_one_dtype(inputs)))[choices, rows]
 
@@ -285,7 +278,7 @@ def shard_index(
     """Each index within shard `shard_id` of `index_num`, or `ignore_value` if it is in another."""
     if not 0 <= shard_id < nshards:
         raise ValueError(f"shard_id must be from 0 to {nshards - 1}, got {shard_id}")
-    if not input.is_meta and ((input < 0) | (input >= index_num)).any():
-        raise ValueError(f"the indices must be from 0 to {index_num - 1}")
+    message = f"the indices must be from 0 to {index_num - 1}, got {{}}"
+    within(_checked(input), range(index_num), ValueError, message)
     size = -(-index_num // nshards)
     return (input % size).masked_fill(_checked(input) // size != shard_id, ignore_value)

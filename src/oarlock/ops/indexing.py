@@ -26,6 +26,7 @@ from oarlock.ops.conversion import to_tensor
 from oarlock.ops.fills import fill_number, fill_tensor
 from oarlock.ops.promotion import widened_for_backward
 from oarlock.ops.queries import shape_of
+from oarlock.ops.ranges import axes_taken, in_bounds
 from oarlock.ops.sizing import Shape, Shaped, broadcast_of, ceil_divided, is_known, numbers_in
 
 _Slice = builtins.slice
@@ -84,18 +85,12 @@ def _decoded(index: Sequence[Any]) -> tuple[tuple[Any, ...], bool]:
     return tuple(items), backwards
 
 
-def _axes_taken(item: Any) -> int:
-    if isinstance(item, torch.Tensor) and item.dtype is torch.bool:
-        return item.ndim
-    return 0 if item is None or item is Ellipsis else 1
-
-
 def _read(x: torch.Tensor, index: Sequence[Any]) -> torch.Tensor:
     items, backwards = _decoded(index)
     if not backwards:
         return x[items]
     # PyTorch has no negative strides, so those slices are taken forwards and flipped.
-    unnamed = x.ndim - sum(map(_axes_taken, items))
+    unnamed = x.ndim - sum(map(axes_taken, items))
     if unnamed < 0:
         raise IndexError(f"too many indices for a tensor of {x.ndim} dimensions")
     axis, rest = 0, []
@@ -104,7 +99,7 @@ def _read(x: torch.Tensor, index: Sequence[Any]) -> torch.Tensor:
             chosen = range(x.shape[axis])[item][::-1]
             forwards = _Slice(chosen.start, chosen.stop, chosen.step) if chosen else _Slice(0)
             x, item = x[(*[_WHOLE] * axis, forwards)].flip(axis), _WHOLE
-        axis += unnamed if item is Ellipsis else _axes_taken(item)
+        axis += unnamed if item is Ellipsis else axes_taken(item)
         rest.append(item)
     return x[tuple(rest)]
 
@@ -175,10 +170,11 @@ def sliced(x: torch.Tensor, index: Sequence[Any]) -> torch.Tensor:
 
 @internal_op(ir_name="index_elementwise_get", precision=Precision.EXEMPT, sizes=_indexed_shape)
 def picked(x: torch.Tensor, index: Sequence[Any]) -> torch.Tensor:
-    return _read(widened_for_backward(x), index).to(x.dtype)
+    return _read(widened_for_backward(x), in_bounds(x, index)).to(x.dtype)
 
 
 def _store(x: torch.Tensor, index: Sequence[Any], value: torch.Tensor | Scalar) -> torch.Tensor:
+    index = in_bounds(x, index)
     items, backwards = _decoded(index)
     if backwards:
         positions = _read(torch.arange(x.numel(), device=x.device).view(x.shape), index)

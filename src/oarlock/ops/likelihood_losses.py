@@ -9,9 +9,11 @@ import torch
 import torch.nn.functional as F
 
 from oarlock.core.declare import internal_op
+from oarlock.core.deferred_errors import require
 from oarlock.core.errors import checked_number
 from oarlock.core.op import Precision
 from oarlock.ops.losses import check_ids, reduced, widened_floats, widened_pair
+from oarlock.ops.ranges import one_of_classes
 from oarlock.ops.sizing import broadcast
 
 _loss = functools.partial(internal_op, precision=Precision.FLOAT32_AT_O1)
@@ -91,9 +93,7 @@ def gaussian_nll_loss(
         variance = variance.unsqueeze(-1)
     if variance.shape not in (input.shape, (*input.shape[:-1], 1)):
         raise ValueError(f"variance {list(variance.shape)} does not fit {list(input.shape)}")
-    # Reading the values would make another device wait.
-    if variance.is_cpu and (variance < 0).any():
-        raise ValueError("variance has negative entries")
+    require(~(variance < 0), ValueError, "variance has negative entries")
     x, y, dtype = widened_pair(input, label)
     variance = variance.to(x.dtype)
     # A raised variance keeps its gradient, so that it can recover.
@@ -109,7 +109,7 @@ def dice_loss(input: torch.Tensor, label: torch.Tensor, epsilon: float = 1e-5) -
     if input.ndim < 2 or label.shape != (*input.shape[:-1], 1):
         raise ValueError(f"labels of shape {list(label.shape)} do not fit {list(input.shape)}")
     x = widened_floats(input)
-    overlap = x.gather(-1, label.long()).flatten(1).sum(1)
+    overlap = x.gather(-1, one_of_classes(label, x.shape[-1])).flatten(1).sum(1)
     total = x.flatten(1).sum(1) + label.shape[1:].numel()
     return reduced(1 - 2 * overlap / (total + epsilon), "mean", input.dtype)
 

@@ -12,9 +12,11 @@ import torch
 import torch.nn.functional as F
 
 from oarlock.core.declare import internal_op
+from oarlock.core.deferred_errors import is_deferred, require
 from oarlock.core.dtypes import dtype_label, wide_type
 from oarlock.core.errors import checked_number
 from oarlock.core.op import Precision
+from oarlock.ops.ranges import class_or_ignored, one_of_classes
 from oarlock.ops.sizing import agreed, broadcast, with_size
 
 REDUCTIONS = ("mean", "sum", "none")
@@ -73,6 +75,10 @@ def binary_cross_entropy(
     As in Paddle, `label` gets no gradient.
     """
     x, y, dtype = widened_pair(input, label.detach())
+    if is_deferred(x.device):
+        is_probability = (x >= 0) & (x <= 1)
+        require(is_probability, ValueError, "binary_cross_entropy takes inputs between 0 and 1")
+        x = x.where(is_probability, 0)
     # PyTorch refuses a label outside [0, 1], such as an overlap that rounding put just above 1.
     if_one, if_zero = (
         F.binary_cross_entropy(x, torch.full_like(y, each), reduction="none") for each in (1, 0)
@@ -144,7 +150,7 @@ def nll_loss(
     if input.ndim < 2 or label.shape != (input.shape[0], *input.shape[2:]):
         raise ValueError(f"labels of shape {list(label.shape)} do not fit {list(input.shape)}")
     # Picking a half value loses nothing, so only what was picked is widened.
-    label = label.long()
+    label = class_or_ignored(label.long(), input.shape[1], ignore_index)
     losses = F.nll_loss(input, label, ignore_index=ignore_index, reduction="none")
     losses = losses.to(wide_type(input.dtype))
     counted = shares = label != ignore_index
@@ -168,7 +174,7 @@ def one_hot(x: torch.Tensor, num_classes: int) -> torch.Tensor:
     """Adds a last axis of float32 zeros with a one at each id."""
     check_ids("x", x)
     zeros = x.new_zeros((*x.shape, int(num_classes)), dtype=torch.float32)
-    return zeros.scatter_(-1, x.long().unsqueeze(-1), 1.0)
+    return zeros.scatter_(-1, one_of_classes(x, int(num_classes)).unsqueeze(-1), 1.0)
 
 
 def check_reduction(reduction: str, known: Sequence[str] = REDUCTIONS) -> None:

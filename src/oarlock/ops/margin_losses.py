@@ -12,6 +12,7 @@ from oarlock.core.dtypes import wide_type
 from oarlock.core.errors import checked_number
 from oarlock.core.op import Precision
 from oarlock.ops.losses import check_ids, reduced, widened_floats, widened_pair
+from oarlock.ops.ranges import one_of_classes
 from oarlock.ops.sizing import broadcast, like_first, per_row
 from oarlock.ops.ties import clamped
 
@@ -95,7 +96,7 @@ def multi_margin_loss(
     check_ids("label", label)
     if input.ndim != 2 or label.numel() != len(input):
         raise ValueError(f"labels of shape {list(label.shape)} do not fit {list(input.shape)}")
-    x, label = widened_floats(input), label.long().reshape(-1, 1)
+    x, label = widened_floats(input), one_of_classes(label, input.shape[1]).reshape(-1, 1)
     losses = (clamped(margin - x.gather(1, label) + x, 0) ** p).scatter(1, label, 0.0).mean(1)
     if weight is not None:
         if weight.numel() != input.shape[1]:
@@ -117,7 +118,7 @@ def multi_label_margin_loss(
     if input.ndim != 2:
         raise ValueError(f"the input must be [batch, classes], got {list(input.shape)}")
     x, is_listed = widened_floats(input), (label != -1).cumprod(1)
-    targets = label.long() * is_listed
+    targets = one_of_classes(label * is_listed, x.shape[1])
     is_other = torch.zeros_like(targets).scatter_add(1, targets, is_listed) == 0
     hinges = (1 - x.gather(1, targets).unsqueeze(2) + x.unsqueeze(1)).relu()
     losses = (hinges * (is_listed.unsqueeze(2) * is_other.unsqueeze(1))).sum(1).mean(1)
@@ -147,7 +148,7 @@ def with_angular_margin(
     check_ids("label", label)
     if cosines.ndim != 2 or label.numel() != len(cosines):
         raise ValueError(f"labels of shape {list(label.shape)} do not fit {list(cosines.shape)}")
-    label = label.long().reshape(-1, 1)
+    label = one_of_classes(label, cosines.shape[1]).reshape(-1, 1)
     chosen = widened_floats(cosines.gather(1, label))
     if (factor, angle) != (1, 0):
         # Rounding can take a cosine to 1 or beyond, where its angle has no gradient.

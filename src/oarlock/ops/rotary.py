@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import torch
 
 from oarlock.core.declare import internal_op
+from oarlock.core.deferred_errors import within
 from oarlock.core.dtypes import dtype_label, wide_type
 from oarlock.core.op import Precision
 from oarlock.ops.fused_checks import check_floating, check_shapes
@@ -61,10 +62,8 @@ def _looked_up(table: torch.Tensor, positions: torch.Tensor, size: int) -> torch
             f"sin and cos must be [positions, {size}] or [1, positions, 1, {size}], "
             f"got {list(table.shape)}"
         )
-    try:
-        return torch.embedding(table, positions)
-    except IndexError:
-        raise ValueError(f"a position is outside the {len(table)} rows of sin and cos") from None
+    message = f"a position is outside the {len(table)} rows of sin and cos: {{}}"
+    return torch.embedding(table, within(positions, range(len(table)), ValueError, message))
 
 
 def _quarter_turn(x: torch.Tensor, pairs_are_adjacent: bool) -> torch.Tensor:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from oarlock.core.declare import internal_op
+from oarlock.core.deferred_errors import within
 from oarlock.core.errors import checked_integer
 from oarlock.core.op import Trait
 from oarlock.core.symbols import new_size
@@ -107,7 +108,9 @@ def unpool(
             for given, each, step in zip(sizes, usual, strides, strict=True)
         ):
             raise ValueError(f"output_size must be within a stride of {usual}, got {sizes}")
-    columns = (each.flatten(2).unsqueeze(3) for each in (x, indices.long()))
+    message = f"index {{}} is out of range for an output of size {sizes}"
+    indices = within(indices.long(), range(math.prod(sizes)), ValueError, message)
+    columns = (each.flatten(2).unsqueeze(3) for each in (x, indices))
     return torch.ops.aten.max_unpool2d(*columns, (math.prod(sizes), 1)).reshape(
         *x.shape[:2], *sizes
     )

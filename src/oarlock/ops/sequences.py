@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 
 from oarlock.core.declare import internal_op
+from oarlock.core.deferred_errors import within
 from oarlock.core.dtypes import torch_dtype
 from oarlock.core.op import Precision
 from oarlock.core.symbols import greatest, is_at_least, new_size
@@ -41,9 +42,8 @@ def padded_positions(starts: torch.Tensor, maxlen: int) -> tuple[torch.Tensor, t
     """
     check_ids("cu_seqlens", starts)
     lengths = starts.diff()
-    # Reading the lengths would make another device wait.
-    if starts.is_cpu and not ((lengths >= 0) & (lengths <= maxlen)).all():
-        raise ValueError(f"cu_seqlens must rise by 0 to {maxlen} at a time, got {starts.tolist()}")
+    message = f"cu_seqlens must rise by 0 to {maxlen} at a time, got a rise of {{}}"
+    lengths = within(lengths, range(maxlen + 1), ValueError, message)
     steps = torch.arange(maxlen, device=starts.device)
     is_real = steps < lengths.unsqueeze(1)
     return (starts[:-1].unsqueeze(1) + steps) * is_real, is_real
@@ -60,7 +60,9 @@ def csr_mask(offsets: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
     rows = torch.searchsorted(offsets[..., 1:].contiguous(), entries.contiguous(), right=True)
     # Entries beyond the last offset are padding, and land in a spare row.
     mask = columns.new_zeros((*columns.shape[:-1], (size + 1) * size), dtype=torch.bool)
-    mask.scatter_(-1, rows * size + columns * (rows < size), True)
+    message = f"column {{}} is out of range for {size} columns"
+    columns = within(columns * (rows < size), range(max(size, 1)), ValueError, message)
+    mask.scatter_(-1, rows * size + columns, True)
     return mask.unflatten(-1, (size + 1, size))[..., :size, :].clone()
 
 
@@ -76,8 +78,11 @@ def gather_tree(ids: torch.Tensor, parents: torch.Tensor) -> torch.Tensor:
     result = torch.empty_like(ids)
     if ids.is_meta:
         return result
+    message = f"parent {{}} is out of range for {ids.shape[2]} beams"
+    followed = within(parents[1:], range(ids.shape[2]), ValueError, message)
     beams = torch.arange(ids.shape[2], device=ids.device).expand(ids.shape[1:])
     for step in reversed(range(len(ids))):
         result[step] = ids[step].gather(1, beams)
-        beams = parents[step].gather(1, beams).long()
+        if step:
+            beams = followed[step - 1].gather(1, beams).long()
     return result

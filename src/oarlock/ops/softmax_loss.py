@@ -11,6 +11,7 @@ from oarlock.core.dtypes import HALF_TYPES, as_dtype, wide_type
 from oarlock.core.op import OPS, Casts, Precision
 from oarlock.core.typing import DTypeLike
 from oarlock.kernels.softmax_loss import mean_softmax_loss, probability_loss, softmax_loss
+from oarlock.ops.ranges import class_or_ignored
 from oarlock.ops.sizing import Shape, Shaped, per_row
 
 
@@ -52,8 +53,9 @@ def cross_entropy_with_softmax(
     if len(rows) != 1:
         logits = logits.reshape(-1, classes)
         label = label.reshape(-1, classes) if label.is_floating_point() else label.reshape(-1)
-    if label.dtype is not torch.int64 and not label.is_floating_point():
-        label = label.long()
+    if not label.is_floating_point():
+        label = label if label.dtype is torch.int64 else label.long()
+        label = class_or_ignored(label, classes, ignore_index)
     if mean and use_softmax:
         loss = mean_softmax_loss(logits, label, ignore_index, smoothing)
     else:
