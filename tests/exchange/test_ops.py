@@ -24,7 +24,8 @@ UNWRITTEN = """
     frexp gaussian_nll_loss gcd hinge_embedding_loss histogram_bin_edges histogramdd
     householder_product istft joint_norm l2_norms lcm linear_cross_entropy lstsq lu lu_solve
     matrix_exp matrix_rank multi_label_margin_loss multi_label_soft_margin_loss multi_margin_loss
-    nanmedian nanquantile npair_loss optimizer_step_ ormqr orthonormalize padded_positions pdist
+    nanmedian nanquantile norms_of_wholes npair_loss optimizer_step_ ormqr orthonormalize
+    padded_positions pdist
     pinv poisson_nll_loss quantile range_v2 refined_weight scale_gradient scale_gradient_
     sharded_step_ sketched_svd strided_view sum_to sync_batch_norm_ truncated_normal_quantile
     update_loss_scaling_ vander view_dtype warpctc warprnnt weight_residual with_angular_margin

@@ -20,6 +20,7 @@ from oarlock.core.access import (
 from oarlock.core.dispatch import active_mode, casting, running_in
 from oarlock.core.dtypes import DTypeLike
 from oarlock.core.mode import EAGER
+from oarlock.core.spread import spread_like
 from oarlock.core.tensor import Tensor
 from oarlock.nn import Layer, LayerNorm
 from oarlock.nn.layers.norm import _BatchNormBase, _InstanceNormBase
@@ -193,6 +194,7 @@ class _CastOnSave:
                 with running_in(EAGER):
                     state_dict[key] = finest(host_tensor(tensor), master).astype(self.dtype)
                 state_dict[key].name = tensor.name
+                spread_like(state_dict[key], tensor)
         return state_dict
 
 

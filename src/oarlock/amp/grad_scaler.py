@@ -21,7 +21,9 @@ from oarlock.core import dtypes
 from oarlock.core.dispatch import active_mode, casting
 from oarlock.core.interrupts import Uninterrupted
 from oarlock.core.parameter import reducers_of
+from oarlock.core.spread import groups_sharing
 from oarlock.core.tensor import Tensor
+from oarlock.ops.collectives import new_receipt
 from oarlock.optimizer import Optimizer
 from oarlock.optimizer.batches import Batch, can_fuse, unscaled
 
@@ -151,9 +153,12 @@ class AmpScaler:
     def _inspect(self, batches: Sequence[Batch]) -> tuple[list[Tensor], Tensor]:
         scale, norms = self._loss_scale.tensor, [ops.l2_norms(batch.grads) for batch in batches]
         overflowed = ops.any_non_finite(norms or [scale]).to(scale.place)
-        # Replicas that disagreed would part, in their weights and in their scales.
-        for reducer in reducers_of(_parameters(batches)):
-            overflowed = reducer.on_any_rank(overflowed)
+        # Ranks that disagreed would part, in their weights and in their scales.
+        parameters = _parameters(batches)
+        replicas = [each.group.id for each in reducers_of(parameters)]
+        for group in dict.fromkeys(replicas + groups_sharing(parameters)):
+            overflowed = overflowed.clone()
+            ops.all_reduce_(overflowed, new_receipt(), "max", group)
         return norms, overflowed
 
     def _judge(

@@ -27,6 +27,8 @@ class Parameter(Tensor):
     _reducer: Any = None
     # If a sharded optimizer has cut it: this process's rows, and the stand-in with their master.
     _own_part: tuple[slice, Parameter] | None = None
+    # How sharding spreads the gradient, beyond the parameter's own spreads.
+    _gradient_spreads: tuple[Any, ...] = ()
 
     def __init__(
         self,
@@ -82,6 +84,10 @@ class Parameter(Tensor):
     @trainable.setter
     def trainable(self, trainable: bool) -> None:
         self.stop_gradient = not trainable
+
+    def _held(self) -> tuple[Tensor, tuple[Any, ...]]:
+        """What this process has of it in memory, and how that is spread."""
+        return self, self._spreads
 
     def _keep_precision_of(self, loaded: torch.Tensor) -> None:
         """After `loaded` was rounded into this parameter, gives the master what rounding lost.

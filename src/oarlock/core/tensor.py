@@ -59,6 +59,8 @@ class Tensor(OpMethods):
     _wants_master = False
     # What `_data` was before `stop_gradient=True` cut it from the graph, in case that is undone.
     _stopped: torch.Tensor | None = None
+    # How it is shared with other processes. See `core.spread`.
+    _spreads: tuple[Any, ...] = ()
 
     persistable = False
 

@@ -11,7 +11,7 @@ import pickle
 import re
 import shutil
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +37,7 @@ from oarlock.core.tensor import Tensor, wrap
 from oarlock.distributed import entries, paddles_checkpoints
 from oarlock.distributed.checks import position_of, require_eager
 from oarlock.distributed.entries import Extent, KeyPath
-from oarlock.distributed.manifests import Line, with_present_names
+from oarlock.distributed.manifests import Line, in_other_formats, with_present_names
 from oarlock.distributed.objects import from_everyone, together
 
 FORMAT_VERSION = 1
@@ -77,8 +77,12 @@ def save_state_dict(
         return
     coordinator = position_of("coordinator_rank", coordinator_rank or group.ranks[0], group)
     with together(group):
-        values, extents = entries.leaves(state_dict), entries.extents_in(state_dict)
-        own = {at: (_described(at, values[at], extents[at]), extents[at]) for at in values}
+        values, extents = entries.parts_in(state_dict)
+        own = {
+            at: (_described(at, x, extents[at]), extents[at])
+            for at, x in values.items()
+            if not _is_nothing_of(x, extents[at])
+        }
         folder.mkdir(parents=True, exist_ok=True)
         number = _next_number(folder) if unique_id is None else unique_id
     proposal = number, uuid.uuid4().hex[:12]
@@ -95,6 +99,10 @@ def save_state_dict(
     with together(group):
         if group.rank == coordinator:
             _commit(folder, number, tensors.name, manifest)
+
+
+def _is_nothing_of(value: Any, extent: Extent) -> bool:
+    return isinstance(value, Tensor) and value.size == 0 and tuple(value.shape) != extent.shape
 
 
 def _refuse(**options: Any) -> None:
@@ -197,14 +205,17 @@ def load_state_dict(
     if aoa_config and aoa_config.get("aoa_statements"):
         raise NotImplementedError("aoa_config needs a checkpoint that was saved as ShardedWeights")
     tensors, manifest = _read_manifest(Path(path), unique_id)
-    values, extents = entries.leaves(state_dict), entries.extents_in(state_dict)
-    manifest = with_present_names(manifest, values)
+    handles, (values, extents) = entries.leaves(state_dict), entries.parts_in(state_dict)
+    manifest = with_present_names(manifest, handles)
+    # These are read whole, for `set_state_dict` to convert and cut.
+    replaced = in_other_formats(manifest, values)
+    values = {at: x for at, x in values.items() if not _is_under(at, replaced)}
     _check_fit(values, extents, {each.path: each for each in manifest})
 
-    sharded = entries.shards_in(state_dict)
+    sharded = entries.shards_in(state_dict).keys() - replaced
     loaded, chunks = {}, {}
     for index, (at, dtype, shape, value, provenance) in enumerate(manifest):
-        if at not in values and any(at[: len(prefix)] == prefix for prefix in sharded):
+        if at not in values and _is_under(at, sharded):
             continue
         loaded[at] = value
         if dtype is not None:
@@ -218,7 +229,9 @@ def load_state_dict(
     read_chunks(chunks, tensors)
 
     in_place = {at: x for at, x in values.items() if isinstance(x, Tensor)}
-    note_weights((str(at[-1]), each, loaded[at]) for at, each in in_place.items())
+    note_weights((str(at[-1]), handles[at], loaded[at]) for at in in_place)
+    for each in replaced:
+        entries.empty(state_dict, each)
     for at, value in loaded.items():
         if at in in_place:
             in_place[at].set_value(value)
@@ -229,6 +242,10 @@ def load_state_dict(
                 set_provenance(in_place[at], provenance_of(value))
         else:
             entries.put(state_dict, at, value)
+
+
+def _is_under(path: KeyPath, prefixes: Iterable[KeyPath]) -> bool:
+    return any(path[: len(each)] == each for each in prefixes)
 
 
 def _foreign(

@@ -109,6 +109,8 @@ class _Loading(dcp.DefaultLoadPlanner):
         saved: Any = self.metadata
         items = []
         for key, chunk in self._chunks.items():
+            if not chunk.data.numel():
+                continue
             reads = create_read_items_for_chunk_list(
                 key, saved.state_dict_metadata[key], [chunk.place]
             )

@@ -5,9 +5,12 @@ A sharded optimizer's dict says which parts it holds, under a key of its own.
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
+from oarlock.core.spread import box, held_of, placed
 from oarlock.core.tensor import Tensor
 
 SHARD, SHARD_VERSION = "oarlock_shard", 1
@@ -30,7 +33,7 @@ class Extent(NamedTuple):
         return cls(position, (0,) * len(shape), shape)
 
     def slices(self, sizes: Iterable[int]) -> tuple[slice, ...]:
-        return tuple(slice(at, at + n) for at, n in zip(self.offsets, sizes, strict=True))
+        return box(self.offsets, sizes)
 
 
 def leaves(nest: Mapping[Any, Any], prefix: KeyPath = ()) -> dict[KeyPath, Any]:
@@ -70,6 +73,17 @@ def extents_in(nest: Mapping[Any, Any]) -> dict[KeyPath, Extent]:
     return {path: parts.get(path) or Extent.of_whole(x) for path, x in leaves(nest).items()}
 
 
+def parts_in(nest: Mapping[Any, Any]) -> tuple[dict[KeyPath, Any], dict[KeyPath, Extent]]:
+    """What this rank has of every leaf, and where that lies in what one process would have."""
+    values, extents = leaves(nest), extents_in(nest)
+    for path, value in values.items():
+        if isinstance(value, Tensor):
+            values[path], spreads = held_of(value)
+            position, offsets, shape = extents[path]
+            extents[path] = Extent(position, *placed(offsets, shape, spreads))
+    return values, extents
+
+
 def marker(extents: Mapping[KeyPath, Extent]) -> dict[str, Any]:
     """What goes under `SHARD`, in plain lists."""
     rows = [[list(path), x.position, list(x.offsets), list(x.shape)] for path, x in extents.items()]
@@ -86,6 +100,11 @@ def put(nest: dict[Any, Any], path: KeyPath, value: Any) -> None:
     for key in path[:-1]:
         nest = nest.setdefault(key, {})
     nest[path[-1]] = value
+
+
+def empty(nest: dict[Any, Any], path: KeyPath) -> None:
+    """Removes all the items of the dict at `path`."""
+    functools.reduce(operator.getitem, path, nest).clear()
 
 
 def nested(flat: Mapping[KeyPath, Any]) -> dict[Any, Any]:

@@ -6,7 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from oarlock.core.provenance import Paths, Provenance, provenance_of
+from oarlock.core.storage_scale import SCALE_SUFFIX
 from oarlock.distributed.entries import KeyPath
+from oarlock.optimizer.state import BLOCK_SCALES_SUFFIX
 from oarlock.optimizer.state_dicts.renaming import present_names, renamed
 from oarlock.optimizer.state_dicts.writing import MASTER_TABLES
 
@@ -51,6 +53,22 @@ def with_present_names(manifest: Sequence[Line], live: Mapping[KeyPath, Any]) ->
             name = line.provenance.name or line.value
             lines[at] = line._replace(provenance=Provenance(all_names.get(name, name)))
     return lines if len({line.path for line in lines}) == len(lines) else list(manifest)
+
+
+def in_other_formats(manifest: Sequence[Line], live: Mapping[KeyPath, Any]) -> list[KeyPath]:
+    """The optimizers' dicts whose moments were saved with other scales, so fit no live tensor."""
+    saved = {line.path for line in manifest}
+
+    def differs(path: KeyPath) -> bool:
+        *prefix, key = path
+        scales = [(*prefix, f"{key}{each}") for each in (SCALE_SUFFIX, BLOCK_SCALES_SUFFIX)]
+        return path in saved and any((each in saved) != (each in live) for each in scales)
+
+    return [
+        prefix
+        for prefix in _state_dicts_in(live)
+        if any(differs(path) for path in live if path[:-1] == prefix)
+    ]
 
 
 def _state_dicts_in(live: Mapping[KeyPath, Any]) -> dict[KeyPath, Paths]:

@@ -19,7 +19,7 @@ from oarlock.checkpoint import load, piece_records, save
 from oarlock.checkpoint.atomic import replacing
 from oarlock.checkpoint.conversion_rules import Conversion
 from oarlock.checkpoint.piece_records import LocalTensorIndex, LocalTensorMetadata, Metadata
-from oarlock.checkpoint.sharded_weights import ShardedWeight, make_replicated_sharded_weight
+from oarlock.checkpoint.sharded_weights import ShardedWeight, described
 from oarlock.core.access import read_contents, unwrap
 from oarlock.core.dtypes import dtype_label
 from oarlock.core.errors import warn
@@ -46,7 +46,7 @@ def numbers_in(folder: Path) -> list[int]:
 def write(weights: Mapping[str, ShardedWeight], folder: Path, number: int, group: Group) -> None:
     """The first rank that has a piece writes it. The list of pieces comes last, and atomically."""
     with together(group):
-        own = {key: _piece(key, each) for key, each in weights.items()}
+        own = {key: _piece(key, each) for key, each in weights.items() if _has_any(each)}
         folder.mkdir(parents=True, exist_ok=True)
     numbers, tables = zip(*from_everyone((number, own), group), strict=True)
     metadata, files = Metadata(), [f"{rank}_{numbers[0]}.distcp" for rank in group.ranks]
@@ -65,6 +65,11 @@ def write(weights: Mapping[str, ShardedWeight], folder: Path, number: int, group
         if group.rank == 0:
             with replacing(listing) as target:
                 target.write_bytes(piece_records.pickled(metadata))
+
+
+def _has_any(weight: ShardedWeight) -> bool:
+    """False for a rank that has no rows of a sharded weight."""
+    return math.prod(weight.local_shape) > 0 or math.prod(weight.global_shape) == 0
 
 
 def _piece(key: str, weight: ShardedWeight) -> _Piece:
@@ -151,7 +156,7 @@ def fill(state_dict: Mapping[Any, Any], saved: Saved, config: Mapping[str, Any] 
     conversion, writes = Conversion(config, saved.shapes, targets), []
     results = conversion.results()
     for key, each in targets.items():
-        weight = make_replicated_sharded_weight(key, each) if isinstance(each, Tensor) else each
+        weight = described(key, each) if isinstance(each, Tensor) else each
         if key in conversion.left_alone and key not in results:
             continue
         if (recipe := conversion.latest(key)) is None:
@@ -168,7 +173,7 @@ def fill(state_dict: Mapping[Any, Any], saved: Saved, config: Mapping[str, Any] 
             )
         else:
             warn(f"{key} is not loaded: aoa_config gives its saved values to another tensor")
-    for weight, recipe in writes:
+    for weight, recipe in (each for each in writes if _has_any(each[0])):
         values = recipe(saved.read).reshape(tuple(weight.global_shape))
         values = values[_box(weight.global_offset, weight.local_shape)]
         if weight.is_flattened:

@@ -30,7 +30,7 @@ from oarlock.core.dtypes import wide_type
 from oarlock.core.gradient_hooks import GradientStamp
 from oarlock.core.parameter import Parameter
 from oarlock.core.processes import Group
-from oarlock.core.tensor import Tensor, wrap
+from oarlock.core.tensor import wrap
 from oarlock.distributed import passes
 from oarlock.kernels import exchange, roll_call
 from oarlock.nn import Layer
@@ -288,7 +288,7 @@ class Reducer:
         buckets = exchange.in_buckets(tensors, self._last_bucket_bytes, self._bucket_bytes)
         return [[backwards[at] for at in reversed(each)] for each in reversed(buckets)]
 
-    # For a capture, and for a scaler
+    # For a capture
 
     def record(self, even_if_paused: bool = False) -> None:
         """`finish`, as an op. Every rank must have gradients for the same parameters."""
@@ -310,12 +310,6 @@ class Reducer:
         self._arrived = {at: len(grads) - at for at in present}
         for mean in self._means(present.get, is_in_place=True):
             mean.copy_to(present[mean.position])
-
-    def on_any_rank(self, flag: Tensor) -> Tensor:
-        """Whether `flag` is set on any rank, so that all skip a step together."""
-        shared = flag.clone()
-        ops.all_reduce_(shared, new_receipt(), "max", self.group.id)
-        return shared
 
 
 def _report(parameter: weakref.ref[Parameter], data: torch.Tensor) -> None:

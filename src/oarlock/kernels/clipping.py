@@ -37,6 +37,20 @@ def clip_factors(
     return torch.from_numpy(np.array(factors, np.float64 if norms.itemsize == 8 else np.float32))
 
 
+def norms_of_wholes(parts: torch.Tensor, is_cut: Sequence[bool], order: float) -> torch.Tensor:
+    """One norm for each column of `parts`, whose rows are the ranks' norms.
+
+    Replicas may round differently, so all take the largest.
+    """
+    peaks = parts.amax(0)
+    if order not in (1, 2):
+        return peaks
+    limits = torch.finfo(parts.dtype)
+    units = peaks.clamp(min=limits.tiny)
+    joined = (torch.linalg.vector_norm(parts / units, order, 0) * units).clamp(max=limits.max)
+    return joined.where(constant(tuple(is_cut), torch.bool, parts.device) & peaks.isfinite(), peaks)
+
+
 def plain_clip_factors(
     norms: torch.Tensor, limit: float, is_clipped: Sequence[bool], together: bool, passes_nan: bool
 ) -> torch.Tensor:

@@ -13,7 +13,9 @@ from typing import Any
 from oarlock import ops
 from oarlock.core.dispatch import active_mode, casting
 from oarlock.core.errors import checked_number
+from oarlock.core.spread import gradient_spreads, groups_sharing
 from oarlock.core.tensor import Tensor
+from oarlock.ops.collectives import new_receipt
 
 __all__ = [
     "ClipGradByGlobalNorm",
@@ -32,6 +34,17 @@ DEFAULT_GROUP = "default_group"
 def needs_clip(parameter: Tensor) -> bool:
     """False only for a parameter whose `ParamAttr` turned `need_clip` off."""
     return getattr(parameter, "need_clip", True)
+
+
+def whole_norms(parameters: Sequence[Tensor], norms: Tensor, order: float = 2.0) -> Tensor:
+    """The norms of the gradients as one process would have them, from those of this rank's."""
+    for group in groups_sharing(parameters):
+        is_cut = [
+            any(each.group == group and each.axis is not None for each in gradient_spreads(x))
+            for x in parameters
+        ]
+        norms = ops.norms_of_wholes(ops.all_gather(norms, new_receipt(), group), is_cut, order)
+    return norms
 
 
 class ClipGradBase:
@@ -111,6 +124,7 @@ class ClipGradByNorm(_ClipByNorms):
     """Shrinks each gradient whose own L2 norm exceeds `clip_norm` to that norm."""
 
     def _factors(self, parameters: Sequence[Tensor], norms: Tensor) -> Tensor:
+        norms = whole_norms(parameters, norms)
         return ops.clip_factors(norms, self.clip_norm, list(map(needs_clip, parameters)), False)
 
     def __str__(self) -> str:
@@ -135,7 +149,7 @@ class ClipGradByGlobalNorm(_ClipByNorms):
         self.auto_skip_clip = auto_skip_clip
 
     def _factors(self, parameters: Sequence[Tensor], norms: Tensor) -> Tensor:
-        is_clipped = list(map(needs_clip, parameters))
+        norms, is_clipped = whole_norms(parameters, norms), list(map(needs_clip, parameters))
         return ops.clip_factors(norms, self.clip_norm, is_clipped, True, self.auto_skip_clip)
 
     def __str__(self) -> str:

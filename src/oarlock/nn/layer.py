@@ -18,6 +18,7 @@ from oarlock.core.parameter import Parameter
 from oarlock.core.places import Place, PlaceLike, is_place_name, torch_device
 from oarlock.core.provenance import note_weights
 from oarlock.core.running_layer import LAYER_CALLS
+from oarlock.core.spread import is_cut, place_of, spread_like
 from oarlock.core.tensor import Tensor
 from oarlock.nn.masters import finest
 from oarlock.nn.members import HookKey, HookRemoveHelper, Hooks, Members, add_hook
@@ -415,12 +416,13 @@ class Layer(ModuleMethods):
         keys = {path: path if use_structured_name else each.name for path, each in live.items()}
         overwritten = {id(each) for each in live.values()}
         given = {path: state_dict[key] for path, key in keys.items() if key in state_dict}
-        unfit, writes = misshapen(live, given), []
+        parts = {path: _for_part(live[path], value) for path, value in given.items()}
+        unfit, writes = misshapen(live, parts), []
         for path, tensor in live.items():
             if path not in given or path in unfit:
                 continue
             try:
-                value = checked_value(tensor, given[path])
+                value = checked_value(tensor, parts[path])
             except (TypeError, ValueError) as error:
                 raise type(error)(f"cannot load {path!r}: {error}") from None
             # One of our own tensors may be overwritten before its turn comes to be read.
@@ -536,10 +538,18 @@ class Layer(ModuleMethods):
 LAYER_CALLS.add(Layer.__call__.__code__)
 
 
+def _for_part(tensor: Tensor, value: Any) -> Any:
+    """Of a value for the whole of a tensor that is cut among ranks, this rank's part."""
+    if is_cut(tensor) and tuple(getattr(value, "shape", ())) == place_of(tensor).shape:
+        return value[place_of(tensor).slices]
+    return value
+
+
 def _detached(tensor: Tensor) -> Tensor:
     """With its master, which the hook for `save_dtype` reads."""
     detached = tensor.detach()
     set_master(detached, master_of(tensor))
+    spread_like(detached, tensor)
     return detached
 
 

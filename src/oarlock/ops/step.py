@@ -79,7 +79,7 @@ def joint_norm(tensors: Sequence[torch.Tensor], order: float) -> torch.Tensor:
         torch.linalg.vector_norm(each, order, dtype=wide_type(each.dtype))
         for each in tensors
         if each.numel()
-    ]
+    ] or [tensors[0].new_zeros((), dtype=wide_type(tensors[0].dtype))]
     return torch.linalg.vector_norm(torch.stack(norms), order)
 
 
@@ -102,6 +102,12 @@ def clip_factors(
     `together` uses the norm of all the clipped tensors. `passes_nan` gives 1 for a NaN norm.
     """
     return clipping.clip_factors(norms, limit, is_clipped, together, passes_nan)
+
+
+@internal_op(precision=Precision.EXEMPT, sizes=lambda parts, is_cut: (len(is_cut),))
+def norms_of_wholes(parts: torch.Tensor, is_cut: Sequence[bool], order: float) -> torch.Tensor:
+    """From a row of norms for each rank, those of the tensors that they hold parts or copies of."""
+    return clipping.norms_of_wholes(parts, is_cut, order)
 
 
 def _scaled(x: torch.Tensor, factor: torch.Tensor, widen: bool = False) -> torch.Tensor:

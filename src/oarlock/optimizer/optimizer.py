@@ -18,6 +18,7 @@ from oarlock.core.errors import checked_number
 from oarlock.core.interrupts import Uninterrupted
 from oarlock.core.places import Place, torch_device
 from oarlock.core.sizes import could_match
+from oarlock.core.spread import is_cut
 from oarlock.core.tensor import Tensor
 from oarlock.kernels.noise import first_seed
 from oarlock.kernels.rules import RULES, Settings
@@ -443,6 +444,11 @@ class Optimizer(Hooks):
 
     def _blueprint(self, group: Group, parameter: Tensor) -> Blueprint:
         rule, is_lazy = RULES[self._rule(group)], self._is_lazy(group)
+        if rule.has_trust_ratio and is_cut(parameter):
+            raise NotImplementedError(
+                f"{type(self).__name__} needs the norm of all of {parameter.name}, which is cut "
+                "among tensor-parallel ranks"
+            )
         moments = self._storage.moments_for(parameter, is_lazy)
         hyper = [float(each) for each in self._hyper(group)]
         # A parameter that was appended through `_param_groups` has none yet.

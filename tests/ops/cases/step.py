@@ -17,6 +17,11 @@ CASES = [
     Case("ops.l2_norms([x, y])", **PAIR, reference="torch.stack([x.norm(), y.norm()])"),
     Case("ops.joint_norm([x, y], 1.0)", **PAIR, reference="x.abs().sum() + y.abs().sum()"),
     Case("ops.any_non_finite([y, y / 0])", **PAIR, reference="torch.tensor([True])"),
+    Case(
+        "ops.norms_of_wholes(paddle.stack([3 * n, 4 * n]), [True, False, True], 2.0)",
+        **NORMS,
+        reference="n * torch.tensor([5, 4, 5])",
+    ),
     Case("ops.clip_factors(n, 4.0, [True] * 3, False)", **NORMS, reference="(4 / n).clamp(max=1)"),
     Case(
         "ops.clip_factors(n, 1.0, [True, False, True], True)",

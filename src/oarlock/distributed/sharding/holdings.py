@@ -16,6 +16,7 @@ from oarlock.core.access import (
 )
 from oarlock.core.parameter import Parameter
 from oarlock.core.processes import Group
+from oarlock.core.spread import spread_like
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.distributed.sharding.partition import Load, cuts_for
 from oarlock.kernels.moment_formats import MOMENT_FORMATS, Blocks
@@ -49,6 +50,7 @@ class Holdings:
         if len(rows := self.rows_of(parameter)) == self.cuts[parameter][-1]:
             return parameter
         holder = Parameter(wrap(unwrap(parameter)[:0]), name=parameter.name)
+        spread_like(holder, parameter)
         if isinstance(parameter, Parameter):
             set_own_part(parameter, (slice(rows.start, rows.stop), holder))
         return holder

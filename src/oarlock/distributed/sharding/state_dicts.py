@@ -13,12 +13,12 @@ from typing import Any
 
 from oarlock.core.access import unwrap
 from oarlock.core.provenance import forget_weights, mark_state, paths_in
+from oarlock.core.spread import is_cut, place_of
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.distributed import entries
 from oarlock.distributed.entries import SHARD, Extent, KeyPath
 from oarlock.distributed.objects import received_object, send_object
 from oarlock.distributed.sharding.holdings import Holdings
-from oarlock.kernels.moment_formats import slot_arrays
 from oarlock.nn.paths import paths_of
 from oarlock.optimizer import Optimizer
 from oarlock.optimizer.groups import Group
@@ -26,7 +26,8 @@ from oarlock.optimizer.lr import LRScheduler
 from oarlock.optimizer.state import State
 from oarlock.optimizer.state_dicts import write_state
 from oarlock.optimizer.state_dicts.following import await_weights
-from oarlock.optimizer.state_dicts.loading import put_state
+from oarlock.optimizer.state_dicts.loading import matched, put_state, write_matched
+from oarlock.optimizer.state_dicts.parts import array_places, rows_of
 from oarlock.optimizer.state_dicts.renaming import present_names, renamed
 from oarlock.optimizer.state_dicts.writing import FORMATS, MASTER_TABLES, SCHEDULER, has_state
 
@@ -57,7 +58,7 @@ def own_state(holdings: Holdings) -> dict[str, Any]:
     paths = paths_of(optimizer._parameter_list)
     state = write_state(_narrowed(optimizer, _held_groups(holdings)), paths)
     forget_weights(optimizer._parameter_list)
-    _describe_shapes(state, optimizer._parameter_list)
+    _describe_shapes(state, {x.name: place_of(x).shape for x in optimizer._parameter_list})
     return state | {SHARD: entries.marker(extents)}
 
 
@@ -67,29 +68,28 @@ def _extents_of(holdings: Holdings, alone: Group, parameter: Tensor) -> dict[Key
     blueprint, position = optimizer._state_of(alone, holder).blueprint, optimizer._positions[holder]
     state = write_state(_narrowed(optimizer, [alone]), {})
     state.pop(SCHEDULER, None)
-    # The shapes of this rank's rows, of those before them, and of all.
-    start = holdings.rows_of(parameter).start
-    shapes = [tuple(holder.shape), (start, *parameter.shape[1:]), tuple(parameter.shape)]
-    arrays = [slot_arrays(blueprint.moments, each, blueprint.by_rows) for each in shapes]
-    of_slots = [[each.shape for each in alike] for alike in zip(*arrays, strict=True)]
+    if holder.shape == parameter.shape:
+        return {path: Extent.of_whole(x, position) for path, x in entries.leaves(state).items()}
+    shape, rows = tuple(parameter.shape), holdings.rows_of(parameter)
+    plain = array_places("float32", False, shape, rows)
+    of_slots = array_places(blueprint.moments, blueprint.by_rows, shape, rows)
 
     def extent(path: KeyPath, value: Any) -> Extent:
-        for own, before, whole in [shapes] if path[0] in MASTER_TABLES.values() else of_slots:
-            if holder is not parameter and Extent.of_whole(value).shape == own:
-                sizes = zip(own, before, whole, strict=True)
-                return Extent(position, tuple(b if o < w else 0 for o, b, w in sizes), whole)
+        is_plain = path[0] in MASTER_TABLES.values() or is_cut(holder)
+        for offsets, own, whole in plain if is_plain else of_slots:
+            if Extent.of_whole(value).shape == own:
+                return Extent(position, offsets, whole)
         return Extent.of_whole(value, position)
 
     return {path: extent(path, value) for path, value in entries.leaves(state).items()}
 
 
-def _describe_shapes(state: dict[str, Any], tensors: Sequence[Tensor]) -> None:
+def _describe_shapes(state: dict[str, Any], shapes: Mapping[str, Sequence[int]]) -> None:
     """The table of formats has each parameter's whole shape, but loading checks the holder's."""
     if FORMATS in state:
-        shapes = {each.name: list(each.shape) for each in tensors}
         table = state[FORMATS] = copy.deepcopy(state[FORMATS])
         for name, described in table["moments"].items():
-            described["shape"] = shapes.get(name, described["shape"])
+            described["shape"] = list(shapes.get(name, described["shape"]))
 
 
 def load(holdings: Holdings, state_dict: Mapping[str, Any]) -> None:
@@ -120,32 +120,25 @@ def _has_same_parts(
 def _load_own(holdings: Holdings, state: dict[str, Any]) -> None:
     own = _narrowed(holdings.optimizer, _held_groups(holdings))
     if any(has_state(own, each) for each in own._parameter_list):
-        _describe_shapes(state, own._parameter_list)
+        _describe_shapes(state, {each.name: each.shape for each in own._parameter_list})
         put_state(own, state, by_name=True)
     elif SCHEDULER in state and isinstance(own._learning_rate, LRScheduler):
         own._learning_rate.set_state_dict(state[SCHEDULER])
 
 
 def _load_whole(holdings: Holdings, state_dict: Mapping[str, Any]) -> None:
-    """An unsharded twin matches the names and converts the formats, and its state is then cut."""
-    whole = _narrowed(holdings.optimizer, holdings.optimizer._groups)
+    """The names are matched as an unsharded optimizer would, and each holder takes its rows."""
+    optimizer = holdings.optimizer
+    whole = _narrowed(optimizer, optimizer._groups)
     whole._state = State()
-    owners = put_state(whole, state_dict)
-    for group in whole._groups:
-        for each in group.parameters:
-            if has_state(whole, each):
-                whole._settle_master(each)
-                whole._state_of(group, each)
-    saved = entries.leaves(write_state(whole, {}))
-    own = own_state(holdings)
-    extents, flat = entries.extents_in(own), entries.leaves(own)
-    for path, value in flat.items():
-        if path in saved and isinstance(value, Tensor):
-            flat[path] = wrap(unwrap(saved[path])[extents[path].slices(value.shape)])
-        elif path in saved:
-            flat[path] = saved[path]
-    _load_own(holdings, entries.nested(flat))
-    await_weights(holdings.optimizer, owners, paths_in(state_dict))
+    owners, loaded, has_moments = matched(whole, state_dict)
+    own = {}
+    for each, holder in holdings.holders([*owners.values()]).items():
+        saved, shape = loaded[id(each)], tuple(each.shape)
+        is_whole = holder.shape == each.shape
+        own[id(holder)] = saved if is_whole else rows_of(saved, shape, holdings.rows_of(each))
+    write_matched(_narrowed(optimizer, _held_groups(holdings)), own, has_moments, state_dict)
+    await_weights(optimizer, owners, paths_in(state_dict))
 
 
 def whole_state(holdings: Holdings) -> dict[str, Any] | None:

@@ -8,7 +8,9 @@ from collections.abc import Iterable
 from oarlock import ops
 from oarlock.core.dispatch import casting
 from oarlock.core.errors import checked_number
+from oarlock.core.spread import groups_sharing
 from oarlock.core.tensor import Tensor
+from oarlock.nn.clip import Pairs, whole_norms
 
 # Paddle adds this to the norm before dividing by it.
 _EPSILON = 1e-6
@@ -31,11 +33,11 @@ def clip_grad_norm_(
     if not grads:
         return ops.zeros([])
     with casting(None):
-        norm = ops.joint_norm(grads, float(norm_type))
+        norm = _joint_norm(grads, float(norm_type))
         if error_if_nonfinite and not norm.isfinite():
             raise RuntimeError(f"the gradients cannot be clipped: their norm is {norm.item()}")
         factor = (max_norm / (norm + _EPSILON)).clip(max=1.0)
-        for grad in grads:
+        for _, grad in grads:
             ops.scale_gradient_(grad, factor)
     return norm
 
@@ -43,12 +45,20 @@ def clip_grad_norm_(
 def clip_grad_value_(parameters: Iterable[Tensor] | Tensor, clip_value: float) -> None:
     """Clamps the gradients in place to [-clip_value, clip_value]."""
     limit = checked_number("clip_value", clip_value, at_least=0, infinite=True)
-    for grad in _gradients(parameters):
+    for _, grad in _gradients(parameters):
         grad.set_value(ops.clamp_gradient(grad, -limit, limit))
 
 
-def _gradients(parameters: Iterable[Tensor] | Tensor) -> list[Tensor]:
+def _joint_norm(pairs: Pairs, order: float) -> Tensor:
+    parameters, grads = zip(*pairs, strict=True)
+    if not groups_sharing(parameters):
+        return ops.joint_norm(grads, order)
+    own = ops.stack([ops.joint_norm([each], order) for each in grads])
+    return ops.joint_norm(whole_norms(parameters, own, order).unbind(), order)
+
+
+def _gradients(parameters: Iterable[Tensor] | Tensor) -> Pairs:
     if isinstance(parameters, Tensor):
         parameters = [parameters]
     distinct = {id(each): each for each in parameters}
-    return [grad for each in distinct.values() if (grad := each.grad) is not None]
+    return [(each, grad) for each in distinct.values() if (grad := each.grad) is not None]

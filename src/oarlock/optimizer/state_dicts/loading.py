@@ -23,7 +23,8 @@ from oarlock.optimizer.lr import LRScheduler
 from oarlock.optimizer.masters import HALVES, encoded_master, format_of
 from oarlock.optimizer.state import ParameterState
 from oarlock.optimizer.state_dicts.matching import Owners, owners_of
-from oarlock.optimizer.state_dicts.reading import Checked, checked, taken_apart
+from oarlock.optimizer.state_dicts.parts import checked_part
+from oarlock.optimizer.state_dicts.reading import Checked, taken_apart
 from oarlock.optimizer.state_dicts.writing import SCHEDULER, has_state
 
 if TYPE_CHECKING:
@@ -35,6 +36,15 @@ def put_state(optimizer: Optimizer, state_dict: Mapping[str, Any], by_name: bool
 
     With `by_name`, its names are known to be the present ones.
     """
+    owners, loaded, has_moments = matched(optimizer, state_dict, by_name)
+    write_matched(optimizer, loaded, has_moments, state_dict)
+    return owners
+
+
+def matched(
+    optimizer: Optimizer, state_dict: Mapping[str, Any], by_name: bool = False
+) -> tuple[Owners, dict[int, Checked], bool]:
+    """Whose each saved name is, the state by each owner's id, and whether it has moments."""
     if not isinstance(state_dict, Mapping):
         raise TypeError(f"an optimizer's state must be a dict, got {type(state_dict).__name__}")
     if not optimizer._groups:
@@ -54,11 +64,20 @@ def put_state(optimizer: Optimizer, state_dict: Mapping[str, Any], by_name: bool
         shapes = {name: each.owners_shape(rule) for name, each in saved.items()}
         owners = owners_of(shapes, paths_in(state_dict), optimizer._parameter_list, expected)
     loaded = {
-        id(owners[name]): checked(each, owners[name], rule, optimizer._history_length)
+        id(owners[name]): checked_part(each, owners[name], rule, optimizer._history_length)
         for name, each in saved.items()
     }
     if (fresh := [x.name for x in expected if id(x) not in loaded]) and has_moments and rule.slots:
         warn(f"the state dict has nothing for {fresh}, which start afresh")
+    return owners, loaded, has_moments
+
+
+def write_matched(
+    optimizer: Optimizer,
+    loaded: Mapping[int, Checked],
+    has_moments: bool,
+    state_dict: Mapping[str, Any],
+) -> None:
     members = [(group, each) for group in optimizer._groups for each in group.parameters]
     for group, parameter in members if has_moments else ():
         # These may refuse, and must before any change.
@@ -70,7 +89,6 @@ def put_state(optimizer: Optimizer, state_dict: Mapping[str, Any], by_name: bool
     # Nothing has changed so far, and the scheduler checks its own state before taking it.
     _restore_schedule(optimizer._learning_rate, state_dict)
     restore_all(optimizer, loaded, has_moments)
-    return owners
 
 
 def restore_all(optimizer: Optimizer, loaded: Mapping[int, Checked], has_moments: bool) -> None:

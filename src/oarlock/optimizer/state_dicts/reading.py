@@ -167,8 +167,12 @@ def _data(value: Any) -> torch.Tensor:
 
 
 def _block_arrays(moments: str, shape: tuple[int, ...], codes: torch.Tensor) -> Sequence[Array]:
-    by_rows = len(shape) == 2 and codes.shape[:1] == shape[:1]
-    return slot_arrays(moments, shape, by_rows)
+    return slot_arrays(moments, shape, is_by_rows(shape, codes))
+
+
+def is_by_rows(shape: tuple[int, ...], codes: torch.Tensor) -> bool:
+    """Whether each row of a parameter of this shape has blocks of its own."""
+    return len(shape) == 2 and codes.shape[:1] == shape[:1]
 
 
 def _whole_scale(saved: Saved, slot: str) -> torch.Tensor:

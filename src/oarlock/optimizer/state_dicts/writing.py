@@ -8,10 +8,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from oarlock.core.access import master_of
+from oarlock.core.access import master_of, unwrap
 from oarlock.core.provenance import Paths, forget_weights, mark_state
+from oarlock.core.spread import is_cut, place_of, spread_like
 from oarlock.core.storage_scale import SCALE_SUFFIX, UNSCALED
-from oarlock.core.tensor import Tensor
+from oarlock.core.tensor import Tensor, wrap
+from oarlock.kernels.moment_formats import MOMENT_FORMATS, Stored
+from oarlock.kernels.slots import decoded
 from oarlock.nn.paths import paths_of
 from oarlock.optimizer.lr import LRScheduler
 from oarlock.optimizer.masters import format_of
@@ -31,12 +34,14 @@ def write_state(optimizer: Optimizer, paths: Paths | None = None) -> dict[str, A
 
     One rank's part of an optimizer is given the `paths` of the whole.
     """
+    # A checkpoint has to be told where a cut parameter's state lies, in order to load it.
+    has_moments = bool(optimizer._state) or any(map(is_cut, optimizer._parameter_list))
     # Parameters that have had no gradient yet are included, so that positions stay meaningful.
     members = [
         (group, each)
         for group in optimizer._groups
         for each in group.parameters
-        if (has_state(optimizer, each) if optimizer._state else master_of(each) is not None)
+        if (has_state(optimizer, each) if has_moments else master_of(each) is not None)
     ]
     _check_names_differ([each for _, each in members])
     result: dict[str, Any] = {}
@@ -44,14 +49,15 @@ def write_state(optimizer: Optimizer, paths: Paths | None = None) -> dict[str, A
     for group, parameter in members:
         optimizer._settle_master(parameter)
         if (master := master_of(parameter)) is not None:
+            spread_like(master, parameter)
             tables.setdefault(MASTER_TABLES[format_of(master)], {})[parameter.name] = master
-        if not optimizer._state:
+        if not has_moments:
             continue
         state = optimizer._state_of(group, parameter)
         result |= _entries(state)
-        if state.seed is not None:
+        if state.seed is not None and not _is_saved_decoded(state):
             formats = tables.setdefault(FORMATS, {"version": FORMATS_VERSION, "moments": {}})
-            described = {"dtype": state.blueprint.moments, "shape": list(parameter.shape)}
+            described = {"dtype": state.blueprint.moments, "shape": list(place_of(parameter).shape)}
             formats["moments"][parameter.name] = described
     if optimizer._state:
         forget_weights(optimizer._parameter_list)
@@ -74,11 +80,30 @@ def _check_names_differ(parameters: list[Tensor]) -> None:
         seen.add(each.name)
 
 
+def _is_saved_decoded(state: ParameterState) -> bool:
+    """A part's codes and scales are no slice of the whole's, so suit no other layout."""
+    return bool(state.scales) and is_cut(state.parameter)
+
+
+def _portable_slots(state: ParameterState) -> list[Tensor]:
+    """The slots' real values: the live ones, or float32 copies of scaled or coded ones."""
+    slots, blueprint = state.slots, state.blueprint
+    if state.scales:
+        stored = [Stored(*map(unwrap, each)) for each in zip(slots, state.scales, strict=True)]
+        format_, shape = MOMENT_FORMATS[blueprint.moments], state.parameter.shape
+        slots = [*map(wrap, decoded(format_, blueprint.rule, stored, shape))]
+    for each in slots:
+        spread_like(each, state.parameter)
+    return slots
+
+
 def _entries(state: ParameterState) -> dict[str, Any]:
     rule, stem = state.blueprint.rule, key_stem(state.parameter)
     keys = [f"{stem}_{each}_0" for each in rule.slots + rule.counters]
     entries: dict[str, Any] = dict(zip(keys, state.slots + state.counters, strict=True))
-    if state.blueprint.moments == "float16":
+    if is_cut(state.parameter):
+        entries.update(zip(keys, _portable_slots(state), strict=False))
+    elif state.blueprint.moments == "float16":
         # As in Paddle, the counters have a scale too.
         entries |= {key + SCALE_SUFFIX: UNSCALED for key in keys}
         for key, slot, scale in zip(keys, state.slots, state.scales, strict=False):

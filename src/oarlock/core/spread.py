@@ -1,0 +1,113 @@
+"""How a tensor is spread over processes: cut along an axis, or replicated.
+
+Clips, scalers and checkpoints read these marks, so that each element of a model counts once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from oarlock.core.parameter import Parameter
+from oarlock.core.processes import Group
+from oarlock.core.tensor import Tensor
+
+
+class Spread(NamedTuple):
+    """This rank of a group has the part that begins at `start`, of the `length` along `axis`.
+
+    Without an axis, each rank has all of it.
+    """
+
+    group: int
+    axis: int | None = None
+    start: int = 0
+    length: int = 0
+
+
+class Part(NamedTuple):
+    """`tensor` lies at `offsets` in a whole of `shape`."""
+
+    tensor: Tensor
+    offsets: tuple[int, ...]
+    shape: tuple[int, ...]
+
+    @property
+    def slices(self) -> tuple[slice, ...]:
+        return box(self.offsets, self.tensor.shape)
+
+
+def box(offsets: Iterable[int], sizes: Iterable[int]) -> tuple[slice, ...]:
+    return tuple(slice(at, at + size) for at, size in zip(offsets, sizes, strict=True))
+
+
+def mark_cut(x: Tensor, axis: int, group: Group, sizes: Sequence[int] | None = None) -> None:
+    """Says that the group's ranks hold `x`'s parts in order. They are equal, or else of `sizes`."""
+    axis = range(x.ndim)[axis]
+    sizes = [x.shape[axis]] * group.nranks if sizes is None else sizes
+    _mark(x, group, Spread(group.id, axis, sum(sizes[: group.rank]), sum(sizes)))
+
+
+def mark_replicated(x: Tensor, group: Group) -> None:
+    """Says that every rank of the group has the same `x`, and gives it the same gradient."""
+    _mark(x, group, Spread(group.id))
+
+
+def _mark(x: Tensor, group: Group, spread: Spread) -> None:
+    if group.nranks > 1:
+        x._spreads = (*(each for each in x._spreads if each.group != group.id), spread)
+
+
+def spreads_of(x: Tensor) -> tuple[Spread, ...]:
+    return x._spreads
+
+
+def is_cut(x: Tensor) -> bool:
+    """Whether `x`'s shape is only that of this rank's part."""
+    return any(each.axis is not None for each in x._spreads)
+
+
+def spread_like(x: Tensor, model: Tensor) -> None:
+    """Marks `x` as `model` is. Any further axes of `x` come first."""
+    if model._spreads:
+        more = x.ndim - model.ndim
+        x._spreads = tuple(
+            each if each.axis is None else each._replace(axis=each.axis + more)
+            for each in model._spreads
+        )
+
+
+def gradient_spreads(x: Tensor) -> tuple[Spread, ...]:
+    """Sharding spreads a gradient further than its parameter."""
+    return (*x._gradient_spreads, *x._spreads) if isinstance(x, Parameter) else x._spreads
+
+
+def groups_sharing(tensors: Iterable[Tensor]) -> list[int]:
+    """Those that any of the gradients is spread over, in an order that all ranks agree on."""
+    return sorted({each.group for x in tensors for each in gradient_spreads(x)})
+
+
+def placed(
+    offsets: Sequence[int], shape: Sequence[int], spreads: Iterable[Spread]
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """A place in a tensor of `shape`, as one in the whole of which that tensor is a part."""
+    offsets, shape = list(offsets), list(shape)
+    for _, axis, start, length in spreads:
+        if axis is not None:
+            offsets[axis], shape[axis] = offsets[axis] + start, length
+    return tuple(offsets), tuple(shape)
+
+
+def place_of(x: Tensor) -> Part:
+    """Where `x`, at its own shape, lies in the whole."""
+    return Part(x, *placed([0] * x.ndim, x.shape, x._spreads))
+
+
+def part_of(x: Tensor) -> Part:
+    """What this rank has in memory: `x`, or only some rows of a fully sharded weight."""
+    held, spreads = held_of(x)
+    return Part(held, *placed([0] * held.ndim, held.shape, spreads))
+
+
+def held_of(x: Tensor) -> tuple[Tensor, tuple[Spread, ...]]:
+    return x._held() if isinstance(x, Parameter) else (x, x._spreads)
