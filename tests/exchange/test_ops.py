@@ -21,6 +21,7 @@ UNWRITTEN = """
     average_gradients_ binomial block_diag broadcast_ cartesian_prod check_numerics
     cholesky_inverse clamp_gradient class_center_sample clip_factors combinations cond corrcoef
     cosine_embedding_loss cov csr_mask dice_loss eig eigvals embedding_renorm_ fractional_max_pool
+    float8_linear float8_saved_input float8_weight_gradient
     frexp gaussian_nll_loss gcd hinge_embedding_loss histogram_bin_edges histogramdd
     householder_product istft joint_norm l2_norms lcm linear_cross_entropy lstsq lu lu_solve
     matrix_exp matrix_rank multi_label_margin_loss multi_label_soft_margin_loss multi_margin_loss

@@ -25,6 +25,7 @@ OPERATIONS = {
     "or": operator.or_,
     "not": operator.invert,
     "where": torch.Tensor.where,
+    "binade": lambda x: (x.view(torch.int32) & 0x7F800000).view(torch.float32),
     "exp_of_negative": torch.exp,
     "normal_share": torch.special.ndtr,
     "normal_density": lambda x: (-x * x / 2).exp() / math.sqrt(2 * math.pi),

@@ -6,10 +6,12 @@ import difflib
 import functools
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any, ParamSpec, TypeVar
 
 import torch
 
+from oarlock.amp.float8 import Float8, checked_float8, entered
 from oarlock.amp.plans.applying import PlannedPolicy, checked_plan
 from oarlock.amp.plans.plan import PrecisionPlan
 from oarlock.core import tally
@@ -41,6 +43,10 @@ class auto_cast:
     block replaces the outer one's settings, and each thread has its own. `'O0'` casts nothing.
 
     The sites of a `plan`, which `diagnose` makes, run in float32.
+
+    With `float8='tensor'` or `'block'`, the products of linear layers take scaled float8 operands,
+    but for the model's heads. `float8_include` and `float8_exclude` list layers, or their classes,
+    to move either way with their sublayers. The entry nearest to a layer wins.
     """
 
     def __init__(
@@ -53,6 +59,9 @@ class auto_cast:
         use_promote: bool = True,
         *,
         plan: PrecisionPlan | None = None,
+        float8: str | None = None,
+        float8_include: Any = None,
+        float8_exclude: Any = None,
     ) -> None:
         level = checked_level(level, ("O0", "OD", "O1", "O2"))
         self._policy = self._plan = None
@@ -61,12 +70,14 @@ class auto_cast:
             self._policy = checked_policy(level, half_type(dtype), bool(use_promote), white, black)
             if white or black:
                 warn_of_unknown(white | black)
+            if setting := checked_float8(float8, float8_include, float8_exclude):
+                self._policy = replace(self._policy, float8=setting)
             if plan is not None:
                 self._plan = checked_plan(plan, level, self._policy.half)
 
     def __enter__(self) -> None:
         _outer_policies.set((*_outer_policies.get(), active_policy.get()))
-        policy = self._policy
+        policy = self._policy and entered(self._policy)
         if tally.IS_ON and policy is not None:
             tally.TALLY.autocasts[policy.level, policy.half] += 1
         if policy is not None and self._plan is not None:
@@ -78,6 +89,8 @@ class auto_cast:
         *further_out, outer = _outer_policies.get()
         _outer_policies.set(tuple(further_out))
         active_policy.set(outer)
+        if policy is not None and policy.float8 is not None:
+            policy.float8.finish()
         if kind is None and isinstance(policy, PlannedPolicy):
             policy.check_block()
 
@@ -97,14 +110,20 @@ def amp_state() -> dict[str, Any] | None:
     """The settings of the `auto_cast` block that is casting, or None if none is."""
     if (policy := active_policy.get()) is None:
         return None
-    return {
+    state = {
         "enable": True,
         "custom_white_list": sorted(policy.white) or None,
         "custom_black_list": sorted(policy.black) or None,
         "level": policy.level,
         "dtype": dtype_label(policy.half),
         "use_promote": policy.promote,
-    } | ({"plan": policy.plan} if isinstance(policy, PlannedPolicy) else {})
+    }
+    if isinstance(policy, PlannedPolicy):
+        state["plan"] = policy.plan
+    if isinstance(setting := policy.float8, Float8):
+        state["float8"] = setting.recipe
+        state |= {"float8_include": [*setting.include], "float8_exclude": [*setting.exclude]}
+    return state
 
 
 def checked_level(level: Any, allowed: tuple[str, ...]) -> str:

@@ -42,11 +42,11 @@ def _paddle_dtype(**numbers: int) -> type:
 _PADDLE_DTYPES = {
     "paddle.dtype": _paddle_dtype(
         bool=1, uint8=2, int8=3, int16=5, int32=7, int64=9, float32=10, float64=11,
-        complex64=12, complex128=13, float16=15, bfloat16=16,
+        complex64=12, complex128=13, float16=15, bfloat16=16, float8_e4m3fn=17, float8_e5m2=18,
     ),
     "paddle.base.libpaddle.VarDesc.VarType": _paddle_dtype(
         bool=0, int16=1, int32=2, int64=3, float16=4, float32=5, float64=6, uint8=20, int8=21,
-        bfloat16=22, complex64=23, complex128=24,
+        bfloat16=22, complex64=23, complex128=24, float8_e4m3fn=32, float8_e5m2=33,
     ),
 }  # fmt: skip
 _PADDLES_CLASSES = _PADDLE_DTYPES | piece_records.CLASSES | {".".join(PADDLES_NAME): GeneratorState}

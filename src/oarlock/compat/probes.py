@@ -51,7 +51,7 @@ def insists(frame: FrameType) -> bool:
     return _is_unguarded(code.co_filename, start, frame.f_lineno)
 
 
-# A stand-in may be asked for at every step, as in `x.dtype == paddle.float8_e5m2`.
+# A stand-in may be asked for at every step, as in `x.dtype == paddle.uint32`.
 @functools.lru_cache(maxsize=1024)
 def _is_unguarded(file: str, function_start: int, line: int) -> bool:
     guards = _guards("".join(linecache.getlines(file)))

@@ -66,6 +66,7 @@ def op(
     parts: Rule | None = None,
     in_eval: Rule | None = None,
     overwriting: Rule | None = None,
+    as_linear: Rule | None = None,
     untracked: bool = False,
     inplace: bool = False,
     function: bool = True,
@@ -107,6 +108,7 @@ def op(
             parts=parts,
             in_eval=in_eval,
             overwriting=overwriting,
+            as_linear=as_linear,
         )
         if backward:
             twin = backward_op(declared, backward if callable(backward) else None)

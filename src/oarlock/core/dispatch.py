@@ -32,6 +32,8 @@ def dispatch(op: Op, args: Sequence[Any]) -> Any:
             args = without_arrays(op, args, mode.constant)
             break
     if policy is not None:
+        if policy.float8 is not None:
+            return policy.float8.run(policy, mode, op, args)
         args = policy.cast(op, args)
     elif op.one_dtype:
         args = widened_if_mixed(op, args)

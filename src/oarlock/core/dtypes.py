@@ -52,6 +52,7 @@ class dtype:
 _NUMBERS = {
     "bool": 1, "uint8": 2, "int8": 3, "int16": 5, "int32": 7, "int64": 9, "float32": 10,
     "float64": 11, "complex64": 12, "complex128": 13, "float16": 15, "bfloat16": 16,
+    "float8_e4m3fn": 17, "float8_e5m2": 18,
 }  # fmt: skip
 
 bool = dtype("bool")
@@ -66,10 +67,13 @@ float32 = dtype("float32")
 float64 = dtype("float64")
 complex64 = dtype("complex64")
 complex128 = dtype("complex128")
+float8_e4m3fn = dtype("float8_e4m3fn")
+float8_e5m2 = dtype("float8_e5m2")
 
 DTypeLike: TypeAlias = dtype | str | np.dtype[Any] | type | torch.dtype
 
 HALF_TYPES = (torch.float16, torch.bfloat16)
+FLOAT8_TYPES = (torch.float8_e4m3fn, torch.float8_e5m2)
 FROM_TORCH = {each.torch_type: each for each in list(globals().values()) if isinstance(each, dtype)}
 
 _SPELLINGS: dict[object, dtype] = {
@@ -125,6 +129,6 @@ def set_default_dtype(d: DTypeLike) -> None:
     """Sets the floating type that new tensors and parameters get."""
     global _default
     chosen = as_dtype(d)
-    if not chosen.is_floating_point:
-        raise TypeError(f"the default dtype must be a floating type, got {chosen}")
+    if not chosen.is_floating_point or chosen.torch_type in FLOAT8_TYPES:
+        raise TypeError(f"the default dtype must be floating, and not float8, got {chosen}")
     _default = chosen

@@ -94,6 +94,9 @@ class Op:
       fuse. It may return None to decline.
     - `in_eval` gives the name and the arguments of the op that stands for it outside training.
     - `overwriting` is a kernel that puts the result in its first operand.
+
+    An op with `as_linear` may run in float8. That takes a function `linear(x, weight, bias,
+    is_transposed)` and the arguments, and is the op written with it. Either may give None.
     """
 
     name: str
@@ -120,6 +123,7 @@ class Op:
     parts: Rule | None = None
     in_eval: Rule | None = None
     overwriting: Rule | None = None
+    as_linear: Rule | None = None
 
     @property
     def ir_name(self) -> str:

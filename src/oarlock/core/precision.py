@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
@@ -15,8 +15,19 @@ from oarlock.core.schema import position_of
 from oarlock.core.tensor import Tensor
 from oarlock.core.typing import Kind
 
-_CASTABLE = (torch.float32, torch.float16, torch.bfloat16)
+CASTABLE = (torch.float32, torch.float16, torch.bfloat16)
 _BLACK = (Precision.FLOAT32_AT_O1, Precision.TOTAL)
+
+
+class Float8Setting(Protocol):
+    """`amp.float8.Float8`, which knows of layers and so cannot be on this floor."""
+
+    @property
+    def recipe(self) -> str: ...
+
+    def run(self, policy: Policy, mode: Any, op: Op, args: Sequence[Any]) -> Any: ...
+
+    def finish(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -28,6 +39,7 @@ class Policy:
     promote: bool = True
     white: frozenset[str] = frozenset()
     black: frozenset[str] = frozenset()
+    float8: Float8Setting | None = None
     _decided: dict[Op, torch.dtype | None] = field(default_factory=dict, compare=False, repr=False)
     # For `jit`, to which any other change made by a recording is an effect.
     _CACHES = ("_decided",)
@@ -68,6 +80,14 @@ class Policy:
         if op.precision is Precision.EXEMPT:
             return args
         return _cast_for(op, args, self.dtype_for(op, args))
+
+    def runs_in_half(self, op: Op, args: Sequence[Any]) -> bool:
+        """Only a product that would run in half may run in float8."""
+        return self.dtype_for(op, args) is self.half
+
+    def plans_float8_for(self, layer: Any) -> bool | None:
+        """Whether a plan puts the layer in float8, or None if none names it."""
+        return None
 
 
 def _is_summed_loss(op: Op, args: Sequence[Any]) -> bool:
@@ -112,11 +132,11 @@ def _cast_for(op: Op, args: Sequence[Any], target: torch.dtype) -> Sequence[Any]
             return args
         return (*args[:-1], FROM_TORCH[target])
     if op.casts is Casts.FIRST and target is not torch.float32:
-        return (_cast(args[0], target), *args[1:])
+        return (cast_to(args[0], target), *args[1:])
     if spared := op.writes if target is torch.float32 else op.writes + op.never_narrowed:
         named = zip(op.parameters, args, strict=True)
-        return [arg if name in spared else _cast(arg, target) for name, arg in named]
-    return [_cast(arg, target) for arg in args]
+        return [arg if name in spared else cast_to(arg, target) for name, arg in named]
+    return [cast_to(arg, target) for arg in args]
 
 
 def _dtypes(args: Iterable[Any]) -> Iterator[torch.dtype]:
@@ -127,13 +147,13 @@ def _dtypes(args: Iterable[Any]) -> Iterator[torch.dtype]:
             yield from _dtypes(arg)
 
 
-def _cast(arg: Any, target: torch.dtype) -> Any:
+def cast_to(arg: Any, target: torch.dtype) -> Any:
     # Casts are never cached: one made under `no_grad` would cut a later call's gradient.
     if isinstance(arg, Tensor):
         current = arg._data.dtype
-        return arg.astype(target) if current is not target and current in _CASTABLE else arg
+        return arg.astype(target) if current is not target and current in CASTABLE else arg
     if type(arg) in (list, tuple):
-        return type(arg)(_cast(each, target) for each in arg)
+        return type(arg)(cast_to(each, target) for each in arg)
     return arg
 
 

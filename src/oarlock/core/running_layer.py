@@ -12,14 +12,19 @@ from oarlock.core.errors import user_frame
 LAYER_CALLS: set[CodeType] = set()
 
 
-def running_layer_name() -> str | None:
-    """The full name of the innermost layer that is being called."""
+def running_layer() -> Any:
+    """The innermost layer that is being called, or None."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         if frame.f_code in LAYER_CALLS:
-            return frame.f_locals["self"].full_name()
+            return frame.f_locals["self"]
         frame = frame.f_back
     return None
+
+
+def running_layer_name() -> str | None:
+    layer = running_layer()
+    return None if layer is None else layer.full_name()
 
 
 class Stack(NamedTuple):

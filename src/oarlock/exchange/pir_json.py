@@ -28,7 +28,7 @@ NEWEST_VERSION = 4
 TYPE_NAMES = {
     "bool": "bool", "uint8": "ui8", "int8": "i8", "int16": "i16", "int32": "i32", "int64": "i64",
     "float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64",
-    "complex64": "c64", "complex128": "c128",
+    "complex64": "c64", "complex128": "c128", "float8_e4m3fn": "f8e4m3fn", "float8_e5m2": "f8e5m2",
 }  # fmt: skip
 NO_DTYPE = "Undefined(ALL_DTYPE)"
 # Our own attributes, which Paddle keeps and ignores.

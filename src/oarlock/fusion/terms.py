@@ -15,11 +15,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import torch
 
+from oarlock.core.dtypes import FLOAT8_TYPES
 from oarlock.fusion.memory import Declined, Layers
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 INTEGERS = (torch.int32, torch.int64)
-READABLE = (*FLOATS, *INTEGERS, torch.bool)
+READABLE = (*FLOATS, *FLOAT8_TYPES, *INTEGERS, torch.bool)
 _SMALL_INTEGERS = frozenset(range(-256, 257))
 REDUCTIONS = ("row_sum", "row_max")
 _F32, _F64 = torch.float32, torch.float64
@@ -78,6 +79,7 @@ class Term:
     __truediv__, __rtruediv__ = _basic("divide"), _basic("divide", reflected=True)
     __neg__ = _float("negate")
     abs, sqrt, exp, log, tanh, erf = map(_float, ("abs", "sqrt", "exp", "log", "tanh", "erf"))
+    binade = _float("binade")  # The exponent bits alone: a power of two, zero, or else inf.
     exp_of_negative = _float("exp_of_negative")
     normal_share, normal_density = _float("normal_share"), _float("normal_density")
     row_sum, row_max = map(_float, REDUCTIONS)
@@ -157,7 +159,8 @@ class Term:
         if self.name in ("where", "negate", "abs"):
             return all(each._fits(dtype) for each in self.operands[::2])
         if self.name == "number":
-            return self.dtype is _F32 and float.fromhex(self.attribute) in _SMALL_INTEGERS
+            is_small = self.dtype is _F32 and float.fromhex(self.attribute) in _SMALL_INTEGERS
+            return is_small and dtype in FLOATS
         return dtype is (self.stored if self.name == "load" else self.attribute)
 
 
@@ -208,7 +211,7 @@ def read_rows(table: torch.Tensor, ids: torch.Tensor) -> Term:
 def load(source: Source) -> Term:
     if (dtype := source.tensor.dtype) not in READABLE:
         raise Declined
-    return Term("load", _F32 if dtype in FLOATS else dtype, (), source)
+    return Term("load", _F32 if dtype.is_floating_point else dtype, (), source)
 
 
 def _stride(x: torch.Tensor, axis: int) -> int:

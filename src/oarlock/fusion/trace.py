@@ -178,9 +178,10 @@ class Trace:
         reshaped = x.reshape(shape)
         return reshaped if self.owns(reshaped) else self.contiguous(x).view(shape)
 
-    def assign(self, *pairs: tuple[torch.Tensor, Term]) -> None:
-        """Rounds each term and stores it, all in one sweep."""
-        self._sweep([(Source(target), value.to(target.dtype)) for target, value in pairs])
+    def assign(self, *pairs: tuple[torch.Tensor, Term], merges: bool = True) -> None:
+        """Rounds each term and stores it, all in one sweep. Unless that `merges` into an earlier
+        one, the targets take no memory before now."""
+        self._sweep([(Source(x), value.to(x.dtype)) for x, value in pairs], merges)
 
     def _column_sums(self, sums: Term) -> Term:
         """Each tile of rows leaves a layer, and whatever reads the sums adds those up."""
@@ -191,7 +192,7 @@ class Trace:
             self._remembered[sums] = Term("load", sums.dtype, (), layers)
         return self._remembered[sums]
 
-    def _sweep(self, stores: Sequence[tuple[Source, Term]]) -> None:
+    def _sweep(self, stores: Sequence[tuple[Source, Term]], merges: bool = True) -> None:
         terms, first = _parts([value for _, value in stores]), stores[0][0]
         parts = [self._column_sums(x) if x.name == "column_sums" else x for x in terms]
         shape = broadcast(*(x.shape for target, value in stores for x in (target.tensor, value)))
@@ -211,7 +212,7 @@ class Trace:
             operands = tuple(positions[each] for each in part.operands)
             positions[asked] = sweep.step(Instruction(part.name, part.dtype, operands, attribute))
         sweep.stores = {self._access(x, shape, order): positions[value] for x, value in stores}
-        self.add(sweep)
+        self.add(sweep, merges)
 
     def _loop_order(self, target: torch.Tensor, source: torch.Tensor | None) -> list[int]:
         """The source's order lets a sweep fuse with what made it. Where that would scatter the
@@ -280,7 +281,7 @@ class Trace:
 
         return self.remembered(("checked", limit, exempt), ids, checked)
 
-    def add(self, launch: Launch) -> None:
+    def add(self, launch: Launch, merges: bool = True) -> None:
         launch.labels += self.labels
         reads, writes = set(launch.reads), launch.writes
         # The latest launch that this one must follow. It may move up to there, and no further.
@@ -290,7 +291,8 @@ class Trace:
         is_barrier = any(each.is_input for each in writes)
         host = self.launches[at] if at > self._last_barrier and not is_barrier else None
         if not (
-            isinstance(host, Sweep)
+            merges
+            and isinstance(host, Sweep)
             and isinstance(launch, Sweep)
             and host.absorb(launch, self.backend.limits)
         ):

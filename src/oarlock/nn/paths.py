@@ -14,14 +14,21 @@ from oarlock.core.tensor import Tensor
 LAYERS: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
-def paths_of(parameters: Sequence[Tensor]) -> Paths:
-    """Each one's dotted path in the innermost layer that holds most of them, so that a wrapper
-    changes nothing. Where no layer holds them all, a path starts with its layer's class."""
+def holders_of_members() -> tuple[dict[int, Any], dict[int, list[tuple[int, str]]]]:
+    """By id: every layer, and for each member the layers that hold it, with its name there."""
     layers = {id(x): x for ref in LAYERS.valuerefs() if (x := ref()) is not None}
     holders: defaultdict[int, list[tuple[int, str]]] = defaultdict(list)
     for key, layer in layers.items():
         for name, member in [*layer._parameters.items(), *layer._sub_layers.items()]:
-            holders[id(member)].append((key, name))
+            if member is not None:
+                holders[id(member)].append((key, name))
+    return layers, holders
+
+
+def paths_of(parameters: Sequence[Tensor]) -> Paths:
+    """Each one's dotted path in the innermost layer that holds most of them, so that a wrapper
+    changes nothing. Where no layer holds them all, a path starts with its layer's class."""
+    layers, holders = holders_of_members()
     held: defaultdict[int, dict[str, str]] = defaultdict(dict)
     for each in parameters:
         for key, path in _around(id(each), holders):

@@ -829,6 +829,26 @@ def flatten_(
     x: Tensor, start_axis: Axis = 0, stop_axis: Axis = -1, name: str | None = None
 ) -> Tensor: ...
 def flip(x: Tensor, axis: Axes, name: str | None = None) -> Tensor: ...
+def float8_linear(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    is_transposed: bool,
+    recipe: str,
+    dtype: DTypeLike,
+    is_seed: bool = False,
+    name: str | None = None,
+) -> Tensor: ...
+def float8_saved_input(x: Tensor, recipe: str, name: str | None = None) -> list[Tensor]: ...
+def float8_weight_gradient(
+    seed: Tensor,
+    codes: Tensor,
+    scales: Tensor,
+    weight: Tensor,
+    is_transposed: bool,
+    recipe: str,
+    name: str | None = None,
+) -> Tensor: ...
 def floor(x: Tensor, name: str | None = None) -> Tensor: ...
 def floor_(x: Tensor, name: str | None = None) -> Tensor: ...
 def floor_divide(x: Tensor | Scalar, y: Tensor | Scalar, name: str | None = None) -> Tensor: ...

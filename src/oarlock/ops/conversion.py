@@ -15,6 +15,7 @@ from oarlock.core.arrays import from_data
 from oarlock.core.declare import composite, internal_op, op
 from oarlock.core.deferred_errors import raise_deferred
 from oarlock.core.dispatch import active_mode
+from oarlock.core.float8 import converted
 from oarlock.core.methods import OpMethods
 from oarlock.core.op import Effect, Precision, Trait
 from oarlock.core.places import Place, device_label, is_place_name, torch_device
@@ -38,7 +39,7 @@ from oarlock.ops.sizing import Stated, like_first
 )
 def cast(x: torch.Tensor, dtype: DTypeLike) -> torch.Tensor:
     """A copy of `x` in `dtype`."""
-    return x.to(dtypes.as_dtype(dtype).torch_type, copy=True)
+    return converted(x, dtypes.as_dtype(dtype).torch_type, copy=True)
 
 
 @composite()
@@ -256,8 +257,8 @@ def to(
         elif arg is not None and not isinstance(arg, bool):
             dtype = arg
     moved = x if device is None else memcpy(x, device_label(torch_device(device)))
-    converted = moved if dtype is None else astype(moved, dtype)
-    return clone(x) if copy and converted is x else converted
+    result = moved if dtype is None else astype(moved, dtype)
+    return clone(x) if copy and result is x else result
 
 
 @composite(function=False)

@@ -9,13 +9,14 @@ import torch
 import torch.nn.functional as F
 
 from oarlock.core.declare import internal_op
+from oarlock.core.dispatch import casting
 from oarlock.core.op import Effect, Precision
 from oarlock.core.tensor import Tensor
 from oarlock.kernels.fused import node
 from oarlock.kernels.fused.activations import Swiglu
 from oarlock.kernels.fused.dropout import Dropout
 from oarlock.kernels.products import matrix_product
-from oarlock.ops.activations import silu_slope
+from oarlock.ops.activations import gelu, relu, silu_slope
 from oarlock.ops.fused_checks import check_floating, check_rows, check_shapes
 from oarlock.ops.products import check_one_dtype, product_shape
 from oarlock.ops.sizing import broadcast
@@ -27,8 +28,19 @@ EPILOGUES: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
 }
 
 
+def _epilogue_as_linear(
+    linear: Any, x: Any, y: Any, bias: Any, trans_x: bool, trans_y: bool, activation: str
+) -> Any:
+    result = None if trans_x else linear(x, y, bias, trans_y)
+    if result is None or activation == "none":
+        return result
+    with casting(None):
+        return {"relu": relu, "gelu": gelu}[activation](result)
+
+
 @internal_op(
     precision=Precision.HALF,
+    as_linear=_epilogue_as_linear,
     sizes=lambda x, y, trans_x, trans_y: product_shape(x, y, trans_x, trans_y),
 )
 def fused_gemm_epilogue(

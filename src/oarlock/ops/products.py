@@ -90,6 +90,7 @@ def _matmul_gradient(
     aliases=("__matmul__",),
     sizes=product_shape,
     gradient=_matmul_gradient,
+    as_linear=lambda linear, x, y, flips_x, flips: None if flips_x else linear(x, y, None, flips),
 )
 def matmul(
     x: torch.Tensor, y: torch.Tensor, transpose_x: bool = False, transpose_y: bool = False
@@ -150,6 +151,7 @@ def _linear_gradient(
     precision=Precision.HALF,
     sizes=_linear_shape,
     gradient=_linear_gradient,
+    as_linear=lambda linear, x, weight, bias: linear(x, weight, bias, False),
 )
 def linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
     """`x @ weight + bias`, for a weight of shape [in, out]."""

@@ -74,6 +74,12 @@ class PlannedPolicy(Policy):
         return PlannedPolicy(**vars(policy), plan=plan)
 
     def cast(self, op: Op, args: Sequence[Any]) -> Sequence[Any]:
+        return in_float32(op, args) if self._is_at_a_site(op) else super().cast(op, args)
+
+    def runs_in_half(self, op: Op, args: Sequence[Any]) -> bool:
+        return not self._is_at_a_site(op) and super().runs_in_half(op, args)
+
+    def _is_at_a_site(self, op: Op) -> bool:
         sites = self._sites.get(op)
         if sites is None:
             named = [each for each in self.plan.sites if each.op in (None, op.name)]
@@ -81,9 +87,8 @@ class PlannedPolicy(Policy):
         if sites or not self._block.has_met_model:
             stack = running_stack()
             path = self._path_of(stack)
-            if any(_is_at(site, path, stack) for site in sites):
-                return in_float32(op, args)
-        return super().cast(op, args)
+            return any(_is_at(site, path, stack) for site in sites)
+        return False
 
     @functools.cached_property
     def _sites(self) -> dict[Op, list[Site]]:

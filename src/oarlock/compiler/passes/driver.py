@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Sequence
 
 from oarlock.compiler.passes import rules
+from oarlock.compiler.passes.early_codes import quantize_early
 from oarlock.compiler.passes.early_shapes import measure_early
 from oarlock.compiler.passes.heads import fuse_heads
 from oarlock.compiler.passes.inspection import inspect_results
@@ -48,6 +49,7 @@ SIMPLIFYING: list[tuple[str, Pass]] = [
     ("common subexpressions", functools.partial(rewrite, rules.RepeatedOp)),
     ("dead code", _remove_dead_code),
     ("early shapes", measure_early),
+    ("early codes", quantize_early),
     ("merged rows", merge_from_seeds),
 ]
 

@@ -15,6 +15,7 @@ import torch
 from oarlock.core.op import Effect, Op, Trait
 from oarlock.fusion.backend import Backend
 from oarlock.fusion.recipes import (  # noqa: F401
+    float8,
     group_norms,
     lookup,
     losses,

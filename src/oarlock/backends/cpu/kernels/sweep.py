@@ -115,6 +115,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "where": lambda x, condition, other: x.where(condition.value, other),
     "abs": Floats.abs,
     "sqrt": Floats.sqrt,
+    "binade": lambda x: (x.view(torch.int32) & 0x7F800000).view(_F32),
     "pair": Floats.paired,
     "exp": elementary.exp,
     "exp_of_negative": elementary.exp_of_negative,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -21,6 +22,8 @@ class Format:
     encode: _Conversion
     # For a number that the dtype holds exactly, if that is quicker.
     truncate: _Conversion | None = None
+    # `decode` of `encode`, if there is a quicker way.
+    round: _Conversion | None = None
 
 
 def _unchanged(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
@@ -90,11 +93,63 @@ def _truncate_bfloat16(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
     return builder.trunc(upper, lanes_of(value, I16))
 
 
+def _float8(dtype: torch.dtype) -> Format:
+    """Both go by way of float16. e5m2 is its upper byte, and e4m3 a 256th of it, a bit along."""
+    limits, is_e5m2 = torch.finfo(dtype), dtype is torch.float8_e5m2
+
+    def decode(builder: ir.IRBuilder, codes: ir.Value) -> ir.Value:
+        words = lanes_of(codes, I16)
+        signed = builder.sext(codes, words)
+        if is_e5m2:
+            return _decode_float16(builder, builder.shl(signed, constant(words, 8)))
+        bits = builder.and_(builder.shl(signed, constant(words, 7)), constant(words, ~0x4000))
+        size = builder.and_(signed, constant(words, 0x7F))
+        is_nan = builder.icmp_signed("==", size, constant(words, 0x7F))
+        value = _decode_float16(builder, builder.select(is_nan, constant(words, 0x7E00), bits))
+        return builder.fmul(value, constant(value.type, 256.0))
+
+    def truncate(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
+        words = lanes_of(value, I16)
+        if is_e5m2:
+            code = builder.lshr(_encode_float16(builder, value), constant(words, 8))
+            return builder.trunc(code, lanes_of(value, I8))
+        bits = _encode_float16(builder, builder.fmul(value, constant(value.type, 1 / 256)))
+        sign = builder.and_(builder.lshr(bits, constant(words, 8)), constant(words, 0x80))
+        size = builder.and_(builder.lshr(bits, constant(words, 7)), constant(words, 0xFF))
+        size = _least(builder, size, constant(words, 0x7F))
+        return builder.trunc(builder.or_(sign, size), lanes_of(value, I8))
+
+    def round_(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
+        """Beside a large enough number, float32's last bit is worth float8's."""
+        ints, floats = lanes_of(value, I32), value.type
+        bits = builder.bitcast(value, ints)
+        size = builder.and_(bits, constant(ints, 0x7FFFFFFF))
+        exponent = builder.and_(bits, constant(ints, 0x7F800000))
+        lowest = constant(ints, (127 + int(math.log2(limits.tiny))) << 23)
+        exponent = builder.select(builder.icmp_signed("<", exponent, lowest), lowest, exponent)
+        exponent = _least(builder, exponent, constant(ints, (127 + 16) << 23))
+        large = builder.add(exponent, constant(ints, (23 + int(math.log2(limits.eps))) << 23))
+        large = builder.bitcast(large, floats)
+        rounded = builder.fsub(builder.fadd(builder.bitcast(size, floats), large), large)
+        overflows = builder.fcmp_ordered(">", rounded, constant(floats, limits.max))
+        beyond = constant(floats, math.inf if is_e5m2 else math.nan)
+        rounded = builder.bitcast(builder.select(overflows, beyond, rounded), ints)
+        return builder.bitcast(builder.or_(rounded, builder.xor(bits, size)), floats)
+
+    return Format(I8, decode, lambda b, value: truncate(b, round_(b, value)), truncate, round_)
+
+
+def _least(builder: ir.IRBuilder, x: ir.Value, y: ir.Value) -> ir.Value:
+    return builder.select(builder.icmp_signed("<", x, y), x, y)
+
+
 FORMATS = {
     torch.float64: Format(F64, _unchanged, _unchanged),
     torch.float32: Format(F32, _unchanged, _unchanged),
     torch.float16: Format(I16, _decode_float16, _encode_float16),
     torch.bfloat16: Format(I16, _decode_bfloat16, _encode_bfloat16, _truncate_bfloat16),
+    torch.float8_e4m3fn: _float8(torch.float8_e4m3fn),
+    torch.float8_e5m2: _float8(torch.float8_e5m2),
     torch.int64: Format(I64, _unchanged, _unchanged),
     torch.int32: Format(I32, _unchanged, _unchanged),
     torch.int8: Format(I8, _resized("sext", I32), _resized("trunc", I8)),

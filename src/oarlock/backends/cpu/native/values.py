@@ -169,6 +169,8 @@ class Floats(_Vector):
     def to(self, dtype: torch.dtype) -> Floats:
         """What storing this as `dtype` and loading it again would give."""
         builder, format_ = self.builder, FORMATS[dtype]
+        if format_.round is not None:
+            return Floats(builder, format_.round(builder, self.value))
         return Floats(builder, format_.decode(builder, format_.encode(builder, self.value)))
 
     def sign(self) -> Floats:

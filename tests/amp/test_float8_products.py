@@ -1,0 +1,147 @@
+"""A float8 layer's three products, against a float64 model and PyTorch's scaled product."""
+
+import numpy as np
+import pytest
+import torch
+
+import oarlock as paddle
+import oarlock.nn.functional as F
+from oarlock import ops
+from oarlock.core.access import unwrap
+from oarlock.kernels import float8, scaled_product
+from support import float8_model
+
+each_recipe = pytest.mark.parametrize("recipe", ["tensor", "block"])
+each_mode = pytest.mark.parametrize("mode", ["eager", "captured"])
+# Small enough for PyTorch's kernels; ragged every way; whole blocks; one row.
+SHAPES = [((3, 5, 7), 4), ((2, 150, 200), 137), ((256, 256), 128), ((300,), 129)]
+
+
+def operands(shape, width, seed=0):
+    """Rows and columns differ widely in size, so that each tile needs its own scale."""
+    random = np.random.default_rng(seed)
+
+    def drawn(*shape):
+        spread = np.exp(2 * random.normal(size=(*shape[:-1], 1)) + random.normal(size=shape[-1]))
+        return (random.normal(size=shape) * spread).astype("float32")
+
+    return drawn(*shape), drawn(shape[-1], width), drawn(width), drawn(*shape[:-1], width) * 1e-7
+
+
+def run(mode, layer, x, weight, bias, seed):
+    def step(x, weight, bias, seed):
+        y = layer(x, weight, bias)
+        return [y, *paddle.grad(y, [x, weight, bias], seed.astype(y.dtype))]
+
+    tensors = [paddle.to_tensor(each, stop_gradient=False) for each in (x, weight, bias)]
+    step = step if mode == "eager" else paddle.jit.to_static(step, full_graph=True)
+    return [each.astype("float32").numpy() for each in step(*tensors, paddle.to_tensor(seed))]
+
+
+def in_float32(recipe, is_transposed=False):
+    def layer(x, weight, bias):
+        weight = weight.t().clone() if is_transposed else weight
+        return ops.float8_linear(x, weight, bias, is_transposed, recipe, "float32")
+
+    return layer
+
+
+def under_auto_cast(recipe, dtype="bfloat16"):
+    return paddle.amp.auto_cast(dtype=dtype, float8=recipe)(F.linear)
+
+
+def assert_close(found, expected, tolerance=2e-6):
+    """By rows, so that a faint one counts as much as any."""
+    for ours, theirs in zip(found, expected, strict=True):
+        size = np.abs(theirs).max(-1, keepdims=True, initial=0)
+        assert ours.shape == theirs.shape
+        assert np.all(np.abs(ours - theirs) <= tolerance * size)
+
+
+@each_mode
+@each_recipe
+@pytest.mark.parametrize(("shape", "width"), SHAPES)
+def test_products_are_the_float64_models(mode, recipe, shape, width):
+    given = operands(shape, width)
+    found = run(mode, in_float32(recipe, is_transposed=width % 2 == 1), *given)
+    assert_close(found, float8_model.linear(recipe, *given))
+
+
+@each_mode
+@each_recipe
+def test_auto_cast_rounds_each_product_once(mode, recipe):
+    given = [
+        paddle.to_tensor(each).astype("bfloat16").astype("float32").numpy()
+        for each in operands((256, 256), 128)
+    ]
+    found = run(mode, under_auto_cast(recipe), *given)
+    expected = float8_model.linear(recipe, *given)
+    assert_close(found[1:3], expected[1:3])
+    assert_close(found, expected, 2**-8)
+
+
+@each_recipe
+@pytest.mark.parametrize(("shape", "width"), [((0, 4), 3), ((3, 0), 2), ((2, 4), 0)])
+def test_empty_operands(recipe, shape, width):
+    given = operands(shape, width)
+    assert_close(run("eager", in_float32(recipe), *given), float8_model.linear(recipe, *given))
+
+
+@each_recipe
+def test_zeros_and_extremes_stay_finite(recipe):
+    x, weight, bias, seed = operands((256, 256), 128)
+    for factor in (0.0, 2.0**-60, 2.0**90):
+        given = x * np.float32(factor), weight, bias * 0, seed
+        assert_close(run("eager", in_float32(recipe), *given), float8_model.linear(recipe, *given))
+
+
+@each_mode
+@each_recipe
+@pytest.mark.parametrize("shape", [(3, 7), (256, 256)])
+def test_inf_and_nan_reach_every_product_that_reads_them(mode, recipe, shape):
+    layer = under_auto_cast(recipe)
+    if mode == "captured":
+        layer = paddle.jit.to_static(layer, full_graph=True)
+    # Which of the result, the input's gradient and the weight's each operand reaches.
+    for at, reached in ((0, (0, 2)), (1, (0, 1)), (3, (1, 2))):
+        for bad in (np.inf, -np.inf, np.nan):
+            given = operands(shape, 128)
+            given[at][1, 2] = bad
+            found = run("eager", layer, *given)[:3]
+            assert [not np.isfinite(x).all() for x in found] == [n in reached for n in range(3)]
+
+
+@pytest.mark.parametrize("sizes", [(32, 64, 48), (5, 23, 7), (1, 1, 1)])
+def test_pytorchs_scaled_product_agrees(sizes, monkeypatch):
+    rows, depth, width = sizes
+    given = operands((rows, depth), width)
+    ours = run("eager", in_float32("tensor"), *given)
+    monkeypatch.setattr(scaled_product, "has_instructions", lambda device, is_blocked: True)
+    assert_close(run("eager", in_float32("tensor"), *given), ours)
+
+
+@each_recipe
+@pytest.mark.parametrize("level", ["O1", "O2"])
+def test_backward_keeps_one_byte_of_the_input_and_no_copy_of_the_weight(recipe, level):
+    layer = paddle.amp.decorate(paddle.nn.Linear(256, 256), level=level, dtype="bfloat16")
+    x, kept = paddle.randn([256, 256]).astype("bfloat16"), []
+    x.stop_gradient = False
+    with (
+        torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x) or x, lambda x: x),
+        paddle.amp.auto_cast(level=level, dtype="bfloat16", float8=recipe),
+    ):
+        layer(x)
+    own = sum(each.nbytes for each in kept if each is not unwrap(layer.weight))
+    assert own == 256 * 256 + (4 if recipe == "tensor" else 4 * 256 * 256 // float8.BLOCK)
+
+
+@each_recipe
+def test_a_gradient_penalty_has_gradients_and_a_weights_gradient_says_why_not(recipe):
+    x, weight, _, _ = operands((6, 8), 5)
+    x, weight = (paddle.to_tensor(each, stop_gradient=False) for each in (x, weight))
+    y = ops.float8_linear(x, weight, None, False, recipe, "float32")
+    of_x, of_weight = paddle.grad(y.sum(), [x, weight], create_graph=True)
+    (found,) = paddle.grad(of_x.sum(), [weight], retain_graph=True)
+    np.testing.assert_array_equal(found.numpy(), np.full([8, 5], 6))
+    with pytest.raises(NotImplementedError, match="float8_exclude"):
+        of_weight.sum().backward()
