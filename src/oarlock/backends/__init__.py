@@ -6,6 +6,7 @@ import torch
 
 from oarlock.core.flags import FUSION
 from oarlock.fusion.backend import Backend
+from oarlock.fusion.graphs import Graphs
 from oarlock.kernels import host
 
 
@@ -16,3 +17,12 @@ def backend_for(device: torch.device) -> Backend | None:
 
         return CPU
     return None
+
+
+def graphs_for(device: torch.device) -> Graphs | None:
+    """What records and replays launches there, if anything."""
+    if device.type != "cuda":
+        return None
+    from oarlock.backends.triton.replay import CudaGraphs
+
+    return CudaGraphs(device)

@@ -9,8 +9,9 @@ from __future__ import annotations
 import functools
 import itertools
 import time
-from collections.abc import Callable, Iterator, Sequence
-from types import TracebackType
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import FrameType
 from typing import Any, cast
 
 import torch
@@ -54,7 +55,7 @@ class Code:
         guarded: Sequence[Value] = (),
     ) -> None:
         self.program, self._optional = block.program, set(optional)
-        self._backend = backend
+        self._backend, self.guarded = backend, set(guarded)
         self._groups = grouped(block, backend) if backend else handover.grouped(block)
         self._layouts = Layouts(self._groups if backend else [], shown)
         steady = {*guarded, *(x.returned[0] for x in block if x.definition is builtin.CONSTANT)}
@@ -94,7 +95,7 @@ class Code:
             with torch.no_grad():
                 return (self._run_timed if timing.listeners else self._run)(store, inputs)
         except Exception as raised:
-            error, op = raised, self._failing_op(raised.__traceback__)
+            error, op = raised, self.op_in(reversed([*traceback.walk_tb(raised.__traceback__)]))
             if isinstance(raised, LaunchError):
                 error, op = raised.cause, cast(Operation, raised.label)
             if op is None:
@@ -113,14 +114,10 @@ class Code:
         """What each region runs as, for people."""
         return "".join(f"\nregion of {each}" for each in self._regions)
 
-    def _failing_op(self, traceback: TracebackType | None) -> Operation | None:
-        """The innermost op that was running when an error was raised."""
-        op = None
-        while traceback is not None:
-            if traceback.tb_frame.f_globals.get(_OWNER) is self._lines:
-                op = self._lines[traceback.tb_lineno - 1][1] or op
-            traceback = traceback.tb_next
-        return op
+    def op_in(self, frames: Iterable[tuple[FrameType, int]]) -> Operation | None:
+        """The innermost op that a stack is running, given from the inside out with its lines."""
+        own = (line for frame, line in frames if frame.f_globals.get(_OWNER) is self._lines)
+        return next(filter(None, (self._lines[line - 1][1] for line in own)), None)
 
     # Names
 

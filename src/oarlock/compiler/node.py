@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from oarlock.compiler import driver
+from oarlock.compiler.replay import Replayer
 from oarlock.compiler.runtime import Tape
 from oarlock.core import torch_private
 from oarlock.fusion.backend import Backend
@@ -22,7 +23,8 @@ _FREED = (
 
 class Compiled:
     """`inputs` are the program's, by position among a call's tensors. The results at `flowing` need
-    gradients, and those of them at `freed` were already differentiated inside the program."""
+    gradients, and those of them at `freed` were already differentiated inside the program. With a
+    `device`, calls there may be replayed as a graph."""
 
     def __init__(
         self,
@@ -33,6 +35,7 @@ class Compiled:
         freed: Sequence[int],
         backend: Backend | None,
         guarded: Sequence[Value],
+        device: torch.device | None = None,
     ) -> None:
         self.program, self.count, self.flowing = program, len(results), flowing
         self.seeded = [at for at in flowing if at not in freed]
@@ -44,6 +47,8 @@ class Compiled:
         handout = driver.Handout(self.seeded, [inputs[at] for at in trainable])
         self.code, self.backward = driver.compiled(program, results, backend, handout, guarded)
         self.positions = [positions[each] for each in self.code.inputs]
+        obstacle = "it leaves backward() to its caller" if flowing else None
+        self.replayer = Replayer(self.code, device, self.code.guarded, obstacle)
         self.trained: list[int] = []
         if self.backward is not None:
             code, seeds, reached = self.backward
@@ -62,7 +67,7 @@ class Compiled:
 
     def run_forward(self, data: Sequence[torch.Tensor]) -> list[Any]:
         inputs = map(data.__getitem__, self.positions)
-        return self.code.run([each.detach() if each.requires_grad else each for each in inputs])
+        return self.replayer.run([each.detach() if each.requires_grad else each for each in inputs])
 
 
 def _graph_of(result: Value) -> set[Operation]:

@@ -9,6 +9,7 @@ import torch
 from oarlock import backends
 from oarlock.compiler.driver import compiled
 from oarlock.compiler.recorder import Recorder
+from oarlock.compiler.replay import Replayer
 from oarlock.core.console import writable
 from oarlock.core.dispatch import casting
 from oarlock.core.flags import PRINT_IR
@@ -42,6 +43,8 @@ class Plan:
             (each, each.memory.state_name, (each.dtype.torch_type, each.ir_type.shape, device))
             for each in self.code.inputs
         ]
+        state = {each for each, name, _ in self.inputs if name is not None}
+        self.replayer = Replayer(self.code, device, resident=state)
         stores = [op for op in copy.global_block().ops if op.definition is builtin.SET_PARAMETER]
         self.initialised = {op.returned[0].name for op in stores}
         versions = [each for op in copy.global_block().ops for each in op.versions]
@@ -51,7 +54,7 @@ class Plan:
         self, store: Callable[[str, torch.Tensor], torch.Tensor], inputs: Sequence[torch.Tensor]
     ) -> list[torch.Tensor]:
         """`inputs` are the contents of `code.inputs`. A result may share memory with anything."""
-        results = self.code.run(list(inputs), store)
+        results = self.replayer.run(list(inputs), store)
         if PRINT_IR.value and not self._is_printed:
             self._is_printed = True
             print(writable(f"{self.program}{self.code.kernels()}"))

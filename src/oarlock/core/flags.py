@@ -97,6 +97,8 @@ def _named(name: str) -> Flag[Any]:
 # Whether programs on a CPU run as generated kernels, and how large a tensor makes that worthwhile.
 FUSION = declare("FLAGS_use_fusion", True)
 FUSION_MIN_ELEMENTS = declare("FLAGS_fusion_min_elements", 1 << 14)
+# Whether a program that keeps being called on a GPU is replayed as one CUDA graph.
+CUDA_GRAPH = declare("FLAGS_use_cuda_graph", False)
 # Prints each optimised program, and the kernels that it became, after its first run.
 PRINT_IR = declare("FLAGS_print_ir", False)
 

@@ -114,6 +114,11 @@ def mps_generator() -> torch.Generator:
     return torch.mps._get_default_mps_generator()
 
 
+def stop_allocating_to_pool(device: torch.device, pool: Any) -> None:
+    """What the end of a CUDA graph's capture leaves undone if it fails."""
+    torch._C._cuda_endAllocateToPool(device.index, pool)  # type: ignore[attr-defined]
+
+
 class KernelInterceptor(TorchDispatchMode):
     """Inside a `with` block, `__torch_dispatch__` runs this thread's kernels."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from oarlock.core import heap
+from oarlock.core import graph_memory, heap
 from oarlock.core.backends import BACKENDS, MPS
 from oarlock.device.runtime import DeviceLike, accelerator, ask
 from oarlock.fusion import arena
@@ -52,6 +52,7 @@ def reset_max_memory_reserved(device: DeviceLike = None) -> None:
 
 def empty_cache() -> None:
     """Hands back the memory, on GPUs and on the host too, that was freed but kept for reuse."""
+    graph_memory.release()
     arena.release()
     heap.release_freed_memory()
     for backend in BACKENDS.values():

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from oarlock.core import graph_memory
 from oarlock.fusion import arena
 from oarlock.fusion.backend import Stretch
 from oarlock.fusion.launches import Call, LaunchError, LibraryCall, Observer
@@ -73,6 +74,7 @@ class Schedule:
     ) -> list[torch.Tensor] | None:
         """The results. If a check fails they are None, and nothing has been changed."""
         arrays, backend = inputs + self._blanks, self._backend
+        graph_memory.keep(self)
         block = arena.take(backend, self.arena_bytes)
         try:
             for run, made, written, finished in self._stages:

@@ -55,6 +55,7 @@ class Engine:
         self.device, self._model, self._narrowing = device, model, narrowing
         self._threads = threads and min(threads, core_count())
         self._lock, self._has_run = threading.Lock(), False
+        self.why_not_replayed: str | None = "it has not run yet"
         self._weights: State = {}
         self._variants: list[_Variant] = []
         with on_its_own():
@@ -77,7 +78,9 @@ class Engine:
             plan = self._plan_for([each.shape for each in inputs])
             fed = {value.name: each for value, each in zip(self.inputs, inputs, strict=True)}
             given = [fed[x.name] if name is None else state[name] for x, name, _ in plan.inputs]
-            return plan.run(state.setdefault, given)
+            results = plan.run(state.setdefault, given)
+            self.why_not_replayed = plan.replayer.why_not
+            return results
 
     def _delay(self, inputs: Sequence[torch.Tensor]) -> int:
         """The very first request waits for no kernel to be compiled."""

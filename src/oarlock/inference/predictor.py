@@ -75,6 +75,11 @@ class Predictor:
         pairs = zip(self._engine.inputs, inputs, strict=True)
         return [as_input(x.name, each, x.dtype, self._engine.device) for x, each in pairs]
 
+    @property
+    def why_not_replayed(self) -> str | None:
+        """Why the latest run, of it or of a clone, was not one CUDA graph, or None if it was."""
+        return self._engine.why_not_replayed
+
     def clone(self) -> Predictor:
         """A predictor for another thread, on the same weights and code, with handles of its own."""
         twin = copy.copy(self)

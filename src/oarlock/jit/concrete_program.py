@@ -95,7 +95,9 @@ class ConcreteProgram:
         backend = backends.backend_for(device) if is_there else None
         program, values = capture.program, fetches.values
         guarded = [inputs[at] for at in capture.fixed_tensors() if at in inputs]
-        self._compiled = Compiled(program, inputs, values, fetches.flowing, freed, backend, guarded)
+        self._compiled = Compiled(
+            program, inputs, values, fetches.flowing, freed, backend, guarded, device
+        )
 
     @property
     def forward_program(self) -> Program:
@@ -106,6 +108,11 @@ class ConcreteProgram:
     @property
     def backward_program(self) -> Program | None:
         return None if self._compiled.backward is None else self._compiled.backward.code.program
+
+    @property
+    def why_not_replayed(self) -> str | None:
+        """Why its latest call was not one CUDA graph, or None if it was."""
+        return self._compiled.replayer.why_not
 
     def __str__(self) -> str:
         compiled = self._compiled

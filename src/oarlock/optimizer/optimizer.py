@@ -19,12 +19,12 @@ from oarlock.core.interrupts import Uninterrupted
 from oarlock.core.places import Place, torch_device
 from oarlock.core.sizes import could_match
 from oarlock.core.spread import is_cut
-from oarlock.core.tensor import Tensor
+from oarlock.core.tensor import Tensor, wrap
 from oarlock.kernels.noise import first_seed
 from oarlock.kernels.rules import RULES, Settings
 from oarlock.kernels.step import Formats
 from oarlock.nn.clip import ClipGradBase, ClipGradByValue
-from oarlock.ops.conversion import host_tensor
+from oarlock.ops.fills import fill_tensor
 from oarlock.optimizer.batches import Batch, can_fuse, clipped
 from oarlock.optimizer.checks import Check, as_clip, as_regularizer, finite
 from oarlock.optimizer.group_views import GroupView, GroupViews
@@ -219,7 +219,7 @@ class Optimizer(Hooks):
         key = self.get_lr(), dtype, torch_device(place)
         if self._rate_cache is None or self._rate_cache[0] != key:
             rate = checked_number("the learning rate", float(key[0]))
-            self._rate_cache = key, host_tensor(rate, dtype, place)
+            self._rate_cache = key, wrap(fill_tensor(rate, dtype.torch_type, key[2]))
         return self._rate_cache[1]
 
     # The step

@@ -12,7 +12,7 @@ import torch
 
 from oarlock.backends.triton.emitter import ALIGNMENT, Emitter
 from oarlock.backends.triton.values import Floats, Ints
-from oarlock.core.transfers import constant, sent
+from oarlock.core.transfers import constant, sent_once
 
 _HEADER = 3
 _GATHERED_AT_ONCE = 1024
@@ -44,16 +44,14 @@ class Table:
         """What `Row` reads, with room for each task to leave this many findings."""
         return {
             "table": constant(tuple(self._words), torch.int64, device),
-            "owners": _owners(tuple(self._task_counts), device),
+            "owners": sent_once(_owners, (tuple(self._task_counts),), device),
             "by_task": torch.empty(self.tasks * findings, dtype=torch.float32, device=device),
         }
 
 
-@functools.lru_cache(maxsize=64)
-def _owners(task_counts: tuple[int, ...], device: torch.device) -> torch.Tensor:
+def _owners(task_counts: tuple[int, ...]) -> torch.Tensor:
     """The row that each task belongs to."""
-    counts = torch.tensor(task_counts, dtype=torch.int32, device="cpu")
-    return sent(torch.repeat_interleave(counts), device)
+    return torch.repeat_interleave(torch.tensor(task_counts, dtype=torch.int32, device="cpu"))
 
 
 class Row:
