@@ -38,6 +38,7 @@ def graphs(device, monkeypatch):
     monkeypatch.setattr(flags.CUDA_GRAPH, "value", True)
     monkeypatch.setattr(flags.EMBEDDING_DETERMINISTIC, "value", 1)
     monkeypatch.setattr(pool, "PLAIN_RUNS", 1)
+    monkeypatch.setattr(flags.USE_TORCH_COMPILE, "value", False)
     monkeypatch.setattr(graph_memory, "releasers", [])
     pool.pool_of.cache_clear()
     yield StandInGraphs(monkeypatch) if device.type == "cpu" else None

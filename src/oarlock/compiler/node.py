@@ -47,7 +47,7 @@ class Compiled:
         handout = driver.Handout(self.seeded, [inputs[at] for at in trainable])
         self.code, self.backward = driver.compiled(program, results, backend, handout, guarded)
         self.positions = [positions[each] for each in self.code.inputs]
-        obstacle = "it leaves backward() to its caller" if flowing else None
+        obstacle = None if self.backward is None else "it leaves backward() to its caller"
         self.replayer = Replayer(self.code, device, self.code.guarded, obstacle)
         self.trained: list[int] = []
         if self.backward is not None:
