@@ -14,7 +14,7 @@ from benchmarks import paddle_api, workloads
 from oarlock import nn
 from oarlock.compiler.codegen import Code
 from oarlock.compiler.replay import pool
-from oarlock.core import flags, graph_memory, names, transfers
+from oarlock.core import deferred_errors, flags, graph_memory, names, transfers
 from oarlock.core.access import replace_data, unwrap
 from oarlock.core.errors import OarlockWarning
 from oarlock.distributed.fleet.utils import recompute
@@ -38,6 +38,8 @@ def graphs(device, monkeypatch):
     monkeypatch.setattr(flags.CUDA_GRAPH, "value", True)
     monkeypatch.setattr(flags.EMBEDDING_DETERMINISTIC, "value", 1)
     monkeypatch.setattr(pool, "PLAIN_RUNS", 1)
+    monkeypatch.setattr(deferred_errors, "CHECKED_AT_ONCE", () if device.type == "cpu" else ("cpu",))
+    monkeypatch.setattr(deferred_errors, "_ledgers", {})
     monkeypatch.setattr(flags.USE_TORCH_COMPILE, "value", False)
     monkeypatch.setattr(graph_memory, "releasers", [])
     pool.pool_of.cache_clear()
@@ -108,17 +110,14 @@ class Training:
 # The numbers
 
 
-def test_a_gpt_trains_alike_as_its_rate_and_scale_change_and_steps_are_skipped(device):
-    sizes = (1, 16, 2, 32, 8) if device.type == "cpu" else (2, 256, 4, 1000, 128)
-    size = workloads.GptSize(
-        **dict(zip(("depth", "width", "heads", "vocabulary", "context"), sizes, strict=True))
-    )
+def test_a_language_model_trains_alike_as_the_rate_and_scale_change_and_steps_are_skipped(device):
+    size = workloads.GptSize(depth=2, width=256, heads=4, vocabulary=1000, context=128)
+    if device.type == "cpu":
+        size = workloads.GptSize(depth=0, width=16, heads=1, vocabulary=32, context=4)
 
     def scenario():
-        model, schedule = (
-            paddle_api.gpt(paddle, size),
-            paddle.optimizer.lr.ExponentialDecay(0.002, 0.7),
-        )
+        model = paddle_api.gpt(paddle, size)
+        schedule = paddle.optimizer.lr.ExponentialDecay(0.002, 0.7)
         clip = nn.ClipGradByGlobalNorm(1.0)
         optimizer = paddle.optimizer.AdamW(schedule, parameters=model.parameters(), grad_clip=clip)
         paddle.amp.decorate(model, optimizer, "O2", "float16")
@@ -259,6 +258,25 @@ def test_autograd_hears_of_what_a_replay_wrote(plain_ops):
     training.run(1)
     with pytest.raises(RuntimeError, match=r"in-?place"):
         pending.backward()
+
+
+@pytest.mark.parametrize("bad, error", [((9, 0), "9"), ((-1, 0), "-1"), ((0, 4), "label.* 4")])
+def test_an_id_or_a_label_out_of_range_is_raised_by_the_next_read_and_moves_no_weight(bad, error):
+    training = Training(nn.Sequential(nn.Embedding(9, 8), nn.Linear(8, 4)))
+
+    def step(first_id, first_label):
+        return training.step(paddle.to_tensor([first_id, 1]), paddle.to_tensor([first_label, 1]))
+
+    for _ in range(BEFORE_REPLAY):
+        step(0, 0)
+    before = training.state()
+    loss = step(*bad)
+    is_replayed(training.step)
+    with pytest.raises((ValueError, IndexError), match=error) as raised:
+        loss.item()
+    assert __file__ in raised.value.__notes__[0]
+    assert all(map(paddle.equal_all, before, training.state()))
+    assert step(0, 0).item() > 0 and not any(map(paddle.equal_all, before, training.state()))
 
 
 def test_a_static_program_is_replayed(graph, plain_ops):

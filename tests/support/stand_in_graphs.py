@@ -21,8 +21,8 @@ from oarlock import backends
 from oarlock.compiler.recomputing import Draws
 from oarlock.core import graph_memory
 from oarlock.fusion.graphs import Usage
-from oarlock.kernels import clipping
 from oarlock.kernels.transcripts import Transcript
+from oarlock.kernels.widening import needs_widening
 
 aten = torch.ops.aten
 _ALLOCATING = {aten.empty, aten.empty_strided, aten.empty_like, aten.empty_permuted}
@@ -171,6 +171,10 @@ class _Recorder(TorchDispatchMode):
         return tree_map_only(torch.Tensor, lambda x: originals.get(id(x), [x])[0], result)
 
 
+def _is_half(x):
+    return x.dtype.is_floating_point and x.itemsize == 2 and not x.is_meta
+
+
 def _not_permitted():
     raise RuntimeError("operation not permitted when stream is capturing")
 
@@ -185,8 +189,9 @@ class StandInGraphs:
         monkeypatch.setattr(
             InterpretedFunction, "run", lambda *args, **kwargs: self._launch(*args, **kwargs)
         )
-        # What only a CPU does.
-        monkeypatch.setattr(clipping, "clip_factors", clipping.plain_clip_factors)
+        # Kernels take a GPU's branches, but half operands still avoid PyTorch's CPU kernels.
+        monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+        monkeypatch.setattr(needs_widening, "__code__", _is_half.__code__)
         monkeypatch.setattr(Draws, "on_accelerators", lambda: Draws([self]))
         for name in ("writing", "again"):
             monkeypatch.setattr(Transcript, name, lambda _: nullcontext())

@@ -26,6 +26,7 @@ from oarlock.compiler.regions import Region
 from oarlock.compiler.tapes import tracked_operands
 from oarlock.core import tally, timing
 from oarlock.core.eager import as_paddles_error
+from oarlock.core.errors import LOCATIONS
 from oarlock.core.op import Trait
 from oarlock.fusion.backend import Backend
 from oarlock.fusion.launches import LaunchError
@@ -76,6 +77,8 @@ class Code:
         self._entry = self._function(block, self.inputs, is_differentiated=False)
         self.text = "\n".join(text for text, _ in self._lines)
         self._globals[_OWNER] = self._lines
+        numbered = enumerate(self._lines, start=1)
+        self._globals[LOCATIONS] = {at: op.location for at, (_, op) in numbered if op is not None}
         self._run = self._defined(self._globals)
 
     def _defined(self, namespace: dict[str, Any]) -> Callable[..., list[Any]]:

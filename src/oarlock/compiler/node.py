@@ -19,6 +19,8 @@ _FREED = (
     "Trying to backward through the graph a second time: its saved values were freed. "
     "Pass retain_graph=True to the first backward()"
 )
+# A result that reaches no input still needs a node, to refuse a second backward.
+_NO_INPUT = torch.empty(0, device="cpu", requires_grad=True)
 
 
 class Compiled:
@@ -60,8 +62,7 @@ class Compiled:
     def __call__(self, data: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
         if not self.flowing:
             return self.run_forward(data)
-        # A result that reaches no input still needs a node, to refuse a second backward.
-        trained = [data[at] for at in self.trained] or [torch.empty(0, requires_grad=True)]
+        trained = [data[at] for at in self.trained] or [_NO_INPUT]
         with torch.enable_grad():
             return CapturedFunction.apply(self, data, *trained)
 

@@ -45,7 +45,7 @@ class _Ledger:
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._pages: list[torch.Tensor] = []
+        self.pages: list[torch.Tensor] = []
         self._cells: dict[_Check, torch.Tensor] = {}
 
     def cell(self, check: _Check) -> torch.Tensor:
@@ -54,18 +54,18 @@ class _Ledger:
             with torch.inference_mode(False):
                 if not place:
                     shape = _CELLS_IN_A_PAGE, 2
-                    self._pages.append(torch.zeros(shape, dtype=torch.int64, device=self._device))
-                self._cells[check] = self._pages[-1][place]
+                    self.pages.append(torch.zeros(shape, dtype=torch.int64, device=self._device))
+                self._cells[check] = self.pages[-1][place]
         return self._cells[check]
 
     def take_failure(self) -> Exception | None:
         """Waits for the device. Of several marks, the oldest check's is likely the cause."""
-        *full, last = self._pages
+        *full, last = self.pages
         used = last[: len(self._cells) - len(full) * _CELLS_IN_A_PAGE]
         marks = (torch.cat([*full, used]) if full else used).to("cpu", copy=True).numpy()
         if not marks.any():
             return None
-        for page in self._pages:
+        for page in self.pages:
             page.zero_()
         first = int(marks.any(1).argmax())
         return list(self._cells)[first].failure(*marks[first].tolist())
@@ -115,6 +115,14 @@ def within(ids: torch.Tensor, allowed: range, error: type[Exception], message: s
 def require(condition: torch.Tensor, error: type[Exception], message: str) -> None:
     """Unless all of `condition` holds, that is an `error`. The caller must be safe either way."""
     within(condition.all().long(), range(1, 2), error, message)
+
+
+def or_failed(skip: torch.Tensor | None, device: torch.device) -> torch.Tensor | None:
+    """A step's `skip` flag, set too while an error there is unread. Its gradients are wrong."""
+    if is_deferred(device) and device in _ledgers:
+        for page in _ledgers[device].pages:
+            skip = page.any().view(1) if skip is None else skip.to(device) | page.any()
+    return skip
 
 
 def raise_deferred(device: torch.device) -> None:

@@ -15,6 +15,8 @@ from oarlock.core.tally import note_fallback
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # Op functions are compiled from text, under this file name.
 GENERATED_FILE = _PACKAGE + "<op>"
+# A compiled program's global of this name gives the place where each of its lines was recorded.
+LOCATIONS = "__locations__"
 
 
 class OarlockWarning(UserWarning):
@@ -34,8 +36,10 @@ def user_frame() -> tuple[FrameType, int]:
 
 
 def user_line() -> str:
-    """`file:line` of the call that entered Oarlock."""
+    """`file:line` of the call that entered Oarlock, or that the running op was recorded at."""
     frame, _ = user_frame()
+    if location := frame.f_globals.get(LOCATIONS, {}).get(frame.f_lineno):
+        return location
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from oarlock.core.deferred_errors import or_failed
 from oarlock.core.dtypes import wide_type
 from oarlock.kernels import host, triton
 from oarlock.kernels.master_formats import MASTER_FORMATS
@@ -21,7 +22,10 @@ from oarlock.kernels.step import Step, Target
 
 def update(step: Step, targets: Sequence[Target]) -> None:
     """Applies `step` in place, unseen by autograd."""
-    if triton.serves(step.rate.device):
+    device = step.rate.device
+    if (skip := or_failed(step.skip, device)) is not step.skip:
+        step = step._replace(skip=skip)
+    if triton.serves(device):
         targets = _left_by_triton(step, targets)
     native = []
     for target in targets:
