@@ -38,7 +38,9 @@ def graphs(device, monkeypatch):
     monkeypatch.setattr(flags.CUDA_GRAPH, "value", True)
     monkeypatch.setattr(flags.EMBEDDING_DETERMINISTIC, "value", 1)
     monkeypatch.setattr(pool, "PLAIN_RUNS", 1)
-    monkeypatch.setattr(deferred_errors, "CHECKED_AT_ONCE", () if device.type == "cpu" else ("cpu",))
+    monkeypatch.setattr(
+        deferred_errors, "CHECKED_AT_ONCE", () if device.type == "cpu" else ("cpu",)
+    )
     monkeypatch.setattr(deferred_errors, "_ledgers", {})
     monkeypatch.setattr(flags.USE_TORCH_COMPILE, "value", False)
     monkeypatch.setattr(graph_memory, "releasers", [])
@@ -210,9 +212,10 @@ def test_gradients_accumulate_and_those_that_are_kept_stay(plain_ops):
         accumulate = captured(lambda x, y: F.cross_entropy(training.model(x), y).backward())
         update = captured(lambda: training.optimizer.step())
         for cycle in range(BEFORE_REPLAY + 1):
-            for part in range(3):
+            accumulate(*batch(3 * cycle))
+            held = training.model[0].weight.grad
+            for part in (1, 2):
                 accumulate(*batch(3 * cycle + part))
-                held = training.model[0].weight.grad if part == 0 else held
             assert held is training.model[0].weight.grad
             update()
             kept.append(held)

@@ -1,7 +1,7 @@
 """What a device's graph reads besides its inputs. A graph holds addresses, and keeps nothing alive.
 
-Nothing can be uploaded while a graph is captured, yet a table of addresses is not known before. So a
-rehearsal measures the uploads, the capture gives each a place in one block, and `fill` sends that.
+Nothing can be uploaded while a graph is captured, yet a table of addresses is not known before. So
+a rehearsal measures the uploads, and the capture gives each a place in a block, which `fill` sends.
 """
 
 from __future__ import annotations
