@@ -19,6 +19,7 @@ from oarlock.core.backward_pass import (
 )
 from oarlock.core.dispatch import active_mode
 from oarlock.core.gradient_sums import summed_gradients
+from oarlock.core.row_major import row_major_copy
 from oarlock.core.tensor import Tensor, wrap
 
 
@@ -85,7 +86,7 @@ def grad(
         # The engine may hand out a seed itself, a broadcast view, or one tensor for two inputs.
         with torch.set_grad_enabled(bool(create_graph)):
             pairs = zip(wanted, results, strict=True)
-            found = {each: wrap(result.clone()) for each, result in pairs if result is not None}
+            found = {x: wrap(row_major_copy(result)) for x, result in pairs if result is not None}
 
     for index, each in enumerate(sources):
         if each not in found and not allow_unused:

@@ -23,6 +23,7 @@ from oarlock.core.access import set_data, unwrap
 from oarlock.core.dispatch import active_mode, active_policy, casting
 from oarlock.core.errors import warn
 from oarlock.core.parameter import Parameter
+from oarlock.core.row_major import settled
 from oarlock.core.tensor import Tensor, wrap
 
 
@@ -101,7 +102,7 @@ class PyLayerFunction(torch.autograd.Function):
         if not returned:
             raise ValueError(f"{call.layer.__name__}.forward must return at least one Tensor")
 
-        outputs = {each: unwrap(each) for each in returned}
+        outputs = {each: settled(unwrap(each)) for each in returned}
         written = []
         for each, data in outputs.items():
             if each not in versions:
@@ -134,7 +135,8 @@ class PyLayerFunction(torch.autograd.Function):
         attributes = vars(node.context)
         saved = (node.saved_parameters.get(i, wrap(t)) for i, t in enumerate(node.saved_tensors))
         attributes.update(zip(node.saved_names, filled(node.saved_slots, saved), strict=True))
-        arguments = filled(node.output_slots, (g if g is None else wrap(g) for g in grads))
+        seeds = (g if g is None else wrap(g if g.is_sparse else g.contiguous()) for g in grads)
+        arguments = filled(node.output_slots, seeds)
         try:
             with casting(node.policy):
                 result = node.layer.backward(node.context, *arguments)

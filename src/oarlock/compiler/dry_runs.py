@@ -14,6 +14,7 @@ import warnings
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -216,6 +217,8 @@ class _Call:
             None if isinstance(result, torch.Tensor) else list if type(result) is list else tuple
         )
         types = tuple(map(TensorType.of, results))
+        if op.effect is not Effect.VIEW:  # New memory is row-major, whatever the kernel's order.
+            types = tuple(replace(each, layout=None) for each in types)
         return Outcome(types, stops, container, is_view=op.effect is Effect.VIEW)
 
 

@@ -1,14 +1,14 @@
-"""Decides which images may keep their channels last between regions.
+"""Decides which values may lie in memory as their kernel left them.
 
-Every other value lies in memory as it would in eager mode, because that decides whether a later
-reshape is a view, and so what a write reaches.
+Every other value lies as it was recorded, which for new memory is row-major. That decides whether
+a later reshape is a view, and so what a write reaches.
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from oarlock.core.op import Trait
+from oarlock.core.op import Effect, Trait
 from oarlock.ir import Operation, Value, builtin
 from oarlock.ir.operation import instances
 from oarlock.ir.types import Kind
@@ -16,7 +16,10 @@ from oarlock.ir.value import Use
 
 
 class Layouts:
-    """`groups` has a list for each region. The first `shown` fetches are all that users see."""
+    """`groups` has a list for each region. The first `shown` fetches are all that users see.
+
+    The `free` values are images, which may keep their channels last between regions.
+    """
 
     def __init__(self, groups: Sequence[Operation | list[Operation]], shown: int | None) -> None:
         self._fused = {op for group in groups if isinstance(group, list) for op in group}
@@ -28,7 +31,7 @@ class Layouts:
         self.free: Collection[Value] = {x for x in made if self._fused and self._is_free(x)}
 
     def _is_free(self, value: Value) -> bool:
-        return _is_image(value) and all(map(self._takes_any, value.uses))
+        return _is_row_major(value) and value.ndim == 4 and all(map(self._takes_any, value.uses))
 
     def _takes_any(self, use: Use) -> bool:
         op = use.operation
@@ -37,13 +40,22 @@ class Layouts:
         return use.position not in op.written and (op in self._fused or _passes_layout_on(op))
 
     def to_restore_after(self, op: Operation) -> list[Value]:
-        """The results of an op outside any region that must be made contiguous."""
-        may_differ = self._fused and op not in self._fused and _passes_layout_on(op)
-        return [x for x in op.returned if may_differ and _is_image(x) and x not in self.free]
+        """The results of an op that runs alone which must be made contiguous."""
+        if op.definition.effect is Effect.VIEW:
+            return []
+        new = (x for x in op.returned if _is_row_major(x) and x.ndim > 1)
+        return [x for x in new if any(self._can_tell(use, x) for use in x.uses)]
+
+    def _can_tell(self, use: Use, value: Value) -> bool:
+        op = use.operation
+        if op.definition.effect is Effect.VIEW or op.nested or use.position in op.written:
+            return True
+        is_handed_on = op.definition in (builtin.FETCH, builtin.YIELD) or op in self._fused
+        return is_handed_on and value not in self.free
 
 
-def _is_image(value: Value) -> bool:
-    return value.ir_type.kind is Kind.DENSE and value.ndim == 4 and value.ir_type.layout is None
+def _is_row_major(value: Value) -> bool:
+    return value.ir_type.kind is Kind.DENSE and value.ir_type.layout is None
 
 
 def _passes_layout_on(op: Operation) -> bool:

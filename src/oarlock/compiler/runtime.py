@@ -106,7 +106,7 @@ def or_zeros(
 
 
 def contiguous(x: torch.Tensor | None) -> torch.Tensor | None:
-    return None if x is None else x.contiguous()
+    return x if x is None or x.is_sparse else x.contiguous()
 
 
 def check_rank(tensor: torch.Tensor | None, recorded: int) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ import torch
 from oarlock.core.dtypes import dtype_label
 from oarlock.core.errors import user_line
 from oarlock.core.op import Effect, Op, tensors_in
+from oarlock.core.row_major import as_result, settled
 from oarlock.core.schema import kinds_of
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.core.timing import listeners, run_timed
@@ -24,7 +25,10 @@ _VIEW = Effect.VIEW  # Looking up an enum's member takes a tenth as long as a sm
 
 def run_kernel(op: Op, args: Sequence[Any]) -> Any:
     """Eager mode's `apply`. Every eager op passes through here, so keep it short."""
-    operands = unwrapped(args)
+    operands, is_view = unwrapped(args), op.effect is _VIEW
+    if is_view:
+        for each in tensors_in(operands[0]):
+            settled(each)
     try:
         result = run_timed(op, operands) if listeners else op.kernel(*operands)
     except Exception as error:
@@ -34,10 +38,11 @@ def run_kernel(op: Op, args: Sequence[Any]) -> Any:
     # A kernel that hands back its input made no new tensor, so the caller gets its own back.
     if operands and result is operands[0] and isinstance(args[0], Tensor):
         return args[0]
-    if type(result) is torch.Tensor and op.effect is not _VIEW:
-        return wrap(result)
-    # PyTorch's views keep `requires_grad` even under `no_grad`.
-    return wrapped(result, detach=op.effect is _VIEW and not torch.is_grad_enabled())
+    if is_view:  # PyTorch's views keep `requires_grad` even under `no_grad`.
+        return wrapped(result, None if torch.is_grad_enabled() else torch.Tensor.detach)
+    if type(result) is torch.Tensor:
+        return wrap(result if result.is_contiguous() else as_result(result))
+    return wrapped(result, None if op.writes else as_result)
 
 
 def on_one_device(op: Op, args: Sequence[Any], error: Exception) -> Sequence[Any] | None:
@@ -77,11 +82,11 @@ def unwrapped(values: Sequence[Any]) -> list[Any]:
     return result
 
 
-def wrapped(result: Any, detach: bool = False) -> Any:
+def wrapped(result: Any, convert: Callable[[torch.Tensor], torch.Tensor] | None = None) -> Any:
     if isinstance(result, torch.Tensor):
-        return wrap(result.detach() if detach else result)
+        return wrap(convert(result) if convert else result)
     if isinstance(result, _CONTAINERS):
-        items = [wrapped(each, detach) for each in result]
+        items = [wrapped(each, convert) for each in result]
         return items if isinstance(result, list) else tuple(items)
     return result
 

@@ -31,6 +31,7 @@ from oarlock.core.gradient_hooks import (
 from oarlock.core.interception import intercepted
 from oarlock.core.methods import OpMethods
 from oarlock.core.places import Place, PlaceLike, torch_device
+from oarlock.core.row_major import is_row_major, row_major_copy, settled
 from oarlock.core.sizes import ElementCount, Size
 from oarlock.core.storage_scale import attach_scale, attached_scale, with_scale_of
 from oarlock.core.torch_private import sparse_values
@@ -104,7 +105,7 @@ class Tensor(OpMethods):
             )
         elif isinstance(value, Tensor):
             source, device = value._contents().detach(), torch_device(place or value.place)
-            self._data = with_scale_of(source, source.to(device, copy=True))
+            self._data = with_scale_of(source, row_major_copy(source).to(device))
         elif options.get("zero_copy") and isinstance(value, np.ndarray):
             self._data = shared_with(value).to(torch_device(place))
         else:
@@ -144,7 +145,7 @@ class Tensor(OpMethods):
     @property
     def strides(self) -> list[int]:
         """The step along each axis, in elements."""
-        return list(self._data.stride())
+        return list(settled(self._data).stride())
 
     @property
     def name(self) -> str:
@@ -164,18 +165,18 @@ class Tensor(OpMethods):
 
         Assigning a tensor of any shape or dtype shares its memory instead, unseen by autograd.
         """
-        return wrap(self._data.detach())
+        return wrap(settled(self._data).detach())
 
     @data.setter
     @intercepted("assigning to data")
     def data(self, value: Tensor) -> None:
         if not isinstance(value, Tensor):
             raise TypeError(f"data must be a Tensor, got {type(value).__name__}")
-        data = value._data
+        data = settled(value._data)
         if self.is_leaf:
             self._replace_data(data)
         elif value.shape == self.shape and value.dtype is self.dtype:
-            self._data.data = data.detach()
+            settled(self._data).data = data.detach()
         else:
             raise ValueError(f"{self.name} is not a leaf, so its shape and dtype cannot change")
 
@@ -190,7 +191,7 @@ class Tensor(OpMethods):
         return self._data.element_size()
 
     def is_contiguous(self) -> bool:
-        return self._data.is_contiguous()
+        return is_row_major(self._data)
 
     def is_selected_rows(self) -> bool:
         """Whether this is a sparse gradient, which holds only some rows."""
@@ -225,7 +226,7 @@ class Tensor(OpMethods):
     @intercepted("data_ptr()")
     def data_ptr(self) -> int:
         """The address of the first element."""
-        return self._data.data_ptr()
+        return settled(self._data).data_ptr()
 
     def __len__(self) -> int:
         if self.ndim == 0:
@@ -242,7 +243,7 @@ class Tensor(OpMethods):
     @intercepted("contents")
     def _contents(self) -> torch.Tensor:
         """The data to read values from."""
-        return self._data
+        return settled(self._data)
 
     def numpy(self, _zero_dim_as_vector: bool = False, /) -> npt.NDArray[Any]:
         """A copy as a NumPy array. bfloat16 comes as its bits, in uint16.
@@ -319,7 +320,7 @@ class Tensor(OpMethods):
     @stop_gradient.setter
     @intercepted("set_stop_gradient")
     def stop_gradient(self, stop: bool) -> None:
-        data = self._data
+        data = settled(self._data)
         if not data.is_leaf:
             if stop:
                 self._data, self._stopped = data.detach(), data
@@ -414,7 +415,7 @@ class Tensor(OpMethods):
             if grad is None:
                 return None
             # The hook may edit its argument, and the engine shares one gradient among tensors.
-            own = wrap(grad.clone())
+            own = wrap(row_major_copy(grad))
             result = hook(own)
             result = own if result is None else result
             if not isinstance(result, Tensor) or result.shape != grad.shape:
@@ -499,7 +500,7 @@ class Tensor(OpMethods):
 
     def _replace_data(self, data: torch.Tensor) -> None:
         """Gives a leaf new memory, of any dtype or device. Its hooks and gradient follow."""
-        leaf, grad = self._data, self._data.grad
+        leaf, grad, data = settled(self._data), self._data.grad, settled(data)
         leaf.grad = None
         if leaf.requires_grad and not (data.is_floating_point() or data.is_complex()):
             leaf.requires_grad_(False)
@@ -524,7 +525,8 @@ class Tensor(OpMethods):
         state = {key: value for key, value in vars(self).items() if key not in transient}
         if (scale := attached_scale(self._data)) is not None:
             state["_storage_scale"] = scale
-        return state | {"_data": self._data.detach().requires_grad_(self._data.requires_grad)}
+        data = settled(self._data)
+        return state | {"_data": data.detach().requires_grad_(data.requires_grad)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -537,7 +539,7 @@ class Tensor(OpMethods):
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         memo[id(self)] = twin = object.__new__(type(self))
         state = self.__getstate__()
-        data = state.pop("_data").detach().clone().requires_grad_(not self.stop_gradient)
+        data = row_major_copy(state.pop("_data").detach()).requires_grad_(not self.stop_gradient)
         name = self.name + names.generate("_deepcopy")
         twin.__setstate__(copy.deepcopy(state, memo) | {"_data": data, "_name": name})
         return twin

@@ -19,6 +19,7 @@ from oarlock.core.eager import run_kernel
 from oarlock.core.mode import EAGER, Mode
 from oarlock.core.op import Effect, Op
 from oarlock.core.precision import can_keep_in_float32, in_float32
+from oarlock.core.row_major import settled
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir.operation import instances
 from oarlock.jit.static_function import StaticFunction
@@ -63,7 +64,8 @@ class Sandbox(Mode):
 
     def _remember(self, tensor: Tensor) -> None:
         if tensor.is_leaf:
-            self._overwritten.append((unwrap(tensor).detach(), unwrap(tensor).detach().clone()))
+            data = settled(unwrap(tensor)).detach()
+            self._overwritten.append((data, data.clone()))
 
     @contextmanager
     def around(

@@ -17,6 +17,7 @@ from oarlock import ops
 from oarlock.core.access import unwrap
 from oarlock.core.dispatch import active_mode
 from oarlock.core.processes import Group, checked_group
+from oarlock.core.row_major import settled
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.distributed.checks import checked_list, checked_peer, position_of, require_eager
 from oarlock.kernels.exchange import (
@@ -86,7 +87,7 @@ def _dense(tensor: Any) -> Tensor:
 
 def _data(what: str, tensor: Any) -> torch.Tensor:
     require_eager(what)
-    return unwrap(_dense(tensor)).detach()
+    return settled(unwrap(_dense(tensor))).detach()
 
 
 def _parts_like(what: str, tensors: Any, like: torch.Tensor, group: Group) -> list[torch.Tensor]:

@@ -12,6 +12,7 @@ import numpy as np
 from oarlock import ops
 from oarlock.core.access import has_wide_gradient, unwrap
 from oarlock.core.errors import warn
+from oarlock.core.row_major import is_row_major, settled
 from oarlock.core.sizes import could_match
 from oarlock.core.tensor import Tensor
 from oarlock.ir.types import UNKNOWN
@@ -41,7 +42,7 @@ class Arguments:
             self._spec_names[id(tensor)] = spec.name
             if problem := _misfit(tensor, spec, label):
                 warn(f"{problem}, so it is recorded as it is")
-            elif UNKNOWN in spec.shape and unwrap(tensor).is_contiguous():
+            elif UNKNOWN in spec.shape and is_row_major(unwrap(tensor)):
                 self._open.setdefault(id(tensor), spec.shape)
             return tensor
         specs, children = children_of(spec), children_of(given)
@@ -76,7 +77,7 @@ class Arguments:
             return self._positions[id(tensor)]
         position = self._positions[id(tensor)] = len(self.tensors)
         self.tensors.append(tensor)
-        data = unwrap(tensor)
+        data = settled(unwrap(tensor))
         layout: tuple[Any, Any] = data.shape, data.stride()
         if id(tensor) in self._open:
             self.shapes[position] = self._open[id(tensor)]

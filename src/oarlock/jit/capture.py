@@ -17,6 +17,7 @@ from oarlock.core.mode import EAGER
 from oarlock.core.parameter import Parameter
 from oarlock.core.places import device_label, torch_device
 from oarlock.core.precision import Policy
+from oarlock.core.row_major import settled
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Operation, Program, TensorType, Value, builtin
 from oarlock.ir.operation import Origin, Outcome
@@ -160,7 +161,7 @@ class Capture(Recorder):
         if position is None:
             position = self.add_source(tensor)
         if position not in self.handles:
-            self.declare(position, given_name(tensor) or "tensor", unwrap(tensor))
+            self.declare(position, given_name(tensor) or "tensor", settled(unwrap(tensor)))
         return self.handles[position]
 
     def is_intermediate(self, value: Value) -> bool:

@@ -7,6 +7,7 @@ import operator
 import torch
 
 from oarlock.core.access import unwrap
+from oarlock.core.row_major import settled
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Value
 from oarlock.jit.arguments import Arguments
@@ -41,7 +42,7 @@ class Guards:
         count, sources = capture.argument_count, capture.sources
         fixed = capture.fixed_tensors().values()
         self._tensors = list(dict.fromkeys([*fixed, *reached]))
-        self._signatures = self._present_signatures()
+        self._signatures = self._settled_signatures()
         self._shapes = None if recording.has_open_sizes else _open_shapes(arguments)
         self._gradients = [
             (at, sources[at] if at >= count else None, status)
@@ -54,13 +55,20 @@ class Guards:
         data = [*map(_data_of, self._tensors)]
         return [*map(_attributes_of, data), *map(torch.Tensor.stride, data)]
 
+    def _settled_signatures(self) -> list[object]:
+        for each in self._tensors:
+            settled(_data_of(each))
+        return self._present_signatures()
+
     def change(self, arguments: Arguments) -> str | None:
         """The first thing that is not as it was, if there is one."""
         if self._shapes and self._shapes != _open_shapes(arguments):
             return "a size that the code needs to know"
         if (changed := self.watch.change()) is not None:
             return changed
-        if (signatures := self._present_signatures()) != self._signatures:
+        if self._present_signatures() != self._signatures and (
+            (signatures := self._settled_signatures()) != self._signatures
+        ):
             triples = zip(self._tensors * 2, signatures, self._signatures, strict=True)
             name = next(tensor.name for tensor, new, old in triples if new != old)
             return f"the dtype, shape or stop_gradient of {name}"

@@ -19,6 +19,7 @@ from oarlock.core.float8 import converted
 from oarlock.core.methods import OpMethods
 from oarlock.core.op import Effect, Precision, Trait
 from oarlock.core.places import Place, device_label, is_place_name, torch_device
+from oarlock.core.row_major import row_major_copy
 from oarlock.core.sizes import could_match
 from oarlock.core.storage_scale import with_scale_of
 from oarlock.core.tensor import Tensor, wrap
@@ -58,7 +59,7 @@ def cast_(x: Tensor, dtype: DTypeLike) -> Tensor:
 )
 def clone(x: torch.Tensor) -> torch.Tensor:
     """A copy of `x` that gradients flow through."""
-    return with_scale_of(x, x.clone(memory_format=None if x.is_sparse else torch.contiguous_format))
+    return with_scale_of(x, row_major_copy(x))
 
 
 @op(

@@ -19,6 +19,7 @@ from oarlock.ops.ties import clamped
 
 # Below these, a Python autograd node costs more than our batch norm saves.
 _FEWEST_TUNED, _SMALLEST_TUNED_PLANE = 1 << 17, 32
+_MOST_ADDED_NARROWLY = 512
 
 
 @internal_op(
@@ -77,10 +78,12 @@ def batch_norm(
 
 def _wants_own_kernel(x: torch.Tensor, *running: torch.Tensor) -> bool:
     """With the channels last, PyTorch's also loses digits: it adds up in float32."""
-    if x.numel() < _FEWEST_TUNED or not all(map(is_plain_buffer, running)):
-        return False
-    has_planes = is_plain_buffer(x) and x.shape[2:].numel() >= _SMALLEST_TUNED_PLANE
-    return (has_planes or is_plain_buffer(x.movedim(1, -1))) and can_run_tuned(x, *running)
+    is_large = x.numel() >= _FEWEST_TUNED
+    if is_plain_buffer(x.movedim(1, -1)):
+        is_better = is_large or x.numel() >= _MOST_ADDED_NARROWLY * x.size(1)
+    else:
+        is_better = is_large and is_plain_buffer(x) and x.shape[2:].numel() >= _SMALLEST_TUNED_PLANE
+    return is_better and all(map(is_plain_buffer, running)) and can_run_tuned(x, *running)
 
 
 def _batch_norm(x: torch.Tensor, *arguments: Any) -> torch.Tensor:

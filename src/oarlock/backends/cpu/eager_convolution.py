@@ -15,11 +15,14 @@ from oarlock.kernels import host
 from oarlock.kernels.products import FEWEST_PRODUCTS, can_run_tuned
 
 _CHANNELS_FIRST = (0, 1, 2, 3)
-_FEWEST_DEPTHWISE_PRODUCTS = 1 << 19
+_FEWEST_DEPTHWISE_PRODUCTS = 1 << 16
 
 
 class Geometry(NamedTuple):
-    """`is_last` says whether results have their channels last in memory, as PyTorch's would."""
+    """`is_last` says whether the input has its channels last in memory.
+
+    Results have, since the next convolution wants them so, unless it `mixes_planes`.
+    """
 
     axes: tuple[Axis, ...]
     groups: int
@@ -43,7 +46,7 @@ class Geometry(NamedTuple):
     ) -> Geometry:
         sizes = zip(x.shape[2:], weight.shape[2:], stride, dilation, padding, strict=True)
         axes = tuple(Axis(*each, *pair) for *each, pair in sizes)  # type: ignore[call-arg]
-        return cls(axes, groups, any(each.stride(1) < each.stride(3) for each in (x, weight)))
+        return cls(axes, groups, x.stride(1) < x.stride(3))
 
 
 def wants_own_convolution(x: torch.Tensor, weight: torch.Tensor, geometry: Geometry) -> bool:
@@ -89,7 +92,7 @@ def _trace_forward(t: Trace, x: torch.Tensor, weight: torch.Tensor, geometry: Ge
     if geometry.mixes_planes:
         return [_mixed(t, weight[..., 0, 0], x)]
     images = convolution.convolved(t, x.movedim(1, -1), weight, geometry.axes)
-    return [_laid_out(t, images, geometry)]
+    return [images.movedim(-1, 1)]
 
 
 def _trace_backward(
@@ -105,7 +108,8 @@ def _trace_backward(
             return _mixed(t, weight[..., 0, 0].T, seed)
         cells = t.contiguous(seed.movedim(1, -1))
         images = convolution.image_gradient(t, cells, weight, geometry.axes, geometry.groups)
-        return _laid_out(t, images, geometry)
+        images = images.movedim(-1, 1)
+        return images if geometry.is_last else t.copy(images, _CHANNELS_FIRST)
 
     def of_weight() -> torch.Tensor:
         # Each image's share is added up afterwards, so it must be small beside the image.
@@ -125,11 +129,6 @@ def _planes(t: Trace, x: torch.Tensor) -> torch.Tensor:
 def _mixed(t: Trace, matrix: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
     sums = t.product(t.contiguous(matrix).expand(len(x), -1, -1), _planes(t, x))
     return t.rounded(sums, x.dtype).unflatten(2, x.shape[2:])
-
-
-def _laid_out(t: Trace, images: torch.Tensor, geometry: Geometry) -> torch.Tensor:
-    images = images.movedim(-1, 1)
-    return images if geometry.is_last else t.copy(images, _CHANNELS_FIRST)
 
 
 def _differentiable_gradients(

@@ -24,6 +24,7 @@ from oarlock.core.errors import warn_of_fallback
 from oarlock.core.mode import Mode
 from oarlock.core.op import OPS, Effect, Op, Precision, Trait
 from oarlock.core.places import torch_device
+from oarlock.core.row_major import settled
 from oarlock.core.tensor import Tensor
 from oarlock.core.torch_private import version
 from oarlock.distributed.fleet.recompute.replay import (
@@ -87,7 +88,8 @@ class _Log(Mode):
 
     def _logged(self, op: Op, args: Sequence[Any], run: Callable[[], Any]) -> Any:
         arguments = unwrapped(args)
-        tensors = list(instances(arguments, torch.Tensor))
+        # The log follows memory, so no tensor may move to other memory once it has been seen.
+        tensors = [*map(settled, instances(arguments, torch.Tensor))]
         if not all(map(_is_plain, tensors)):
             self._problem = f"gives {op.name} a sparse or conjugated tensor"
         if self._problem is not None:
@@ -113,6 +115,8 @@ class _Log(Mode):
 
         with saved_tensors_hooks(save, Saved.take), step.transcript.writing():
             result = run()
+            for each in instances(unwrapped([result]), torch.Tensor):
+                settled(each)
             if not step.saved and _may_hide_saved_tensors(op, args, result):
                 # The last operand is the first to get its gradient from `widened`.
                 step.rerun = Rerun(_reversed_kernel(op, template), step.draws, step.transcript)

@@ -174,7 +174,7 @@ class Replay:
             memory |= {each: memory[each].clone() for each in memory if not each.is_borrowed}
             for step, finished in self._steps:
                 results = step.run([each.within(memory[each.buffer]) for each in step.operands])
-                memory |= {buffer: results[at].detach() for at, buffer in step.made.items()}
+                memory |= {x: results[at].detach().contiguous() for at, x in step.made.items()}
                 for buffer in finished:
                     del memory[buffer]
 
