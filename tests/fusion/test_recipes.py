@@ -43,8 +43,13 @@ UNARY = {
             "log_sigmoid",
             "mish",
             "hardsigmoid",
+            "softshrink",
+            "tanhshrink",
         ]
     },
+    "abs": paddle.abs,
+    "clip": lambda x: x.clip(-1, 3) + x.clip(min=0.1) + x.clip(max=1e9),
+    "maximum": lambda x: x.maximum(0.1) + x.minimum(x * x),
     "celu": lambda x: F.celu(x, 0.7),
     "softplus": lambda x: F.softplus(x, 2, 9),
     "thresholded_relu": lambda x: F.thresholded_relu(x, 1, 0.3),
@@ -65,6 +70,25 @@ def test_a_pointwise_op_overflows_where_its_twin_does(name, dtype):
         is_finite = np.isfinite(twin) & np.isfinite(arrays[0])
         np.testing.assert_allclose(ours[is_finite], twin[is_finite], **tolerance)
     assert np.isnan(as_array(found[0])[len(SPECIAL) - 1])
+
+
+@in_each_dtype
+def test_a_comparison_rounds_its_number_as_the_kernel_does(dtype):
+    def function(x):
+        masks = x == 0.1, x != 0.1, x < 0.1, x <= 0.1, x > 0.1, x >= 0.1, x < 1e9, x == x
+        return sum(x.masked_fill(each, 2.0**at) for at, each in enumerate(masks))
+
+    arrays = [np.array([0.1, *SPECIAL])]
+    found, eager = fused_outcome(function, arrays, dtype), outcome(function, arrays, dtype)
+    for ours, twin in zip(found, eager, strict=True):
+        np.testing.assert_array_equal(as_array(ours), as_array(twin))
+
+
+@in_each_dtype
+@pytest.mark.parametrize(("slopes", "data_format"), [(1, "NCHW"), (24, "NCHW"), (17, "NHWC")])
+def test_prelu(slopes, data_format, dtype):
+    arrays = normal([4, 24, 30, 17], [slopes])
+    assert_fuses(lambda x, weight: F.prelu(x, weight, data_format), arrays, dtype)
 
 
 @pytest.mark.parametrize("width", [1, 15, 16, 17, 33, 20_000])

@@ -107,7 +107,7 @@ def leaky_relu(x: torch.Tensor, negative_slope: float = 0.01) -> torch.Tensor:
     return torch.where(x < 0, x * negative_slope, x)
 
 
-@internal_op(sizes=like_first)
+@internal_op(sizes=like_first, backward=True)
 def prelu(x: torch.Tensor, weight: torch.Tensor, data_format: str = "NCHW") -> torch.Tensor:
     """`leaky_relu` with the slopes in `weight`: one in all, or one per channel."""
     axis = -1 if is_channels_last(data_format) else 1
@@ -186,7 +186,12 @@ def hardshrink(x: torch.Tensor, threshold: float = 0.5) -> torch.Tensor:
     return x.masked_fill(x.abs() < threshold, 0)
 
 
-@internal_op(traits=Trait.POINTWISE)
+@internal_op(
+    **_fusing(
+        lambda x, most: x - x.clamp(-most, most) if most >= 0 else None,
+        lambda g, x, most: g.unless(x.abs() <= most, 0),
+    )
+)
 def softshrink(x: torch.Tensor, threshold: float = 0.5) -> torch.Tensor:
     """`x` moved `threshold` towards zero, and no further than zero."""
     return F.softshrink(x, checked_number("threshold", threshold, at_least=0))
@@ -196,7 +201,7 @@ def softshrink(x: torch.Tensor, threshold: float = 0.5) -> torch.Tensor:
     ir_name="tanh_shrink",
     legacy="tanhshrink",
     precision=Precision.FLOAT32_AT_O1,
-    traits=Trait.POINTWISE,
+    **_fusing(lambda x: x - x.tanh(), lambda g, x: g * x.tanh() * x.tanh()),
 )
 def tanhshrink(x: torch.Tensor) -> torch.Tensor:
     """`x - tanh(x)`."""

@@ -172,6 +172,7 @@ def _extreme(function: Callable[..., torch.Tensor], x: Any, y: Any) -> torch.Ten
     legacy="elementwise_max",
     traits=Trait.POINTWISE,
     elements=on_elements(np.frompyfunc(greatest, 2, 1)),
+    backward=True,
 )
 def maximum(x: torch.Tensor, y: torch.Tensor | Scalar) -> torch.Tensor:
     """The larger of each pair, or NaN if either is. A tie shares the gradient."""
@@ -182,6 +183,7 @@ def maximum(x: torch.Tensor, y: torch.Tensor | Scalar) -> torch.Tensor:
     legacy="elementwise_min",
     traits=Trait.POINTWISE,
     elements=on_elements(np.frompyfunc(least, 2, 1)),
+    backward=True,
 )
 def minimum(x: torch.Tensor, y: torch.Tensor | Scalar) -> torch.Tensor:
     """The smaller of each pair, or NaN if either is. A tie shares the gradient."""
@@ -256,6 +258,7 @@ def increment(x: Tensor, value: float = 1.0, name: str | None = None) -> Tensor:
     sizes=lambda x, *bounds: broadcast(
         x, [each for each in operands_in(bounds) if each.numel != 1]
     ),
+    backward=True,
 )
 def clip(
     x: torch.Tensor,

@@ -208,7 +208,7 @@ def isin(
     return torch.isin(widened(x), widened(test_x), assume_unique=assume_unique, invert=invert)
 
 
-@op(inplace=True, traits=Trait.POINTWISE)
+@op(inplace=True, traits=Trait.POINTWISE, backward=True)
 def masked_fill(x: torch.Tensor, mask: torch.Tensor, value: torch.Tensor | Scalar) -> torch.Tensor:
     """`x` with `value` wherever `mask` is nonzero. The three broadcast."""
     if isinstance(value, torch.Tensor):

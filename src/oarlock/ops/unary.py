@@ -165,7 +165,11 @@ def frac(x: torch.Tensor) -> torch.Tensor:
     return x.frac() if x.is_floating_point() else torch.zeros_like(x)
 
 
-@op(aliases=("sgn",), traits=Trait.POINTWISE)
+@op(
+    aliases=("sgn",),
+    traits=Trait.POINTWISE,
+    formula=lambda x: x.unless(x > 0, 1).unless(x < 0, -1).unless(x.eq(0), 0),
+)
 def sign(x: torch.Tensor) -> torch.Tensor:
     """`x / abs(x)`, and 0 at 0. NaN stays NaN."""
     return x.sign().masked_fill(x.isnan(), torch.nan) if x.is_floating_point() else x.sgn()

@@ -24,6 +24,7 @@ from oarlock.fusion.recipes import (  # noqa: F401
     pointwise,
     products,
     reductions,
+    selections,
     step,
 )
 from oarlock.fusion.recipes.registry import RECIPES

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import torch
 
 from oarlock.core.op import Op
-from oarlock.fusion.recipes.registry import recipe, require, require_floats
-from oarlock.fusion.terms import FLOATS, INTEGERS, Term, read, term
+from oarlock.fusion.recipes.registry import require
+from oarlock.fusion.terms import FLOATS, INTEGERS, Term, read
 from oarlock.fusion.trace import Trace
-from oarlock.ops.fills import fill_number, is_beyond
+from oarlock.ops.fills import is_beyond
 
 
 class Unstored(NamedTuple):
@@ -41,19 +41,3 @@ def unstored(op: Op, dtypes: Sequence[torch.dtype], *args: Any) -> list[Unstored
 
 def _operand(x: Any) -> Any:
     return read(x) if isinstance(x, torch.Tensor) else x.term if isinstance(x, Unstored) else x
-
-
-@recipe("where")
-def _where(t: Trace, condition: torch.Tensor, x: Any, y: Any) -> torch.Tensor:
-    require_floats(x, y)
-    require(condition.dtype is torch.bool)
-    dtype = torch.result_type(x, y)
-    # The kernel keeps a wider 0-D operand finite.
-    require(
-        not any(
-            isinstance(each, torch.Tensor) and each.itemsize > dtype.itemsize for each in (x, y)
-        )
-    )
-    require(dtype in FLOATS)
-    x, y = (read(v) if isinstance(v, torch.Tensor) else term(fill_number(v, dtype)) for v in (x, y))
-    return t.evaluate(x.where(read(condition), y), dtype)
