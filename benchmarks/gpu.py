@@ -163,9 +163,7 @@ def report(size: w.GptSize, rounds: int, repeats: int) -> Iterator[str]:
     yield from bandwidth_table(size, rounds, repeats)
     yield ""
     yield from training_table(size, rounds, repeats)
-    for flag, is_on in paddle.get_flags(
-        ["FLAGS_use_triton_kernels", "FLAGS_use_torch_compile"]
-    ).items():
+    for flag, is_on in paddle.get_flags(["FLAGS_use_triton_kernels"]).items():
         if not is_on:
             yield f"\n`{flag}` was off, or was turned off by a failure."
 

@@ -9,7 +9,6 @@ from oarlock.core.places import device_label
 def without_compilers(device, monkeypatch):
     monkeypatch.delitem(gpu.CONTENDERS, "`torch.compile`")
     monkeypatch.setattr(flags.USE_TRITON, "value", False)
-    monkeypatch.setattr(flags.USE_TORCH_COMPILE, "value", False)
 
 
 def test_it_reports_every_contender_and_owns_up_to_slow_paths(device, capsys):

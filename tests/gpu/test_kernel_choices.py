@@ -22,6 +22,8 @@ GOVERNED = {
 def test_float32_is_rounded_only_where_tf32_is_allowed(flag, mode, device, rng):
     function, *shapes = GOVERNED[flag]
     arrays = [rng.standard_normal(shape, "float32") for shape in shapes]
+    if device.type == "cpu":  # Triton's interpreter is slow.
+        arrays[0] = arrays[0][:1, ..., :8] if arrays[0].ndim == 4 else arrays[0][:8]
     exact = function(*(paddle.to_tensor(each, "float64", "cpu") for each in arrays)).numpy()
     run, operands = MODES[mode](function), list(map(paddle.to_tensor, arrays))
     has_tf32 = device.type == "cuda" and torch.cuda.is_tf32_supported()

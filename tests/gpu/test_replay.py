@@ -42,7 +42,6 @@ def graphs(device, monkeypatch):
         deferred_errors, "CHECKED_AT_ONCE", () if device.type == "cpu" else ("cpu",)
     )
     monkeypatch.setattr(deferred_errors, "_ledgers", {})
-    monkeypatch.setattr(flags.USE_TORCH_COMPILE, "value", False)
     monkeypatch.setattr(graph_memory, "releasers", [])
     pool.pool_of.cache_clear()
     yield StandInGraphs(monkeypatch) if device.type == "cpu" else None

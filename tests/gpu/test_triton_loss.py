@@ -6,6 +6,7 @@ from torch.nn.functional import cross_entropy
 
 from oarlock.core.errors import OarlockWarning
 from oarlock.kernels import softmax_loss as module
+from oarlock.kernels import triton
 
 pytest.importorskip("triton")
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -47,6 +48,6 @@ def test_an_overflow_reaches_the_loss_and_the_gradient(device):
 
 def test_a_backward_kernel_that_fails_is_found_before_forward(device, monkeypatch):
     monkeypatch.setattr(on_gpu, "_gradient", None)
-    monkeypatch.setattr(on_gpu, "_proven", set())
+    monkeypatch.setattr(triton, "_verdicts", {})
     with pytest.warns(OarlockWarning, match="plain PyTorch"):
         assert_matches_float64(torch.randn(3, 5), device)

@@ -22,7 +22,7 @@ pytest.importorskip("triton")
 # The interpreter computes in NumPy, which remarks on each overflow and on the lanes past the end.
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
-from oarlock.backends.triton import emitter, norms, tables, update_kernels  # noqa: E402
+from oarlock.backends.triton import emitter, launcher, norms, tables, update_kernels  # noqa: E402
 from oarlock.backends.triton import update as on_gpu  # noqa: E402
 
 F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
@@ -46,7 +46,7 @@ def step_of(name, **options):
 
 def assert_equals_twin(step, twins, device):
     ours = moved(twins, device)
-    on_gpu.prepared(moved(step, device), ours)()
+    assert not on_gpu.update(moved(step, device), ours)
     for each, twin in zip(ours, twins, strict=True):
         plain_update(step, twin)
         assert_same_step(each, twin)
@@ -89,7 +89,7 @@ def test_hyperparameters_may_be_tensors_and_factors_may_be_one_number(device):
     ours = moved(twins, device)
     step = Step(ADAM, [torch.tensor([0.8]), 0.99, 1e-3], torch.tensor(0.1), torch.tensor([0.5] * 3))
     factor = torch.tensor([0.5], device=device).expand(3)
-    on_gpu.prepared(moved(step, device)._replace(kept_factors=factor), ours)()
+    assert not on_gpu.update(moved(step, device)._replace(kept_factors=factor), ours)
     for each, twin in zip(ours, twins, strict=True):
         plain_update(step, twin)
         assert_same_step(each, twin)
@@ -102,7 +102,7 @@ def test_rounding_to_half_gives_pytorchs_bits(half, device):
     values = ((upper << 16)[:, None] | lower).int().view(F32).flatten()
     values = values[~values.isinf()].to(device)
     stepped = Target(0, torch.zeros_like(values, dtype=half), -values, None, [], [], Settings())
-    on_gpu.prepared(Step(RULES["sgd"], (), torch.ones((), device=device)), [stepped])()
+    assert not on_gpu.update(Step(RULES["sgd"], (), torch.ones((), device=device)), [stepped])
     torch.testing.assert_close(stepped.weight, values.to(half), rtol=0, atol=0, equal_nan=True)
 
 
@@ -121,7 +121,9 @@ def test_nothing_past_the_end_is_written(moments, size, device):
         name: [*map(padded, getattr(before, name))] for name in ("slots", "scales", "counters")
     }
     stepped = before._replace(**single, **lists)
-    on_gpu.prepared(moved(step_of("adam", kept_factors=torch.tensor([0.5])), device), [stepped])()
+    assert not on_gpu.update(
+        moved(step_of("adam", kept_factors=torch.tensor([0.5])), device), [stepped]
+    )
     assert all((each[-64:] == 7).all() for each in memory)
     assert not stepped.weight.cpu().equal(before.weight)
 
@@ -131,7 +133,7 @@ def test_a_skipped_step_changes_no_bit(device):
     before.grad[3] = math.inf
     stepped = moved(before, device)
     step = step_of("adam", kept_factors=torch.tensor([0.0]), skip=torch.tensor([True]))
-    on_gpu.prepared(moved(step, device), [stepped])()
+    assert not on_gpu.update(moved(step, device), [stepped])
     torch.testing.assert_close(arrays_of(moved(stepped, "cpu")), arrays_of(before), rtol=0, atol=0)
 
 
@@ -162,15 +164,15 @@ def test_what_the_kernels_cannot_take_goes_to_the_twin(device):
 
 
 def test_a_kernel_that_fails_leaves_the_whole_step_to_the_twin(device, monkeypatch):
-    launch = emitter.Kernel.launch
+    launch = launcher.Kernel.launch
 
     def failing(kernel, programs, arguments):
         if "advance_state" in kernel.source:
             raise OSError("no C compiler")
         launch(kernel, programs, arguments)
 
-    monkeypatch.setattr(emitter.Kernel, "launch", failing)
-    monkeypatch.setattr(on_gpu, "_proven", set())
+    monkeypatch.setattr(launcher.Kernel, "launch", failing)
+    monkeypatch.setattr(triton, "_verdicts", {})
     twin = target(ADAM, (40,), ("float32", "none"), F32)
     ours, step = moved(twin, device), step_of("adam")
     with pytest.warns(OarlockWarning, match="plain PyTorch.*no C compiler") as caught:
@@ -183,7 +185,7 @@ def test_a_kernel_that_fails_leaves_the_whole_step_to_the_twin(device, monkeypat
 
 def test_without_triton_the_twin_serves_in_silence(device, monkeypatch):
     monkeypatch.setattr(triton, "_is_installed", lambda: False)
-    monkeypatch.delattr(emitter.Kernel, "launch")
+    monkeypatch.delattr(launcher.Kernel, "launch")
     assert math.isfinite(Run("int8", "residual").train(1)[1]) and flags.USE_TRITON.value
 
 

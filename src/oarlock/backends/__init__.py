@@ -8,6 +8,7 @@ from oarlock.core.flags import FUSION
 from oarlock.fusion.backend import Backend
 from oarlock.fusion.graphs import Graphs
 from oarlock.kernels import host
+from oarlock.kernels.triton import serves as triton_serves
 
 
 def backend_for(device: torch.device) -> Backend | None:
@@ -16,6 +17,10 @@ def backend_for(device: torch.device) -> Backend | None:
         from oarlock.backends.cpu.backend import CPU
 
         return CPU
+    if FUSION.value and triton_serves(device) and _has_float64(device):
+        from oarlock.backends.triton.backend import backend_on
+
+        return backend_on(device)
     return None
 
 
@@ -26,3 +31,8 @@ def graphs_for(device: torch.device) -> Graphs | None:
     from oarlock.backends.triton.replay import CudaGraphs
 
     return CudaGraphs(device)
+
+
+def _has_float64(device: torch.device) -> bool:
+    """A batch's moments are summed in it."""
+    return device.type != "xpu" or torch.xpu.get_device_properties(device).has_fp64

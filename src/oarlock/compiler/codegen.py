@@ -16,7 +16,7 @@ from typing import Any, cast
 
 import torch
 
-from oarlock.compiler import handover, runtime
+from oarlock.compiler import runtime
 from oarlock.compiler.custom_gradients import run_py_layer
 from oarlock.compiler.layouts import Layouts
 from oarlock.compiler.lowering import NAMING, grouped
@@ -57,15 +57,13 @@ class Code:
     ) -> None:
         self.program, self._optional = block.program, set(optional)
         self._backend, self.guarded = backend, set(guarded)
-        self._groups = grouped(block, backend) if backend else handover.grouped(block)
+        self._groups = grouped(block, backend) if backend else [*block.ops]
         self._layouts = Layouts(self._groups if backend else [], shown)
         steady = {*guarded, *(x.returned[0] for x in block if x.definition is builtin.CONSTANT)}
         self._regions = [
             Region(each, backend, self._layouts.free, steady)
-            if backend
-            else handover.Handover(each)
             for each in self._groups
-            if isinstance(each, list)
+            if backend and isinstance(each, list)
         ]
         self._callers: dict[str, Operation] = {}  # By the global name of the kernel that they call.
         self.inputs = [op.returned[0] for op in block.ops if op.definition in _READ_BY_NAME]
@@ -193,9 +191,7 @@ class Code:
         local = {self._name(x): None for x in values if not x.is_defined_by(builtin.CONSTANT)}
         return [f"del {', '.join(local)}"] if local else []
 
-    def _fused(
-        self, region: Region | handover.Handover, last_reader: dict[Value, Operation]
-    ) -> list[str]:
+    def _fused(self, region: Region, last_reader: dict[Value, Operation]) -> list[str]:
         """Tries the region. Its ops follow one by one, in the `else`."""
         inputs, outputs = (", ".join(map(self._name, x)) for x in (region.inputs, region.outputs))
         inside = set(region.ops)

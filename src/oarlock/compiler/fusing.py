@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from oarlock import backends
-from oarlock.compiler import handover
 from oarlock.compiler.lowering import is_covered, is_worth_fusing
 from oarlock.core.inspection import is_inspecting
 from oarlock.core.op import Op
@@ -18,10 +17,9 @@ def wants_parts(values: Sequence[Value]) -> bool:
     """For an op on these values. Inspectors must see the ops that they would see eagerly."""
     if is_inspecting() or not is_worth_fusing(values):
         return False
-    return handover.is_wanted() or backends.backend_for(torch_device()) is not None
+    return backends.backend_for(torch_device()) is not None
 
 
 def would_fuse(definition: Op, arguments: Sequence[Any], results: Sequence[Value]) -> bool:
-    if (backend := backends.backend_for(torch_device())) is not None:
-        return is_covered(backend, definition, arguments, results)
-    return handover.is_wanted() and handover.takes(definition, arguments, results)
+    backend = backends.backend_for(torch_device())
+    return backend is not None and is_covered(backend, definition, arguments, results)

@@ -180,14 +180,14 @@ class _OpenRegion:
         self._made: set[Value] = set()
         self._known: set[Value] = set()  # What it works out from sizes, as it is traced.
         self._sizes = Bindings()
-        # Whether it has library calls that a draw, or that any op, must not overtake.
+        # Whether it has launches that a draw, or that any op, must not overtake.
         self._draws = self._checks = False
 
     def add(self, op: Operation, is_fused: bool = False, is_known: bool = False) -> None:
         self._ops.append(op)
         self._made.update(op.results())
         self._note([*op.inputs, *op.returned])
-        self._draws |= not op.is_repeatable and not is_fused
+        self._draws |= op.definition.effect is Effect.RANDOM or not (op.is_repeatable or is_fused)
         self._checks |= op.definition.effect is Effect.REPORTS
         if is_known:
             self._known.update(op.returned)

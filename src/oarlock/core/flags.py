@@ -94,7 +94,7 @@ def _named(name: str) -> Flag[Any]:
     return FLAGS[name]
 
 
-# Whether programs on a CPU run as generated kernels, and how large a tensor makes that worthwhile.
+# Whether programs run as generated kernels, and how large a tensor makes that worthwhile.
 FUSION = declare("FLAGS_use_fusion", True)
 FUSION_MIN_ELEMENTS = declare("FLAGS_fusion_min_elements", 1 << 14)
 # Whether a program that keeps being called on a GPU is replayed as one CUDA graph.
@@ -106,9 +106,9 @@ PRINT_IR = declare("FLAGS_print_ir", False)
 CHECK_NAN_INF = declare("FLAGS_check_nan_inf", False)
 CHECK_NAN_INF_LEVEL = declare("FLAGS_check_nan_inf_level", 0, choices=range(4))
 
-# Each is turned off, with a warning, if what it selects fails on this machine.
+# Whether a GPU runs our own kernels, and whether a new one is compared with the plain ops.
 USE_TRITON = declare("FLAGS_use_triton_kernels", True)
-USE_TORCH_COMPILE = declare("FLAGS_use_torch_compile", True)
+COMPARE_TRITON = declare("FLAGS_compare_triton_kernels", True)
 
 
 # Paddle's advice to its allocator and its libraries. No result depends on these.

@@ -24,7 +24,8 @@ class Stretch(Protocol):
         """What it needs of the arena, after `Homes.arena_bytes`."""
 
     def __call__(self, arena: torch.Tensor, arrays: list[Any], observer: Observer | None) -> bool:
-        """False if a check failed, and then nothing was changed."""
+        """False if a check failed, and then nothing was changed. A device that the host does not
+        wait for goes on instead, and reports it through `core/deferred_errors.py`."""
 
 
 class Backend(Hashable, Protocol):

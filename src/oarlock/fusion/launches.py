@@ -46,6 +46,7 @@ class RangeCheck(NamedTuple):
     id_count: int
     limit: int
     exempt: int
+    is_of_labels: bool
 
 
 class LaunchError(Exception):

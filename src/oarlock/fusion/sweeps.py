@@ -19,6 +19,8 @@ class Limits(NamedTuple):
     shortest_row: int  # A shorter one leaves part of a vector idle.
     most_steps: int
     most_arrays: int
+    # Beyond this, a sweep that reduces its rows should not also make or add up layers.
+    longest_layered_row: float = math.inf
 
 
 class Instruction(NamedTuple):
@@ -105,6 +107,9 @@ class Sweep:
     def _has_room_for(self, later: Sweep, limits: Limits) -> bool:
         longest = math.gcd(self.longest_row, later.longest_row)
         width = self.row_width or later.row_width or longest
+        accesses = {*self.loads, *self.stores, *later.loads, *later.stores}
+        is_layered = any(each.layers for each in accesses)
+        reduces_rows = self.reduces_rows or later.reduces_rows
         return (
             later.producer is None
             and later.count == self.count
@@ -113,7 +118,8 @@ class Sweep:
             and width >= min(limits.shortest_row, max(self.width, later.width))
             and not (self.producer and later.reduces_rows and width > self.producer.widest_row)
             and len(self.steps) + len(later.steps) <= limits.most_steps
-            and len({*self.loads, *self.stores, *later.loads, *later.stores}) <= limits.most_arrays
+            and len(accesses) <= limits.most_arrays
+            and not (is_layered and reduces_rows and width > limits.longest_layered_row)
         )
 
     def _feeds_in_step(self, later: Sweep) -> bool:

@@ -154,8 +154,8 @@ class Trace:
         return result
 
     def rounded(self, sums: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-        """A producer's result in `dtype`."""
-        return sums if dtype is _F32 else self.evaluate(read(sums), dtype)
+        """A product's or a producer's result in `dtype`."""
+        return sums if dtype is sums.dtype else self.evaluate(read(sums), dtype)
 
     def per_row(self, value: Term, dtype: torch.dtype = _F32) -> torch.Tensor:
         """`evaluate` for a term that is the same all along each row, without the last axis."""
@@ -239,7 +239,8 @@ class Trace:
     def product(
         self, left: torch.Tensor, right: torch.Tensor, depth_axes: int = 1, flips: int = 0
     ) -> torch.Tensor:
-        """[*batch, *rows, *depth] times [*batch, *depth, columns], in float32.
+        """[*batch, *rows, *depth] times [*batch, *depth, columns], in float32, or else
+        rounded to the operands' dtype where a library makes it.
 
         The right operand is read backwards along its first `flips` axes of depth.
         """
@@ -269,14 +270,15 @@ class Trace:
         reads, made, changed = ([*map(self.buffer, each)] for each in (operands, results, writes))
         self.add(LibraryCall(function, operands, made, reads, made + changed))
 
-    def checked_ids(self, ids: torch.Tensor, limit: int, exempt: int = 0) -> torch.Tensor:
-        """`ids` as int64. A run stops at once unless each is in `range(limit)` or `exempt`."""
+    def checked_ids(self, ids: torch.Tensor, limit: int, exempt: int | None = None) -> torch.Tensor:
+        """`ids` as int64. Each must be in `range(limit)`, or be the label `exempt`."""
         buffer = self.buffer(ids)
         if ids.dtype not in INTEGERS or not ids.is_contiguous() or buffer.writes:
             raise Declined
 
         def checked() -> torch.Tensor:
-            self.checks.append(RangeCheck(self._whole(ids), ids.numel(), limit, exempt))
+            check = self._whole(ids), ids.numel(), limit, exempt or 0, exempt is not None
+            self.checks.append(RangeCheck(*check))
             return ids if ids.dtype is torch.int64 else self.evaluate(read(ids), torch.int64)
 
         return self.remembered(("checked", limit, exempt), ids, checked)

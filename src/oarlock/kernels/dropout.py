@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import torch
 
-from oarlock.kernels import host
+from oarlock.kernels import host, triton
 from oarlock.kernels.transcripts import drawn
 
 _FEWEST_NATIVE_ELEMENTS = 1 << 14
@@ -20,6 +20,10 @@ def draw_kept(shape: Sequence[int], rate: float, device: torch.device) -> torch.
         from oarlock.backends.cpu.kernels import dropout
 
         return dropout.draw_kept(shape, rate)
+    if triton.serves(device) and math.prod(shape):
+        from oarlock.backends.triton import dropout as on_gpu
+
+        return on_gpu.draw_kept(shape, rate, device)
     return drawn(torch.rand, shape, dtype=torch.float32, device=device) >= rate
 
 

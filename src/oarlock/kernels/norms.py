@@ -15,19 +15,20 @@ from oarlock.core.dtypes import wide_type
 from oarlock.kernels import host, triton
 
 
-def l2_norms(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+def l2_norms(tensors: Sequence[torch.Tensor], out: torch.Tensor | None = None) -> torch.Tensor:
     """One norm for each tensor: float32, or float64 if any tensor is."""
+    device = tensors[0].device
     if all(map(host.is_plain_buffer, tensors)) and host.runs_native_kernels():
         from oarlock.backends.cpu.kernels import norms
 
-        return norms.l2_norms(tensors)
-    device = tensors[0].device
-    if triton.serves(device) and all(triton.is_plain_buffer(each, device) for each in tensors):
-        with triton.or_giving_up():
-            from oarlock.backends.triton import norms as on_gpu
+        found = norms.l2_norms(tensors)
+    elif triton.serves(device) and all(triton.is_plain_buffer(each, device) for each in tensors):
+        from oarlock.backends.triton import norms as on_gpu
 
-            return on_gpu.l2_norms(tensors)
-    return plain_l2_norms(tensors)
+        return on_gpu.l2_norms(tensors, out)
+    else:
+        found = plain_l2_norms(tensors)
+    return found if out is None else out.copy_(found)
 
 
 def plain_l2_norms(tensors: Sequence[torch.Tensor]) -> torch.Tensor:

@@ -39,11 +39,9 @@ def _tuned_kernels(logits: torch.Tensor) -> Any:
 
         return native
     if triton.serves(logits.device) and triton.is_plain_buffer(logits, logits.device):
-        with triton.or_giving_up():
-            from oarlock.backends.triton import softmax_loss as on_gpu
+        from oarlock.backends.triton import softmax_loss as on_gpu
 
-            on_gpu.prove(logits)
-            return on_gpu
+        return on_gpu if on_gpu.is_sound_for(logits) else None
     return None
 
 

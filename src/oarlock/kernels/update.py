@@ -42,16 +42,12 @@ def update(step: Step, targets: Sequence[Target]) -> None:
 def _left_by_triton(step: Step, targets: Sequence[Target]) -> Sequence[Target]:
     """Updates the targets that Triton's kernels can, and returns the others."""
     fits = [_fits_triton_kernel(step, each) for each in targets]
-    apply = None
-    if any(fits):
-        with triton.or_giving_up():
-            from oarlock.backends.triton.update import prepared
-
-            apply = prepared(step, list(itertools.compress(targets, fits)))
-    if apply is None:
+    if not any(fits):
         return targets
-    apply()
-    return [each for each, is_done in zip(targets, fits, strict=True) if not is_done]
+    from oarlock.backends.triton.update import update as on_gpu
+
+    left = on_gpu(step, list(itertools.compress(targets, fits)))
+    return left + [each for each, is_done in zip(targets, fits, strict=True) if not is_done]
 
 
 def _fits_triton_kernel(step: Step, target: Target) -> bool:

@@ -10,10 +10,11 @@ import torch
 from oarlock.core.declare import internal_op
 from oarlock.core.dtypes import dtype_label
 from oarlock.core.op import Effect, Precision, Trait
-from oarlock.core.places import torch_device
+from oarlock.core.places import device_label, torch_device
 from oarlock.core.tensor import Tensor
 from oarlock.core.typing import Device, ShapeLike
 from oarlock.kernels import dropout as kernels
+from oarlock.kernels import triton
 from oarlock.ops.arguments import integers
 from oarlock.ops.queries import sizes_of
 from oarlock.ops.sizing import given, like_first
@@ -49,9 +50,8 @@ keep: Any = internal_op(
 
 
 def _dropout_parts(x: Tensor, p: float, axes: Sequence[int] | None, upscale: bool) -> Any:
-    if torch_device().type != "cpu":  # A GPU's one kernel draws other numbers.
-        return None
-    return keep(x, draw_kept(_drawn_shape(sizes_of(x), axes), p, "cpu"), p, upscale)
+    place = device_label(torch_device())
+    return keep(x, draw_kept(_drawn_shape(sizes_of(x), axes), p, place), p, upscale)
 
 
 @internal_op(
@@ -66,7 +66,7 @@ def dropout(
     """Zeroes elements with probability `p`, choosing along `axes`. Backward keeps a bool mask."""
     if not x.is_floating_point():
         raise TypeError(f"dropout needs a floating tensor, got {dtype_label(x.dtype)}")
-    if upscale and p < 1 and axes is None and x.is_cuda:
+    if upscale and p < 1 and axes is None and x.is_cuda and not triton.serves(x.device):
         return torch.native_dropout(x, p, True)[0]
     return _keep(x, kernels.draw_kept(_drawn_shape(x.shape, axes), p, x.device), p, upscale)
 

@@ -43,8 +43,7 @@ def result_type(x: Any, y: Any) -> torch.dtype:
                 f"{dtype_label(x.dtype)} and {dtype_label(y.dtype)} tensors do not promote to a "
                 "common dtype: convert one with astype()"
             )
-    # `torch.compile` cannot trace `result_type`, and drops a sum that nothing reads.
-    common = (x + y).dtype if torch.compiler.is_compiling() else torch.result_type(x, y)
+    common = torch.result_type(x, y)
     return torch.complex64 if common is torch.complex32 else common
 
 

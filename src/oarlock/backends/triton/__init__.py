@@ -1,1 +1,1 @@
-"""Kernels for GPUs: the optimizer's two passes, over many tensors at once, and cross-entropy."""
+"""The back end for GPUs: sweeps as Triton kernels, and PyTorch's libraries for the rest."""

@@ -1,26 +1,22 @@
-"""Writes a kernel's source, and hands it to Triton."""
+"""Writes a kernel's source."""
 
 from __future__ import annotations
 
 import functools
-import hashlib
-import linecache
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
-import triton
-import triton.language as tl
 
+from oarlock.backends.triton.launcher import Kernel, kernel_of
 from oarlock.backends.triton.values import Body, Floats, Ints, Value
 
-# The noise and the codes rely on integers that wrap around.
-OPTIONS = {"num_warps": 8, "sanitize_overflow": False}
 # The bytes that one instruction can move, from an address that is a multiple of them.
 ALIGNMENT = 16
 _IN_MEMORY = {
+    torch.float64: "float64",
     torch.float32: "float32",
     torch.float16: "float16",
     torch.bfloat16: "int16",
@@ -28,6 +24,7 @@ _IN_MEMORY = {
     torch.int32: "int32",
     torch.int8: "int8",
     torch.uint8: "uint8",
+    torch.bool: "uint8",
 }
 
 
@@ -41,44 +38,61 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class Array:
-    """A pointer. Elements come and go as float32 or as integers, whatever their `dtype`."""
+    """A pointer. Narrow elements come and go as float32 or int32, and bools as masks."""
 
     pointer: Value
     dtype: torch.dtype
 
     def __getitem__(self, index: Span | Ints | int) -> Any:
-        k, (pointer, mask) = self.pointer.body, self._at(index)
+        return self.load(*_parted(index))
+
+    def __setitem__(self, index: Span | Ints | int, value: Any) -> None:
+        rounded = value.to(self.dtype) if self.dtype is torch.bfloat16 else value
+        self.store(rounded, *_parted(index))
+
+    def load(self, offsets: Sequence[Ints | int], mask: Value | None = None) -> Any:
+        """The elements at the sum of `offsets`, and zeros where there is no `mask`."""
+        k, pointer = self.pointer.body, sum(offsets, self.pointer)
         loaded = f"tl.load({pointer}, {mask}, 0)" if mask else f"tl.load({pointer})"
         if self.dtype is torch.bfloat16:
             return (k.let(Ints, loaded).int() << 16).view(torch.float32)
+        if self.dtype is torch.bool:
+            return k.let(Value, f"{loaded} != 0")
         if self.dtype.is_floating_point:
-            return k.let(Floats, f"{loaded}.to(tl.float32)")
+            return k.let(Floats, loaded if self.dtype.itemsize > 2 else f"{loaded}.to(tl.float32)")
         return k.let(Ints, loaded) if self.dtype is torch.int64 else k.let(Ints, loaded).int()
 
-    def __setitem__(self, index: Span | Ints | int, value: Any) -> None:
-        pointer, mask = self._at(index)
+    def store(self, value: Any, offsets: Sequence[Ints | int], mask: Value | None = None) -> None:
+        """For a `value` that is rounded already."""
         if self.dtype is torch.bfloat16:
-            value = value.to(self.dtype).view(torch.int32) >> 16
+            value = value.view(torch.int32) >> 16
         stored = f"{value}.to(tl.{_IN_MEMORY[self.dtype]})"
-        self.pointer.body.line(f"tl.store({pointer}, {stored}, {mask})")
+        self.pointer.body.line(f"tl.store({sum(offsets, self.pointer)}, {stored}, {mask})")
 
-    def _at(self, index: Span | Ints | int) -> tuple[Value, Value | None]:
-        if isinstance(index, Span):
-            return self.pointer + index.start + index.offsets, index.mask
-        return self.pointer + index, None
+
+def _parted(index: Span | Ints | int) -> tuple[list[Ints | int], Value | None]:
+    return (
+        ([index.start, index.offsets], index.mask) if isinstance(index, Span) else ([index], None)
+    )
 
 
 class Emitter(Body):
-    """A kernel's body. Its parameters are the tensors that it asks for by name."""
+    """A kernel's body. Its parameters are the words that it asks for by name."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.parameters: dict[str, torch.dtype] = {}
+        self.parameters: dict[str, None] = {}
         self.program = self.let(Ints, "tl.program_id(0).to(tl.int64)")
 
-    def argument(self, name: str, dtype: torch.dtype) -> Array:
-        self.parameters[name] = dtype
-        return Array(Value(self, name), dtype)
+    def word(self, name: str) -> Ints:
+        self.parameters[name] = None
+        return self.let(Ints, f"{name}.to(tl.int64)")
+
+    def argument(self, name: str, dtype: torch.dtype, is_aligned: bool = False) -> Array:
+        return self.array_at(self.word(name), dtype, is_aligned)
+
+    def kernel(self, name: str, warps: int) -> Kernel:
+        return kernel_of(name, tuple(self.parameters), "\n".join(self.lines), warps)
 
     def array_at(self, address: Ints, dtype: torch.dtype, is_aligned: bool = False) -> Array:
         pointer = f"{address}.to(tl.pointer_type(tl.{_IN_MEMORY[dtype]}))"
@@ -97,14 +111,19 @@ class Emitter(Body):
         self.line(f"if {condition}:")
         self.line("    return")
 
-    def zeros(self, count: int) -> Floats:
-        return self.let(Floats, f"tl.zeros(({count},), tl.float32)")
+    def barrier(self) -> None:
+        """No thread of the program goes on until all have done their loads and stores so far."""
+        self.line("tl.debug_barrier()")
+
+    def zeros(self, *shape: int, dtype: torch.dtype = torch.float32) -> Any:
+        kind = Floats if dtype.is_floating_point else Ints
+        return self.let(kind, f"tl.zeros({shape}, tl.{_IN_MEMORY[dtype]})")
 
     def assign(self, variable: Value, value: Value) -> None:
         self.line(f"{variable} = {value}")
 
     @contextmanager
-    def each(self, start: Ints, stop: Ints, step: int) -> Iterator[Ints]:
+    def each(self, start: Ints, stop: Ints | int, step: Ints | int) -> Iterator[Ints]:
         """A loop. What was made before it is carried from turn to turn by `assign`."""
         index = start + 0
         self.line(f"while {index} < {stop}:")
@@ -114,30 +133,9 @@ class Emitter(Body):
         self.depth -= 1
 
 
-class Kernel:
-    """Triton compiles it when it is first launched, and keeps the result on disk."""
-
-    def __init__(self, name: str, k: Emitter) -> None:
-        self.parameters = k.parameters
-        self.source = "\n".join([f"def {name}({', '.join(k.parameters)}):", *k.lines, ""])
-        # Triton reads a function's source through `inspect`.
-        file = f"<oarlock {name} {hashlib.sha256(self.source.encode()).hexdigest()[:16]}>"
-        linecache.cache[file] = (len(self.source), None, self.source.splitlines(True), file)
-        scope: dict[str, Any] = {"tl": tl, "__name__": __name__}
-        exec(compile(self.source, file, "exec"), scope)
-        # Otherwise an argument at an unusual address would need compiling anew, in mid-step.
-        self.function = triton.jit(scope[name], do_not_specialize_on_alignment=list(k.parameters))
-
-    def launch(self, programs: int, arguments: dict[str, torch.Tensor]) -> None:
-        if programs:
-            tensors = [arguments[name] for name in self.parameters]
-            with torch.accelerator.device_index(tensors[0].device.index):
-                self.function[(programs,)](*tensors, **OPTIONS)
-
-
 @functools.cache
 def built(write: Callable[..., None], *options: Hashable) -> Kernel:
     """The kernel that `write(emitter, *options)` describes."""
     k = Emitter()
     write(k, *options)
-    return Kernel(write.__name__.strip("_"), k)
+    return k.kernel(write.__name__.strip("_"), warps=8)

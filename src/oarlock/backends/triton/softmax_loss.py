@@ -9,9 +9,10 @@ import torch
 import triton
 import triton.language as tl
 
+from oarlock.kernels.triton import compare, count_apart, is_sound
+
 _LOWEST = tl.constexpr(torch.finfo(torch.float32).min)
 _WIDEST_TILE = 4096
-_proven: set[tuple[object, ...]] = set()
 
 
 @triton.jit
@@ -66,14 +67,21 @@ def gradient(
     return grad
 
 
-def prove(logits: torch.Tensor) -> None:
-    """Tries both kernels on one row, since backward is too late to choose others."""
-    key = (logits.dtype, logits.shape[1], logits.device)
-    if key not in _proven:
-        row = logits.detach()[:1]
-        peak, total = row_statistics(row)
-        gradient(row, row.new_zeros(1, dtype=torch.int64), peak, total, total)
-        _proven.add(key)
+def is_sound_for(logits: torch.Tensor) -> bool:
+    """Tries both kernels on a few rows, since backward is too late to choose others."""
+
+    def trial() -> None:
+        rows = torch.arange(logits[:4].numel(), device=logits.device).view(-1, logits.shape[1])
+        rows = rows.float().sin().to(logits.dtype)
+        peak, total = row_statistics(rows)
+        found = gradient(rows, rows.new_zeros(len(rows), dtype=torch.int64), peak, total, total)
+        weights = (rows.float() - rows.amax(1, keepdim=True)).exp()
+        weights[:, 0] -= weights.sum(1)
+        expected = weights.to(rows.dtype)
+        compare(lambda: count_apart(found, expected, (weights.abs() + 1) / 64))
+
+    key = __name__, logits.dtype, logits.shape[1]
+    return is_sound(key, "softmax_loss", logits.device, trial)
 
 
 def _run(kernel, logits: torch.Tensor, *others: torch.Tensor) -> None:

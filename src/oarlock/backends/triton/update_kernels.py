@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import torch
 
-from oarlock.backends.triton.emitter import Emitter, Kernel, built
+from oarlock.backends.triton.emitter import Emitter, built
+from oarlock.backends.triton.launcher import Kernel
 from oarlock.backends.triton.norms import SUMS, norm_from, sums_of_squares
 from oarlock.backends.triton.tables import Row
 from oarlock.backends.triton.values import Floats, Ints
@@ -170,7 +171,7 @@ def _advance_state(k: Emitter, variant: Variant) -> None:
     counts = [each[0] for each in parameter.counters]
     seed = parameter.seed[0] if variant.has_seed else None
     # Every thread reads these, and one of them writes.
-    k.line("tl.debug_barrier()")
+    k.barrier()
     advanced = variant.rule.advance(counts, parameter.hyper)
     for counter, count in zip(parameter.counters, advanced, strict=True):
         counter[0] = count

@@ -11,6 +11,8 @@ from typing import Any, Self, TypeVar
 
 import torch
 
+from oarlock.backends.triton.launcher import IS_INTERPRETED
+
 _Kind = TypeVar("_Kind", bound="Value")
 _SIGN_BIT = -(2**31)
 
@@ -56,6 +58,7 @@ class Value:
     __sub__, __rsub__ = _formula("{} - {}"), _formula("{1} - {0}")
     __lt__, __gt__ = _formula("{} < {}", is_test=True), _formula("{} > {}", is_test=True)
     eq = _formula("{} == {}", is_test=True)
+    __and__, __or__ = _formula("{} & {}"), _formula("{} | {}")
     where = _formula("tl.where({1}, {0}, {2})")
 
     def maximum(self, other: Self | float) -> Self:
@@ -75,10 +78,10 @@ class Value:
 class Ints(Value):
     """int32, whose arithmetic wraps around, or int64 for sizes and addresses."""
 
-    __and__, __or__, __xor__ = _formula("{} & {}"), _formula("{} | {}"), _formula("{} ^ {}")
+    __xor__ = _formula("{} ^ {}")
     __lshift__, __rshift__ = _formula("{} << {}"), _formula("{} >> {}")
-    __floordiv__ = _formula("{} // {}")
-    int = _formula("{}.to(tl.int32)")
+    __floordiv__, __mod__ = _formula("{} // {}"), _formula("{} % {}")
+    int, long = _formula("{}.to(tl.int32)"), _formula("{}.to(tl.int64)")
     # A promise to the compiler, which then moves several elements with one instruction.
     multiple_of = _formula("tl.multiple_of({}, {})")
 
@@ -97,7 +100,7 @@ class Floats(Value):
 
     __truediv__, __rtruediv__ = _formula("tl.div_rn({}, {})"), _formula("tl.div_rn({1}, {0})")
     sqrt, abs, sum = _formula("tl.sqrt_rn({})"), _formula("tl.abs({})"), _formula("tl.sum({})")
-    max = _formula("tl.max({})")
+    max, exp, multiply_add = map(_formula, ("tl.max({})", "tl.exp({})", "tl.fma({}, {}, {})"))
 
     def coerce(self, other: Value | float) -> str:
         # Triton would make a bare subnormal number a float64.
@@ -121,7 +124,9 @@ class Floats(Value):
             return self.body.let(Floats, f"{self}.to(tl.float16).to(tl.float32)")
         if dtype is not torch.bfloat16:
             return self
-        # In integers, because Triton's interpreter truncates where a GPU rounds to the nearest.
+        if not IS_INTERPRETED:
+            return self.body.let(Floats, f"{self}.to(tl.bfloat16).to(tl.float32)")
+        # Triton's interpreter truncates where a GPU rounds to the nearest.
         bits = self.view(torch.int32)
         rounded = (bits + ((bits >> 16) & 1) + 0x7FFF) & -0x10000
         return rounded.where(self.eq(self), 0x7FC00000).view(torch.float32)

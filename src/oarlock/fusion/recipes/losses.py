@@ -31,6 +31,7 @@ class Loss:
         smoothing: float,
         mean: bool,
         out_dtype: Any,
+        classes: Term | None = None,  # Each column's number, from a back end that can count.
     ) -> None:
         require(use_softmax and not smoothing and dtype in FLOATS and label.shape == shape[:-1])
         label = t.checked_ids(label, shape[-1], exempt=ignore_index)
@@ -38,14 +39,14 @@ class Loss:
         self.ignore_index, self.is_mean = ignore_index, mean
         self.dtype = dtype if out_dtype is None else out_dtype.torch_type
         self.rounding = self.dtype if self.dtype in HALF_TYPES else _F32
-        self.classes = t.constant(np.arange(shape[-1]), torch.int32)
+        self.classes = classes or read(t.constant(np.arange(shape[-1]), torch.int32))
         self.by_row = t.empty(self.labels.shape, _F32)
 
     def terms(self, logits: torch.Tensor, rows: slice) -> tuple[Term, Term, Term]:
         """Each row's loss, its slope in each logit, and whether the row is ignored."""
         x, label = read(logits), read(self.labels[rows])
         x = x if logits.dtype is self.rounding else x.to(self.rounding)
-        shifted, is_label = x - x.row_max(), read(self.classes).eq(label.to(torch.int32))
+        shifted, is_label = x - x.row_max(), self.classes.eq(label.to(torch.int32))
         weights, is_ignored = shifted.exp_of_negative(), label.eq(self.ignore_index)
         loss = weights.row_sum().log() - shifted.where(is_label, 0).row_sum()
         return loss.unless(is_ignored, 0), weights * (1 / weights.row_sum()) - is_label, is_ignored

@@ -1,0 +1,56 @@
+"""Checks ids. On a GPU a bad one does not stop the run: it is an error at the next read."""
+
+from __future__ import annotations
+
+import torch
+
+from oarlock.backends.triton.emitter import Emitter, built
+from oarlock.backends.triton.memory import Memory, View
+from oarlock.core import deferred_errors
+from oarlock.fusion.launches import RangeCheck
+from oarlock.kernels import triton
+
+_TILE = 2048
+
+
+def may_go_on(check: RangeCheck, memory: Memory) -> bool:
+    ids, device = memory.tensor(View.of(check.ids)), memory.device
+    if not deferred_errors.is_deferred(device):
+        return ids.is_meta or bool(
+            (((ids >= 0) & (ids < check.limit)) | (ids == check.exempt)).all()
+        )
+    fault: tuple[range, type[Exception], str] = (
+        (range(check.limit), IndexError, f"label {{}} is out of range for {check.limit} classes")
+        if check.is_of_labels
+        else (
+            range(check.limit),
+            ValueError,
+            f"embedding id {{}} is out of range for a table of {check.limit} rows",
+        )
+    )
+    kernel = built(_mark_excess, ids.dtype)
+
+    def launch(ids: torch.Tensor, limit: int, exempt: int, cell: torch.Tensor) -> torch.Tensor:
+        words = {"ids": ids, "count": ids.numel(), "limit": limit, "exempt": exempt, "cell": cell}
+        kernel.launch(-(-ids.numel() // _TILE), words)
+        return cell
+
+    def trial() -> None:
+        sample = torch.arange(-3, _TILE + 9, dtype=ids.dtype, device=device)
+        marks = launch(sample, _TILE, -3, sample.new_zeros(2, dtype=torch.int64))
+        triton.compare(lambda: int(marks.tolist() != [-2, 9]))
+
+    if triton.is_sound(kernel, kernel.name, device, trial):
+        launch(ids, check.limit, check.exempt, deferred_errors.cell(device, *fault))
+    else:
+        deferred_errors.within(ids.masked_fill(ids == check.exempt, 0), *fault)
+    return True
+
+
+def _mark_excess(k: Emitter, dtype: torch.dtype) -> None:
+    start = k.program * _TILE
+    ids = k.argument("ids", dtype)[k.span(start, k.word("count") - start, [_TILE])].long()
+    excess = (ids * 0).where(ids.eq(k.word("exempt")), ids - ids.clamp(0, k.word("limit") - 1))
+    cell = k.argument("cell", torch.int64).pointer
+    k.line(f"tl.atomic_min({cell}, tl.min({excess}))")
+    k.line(f"tl.atomic_max({cell} + 1, tl.max({excess}))")
