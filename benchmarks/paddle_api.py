@@ -150,10 +150,17 @@ MODELS |= {
 class Training:
     """One model's training step, at O2 unless `dtype` is float32.
 
-    `captures` is the part to give to `to_static`: 'model', 'step' or None.
+    `captures` is the part to give to `to_static`: 'model', 'step' or None. It gets the `budget`.
     """
 
-    def __init__(self, paddle: Any, workload: str, dtype: str, captures: str | None = None) -> None:
+    def __init__(
+        self,
+        paddle: Any,
+        workload: str,
+        dtype: str,
+        captures: str | None = None,
+        budget: float | None = None,
+    ) -> None:
         self.paddle, self.dtype, self.model = paddle, dtype, MODELS[workload](paddle)
         clip = paddle.nn.ClipGradByGlobalNorm(w.CLIP_NORM)
         is_sparse = workload == "recsys"
@@ -164,9 +171,9 @@ class Training:
             paddle.amp.decorate(self.model, self.optimizer, "O2", dtype)
         self.scaler = paddle.amp.GradScaler(True, 1024.0) if dtype == "float16" else None
         if captures == "model":
-            paddle.jit.to_static(self.model, full_graph=True)
+            paddle.jit.to_static(self.model, full_graph=True, memory_budget=budget)
         elif captures == "step":
-            self._step = paddle.jit.to_static(self._step, full_graph=True)
+            self._step = paddle.jit.to_static(self._step, full_graph=True, memory_budget=budget)
 
     def tensor(self, array: Any) -> Any:
         return self.paddle.to_tensor(array)

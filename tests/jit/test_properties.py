@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import oarlock as paddle
-from support.capturing import assert_alike, captured, outcome, tensor
+from support.capturing import assert_alike, captured, on_least_budget, outcome, tensor
 from support.fusing import flags
 from support.rewriting import defined
 
@@ -94,10 +94,36 @@ def test_a_generated_program(seed):
         compare_with_eager(seed)
 
 
-def compare_with_eager(seed):
+@pytest.mark.filterwarnings("ignore:memory_budget")
+@pytest.mark.parametrize("seed", range(int(os.environ.get("OARLOCK_PROGRAMS", "24"))))
+def test_a_generated_program_on_the_least_budget(seed):
+    with flags(fusion_min_elements=0 if seed % 2 else 1 << 14):
+        compare_with_eager(seed, on_least_budget)
+
+
+@pytest.mark.filterwarnings("ignore:memory_budget")
+@pytest.mark.parametrize("seed", range(int(os.environ.get("OARLOCK_PROGRAMS", "12"))))
+def test_a_generated_step_on_the_least_budget(seed):
+    function = defined(Writer(seed).program())
+
+    def step(a, b, c, n):
+        results = function(a.exp(), b.exp(), c + 1, n)
+        loss = sum(each.astype("float32").sin().sum() for each in (*results, a, b))
+        return loss.detach(), paddle.grad(loss, [a, b])
+
+    found = []
+    for static in (captured(step), on_least_budget(step)):
+        given, leaves = arguments(0, 2)
+        with flags(fusion_min_elements=0 if seed % 2 else 1 << 14):
+            paddle.seed(1)
+            found.append([static(*leaves, *given[2:]), paddle.rand([1])])
+    assert_alike(*found, 1e-6)
+
+
+def compare_with_eager(seed, capture=captured):
     source = Writer(seed).program()
     function = defined(source)
-    static = captured(function)
+    static = capture(function)
     print(source)
     for rounds in (0, 2, 1):
         try:

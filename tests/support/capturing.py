@@ -2,11 +2,13 @@
 
 import copy
 import inspect
+import re
 
 import numpy as np
 import pytest
 
 import oarlock as paddle
+from oarlock.compiler.budget import BudgetError
 from oarlock.jit.errors import NotCapturable
 from support.rewriting import leaves
 
@@ -14,6 +16,22 @@ from support.rewriting import leaves
 def captured(function=None, **options):
     """With `full_graph`, nothing can fall back to eager."""
     return paddle.jit.to_static(function, full_graph=True, **options)
+
+
+def on_least_budget(function, **options):
+    """With the `memory_budget` that the error for a budget of nothing names."""
+    static = captured(function, memory_budget=0, **options)
+
+    def call(*arguments):
+        nonlocal static
+        try:
+            return static(*arguments)
+        except BudgetError as error:
+            least = float(re.search(r"function is (\d\.\d+)", str(error))[1])
+        static = captured(function, memory_budget=least, **options)
+        return static(*arguments)
+
+    return call
 
 
 def tensor(values, trains=False, dtype="float32"):

@@ -119,9 +119,11 @@ class _Sweep:
         return None if gradient is None else gradient.astype(_gradient_dtype(value))
 
     def run(self) -> None:
+        this_pass = object()
         for op in reversed(self.ops):
             if any(each in self.gradients for each in (*op.returned, *op.versions)):
-                with self.recorder.using(deriving_from=op, part_of=Derivative(op.definition)):
+                part_of = Derivative(op.definition, this_pass)
+                with self.recorder.using(deriving_from=op, part_of=part_of):
                     seeds = [self.total(each) for each in (*op.returned, *op.versions)]
                     for value, term in self._terms_of(op, seeds):
                         self.add(value, term)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from oarlock.compiler.autodiff import differentiate
+from oarlock.compiler.budget import Budget, keep_within
 from oarlock.compiler.codegen import Code
 from oarlock.compiler.passes import SIMPLIFYING, optimize, planning
 from oarlock.compiler.recorder import Recorder
@@ -39,6 +41,7 @@ def compiled(
     backend: Backend | None,
     handout: Handout | None = None,
     guarded: Sequence[Value] = (),
+    budget: Budget | None = None,
 ) -> tuple[Code, Backward | None]:
     """Changes `program` in place. Its code fetches `results`, and then the values that it saves.
 
@@ -50,16 +53,18 @@ def compiled(
     fetch = recorder.append(builtin.FETCH, [list(results)], Outcome())
     seeds, reached = _record_backward(recorder, results, handout) if handout else ([], [])
     optimize(program, SIMPLIFYING)
-    backward = None
+    backward, budgeting = None, partial(keep_within, budget, backend)
     if handout is not None:
         copy_shared_results(fetch)
+        if reached:
+            optimize(program, [("memory budget", partial(budgeting, fetch=fetch))])
         later, copies = parted(program, fetch)
         if reached:
             optimize(later, planning(backend))
             # A seed that nothing reads was removed, and its stand-in is never used either.
             seeds = [copies.get(each, each) for each in seeds]
             backward = Backward(Code(later.global_block(), backend, seeds), seeds, reached)
-    optimize(program, planning(backend))
+    optimize(program, planning(backend, ("memory budget", budgeting)))
     return Code(program.global_block(), backend, shown=len(results), guarded=guarded), backward
 
 

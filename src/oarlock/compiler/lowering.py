@@ -225,6 +225,7 @@ class _OpenRegion:
         """Whether the op may run before the region instead."""
         may_move = op.is_repeatable or (op.definition.effect is Effect.RANDOM and not self._draws)
         is_free = op.kernel is None and not op.written and not self._checks
+        is_free &= not op.origin.is_pinned
         return may_move and is_free and self._made.isdisjoint(op.inputs)
 
     def can_call(self, op: Operation) -> bool:

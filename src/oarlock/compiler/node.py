@@ -9,7 +9,6 @@ import torch
 
 from oarlock.compiler import driver
 from oarlock.compiler.replay import Replayer
-from oarlock.compiler.runtime import Tape
 from oarlock.core import torch_private
 from oarlock.fusion.backend import Backend
 from oarlock.ir import Operation, Program, Value, builtin
@@ -38,6 +37,7 @@ class Compiled:
         backend: Backend | None,
         guarded: Sequence[Value],
         device: torch.device | None = None,
+        budget: driver.Budget | None = None,
     ) -> None:
         self.program, self.count, self.flowing = program, len(results), flowing
         self.seeded = [at for at in flowing if at not in freed]
@@ -47,7 +47,9 @@ class Compiled:
         behind = {at: _graph_of(results[at]) for at in self.seeded}
         self.sharing = {a: {b for b in behind if a == b or behind[a] & behind[b]} for a in behind}
         handout = driver.Handout(self.seeded, [inputs[at] for at in trainable])
-        self.code, self.backward = driver.compiled(program, results, backend, handout, guarded)
+        self.code, self.backward = driver.compiled(
+            program, results, backend, handout, guarded, budget
+        )
         self.positions = [positions[each] for each in self.code.inputs]
         obstacle = None if self.backward is None else "it leaves backward() to its caller"
         self.replayer = Replayer(self.code, device, self.code.guarded, obstacle)
@@ -86,8 +88,8 @@ class CapturedFunction(torch.autograd.Function):
         results, saved = [x.detach() for x in fetched[: compiled.count]], fetched[compiled.count :]
         node.compiled, node.input_count = compiled, len(trained)
         node.unfreed, node.kept = set(compiled.seeded), None
-        node.tapes = [each if isinstance(each, Tape) else None for each in saved]
-        node.save_for_backward(*(each for each in saved if not isinstance(each, Tape)))
+        node.tapes = [None if isinstance(each, torch.Tensor) else each for each in saved]
+        node.save_for_backward(*(each for each in saved if isinstance(each, torch.Tensor)))
         node.mark_non_differentiable(
             *(each for at, each in enumerate(results) if at not in compiled.flowing)
         )

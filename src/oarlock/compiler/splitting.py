@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 
 from oarlock.compiler import runtime
+from oarlock.compiler.passes.lifetimes import copied
 from oarlock.compiler.tapes import tracked_operands
 from oarlock.core.access import given_name
-from oarlock.core.op import OPS, Effect
+from oarlock.core.op import Effect
 from oarlock.ir import Operation, Program, Value, builtin
 from oarlock.ir.copying import Copier
-from oarlock.ir.operation import Outcome
 
 
 def copy_shared_results(fetch: Operation) -> None:
@@ -22,9 +22,7 @@ def copy_shared_results(fetch: Operation) -> None:
             owner = maker.inputs[0]
         is_state = owner.memory.state_name is not None
         if is_state or owner in taken or maker is None or maker.name() in builtin.BUILTINS:
-            outcome = Outcome((value.ir_type,), (value.stops_flow,))
-            copy = Operation(OPS["assign"], [value], outcome, fetch.origin)
-            use.set_source(fetch.as_block().insert(copy, before=fetch).returned[0])
+            use.set_source(copied(value, before=fetch))
         taken.add(owner)
 
 

@@ -42,6 +42,7 @@ class Tracer:
 
     def add_all(self, ops: Sequence[Operation]) -> None:
         for chain in _chains(ops):
+            self.trace.pin(chain[0].origin.is_pinned)
             if len(chain) == 1 or not self._as_one_formula(chain):
                 for op in chain:
                     self._add(op)

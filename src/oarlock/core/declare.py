@@ -259,6 +259,7 @@ def _writing_twin(functional: Op) -> Op:
         precision=Precision.EXEMPT,
         effect=Effect.MUTATES,
         writes=functional.parameters[:1],
+        traits=Trait.ONLY_WRITES if functional.effect is Effect.PURE else Trait.NONE,
     )
 
 

@@ -68,6 +68,8 @@ class Trait(enum.Flag):
     RANK_VARIES = enum.auto()
     # Its kernel may run half operands through `kernels.widening`, as those of `Precision.HALF` do.
     WIDENS = enum.auto()
+    # It writes, but draws nothing and tells no other rank, so it can be run again on copies.
+    ONLY_WRITES = enum.auto()
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -1,11 +1,13 @@
 """Computes a value again in the sweep that reads it, where that moves less memory.
 
 A norm's result is the usual case. Its gradient's sweep reads the norm's input anyway, so the result
-need not be kept from one pass to the other.
+need not be kept from one pass to the other. Where the passes are two programs, `compiler.budget`
+repeats such an op in the second, and this moves it into its reader.
 """
 
 from __future__ import annotations
 
+import bisect
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
@@ -21,6 +23,14 @@ _CHEAP = frozenset(
 _MOST_STEPS_REPEATED = 24
 
 
+def is_cheap(launches: Sequence[Launch]) -> bool:
+    """Whether a reader could do the last of an op's launches. Any others find statistics."""
+    sweeps = [each for each in launches if isinstance(each, Sweep) and each.producer is None]
+    if not sweeps or len(sweeps) < len(launches):
+        return False
+    return all(each.name in _CHEAP or each.name == "load" for each in sweeps[-1].steps)
+
+
 def rematerialize(launches: Sequence[Launch], kept: Collection[Buffer], limits: Limits) -> None:
     """Changes sweeps in place. A store that nothing reads any more is left to be dropped."""
     readers = Counter(buffer for each in launches for buffer in set(each.reads))
@@ -28,7 +38,8 @@ def rematerialize(launches: Sequence[Launch], kept: Collection[Buffer], limits: 
     for at, launch in enumerate(launches):
         for buffer in launch.writes:
             writers[buffer].append(at)
-    for later in launches:
+    barriers = sorted(at for buffer, found in writers.items() if buffer.is_input for at in found)
+    for at, later in enumerate(launches):
         for access in later.loads if isinstance(later, Sweep) else ():
             assert isinstance(later, Sweep)
             found = writers[access.buffer]
@@ -41,12 +52,16 @@ def rematerialize(launches: Sequence[Launch], kept: Collection[Buffer], limits: 
                 and len(earlier.stores) == readers[access.buffer] == 1
                 and access.buffer not in kept
             )
-            steps = _steps_for(access, earlier, later)
+            # Inputs may share memory, so one may change with a write to another.
+            keeps_inputs = bisect.bisect_left(barriers, found[0]) == bisect.bisect(barriers, at)
+            steps = _steps_for(access, earlier, later, keeps_inputs)
             if steps is not None and _pays(steps, later, is_moved, limits):
                 _inline(access, steps, later)
 
 
-def _steps_for(access: Access, earlier: Sweep, later: Sweep) -> dict[int, Instruction] | None:
+def _steps_for(
+    access: Access, earlier: Sweep, later: Sweep, keeps_inputs: bool
+) -> dict[int, Instruction] | None:
     """Those that give `access`, in order. What `later` loads anyway is loaded and not computed."""
     at_hand = {earlier.stores[x]: x for x in later.loads if x in earlier.stores and x != access}
     listed, found, waiting = list(earlier.steps), {}, [earlier.stores[access]]
@@ -56,17 +71,17 @@ def _steps_for(access: Access, earlier: Sweep, later: Sweep) -> dict[int, Instru
         step = listed[at]
         if at in at_hand and not at_hand[at].layers:
             step = Instruction("load", step.dtype, (), at_hand[at])
-        if not (_is_unchanged(step.attribute) if step.name == "load" else step.name in _CHEAP):
+        is_load = step.name == "load"
+        if not (_is_unchanged(step.attribute, keeps_inputs) if is_load else step.name in _CHEAP):
             return None
         found[at] = step
         waiting += step.operands
     return dict(sorted(found.items()))
 
 
-def _is_unchanged(access: Access) -> bool:
-    """Inputs may share memory, so one may change with a write to another."""
+def _is_unchanged(access: Access, keeps_inputs: bool) -> bool:
     buffer = access.buffer
-    is_steady = buffer.is_constant or (buffer.writes == 1 and not buffer.is_input)
+    is_steady = buffer.is_constant or (keeps_inputs if buffer.is_input else buffer.writes == 1)
     return is_steady and access.layers is None and access.picks is None
 
 

@@ -54,6 +54,7 @@ class Trace:
         self._buffers: dict[torch.UntypedStorage, Buffer] = {}
         self._remembered: dict[Hashable, Any] = {}
         self._last_barrier = -1
+        self._pinned_at: int | None = None
 
     # Arrays
 
@@ -283,6 +284,11 @@ class Trace:
 
         return self.remembered(("checked", limit, exempt), ids, checked)
 
+    def pin(self, is_pinned: bool) -> None:
+        """While it is, new sweeps merge only into each other, and so run no sooner than now."""
+        if not is_pinned or self._pinned_at is None:
+            self._pinned_at = len(self.launches) if is_pinned else None
+
     def add(self, launch: Launch, merges: bool = True) -> None:
         launch.labels += self.labels
         reads, writes = set(launch.reads), launch.writes
@@ -291,7 +297,8 @@ class Trace:
         at = max(conflicts, default=-1)
         # Inputs may share memory, so nothing crosses a write to one.
         is_barrier = any(each.is_input for each in writes)
-        host = self.launches[at] if at > self._last_barrier and not is_barrier else None
+        earliest = max(self._last_barrier + 1, self._pinned_at or 0)
+        host = self.launches[at] if at >= earliest and not is_barrier else None
         if not (
             merges
             and isinstance(host, Sweep)

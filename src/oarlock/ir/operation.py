@@ -52,6 +52,7 @@ class Derivative:
     """The backward of one call of `forward`, which may be several ops."""
 
     forward: Op
+    backward_pass: object = None  # The same for all that one pass records.
 
 
 class Origin(NamedTuple):
@@ -65,6 +66,8 @@ class Origin(NamedTuple):
     in_fp16_guard: bool = False
     # Only for naming it in a report, so a file does not keep it.
     part_of: Derivative | None = None
+    # It was put where it is to save memory, so no pass may have it run sooner.
+    is_pinned: bool = False
 
 
 class Outcome(NamedTuple):

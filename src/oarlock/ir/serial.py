@@ -78,7 +78,7 @@ class _Writer:
 
     def _operation(self, op: Operation) -> dict[str, Any]:
         named = zip(op.definition.parameters, op.arguments(), strict=True)
-        location, layer, role, records_grad, in_guard, _ = op.origin
+        location, layer, role, records_grad, in_guard, *_ = op.origin
         return {
             "op": op.name(),
             "arguments": {name: self._attribute(each) for name, each in named},

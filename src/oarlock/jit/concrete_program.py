@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from oarlock import backends
+from oarlock.compiler.budget import Budget
 from oarlock.compiler.node import Compiled
 from oarlock.core import heap
 from oarlock.core.access import (
@@ -24,6 +25,7 @@ from oarlock.core.interrupts import Uninterrupted
 from oarlock.core.op import OPS
 from oarlock.core.parameter import Parameter
 from oarlock.core.places import torch_device
+from oarlock.core.symbols import Bindings
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import Operation, Program, Value
 from oarlock.jit.aliasing import groups_in
@@ -44,7 +46,7 @@ class ConcreteProgram:
     """`forward_program` fetches the results and then the saved values. `backward_program`, which is
     None if no result needs one, takes those as keyword arguments."""
 
-    def __init__(self, recording: Recording) -> None:
+    def __init__(self, recording: Recording, memory_budget: float | None = None) -> None:
         capture = recording.capture
         if recording.has_open_sizes and any(map(assumes_rank, capture.block.walk())):
             raise NotCapturable("whether `squeeze` removes an axis depends on an unknown size")
@@ -95,8 +97,14 @@ class ConcreteProgram:
         backend = backends.backend_for(device) if is_there else None
         program, values = capture.program, fetches.values
         guarded = [inputs[at] for at in capture.fixed_tensors() if at in inputs]
+        budget = None
+        if memory_budget is not None:
+            sizes = Bindings()
+            for at, value in inputs.items():
+                sizes.note(value.ir_type.sizes, unwrap(capture.sources[at]).shape)
+            budget = Budget(memory_budget, sizes, is_on_cpu=is_there and device.type == "cpu")
         self._compiled = Compiled(
-            program, inputs, values, fetches.flowing, freed, backend, guarded, device
+            program, inputs, values, fetches.flowing, freed, backend, guarded, device, budget
         )
 
     @property

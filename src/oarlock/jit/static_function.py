@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
+from oarlock.compiler.budget import BudgetError
 from oarlock.core import dtypes, tally
 from oarlock.core.console import writable
 from oarlock.core.dispatch import active_mode, active_policy
@@ -47,10 +48,15 @@ class StaticFunction:
     is_enabled = True
 
     def __init__(
-        self, function: Callable[..., Any], input_spec: Any = None, full_graph: bool = False
+        self,
+        function: Callable[..., Any],
+        input_spec: Any = None,
+        full_graph: bool = False,
+        memory_budget: float | None = None,
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._input_spec, self._full_graph = function, input_spec, full_graph
+        self._memory_budget = memory_budget
         self._signature = inspect.signature(function)
         kinds = [each.kind for each in self._signature.parameters.values()]
         self._names = tuple(self._signature.parameters)
@@ -62,6 +68,10 @@ class StaticFunction:
         self._refusals: list[str] = []
         self._reported: set[str] = set()
 
+    @property
+    def _options(self) -> tuple[Any, bool, float | None]:
+        return self._input_spec, self._full_graph, self._memory_budget
+
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         """Each object has recordings of its own, which are dropped with it."""
         if instance is None:
@@ -71,17 +81,17 @@ class StaticFunction:
             return method
         methods = lodgings_of(instance).methods
         if self not in methods:
-            methods[self] = StaticFunction(method, self._input_spec, self._full_graph)
+            methods[self] = StaticFunction(method, *self._options)
         return methods[self]
 
     def __reduce__(self) -> Any:
         if isinstance(self._function, MethodType):
-            return StaticFunction, (self._function, self._input_spec, self._full_graph)
+            return StaticFunction, (self._function, *self._options)
         return self.__qualname__  # type: ignore[attr-defined]
 
     def __deepcopy__(self, memo: dict[int, Any]) -> StaticFunction:
         function = copy.deepcopy(self._function, memo)
-        return StaticFunction(function, self._input_spec, self._full_graph)
+        return StaticFunction(function, *self._options)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if active_mode().is_recording:
@@ -152,15 +162,19 @@ class StaticFunction:
     def _recording(self, arguments: Arguments, has_open_sizes: bool) -> Recording:
         return Recording(self._function, self._call, arguments, has_open_sizes)
 
+    def _compiled(self, recording: Recording) -> ConcreteProgram:
+        recording.record()
+        return ConcreteProgram(recording, self._memory_budget)
+
     def _record_and_run(self, arguments: Arguments, key: Any, reason: str | None) -> Any:
         if len(self._refusals) >= _MOST_REFUSALS and len(set(self._refusals)) == 1:
             return self._eagerly(arguments)
         self._latest = mapped_leaves(arguments.nest, _remembered)
         recording = self._recording(arguments, bool(arguments.shapes))
         try:
-            program = _finished(recording)
+            program = _finished(recording, self._compiled)
         except Exception as error:
-            if self._full_graph:
+            if self._full_graph or isinstance(error, BudgetError):
                 raise
             return self._fall_back(error, recording, key)
         self._refusals = []
@@ -203,8 +217,9 @@ class StaticFunction:
         is_new = location not in self._reported
         self._reported.add(location)
         if is_new:
+            how = "eagerly" if self._memory_budget is None else "eagerly, with no memory budget"
             warn_of_fallback(
-                f"{self._label} runs eagerly, as {location} cannot be captured: {reason}"
+                f"{self._label} runs {how}, as {location} cannot be captured: {reason}"
             )
         self._refusals = [*self._refusals[1 - _MOST_REFUSALS :], location]
         self._entries.keep(key, recording, None, self._latest)
@@ -217,7 +232,7 @@ class StaticFunction:
         if (program := self._last_program()) is not None:
             return program
         arguments = made_up_arguments(self._example_specs(None))
-        return _finished(self._recording(arguments, bool(arguments.shapes)))
+        return _finished(self._recording(arguments, bool(arguments.shapes)), self._compiled)
 
     def _last_program(self) -> ConcreteProgram | None:
         return next(filter(None, (x.recorded.program for x in self._entries.recent)), None)
@@ -286,12 +301,7 @@ class _Passed:
         self.reference = reference_to(thing)
 
 
-def _compiled(recording: Recording) -> ConcreteProgram:
-    recording.record()
-    return ConcreteProgram(recording)
-
-
-def _finished(recording: Recording, finish: Callable[[Recording], Any] = _compiled) -> Any:
+def _finished(recording: Recording, finish: Callable[[Recording], Any]) -> Any:
     """Code that cannot do with unknown sizes is recorded for the sizes at hand."""
     try:
         return finish(recording)

@@ -39,7 +39,7 @@ def strided_view(
     return x.as_strided(shape, strides, x.storage_offset() + offset)
 
 
-@internal_op(writes=("x",))
+@internal_op(writes=("x",), traits=Trait.ONLY_WRITES)
 def put_(x: torch.Tensor, indices: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
     """Stores `values` at distinct row-major `indices`."""
     return x.put_(indices, values)

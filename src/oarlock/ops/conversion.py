@@ -90,7 +90,7 @@ def memcpy(x: torch.Tensor, place: str) -> torch.Tensor:
     return with_scale_of(x, sent(x, device))
 
 
-@internal_op(writes=("x",))
+@internal_op(writes=("x",), traits=Trait.ONLY_WRITES)
 def assign_out_(x: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
     """Stores `source`, broadcast and converted, in `x`. Gradients flow to `source`."""
     return with_scale_of(source, x.copy_(source))

@@ -14,7 +14,7 @@ from oarlock.core import dtypes
 from oarlock.core.access import become
 from oarlock.core.declare import composite, internal_op, op
 from oarlock.core.dispatch import active_mode
-from oarlock.core.op import Precision
+from oarlock.core.op import Precision, Trait
 from oarlock.core.places import device_label, torch_device
 from oarlock.core.sizes import could_match
 from oarlock.core.symbols import is_at_least, new_size
@@ -277,7 +277,7 @@ def eye(
     return unit_matrix(plain(num_rows), plain(columns), *resolved(dtype, device))
 
 
-@op(writes=("x",), function=False)
+@op(writes=("x",), traits=Trait.ONLY_WRITES, function=False)
 def fill_(x: torch.Tensor, value: torch.Tensor | Scalar) -> torch.Tensor:
     """Sets every element to `value`."""
     return _fill(x, value)
@@ -289,7 +289,7 @@ def zero_(x: Tensor) -> Tensor:
     return fill_(x, 0)
 
 
-@op(writes=("x",), function=False)
+@op(writes=("x",), traits=Trait.ONLY_WRITES, function=False)
 def fill_diagonal_(
     x: torch.Tensor, value: Scalar, offset: int = 0, wrap: bool = False
 ) -> torch.Tensor:

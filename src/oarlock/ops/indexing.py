@@ -186,7 +186,7 @@ def _store(x: torch.Tensor, index: Sequence[Any], value: torch.Tensor | Scalar) 
     return x
 
 
-@internal_op(ir_name="set_value_", writes=("x",))
+@internal_op(ir_name="set_value_", writes=("x",), traits=Trait.ONLY_WRITES)
 def store_(x: torch.Tensor, index: Sequence[Any], value: torch.Tensor | Scalar) -> torch.Tensor:
     # The source may overlap the target, as in `x[1:] = x[:-1]`.
     if isinstance(value, torch.Tensor) and value.untyped_storage() is x.untyped_storage():

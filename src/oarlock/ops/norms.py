@@ -27,7 +27,7 @@ _MOST_ADDED_NARROWLY = 512
     legacy="batch_norm",
     casts=Casts.FIRST,
     writes=("running_mean", "running_var"),
-    traits=Trait.SAVES_NO_RESULT,
+    traits=Trait.SAVES_NO_RESULT | Trait.ONLY_WRITES,
     sizes=like_first,
     backward=True,
 )

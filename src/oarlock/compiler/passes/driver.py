@@ -54,10 +54,13 @@ SIMPLIFYING: list[tuple[str, Pass]] = [
 ]
 
 
-def planning(backend: Backend | None) -> list[tuple[str, Pass]]:
-    """The passes that give writes their memory, after which a program can only be run."""
+def planning(backend: Backend | None, *own: tuple[str, Pass]) -> list[tuple[str, Pass]]:
+    """The passes that give writes their memory, after which a program can only be run.
+
+    The caller's `own` see the ops as they will be, while values are still immutable.
+    """
     heads = [] if backend is None else [("fused heads", functools.partial(fuse_heads, backend))]
-    return [*heads, ("isolated writes", isolate_writes), ("reused buffers", reuse_buffers)]
+    return [*heads, *own, ("isolated writes", isolate_writes), ("reused buffers", reuse_buffers)]
 
 
 def optimize(program: Program, passes: Sequence[tuple[str, Pass]]) -> None:

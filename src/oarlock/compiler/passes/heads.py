@@ -13,7 +13,7 @@ from oarlock.fusion.backend import Backend
 from oarlock.ir import Block, Operation, Value
 from oarlock.ir.operation import Outcome
 
-_LOSS, _LINEAR_LOSS = OPS["cross_entropy_with_softmax"], OPS["linear_cross_entropy"]
+_LOSS, LINEAR_LOSS = OPS["cross_entropy_with_softmax"], OPS["linear_cross_entropy"]
 
 
 def fuse_heads(backend: Backend, block: Block) -> None:
@@ -45,13 +45,13 @@ def _fuse(backend: Backend, block: Block, of_logits: Operation) -> None:
     early = _makers_after(loss, seed)
     if any(op.is_taped for op in (*before, loss, *after) if op is not None):
         return
-    if early is None or not is_covered(backend, _LINEAR_LOSS, arguments, results):
+    if early is None or not is_covered(backend, LINEAR_LOSS, arguments, results):
         return
     for op in early:
         block.unlink(op)
         block.link(op, loss)
     outcome = Outcome(tuple(x.ir_type for x in results), tuple(x.stops_flow for x in results), list)
-    fused = block.insert(Operation(_LINEAR_LOSS, arguments, outcome, loss.origin), before=loss)
+    fused = block.insert(Operation(LINEAR_LOSS, arguments, outcome, loss.origin), before=loss)
     for op in losses:
         op.returned[0].replace_all_uses_with(fused.returned[0])
     for old, new in zip(backward.returned, fused.returned[1:], strict=True):

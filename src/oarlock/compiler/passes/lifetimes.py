@@ -15,11 +15,16 @@ def writes_state(op: Operation, version: Value) -> bool:
     return version.memory.state_name is not None and op.as_block().parent_block is None
 
 
+def copied(value: Value, before: Operation) -> Value:
+    outcome = Outcome((value.ir_type,), (value.stops_flow,))
+    op = Operation(OPS["assign"], [value], outcome, before.origin._replace(records_grad=True))
+    return before.as_block().insert(op, before).returned[0]
+
+
 class Lifetimes:
     """How long each value of a block, and so its memory, is needed."""
 
     def __init__(self, block: Block) -> None:
-        self.block = block
         self.position: dict[Operation, float] = {
             op: position for position, op in enumerate(block.ops)
         }
@@ -58,10 +63,9 @@ class Lifetimes:
                 use.set_source(copy)
 
     def copy(self, value: Value, before: Operation) -> Value:
-        outcome = Outcome((value.ir_type,), (value.stops_flow,))
-        op = Operation(OPS["assign"], [value], outcome, before.origin._replace(records_grad=True))
-        self.position[op] = self.needs_until[op] = self.position[before] - 0.5
-        return self.block.insert(op, before).returned[0]
+        copy = copied(value, before)
+        self.position[copy.maker] = self.needs_until[copy.maker] = self.position[before] - 0.5
+        return copy
 
     def _late_uses(self, write: Use) -> Iterator[list[Use]]:
         """The uses that outlast the write: of its operand, and of each value that may alias it."""
