@@ -28,7 +28,6 @@ DELIBERATE = {
     # Only the framework makes, or calls, these.
     r"callbacks\.ProgBarLogger\.on_epoch_begin": "epoch",
     r"jit\.TranslatedLayer": "persistable_vars programs",
-    r"distributed\.fleet\.HybridCommunicateGroup": "hybrid_configs topology",
 }
 
 

@@ -17,6 +17,7 @@ TRAINING = ("ops.keep", "_keeping", "True, 0.7", "paddle.grad")
 CASES = [x for _, x in all_cases() if x.inputs and not any(each in x.call for each in TRAINING)]
 # Our ops that only our own dialect holds, and Paddle's that we refuse. Most serve training alone.
 UNWRITTEN = """
+    across_ranks shared_input split_cross_entropy
     adaptive_log_softmax_with_loss all_gather all_reduce_ any_non_finite as_strided
     average_gradients_ binomial block_diag broadcast_ cartesian_prod check_numerics
     cholesky_inverse clamp_gradient class_center_sample clip_factors combinations cond corrcoef

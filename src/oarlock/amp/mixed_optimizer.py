@@ -81,9 +81,12 @@ class OptimizerWithMixedPrecision:
 
 
 def overrides(optimizer: Any, *methods: str) -> bool:
-    """Whether going straight to the optimizer's own pass would bypass somebody's code."""
-    return not isinstance(optimizer, Optimizer) or any(
-        getattr(getattr(optimizer, name), "__func__", None) is not getattr(Optimizer, name)
+    """Whether going straight to the optimizer's own pass would bypass somebody's code.
+
+    It would not for a wrapper that only passes these methods on.
+    """
+    return any(
+        getattr(getattr(optimizer, name, None), "__func__", None) is not getattr(Optimizer, name)
         for name in methods
     )
 

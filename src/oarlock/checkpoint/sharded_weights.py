@@ -10,8 +10,8 @@ import torch
 
 from oarlock.checkpoint.conversion_rules import Conversion
 from oarlock.core.access import read_contents
-from oarlock.core.processes import Group, group_with
-from oarlock.core.spread import box, held_of, is_cut, part_of
+from oarlock.core.processes import ROLES, Group, group_with
+from oarlock.core.spread import box, held_of, is_cut, mark_cut, part_of
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.kernels.exchange import as_bytes
 
@@ -67,7 +67,10 @@ def create_sharded_weight_with_new_local(
 def build_sharded_state_dict(
     state_dict: Mapping[str, Tensor], shard_rules: Mapping[str, int] | None = None, prefix: str = ""
 ) -> dict[str, ShardedWeight]:
-    """Each tensor's own part. Tensors know how they are cut, so `shard_rules` add nothing."""
+    """Each tensor's own part. `shard_rules` give the axes along which the model group cuts some."""
+    for key, axis in (shard_rules or {}).items():
+        if "model" in ROLES and key in state_dict and not is_cut(state_dict[key]):
+            mark_cut(state_dict[key], axis, ROLES["model"])
     return {prefix + key: described(prefix + key, tensor) for key, tensor in state_dict.items()}
 
 

@@ -8,45 +8,23 @@ from typing import Any, NoReturn
 from oarlock.compat import catalogue
 
 _FLEET = "distributed.fleet"
-_OPTIMIZERS = f"{_FLEET}.meta_optimizers.dygraph_optimizer"
-_PARALLEL_LAYERS = (
-    "ColumnParallelLinear ParallelCrossEntropy RowParallelLinear VocabParallelEmbedding"
-)
 _PIPELINE = "LayerDesc LocalSharedLayerDesc PipelineLayer SharedLayerDesc"
-_SHARDING_OPTIMIZERS = "DygraphShardingOptimizer DygraphShardingOptimizerV2"
-_SPLIT_OPS = "_c_concat _c_identity _c_lookup_table _c_split _mp_allreduce"
 _EXTENSIONS = "BuildExtension CUDAExtension CUDA_HOME CppExtension load setup"
 
 # By feature, then by module.
 _TABLE = {
-    "tensor and pipeline parallelism": {
-        "distributed.collective": _SPLIT_OPS,
-        "distributed.communication.reduce": "_get_reduce_op",
-        f"{_FLEET}.layers.mpu.mp_layers": _PARALLEL_LAYERS,
-        f"{_FLEET}.layers.mpu.mp_ops": f"{_SPLIT_OPS} _c_softmax_with_cross_entropy",
-        f"{_FLEET}.meta_parallel": (
-            f"{_PARALLEL_LAYERS} {_PIPELINE} PipelineParallel TensorParallel"
-        ),
+    "pipeline parallelism": {
+        f"{_FLEET}.meta_parallel": f"{_PIPELINE} PipelineParallel",
         f"{_FLEET}.meta_parallel.parallel_layers": _PIPELINE,
         f"{_FLEET}.model": "PipelineParallel",
-        f"{_FLEET}.utils.hybrid_parallel_util": "obtain_optimizer_parameters_list",
-        f"{_FLEET}.utils.log_util": "logger",
-        f"{_FLEET}.utils.sequence_parallel_utils": (
-            "AllGatherOp ColumnSequenceParallelLinear GatherOp ReduceScatterOp "
-            "RowSequenceParallelLinear ScatterOp all_gather "
-            "register_sequence_parallel_allreduce_hooks scatter"
-        ),
-        _OPTIMIZERS: "HybridParallelOptimizer",
-        f"{_OPTIMIZERS}.hybrid_parallel_optimizer": "HybridParallelOptimizer",
     },
-    "sharding": {
+    "Paddle's own machinery for sharding": {
+        "distributed.communication.reduce": "_get_reduce_op",
         f"{_FLEET}.meta_parallel.sharding.group_sharded_optimizer_stage2": (
             "GroupShardedOptimizerStage2"
         ),
-        f"{_FLEET}.meta_parallel.sharding.group_sharded_utils": "GroupShardedScaler",
-        _OPTIMIZERS: "DygraphShardingOptimizer",
-        f"{_OPTIMIZERS}.dygraph_sharding_optimizer": _SHARDING_OPTIMIZERS,
     },
+    "expert parallelism": {f"{_FLEET}.base.topology": "EPHybridCommunicateGroup"},
     "automatic parallelism": {
         "distributed": (
             "Partial ProcessMesh Replicate Shard ShardingStage1 ShardingStage2 ShardingStage3 "
@@ -97,8 +75,10 @@ OPTED_INTO = frozenset(
 _PACKAGES = {
     "audio": "audio",
     "distributed.auto_parallel": "automatic parallelism",
-    f"{_FLEET}.layers": "tensor and pipeline parallelism",
-    f"{_FLEET}.meta_parallel": "tensor and pipeline parallelism",
+    f"{_FLEET}.meta_parallel.parallel_layers.pp_layers": "pipeline parallelism",
+    f"{_FLEET}.meta_parallel.pipeline_parallel": "pipeline parallelism",
+    f"{_FLEET}.meta_parallel.pp_utils": "pipeline parallelism",
+    "incubate.distributed.models.moe": "expert parallelism",
     "distributed.ps": "parameter servers",
     "nn.quant": "quantisation",
     "quantization": "quantisation",

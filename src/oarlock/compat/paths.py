@@ -5,6 +5,7 @@ A module or a name that really exists always wins over these tables.
 
 from __future__ import annotations
 
+_FLEET = "distributed.fleet"
 _FLEX = "distributed.flex_checkpoint.dcp"
 
 
@@ -27,7 +28,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     **_each("base", "param_attr", "base"),
     **_each("base", "unique_name", "utils.unique_name"),
     **_each("base.dygraph", "base", "base.dygraph"),
-    **_each("distributed", "collective", "distributed.communication.group"),
+    **_each("distributed", "collective", "distributed.communication.group", f"{_FLEET}.mp_ops"),
     **_each("distributed", "communication parallel", "distributed"),
     **_each(
         "distributed.communication",
@@ -46,7 +47,17 @@ SOURCES: dict[str, tuple[str, ...]] = {
     ),
     **_each(_FLEX, "full_param sharded_weight", "checkpoint.sharded_weights"),
     **_each(_FLEX, "metadata", "checkpoint.piece_records"),
-    **_each("distributed.fleet.base", "distributed_strategy topology", "distributed.fleet"),
+    **_each(f"{_FLEET}.base", "distributed_strategy", _FLEET),
+    **_each(f"{_FLEET}.base", "topology", f"{_FLEET}.topology"),
+    **_each(f"{_FLEET}.layers.mpu", "mp_layers", f"{_FLEET}.mp_layers"),
+    **_each(f"{_FLEET}.layers.mpu", "mp_ops", f"{_FLEET}.mp_ops"),
+    **_each(f"{_FLEET}.layers.mpu", "random", f"{_FLEET}.trackers"),
+    **_each(
+        f"{_FLEET}.meta_optimizers.dygraph_optimizer",
+        "dygraph_sharding_optimizer hybrid_parallel_optimizer",
+        f"{_FLEET}.optimizers",
+    ),
+    **_each(f"{_FLEET}.meta_parallel.sharding", "group_sharded_utils", f"{_FLEET}.optimizers"),
     **_each("framework", "core", "base.core"),
     **_each("framework", "dtype framework random", ""),
     **_each("framework", "io", "framework"),

@@ -39,6 +39,7 @@ from oarlock.ir.operation import (
     written_positions,
 )
 from oarlock.ir.types import Kind
+from oarlock.kernels.streams import recorded_stream
 
 
 class Recorder(Mode):
@@ -118,6 +119,10 @@ class Recorder(Mode):
         elif op.writes:
             with torch.set_grad_enabled(torch.is_grad_enabled() and not op.untracked):
                 operation = self._append_write(op, current, outcome)
+        elif op.effect is Effect.RANDOM and (stream := recorded_stream.get()) is not None:
+            ops.switch_stream(*stream)
+            operation = self.append(op, current, outcome)
+            ops.switch_stream(stream[0], None)
         else:
             operation = self.append(op, current, outcome)
         if operation.container is not None:

@@ -22,7 +22,7 @@ class Effect(enum.Enum):
     RANDOM = "draws from the random generator"
     VIEW = "may share memory with its first input"
     MUTATES = "writes to the inputs that `Op.writes` names"
-    REPORTS = "shows its operand to the user, so it runs even if nothing reads its results"
+    REPORTS = "is seen by the user or by other ranks, so it runs even if nothing reads it"
 
 
 class Precision(enum.Enum):

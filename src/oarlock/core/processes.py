@@ -102,6 +102,8 @@ class Group:
 
 
 GROUPS: dict[int, Group] = {}
+# The group that has a part to play, such as "model": that of the ranks which share layers.
+ROLES: dict[str, Group] = {}
 
 
 def group_with(id: int) -> Group:

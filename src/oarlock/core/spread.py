@@ -67,6 +67,10 @@ def is_cut(x: Tensor) -> bool:
     return any(each.axis is not None for each in x._spreads)
 
 
+def is_cut_among(x: Tensor, group: Group) -> bool:
+    return any(each.axis is not None and each.group == group.id for each in x._spreads)
+
+
 def spread_like(x: Tensor, model: Tensor) -> None:
     """Marks `x` as `model` is. Any further axes of `x` come first."""
     if model._spreads:

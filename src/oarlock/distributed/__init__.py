@@ -24,6 +24,8 @@ from oarlock.distributed.collectives import (
     wait,
 )
 from oarlock.distributed.environment import ParallelEnv
+from oarlock.distributed.fleet.mp_layers import split
+from oarlock.distributed.fleet.topology import ParallelMode
 from oarlock.distributed.groups import (
     destroy_process_group,
     get_backend,
@@ -51,6 +53,7 @@ __all__ = [
     "DataParallel",
     "P2POp",
     "ParallelEnv",
+    "ParallelMode",
     "ReduceOp",
     "ShardedWeight",
     "all_gather",
@@ -91,6 +94,7 @@ __all__ = [
     "shard_weight",
     "sharding",
     "spawn",
+    "split",
     "stream",
     "wait",
 ]

@@ -70,6 +70,7 @@ def init_parallel_env(nccl_config: Any = None) -> Group:
         if (backend := _world_backend()) != dist.get_backend_config():
             rendezvous.choose_interface("GLOO_SOCKET_IFNAME")
             joined = _connected(ranks, backend)
+        processes.ROLES.clear()
         GROUPS[WORLD] = Group(WORLD, ranks, joined, _connected(ranks, backend))
         # The backends' threads must end before the interpreter does.
         atexit.register(destroy_process_group)
@@ -156,6 +157,7 @@ def destroy_process_group(group: Group | None = None) -> None:
     """Leaves one group, or by default all of them."""
     if group is None or checked_group(group).id == WORLD:
         GROUPS.clear()
+        processes.ROLES.clear()
         if dist.is_initialized():
             dist.destroy_process_group()
     elif (left := GROUPS.pop(group.id)).process_group is not None:

@@ -11,6 +11,7 @@ from oarlock.core.access import master_of, unwrap
 from oarlock.core.dispatch import active_mode
 from oarlock.core.errors import checked_number
 from oarlock.core.processes import Group, checked_group
+from oarlock.core.spread import is_cut_among
 from oarlock.core.tensor import Tensor
 from oarlock.distributed.checks import refuse_static_training
 from oarlock.distributed.environment import ParallelEnv
@@ -70,7 +71,7 @@ class DataParallel(Layer):
             raise ValueError(f"{on_meta[0]} is on the meta device, so has no values yet")
         if own := [each.name for each in self.parameters() if getattr(each, "no_sync", False)]:
             raise NotImplementedError(f"{own[0]} has no_sync set, but every parameter is averaged")
-        _copy_from_first_rank(self._layers, self.group, bucket_bytes)
+        copy_from_first_rank(self._layers, self.group, bucket_bytes)
         trainable = [x for x in self.parameters() if x.dtype.is_floating_point or x.is_complex()]
         # NCCL can stall when ranks start work on two connections in opposite orders.
         has_shared_norm = bool(_shared_norms(self._layers))
@@ -122,9 +123,14 @@ def _shared_norms(model: Layer) -> dict[str, SyncBatchNorm]:
     return {path: each for path, each in named if isinstance(each, SyncBatchNorm)}
 
 
-def _copy_from_first_rank(model: Layer, group: Group, bucket_bytes: float) -> None:
-    """Master weights too, or the first step would pull the replicas apart again."""
+def copy_from_first_rank(model: Layer, group: Group, bucket_bytes: float) -> None:
+    """Master weights too, or the first step would pull the replicas apart again.
+
+    Of a tensor that is cut among these very ranks, each keeps its part.
+    """
     named = dict([*model.named_parameters(), *model.named_buffers()])
+    cut = {x for x in named.values() if is_cut_among(x, group)}
+    cut |= {master_of(x) for x in cut}
     named |= {f"{k}'s master": master_of(x) for k, x in named.items() if master_of(x) is not None}
     described = [f"{name}: {x.dtype}{list(x.shape)}" for name, x in named.items()]
     first, *others = from_everyone(described, group)
@@ -135,6 +141,6 @@ def _copy_from_first_rank(model: Layer, group: Group, bucket_bytes: float) -> No
                     f"the ranks' models differ: rank {group.ranks[0]} has {ours}, "
                     f"where rank {rank} has {theirs}"
                 )
-    tensors = [unwrap(each) for each in named.values()]
+    tensors = [unwrap(each) for each in named.values() if each not in cut]
     for bucket in exchange.in_buckets(tensors, bucket_bytes, bucket_bytes):
         exchange.broadcast_together([tensors[at] for at in bucket], 0, group)

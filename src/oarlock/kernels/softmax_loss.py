@@ -24,7 +24,7 @@ def softmax_loss(
     """Losses [rows] for logits [rows, classes]. A label is int64 [rows], or soft."""
     is_large = logits.numel() >= _FEWEST_NATIVE_LOGITS
     is_simple = not smoothing and not label.is_floating_point()
-    if is_large and is_simple and (kernels := _tuned_kernels(logits)):
+    if is_large and is_simple and (kernels := tuned_kernels(logits)):
         return _NativeLoss.apply(logits, label, ignore_index, kernels)
     if logits.dtype in HALF_TYPES:
         loss = functools.partial(plain_softmax_loss, ignore_index=ignore_index, smoothing=smoothing)
@@ -32,7 +32,7 @@ def softmax_loss(
     return plain_softmax_loss(logits, label, ignore_index, smoothing)
 
 
-def _tuned_kernels(logits: torch.Tensor) -> Any:
+def tuned_kernels(logits: torch.Tensor) -> Any:
     """The module whose `row_statistics` and `gradient` can take these logits, if there is one."""
     if host.is_plain_buffer(logits) and host.runs_native_kernels():
         from oarlock.backends.cpu.kernels import softmax_loss as native

@@ -14,6 +14,7 @@ from oarlock.core.errors import checked_integer, checked_number
 from oarlock.core.parameter import Parameter
 from oarlock.core.places import Place, PlaceLike, torch_device
 from oarlock.core.tensor import Tensor
+from oarlock.kernels.streams import in_present_stream
 from oarlock.nn.initializer import Assign, Constant, XavierUniform, global_initializer
 from oarlock.nn.lazy import IS_LAZY, LazyParameter
 from oarlock.regularizer import WeightDecayRegularizer
@@ -96,7 +97,9 @@ def new_parameter(
     # A recorded initialiser is lazy as it is: it waits for the startup program.
     if IS_LAZY.get() and not mode.is_recording:
         place = Place(torch_device(device))
-        parameter = LazyParameter(shape, dtype, place, initializer, name, **options)
+        parameter = LazyParameter(
+            shape, dtype, place, in_present_stream(initializer), name, **options
+        )
     else:
         with mode.setup(), casting(None):
             parameter = mode.parameter(ops.zeros(shape, dtype).to(device=device), name, **options)

@@ -21,6 +21,17 @@ CASES = [
     Case(f"ops.all_reduce_(x, {RECEIPT}, 'mean', 0) or x", **PAIR, reference="x"),
     Case(f"ops.broadcast_([x, y], {RECEIPT}, 0, 0) or y", **PAIR, reference="y"),
     Case(f"ops.all_gather(x, {RECEIPT}, 0)", **PAIR, reference="x[None]"),
+    Case("ops.across_ranks(x, 'join', 'sum_and_split', 1, 0)", x=normal(2, 3), reference="x"),
+    Case("ops.across_ranks(x, 'sum', 'keep', 0, 0)", x=normal(2, 3), reference="x"),
+    Case("ops.shared_input(x, 0) * x", x=normal(2, 3), reference="x * x"),
+    Case(
+        "ops.split_cross_entropy(x, paddle.to_tensor([2, -1]), -1, 0)[0]",
+        x=normal(2, 3),
+        reference="(x.logsumexp(1) - x[:, 2])[:, None] * x.new_tensor([[1], [0]])",
+    ),
+    Case(
+        "ops.switch_stream(0, '') or ops.switch_stream(0, None) or x * 2", **PAIR, reference="x * 2"
+    ),
     Case(f"ops.average_gradients_([x, None], {RECEIPT}, 64, 0) or x", **PAIR, reference="x"),
     Case(f"ops.sharded_step_({STEP}) or x", **PAIR, reference="x - y[1] * 2 * x"),
     Case(

@@ -47,19 +47,24 @@ def group_sharded_parallel(
         group = model.group
     group = checked_group(group)
     _check_optimizer(optimizer, model)
-    shards = Shards(optimizer, group) if group.nranks > 1 and group.is_member() else None
     if not (isinstance(model, DataParallel) and model.group.id == group.id):
         model = DataParallel(model, comm_buffer_size=megabytes, group=group)
-    if shards is not None:
-        cuts = [*shards.cuts.values()]
-        if any(each != cuts for each in from_everyone(cuts, group)):
-            raise ValueError("the ranks' optimizers differ in their parameters or formats")
-        earlier = optimizer.state_dict() if optimizer._state else None
-        optimizer._state, optimizer._shards = State(), shards
-        shards.holders(optimizer._parameter_list)
-        if earlier is not None:
-            optimizer.set_state_dict(earlier)
+    if group.nranks > 1:
+        shard_optimizer(optimizer, group)
     return model, optimizer, scaler
+
+
+def shard_optimizer(optimizer: Optimizer, group: Group) -> None:
+    """Shares out the state of an optimizer whose gradients are the same on the group's ranks."""
+    shards = Shards(optimizer, group)
+    cuts = [*shards.cuts.values()]
+    if any(each != cuts for each in from_everyone(cuts, group)):
+        raise ValueError("the ranks' optimizers differ in their parameters or formats")
+    earlier = optimizer.state_dict() if optimizer._state else None
+    optimizer._state, optimizer._shards = State(), shards
+    shards.holders(optimizer._parameter_list)
+    if earlier is not None:
+        optimizer.set_state_dict(earlier)
 
 
 def _check_options(level: str, offload: bool, dp_group: Group | None) -> None:

@@ -25,4 +25,5 @@ def _assert(
     ops.require(cond, oarlock_error, oarlock_message)
 
 
+writes("switch_stream")(lambda tracker, stream: None)  # A file has one generator.
 writes("require")(lambda holds, *report: _assert(holds.all(), [holds.all()], -1, *report))

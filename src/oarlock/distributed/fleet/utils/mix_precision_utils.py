@@ -11,6 +11,7 @@ from typing import Any
 from oarlock.amp.casting import half_type
 from oarlock.core.access import widen_gradients
 from oarlock.core.dtypes import DTypeLike
+from oarlock.distributed.fleet.optimizers import WrappedOptimizer
 from oarlock.nn import Layer
 
 
@@ -24,21 +25,8 @@ class MixPrecisionLayer:
         return layers
 
 
-class MixPrecisionOptimizer:
-    """Passes everything on to `_inner_opt`, which trainers read."""
-
-    _inner_opt: Any
-
-    def __init__(self, optimizer: Any) -> None:
-        vars(self)["_inner_opt"] = optimizer
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "_inner_opt":  # A copy has none at first.
-            raise AttributeError(name)
-        return getattr(self._inner_opt, name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        setattr(vars(self)["_inner_opt"], name, value)
+class MixPrecisionOptimizer(WrappedOptimizer):
+    """The optimizer, in a wrapper that adds nothing."""
 
 
 class MixPrecisionScaler:
