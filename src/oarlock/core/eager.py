@@ -10,6 +10,7 @@ import torch
 from oarlock.core.dtypes import dtype_label
 from oarlock.core.errors import user_line
 from oarlock.core.op import Effect, Op, tensors_in
+from oarlock.core.parameter import Parameter
 from oarlock.core.row_major import as_result, settled
 from oarlock.core.schema import kinds_of
 from oarlock.core.tensor import Tensor, wrap
@@ -20,15 +21,17 @@ from oarlock.core.typing import Kind
 _CONTAINERS = (list, tuple)
 _LEAVES = frozenset((int, float, bool, str, type(None)))
 _LONGEST_DESCRIPTION = 60
-_VIEW = Effect.VIEW  # Looking up an enum's member takes a tenth as long as a small op.
+# Looking up an enum's member, or a name of PyTorch's, takes a tenth as long as a small op.
+_VIEW, _TORCH = Effect.VIEW, torch.Tensor
 
 
 def run_kernel(op: Op, args: Sequence[Any]) -> Any:
     """Eager mode's `apply`. Every eager op passes through here, so keep it short."""
     operands, is_view = unwrapped(args), op.effect is _VIEW
     if is_view:
-        for each in tensors_in(operands[0]):
-            settled(each)
+        for each in operands[0] if type(operands[0]) in _CONTAINERS else operands[:1]:
+            if type(each) is _TORCH and not each.is_contiguous():
+                settled(each)
     try:
         result = run_timed(op, operands) if listeners else op.kernel(*operands)
     except Exception as error:
@@ -39,8 +42,8 @@ def run_kernel(op: Op, args: Sequence[Any]) -> Any:
     if operands and result is operands[0] and isinstance(args[0], Tensor):
         return args[0]
     if is_view:  # PyTorch's views keep `requires_grad` even under `no_grad`.
-        return wrapped(result, None if torch.is_grad_enabled() else torch.Tensor.detach)
-    if type(result) is torch.Tensor:
+        return wrapped(result, None if torch.is_grad_enabled() else _TORCH.detach)
+    if type(result) is _TORCH:
         return wrap(result if result.is_contiguous() else as_result(result))
     return wrapped(result, None if op.writes else as_result)
 
@@ -70,10 +73,10 @@ def unwrapped(values: Sequence[Any]) -> list[Any]:
     result = []
     for value in values:
         kind = type(value)
-        if kind is Tensor:
-            value = value._data
-        elif kind in _LEAVES:
+        if kind in _LEAVES:
             pass
+        elif kind is Tensor or kind is Parameter:
+            value = value._data
         elif kind is list or kind is tuple:
             value = unwrapped(value) if kind is list else tuple(unwrapped(value))
         elif issubclass(kind, Tensor):
@@ -83,7 +86,7 @@ def unwrapped(values: Sequence[Any]) -> list[Any]:
 
 
 def wrapped(result: Any, convert: Callable[[torch.Tensor], torch.Tensor] | None = None) -> Any:
-    if isinstance(result, torch.Tensor):
+    if isinstance(result, _TORCH):
         return wrap(convert(result) if convert else result)
     if isinstance(result, _CONTAINERS):
         items = [wrapped(each, convert) for each in result]

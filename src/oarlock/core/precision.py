@@ -97,6 +97,11 @@ def _is_summed_loss(op: Op, args: Sequence[Any]) -> bool:
 def widened_if_mixed(op: Op, args: Sequence[Any]) -> Sequence[Any]:
     """What an op of `one_dtype` runs with outside `auto_cast`, as when a decorated model is
     evaluated on float32 input."""
+    for arg in args:  # Most calls have nothing in half, and a generator would take as long as they.
+        if arg._data.dtype in HALF_TYPES if isinstance(arg, Tensor) else type(arg) in (list, tuple):
+            break
+    else:
+        return args
     found = set(_dtypes(args))
     if len(found) == 1 or torch.float32 not in found or found.isdisjoint(HALF_TYPES):
         return args

@@ -45,7 +45,7 @@ def can_run_tuned(*operands: torch.Tensor | None) -> bool:
 
 def wants_own_product(x: torch.Tensor, y: torch.Tensor, bias: torch.Tensor | None) -> bool:
     """Whether `own_product` takes these operands, and is the faster way."""
-    if y.ndim < 2 or x.numel() * y.size(-1) < FEWEST_PRODUCTS or x.shape[-1:] != y.shape[-2:-1]:
+    if y.ndim < 2 or x.numel() * y.shape[-1] < FEWEST_PRODUCTS or x.shape[-1:] != y.shape[-2:-1]:
         return False
     if y.ndim == 2:
         is_faster = needs_widening(x) or (x.dtype is torch.float32 and host.is_amd())

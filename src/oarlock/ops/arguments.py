@@ -11,14 +11,16 @@ import torch
 
 from oarlock.core.tensor import Tensor
 
+_SEQUENCES, _ARRAYS = (list, tuple, range), (torch.Tensor, np.ndarray)
+
 
 def integers(values: Any) -> list[int]:
     """An int, an integer tensor, or a sequence of ints and one-element tensors, as a list."""
-    if isinstance(values, torch.Tensor | np.ndarray):
-        values = values.reshape(-1).tolist()
-    elif not isinstance(values, list | tuple | range):
-        values = (values,)
-    return [operator.index(each) for each in values]
+    if type(values) is int:
+        return [values]
+    if not isinstance(values, _SEQUENCES):
+        values = values.reshape(-1).tolist() if isinstance(values, _ARRAYS) else (values,)
+    return [*map(operator.index, values)]
 
 
 def axis_index(axis: Any, ndim: int) -> int:
@@ -31,6 +33,8 @@ def axis_index(axis: Any, ndim: int) -> int:
 
 def reduced_axes(axis: Any, ndim: int) -> list[int]:
     """The axes that a reduction runs over. None and the empty list both mean all."""
+    if type(axis) is int:
+        return [axis_index(axis, ndim)]
     named = () if axis is None else integers(axis)
     return [axis_index(each, ndim) for each in named] or list(range(ndim))
 

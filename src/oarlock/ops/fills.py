@@ -19,7 +19,9 @@ _LARGEST = {each: torch.finfo(each).max for each in HALF_TYPES}
 
 def is_beyond(value: Any, dtype: torch.dtype) -> bool:
     """Whether this is a finite number that is too large for a half `dtype`."""
-    return isinstance(value, int | float) and _LARGEST.get(dtype, math.inf) < abs(value) < math.inf
+    if dtype not in _LARGEST:
+        return False
+    return isinstance(value, int | float) and _LARGEST[dtype] < abs(value) < math.inf
 
 
 def fill_number(value: Any, dtype: torch.dtype) -> Any:

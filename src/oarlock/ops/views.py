@@ -86,7 +86,8 @@ def _reshaped_gradient(g: Tensor, out: Tensor, x: Tensor, *attributes: Any) -> G
     gradient=_reshaped_gradient,
 )
 def reshaped(x: torch.Tensor, shape: ShapeLike) -> torch.Tensor:
-    return x.reshape(_resolved_shape(x, shape))
+    sizes = _resolved_shape(x, shape)
+    return x.reshape(*sizes) if sizes else x.reshape(())  # PyTorch is slow to read a list.
 
 
 @composite()
