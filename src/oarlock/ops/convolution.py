@@ -27,6 +27,7 @@ from oarlock.ops.sizing import (
     spatial,
 )
 
+_FEWEST_REORDERED = 1 << 13
 _KERNELS = {1: torch.conv1d, 2: torch.conv2d, 3: torch.conv3d}
 _TRANSPOSED = {1: torch.conv_transpose1d, 2: torch.conv_transpose2d, 3: torch.conv_transpose3d}
 
@@ -52,6 +53,9 @@ def _convolve(
         if convolution.wants_own_convolution(x, weight, geometry):
             result = convolution.own_convolution(x, weight, geometry)
             return result.movedim(1, -1) if channels_last else result
+    if rank == 2 and x.ndim == 4 and x.is_cpu and x.numel() >= _FEWEST_REORDERED:
+        # The kernel would reorder its input and its result. This way the next op gets them as is.
+        x = x.contiguous(memory_format=torch.channels_last)
     if any(before != after for before, after in pairs):
         x = torch.nn.functional.pad(x, [cells for pair in reversed(pairs) for cells in pair])
         pairs = [(0, 0)] * rank
