@@ -12,7 +12,9 @@ import torch
 import oarlock as paddle
 import oarlock.distributed as dist
 from oarlock import nn
+from oarlock.checkpoint.sharded_weights import described, joined
 from oarlock.core import names
+from oarlock.core.tensor import wrap
 
 BATCH, VOCABULARY = 12, 400
 # The formats of a checkpoint that goes from one job to another.
@@ -61,12 +63,13 @@ def own_part(array):
 
 
 class Run:
-    """`how` is 'alone' (on the joined batch), 'replicated' or 'sharded'.
+    """`how` is 'alone' (on the joined batch), 'replicated' or 'sharded', as `layout` says.
 
     Only rank 0 of a parallel run starts from the weights that a lone one has.
     """
 
     def __init__(self, how, half=None, sparse=False, kind="AdamW", master_grad=False, **options):
+        layout = {"level": "os"} | options.pop("layout", {})
         paddle.seed(0 if how == "alone" else dist.get_rank())
         self.how, self.half = how, half
         with names.guard():
@@ -83,7 +86,7 @@ class Run:
             self.model = paddle.DataParallel(self.net, None, 0.01, 0.001)
         elif how == "sharded":
             self.model, self.optimizer, self.scaler = dist.sharding.group_sharded_parallel(
-                self.net, self.optimizer, "os", self.scaler, buffer_max_size=2**20
+                self.net, self.optimizer, scaler=self.scaler, buffer_max_size=2**20, **layout
             )
 
     def batch(self, step):
@@ -125,7 +128,12 @@ class Run:
         return self.restore(state)
 
     def weights(self):
-        return flattened(self.net.parameters())
+        return whole_weights(self.net)
+
+
+def whole_weights(model):
+    """Every rank must call it, if any weight is freed or cut."""
+    return flattened(wrap(joined(described("", each))) for each in model.parameters())
 
 
 def flattened(tensors):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -24,6 +25,7 @@ from oarlock.core.spread import spread_like
 from oarlock.core.tensor import Tensor
 from oarlock.nn import Layer, LayerNorm
 from oarlock.nn.layers.norm import _BatchNormBase, _InstanceNormBase
+from oarlock.nn.lazy import convert_when_ready
 from oarlock.nn.masters import finest
 from oarlock.ops.conversion import host_tensor
 from oarlock.optimizer.masters import give_master
@@ -84,8 +86,9 @@ def decorate(
         for tensor in tensors_to_cast(layers, excluded, half, planned):
             # A static graph's optimizer may not have been given its parameters yet.
             chosen = (format_ for own, format_ in formats if not own or tensor in own)
+            options = {"half": half, "masters": next(chosen, default), "master_grad": master_grad}
             with casting(None):
-                narrow(tensor, half, next(chosen, default), master_grad)
+                convert_when_ready(tensor, half, functools.partial(narrow, **options))
         for optimizer in trainers:
             optimizer._multi_precision = keeps_masters
     if saved_as is not None:

@@ -64,6 +64,13 @@ def create_sharded_weight_with_new_local(
     return replace(reference_tensor, key=new_key, local_tensor=new_local_tensor, local_shape=shape)
 
 
+def with_rows(weight: ShardedWeight, rows: range, group: Group) -> ShardedWeight:
+    """The place of some of the box's rows, whose others are on the rest of the group."""
+    first, *others = weight.global_offset
+    offset, groups = (first + rows.start, *others), (group.id, *weight.groups)
+    return replace(weight, global_offset=offset, groups=groups)
+
+
 def build_sharded_state_dict(
     state_dict: Mapping[str, Tensor], shard_rules: Mapping[str, int] | None = None, prefix: str = ""
 ) -> dict[str, ShardedWeight]:

@@ -153,6 +153,20 @@ def set_reducer(parameter: Parameter, reducer: Any) -> None:
     parameter._reducer = reducer
 
 
-def set_own_part(parameter: Parameter, part: tuple[slice, Parameter] | None) -> None:
+def piece_of(x: Tensor) -> Any:
+    """What this process has of a parameter whose gradient is sharded, or else None."""
+    return getattr(x, "_piece", None)
+
+
+def set_piece(parameter: Parameter, piece: Any, gradient_spreads: tuple[Any, ...]) -> None:
+    parameter._piece, parameter._gradient_spreads = piece, gradient_spreads
+
+
+def outline_of(x: Tensor) -> Tensor:
+    """A tensor that tells `x`'s type and shape, without gathering a sharded weight."""
+    return x if (piece := piece_of(x)) is None else piece.outline
+
+
+def set_own_part(parameter: Parameter, part: tuple[Any, Parameter] | None) -> None:
     """Tells it which rows a sharded optimizer keeps here, and the stand-in with their master."""
     parameter._own_part = part

@@ -26,8 +26,9 @@ class Parameter(Tensor):
     # What averages the gradient over the replicas, if `DataParallel` made any.
     _reducer: Any = None
     # If a sharded optimizer has cut it: this process's rows, and the stand-in with their master.
-    _own_part: tuple[slice, Parameter] | None = None
-    # How sharding spreads the gradient, beyond the parameter's own spreads.
+    _own_part: tuple[Any, Parameter] | None = None
+    # If its gradient is sharded too: what this process has of it, and how that is spread.
+    _piece: Any = None
     _gradient_spreads: tuple[Any, ...] = ()
 
     def __init__(

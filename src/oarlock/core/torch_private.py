@@ -39,6 +39,15 @@ def backward_pass() -> int:
     return torch._C._current_graph_task_id()
 
 
+def is_in_backward() -> bool:
+    return backward_pass() != -1
+
+
+def saved_tensors_hooks_in_force() -> tuple[Callable[..., Any], Callable[..., Any]] | None:
+    """The innermost block's functions, to pack and to unpack."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(False)
+
+
 def running_node() -> Any:
     """The node that this thread is in. When a pass ends, that is one of an outer pass, or None."""
     return torch._C._current_autograd_node()

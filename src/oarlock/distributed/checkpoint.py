@@ -78,11 +78,9 @@ def save_state_dict(
     coordinator = position_of("coordinator_rank", coordinator_rank or group.ranks[0], group)
     with together(group):
         values, extents = entries.parts_in(state_dict)
-        own = {
-            at: (_described(at, x, extents[at]), extents[at])
-            for at, x in values.items()
-            if not _is_nothing_of(x, extents[at])
-        }
+        for at in [at for at, x in values.items() if _is_nothing_of(x, extents[at])]:
+            extents[at] = extents[at]._replace(offsets=())
+        own = {at: (_described(at, values[at], extents[at]), extents[at]) for at in values}
         folder.mkdir(parents=True, exist_ok=True)
         number = _next_number(folder) if unique_id is None else unique_id
     proposal = number, uuid.uuid4().hex[:12]
@@ -93,7 +91,7 @@ def save_state_dict(
     chunks = {}
     for index, (at, dtype, *_) in enumerate(manifest):
         is_first = not any(x.get(at) and x[at][1] == extents.get(at) for x in tables[: group.rank])
-        if dtype and at in own and is_first:
+        if dtype and at in own and is_first and not _is_nothing_of(values[at], extents[at]):
             chunks[str(index)] = Chunk(unwrap(values[at]).detach(), *extents[at][1:])
     write_chunks(chunks, tensors, group)
     with together(group):
@@ -102,6 +100,7 @@ def save_state_dict(
 
 
 def _is_nothing_of(value: Any, extent: Extent) -> bool:
+    """Whether it is a sharded weight of which this rank has no rows."""
     return isinstance(value, Tensor) and value.size == 0 and tuple(value.shape) != extent.shape
 
 

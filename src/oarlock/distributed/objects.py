@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import pickle
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -40,6 +41,18 @@ def from_everyone(obj: Any, group: Group) -> list[Any]:
     longest = int(gathered(_length(len(raw)), group).max())
     # Unpickling stops at the pickle's end, before the padding.
     return [*map(_unpacked, gathered(torch.cat([raw, _room(longest - len(raw))]), group))]
+
+
+def check_same(subject: str, facts: Sequence[str], group: Group) -> None:
+    """Raises on every rank unless all have the same facts, and names the first difference."""
+    first, *others = from_everyone(facts, group)
+    for rank, other in zip(group.ranks[1:], others, strict=True):
+        for ours, theirs in itertools.zip_longest(first, other, fillvalue="nothing"):
+            if ours != theirs:
+                raise ValueError(
+                    f"the ranks' {subject} differ: rank {group.ranks[0]} has {ours}, "
+                    f"where rank {rank} has {theirs}"
+                )
 
 
 @contextmanager

@@ -34,10 +34,16 @@ class SideLane:
     def __init__(self) -> None:
         # Whether this rank has sent some of the holder's buckets, and not yet all.
         self.is_busy = False
+        self._is_reserved = False
         self._turns: deque[tuple[int, int]] = deque(maxlen=_TURNS_REMEMBERED)
 
     def is_held_by(self, reducer: Participant) -> bool:
-        return max(self._turns, default=None) == (reducer.elements, reducer.number)
+        holder = None if self._is_reserved else max(self._turns, default=None)
+        return holder == (reducer.elements, reducer.number)
+
+    def reserve(self) -> None:
+        """Keeps it from every reducer, for sharding's meetings."""
+        self._is_reserved = True
 
     def note_turn(self, reducer: Participant) -> None:
         """The lane may change hands, so all ranks call it together, and when it is busy on none."""

@@ -37,7 +37,7 @@ from oarlock.nn import Layer
 from oarlock.ops.collectives import REDUCERS, new_receipt
 
 _HOOKED = "oarlock_reports_gradients"
-_numbers = itertools.count()
+new_number = itertools.count().__next__
 
 _GradientAt: TypeAlias = Callable[[int], torch.Tensor | None]
 
@@ -107,7 +107,7 @@ class Reducer:
         self._has_shared_norm = has_shared_norm
         # Set once a capture's half gradient has met a float32 one, as later ops would round apart.
         self._captures_widen = False
-        self.number, self.elements = next(_numbers), sum(unwrap(x).numel() for x in parameters)
+        self.number, self.elements = new_number(), sum(unwrap(x).numel() for x in parameters)
         self._model: Layer | None = None
         self._bucket_bytes, self._last_bucket_bytes = bucket_bytes, last_bucket_bytes
         # Parameters are known by their positions. These are the buckets, in the order of sending.
@@ -118,18 +118,11 @@ class Reducer:
 
     def attach(self, model: Layer) -> None:
         """Has backward report to this reducer, in place of any that the parameters had."""
-        self._model, self.number = model, next(_numbers)  # A copy needs a number of its own.
+        self._model, self.number = model, new_number()  # A copy needs a number of its own.
         REDUCERS[self.number] = self
         self._positions = {each: at for at, each in enumerate(self._parameters)}
         for each in self._parameters:
-            set_reducer(each, self)
-            data = unwrap(each)
-            if _HOOKED not in vars(data):
-                # A frozen parameter may be trained later.
-                is_trained, vars(data)[_HOOKED] = data.requires_grad, True
-                report = functools.partial(_report, weakref.ref(each))
-                data.requires_grad_().register_post_accumulate_grad_hook(report)
-                data.requires_grad_(is_trained)
+            report_to(self, each)
 
     def serves(self, parameters: Sequence[Parameter], group: Group) -> bool:
         """Whether these are just the parameters that it trains."""
@@ -181,7 +174,7 @@ class Reducer:
 
     def finish(self) -> None:
         """Leaves each parameter that has a gradient on any rank with the mean of them all."""
-        self._refuse_newcomers()
+        refuse_newcomers(self._model)
         for mean in self._means(self._own_gradient, is_in_place=False):
             parameter = self._parameters[mean.position]
             grad = unwrap(parameter).grad
@@ -191,14 +184,6 @@ class Reducer:
             store_gradient(parameter, wrap(mean.values.to(mean.dtype, copy=True)))
             if not mean.values.is_sparse:
                 note_arrival(parameter)
-
-    def _refuse_newcomers(self) -> None:
-        for name, each in () if self._model is None else self._model.named_parameters():
-            if reducer_of(each) is None and not each.stop_gradient:
-                raise RuntimeError(
-                    f"{name} joined the model after DataParallel wrapped it, so the ranks would "
-                    "train it apart: wrap the model last, or again"
-                )
 
     def _means(self, grad_at: _GradientAt, is_in_place: bool) -> Iterator[_Mean]:
         """The rest of the exchange."""
@@ -293,7 +278,7 @@ class Reducer:
     def record(self, even_if_paused: bool = False) -> None:
         """`finish`, as an op. Every rank must have gradients for the same parameters."""
         if even_if_paused or not self.is_paused:
-            self._refuse_newcomers()
+            refuse_newcomers(self._model)
             for each in self._parameters if self._captures_widen else ():
                 if each.trainable and each.grad is not None and each.grad.dtype.itemsize == 2:
                     one = ops.ones([], "float32", device=each.place)
@@ -310,6 +295,27 @@ class Reducer:
         self._arrived = {at: len(grads) - at for at in present}
         for mean in self._means(present.get, is_in_place=True):
             mean.copy_to(present[mean.position])
+
+
+def report_to(reducer: object, parameter: Parameter) -> None:
+    """Has backward call the reducer's `note_arrival`, in place of any earlier reducer's."""
+    set_reducer(parameter, reducer)
+    data = unwrap(parameter)
+    if _HOOKED not in vars(data) and (data.is_floating_point() or data.is_complex()):
+        # A frozen parameter may be trained later.
+        is_trained, vars(data)[_HOOKED] = data.requires_grad, True
+        report = functools.partial(_report, weakref.ref(parameter))
+        data.requires_grad_().register_post_accumulate_grad_hook(report)
+        data.requires_grad_(is_trained)
+
+
+def refuse_newcomers(model: Layer | None) -> None:
+    for name, each in () if model is None else model.named_parameters():
+        if reducer_of(each) is None and not each.stop_gradient:
+            raise RuntimeError(
+                f"{name} joined the model after DataParallel or sharding wrapped it, so the ranks "
+                "would train it apart: wrap the model last, or again"
+            )
 
 
 def _report(parameter: weakref.ref[Parameter], data: torch.Tensor) -> None:

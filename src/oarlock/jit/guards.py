@@ -6,7 +6,7 @@ import operator
 
 import torch
 
-from oarlock.core.access import unwrap
+from oarlock.core.access import outline_of, unwrap
 from oarlock.core.row_major import settled
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Value
@@ -41,7 +41,7 @@ class Guards:
             self.watch.buffers.clear()
         count, sources = capture.argument_count, capture.sources
         fixed = capture.fixed_tensors().values()
-        self._tensors = list(dict.fromkeys([*fixed, *reached]))
+        self._tensors = list(dict.fromkeys(map(outline_of, [*fixed, *reached])))
         self._signatures = self._settled_signatures()
         self._shapes = None if recording.has_open_sizes else _open_shapes(arguments)
         self._gradients = [

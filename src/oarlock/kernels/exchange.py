@@ -82,7 +82,10 @@ def broadcast_together(tensors: Sequence[torch.Tensor], source: int, group: Grou
 
 
 class Averaging:
-    """The mean of dense gradients over a group, under way in one message. None counts as zeros."""
+    """The mean of dense gradients over a group, under way in one message. None counts as zeros.
+
+    With an `owner`, only the rank at that place gets it.
+    """
 
     def __init__(
         self,
@@ -90,6 +93,7 @@ class Averaging:
         likes: Sequence[torch.Tensor],
         group: Group,
         takes_side_lane: bool,
+        owner: int | None = None,
     ) -> None:
         # The message's type goes by the parameters, as the gradients' may differ among ranks.
         sizes = [each.numel() for each in likes]
@@ -111,7 +115,10 @@ class Averaging:
                 mean.copy_(grad.detach().to(dtype).to_dense()).div_(group.nranks)
         self._are_real = [not each.is_complex() for each in likes]
         lane = group.side_lane if takes_side_lane else group.process_group
-        self._work = dist.all_reduce(flat, group=lane, async_op=True)
+        if owner is None:
+            self._work = dist.all_reduce(flat, group=lane, async_op=True)
+        else:
+            self._work = dist.reduce(flat, group.ranks[owner], group=lane, async_op=True)
 
     def means(self) -> list[torch.Tensor]:
         self._work.wait()

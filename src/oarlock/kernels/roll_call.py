@@ -6,6 +6,7 @@ Ranks that had not would hang, or else mix the statistics of different layers in
 from __future__ import annotations
 
 import zlib
+from collections.abc import Callable
 from weakref import WeakKeyDictionary
 
 import torch
@@ -15,9 +16,17 @@ from oarlock.core.processes import Group
 
 # A checksum of the exchanges since the last roll call.
 _trails: WeakKeyDictionary[Group, int] = WeakKeyDictionary()
+_waits: WeakKeyDictionary[Group, Callable[[str], None]] = WeakKeyDictionary()
+
+
+def wait_by(group: Group, wait: Callable[[str], None]) -> None:
+    """Has each exchange begin with `wait`, since another rank may need this one to get there."""
+    _waits[group] = wait
 
 
 def note_exchange(group: Group, name: str) -> None:
+    if group in _waits:
+        _waits[group](name)
     _trails[group] = zlib.crc32(name.encode(), _trails.get(group, 0))
 
 

@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 from oarlock.core.dtypes import HALF_TYPES
+from oarlock.core.loans import Claim, changed_since_forward, claim_on
 from oarlock.core.torch_private import version
 
 
@@ -63,6 +64,7 @@ def widened(
             each.replace_with(original)
         elif each.tensor.dtype is torch.float32 and not stays_wide(each.tensor):
             each.round_to(half)
+        each.give_back_if_lent()
     return result
 
 
@@ -77,10 +79,11 @@ def _fills_memory(tensor: torch.Tensor) -> bool:
 class _Saved:
     """A tensor that autograd saved, in whichever form is smallest."""
 
-    __slots__ = ("geometry", "is_narrowed", "tensor", "version")
+    __slots__ = ("claim", "geometry", "is_narrowed", "tensor", "version")
 
     def __init__(self, tensor: torch.Tensor) -> None:
         self.geometry: tuple[Any, ...] | None = None
+        self.claim: Claim | None = None
         self._hold(tensor, is_narrowed=False)
 
     def replace_with(self, original: torch.Tensor) -> None:
@@ -91,14 +94,16 @@ class _Saved:
     def round_to(self, half: torch.dtype) -> None:
         self._hold(self.tensor.to(half), is_narrowed=True)
 
+    def give_back_if_lent(self) -> None:
+        if (claim := claim_on(self.tensor)) is not None:
+            self.claim = claim
+            del self.tensor
+
     def restore(self) -> torch.Tensor:
-        # PyTorch makes this check itself, except for tensors that were saved through hooks.
-        if version(self.tensor) != self.version:
-            raise RuntimeError(
-                f"a tensor of shape {list(self.tensor.shape)} that backward needs has been "
-                "modified by an inplace operation, such as an optimizer step, since forward"
-            )
-        tensor = self.tensor.float() if self.is_narrowed else self.tensor
+        if self.claim is None and version(self.tensor) != self.version:
+            raise changed_since_forward(self.tensor.shape)
+        tensor = self.tensor if self.claim is None else self.claim.redeem()
+        tensor = tensor.float() if self.is_narrowed else tensor
         return tensor if self.geometry is None else tensor.as_strided(*self.geometry)
 
     def _hold(self, tensor: torch.Tensor, is_narrowed: bool) -> None:

@@ -419,7 +419,7 @@ class Layer(ModuleMethods):
         parts = {path: _for_part(live[path], value) for path, value in given.items()}
         unfit, writes = misshapen(live, parts), []
         for path, tensor in live.items():
-            if path not in given or path in unfit:
+            if path not in given or path in unfit or given[path] is tensor:
                 continue
             try:
                 value = checked_value(tensor, parts[path])

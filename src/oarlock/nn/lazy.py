@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar, Token
 from typing import Any
 
@@ -39,6 +39,8 @@ class LazyGuard:
 class LazyParameter(Parameter):
     """A parameter with no `_data`. Getting some turns it into a plain `Parameter`."""
 
+    is_leaf = True
+
     def __init__(
         self,
         shape: list[int],
@@ -51,6 +53,10 @@ class LazyParameter(Parameter):
     ) -> None:
         self._outline = torch.empty(shape, dtype=dtype.torch_type, device="meta")
         self._place, self._steps = place, [initializer]
+        # What converts it once it has values, and the dtype that it then has.
+        self._conversions: list[Callable[[Parameter], object]] = []
+        self._dtype = dtype
+        self._company: Sequence[LazyParameter] = ()
         self.name, self.trainable = name, trainable
         self._set_options(**options)
 
@@ -64,7 +70,7 @@ class LazyParameter(Parameter):
 
     @property
     def dtype(self) -> dtypes.dtype:
-        return dtypes.FROM_TORCH[self._outline.dtype]
+        return self._dtype
 
     @property
     def place(self) -> Place:
@@ -80,12 +86,16 @@ class LazyParameter(Parameter):
 
     @property
     def _data(self) -> torch.Tensor:  # type: ignore[override]
-        self.initialize()
+        for each in (*self._company, self):
+            each.initialize()
         return self._data
 
     @property
     def _init_func(self) -> Callable[[Tensor], object]:
         return self._steps[0]
+
+    def numel(self, name: str | None = None) -> Tensor:
+        return wrap(torch.tensor(self._outline.numel(), device=torch_device(self._place)))
 
     def _is_initialized(self) -> bool:
         return False
@@ -100,7 +110,8 @@ class LazyParameter(Parameter):
 
     def set_value(self, value: Any) -> None:
         value = checked_value(self, value)
-        self._take(self._allocated())
+        with running_in(EAGER), casting(None):
+            self._take(self._allocated())
         self.set_value(value)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -115,11 +126,29 @@ class LazyParameter(Parameter):
         return wrap(torch.zeros_like(self._outline, device=torch_device(self._place)))
 
     def _take(self, values: Tensor) -> None:
-        stops = self.stop_gradient
-        del self._outline, self._place, self._steps
+        stops, conversions = self.stop_gradient, self._conversions
+        del self._outline, self._place, self._steps, self._conversions, self._dtype, self._company
         self.__class__ = Parameter  # type: ignore[assignment]
         vars(self)["_data"] = values._data
         self.stop_gradient = stops
+        for convert in conversions:
+            convert(self)
+
+
+def initialize_together(tensors: Iterable[Tensor]) -> None:
+    """Has the first use of any initialise all, in order, as sharding and `DataParallel` would."""
+    company = [each for each in tensors if isinstance(each, LazyParameter)]
+    for each in company:
+        each._company = company
+
+
+def convert_when_ready(x: Tensor, dtype: dtypes.dtype, convert: Callable[[Any], object]) -> None:
+    """Calls `convert(x)`, which gives it `dtype`, as soon as `x` has values."""
+    if isinstance(x, LazyParameter):
+        x._conversions.append(convert)
+        x._dtype = dtype
+    else:
+        convert(x)
 
 
 def after_initializer(parameter: Parameter, step: Callable[[Tensor], object]) -> None:

@@ -2221,6 +2221,7 @@ def sharded_step_(
     lazy: bool,
     cuts: Sequence[Sequence[int]],
     group: int,
+    is_scattered: bool = False,
     name: str | None = None,
 ) -> None: ...
 def shared_input(x: Tensor, group: int, name: str | None = None) -> Tensor: ...

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -43,11 +44,13 @@ def sharded_step_(
     lazy: bool,
     cuts: Sequence[Sequence[int]],
     group: int,
+    is_scattered: bool = False,
 ) -> None:
     """`optimizer_step_` on this rank's rows, after which the ranks swap what they updated.
 
     The rank at `r` owns the rows from `cuts[i][r]` to `cuts[i][r + 1]` of weight `i`. The lists of
-    state have an item only for each weight of which this rank owns some.
+    state have an item only for each weight of which this rank owns some. If it `is_scattered`, the
+    weights and gradients are only those rows, and nothing is swapped.
     """
     if rate.is_meta:
         return
@@ -57,6 +60,8 @@ def sharded_step_(
     moved_seeds = []
     for at, (weight, grad) in enumerate(zip(weights, grads, strict=True)):
         start, stop = cuts[at][ranks.rank : ranks.rank + 2]
+        offset = start * math.prod(weight.shape[1:])
+        start, stop = (0, stop - start) if is_scattered else (start, stop)
         before, own, after, rows = _parted(grad, start, stop)
         if kept_factors is not None:
             factor = kept_factors[at] if skip is None else kept_factors[at].masked_fill(skip[0], 1)
@@ -68,13 +73,14 @@ def sharded_step_(
             master, moments, counts, format_, block_scales, seed = next(states)
             state = (master, moments, counts, settings[at], format_, block_scales, seed)
             targets.append(Target(at, rows_of(weight, start, stop), own, *state, rows))
-            moved_seeds += [(seed, weight[:start].numel())] if seed is not None and start else []
+            moved_seeds += [(seed, offset)] if seed is not None and offset else []
     for seed, offset in moved_seeds:
         seed.add_(offset)
     update(Step(RULES[rule], hyper, rate, kept_factors, passing_factors, skip, lazy), targets)
     for seed, offset in moved_seeds:
         seed.sub_(offset)
-    _swap_rows(weights, cuts, ranks)
+    if not is_scattered:
+        swap_rows(weights, cuts, ranks)
 
 
 def _parted(
@@ -90,9 +96,8 @@ def _parted(
     return rows_of(grad, 0, start), rows_of(grad, start, stop), rows_of(grad, stop, end), rows
 
 
-def _swap_rows(
-    weights: Sequence[torch.Tensor], cuts: Sequence[Sequence[int]], group: Group
-) -> None:
+def swap_rows(weights: Sequence[torch.Tensor], cuts: Sequence[Sequence[int]], group: Group) -> None:
+    """Gives every rank the rows that each of the others owns."""
     for source in range(group.nranks if group.nranks > 1 else 0):
         owned = [
             rows_of(x, *cut[source : source + 2]) for x, cut in zip(weights, cuts, strict=True)

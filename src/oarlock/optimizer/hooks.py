@@ -17,6 +17,7 @@ from oarlock.checkpoint.sharded_weights import (
     ShardedWeight,
     create_sharded_weight_with_new_local,
     make_replicated_sharded_weight,
+    with_rows,
 )
 from oarlock.core.access import master_of, set_master
 from oarlock.core.dispatch import active_mode
@@ -85,11 +86,22 @@ class Hooks:
                 return group
         raise ValueError(f"{parameter.name} is not one of this optimizer's parameters")
 
+    def _holders(self, parameters: Iterable[Tensor]) -> dict[Tensor, Tensor]:
+        """What each one's state is kept for. A sharded optimizer has only some rows, or none."""
+        shards = self._whole._shards
+        return {x: x for x in parameters} if shards is None else shards.holders(list(parameters))
+
+    # Trainers look for these on a sharded optimizer. Its gradients need no telling.
+    use_main_grad = False
+
+    def _set_broadcast_overlap(self, *arguments: Any) -> None:
+        """Does nothing: a step ends with the weights in place."""
+
     # State
 
     @property
     def _master_weights(self) -> MutableMapping[str, Tensor]:
-        return _Masters(self._whole._parameter_list)
+        return _Masters(self._holders(self._whole._parameter_list).values())
 
     @property
     def _accumulators(self) -> dict[str, dict[str, Tensor]]:
@@ -135,12 +147,12 @@ class Hooks:
 
     def _create_accumulators(self, block: Any, parameters: Iterable[Tensor]) -> None:
         """Makes the state that the first step would."""
-        for each in parameters:
+        for parameter, each in self._holders(parameters).items():
             self._whole._settle_master(each)
             if add := getattr(self, "_add_moments_pows", None):
                 add(each if master_of(each) is None else self._create_master_weight(each))
             elif self._whole._has_rule():
-                self._whole._state_of(self._group_of(each), each)
+                self._whole._state_of(self._group_of(parameter), each)
 
     def _create_master_weight(self, param: Tensor) -> Tensor:
         self._whole._settle_master(param, makes_one=True)
@@ -166,25 +178,29 @@ class Hooks:
     ) -> dict[str, ShardedWeight]:
         """The live state by its weights' keys: `<key>.moment1_0`, and `<key>.w_0` for masters."""
         whole, result = self._whole, {}
-        if whole._shards is not None or any(each.scales for each in whole._state):
-            raise NotImplementedError("sharded or scaled state is saved by way of state_dict()")
+        if any(each.scales for each in whole._state):
+            raise NotImplementedError("scaled state is saved by way of state_dict()")
         # A tied weight goes by the first of its keys.
         weights = {
             x.local_tensor.name: x for _, x in sorted(model_sharded_state_dict.items())[::-1]
         }
         accumulators, masters = self._accumulators, self._master_weights
-        for parameter in whole._parameter_list:
-            stems = (key_stem(parameter), parameter.name)
+        for parameter, holder in self._holders(whole._parameter_list).items():
+            stems = (key_stem(holder), parameter.name)
             parts = {f"{x}_0": own[y] for x, own in accumulators.items() for y in stems if y in own}
             parts |= {"w_0": masters[parameter.name]} if parameter.name in masters else {}
             if parts and parameter.name not in weights:
                 raise ValueError(f"{parameter.name} has state, but is not in the model's dict")
             for part, tensor in parts.items():
                 weight = weights[parameter.name]
+                if tuple(weight.local_shape) != tuple(holder.shape) and whole._shards is not None:
+                    weight = with_rows(
+                        weight, whole._shards.rows_of(parameter), whole._shards.group
+                    )
                 key = f"{weight.key}.{part}"
                 result[key] = (
                     create_sharded_weight_with_new_local(key, tensor, weight)
-                    if tensor.shape == parameter.shape
+                    if tensor.shape == holder.shape
                     else make_replicated_sharded_weight(key, tensor)
                 )
         return result

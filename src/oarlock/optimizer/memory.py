@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 
 import torch
 
-from oarlock.core.access import master_of, unwrap
+from oarlock.core.access import master_of, piece_of, unwrap
+from oarlock.core.spread import held_of
 from oarlock.core.tensor import Tensor
 from oarlock.core.torch_private import sparse_rows, sparse_values
 from oarlock.optimizer.state import State
@@ -41,14 +43,16 @@ def memory_report(parameters: Sequence[Tensor], state: State) -> MemoryReport:
         return sum(each.nbytes() for each in storages)
 
     # A sharded optimizer keeps state for stand-ins too.
-    holders = [*parameters, *(each.parameter for each in state)]
+    parts = [piece.part for each in parameters if (piece := piece_of(each)) is not None]
+    holders = [*parameters, *parts, *(each.parameter for each in state)]
+    held = [held_of(each)[0] for each in (*parameters, *parts)]
     report = MemoryReport(
-        weights=size(unwrap(each) for each in parameters),
-        gradients=size(unwrap(each).grad for each in parameters),
+        weights=size(map(unwrap, held)),
+        gradients=size(unwrap(each).grad for each in held),
         masters=size(unwrap(master_of(each)) for each in holders if master_of(each) is not None),
         moments=size(unwrap(tensor) for each in state for tensor in each.tensors()),
     )
     report["total"] = sum(report.values())
-    report["parameters"] = sum(unwrap(each).numel() for each in parameters)
+    report["parameters"] = sum(math.prod(each.shape) for each in parameters)
     report["bytes_per_parameter"] = report["total"] / max(report["parameters"], 1)
     return report

@@ -8,11 +8,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
-import torch
-
 from oarlock import ops
 from oarlock.core import dtypes
-from oarlock.core.access import master_of, set_master, store_gradient, unwrap, wants_master
+from oarlock.core.access import (
+    master_of,
+    piece_of,
+    set_master,
+    store_gradient,
+    unwrap,
+    wants_master,
+)
 from oarlock.core.dispatch import active_mode, casting
 from oarlock.core.errors import checked_number
 from oarlock.core.interrupts import Uninterrupted
@@ -24,6 +29,7 @@ from oarlock.kernels.noise import first_seed
 from oarlock.kernels.rules import RULES, Settings
 from oarlock.kernels.step import Formats
 from oarlock.nn.clip import ClipGradBase, ClipGradByValue
+from oarlock.nn.lazy import initialize_together
 from oarlock.ops.fills import fill_tensor
 from oarlock.optimizer.batches import Batch, can_fuse, clipped
 from oarlock.optimizer.checks import Check, as_clip, as_regularizer, finite
@@ -101,6 +107,7 @@ class Optimizer(Hooks):
             self._storage.moments_for(None, self._is_lazy(group))  # To refuse early.
         self._groups = groups
         self._positions = {each: index for index, each in enumerate(self._parameter_list)}
+        initialize_together(self._parameter_list)
         # Float32 masters that are not wanted would add to the first step's peak.
         for each in self._parameter_list:
             if (
@@ -210,7 +217,7 @@ class Optimizer(Hooks):
         self._learning_rate = scheduler
 
     def _rate(self, parameters: Sequence[Tensor]) -> Tensor:
-        is_double = torch.float64 in [unwrap(each).dtype for each in parameters]
+        is_double = dtypes.float64 in [each.dtype for each in parameters]
         dtype = dtypes.float64 if is_double else dtypes.float32
         read = functools.partial(self._present_rate, dtype, parameters[0].place)
         return active_mode().reading("learning_rate", read)
@@ -439,8 +446,14 @@ class Optimizer(Hooks):
 
     def _state_of(self, group: Group, parameter: Tensor) -> ParameterState:
         """The parameter's state, made on first use."""
-        found = self._state.find(parameter)
-        return found or self._state.make(parameter, self._blueprint(group, parameter))
+        if (found := self._state.find(parameter)) is not None:
+            return found
+        if piece_of(parameter) is not None:
+            raise RuntimeError(
+                f"{parameter.name} is sharded, so only the optimizer that was given to "
+                "group_sharded_parallel can train it"
+            )
+        return self._state.make(parameter, self._blueprint(group, parameter))
 
     def _blueprint(self, group: Group, parameter: Tensor) -> Blueprint:
         rule, is_lazy = RULES[self._rule(group)], self._is_lazy(group)

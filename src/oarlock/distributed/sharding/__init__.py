@@ -1,4 +1,4 @@
-"""`paddle.distributed.sharding`: optimizer state that is shared out among the processes."""
+"""`paddle.distributed.sharding`: state, gradients and weights, shared out among processes."""
 
 from oarlock.distributed.sharding.api import group_sharded_parallel, save_group_sharded_model
 

@@ -2,22 +2,40 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from oarlock.checkpoint.files import save_together
+from oarlock.core.access import piece_of
 from oarlock.core.dispatch import active_mode
 from oarlock.core.errors import checked_integer
+from oarlock.core.parameter import Parameter
 from oarlock.core.processes import Group, checked_group
-from oarlock.distributed.objects import from_everyone, together
-from oarlock.distributed.parallel import MEGABYTE, DataParallel
-from oarlock.distributed.sharding.shards import Shards
+from oarlock.core.spread import is_cut
+from oarlock.core.tensor import Tensor, wrap
+from oarlock.distributed.objects import check_same, together
+from oarlock.distributed.parallel import (
+    MEGABYTE,
+    DataParallel,
+    check_same_model,
+    share_norms,
+    take_first_ranks,
+)
+from oarlock.distributed.sharding.model import ShardedModel
+from oarlock.distributed.sharding.scattering import Scatterer
+from oarlock.distributed.sharding.shards import ScatteredShards, Shards
 from oarlock.distributed.sharding.state_dicts import whole_state
+from oarlock.kernels import roll_call
 from oarlock.nn import Layer
 from oarlock.optimizer import Optimizer
-from oarlock.optimizer.state import State
 
-_REFUSED_LEVELS = {"os_g": "gradients", "p_g_os": "gradients and parameters"}
+LEVELS = ("os", "os_g", "p_g_os")
+# Whatever the options allow, these shares of a model bound what is whole on a rank: in each
+# message, and in small weights that are never freed.
+_MOST_IN_A_MESSAGE, _MOST_KEPT_WHOLE = 1 / 16, 1 / 100
 
 
 def group_sharded_parallel(
@@ -32,53 +50,174 @@ def group_sharded_parallel(
     segment_size: int = 2**20,
     sync_comm: bool = False,
     dp_group: Group | None = None,
-    exclude_layer: Any = None,
-) -> tuple[DataParallel, Optimizer, Any]:
-    """Data parallelism in which each rank keeps only its share of the moments and master weights.
+    exclude_layer: Sequence[str | int] | None = None,
+) -> tuple[Any, Optimizer, Any]:
+    """Data parallelism in which each rank of `group` keeps only its share of the optimizer's state
+    (`'os'`), of the gradients too (`'os_g'`), or of the weights as well (`'p_g_os'`).
 
-    `level` must be `'os'`. Returns the model in a `DataParallel`, and the same optimizer and
-    scaler. Buckets hold `buffer_max_size` elements, and buffers always start as the first rank's.
-    `segment_size`, `sync_comm` and `exclude_layer` belong to the other levels.
+    Returns the model in a wrapper, and the same optimizer and scaler. The ranks of `dp_group` are
+    replicas, which keep the same share. A message holds about `buffer_max_size` elements. Small
+    weights, of at most `segment_size` elements, are never freed, and nor are those of the layers
+    whose class names or ids are in `exclude_layer`. `sync_comm` changes nothing.
     """
     active_mode().frozen("sharding an optimizer")
-    _check_options(level, offload, dp_group)
-    megabytes = checked_integer("buffer_max_size", buffer_max_size, at_least=1) * 4 / MEGABYTE
+    given, optimizer = optimizer, _innermost(optimizer)
     if isinstance(model, DataParallel) and group is None:
         group = model.group
     group = checked_group(group)
-    _check_optimizer(optimizer, model)
-    if not (isinstance(model, DataParallel) and model.group.id == group.id):
-        model = DataParallel(model, comm_buffer_size=megabytes, group=group)
-    if group.nranks > 1:
+    replicas = None if dp_group is None or checked_group(dp_group).nranks == 1 else dp_group
+    groups = [each for each in (group, replicas) if each is not None]
+    if outside := [each.ranks for each in groups if not each.is_member()]:
+        raise ValueError(f"this process is not in the group of ranks {outside[0]}")
+    with _together(groups):
+        _check_options(level, offload, buffer_max_size, segment_size, groups)
+        _check_optimizer(optimizer, model)
+        excluded = _excluded_parameters(model, exclude_layer)
+    strategy = {
+        "level": level,
+        "groups of": [each.nranks for each in groups],
+        "buffer_max_size": buffer_max_size,
+        "sync_buffers": bool(sync_buffers),
+        "a scaler": scaler is not None and scaler.is_enable(),
+    }
+    for each in groups:
+        check_same("strategies", [f"{name} {value!r}" for name, value in strategy.items()], each)
+
+    megabytes = buffer_max_size * 4 / MEGABYTE
+    if level == "os" and replicas is None:
+        if not (isinstance(model, DataParallel) and model.group.id == group.id):
+            model = DataParallel(model, comm_buffer_size=megabytes, group=group)
         shard_optimizer(optimizer, group)
-    return model, optimizer, scaler
+        return model, given, scaler
+    inner = model._layers if isinstance(model, DataParallel) else model
+    if group.nranks == 1:
+        # What it leaves on the parameters is all that averaging needs.
+        DataParallel(inner, comm_buffer_size=megabytes, group=replicas or group)
+        return ShardedModel(model, groups, None), given, scaler
+    freeable = _freeable(inner, optimizer, segment_size) - excluded if level == "p_g_os" else set()
+    scatterer = _scatter(inner, optimizer, groups, freeable, buffer_max_size)
+    return ShardedModel(model, groups, scatterer, bool(sync_buffers)), given, scaler
 
 
-def shard_optimizer(optimizer: Optimizer, group: Group) -> None:
-    """Shares out the state of an optimizer whose gradients are the same on the group's ranks."""
-    shards = Shards(optimizer, group)
-    cuts = [*shards.cuts.values()]
-    if any(each != cuts for each in from_everyone(cuts, group)):
-        raise ValueError("the ranks' optimizers differ in their parameters or formats")
-    earlier = optimizer.state_dict() if optimizer._state else None
-    optimizer._state, optimizer._shards = State(), shards
-    shards.holders(optimizer._parameter_list)
+def shard_optimizer(optimizer: Optimizer, group: Group) -> Optimizer:
+    """Level `os`, for parameters whose gradients something else averages over `group` at least."""
+    if group.nranks > 1:
+        shards = Shards(optimizer, group)
+        check_same("optimizers", _facts_of(shards), group)
+        earlier = shards.take_over()
+        shards.holders(optimizer._parameter_list)
+        if earlier is not None:
+            optimizer.set_state_dict(earlier)
+    return optimizer
+
+
+def _scatter(
+    model: Layer,
+    optimizer: Optimizer,
+    groups: Sequence[Group],
+    freeable: set[Parameter],
+    buffer_max_size: int,
+) -> Scatterer:
+    """One parameter at a time is given its values and cut, so a lazy model is never whole."""
+    group, replicas = groups[0], next(iter(groups[1:]), None)
+    parameters, trained = model.parameters(), set(optimizer._parameter_list)
+    others = [x for x in parameters if x in freeable and x not in trained]
+    for each in groups:
+        check_same_model(model, each)
+    shards = ScatteredShards(optimizer, group, others)
+    for each in groups:
+        freed = [f"{path} freed" for path, x in model.named_parameters() if x in freeable]
+        check_same("strategies", freed, each)
+        check_same("optimizers", _facts_of(shards), each)
+
+    share = math.ceil(_MOST_IN_A_MESSAGE * sum(map(_size, parameters)))
+    scatterer = Scatterer(model, group, replicas, max(min(buffer_max_size, share), 1))
+    earlier = shards.take_over()
+    for parameter in parameters:
+        parameter.initialize()
+        for each in groups:
+            take_first_ranks([parameter], each)
+        if parameter in shards.cuts:
+            scatterer.take(parameter, shards.cuts[parameter], parameter in freeable)
+            shards.holders([parameter])
+        if parameter in freeable:
+            scatterer.free(parameter)
+    for each in groups:
+        take_first_ranks(model.buffers(), each)
+    scatterer.average_whole([each for each in parameters if each not in shards.cuts])
     if earlier is not None:
         optimizer.set_state_dict(earlier)
+    if share_norms(model, norms_group := group if replicas is None else checked_group(None)):
+        roll_call.wait_by(norms_group, scatterer.gatherer.wait_at)
+    return scatterer
 
 
-def _check_options(level: str, offload: bool, dp_group: Group | None) -> None:
-    if level in _REFUSED_LEVELS:
-        raise NotImplementedError(
-            f"level {level!r} would shard the {_REFUSED_LEVELS[level]} too, which is not "
-            "supported: level 'os' shards the optimizer's state"
-        )
-    if level != "os":
-        raise ValueError(f"level must be 'os', got {level!r}")
+def _together(groups: Sequence[Group]) -> contextlib.ExitStack:
+    """A failure reaches every rank of the grid, by way of one group and then the other."""
+    stack = contextlib.ExitStack()
+    for each in groups:
+        stack.enter_context(together(each))
+    return stack
+
+
+def _innermost(optimizer: Any) -> Any:
+    """`fleet` hands optimizers out inside others."""
+    return _innermost(optimizer._inner_opt) if hasattr(optimizer, "_inner_opt") else optimizer
+
+
+def _size(parameter: Tensor) -> int:
+    return math.prod(parameter.shape)
+
+
+def _freeable(model: Layer, optimizer: Optimizer, segment_size: int) -> set[Parameter]:
+    """All but the smallest weights, and those that another optimizer may be training."""
+    parameters, trained = model.parameters(), set(optimizer._parameter_list)
+    room = max(segment_size, _MOST_KEPT_WHOLE * sum(map(_size, parameters)))
+    found = set()
+    for each in sorted(parameters, key=_size):
+        if _size(each) <= max(min(segment_size, room), 1):
+            room -= _size(each)
+        elif each in trained or each.stop_gradient:
+            found.add(each)
+    return found
+
+
+def _excluded_parameters(model: Layer, exclude_layer: Sequence[str | int] | None) -> set[Parameter]:
+    names = [] if exclude_layer is None else exclude_layer
+    if not (isinstance(names, list | tuple) and all(isinstance(x, str | int) for x in names)):
+        raise TypeError(f"exclude_layer must list class names or layers' ids, got {names!r}")
+    layers = [x for x in model.sublayers(True) if id(x) in names or type(x).__name__ in names]
+    return {each for layer in layers for each in layer.parameters()}
+
+
+def _facts_of(shards: Shards) -> list[str]:
+    """What the ranks must agree on for their steps to fit together."""
+    optimizer = shards.optimizer
+    clips = [optimizer._option(each, "grad_clip") for each in optimizer._groups]
+    return [
+        type(optimizer).__name__,
+        *(f"the clip {type(x).__name__}({getattr(x, 'clip_norm', '')})" for x in clips),
+        *(
+            f"a {'frozen' if x.stop_gradient else 'trained'} {list(x.shape)} cut at rows {cuts}"
+            for x, cuts in shards.cuts.items()
+        ),
+    ]
+
+
+def _check_options(
+    level: str, offload: bool, buffer_max_size: int, segment_size: int, groups: Sequence[Group]
+) -> None:
+    if level not in LEVELS:
+        raise ValueError(f"level must be 'os', 'os_g' or 'p_g_os', got {level!r}")
     if offload:
         raise NotImplementedError("offload is not supported: a narrow moment_dtype saves memory")
-    if dp_group is not None:
-        raise NotImplementedError("dp_group is not supported: all of `group` shares one state")
+    checked_integer("buffer_max_size", buffer_max_size, at_least=1)
+    checked_integer("segment_size", segment_size, at_least=0)
+    if len(groups) > 1 and len(set(groups[0].ranks) & set(groups[1].ranks)) > 1:
+        raise ValueError(
+            f"group and dp_group may share only this rank, but are {groups[0].ranks} and "
+            f"{groups[1].ranks}"
+        )
 
 
 def _check_optimizer(optimizer: Optimizer, model: Layer) -> None:
@@ -102,11 +241,29 @@ def save_group_sharded_model(
 
     Every rank must call it. The files load with `paddle.load`, sharded or not.
     """
-    group = model.group if isinstance(model, DataParallel) else checked_group(None)
-    states: dict[str, Any] = {".pdmodel": model.state_dict()}
+    if cut := [each.name for each in model.parameters() if is_cut(each)]:
+        raise NotImplementedError(
+            f"{cut[0]} is cut among tensor-parallel ranks: save with distributed.save_state_dict"
+        )
+    groups = [model.group if isinstance(model, DataParallel) else checked_group(None)]
+    groups = model.groups if isinstance(model, ShardedModel) else groups
+    states: dict[str, Any] = {".pdmodel": _whole_weights(model, groups[0])}
     if optimizer is not None:
-        shards = optimizer._shards
+        shards = _innermost(optimizer)._shards
         states[".pdopt"] = optimizer.state_dict() if shards is None else whole_state(shards)
-    with together(group):
-        if group.rank == 0:
+    with _together(groups):
+        if not any(each.rank for each in groups):
             save_together(os.path.join(output, "model"), states)
+
+
+def _whole_weights(model: Layer, group: Group) -> dict[str, Any]:
+    """Freed weights are joined one at a time, and only the first rank keeps them, on the host."""
+    state, wholes = model.state_dict(), dict[Tensor, Tensor]()
+    for key, each in state.items():
+        if (piece := piece_of(each)) is not None and piece.is_freed:
+            if each not in wholes:
+                values = piece.joined(piece.group)
+                wholes[each] = wrap(values.new_empty(0) if group.rank else values.cpu())
+                wholes[each].name = each.name
+            state[key] = wholes[each]
+    return state

@@ -77,6 +77,8 @@ class _Log(Mode):
         """Leaves what autograd saved to a replay. If it has to stay, returns the reason."""
         if self._problem is not None:
             return self._problem
+        for buffer in {each.buffer for step in self._steps for each in step.operands}:
+            buffer.give_back_if_lent()
         saved = (each() for step in self._steps for each in step.saved)
         wanted = {each for each in saved if each is not None and not self._is_input(each.tensor)}
         replay = Replay(self._steps, wanted)

@@ -12,6 +12,7 @@ import torch
 from torch.autograd.graph import saved_tensors_hooks
 
 from oarlock.compiler.recomputing import Draws, Rerun
+from oarlock.core.loans import Claim, claim_on
 from oarlock.core.op import Op
 from oarlock.core.torch_private import version
 from oarlock.ir.operation import filled, instances
@@ -28,10 +29,25 @@ class Buffer:
     reads: list[tuple[torch.Tensor, int]] = field(default_factory=list)
     # Otherwise: its version after the last logged write.
     version: int = 0
+    # In place of `initial`, for a sharded weight.
+    claim: Claim | None = None
 
     @property
     def is_borrowed(self) -> bool:
         return bool(self.reads)
+
+    def give_back_if_lent(self) -> None:
+        if self.is_borrowed and self.changed_tensor() is None:
+            self.claim = claim_on(self.reads[0][0])
+        if self.claim is not None:
+            self.initial, self.reads = None, []
+
+    def contents(self) -> torch.Tensor:
+        """What a replay starts from, and may write to unless it is the user's."""
+        if self.claim is not None:
+            return self.claim.redeem()
+        assert self.initial is not None
+        return self.initial if self.is_borrowed else self.initial.clone()
 
     def changed_tensor(self) -> torch.Tensor | None:
         return next((tensor for tensor, seen in self.reads if version(tensor) != seen), None)
@@ -159,7 +175,9 @@ class Replay:
                 self._steps.append((step, (read | changed) - needed))
                 needed |= read
         self._steps.reverse()
-        self._inputs = [each for each in needed if each.initial is not None]
+        # In the order of use, which sharded ranks then agree on.
+        used = dict.fromkeys(each.buffer for step, _ in self._steps for each in step.operands)
+        self._inputs = [each for each in used if each.initial is not None or each.claim]
 
     def changed_input(self) -> torch.Tensor | None:
         changed = (each.changed_tensor() for each in self._inputs)
@@ -170,8 +188,7 @@ class Replay:
         if (changed := self.changed_input()) is not None:
             raise _changed(changed)
         with torch.no_grad():
-            memory: dict[Buffer, Any] = {each: each.initial for each in self._inputs}
-            memory |= {each: memory[each].clone() for each in memory if not each.is_borrowed}
+            memory = {each: each.contents() for each in self._inputs}
             for step, finished in self._steps:
                 results = step.run([each.within(memory[each.buffer]) for each in step.operands])
                 memory |= {x: results[at].detach().contiguous() for at, x in step.made.items()}

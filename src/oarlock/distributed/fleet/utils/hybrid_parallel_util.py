@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from oarlock import ops
+from oarlock.core.access import piece_of
 from oarlock.core.dispatch import active_mode
 from oarlock.core.parameter import Parameter, reducers_of
 from oarlock.core.processes import Group, checked_group
@@ -48,7 +49,9 @@ def fused_allreduce_gradients_with_group(
     scale: float | None = None,
 ) -> None:
     """Replaces each gradient by `scale` times its sum over the group, or by default by its mean."""
-    group, parameters = checked_group(group), list(dict.fromkeys(parameter_list))
+    # A sharded gradient was averaged on its way to its owner.
+    parameters = [each for each in dict.fromkeys(parameter_list) if piece_of(each) is None]
+    group = checked_group(group)
     if scale is not None:
         for each in parameters:
             if each.trainable and each.grad is not None:
