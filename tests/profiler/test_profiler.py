@@ -258,7 +258,7 @@ def test_a_trace_of_version_1_loads_and_saves():
 @pytest.mark.parametrize(
     "old, new, cause",
     [
-        ('version": 1', 'version": 2', "of version 2"),
+        ('version": 1', 'version": 3', "of version 3"),
         ("otherData", "other", "not a trace"),
         ("3.25", "1e999", "not a trace"),
         ("]", "", "not a trace"),
@@ -280,7 +280,7 @@ def test_another_file_is_refused(old, new, cause):
         (lambda: Profiler(targets=[profiler.ProfilerTarget.XPU]), Exception, "XPU"),
         (lambda: Profiler(on_trace_ready="log"), TypeError, "on_trace_ready"),
         (lambda: Profiler().summary(), OarlockWarning, "no recording has ended"),
-        (lambda: Profiler().summary(SortedKeys.GPUTotal), ValueError, "sorted_by"),
+        (lambda: Profiler().summary("GPUTotal"), ValueError, "sorted_by"),
         (lambda: Profiler().summary(time_unit="h"), ValueError, "time_unit"),
         (lambda: Profiler().summary(views=SummaryView.MemoryView), OarlockWarning, "MemoryView"),
         (lambda: Profiler().export("trace.pb", "pb"), ValueError, "format must be 'json'"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from time import perf_counter_ns
 from typing import Any, Self, TypeVar, cast
@@ -41,7 +41,10 @@ class TracerEventType(enum.Enum):
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    """A span of one thread's time. Only `nested` fills in `children_node`."""
+    """A span of one thread's time, or of the time in a device's `stream`.
+
+    In the second case `launch_ns` is when the thread queued it. Only `nested` fills in the nodes.
+    """
 
     type: TracerEventType
     name: str
@@ -50,29 +53,52 @@ class Event:
     location: str = ""
     operands: str = ""
     thread_id: int = field(default_factory=threading.get_native_id)
+    stream: str = ""
+    launch_ns: int = 0
     children_node: list[Event] = field(default_factory=list)
+    device_node: list[Event] = field(default_factory=list)
 
     @property
     def duration_ns(self) -> int:
         return self.end_ns - self.start_ns
 
+    @property
+    def device_ns(self) -> int:
+        """The device's time on this event, and on all that was launched inside it."""
+        if self.stream:
+            return self.duration_ns
+        return sum(each.device_ns for each in (*self.device_node, *self.children_node))
+
+    def descendants(self) -> Iterator[Event]:
+        for each in (*self.device_node, *self.children_node):
+            yield each
+            yield from each.descendants()
+
 
 def nested(events: Iterable[Event]) -> dict[int, Event]:
     """For each thread, a root whose descendants are its events, each under the one around it."""
     by_thread: dict[int, list[Event]] = {}
-    for event in sorted(events, key=lambda each: (each.start_ns, -each.end_ns)):
-        by_thread.setdefault(event.thread_id, []).append(replace(event, children_node=[]))
+    for event in sorted(events, key=lambda each: (_on_host(each)[0], -_on_host(each)[1])):
+        fresh = replace(event, children_node=[], device_node=[])
+        by_thread.setdefault(event.thread_id, []).append(fresh)
     roots = {}
     for thread, own in by_thread.items():
-        times = own[0].start_ns, max(each.end_ns for each in own)
+        times = _on_host(own[0])[0], max(_on_host(each)[1] for each in own)
         roots[thread] = Event(TracerEventType.UserDefined, "root node", *times, thread_id=thread)
         around = [roots[thread]]
         for event in own:
-            while event.end_ns > around[-1].end_ns:
+            while _on_host(event)[1] > around[-1].end_ns:
                 around.pop()
-            around[-1].children_node.append(event)
-            around.append(event)
+            if event.stream:
+                around[-1].device_node.append(event)
+            else:
+                around[-1].children_node.append(event)
+                around.append(event)
     return roots
+
+
+def _on_host(event: Event) -> tuple[int, int]:
+    return (event.launch_ns, event.launch_ns) if event.stream else (event.start_ns, event.end_ns)
 
 
 class Recording:

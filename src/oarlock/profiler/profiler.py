@@ -11,8 +11,11 @@ from pathlib import Path
 from time import perf_counter_ns
 from typing import Self
 
+from oarlock.core.backends import GPU
 from oarlock.core.errors import checked_number, warn
+from oarlock.core.places import torch_device
 from oarlock.profiler.events import Event, Recording, TracerEventType
+from oarlock.profiler.kernels import KernelRecording
 from oarlock.profiler.schedules import ProfilerState, Scheduler, as_scheduler
 from oarlock.profiler.tables import SortedKeys, Summary, SummaryView
 from oarlock.profiler.traces import ProfilerResult, check_format
@@ -21,7 +24,7 @@ _RECORDING_STATES = (ProfilerState.RECORD, ProfilerState.RECORD_AND_RETURN)
 
 
 class ProfilerTarget(enum.Enum):
-    """Whose time to record. Only the CPU's can be."""
+    """Whose time to record. The CPU's always is, and a GPU's can be."""
 
     CPU = 0
     GPU = 1
@@ -68,8 +71,9 @@ class Profiler:
         if on_trace_ready is not None and not callable(on_trace_ready):
             raise TypeError(f"on_trace_ready must be a function, got {on_trace_ready!r}")
         self.scheduler = as_scheduler(scheduler)
+        self._records_gpu = not timer_only and _has_gpu(targets)
+        self._kernels: KernelRecording | None = None
         if not timer_only:
-            _check_targets(targets or [ProfilerTarget.CPU])
             _warn_of(
                 profile_memory=profile_memory,
                 emit_nvtx=emit_nvtx,
@@ -154,6 +158,7 @@ class Profiler:
 
     def _begin_step(self, state: ProfilerState) -> None:
         if state in _RECORDING_STATES and self._recording is None:
+            self._kernels = KernelRecording() if self._records_gpu else None
             self._recording = Recording(self.record_shapes)
         self.current_state, self._step_start = state, perf_counter_ns()
 
@@ -170,6 +175,8 @@ class Profiler:
         recording, self._recording = self._recording, None
         if recording is not None:
             recording.close()
+            if self._kernels is not None:
+                recording.events += self._kernels.close()
             self.profiler_result = ProfilerResult(recording.events, os.getpid())
             self.on_trace_ready(self)
 
@@ -200,12 +207,17 @@ class _Speed:
         return f" batch_cost: {self.seconds / self.steps:.5f} s ips: {rate}"
 
 
-def _check_targets(targets: Iterable[ProfilerTarget]) -> None:
+def _has_gpu(targets: Iterable[ProfilerTarget] | None) -> bool:
+    """Whether to record a GPU's kernels. By default, they are if it is the current device."""
+    if not (targets := list(targets or ())):
+        return torch_device().type == GPU.torch_type
+    present = [ProfilerTarget.CPU, *([ProfilerTarget.GPU] if GPU.count() else [])]
     for target in targets:
         if not isinstance(target, ProfilerTarget):
             raise TypeError(f"targets must hold ProfilerTargets, got {target!r}")
-        if target is not ProfilerTarget.CPU:
-            warn(f"{target} records nothing here; torch.profiler sees a device's kernels")
+        if target not in present:
+            warn(f"{target} records nothing here: the targets are {', '.join(map(str, present))}")
+    return ProfilerTarget.GPU in targets and ProfilerTarget.GPU in present
 
 
 def _warn_of(**options: object) -> None:

@@ -7,6 +7,7 @@ import os
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 from rich import box
 from rich.console import Console
@@ -46,19 +47,21 @@ class SummaryView(enum.Enum):
 
 
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
-_FIGURES: dict[SortedKeys, Callable[[list[int]], float]] = {
-    SortedKeys.CPUTotal: sum,
-    SortedKeys.CPUAvg: statistics.fmean,
-    SortedKeys.CPUMax: max,
-    SortedKeys.CPUMin: min,
-}
+# In the order of `SortedKeys`, which lists them for the CPU and then for the GPU.
+_FIGURES: tuple[Callable[[list[int]], float], ...] = (sum, statistics.fmean, max, min)
 _TITLES = {
     SummaryView.OverView: "Overview",
     SummaryView.OperatorView: "Operators",
+    SummaryView.KernelView: "GPU kernels",
+    SummaryView.MemoryManipulationView: "GPU copies and fills",
     SummaryView.UDFView: "Your events",
 }
-# Paddle's table of forward, backward and optimization is part of the overview here.
-_SHOWN_AS = {SummaryView.ModelView: SummaryView.OverView}
+# Paddle's tables of the devices and of a step's phases are part of the overview here.
+_SHOWN_AS = dict.fromkeys((SummaryView.ModelView, SummaryView.DeviceView), SummaryView.OverView)
+_DEVICE_VIEWS = {
+    SummaryView.KernelView: (TracerEventType.Kernel,),
+    SummaryView.MemoryManipulationView: (TracerEventType.Memcpy, TracerEventType.Memset),
+}
 # Where the output is not a terminal, no row is folded.
 _WIDTH_OF_A_FILE = 1000
 
@@ -74,9 +77,8 @@ class Summary:
     views: Sequence[SummaryView]
 
     def __post_init__(self) -> None:
-        if self.sorted_by not in _FIGURES:
-            names = ", ".join(each.name for each in _FIGURES)
-            raise ValueError(f"sorted_by must be one of SortedKeys' {names}, got {self.sorted_by}")
+        if not isinstance(self.sorted_by, SortedKeys):
+            raise ValueError(f"sorted_by must be one of SortedKeys, got {self.sorted_by!r}")
         if self.time_unit not in _NANOSECONDS:
             raise ValueError(f"time_unit must be one of {[*_NANOSECONDS]}, got {self.time_unit!r}")
         for view in self.views:
@@ -90,22 +92,33 @@ class Summary:
         # In less than 80 columns, rich would cut figures short, with an ellipsis that ASCII lacks.
         console.width = max(console.width, 80) if console.is_terminal else _WIDTH_OF_A_FILE
         whole = max(each.end_ns for each in events) - min(each.start_ns for each in events)
-        threads = _grouped(events, lambda x: f", thread {x.thread_id}" if self.thread_sep else "")
+        has_gpu = any(each.stream for each in events)
+        threads = _grouped(
+            nested(events).values(), lambda x: f", thread {x.thread_id}" if self.thread_sep else ""
+        )
         asked = dict.fromkeys(_SHOWN_AS.get(each, each) for each in self.views or _TITLES)
         views = [each for each in asked if each in _TITLES]
-        for thread, own in threads.items():
+        for thread, roots in threads.items():
             for view in views:
-                table = self._table(f"{_TITLES[view]}{thread}", self._rows(view, own), whole)
+                adds_gpu = has_gpu and view not in _DEVICE_VIEWS
+                rows = self._rows(view, roots)
+                table = self._table(f"{_TITLES[view]}{thread}", rows, whole, adds_gpu)
                 if table.rows:
                     console.print(table)
 
-    def _rows(self, view: SummaryView, events: list[Event]) -> Iterator[tuple[str, list[Event]]]:
+    def _rows(self, view: SummaryView, roots: list[Event]) -> Iterator[tuple[str, list[Event]]]:
+        events = [each for root in roots for each in root.descendants()]
         if view is SummaryView.OverView:
-            outermost = (each for root in nested(events).values() for each in _outermost(root))
+            outermost = [each for root in roots for each in _outermost(root)]
+            outermost += [each for each in events if each.stream]
             yield from self._sorted(outermost, lambda each: each.type.name)
+        elif view in _DEVICE_VIEWS:
+            kept = (each for each in events if each.stream and each.type in _DEVICE_VIEWS[view])
+            yield from self._sorted(kept, lambda each: each.name)
         elif view is SummaryView.UDFView:
             ours = (TracerEventType.Operator, TracerEventType.ProfileStep)
-            yield from self._sorted((x for x in events if x.type not in ours), lambda x: x.name)
+            kept = (each for each in events if not each.stream and each.type not in ours)
+            yield from self._sorted(kept, lambda each: each.name)
         else:
             ops = (each for each in events if each.type is TracerEventType.Operator)
             for name, calls in self._sorted(ops, lambda each: each.name):
@@ -117,14 +130,18 @@ class Summary:
     def _sorted(
         self, events: Iterable[Event], label: Callable[[Event], str]
     ) -> list[tuple[str, list[Event]]]:
+        is_gpu, which = divmod(self.sorted_by.value, len(_FIGURES))
+        figure, time = _FIGURES[which], attrgetter("device_ns" if is_gpu else "duration_ns")
         return sorted(
             _grouped(events, label).items(),
-            key=lambda row: _FIGURES[self.sorted_by]([each.duration_ns for each in row[1]]),
-            reverse=self.sorted_by is not SortedKeys.CPUMin,
+            key=lambda row: figure([*map(time, row[1])]),
+            reverse=figure is not min,
         )
 
-    def _table(self, title: str, rows: Iterable[tuple[str, list[Event]]], whole: int) -> Table:
-        headings = ("Calls", "Total", "Mean", "Max", "Min", "Share")
+    def _table(
+        self, title: str, rows: Iterable[tuple[str, list[Event]]], whole: int, adds_gpu: bool
+    ) -> Table:
+        headings = ("Calls", "Total", "Mean", "Max", "Min", "Share", *["GPU total"] * adds_gpu)
         table = Table(
             Column("Name", overflow="fold"),
             *(Column(each, justify="right", no_wrap=True) for each in headings),
@@ -134,10 +151,15 @@ class Summary:
         )
         for label, events in rows:
             times = [each.duration_ns for each in events]
-            figures = (each(times) / _NANOSECONDS[self.time_unit] for each in _FIGURES.values())
-            cells = *(f"{each:.3f}" for each in figures), f"{sum(times) / max(whole, 1):.1%}"
+            cells = [self._time(each(times)) for each in _FIGURES]
+            cells.append(f"{sum(times) / max(whole, 1):.1%}")
+            if adds_gpu:
+                cells.append(self._time(sum(each.device_ns for each in events)))
             table.add_row(_as_text(label), str(len(times)), *cells)
         return table
+
+    def _time(self, nanoseconds: float) -> str:
+        return f"{nanoseconds / _NANOSECONDS[self.time_unit]:.3f}"
 
 
 def _grouped(events: Iterable[Event], label: Callable[[Event], str]) -> dict[str, list[Event]]:
