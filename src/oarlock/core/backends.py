@@ -50,6 +50,12 @@ BACKENDS = {each.torch_type: each for each in (GPU, INTEL_GPU, MPS)}
 CUSTOM_BACKENDS = {each.name: each for each in (INTEL_GPU, MPS)}
 
 
+def stream_module(device: torch.device) -> Any:
+    """`torch.cuda` or its like, or None for a device with only one queue."""
+    backend = BACKENDS.get(device.type, MPS)
+    return None if backend is MPS else backend.module
+
+
 def generators_in_use() -> list[torch.Generator]:
     """Every default generator that an op may draw from, short of starting a device."""
     started = [each for each in BACKENDS.values() if each.is_started()]

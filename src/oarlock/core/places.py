@@ -88,7 +88,7 @@ class CPUPlace(Place):
 
 
 class CUDAPinnedPlace(CPUPlace):
-    """Host memory. Copies always block, so pinning it would gain nothing."""
+    """Ordinary host memory. What must not block, such as a loader, pins its own copies."""
 
     __slots__ = ()
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 import torch
 
 from oarlock.core import graph_memory
+from oarlock.core.backends import stream_module
 
 # Such copies go through pinned memory, which PyTorch keeps once it has it.
 _MOST_PINNED_BYTES = 1 << 20
@@ -22,7 +24,7 @@ def sent(values: torch.Tensor, device: torch.device) -> torch.Tensor:
     if not is_small or device.type in ("cpu", "mps"):
         return values.to(device)
     if device.type != "meta":
-        values = torch.empty_like(values, pin_memory=True).copy_(values)
+        values = pinned_copy(values)
     return values.to(device, non_blocking=True)
 
 
@@ -50,6 +52,46 @@ def _sent_lately(
 
 def _vector(values: tuple[float, ...], dtype: torch.dtype) -> torch.Tensor:
     return torch.tensor(values, dtype=dtype, device="cpu")
+
+
+def pinned_copy(values: torch.Tensor) -> torch.Tensor:
+    """A copy in memory that a device can read while the host goes on.
+
+    PyTorch does not hand that memory out again until the transfers from it are done.
+    """
+    return torch.empty_like(values, pin_memory=True).copy_(values)
+
+
+class Shipment:
+    """Tensors on their way to a device, in a stream beside the one that computes."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device, self._module = device, stream_module(device)
+        self._stream = _copying_stream(self._module, device)
+        self._tensors: list[torch.Tensor] = []
+        self._done = None
+
+    def add(self, pinned: torch.Tensor) -> torch.Tensor:
+        """Starts a copy, which nothing may use before `receive`."""
+        # Its memory must be this stream's: the other's free blocks may still be in use.
+        with self._module.stream(self._stream):
+            self._tensors.append(pinned.to(self._device, non_blocking=True))
+        self._done = self._stream.record_event()
+        return self._tensors[-1]
+
+    def receive(self) -> None:
+        """Gives the copies to the current stream, which waits for them. The host does not."""
+        if self._done is not None:
+            user = self._module.current_stream(self._device)
+            user.wait_event(self._done)
+            for each in self._tensors:
+                each.record_stream(user)  # Or a later shipment could overwrite it while in use.
+
+
+@functools.cache
+def _copying_stream(module: Any, device: torch.device) -> Any:
+    """One for each device, since PyTorch keeps freed memory for the stream that it came from."""
+    return module.Stream(device)
 
 
 class Receipt:

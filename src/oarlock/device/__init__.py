@@ -33,10 +33,14 @@ from oarlock.device.runtime import (
     is_compiled_with_xpu,
     synchronize,
 )
+from oarlock.device.streams import Event, Stream, current_stream, set_stream, stream_guard
 
 __all__ = [
+    "Event",
+    "Stream",
     "XPUPlace",
     "cuda",
+    "current_stream",
     "device_count",
     "device_guard",
     "empty_cache",
@@ -65,5 +69,7 @@ __all__ = [
     "reset_max_memory_reserved",
     "set_device",
     "set_rng_state",
+    "set_stream",
+    "stream_guard",
     "synchronize",
 ]

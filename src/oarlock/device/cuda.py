@@ -9,11 +9,15 @@ from typing import Protocol, TypeVar
 import torch
 
 from oarlock.core.backends import GPU
-from oarlock.device import memory, runtime
+from oarlock.device import memory, runtime, streams
 from oarlock.device.memory import empty_cache
 from oarlock.device.runtime import DeviceLike, get_device_capability
+from oarlock.device.streams import Event, Stream, stream_guard
 
 __all__ = [
+    "Event",
+    "Stream",
+    "current_stream",
     "device_count",
     "empty_cache",
     "get_device_capability",
@@ -25,6 +29,7 @@ __all__ = [
     "memory_reserved",
     "reset_max_memory_allocated",
     "reset_max_memory_reserved",
+    "stream_guard",
     "synchronize",
 ]
 
@@ -48,6 +53,7 @@ def device_count() -> int:
     return GPU.count()
 
 
+current_stream = _of_a_gpu(streams.current_stream)
 synchronize = _of_a_gpu(runtime.synchronize)
 get_device_name = _of_a_gpu(runtime.get_device_name)
 get_device_properties = _of_a_gpu(runtime.get_device_properties)

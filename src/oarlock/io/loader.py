@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -10,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from oarlock.core.arrays import shared_with
+from oarlock.core.backends import stream_module
 from oarlock.core.dispatch import casting, running_in
 from oarlock.core.errors import checked_number
 from oarlock.core.mode import EAGER
@@ -19,6 +21,7 @@ from oarlock.io.collate import default_collate_fn, default_convert_fn, map_array
 from oarlock.io.datasets import NoLengthError, is_stream
 from oarlock.io.reading import Reader
 from oarlock.io.samplers import BatchSampler, RandomSampler, SequenceSampler
+from oarlock.io.shipping import Shipper
 from oarlock.io.workers import Workers
 from oarlock.ops.conversion import host_tensor
 
@@ -29,6 +32,7 @@ class DataLoader:
     `batch_size=None` takes each sample as a batch. With `return_list=False`, a batch is a feed for
     the inputs in `feed_list`. `num_workers` processes each read `prefetch_factor` batches ahead,
     and the order does not depend on their speed. `timeout` is in seconds, and 0 means none.
+    `use_buffer_reader` sends the workers' next batch to a GPU while the present one is in use.
     """
 
     def __init__(
@@ -57,6 +61,7 @@ class DataLoader:
         if len(given) != 1:
             raise ValueError(f"a loader feeds one device, got {len(given)} places")
         self._device = torch_device(given[0])
+        self._ships = stream_module(self._device) is not None
         self.places = [host_tensor([], place=self._device).place]
         self.return_list = return_list
         self.collate_fn = collate_fn
@@ -121,6 +126,7 @@ class DataLoader:
             reader,
             keys,
             self.use_shared_memory,
+            self._ships,
             self.worker_init_fn,
             num_workers=self.num_workers,
             prefetch_factor=self.prefetch_factor,
@@ -128,8 +134,15 @@ class DataLoader:
             persistent_workers=self._persistent_workers,
         )
 
-    def _finish(self, batch: Any) -> Any:
-        batch = map_arrays(self._as_tensor, batch)
+    def _tensors(self) -> Iterator[Any]:
+        """An epoch's batches, on the device."""
+        # A worker's arrays are copies already. Others may be the dataset's own memory.
+        batches, are_copies = self._read(), self.num_workers > 0
+        if self._ships:
+            return Shipper(batches, self._device, are_copies, are_copies and self.use_buffer_reader)
+        return map(functools.partial(map_arrays, self._as_tensor), batches)
+
+    def _named(self, batch: Any) -> Any:
         if self.return_list or not self.feed_list:
             return batch
         if isinstance(batch, Mapping):
@@ -141,7 +154,6 @@ class DataLoader:
         return [dict(zip(names, fields, strict=True))]
 
     def _as_tensor(self, array: Any) -> Any:
-        # A worker's array is a copy already. Anything else may be the dataset's own memory.
         if self.num_workers and isinstance(array, np.ndarray):
             return wrap(shared_with(array).to(self._device))
         return host_tensor(array, place=self._device)
@@ -154,7 +166,7 @@ class _DataLoaderIterBase:
         self._loader = loader
         self._dataset = loader.dataset
         self._batch_sampler = loader.batch_sampler
-        self._batches = loader._read()
+        self._batches = loader._tensors()
 
     def __iter__(self) -> Self:
         return self
@@ -165,6 +177,6 @@ class _DataLoaderIterBase:
     def __next__(self) -> Any:
         # A dataset's ops belong neither to the program being built nor to an autocast block.
         with running_in(EAGER), casting(None):
-            return self._loader._finish(next(self._batches))
+            return self._loader._named(next(self._batches))
 
     next = __next__

@@ -1,7 +1,8 @@
 """How a batch crosses from a worker to the main process.
 
 Its large arrays share one block of shared memory, and are copied out of it on arrival. A block
-costs a file, a mapping and room in /dev/shm, so no batch may keep one.
+costs a file, a mapping and room in /dev/shm, so no batch may keep one. For a GPU that copy goes
+straight to pinned memory.
 """
 
 from __future__ import annotations
@@ -14,6 +15,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from oarlock.core.transfers import pinned_copy
+
 # Less than this goes through the queue's pipe sooner than a block can be set up.
 _FEWEST_SHARED_BYTES = 1 << 16
 
@@ -24,7 +27,7 @@ class Parcel:
     A queue pickles in a thread that drops what fails, and the loader would wait for it for ever.
     """
 
-    def __init__(self, batch: Any, shares_memory: bool) -> None:
+    def __init__(self, batch: Any, shares_memory: bool, pins: bool) -> None:
         large: list[memoryview] = []
 
         def stays_inside(buffer: pickle.PickleBuffer) -> bool:
@@ -36,9 +39,10 @@ class Parcel:
         self._pickled = pickle.dumps(batch, protocol=5, buffer_callback=stays_inside)
         self._sizes = [len(each) for each in large]
         self._block = _shared(large) if large else None
+        self._pins = pins
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _opened, (self._pickled, self._block, self._sizes)
+        return _opened, (self._pickled, self._block, self._sizes, self._pins)
 
 
 def _shared(buffers: Sequence[memoryview]) -> bytes:
@@ -48,6 +52,7 @@ def _shared(buffers: Sequence[memoryview]) -> bytes:
     return bytes(ForkingPickler.dumps(block))
 
 
-def _opened(pickled: bytes, block: bytes | None, sizes: Sequence[int]) -> Any:
+def _opened(pickled: bytes, block: bytes | None, sizes: Sequence[int], pins: bool) -> Any:
     parts = () if block is None else pickle.loads(block).split(sizes)
-    return pickle.loads(pickled, buffers=[each.clone().numpy() for each in parts])
+    copy = pinned_copy if pins else torch.clone
+    return pickle.loads(pickled, buffers=[copy(each).numpy() for each in parts])

@@ -53,17 +53,19 @@ class Workers:
         reader: Reader,
         keys: Iterable[Any] | None,
         shares_memory: bool,
+        pins: bool,
         init: Callable[[int], object] | None,
         **options: Any,
     ) -> None:
         seed = int(np.random.randint(0, sys.maxsize, dtype=np.int64))
-        job = (_StreamJob if keys is None else _IndexedJob)(reader, shares_memory, init, seed)
+        job = (_StreamJob if keys is None else _IndexedJob)(reader, shares_memory, pins, init, seed)
         self._loader = torch_data.DataLoader(
             job,
             batch_size=None,
             sampler=keys,
             collate_fn=job.pack,
             worker_init_fn=job.start,
+            pin_memory=pins,  # A thread then opens the parcels, while this one queues a step.
             # PyTorch draws a seed too, and would otherwise move the stream that dropout uses.
             generator=torch.Generator(),
             **options,
@@ -91,6 +93,7 @@ class _Job:
 
     reader: Reader
     shares_memory: bool
+    pins: bool
     init: Callable[[int], object] | None
     seed: int
 
@@ -114,7 +117,7 @@ class _Job:
 
     def pack(self, batch: Any) -> Parcel:
         """A batch, ready to cross to the main process."""
-        return Parcel(map_arrays(_portable, batch), self.shares_memory)
+        return Parcel(map_arrays(_portable, batch), self.shares_memory, self.pins)
 
 
 def _portable(array: Any) -> np.ndarray:

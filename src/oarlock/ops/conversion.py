@@ -249,7 +249,7 @@ def to(
     non_blocking: bool | None = None,
     copy: bool = False,
 ) -> Tensor:
-    """`x` on a device, in a dtype, or both; a tensor stands for its own. Copies always block."""
+    """`x` on a device, in a dtype, or both; a tensor stands for its own."""
     for arg in (*args, other):
         if isinstance(arg, Tensor):
             device, dtype = arg.place, arg.dtype

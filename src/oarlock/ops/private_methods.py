@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from oarlock.core.access import become, replace_data, unwrap
+from oarlock.core.backends import stream_module
 from oarlock.core.declare import composite
 from oarlock.core.interception import intercepted
 from oarlock.core.methods import OpMethods
@@ -140,6 +141,14 @@ def _share_memory(x: Tensor) -> Any:
     """Moves the data to memory that a forked process shares."""
     unwrap(x).share_memory_()
     return x.get_tensor()
+
+
+@_method
+@intercepted("_record_stream()")
+def _record_stream(x: Tensor) -> None:
+    """Keeps the memory from being used again until the current stream's work so far is done."""
+    if (module := stream_module(unwrap(x).device)) is not None:
+        unwrap(x).record_stream(module.current_stream(unwrap(x).device))
 
 
 @_method
