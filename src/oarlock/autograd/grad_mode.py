@@ -10,7 +10,10 @@ import torch
 
 
 class no_grad(torch.no_grad):
-    """Results computed inside have `stop_gradient=True`."""
+    """Results computed inside have `stop_gradient=True`.
+
+    It is a `with` block, or a decorator. Nothing is kept for backward.
+    """
 
 
 class enable_grad(torch.enable_grad):

@@ -37,6 +37,18 @@ class PyLayer:
 
     `backward` runs under the `auto_cast` that `apply` was called in. A program records both methods
     at the call of `apply`.
+
+    >>> class Rounded(paddle.autograd.PyLayer):
+    ...     @staticmethod
+    ...     def forward(ctx, x):
+    ...         return x.round()
+    ...     @staticmethod
+    ...     def backward(ctx, grad):
+    ...         return grad
+    >>> x = paddle.to_tensor([0.4], stop_gradient=False)
+    >>> Rounded.apply(x).backward()
+    >>> x.grad.tolist()
+    [1.0]
     """
 
     @staticmethod

@@ -127,6 +127,7 @@ class Tensor(OpMethods):
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return self._data.ndim
 
     @property
@@ -136,10 +137,12 @@ class Tensor(OpMethods):
 
     @property
     def dtype(self) -> dtypes.dtype:
+        """The type of its elements, such as `paddle.float32`."""
         return dtypes.FROM_TORCH[self._data.dtype]
 
     @property
     def place(self) -> Place:
+        """The device that holds it."""
         return Place(self._data.device)
 
     @property
@@ -191,6 +194,7 @@ class Tensor(OpMethods):
         return self._data.element_size()
 
     def is_contiguous(self) -> bool:
+        """Whether its elements are in row-major order, as those of all but some views are."""
         return is_row_major(self._data)
 
     def is_selected_rows(self) -> bool:

@@ -38,6 +38,16 @@ class Layer(ModuleMethods):
 
     Assigning a parameter, a layer or a tensor to an attribute registers it. A tensor becomes a
     buffer that `state_dict` leaves out; `register_buffer` makes one that it keeps.
+
+    >>> class Scaled(paddle.nn.Layer):
+    ...     def __init__(self):
+    ...         super().__init__()
+    ...         self.linear = paddle.nn.Linear(4, 2)
+    ...         self.gain = self.create_parameter([2])
+    ...     def forward(self, x):
+    ...         return self.linear(x) * self.gain
+    >>> list(Scaled().state_dict())
+    ['gain', 'linear.weight', 'linear.bias']
     """
 
     _parameters: Members

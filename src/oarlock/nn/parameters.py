@@ -27,6 +27,10 @@ class ParamAttr:
     """How a parameter is named, initialised and trained.
 
     `learning_rate` multiplies the optimizer's rate, and `regularizer` replaces its weight decay.
+
+    >>> attr = paddle.ParamAttr(initializer=paddle.nn.initializer.Constant(0.5))
+    >>> paddle.nn.Linear(2, 1, weight_attr=attr).weight.tolist()
+    [[0.5], [0.5]]
     """
 
     def __init__(

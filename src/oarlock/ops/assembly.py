@@ -61,7 +61,13 @@ def _joined_gradient(g: Tensor, out: Tensor, x: list[Tensor], axis: Any) -> Grad
     gradient=_joined_gradient,
 )
 def concat(x: Sequence[torch.Tensor], axis: Axis = 0) -> torch.Tensor:
-    """Tensors of one dtype joined along an existing axis."""
+    """Tensors of one dtype joined along an existing axis.
+
+    The other axes must agree.
+
+    >>> paddle.concat([paddle.ones([2, 3]), paddle.ones([2, 1])], axis=1).shape
+    paddle.Size([2, 4])
+    """
     ndim = max(each.ndim for each in of_one_dtype(x))
     return torch.cat(tuple(x), axis_index(axis, ndim))
 
@@ -79,7 +85,11 @@ def _stacked_shape(x: Sequence[Shaped], axis: int) -> Shape:
     gradient=lambda g, out, x, axis: {"x": lambda: g.unbind(axis)},
 )
 def stack(x: Sequence[torch.Tensor], axis: int = 0) -> torch.Tensor:
-    """Tensors of one dtype and shape joined along a new axis."""
+    """Tensors of one dtype and shape joined along a new axis.
+
+    >>> paddle.stack([paddle.ones([2, 3])] * 4, axis=1).shape
+    paddle.Size([2, 4, 3])
+    """
     return torch.stack(tuple(of_one_dtype(x)), axis_index(axis, x[0].ndim + 1))
 
 
@@ -103,7 +113,15 @@ def _piece_shapes(x: Shaped, num_or_sections: Any, axis: int) -> list[Shape]:
 def split(
     x: torch.Tensor, num_or_sections: int | Sequence[Any], axis: Axis = 0
 ) -> list[torch.Tensor]:
-    """`x` cut into a number of equal pieces, or pieces of given sizes, one of which may be -1."""
+    """`x` cut into a number of equal pieces, or pieces of given sizes, one of which may be -1.
+
+    An int is the number of pieces, where PyTorch's is their size.
+
+    >>> [each.tolist() for each in paddle.arange(6).split(2)]
+    [[0, 1, 2], [3, 4, 5]]
+    >>> [each.tolist() for each in paddle.arange(6).split([1, -1])]
+    [[0], [1, 2, 3, 4, 5]]
+    """
     axis = axis_index(axis, x.ndim)
     length = x.shape[axis]
     if isinstance(num_or_sections, int | np.integer):
@@ -181,7 +199,11 @@ def tiled(x: torch.Tensor, repeat_times: ShapeLike) -> torch.Tensor:
 
 @composite()
 def tile(x: Tensor, repeat_times: ShapeLike, *more: Any, name: str | None = None) -> Tensor:
-    """`x` repeated whole along each axis. The counts line up with the last axes."""
+    """`x` repeated whole along each axis. The counts line up with the last axes.
+
+    >>> paddle.to_tensor([1, 2]).tile([2, 2]).tolist()
+    [[1, 2, 1, 2], [1, 2, 1, 2]]
+    """
     return tiled(x, spread_sizes(repeat_times, more))
 
 
@@ -320,6 +342,11 @@ def grids(inputs: Sequence[torch.Tensor], indexing: str) -> list[torch.Tensor]:
 
 @composite(method=False)
 def meshgrid(*args: Any, indexing: str = "ij", name: str | None = None) -> list[Tensor]:
-    """For n vectors, or a list of them, n grids that each repeat one along the other axes."""
+    """For n vectors, or a list of them, n grids that each repeat one along the other axes.
+
+    >>> rows, columns = paddle.meshgrid(paddle.arange(2), paddle.arange(3))
+    >>> rows.tolist()
+    [[0, 0, 0], [1, 1, 1]]
+    """
     is_list = len(args) == 1 and isinstance(args[0], list | tuple)
     return grids(list(args[0] if is_list else args), indexing)

@@ -144,6 +144,12 @@ def to_tensor(
     """A new tensor holding a copy of a number, nested list, NumPy array or tensor.
 
     Arrays keep their dtype, and uint16 means bfloat16. Python floats take the default dtype.
+
+    Python ints become int64. The tensor goes to `place`, by default the current device, and gets a
+    gradient only with `stop_gradient=False`.
+
+    >>> paddle.to_tensor([1.5]).dtype, paddle.to_tensor(np.ones(1)).dtype
+    (paddle.float32, paddle.float64)
     """
     mode = active_mode()
     if mode.is_recording and _holds_tensors(data):

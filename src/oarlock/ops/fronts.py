@@ -207,7 +207,12 @@ def topk(
     sorted: bool = True,
     name: str | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The `k` largest or smallest `values` along `axis`, by default the last, and `indices`."""
+    """The `k` largest or smallest `values` along `axis`, by default the last, and `indices`.
+
+    >>> values, indices = paddle.topk(paddle.to_tensor([3, 9, 5]), 2)
+    >>> values.tolist(), indices.tolist()
+    ([9, 5], [1, 2])
+    """
     return TopKRetType(*sorting.topk(x, k, axis, largest, sorted))
 
 

@@ -68,6 +68,10 @@ def gather(x: Tensor, index: Any, axis: Any = None, name: str | None = None) -> 
     """`index_select`, except that a 0-D index drops the axis.
 
     In PyTorch's order, `gather(x, axis, index)`, it is `take_along_axis` without broadcasting.
+
+    >>> x = paddle.arange(6).reshape([3, 2])
+    >>> paddle.gather(x, paddle.to_tensor([2, 0])).tolist()
+    [[4, 5], [0, 1]]
     """
     axis = 0 if axis is None else axis
     slices = index_select(x, index, axis)
@@ -88,7 +92,14 @@ def _coordinates(x: torch.Tensor, index: torch.Tensor) -> tuple[torch.Tensor, ..
     traits=Trait.RANK_VARIES,
 )
 def gather_nd(x: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
-    """The elements or slices of `x` at the coordinates along the last axis of `index`."""
+    """The elements or slices of `x` at the coordinates along the last axis of `index`.
+
+    For an `index` of shape [..., k], the result's shape is [..., *x.shape[k:]].
+
+    >>> x = paddle.arange(6).reshape([3, 2])
+    >>> paddle.gather_nd(x, paddle.to_tensor([[2, 1], [0, 0]])).tolist()
+    [5, 0]
+    """
     if index.shape[-1:] == (0,):
         return x.expand(*index.shape[:-1], *x.shape).clone()
     return widened_for_backward(x)[_coordinates(x, index)].squeeze(0).to(x.dtype)
@@ -114,6 +125,10 @@ def scatter(
     """`x` with the rows that `index` names replaced by those of `updates`.
 
     A row named twice takes the last update, or the sum of them all if `overwrite` is False.
+
+    >>> rows = paddle.to_tensor([2, 2])
+    >>> paddle.scatter(paddle.ones([3]), rows, paddle.to_tensor([4.0, 5.0]), False).tolist()
+    [1.0, 1.0, 9.0]
     """
     of_one_dtype((x, updates))
     rows = _from_front(_as_vector(index), len(x))
@@ -193,7 +208,10 @@ def take_along_axis(
 
 @composite()
 def index_sample(x: Tensor, index: Tensor) -> Tensor:
-    """From each row of the matrix `x`, the elements that the same row of `index` names."""
+    """From each row of the matrix `x`, the elements that the same row of `index` names.
+
+    `result[i, j] = x[i, index[i, j]]`.
+    """
     if x.ndim != 2 or index.ndim != 2 or not could_match(x.shape[:1], index.shape[:1]):
         raise ValueError(
             f"x and index must be matrices with equally many rows, got shapes {list(x.shape)} "

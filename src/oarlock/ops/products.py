@@ -95,7 +95,14 @@ def _matmul_gradient(
 def matmul(
     x: torch.Tensor, y: torch.Tensor, transpose_x: bool = False, transpose_y: bool = False
 ) -> torch.Tensor:
-    """The product over the last two axes, broadcast over the others. Vectors are not transposed."""
+    """The product over the last two axes, broadcast over the others. Vectors are not transposed.
+
+    [..., m, k] times [..., k, n] gives [..., m, n]. Half operands are summed in float32, and
+    rounded once.
+
+    >>> paddle.matmul(paddle.ones([8, 2, 3]), paddle.ones([5, 3]), transpose_y=True).shape
+    paddle.Size([8, 2, 5])
+    """
     check_one_dtype(x, y)
     x = x.mT if transpose_x and x.ndim > 1 else x
     y = y.mT if transpose_y and y.ndim > 1 else y
@@ -205,7 +212,11 @@ def _contracts(equation: str) -> bool:
 
 @composite(method=False)
 def einsum(equation: str, *operands: Tensor) -> Tensor:
-    """Sums products of the operands over the indices that `equation` leaves out of its result."""
+    """Sums products of the operands over the indices that `equation` leaves out of its result.
+
+    >>> paddle.einsum("bqd,bkd->bqk", paddle.ones([2, 3, 8]), paddle.ones([2, 5, 8])).shape
+    paddle.Size([2, 3, 5])
+    """
     if not operands:
         raise ValueError("einsum needs at least one operand")
     return (einsum_of if _contracts(equation) else plain_einsum)(operands, equation)

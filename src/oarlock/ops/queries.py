@@ -21,7 +21,11 @@ from oarlock.core.tensor import Tensor
     elements=lambda x: list(x.shape),
 )
 def shape(input: torch.Tensor) -> torch.Tensor:
-    """The shape, as an int64 vector on the CPU."""
+    """The shape, as an int64 vector on the CPU.
+
+    In a recorded program it gives the sizes of each run, where `input.shape` has -1 for those that
+    vary.
+    """
     return torch.tensor(input.shape, dtype=torch.int64, device="cpu")
 
 

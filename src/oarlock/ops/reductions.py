@@ -61,7 +61,11 @@ def _spread(g: Tensor, x: Tensor, axis: list[int] | None, keepdim: bool) -> Tens
 def sum(
     x: torch.Tensor, axis: Axes = None, dtype: DTypeLike | None = None, keepdim: bool = False
 ) -> torch.Tensor:
-    """The sum over `axis`. Integers and booleans give int64."""
+    """The sum over `axis`. Integers and booleans give int64.
+
+    `axis` is an int or a list, and by default every axis. `keepdim` leaves those axes with size 1.
+    Half values are added up in float32.
+    """
     if dtype is None and x.dtype is torch.float32:
         return x.sum(reduced_axes(axis, x.ndim), keepdim)
     total = _total_type(x, dtype)
@@ -112,7 +116,11 @@ def prod(
 
 @op(legacy=("reduce_max", "reduce_amax"), aliases=("amax",), sizes=reduced_shape)
 def max(x: torch.Tensor, axis: Axes = None, keepdim: bool = False) -> torch.Tensor:
-    """The largest value over `axis`. Ties share the gradient."""
+    """The largest value over `axis`. Ties share the gradient.
+
+    `axis` is an int or a list, and by default every axis. It gives the values alone; `argmax` gives
+    the indices.
+    """
     return x.amax(reduced_axes(axis, x.ndim), keepdim)
 
 

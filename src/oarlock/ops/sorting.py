@@ -141,7 +141,11 @@ _declare_running("smallest", "cummin")
     sizes=lambda x, as_tuple: (new_size(),) if as_tuple else (new_size(), x.ndim),
 )
 def nonzero(x: torch.Tensor, as_tuple: bool = False) -> Any:
-    """The indices of the nonzero elements: one row for each, or one vector for each axis."""
+    """The indices of the nonzero elements: one row for each, or one vector for each axis.
+
+    >>> paddle.nonzero(paddle.to_tensor([[0, 7], [8, 0]])).tolist()
+    [[0, 1], [1, 0]]
+    """
     return tuple(each.clone() for each in x.nonzero().unbind(1)) if as_tuple else x.nonzero()
 
 

@@ -92,7 +92,13 @@ def reshaped(x: torch.Tensor, shape: ShapeLike) -> torch.Tensor:
 
 @composite()
 def reshape(x: Tensor, shape: ShapeLike, *sizes: Any, name: str | None = None) -> Tensor:
-    """`x` in a new shape, in which -1 takes what is left and 0 copies the size of that axis."""
+    """`x` in a new shape, in which -1 takes what is left and 0 copies the size of that axis.
+
+    It shares the memory of `x`, unless `x` is a view whose strides cannot give that shape.
+
+    >>> paddle.ones([2, 3, 4]).reshape([0, -1]).shape
+    paddle.Size([2, 12])
+    """
     return reshaped(x, spread_sizes(shape, sizes))
 
 
@@ -156,7 +162,11 @@ def _flat_shape(x: Shaped, start_axis: int, stop_axis: int) -> Shape:
     gradient=_reshaped_gradient,
 )
 def flatten(x: torch.Tensor, start_axis: Axis = 0, stop_axis: Axis = -1) -> torch.Tensor:
-    """`x` with the axes from `start_axis` to `stop_axis`, inclusive, merged into one."""
+    """`x` with the axes from `start_axis` to `stop_axis`, inclusive, merged into one.
+
+    >>> paddle.ones([2, 3, 4]).flatten(1).shape
+    paddle.Size([2, 12])
+    """
     start, stop = axis_index(start_axis, x.ndim), axis_index(stop_axis, x.ndim) + 1
     if start >= stop:
         raise ValueError(f"start_axis {start_axis} comes after stop_axis {stop_axis}")
@@ -198,7 +208,13 @@ def _squeezed_type(x: Shaped, axis: Sequence[int] | None) -> Stated | None:
     gradient=_reshaped_gradient,
 )
 def squeeze(x: torch.Tensor, axis: Axes = None) -> torch.Tensor:
-    """`x` without its axes of size 1: all of them, or those among `axis`."""
+    """`x` without its axes of size 1: all of them, or those among `axis`.
+
+    A named axis of another size is left alone. The memory is shared.
+
+    >>> paddle.ones([1, 3, 1]).squeeze([0, 1]).shape
+    paddle.Size([3, 1])
+    """
     axes = set() if axis is None else {axis_index(each, x.ndim) for each in integers(axis)}
     return x.squeeze(tuple(axes)) if axes else x.squeeze()
 
@@ -220,7 +236,13 @@ def _unsqueezed_shape(x: Shaped, axis: Any) -> Shape | None:
     gradient=_reshaped_gradient,
 )
 def unsqueeze(x: torch.Tensor, axis: Any) -> torch.Tensor:
-    """`x` with an axis of size 1 inserted at each of `axis` in turn."""
+    """`x` with an axis of size 1 inserted at each of `axis` in turn.
+
+    A negative axis counts from the end of the result. The memory is shared.
+
+    >>> paddle.ones([2, 3]).unsqueeze([0, -1]).shape
+    paddle.Size([1, 2, 3, 1])
+    """
     for each in integers(axis):
         x = x.unsqueeze(axis_index(each, x.ndim + 1))
     return x
@@ -243,7 +265,13 @@ def permuted(x: torch.Tensor, perm: Axes) -> torch.Tensor:
 
 @composite(aliases=("swapaxes", "swapdims"))
 def transpose(x: Tensor, perm: Any, *other: Any, name: str | None = None) -> Tensor:
-    """`x` with its axes in the order `perm`. Given two ints instead, it swaps those axes."""
+    """`x` with its axes in the order `perm`. Given two ints instead, it swaps those axes.
+
+    Axis `i` of the result is axis `perm[i]` of `x`. The memory is shared.
+
+    >>> paddle.ones([2, 3, 4]).transpose([2, 0, 1]).shape
+    paddle.Size([4, 2, 3])
+    """
     if not isinstance(perm, int | np.integer):
         return permuted(x, plain(perm))
     if len(other) != 1:

@@ -31,6 +31,9 @@ def grid_sample(
 
     `mode` is bilinear or nearest. `padding_mode` says what lies outside: zeros, border or
     reflection.
+
+    A point is (across, down), from -1 to 1. With `align_corners` those ends are the centres of the
+    corner cells, and otherwise their outer edges. The result is [N, C, h, w].
     """
     if mode not in ("bilinear", "nearest"):
         raise ValueError(f"mode must be 'bilinear' or 'nearest', got {mode!r}")

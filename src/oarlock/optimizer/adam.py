@@ -44,6 +44,11 @@ class Adam(_TwoMoments):
     multi-tensor, so `use_multi_tensor` changes nothing. `amsgrad` uses the largest v so far.
 
     `moment_dtype` is `'float32'` by default, or `'float16'`, `'bfloat16'`, `'int8'` or `'int4'`.
+
+        m = beta1 * m + (1 - beta1) * grad
+        v = beta2 * v + (1 - beta2) * grad ** 2
+
+    At step `t`, the correction divides these by `1 - beta1 ** t` and `1 - beta2 ** t`.
     """
 
     _checks: ClassVar[Mapping[str, Check]] = {**_TwoMoments._checks, "lazy_mode": switch}

@@ -53,6 +53,9 @@ def pad(
     One pair per spatial axis starts at the last of them, as in [left, right, top, bottom]. In
     constant mode there may also be a pair for every axis, starting at the first unless
     `pad_from_left_axis` is False, or any other number of pairs, starting at the last axis.
+
+    >>> paddle.nn.functional.pad(paddle.ones([1, 3, 4, 4]), [1, 2, 0, 0]).shape
+    paddle.Size([1, 3, 4, 7])
     """
     given = pad.flatten().unbind() if isinstance(pad, Tensor) else pad
     amounts = [each if isinstance(each, Tensor) else operator.index(each) for each in given]

@@ -48,6 +48,9 @@ def conv2d(
 
     As in Paddle, the bias is added by a separate op, so a float32 bias gives a float32 result
     under `auto_cast`.
+
+    `x` is [N, in, H, W], or [N, H, W, in] in 'NHWC' format, and `weight` is [out, in / groups,
+    down, across]. `nn.Conv2D` gives the result's sizes.
     """
     return _convolve(2, x, weight, bias, stride, padding, dilation, groups, data_format)
 

@@ -32,6 +32,9 @@ def interpolate(
     corner cells' centres in place. Otherwise output `i` is read at `(i + 0.5) / scale - 0.5`, or
     in the linear modes with `align_mode=1` at `i / scale`. `recompute_scale_factor` takes that
     scale from the rounded sizes.
+
+    >>> paddle.nn.functional.interpolate(paddle.ones([1, 3, 4, 5]), scale_factor=2).shape
+    paddle.Size([1, 3, 8, 10])
     """
     mode, rank = mode.lower(), x.ndim - 2
     if mode not in RESIZERS:

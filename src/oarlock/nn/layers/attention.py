@@ -36,6 +36,9 @@ class MultiHeadAttention(Layer):
 
     A mask broadcasts to [batch, heads, query, key]. A floating one is added to the scores, and any
     other keeps where it is true.
+
+    Each head computes `softmax(q @ k.T / sqrt(embed_dim / num_heads) + mask) @ v`. `dropout` acts
+    on the softmax's result.
     """
 
     class Cache(NamedTuple):

@@ -31,7 +31,11 @@ class Identity(Layer):
 
 
 class Linear(Layer):
-    """`input @ weight + bias`, with a weight of shape [in_features, out_features]."""
+    """`input @ weight + bias`, with a weight of shape [in_features, out_features].
+
+    [..., in_features] becomes [..., out_features]. The weight starts Xavier uniform, and the bias
+    at zero. `bias_attr=False` leaves the bias out.
+    """
 
     def __init__(
         self,
@@ -85,6 +89,9 @@ class Embedding(Layer):
     """A table whose rows are looked up by id. The id `padding_idx` gives zeros.
 
     `_weight` is copied, to be the table's first values.
+
+    Ids of any shape [...] give [..., embedding_dim], and one outside the table is an error. The
+    table starts Xavier uniform. With `sparse`, its gradient holds only the rows that were read.
     """
 
     # Subclasses in model libraries read these.
@@ -151,7 +158,11 @@ def _zero_row(row: int, table: Tensor) -> None:
 
 
 class Dropout(Configured):
-    """`functional.dropout`, following the layer's `training`."""
+    """`functional.dropout`, following the layer's `training`.
+
+    In training it zeroes each element with probability `p`, and by default divides the others by `1
+    - p`. In eval mode it then changes nothing.
+    """
 
     def __init__(
         self,

@@ -69,7 +69,12 @@ class _LayerSequence(Layer):
 
 
 class Sequential(_LayerSequence):
-    """Calls its layers in order. Give it layers, `(name, layer)` pairs or one dict."""
+    """Calls its layers in order. Give it layers, `(name, layer)` pairs or one dict.
+
+    >>> model = paddle.nn.Sequential(("hidden", paddle.nn.Linear(4, 8)), ("act", paddle.nn.ReLU()))
+    >>> list(model.state_dict())
+    ['hidden.weight', 'hidden.bias']
+    """
 
     def __init__(self, *layers: Any) -> None:
         super().__init__()
@@ -97,7 +102,10 @@ class Sequential(_LayerSequence):
 
 
 class LayerList(_LayerSequence):
-    """A list of layers, registered under their positions."""
+    """A list of layers, registered under their positions.
+
+    A Python list would hide their parameters from `parameters()` and `state_dict()`.
+    """
 
     @with_other_spellings
     def __init__(self, sublayers: Iterable[Layer] | None = None) -> None:

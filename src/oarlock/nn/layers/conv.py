@@ -132,13 +132,33 @@ class _ConvNd(Layer):
 
 
 class Conv1D(_ConvNd):
-    """A convolution over sequences, in 'NCL' (the default) or 'NLC' format."""
+    """A convolution over sequences, in 'NCL' (the default) or 'NLC' format.
+
+    [N, in_channels, L] becomes [N, out_channels, l]. The sizes and first weights are as for
+    `Conv2D`.
+    """
 
     _rank = 1
 
 
 class Conv2D(_ConvNd):
-    """A convolution over images, in 'NCHW' (the default) or 'NHWC' format."""
+    """A convolution over images, in 'NCHW' (the default) or 'NHWC' format.
+
+    [N, in_channels, H, W] becomes [N, out_channels, h, w], where, and likewise for w,
+
+        h = (H + top + bottom - dilation * (kernel_size - 1) - 1) // stride + 1
+
+    `kernel_size`, `stride` and `dilation` are an int or a pair. `padding` is an int, [down,
+    across], [top, bottom, left, right], 'SAME' or 'VALID'. With `groups`, each group of output
+    channels reads only its own group of input channels.
+
+    The weight is [out_channels, in_channels / groups, *kernel_size] in either format. It starts
+    normal, with a variance of 2 over `in_channels` times the window's area. The bias starts at
+    zero, and `bias_attr=False` leaves it out.
+
+    >>> paddle.nn.Conv2D(3, 8, 3, stride=2, padding=1)(paddle.ones([1, 3, 32, 45])).shape
+    paddle.Size([1, 8, 16, 23])
+    """
 
     _rank = 2
 
@@ -222,7 +242,17 @@ class Conv1DTranspose(_ConvTransposeNd):
 
 
 class Conv2DTranspose(_ConvTransposeNd):
-    """The transpose of `Conv2D`."""
+    """The transpose of `Conv2D`.
+
+    [N, in_channels, H, W] becomes [N, out_channels, h, w], where, and likewise for w,
+
+        h = (H - 1) * stride - top - bottom + dilation * (kernel_size - 1) + 1 + output_padding
+
+    The weight is [in_channels, out_channels / groups, *kernel_size], and starts Xavier uniform.
+
+    >>> paddle.nn.Conv2DTranspose(8, 3, 4, stride=2, padding=1)(paddle.ones([1, 8, 5, 7])).shape
+    paddle.Size([1, 3, 10, 14])
+    """
 
     _rank = 2
 

@@ -29,7 +29,11 @@ class LossOfLabels(Loss):
 
 
 class CrossEntropyLoss(LossOfLabels, function=F.cross_entropy):
-    """The cross entropy between the softmax of the input and the labels."""
+    """The cross entropy between the softmax of the input and the labels.
+
+    Logits are [..., classes], and labels [...] or [..., 1]. A row's loss is
+    `-log_softmax(logits)[label]`. `functional.cross_entropy` describes the options.
+    """
 
     def __init__(
         self,
@@ -54,7 +58,10 @@ class CrossEntropyLoss(LossOfLabels, function=F.cross_entropy):
 
 
 class MSELoss(LossOfLabels, function=F.mse_loss):
-    """The squared error."""
+    """The squared error.
+
+    `(input - label) ** 2`. `reduction` is 'mean', 'sum' or 'none'.
+    """
 
     def __init__(self, reduction: str = "mean") -> None:
         super().__init__(reduction=reduction)
@@ -103,7 +110,12 @@ class BCELoss(LossOfLabels, function=F.binary_cross_entropy):
 
 
 class BCEWithLogitsLoss(Loss, function=F.binary_cross_entropy_with_logits):
-    """The binary cross entropy, given logits."""
+    """The binary cross entropy, given logits.
+
+    With `p = sigmoid(logit)`, and `weight` and `pos_weight` of one by default, each element's is
+
+        -weight * (pos_weight * label * log(p) + (1 - label) * log(1 - p))
+    """
 
     def __init__(
         self,

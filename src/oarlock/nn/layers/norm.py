@@ -133,7 +133,18 @@ class BatchNorm1D(_BatchNormBase):
 
 
 class BatchNorm2D(_BatchNormBase):
-    """Batch norm for images, in 'NCHW' (the default) or 'NHWC' format."""
+    """Batch norm for images, in 'NCHW' (the default) or 'NHWC' format.
+
+        y = (x - mean) / sqrt(variance + epsilon) * weight + bias
+
+    In training, each channel's mean and biased variance are the batch's, and they update the
+    running ones, `_mean` and `_variance`, which eval mode uses:
+
+        running = momentum * running + (1 - momentum) * batch
+
+    So `momentum` is one less PyTorch's. `use_global_stats=True` uses the running ones in training
+    too. The weight starts at one, and the bias at zero.
+    """
 
     _input_ranks = (4,)
 
@@ -211,7 +222,12 @@ def activated(x: Tensor, act: str | None) -> Tensor:
 
 
 class LayerNorm(_Norm):
-    """Normalises over the last axes, which have `normalized_shape`. Weight and bias are flat."""
+    """Normalises over the last axes, which have `normalized_shape`. Weight and bias are flat.
+
+        y = (x - mean) / sqrt(variance + epsilon) * weight + bias
+
+    The variance is the biased one. The weight starts at one, and the bias at zero.
+    """
 
     @with_other_spellings
     def __init__(
@@ -245,7 +261,11 @@ class LayerNorm(_Norm):
 
 
 class GroupNorm(_Norm):
-    """Normalises each sample over each of `num_groups` groups of channels."""
+    """Normalises each sample over each of `num_groups` groups of channels.
+
+    The formula is `LayerNorm`'s, with a weight and a bias for each channel. It keeps no running
+    statistics, so training and eval mode are alike.
+    """
 
     @with_other_spellings
     def __init__(

@@ -60,7 +60,15 @@ class _MaxPool(_Pool):
 
 
 class MaxPool2D(_MaxPool, function=F.max_pool2d):
-    """The maximum of each window of an image."""
+    """The maximum of each window of an image.
+
+    `stride` defaults to `kernel_size`. A height H becomes `(H + top + bottom - kernel_size) /
+    stride + 1`, rounded down, or up with `ceil_mode`. `return_mask` also gives each maximum's flat
+    position in its image.
+
+    >>> paddle.nn.MaxPool2D(2, ceil_mode=True)(paddle.ones([1, 3, 5, 8])).shape
+    paddle.Size([1, 3, 3, 4])
+    """
 
     _rank = 2
 
@@ -116,7 +124,11 @@ class _AvgPool(_Pool):
 
 
 class AvgPool2D(_AvgPool, function=F.avg_pool2d):
-    """The mean of each window of an image."""
+    """The mean of each window of an image.
+
+    The sizes are as for `MaxPool2D`. With `exclusive`, the default, padding does not count towards
+    a mean.
+    """
 
     _rank = 2
 
@@ -177,7 +189,14 @@ class _AdaptiveAvgPool(_Pool):
 
 
 class AdaptiveAvgPool2D(_AdaptiveAvgPool, function=F.adaptive_avg_pool2d):
-    """Averages an image down to `output_size`."""
+    """Averages an image down to `output_size`.
+
+    That is an int or a pair, in which None keeps a size. Of `h` rows, row `i` is the mean of the
+    input's from `floor(i * H / h)` up to `ceil((i + 1) * H / h)`.
+
+    >>> paddle.nn.AdaptiveAvgPool2D([1, None])(paddle.ones([2, 3, 7, 9])).shape
+    paddle.Size([2, 3, 1, 9])
+    """
 
     _rank = 2
 

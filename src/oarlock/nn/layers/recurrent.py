@@ -271,7 +271,22 @@ class SimpleRNN(RNNBase):
 
 
 class LSTM(RNNBase):
-    """Layers of `LSTMCell`. `direction` is 'forward' or 'bidirect'."""
+    """Layers of `LSTMCell`. `direction` is 'forward' or 'bidirect'.
+
+    Each step computes the gates `i`, `f`, `g` and `o` from `W_ih x + b_ih + W_hh h + b_hh`, and
+    then
+
+        c = sigmoid(f) * c + sigmoid(i) * tanh(g)
+        h = sigmoid(o) * tanh(c)
+
+    [batch, time, input_size] gives [batch, time, directions * hidden_size], and the last `(h, c)`,
+    each [num_layers * directions, batch, hidden_size]. `time_major` puts time first in the input
+    and the output.
+
+    >>> outputs, (h, c) = paddle.nn.LSTM(4, 8, 2, "bidirect")(paddle.ones([3, 5, 4]))
+    >>> outputs.shape, h.shape
+    (paddle.Size([3, 5, 16]), paddle.Size([4, 3, 8]))
+    """
 
     def __init__(
         self,
@@ -295,7 +310,10 @@ class LSTM(RNNBase):
 
 
 class GRU(RNNBase):
-    """Layers of `GRUCell`. `direction` is 'forward' or 'bidirect'."""
+    """Layers of `GRUCell`. `direction` is 'forward' or 'bidirect'.
+
+    The shapes are `LSTM`'s, with `h` as the only state.
+    """
 
     def __init__(
         self,

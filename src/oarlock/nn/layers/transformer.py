@@ -112,7 +112,12 @@ class _Block(Layer):
 
 
 class TransformerEncoderLayer(_Block):
-    """Self-attention and a feed-forward layer. A list of attributes has one entry for each."""
+    """Self-attention and a feed-forward layer. A list of attributes has one entry for each.
+
+    It keeps the shape [batch, sequence, d_model]. Each of the two parts gives `norm(x +
+    dropout(part(x)))`, or with `normalize_before`, `x + dropout(part(norm(x)))`. `attn_dropout` and
+    `act_dropout` default to `dropout`.
+    """
 
     _attention_names = ("self_attn",)
 
