@@ -151,6 +151,7 @@ class Training:
     """One model's training step, at O2 unless `dtype` is float32.
 
     `captures` is the part to give to `to_static`: 'model', 'step' or None. It gets the `budget`.
+    `casting` has more keywords for `auto_cast`.
     """
 
     def __init__(
@@ -160,8 +161,10 @@ class Training:
         dtype: str,
         captures: str | None = None,
         budget: float | None = None,
+        **casting: Any,
     ) -> None:
         self.paddle, self.dtype, self.model = paddle, dtype, MODELS[workload](paddle)
+        self.casting = casting
         clip = paddle.nn.ClipGradByGlobalNorm(w.CLIP_NORM)
         is_sparse = workload == "recsys"
         self.optimizer = (paddle.optimizer.Adam if is_sparse else paddle.optimizer.AdamW)(
@@ -182,7 +185,7 @@ class Training:
         loss = getattr(self.model, "loss", self.paddle.nn.functional.cross_entropy)
         if self.dtype == "float32":
             return loss(self.model(inputs), labels)
-        with self.paddle.amp.auto_cast(level="O2", dtype=self.dtype):
+        with self.paddle.amp.auto_cast(level="O2", dtype=self.dtype, **self.casting):
             return loss(self.model(inputs), labels)
 
     def step(self, inputs: Any, labels: Any) -> None:

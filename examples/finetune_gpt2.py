@@ -176,7 +176,9 @@ class Trainer:
             **{name: value for name, value in formats.items() if value},
         )
         is_mixed = options.dtype != "float32"
-        self.precision = paddle.amp.auto_cast(is_mixed, level="O2", dtype=options.dtype)
+        self.precision = paddle.amp.auto_cast(
+            is_mixed, level="O2", dtype=options.dtype, float8=options.float8
+        )
         if is_mixed:
             paddle.amp.decorate(model, self.optimizer, "O2", options.dtype)
         # A run this short cannot spare the steps that it takes to come down from a high scale.
@@ -286,6 +288,7 @@ def parse_options(arguments: list[str] | None) -> argparse.Namespace:
     add("text", nargs="?", type=Path, help="default: the source of Python's standard library")
     add("--model", default=DEFAULT_MODEL, help="a folder or a hub name; default: %(default)s")
     add("--dtype", choices=["float32", "bfloat16", "float16"], default="bfloat16")
+    add("--float8", choices=["tensor", "block"], help="the recipe for linear layers; default: none")
     add("--moment-dtype", choices=["float32", "float16", "bfloat16", "int8", "int4"])
     add("--master-weights", choices=["float32", "residual", "stochastic"])
     add("--steps", type=int, default=24, help="default: %(default)s")
@@ -301,6 +304,8 @@ def parse_options(arguments: list[str] | None) -> argparse.Namespace:
         parser.error("--seed cannot be negative")
     if options.master_weights and options.dtype == "float32":
         parser.error("--master-weights needs --dtype bfloat16 or float16")
+    if options.float8 and options.dtype == "float32":
+        parser.error("--float8 needs --dtype bfloat16 or float16")
     return options
 
 

@@ -69,6 +69,7 @@ class Trainer:
         peak_rate: float = PEAK_RATE,
         master_weight: bool | None = None,
         is_captured: bool = False,
+        float8: str | None = None,
         **formats: str | None,
     ) -> None:
         def rate_multiplier(step: int) -> float:
@@ -89,7 +90,7 @@ class Trainer:
             **formats,
         )
         is_mixed = dtype != "float32"
-        self.precision = paddle.amp.auto_cast(is_mixed, level=level, dtype=dtype)
+        self.precision = paddle.amp.auto_cast(is_mixed, level=level, dtype=dtype, float8=float8)
         if is_mixed:
             paddle.amp.decorate(self.model, self.optimizer, level, dtype, master_weight)
         # bfloat16 has float32's range, so only float16 needs its loss scaled.
@@ -235,6 +236,7 @@ def parse_options(arguments: list[str] | None) -> argparse.Namespace:
     add("--dtype", choices=["float16", "bfloat16", "float32"], help="default: the faster half")
     add("--eager", action="store_true", help="run op by op, without the compiler")
     add("--level", choices=["O1", "O2"], default="O2", help="of mixed precision; default: O2")
+    add("--float8", choices=["tensor", "block"], help="the recipe for linear layers; default: none")
     add("--moment-dtype", choices=["float32", "float16", "bfloat16", "int8", "int4"])
     add("--master-weights", choices=["float32", "residual", "stochastic"])
     add("--device", help="cpu or gpu; default: a GPU if there is one")
@@ -245,6 +247,8 @@ def parse_options(arguments: list[str] | None) -> argparse.Namespace:
     options = parser.parse_args(arguments)
     if options.steps < 1 or options.seed < 0:
         parser.error("--steps must be positive, and --seed cannot be negative")
+    if options.float8 and options.dtype == "float32":
+        parser.error("--float8 needs --dtype bfloat16 or float16")
     if options.checkpoint.is_dir():
         parser.error(f"--checkpoint names a file, but {options.checkpoint} is a directory")
     return options
@@ -261,9 +265,8 @@ def main(arguments: list[str] | None = None) -> None:
         paddle.seed(options.seed)
         formats = {"moment_dtype": options.moment_dtype, "master_weights": options.master_weights}
         dtype = options.dtype or fastest_half()
-        trainer = Trainer(
-            dtype, options.level, options.steps, is_captured=not options.eager, **formats
-        )
+        settings = {"is_captured": not options.eager, "float8": options.float8}
+        trainer = Trainer(dtype, options.level, options.steps, **settings, **formats)
         if options.resume:
             trainer.restore(options.checkpoint)
         options.checkpoint.parent.mkdir(parents=True, exist_ok=True)
@@ -275,6 +278,7 @@ def main(arguments: list[str] | None = None) -> None:
         return
     size = sum(int(each.size) for each in trainer.model.parameters())
     precision = dtype if dtype == "float32" else f"{dtype} {options.level}"
+    precision += f" with float8 by {options.float8}" if options.float8 else ""
     print(
         f"{size:,} parameters in {precision} on {paddle.get_device()}, "
         f"{'eager' if options.eager else 'captured'}, from step {trainer.step}"
