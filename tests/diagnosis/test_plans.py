@@ -252,7 +252,7 @@ def test_files_from_windows(encoding, tmp_path):
         ('"head.weight"', "// none", "JSON has no comments"),
         ('"head.weight"', "'head.weight'", "straight double quotes"),
         ('"head.weight"', "[[1]]", "entry 1 of parameters must be text in quotes, got a list"),
-        ('"version": 1', '"version": 2', "its version is 2, and this Oarlock reads 1"),
+        ('"version": 1', '"version": 3', "its version is 3, and this Oarlock reads 1 and 2"),
         ('"version": 1', '"version": true', "its version is true"),
         ('"parameters"', '"parameter"', 'unknown key "parameter"; did you mean "parameters"'),
         ('"parameters"', '"sites"', 'the key "sites" appears twice'),

@@ -73,7 +73,7 @@ class auto_cast:
             if setting := checked_float8(float8, float8_include, float8_exclude):
                 self._policy = replace(self._policy, float8=setting)
             if plan is not None:
-                self._plan = checked_plan(plan, level, self._policy.half)
+                self._plan = checked_plan(plan, level, self._policy.half, float8)
 
     def __enter__(self) -> None:
         _outer_policies.set((*_outer_policies.get(), active_policy.get()))

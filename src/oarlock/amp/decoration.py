@@ -125,7 +125,7 @@ def _floating(save_dtype: DTypeLike) -> dtypes.dtype:
 
 def _own_weights(layer: Layer) -> Iterator[Tensor]:
     for tensor in layer._parameters.values():
-        if tensor is not None and tensor.dtype.is_floating_point:
+        if tensor is not None and tensor.is_floating_point():
             yield tensor
 
 
@@ -192,7 +192,7 @@ class _CastOnSave:
 
     def __call__(self, state_dict: dict[str, Tensor]) -> dict[str, Tensor]:
         for key, tensor in state_dict.items():
-            if tensor.dtype.is_floating_point:
+            if tensor.is_floating_point():
                 master = None if master_of(tensor) is None else host_tensor(master_of(tensor))
                 with running_in(EAGER):
                     state_dict[key] = finest(host_tensor(tensor), master).astype(self.dtype)

@@ -37,6 +37,7 @@ __all__ = [
 DataType = dtypes.dtype
 
 _OLD_NAMES = {"FLOAT16": "FP16", "BFLOAT16": "BF16", "FLOAT32": "FP32", "FLOAT64": "FP64"}
+_OLD_NAMES |= {"FLOAT8_E4M3FN": "FP8_E4M3FN", "FLOAT8_E5M2": "FP8_E5M2"}
 for _dtype in dtypes.FROM_TORCH.values():
     setattr(DataType, _dtype.name, _dtype)
     setattr(DataType, _OLD_NAMES.get(_dtype.name, _dtype.name), _dtype)

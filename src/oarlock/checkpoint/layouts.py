@@ -1,11 +1,12 @@
 """Paddle's two ways of putting tensors in a pickle.
 
 A state dict, whose values are tensors or tensor-free dicts, holds bare arrays and a table of their
-names. In anything else, a tensor is the pair (name, array). Either way bfloat16 is uint16.
+names. In anything else, a tensor is the pair (name, array). Either way bfloat16 is uint16,
+and float8 is int8.
 
 Neither can tell a user's own pair or uint16 array from a tensor. So our files also list those
 arrays as literal, each by its position among all the arrays in the file. The same notes have the
-provenance of an optimizer's state.
+provenance of an optimizer's state, and which int8 arrays are float8.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ import torch
 
 from oarlock.checkpoint.limits import Nests, Refused
 from oarlock.core.access import read_contents
-from oarlock.core.dtypes import as_dtype
+from oarlock.core.dtypes import FLOAT8_TYPES, as_dtype, dtype_label
 from oarlock.core.places import torch_device
 from oarlock.core.provenance import Provenance, from_rows, provenance_of, set_provenance, to_rows
 from oarlock.core.tensor import Tensor, wrap
@@ -65,6 +66,9 @@ def to_stored(obj: Any, protocol: int) -> tuple[Any, dict[str, Any]]:
     notes: dict[str, Any] = {"literal": literal}
     if marked:
         notes["provenance v1"] = [list(marked), to_rows(marked.values())]
+    for position, (array, _) in enumerate(_arrays(stored)):
+        if isinstance(array, torch.Tensor) and array.dtype in FLOAT8_TYPES:
+            notes.setdefault(dtype_label(array.dtype), []).append(position)
     return stored, notes
 
 
@@ -79,9 +83,11 @@ def from_stored(
         (x, marked[at]) for at, (x, _) in enumerate(_arrays(stored)) if at in marked
     ]:
         set_provenance(array, source)
+    float8 = {at: kind for kind in FLOAT8_TYPES for at in notes.get(dtype_label(kind), ())}
+    types = {id(array): float8[at] for at, (array, _) in enumerate(_arrays(stored)) if at in float8}
     is_state_dict = type(stored) in (dict, OrderedDict) and NAME_TABLE in stored
     if type(stored) in (dict, OrderedDict) and _SPLIT_TABLE in stored:
-        _join(stored)
+        _join(stored, types)
     if is_state_dict:
         table = stored[NAME_TABLE] if keep_name_table else stored.pop(NAME_TABLE)
         for key, name in table.items():
@@ -104,7 +110,8 @@ def from_stored(
             return _rebuilt(value, restored) if type(value) in _PLAIN_CONTAINERS else value
         if id(array) in kept or not _has_tensor_dtype(array):
             return value
-        result, source = array if return_numpy else _tensor(array, name), provenance_of(array)
+        result = array if return_numpy else _tensor(array, name, types.get(id(array)))
+        source = provenance_of(array)
         if source.paths is None:
             source = Provenance(name, key if isinstance(key, str) else None)
         set_provenance(result, source)
@@ -186,17 +193,20 @@ def _split(stored: dict[Any, Any], sources: dict[int, Provenance]) -> None:
         stored[_SPLIT_TABLE] = table
 
 
-def _join(stored: dict[Any, Any]) -> None:
+def _join(stored: dict[Any, Any], types: dict[int, torch.dtype]) -> None:
     for key, entry in stored.pop(_SPLIT_TABLE).items():
         slices = [stored.pop(name) for name in reversed(entry["slices"])]
         whole, filled = np.empty(sum(each.size for each in slices), slices[0].dtype), 0
         source = provenance_of(slices[0])
+        kind, *_ = [types.pop(id(each), None) for each in slices]
         # Each slice is freed once it is copied, so the array is never held twice.
         while slices:
             start, filled = filled, filled + slices[-1].size
             whole[start:filled] = slices.pop()
         stored[key] = whole.reshape(entry["OriginShape"])
         set_provenance(stored[key], source)
+        if kind is not None:
+            types[id(stored[key])] = kind
     # Optimizer state may be matched by position, and only the name table still has the order.
     for key in stored.get(NAME_TABLE, {}):
         stored[key] = stored.pop(key)
@@ -210,9 +220,10 @@ def _has_tensor_dtype(array: npt.NDArray[Any]) -> bool:
     return True
 
 
-def _tensor(array: npt.NDArray[Any], name: str | None) -> Tensor:
+def _tensor(array: npt.NDArray[Any], name: str | None, kind: torch.dtype | None) -> Tensor:
     array = np.require(array, array.dtype.newbyteorder("="), ["C", "ALIGNED", "WRITEABLE"])
-    tensor = wrap(torch.from_numpy(array).view(as_dtype(array.dtype).torch_type).to(torch_device()))
+    data = torch.from_numpy(array).view(kind or as_dtype(array.dtype).torch_type)
+    tensor = wrap(data.to(torch_device()))
     if name:
         tensor.name = name
     return tensor

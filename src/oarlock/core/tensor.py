@@ -250,7 +250,7 @@ class Tensor(OpMethods):
         return settled(self._data)
 
     def numpy(self, _zero_dim_as_vector: bool = False, /) -> npt.NDArray[Any]:
-        """A copy as a NumPy array. bfloat16 comes as its bits, in uint16.
+        """A copy as a NumPy array. bfloat16 comes as its bits in uint16, and float8 in int8.
 
         As in Paddle 3, the flag that older code passes has no effect.
         """
@@ -278,6 +278,8 @@ class Tensor(OpMethods):
         if dtype is None or np.dtype(dtype) == np.uint16:
             return np.asarray(self.numpy(), dtype)
         data = self._contents()
+        if data.dtype in dtypes.FLOAT8_TYPES:
+            data = data.float()
         return to_array(data.to(dtypes.wide_type(data.dtype))).astype(dtype, copy=False)
 
     @intercepted("to_torch()")

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from oarlock.amp.casting import auto_cast, checked_level
+from oarlock.amp.float8 import Float8, checked_float8
 from oarlock.amp.plans.plan import PrecisionPlan
 from oarlock.core.access import unwrap
 from oarlock.core.dispatch import active_mode
@@ -15,6 +16,7 @@ from oarlock.core.dtypes import HALF_TYPES, DTypeLike
 from oarlock.core.errors import checked_number
 from oarlock.diagnosis.causes import Reading, non_finite_origin
 from oarlock.diagnosis.findings import Finding, Kind
+from oarlock.diagnosis.float8 import Float8Search
 from oarlock.diagnosis.limits import Limits
 from oarlock.diagnosis.ranges import layer_ranges
 from oarlock.diagnosis.report import Errors, Report
@@ -35,6 +37,7 @@ from oarlock.nn import Layer
 
 # Rounding flips a few ReLUs, so even a healthy model's gradients are off by several percent.
 _GRADIENT_TOLERANCE = {torch.float16: 0.15, torch.bfloat16: 0.35}
+_FLOAT8_TOLERANCE = 0.35
 _LOSS_SHARE = 0.1
 
 
@@ -48,6 +51,9 @@ def diagnose(
     custom_black_list: Iterable[str] | None = None,
     use_promote: bool = True,
     tolerance: float | None = None,
+    float8: str | None = None,
+    float8_include: Any = None,
+    float8_exclude: Any = None,
 ) -> Report:
     """Finds where mixed precision departs from float32, and a verified plan that mends it.
 
@@ -59,12 +65,16 @@ def diagnose(
     and 0.35 in bfloat16. The loss is allowed a tenth of it. The default widens, to at most 0.75,
     for layers whose float32 gradients move far when only the weights are rounded, unless one op is
     to blame for that. The report says when it did.
+
+    With `float8`, it goes on to measure what underflows in each linear layer, and the plan also
+    names the layers that must stay in half. The default tolerance is then 0.35.
     """
     batches = _checked_batches(model, loss_fn)
     level = checked_level(level, ("OD", "O1", "O2"))
     lists = (custom_white_list, custom_black_list)
     policy = auto_cast(True, *lists, level, dtype, use_promote)._policy
     assert policy is not None
+    setting = checked_float8(float8, float8_include, float8_exclude)
     allowed = _GRADIENT_TOLERANCE[policy.half]
     if tolerance is not None:
         allowed = checked_number("tolerance", tolerance, above=0, below=1)
@@ -94,7 +104,31 @@ def diagnose(
         report.loss_scale = scales if plain.passed else None
         if plain.passed and scales.low > USUAL_SCALE:
             report.findings = [_needs_large_scale(plain, scales, limits)]
+    if setting is not None and best.passed:
+        if tolerance is None:
+            trials.tolerance = _for_float8(trials.tolerance)
+        _add_float8(report, trials, setting, needs_plan=not plain.passed)
     return report
+
+
+def _for_float8(tolerance: Tolerance) -> Tolerance:
+    widened = {layer: x for layer, x in tolerance.widened.items() if x > _FLOAT8_TOLERANCE}
+    return Tolerance(_FLOAT8_TOLERANCE * _LOSS_SHARE, _FLOAT8_TOLERANCE, widened)
+
+
+def _add_float8(report: Report, trials: Trials, setting: Float8, needs_plan: bool) -> None:
+    search = Float8Search(trials, report.plan, report._scale, setting)
+    report.tolerance, report.underflow = trials.tolerance, search.underflow
+    report.verified = search.best.passed
+    report.plan = (search.best if report.verified else search.plain).plan
+    report.errors_with_plan, report._float8 = _errors(search.best), setting
+    report.findings += search.findings()
+    if not needs_plan:
+        report.errors = _errors(search.plain)
+    if not search.plain.passed:
+        report.loss_scale = None
+    if not search.best.passed:
+        report.loss_scale_with_plan = None
 
 
 def _checked_batches(model: Any, loss_fn: Any) -> list[LossFunction]:

@@ -17,6 +17,8 @@ class Kind(enum.StrEnum):
     GRADIENT_OVERFLOW = "gradient_overflow"
     GRADIENT_UNDERFLOW = "gradient_underflow"
     PRECISION_LOSS = "precision_loss"
+    FLOAT8_UNDERFLOW = "float8_underflow"
+    FLOAT8_ROUNDING = "float8_rounding"
     NON_FINITE_IN_FLOAT32 = "non_finite_in_float32"
 
     @property

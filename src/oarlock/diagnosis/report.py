@@ -10,12 +10,14 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from oarlock.amp.float8 import Float8
 from oarlock.amp.plans.plan import PrecisionPlan
-from oarlock.amp.plans.sites import Site
+from oarlock.amp.plans.sites import Site, placed
 from oarlock.checkpoint.atomic import replacing
 from oarlock.core.precision import Policy
 from oarlock.diagnosis.chart import chart
 from oarlock.diagnosis.findings import Finding
+from oarlock.diagnosis.float8 import Underflow
 from oarlock.diagnosis.limits import Limits
 from oarlock.diagnosis.page import Page
 from oarlock.diagnosis.ranges import LayerRange
@@ -23,7 +25,6 @@ from oarlock.diagnosis.scales import ScaleRange, power_of_two
 from oarlock.diagnosis.trials import Tolerance
 
 _MOST_FINDINGS, _MOST_ENTRIES, _WIDTH = 5, 8, 96
-_PLAN_INTRODUCTION = "keeps these in float32, which later ops follow up to the next product:"
 
 
 class Errors(NamedTuple):
@@ -43,6 +44,8 @@ class Report:
     float32, and `half_flops` is the share of that run's arithmetic that was in half. The errors are
     None if the model is not finite in float32. The gradients of `unjudged_layers` are rounding
     noise even in float32, and had only to be finite.
+
+    With `float8`, `underflow` has each linear layer that could run in it, by path.
     """
 
     plan: PrecisionPlan
@@ -58,6 +61,8 @@ class Report:
     errors: Errors | None = None
     errors_with_plan: Errors | None = None
     unjudged_layers: list[str] = field(default_factory=list)
+    underflow: dict[str, Underflow] = field(default_factory=dict)
+    _float8: Float8 | None = None
     _ranges: list[LayerRange] = field(default_factory=list)
     _scale: float = 1.0
     _has_gradients: bool = True
@@ -73,7 +78,7 @@ class Report:
 
     def _page(self) -> Page:
         verdict = self._verdict()
-        introduction = [f"It {_PLAN_INTRODUCTION}"] if self.plan else []
+        introduction = [f"It {self._introduction()}"] if self.plan else []
         return Page(
             headline=self._headline(),
             symptoms=self._symptoms(),
@@ -99,7 +104,7 @@ class Report:
             entries = list(self._entries())
             if len(entries) > _MOST_ENTRIES:
                 entries[_MOST_ENTRIES - 1 :] = ["and more, which report.plan.save(path) lists"]
-            parts.append("\n  - ".join([f"The plan {_PLAN_INTRODUCTION}", *entries]))
+            parts.append("\n  - ".join([f"The plan {self._introduction()}", *entries]))
         parts.append(_wrapped(f"{self._verdict()} {self._scales()}"))
         parts += map(_wrapped, self._caveats())
         if usage := self._usage():
@@ -114,6 +119,7 @@ class Report:
 
     def _headline(self) -> str:
         model, setting = self.plan.model, f"{self.plan.dtype} at {self.plan.level}"
+        setting += f" with float8={self.plan.float8!r}" if self.plan.float8 else ""
         if self.errors is None:
             return f"{model} gives inf or NaN even in float32."
         if self.loss_scale is None:
@@ -146,6 +152,11 @@ class Report:
         state = "inf or NaN" if errors.gradient == math.inf else f"{_percent(errors.gradient)} off"
         return f"{loss}, and the gradients of {_listed([layer or ''])} are {state}"
 
+    def _introduction(self) -> str:
+        if self.plan.half_layers:
+            return "keeps these wider, in float32 unless it says otherwise:"
+        return "keeps these in float32, which later ops follow up to the next product:"
+
     def _entries(self) -> Iterator[str]:
         """The plan, with one line for a site that several layers share."""
         alike: dict[Site, list[Site]] = defaultdict(list)
@@ -156,11 +167,18 @@ class Report:
         if self.plan.parameters:
             name, more = self.plan.parameters[0], len(self.plan.parameters) - 1
             yield f"the stored values of {name}{f' and {more} more' if more else ''}"
+        for path in self.plan.half_layers:
+            yield f"the products {placed(path)}, in {self.plan.dtype}"
 
     def _verdict(self) -> str:
         if self.errors_with_plan is None:
             return ""
         outcome = self._described(self.errors_with_plan)
+        if not self.verified and self._float8:
+            return (
+                f"No plan was found: even with all the model's layers in half, {outcome}. Look for "
+                "a linear layer outside the model, or one that float8_include names."
+            )
         if not self.verified:
             return (
                 f"No plan was found: even with all that a plan can keep in float32, {outcome}. "
@@ -168,11 +186,12 @@ class Report:
                 "a layer with an auto_cast of its own."
             )
         share = f"{math.floor(self.half_flops * 1000) / 10:g}% of FLOPs"
+        half = "half or float8" if self._float8 else "half"
         if not self.plan:
             if self._is_excused():
-                return f"No plan was looked for. {share} are in half."
-            return f"That is within tolerance, so no plan is needed. {share} are in half."
-        return f"The plan was verified by running it: {outcome}. {share} stay in half."
+                return f"No plan was looked for. {share} are in {half}."
+            return f"That is within tolerance, so no plan is needed. {share} are in {half}."
+        return f"The plan was verified by running it: {outcome}. {share} stay in {half}."
 
     def _caveats(self) -> Iterator[str]:
         """What the verdict lets pass."""
@@ -185,11 +204,27 @@ class Report:
                 "there would not be seen. To look for a plan that needs no such allowance, pass "
                 f"tolerance={usual:g}."
             )
+        if self._float8:
+            yield self._underflows()
         if self.unjudged_layers:
             yield (
                 f"The gradients of {_listed(self.unjudged_layers)} are rounding noise even in "
                 "float32, so they were only checked to be finite."
             )
+
+    def _underflows(self) -> str:
+        if not self.underflow:
+            return "No layer runs in float8: the model has no linear layer but its heads."
+        worst = []
+        for at, name in enumerate(Underflow._fields):
+            share, path = max((each[at], path) for path, each in self.underflow.items())
+            worst.append(f"{_percent(share)} of the {name} {placed(path)}" if share else "")
+        count, kept = len(self.underflow), len(self.plan.half_layers)
+        return (
+            f"{count - kept} of {count} eligible linear layers run in float8. The most that "
+            f"underflows to zero is {', '.join(filter(None, worst)) or 'nothing'}. "
+            "report.underflow has every layer."
+        )
 
     def _scales(self) -> str:
         scales = self.loss_scale_with_plan
@@ -213,6 +248,7 @@ class Report:
             lines.append(f"paddle.amp.decorate(model, optimizer, {settings})")
         if self.plan:
             settings = ", ".join([settings, *_custom_settings(self._policy)])
+            settings += "".join(f", {each}" for each in _float8_settings(self._float8))
             lines += [f"with paddle.amp.auto_cast({settings}):", "    loss = ..."]
         return "\n".join(lines)
 
@@ -225,6 +261,12 @@ def _custom_settings(policy: Policy) -> Iterator[str]:
         yield f"custom_black_list={sorted(policy.black)}"
     if not policy.promote:
         yield "use_promote=False"
+
+
+def _float8_settings(setting: Float8 | None) -> Iterator[str]:
+    if setting is not None:
+        yield f"float8={setting.recipe!r}"
+        yield from (f"float8_{x}=..." for x in ("include", "exclude") if getattr(setting, x))
 
 
 def _listed(layers: Collection[str]) -> str:

@@ -6,7 +6,7 @@ import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -20,7 +20,7 @@ from oarlock.core.dispatch import casting, running_in
 from oarlock.core.dtypes import FROM_TORCH
 from oarlock.core.gradient_sums import summed_gradients
 from oarlock.core.op import Op
-from oarlock.core.precision import Policy, can_keep_in_float32, in_float32
+from oarlock.core.precision import Float8Setting, Policy, can_keep_in_float32, in_float32
 from oarlock.core.tensor import Tensor
 from oarlock.diagnosis.sandbox import Sandbox
 from oarlock.diagnosis.summaries import norm_of
@@ -138,7 +138,13 @@ class Trials:
         """Those whose gradients, on some batch, need only be finite."""
         return sorted(set[str]().union(*self._noisy))
 
-    def run(self, plan: PrecisionPlan, scale: float, is_traced: bool = False) -> Trial:
+    def run(
+        self,
+        plan: PrecisionPlan,
+        scale: float,
+        is_traced: bool = False,
+        float8: Float8Setting | None = None,
+    ) -> Trial:
         plan._bind(self.model)
         narrowed: set[Tensor] = set()
         if self.policy.level == "O2":
@@ -146,7 +152,7 @@ class Trials:
             narrowed.update(tensors_to_cast([self.model], [], FROM_TORCH[self.policy.half], kept))
         trial = Trial(plan, scale, self.tolerance)
         for at, (batch, reference) in enumerate(zip(self._batches, self.references, strict=True)):
-            policy = PlannedPolicy.over(self.policy, plan)
+            policy = PlannedPolicy.over(replace(self.policy, float8=float8), plan)
             tracer = Tracer(self.model, policy, reference.trace, scale) if is_traced else None
             run = self._run(batch, policy, narrowed, scale, tracer)
             trial.traces += [] if run.trace is None else [run.trace]

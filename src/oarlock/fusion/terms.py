@@ -154,6 +154,10 @@ class Term:
             return Term("convert", dtype, (self,))
         return self if self._fits(dtype) else Term("round", _F32, (self.to(_F32),), dtype)
 
+    def exact_in(self, dtype: torch.dtype) -> Term:
+        """Promises that `dtype` holds this result of arithmetic, so storing it rounds nothing."""
+        return Term(self.name, self.dtype, self.operands, dtype)
+
     def _fits(self, dtype: torch.dtype) -> bool:
         """Whether it is known to be a number that `dtype` holds exactly."""
         if self.name in ("where", "negate", "abs"):

@@ -604,7 +604,7 @@ def _convert(layers: list[Layer], place: Place | None, dtype: DTypeLike | None) 
         )
     for layer in layers:
         for _, tensor in _distinct([*layer._parameters.items(), *layer._buffers.items()]):
-            _convert_tensor(tensor, place, wanted if tensor.dtype.is_floating_point else None)
+            _convert_tensor(tensor, place, wanted if tensor.is_floating_point() else None)
         if wanted is not None:
             layer._dtype = wanted.label
 

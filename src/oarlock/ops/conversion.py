@@ -119,7 +119,11 @@ def _converter(dtype: dtypes.dtype) -> Callable[[Tensor], Tensor]:
 
 # These stay out of the stubs, where a method called `float` would hide the type.
 for _name, _dtype in {
-    **{each.label: each for each in dtypes.FROM_TORCH.values()},
+    **{
+        each.label: each
+        for kind, each in dtypes.FROM_TORCH.items()
+        if kind not in dtypes.FLOAT8_TYPES
+    },
     "byte": dtypes.uint8,
     "char": dtypes.int8,
     "short": dtypes.int16,
@@ -207,9 +211,9 @@ def _stacked(data: Any, dtype: torch.dtype) -> torch.Tensor:
     if isinstance(data, Tensor):
         data = read_contents(data)
     if isinstance(data, torch.Tensor):
-        return data.detach().clone(memory_format=torch.contiguous_format).to(dtype)
+        return converted(data.detach().clone(memory_format=torch.contiguous_format), dtype)
     if isinstance(data, np.ndarray):
-        return from_data(data).to(dtype)  # In two steps, since uint16 means bfloat16.
+        return converted(from_data(data), dtype)  # In two steps, since uint16 means bfloat16.
     if not _holds_tensors(data):
         return from_data(data, dtype)
     rows = [_stacked(each, dtype).cpu() for each in data]
@@ -238,6 +242,10 @@ def checked_value(x: Tensor, value: Any) -> Tensor:
         raise ValueError(
             f"{x.name} has shape {list(x.shape)}, but the value has shape {list(source.shape)}"
         )
+    if x.dtype.torch_type in dtypes.FLOAT8_TYPES:
+        if source.dtype is dtypes.int8:  # Paddle's pickles hold the bits.
+            return wrap(read_contents(source).view(x.dtype.torch_type))
+        source = astype(source, x.dtype) if source.dtype.is_floating_point else source
     both_floating = source.dtype.is_floating_point and x.dtype.is_floating_point
     if source.dtype is not x.dtype and not both_floating:
         raise TypeError(f"{x.name} is {x.dtype}, but the value is {source.dtype}")

@@ -11,14 +11,14 @@ from typing import Any
 
 import torch
 
-from oarlock.core.dtypes import HALF_TYPES
+from oarlock.core.dtypes import FLOAT8_TYPES, HALF_TYPES
 from oarlock.ops.arguments import number, storable
 
-_LARGEST = {each: torch.finfo(each).max for each in HALF_TYPES}
+_LARGEST = {each: torch.finfo(each).max for each in (*HALF_TYPES, *FLOAT8_TYPES)}
 
 
 def is_beyond(value: Any, dtype: torch.dtype) -> bool:
-    """Whether this is a finite number that is too large for a half `dtype`."""
+    """Whether this is a finite number that is too large for a narrow `dtype`."""
     if dtype not in _LARGEST:
         return False
     return isinstance(value, int | float) and _LARGEST[dtype] < abs(value) < math.inf
@@ -29,6 +29,8 @@ def fill_number(value: Any, dtype: torch.dtype) -> Any:
     value = number(value)
     if is_beyond(value, dtype):
         return math.copysign(_LARGEST[dtype], value)
+    if dtype is torch.float8_e4m3fn and value in (math.inf, -math.inf):
+        return math.nan  # It has no infinity.
     return storable(value, dtype)
 
 

@@ -86,8 +86,8 @@ def is_tensor(x: Any) -> bool:
 
 @composite()
 def is_floating_point(x: Tensor) -> bool:
-    """Whether `x` holds real floating-point numbers."""
-    return x.dtype.is_floating_point
+    """Whether `x` holds real floating-point numbers. As in Paddle, float8 does not count."""
+    return x.dtype.is_floating_point and x.dtype.itemsize > 1
 
 
 @composite()

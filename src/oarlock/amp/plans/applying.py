@@ -19,8 +19,10 @@ from oarlock.core.running_layer import Stack, running_stack
 from oarlock.nn import Layer
 
 
-def checked_plan(plan: Any, level: str, half: torch.dtype) -> PrecisionPlan:
-    """`plan`, if it is one and was made for this level and dtype."""
+def checked_plan(
+    plan: Any, level: str, half: torch.dtype, float8: str | None = None
+) -> PrecisionPlan:
+    """`plan`, if it is one and was made for these settings."""
     if not isinstance(plan, PrecisionPlan):
         raise TypeError(
             "plan must be a report's plan, or come from PrecisionPlan.load(path), "
@@ -31,6 +33,8 @@ def checked_plan(plan: Any, level: str, half: torch.dtype) -> PrecisionPlan:
             f"it is for level={plan.level!r}, dtype={plan.dtype!r}, "
             f"and this call has level={level!r}, dtype={dtype_label(half)!r}"
         )
+    if float8 and plan.float8 not in (None, float8):
+        raise plan._misfit(f"it is for float8={plan.float8!r}, and this call has {float8!r}")
     return plan
 
 
@@ -78,6 +82,9 @@ class PlannedPolicy(Policy):
 
     def runs_in_half(self, op: Op, args: Sequence[Any]) -> bool:
         return not self._is_at_a_site(op) and super().runs_in_half(op, args)
+
+    def plans_float8_for(self, layer: Any) -> bool | None:
+        return self.plan._wants_float8_for(layer)
 
     def _is_at_a_site(self, op: Op) -> bool:
         sites = self._sites.get(op)

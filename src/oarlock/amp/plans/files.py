@@ -13,10 +13,15 @@ from oarlock.amp.plans.statements import normalized
 from oarlock.checkpoint.atomic import replacing
 from oarlock.core.op import OPS
 from oarlock.core.precision import can_keep_in_float32
+from oarlock.kernels.float8 import RECIPES
 
-FORMAT, VERSION = "oarlock precision plan", 1
+FORMAT = "oarlock precision plan"
 _MOST_BYTES = 4 << 20
 _HEADER = ("format", "version", "model", "dtype", "level")
+_LAYER_LISTS = ("half_layers", "float8_layers")
+# The keys that each version may have. A plan is written in the first that can hold it.
+_KEYS = {1: (*_HEADER, "sites", "parameters")}
+_KEYS[2] = (*_KEYS[1], "float8", *_LAYER_LISTS)
 _SITE_KEYS = ("layer", "op", "code", "file")
 
 
@@ -28,6 +33,9 @@ class PlanFields(NamedTuple):
     level: str
     sites: tuple[Site, ...]
     parameters: tuple[str, ...]
+    float8: str | None
+    half_layers: tuple[str, ...]
+    float8_layers: tuple[str, ...]
 
 
 def write_plan(plan: PlanFields, path: str | os.PathLike[str]) -> None:
@@ -40,13 +48,17 @@ def write_plan(plan: PlanFields, path: str | os.PathLike[str]) -> None:
         lines = ",\n".join(f"    {text(each)}" for each in entries)
         return f"[\n{lines}\n  ]" if entries else "[]"
 
-    header = (FORMAT, VERSION, plan.model, plan.dtype, plan.level)
+    version = 2 if plan.float8 or plan.half_layers or plan.float8_layers else 1
+    header = (FORMAT, version, plan.model, plan.dtype, plan.level)
     sites = [
         {key: value for key, value in vars(site).items() if value is not None or key == "layer"}
         for site in plan.sites
     ]
     fields = dict(zip(_HEADER, map(text, header), strict=True))
     fields |= {"sites": listed(sites), "parameters": listed(plan.parameters)}
+    if version == 2:
+        fields["float8"] = text(plan.float8)
+        fields |= {key: listed(getattr(plan, key)) for key in _LAYER_LISTS}
     body = ",\n".join(f'  "{key}": {value}' for key, value in fields.items())
     with replacing(path) as temporary:
         temporary.write_text(f"{{\n{body}\n}}\n", encoding="utf-8", errors="backslashreplace")
@@ -109,18 +121,30 @@ def _plan(document: Any) -> PlanFields:
         raise ValueError(f'it is not a plan, which is an object with "format": "{FORMAT}"')
     if document["format"] != FORMAT:
         raise ValueError(f'its format is {_shown(document["format"])}, not "{FORMAT}"')
-    version = document.get("version")
-    if isinstance(version, bool) or version not in (VERSION, str(VERSION)):
-        raise ValueError(f"its version is {_shown(version)}, and this Oarlock reads {VERSION}")
-    _check_keys(document, "the plan", _HEADER, (*_HEADER, "sites", "parameters"))
-    sites, parameters = (_entries(document, key) for key in ("sites", "parameters"))
+    version: Any = document.get("version")
+    if isinstance(version, bool) or version not in (*_KEYS, *map(str, _KEYS)):
+        raise ValueError(f"its version is {_shown(version)}, and this Oarlock reads 1 and 2")
+    for key in (each for each in _KEYS[2] if each in document and each not in _KEYS[int(version)]):
+        raise ValueError(f'the key "{key}" needs "version": 2')
+    _check_keys(document, "the plan", _HEADER, _KEYS[int(version)])
+    sites = _entries(document, "sites")
+    parameters, half, float8 = (_paths(document, key) for key in ("parameters", *_LAYER_LISTS))
+    for path in set(half) & set(float8):
+        raise ValueError(f"the layer {_shown(path)} is in both half_layers and float8_layers")
     return PlanFields(
         _text(document["model"], "model").strip(),
         _choice(document, "dtype", ("float16", "bfloat16")),
         _choice(document, "level", ("OD", "O1", "O2")),
         tuple(dict.fromkeys(_site(entry, where) for where, entry in sites)),
-        tuple(dict.fromkeys(_text(entry, where) for where, entry in parameters)),
+        parameters,
+        None if document.get("float8") is None else _choice(document, "float8", tuple(RECIPES)),
+        half,
+        float8,
     )
+
+
+def _paths(document: dict[str, Any], key: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(_text(entry, where) for where, entry in _entries(document, key)))
 
 
 def _entries(document: dict[str, Any], key: str) -> list[tuple[str, Any]]:

@@ -24,6 +24,9 @@ class PrecisionPlan:
 
     Give it to both `auto_cast` and `decorate`. `model` is the name of the model's class. An empty
     plan is false.
+
+    Under `auto_cast(float8=...)`, the layers at the paths in `half_layers` stay in half, and those
+    in `float8_layers` run in float8 even if they are heads. `float8` is the recipe it was made for.
     """
 
     # For `jit`, which records again when any other attribute changes.
@@ -34,6 +37,9 @@ class PrecisionPlan:
     level: str
     sites: tuple[Site, ...] = ()
     parameters: tuple[str, ...] = ()
+    float8: str | None = None
+    half_layers: tuple[str, ...] = ()
+    float8_layers: tuple[str, ...] = ()
     _file: str | None = field(default=None, compare=False, repr=False)
     # Each layer of the models that the plan was found to fit: its path, and its model.
     _members: weakref.WeakKeyDictionary[Layer, tuple[str, weakref.ref[Layer]]] = field(
@@ -41,7 +47,7 @@ class PrecisionPlan:
     )
 
     def __len__(self) -> int:
-        return len(self.sites) + len(self.parameters)
+        return sum(map(len, (self.sites, self.parameters, self.half_layers, self.float8_layers)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PrecisionPlan, tuple(self._fields())
@@ -56,7 +62,7 @@ class PrecisionPlan:
         return PrecisionPlan(*read_plan(path), _file=os.fspath(path))
 
     def _fields(self) -> PlanFields:
-        return PlanFields(self.model, self.dtype, self.level, self.sites, self.parameters)
+        return PlanFields(*(getattr(self, name) for name in PlanFields._fields))
 
     def _misfit(self, reason: str) -> ValueError:
         source = "" if self._file is None else f" from {self._file}"
@@ -73,6 +79,14 @@ class PrecisionPlan:
             kept |= found
         return kept
 
+    def _wants_float8_for(self, layer: Layer) -> bool | None:
+        """None unless a pattern names it. Of several, the longest is taken to say the most."""
+        if layer not in self._members:
+            return None
+        lists, path = {False: self.half_layers, True: self.float8_layers}, self._members[layer][0]
+        found = [(len(x), not wants) for wants in lists for x in lists[wants] if matches(x, path)]
+        return not max(found)[1] if found else None
+
     def _bind(self, model: Layer) -> None:
         """Checks that the plan fits `model`, and learns the paths of its layers."""
         self._tensors_of(model)
@@ -86,6 +100,9 @@ class PrecisionPlan:
                     f"the code of the layer {site.layer!r} has no statement `{site.code}`. "
                     "If you changed it, change the plan too, or diagnose again"
                 )
+        for pattern in (*self.half_layers, *self.float8_layers):
+            if not any(matches(pattern, path) for path in layers):
+                raise self._misfit(f"{self.model} has no layer {pattern!r}")
         for path, layer in layers.items():
             self._members[layer] = (path, weakref.ref(model))
 

@@ -6,6 +6,8 @@ the bfloat16 numbers that the codes stand for.
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -46,27 +48,35 @@ class _Operand(NamedTuple):
         return _Operand(self.matrix.mT, self.scales.mT, self.scaling.transposed, self.lasts)
 
     def codes(self, t: Trace, order: tuple[int, int]) -> torch.Tensor:
-        is_ready = self.matrix.dtype is self.scaling.dtype
-        if is_ready and self.matrix.permute(order).is_contiguous():
-            return self.matrix
-        return self._stored(t, self.scaling.dtype, order)
+        x, dtype = self.matrix, self.scaling.dtype
+        if x.dtype is dtype:
+            return x
+        return self._made(t, x, dtype, order, operator.truediv, merges=not self.lasts)
 
     def values(self, t: Trace) -> torch.Tensor:
+        """Their sweep merges into that of new codes, which are stored only if they are kept."""
         order = _BY_COLUMNS if axes_by_stride(self.matrix)[-1] == 0 else _BY_ROWS
-        return self._stored(t, torch.bfloat16, order)
+        codes = self.codes(t, order)
+        return self._made(t, codes, torch.bfloat16, order, _value, merges=codes is not self.matrix)
 
-    def _stored(self, t: Trace, dtype: torch.dtype, order: tuple[int, int]) -> torch.Tensor:
-        x, scales, scaling, lasts = self
-
-        def formula(element: Term, scale: Term) -> Term:
-            code = element if x.dtype is scaling.dtype else (element / scale).to(scaling.dtype)
-            return code if dtype is scaling.dtype else code * scale
-
+    def _made(
+        self,
+        t: Trace,
+        x: torch.Tensor,
+        dtype: torch.dtype,
+        order: tuple[int, int],
+        formula: Callable[[Term, Term], Term],
+        merges: bool,
+    ) -> torch.Tensor:
         def made() -> torch.Tensor:
             target = t.empty(x.shape, dtype, order)
-            return by_tiles(t, target, x, scales, scaling.tile, formula, merges=not lasts)
+            return by_tiles(t, target, x, self.scales, self.scaling.tile, formula, merges)
 
-        return made() if lasts else t.remembered((scaling, dtype, order), x, made)
+        return made() if self.lasts else t.remembered((self.scaling, dtype, order), x, made)
+
+
+def _value(code: Term, scale: Term) -> Term:
+    return (code * scale).exact_in(torch.bfloat16)
 
 
 def _has_instructions(t: Trace, scaling: Scaling) -> bool:
