@@ -27,7 +27,7 @@ from support.pairwise import covering
 SEED = int(os.environ.get("OARLOCK_MATRIX_SEED", "0"))
 STEPS, OVERFLOWING_STEP, RESUMED_STEP = 5, 1, 3
 # The gap from 1 to the next number, for int8's and int4's second moments.
-SPACING = SPACING | {"int8": 2.0**-3, "int4": 2.0**-1, "residual": 2.0**-15}
+SPACING = SPACING | {"int8": 2.0**-3, "int4": 2.0**-1, "residual": 2.0**-15, "float8": 2.0**-2}
 
 ADAM = {"beta1": FIRST, "beta2": SECOND, "epsilon": EPSILON}
 OPTIMIZERS = {
@@ -42,7 +42,6 @@ OPTIMIZERS = {
     "Adamax": ADAM,
     "Lamb": ADAM | {"lamb_weight_decay": DECAY},
     "ASGD": {"batch_num": exact.HISTORY},
-    # Not Rprop: it reads only signs, so clips barely move it, and one rounding can flip a step.
 }
 CLIPS = {
     "value": nn.ClipGradByValue,
@@ -57,6 +56,7 @@ class Cell(NamedTuple):
     optimizer: str
     moments: str
     masters: str
+    float8: str | None
     mode: str
     clip: str | None
     sparse: bool
@@ -70,13 +70,14 @@ class Cell(NamedTuple):
         return "-".join([*(each for each in self if isinstance(each, str)), *switches])
 
 
-def can_meet(dtype, level, optimizer, moments, masters):
+def can_meet(dtype, level, optimizer, moments, masters, float8):
     takes_moments = optimizer in ("Momentum", "Adam", "AdamW", "lazy Adam")
     return (
         (dtype == "float32") == (level == "O0")
         and (moments == "float32" or takes_moments)
         and (optimizer, moments) != ("lazy Adam", "float16")
         and (masters == "float32" or level == "O2")
+        and (float8 is None or level != "O0")
     )
 
 
@@ -87,6 +88,7 @@ def cells():
         OPTIMIZERS,
         ["float32", "float16", "bfloat16", "int8", "int4"],
         ["float32", "residual", "stochastic"],
+        [None, "tensor", "block"],
     )
     modes = ["eager", "static", "captured model", "captured step"]
     free = list(itertools.product(modes, [None, *CLIPS], *[[False, True]] * 5))
@@ -137,7 +139,7 @@ class Training:
     def losses(self, batches, boost):
         level, dtype = self.cell.level, self.cell.dtype
         for ids, labels in batches:
-            with nullcontext() if level == "O0" else paddle.amp.auto_cast(level=level, dtype=dtype):
+            with paddle.amp.auto_cast(level=level, dtype=dtype, float8=self.cell.float8):
                 loss = nn.functional.cross_entropy(self.model(ids), labels)
             yield loss.astype("float32") * boost / len(batches)
 
@@ -223,6 +225,8 @@ def allowed_error(cell, first, last):
     """
     roundings_in_a_gradient = 256 if cell.dtype == "float32" else 16  # Float32 sums round too.
     share = math.sqrt(roundings_in_a_gradient) * SPACING[cell.dtype] + SPACING[cell.moments] / 2
+    # An operand's rounding to half sends a few of its elements to the next float8 number.
+    share += math.sqrt(SPACING[cell.dtype] * SPACING["float8"]) if cell.float8 else 0
     stored = math.sqrt(STEPS) * SPACING["float32"]
     if cell.level == "O2":
         stored = SPACING[cell.dtype] * (math.sqrt(STEPS) if cell.masters == "stochastic" else 1)
@@ -240,7 +244,9 @@ def test_training_follows_float64(cell, tmp_path):
         for index in range(STEPS)
     ]
     taken = [None if overflows else batches for batches, overflows in steps]
-    expected_losses, expected = exact.trained(first, taken, cell.optimizer, cell.clip, cell.sparse)
+    expected_losses, expected = exact.trained(
+        first, taken, cell.optimizer, cell.clip, cell.sparse, cell.float8
+    )
 
     with flags(fusion_min_elements=0 if cell.fuses else 1 << 30):
         losses, found = trained(cell, first, steps, tmp_path / "run")

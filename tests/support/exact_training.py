@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from support import float8_model
+
 ROWS, WIDTH, CLASSES, BATCH, LENGTH = 64, 64, 8, 12, 3
 # The table and the hidden weight are just large enough for int8 and int4 moments.
 SHAPES = [(ROWS, WIDTH), (WIDTH, WIDTH), (WIDTH,), (WIDTH,), (WIDTH,), (WIDTH, CLASSES), (CLASSES,)]
@@ -36,10 +38,22 @@ def batch(random):
     return random.integers(ROWS, size=(BATCH, LENGTH)), random.integers(CLASSES, size=BATCH)
 
 
-def loss_of(weights, ids, labels):
+class Float8Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, weight, recipe):
+        ctx.operands = recipe, x.detach().numpy(), weight.detach().numpy(), 0
+        return torch.from_numpy(float8_model.linear(*ctx.operands, np.zeros([len(x), WIDTH]))[0])
+
+    @staticmethod
+    def backward(ctx, seed):
+        return *map(torch.from_numpy, float8_model.linear(*ctx.operands, seed.numpy())[1:3]), None
+
+
+def loss_of(weights, ids, labels, float8):
     table, hidden, bias, gain, shift, head, head_bias = weights
     x = table[torch.from_numpy(ids)].mean(1)
-    x = x + functional.layer_norm(x @ hidden + bias, [WIDTH], gain, shift).tanh()
+    product = Float8Product.apply(x, hidden, float8) if float8 else x @ hidden
+    x = x + functional.layer_norm(product + bias, [WIDTH], gain, shift).tanh()
     return functional.cross_entropy(x @ head + head_bias, torch.from_numpy(labels))
 
 
@@ -93,7 +107,7 @@ def direction(optimizer, weight, grad, state, count):
     return change
 
 
-def trained(weights, steps, optimizer, clip, is_sparse):
+def trained(weights, steps, optimizer, clip, is_sparse, float8=None):
     """Each step's loss, and the last weights. A step is its batches, or None if it is skipped."""
     states, losses, counts = [defaultdict(float) for _ in weights], [], itertools.count(1)
     weights = list(weights)
@@ -101,7 +115,7 @@ def trained(weights, steps, optimizer, clip, is_sparse):
         if batches is None:
             continue
         leaves = [torch.tensor(each, requires_grad=True) for each in weights]
-        loss = sum(loss_of(leaves, *each) for each in batches) / len(batches)
+        loss = sum(loss_of(leaves, *each, float8) for each in batches) / len(batches)
         losses.append(loss.item())
         grads = clipped([each.numpy() for each in torch.autograd.grad(loss, leaves)], clip)
         rate, count = RATES[optimizer] * RATE_DECAY**index, next(counts)
