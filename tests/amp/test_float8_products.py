@@ -1,5 +1,7 @@
 """A float8 layer's three products, against a float64 model and PyTorch's scaled product."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -13,6 +15,7 @@ from support import float8_model
 
 each_recipe = pytest.mark.parametrize("recipe", ["tensor", "block"])
 each_mode = pytest.mark.parametrize("mode", ["eager", "captured"])
+SCALED_MM = torch.nn.functional.scaled_mm
 # Small enough for PyTorch's kernels; ragged every way; whole blocks; one row.
 SHAPES = [((3, 5, 7), 4), ((2, 150, 200), 137), ((256, 256), 128), ((300,), 129)]
 
@@ -118,6 +121,81 @@ def test_pytorchs_scaled_product_agrees(sizes, monkeypatch):
     ours = run("eager", in_float32("tensor"), *given)
     monkeypatch.setattr(scaled_product, "has_instructions", lambda device, is_blocked: True)
     assert_close(run("eager", in_float32("tensor"), *given), ours)
+
+
+def block_product(x, y, x_scales, x_kind, y_scales, y_kind, bias, output_dtype):
+    """What PyTorch's scaled product is said to compute, after its checks for a GPU."""
+
+    def on_meta(x):
+        return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta")
+
+    SCALED_MM(on_meta(x), on_meta(y), on_meta(x_scales), x_kind, on_meta(y_scales), y_kind)
+    is_weight = y_kind == torch.nn.functional.ScalingType.BlockWise128x128
+    y_scales = y_scales[: len(y) // 128].repeat_interleave(128, 1) if is_weight else y_scales.T
+    left = x.double() * x_scales.repeat_interleave(128, 1)
+    assert bias is None
+    return (left @ (y.double() * y_scales.repeat_interleave(128, 0))).to(output_dtype)
+
+
+@each_mode
+@each_recipe
+@pytest.mark.parametrize(("shape", "width"), [((2, 21, 150), 135), ((128, 128), 128)])
+def test_the_way_of_a_gpu_with_the_instructions(mode, recipe, shape, width, monkeypatch):
+    calls, product = [], SCALED_MM if recipe == "tensor" else block_product
+
+    def counted(x, y, *arguments, **options):
+        assert x.stride(1) == y.stride(0) == 1 and len(y) % 16 == y.size(1) % 16 == 0
+        calls.append(x.is_meta)
+        return product(x, y, *arguments, **options)
+
+    monkeypatch.setattr(
+        scaled_product, "has_instructions", lambda device, is_blocked: device.type == "cpu"
+    )
+    monkeypatch.setattr(torch.nn.functional, "scaled_mm", counted)
+    given = operands(shape, width)
+    found = run(mode, in_float32(recipe, is_transposed=width % 2 == 1), *given)
+    assert calls == [False] * 3
+    assert_close(found, float8_model.linear(recipe, *given))
+
+
+def arena_of_step(recipe, depth):
+    layers = [paddle.nn.Linear(128, 128, bias_attr=False) for _ in range(depth)]
+    paddle.amp.decorate(layers, level="O2", dtype="bfloat16")
+
+    @paddle.jit.to_static(full_graph=True)
+    def step(x):
+        with paddle.amp.auto_cast(level="O2", dtype="bfloat16", float8=recipe):
+            for layer in layers:
+                x = layer(x)
+        x.sum().backward()
+
+    step(paddle.randn([1024, 128]))
+    return int(re.search(r"(\d+) bytes of arena", str(step.concrete_program))[1])
+
+
+@each_recipe
+def test_a_captured_step_holds_one_byte_for_each_more_layer(recipe):
+    """Neither the input nor the bfloat16 form of its codes may last until backward."""
+    growth = arena_of_step(recipe, 7) - arena_of_step(recipe, 3)
+    assert growth / (4 * 1024 * 128) == pytest.approx(1, abs=0.3)
+
+
+@each_recipe
+def test_a_memory_budget_changes_no_gradient(recipe):
+    model = paddle.nn.Sequential(
+        *(x for _ in range(4) for x in (paddle.nn.Linear(128, 128), paddle.nn.GELU()))
+    )
+    x = paddle.randn([256, 128])
+
+    def gradients(x):
+        with paddle.amp.auto_cast(dtype="bfloat16", float8=recipe):
+            return paddle.grad(model(x).astype("float32").square().sum(), model.parameters())
+
+    plain, tight = (
+        paddle.jit.to_static(gradients, full_graph=True, memory_budget=each)(x)
+        for each in (None, 0.4)
+    )
+    assert_close([each.numpy() for each in tight], [each.numpy() for each in plain], 1e-5)
 
 
 @each_recipe

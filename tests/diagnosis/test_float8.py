@@ -95,6 +95,16 @@ def test_a_fault_of_half_and_one_of_float8_are_mended_by_one_plan():
     assert report.plan.half_layers == ("blocks.1.linear",)
 
 
+def test_a_layer_that_needs_more_digits():
+    model, loss_fn, _ = problem()
+    block = model.blocks[2]
+    block.linear.weight.set_value(block.linear.weight - block.linear.weight.mean(0))
+    block.forward = lambda x: x + F.layer_norm(block.linear(x + 20), [WIDTH])
+    report = paddle.amp.diagnose(model, loss_fn, "float16", "O1", float8="block")
+    assert report.verified
+    assert [(x.kind, x.layer) for x in report.findings] == [("float8_rounding", "blocks.2.linear")]
+
+
 def test_a_layer_that_the_caller_insists_on_is_not_verified():
     model, loss_fn, _ = problem(1)
     lists = {"float8_include": model.blocks[1].linear}
