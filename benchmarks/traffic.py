@@ -167,6 +167,11 @@ class _Least(Mode):
         return result
 
 
+def _in_half() -> Any:
+    """Unless it is listed, an embedding gives float32, and so do all the residual sums after it."""
+    return paddle.amp.auto_cast(custom_white_list=["lookup_table_v2"], level="O2", dtype="bfloat16")
+
+
 def counted(model: Model) -> tuple[list[Launch], int, int]:
     """A step's launches, and then the least launches and bytes."""
     with _planning() as launches:
@@ -178,14 +183,14 @@ def counted(model: Model) -> tuple[list[Launch], int, int]:
         labels = paddle.zeros(model.batch if is_text else model.batch[:1], "int64")
 
         def step(inputs: Any, labels: Any) -> Any:
-            with paddle.amp.auto_cast(level="O2", dtype="bfloat16"):
+            with _in_half():
                 loss = paddle.nn.functional.cross_entropy(network(inputs), labels)
             loss.backward()
             optimizer.step()
             optimizer.clear_grad(set_to_zero=False)
             return loss
 
-        with running_in(least := _Least()), paddle.amp.auto_cast(level="O2", dtype="bfloat16"):
+        with running_in(least := _Least()), _in_half():
             network(inputs)
         launches.clear()
         paddle.jit.to_static(step, full_graph=True)(inputs, labels)

@@ -10,6 +10,7 @@ import operator
 import torch
 
 from oarlock.fusion.launches import Call
+from oarlock.fusion.rematerializing import rematerialize
 from oarlock.fusion.sweeps import Limits
 
 OPERATIONS = {
@@ -37,6 +38,7 @@ OPERATIONS = {
 class ReferenceBackend:
     device = torch.device("cpu")
     limits = Limits(shortest_row=1, most_steps=1000, most_arrays=100)
+    rewrites = (rematerialize,)
 
     def __init__(self):
         self.recipes = {}

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 import torch
 
 from oarlock.core.op import Op
 from oarlock.fusion.launches import Call, Observer, RangeCheck
-from oarlock.fusion.memory import Homes
+from oarlock.fusion.memory import Buffer, Homes
 from oarlock.fusion.sweeps import Limits, Sweep
 
 if TYPE_CHECKING:
-    from oarlock.fusion.trace import Trace
+    from oarlock.fusion.trace import Launch, Trace
 
 
 class Stretch(Protocol):
@@ -33,6 +33,8 @@ class Backend(Hashable, Protocol):
     limits: Limits
     # Its own, which come before an op's formula and the recipes that serve every device.
     recipes: Mapping[Op, Callable[..., Any]]
+    # Each changes a finished trace's launches in place, given the buffers that must be kept.
+    rewrites: Sequence[Callable[[list[Launch], Collection[Buffer], Limits], None]]
 
     def product(
         self, t: Trace, left: torch.Tensor, right: torch.Tensor, depth_axes: int, flips: int

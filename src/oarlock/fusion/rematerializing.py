@@ -56,7 +56,7 @@ def rematerialize(launches: Sequence[Launch], kept: Collection[Buffer], limits: 
             keeps_inputs = bisect.bisect_left(barriers, found[0]) == bisect.bisect(barriers, at)
             steps = _steps_for(access, earlier, later, keeps_inputs)
             if steps is not None and _pays(steps, later, is_moved, limits):
-                _inline(access, steps, later)
+                replace_load(access, steps, later)
 
 
 def _steps_for(
@@ -104,7 +104,8 @@ def _elements(access: Access) -> int:
     return math.prod(size for size, stride in access.walk if stride)
 
 
-def _inline(access: Access, steps: dict[int, Instruction], later: Sweep) -> None:
+def replace_load(access: Access, steps: dict[int, Instruction], later: Sweep) -> None:
+    """Has `later` compute what it loaded from `access`, which is the last of `steps`."""
     inlined: dict[int, int] = {}
     moved: list[int] = []
     own, later.steps = later.steps, {}

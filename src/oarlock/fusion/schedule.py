@@ -15,7 +15,6 @@ from oarlock.fusion import arena
 from oarlock.fusion.backend import Stretch
 from oarlock.fusion.launches import Call, LaunchError, LibraryCall, Observer
 from oarlock.fusion.memory import Buffer, Homes, place
-from oarlock.fusion.rematerializing import rematerialize
 from oarlock.fusion.sweeps import Sweep
 from oarlock.fusion.trace import Launch, Trace
 
@@ -51,8 +50,9 @@ class Schedule:
         self._backend = trace.backend
         kept = [*trace.inputs, *map(trace.buffer, results)]
         needed = _needed(trace.launches, set(kept))
-        rematerialize(needed, set(kept), trace.backend.limits)
-        needed = _needed(needed, set(kept))
+        for rewrite in trace.backend.rewrites:
+            rewrite(needed, set(kept), trace.backend.limits)
+            needed = _needed(needed, set(kept))
         self.launches = [trace.backend.render(x) if isinstance(x, Sweep) else x for x in needed]
         shown = (x.reads + x.writes for x in self.launches if isinstance(x, LibraryCall))
         arrays = list(dict.fromkeys(itertools.chain(kept, *shown)))

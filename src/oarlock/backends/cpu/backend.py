@@ -9,6 +9,7 @@ from oarlock.backends.cpu import encoding, linking, products, transposing
 from oarlock.backends.cpu.native.emitter import LANES
 from oarlock.backends.cpu.recipes import RECIPES
 from oarlock.fusion.backend import Backend
+from oarlock.fusion.rematerializing import rematerialize
 from oarlock.fusion.sweeps import Limits
 
 _PAGE = 4096
@@ -19,6 +20,7 @@ class _Cpu:
     # Beyond these, registers run out and compiling takes longer than fusing saves.
     limits = Limits(shortest_row=LANES, most_steps=160, most_arrays=48)
     recipes = RECIPES
+    rewrites = (rematerialize,)
     product = staticmethod(products.traced_product)
     rearranged = staticmethod(transposing.rearranged)
     render = staticmethod(encoding.encoded)

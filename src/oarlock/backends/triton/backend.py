@@ -12,6 +12,7 @@ import torch
 from oarlock.backends.triton import ranges, sweeps
 from oarlock.backends.triton.memory import Memory
 from oarlock.backends.triton.recipes import RECIPES, products
+from oarlock.backends.triton.rewrites import REWRITES
 from oarlock.backends.triton.tiling import LONGEST_HELD_ROW
 from oarlock.fusion.backend import Backend
 from oarlock.fusion.launches import Call, LaunchError, Observer, RangeCheck
@@ -24,6 +25,7 @@ class _Gpu:
     # A kernel walks short rows as one long one, so they cost it nothing.
     limits = Limits(1, most_steps=200, most_arrays=32, longest_layered_row=LONGEST_HELD_ROW)
     recipes = RECIPES
+    rewrites = REWRITES
     product = staticmethod(products.traced_product)
     render = staticmethod(sweeps.rendered)
 

@@ -53,8 +53,8 @@ def tiling_of(sweep: Sweep) -> Tiling:
     height = sweep.count // width
 
     # A thread moves 16 bytes of a half array with one instruction. In a loop, or with a reduction
-    # to wait for, it needs two of those in flight.
-    per_thread = 16 if sums or sweep.reduces_rows or layers > 1 or is_crossed else 8
+    # to wait for, it needs two of those in flight, but it has too few registers for both at once.
+    per_thread = 16 if sums != sweep.reduces_rows or layers > 1 or is_crossed else 8
     size = per_thread * _WARP * (8 if sums and not sweep.reduces_rows else 4)
     if layers > 1:  # Few results may stand for much work, which all the processors should share.
         shared = _power_of_two(sweep.count // (2 * _PROCESSORS) + 1)
@@ -74,8 +74,9 @@ def tiling_of(sweep: Sweep) -> Tiling:
 
     blocks = 1 if sweep.reduces_rows else -(-width // columns)
     stripes = -(-height // rows)
-    if sums:
-        stripes = min(stripes, max(4 * _PROCESSORS // blocks, 1))
+    if sums:  # As many as run at once. Each further one would be another layer to write and read.
+        resident = _PROCESSORS * (16 if sweep.reduces_rows else 32) // warps
+        stripes = min(stripes, max(resident // blocks, 1))
     return Tiling(height, width, rows, columns, depth, warps, blocks, stripes, is_flat)
 
 

@@ -73,11 +73,11 @@ class BatchNorm:
             self._scale = self._vector("product", operator.mul, self._factor, weight)
 
     def output(self) -> torch.Tensor:
-        if self.uses_batch:
-            self._update_running()
         value = self._centred * self._spread(self._scale)
         if self.bias is not None:
             value += self._spread(self._vector("shift", lambda bias: bias, self.bias))
+        if self.uses_batch:
+            self._update_running()
         return self._result(value)
 
     def gradients(self, seed: torch.Tensor) -> Gradients:

@@ -28,6 +28,7 @@ def _l2_norms(t: Trace, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
 @recipe("optimizer_step_")
 def _optimizer_step(t: Trace, *arguments: Any) -> None:
     named = dict(zip(_STEP.parameters, arguments, strict=True))
-    changed = [*tensors_in([named[name] for name in _STEP.writes])]
+    spared = "grads" if named["kept_factors"] is None else None
+    changed = [*tensors_in([named[name] for name in _STEP.writes if name != spared])]
     require(all(each.is_meta for each in changed))
     library.call(t, _STEP.kernel, *arguments, changes=changed)
