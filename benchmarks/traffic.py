@@ -194,7 +194,7 @@ def counted(model: Model) -> tuple[list[Launch], int, int]:
             network(inputs)
         launches.clear()
         paddle.jit.to_static(step, full_graph=True)(inputs, labels)
-    # A gradient is read twice. A weight is written, and its master and moments are read and written.
+    # A gradient is read twice. A weight is written. Its master and moments are read as well.
     weights = [unwrap(x) for x in network.parameters() if not x.stop_gradient]
     state = sum(x.numel() * (3 * x.itemsize + (24 if x.itemsize == 2 else 20)) for x in weights)
     return launches, least.launches + len(_STEP), least.moved + state

@@ -6,6 +6,7 @@ import pytest
 import oarlock as paddle
 from support.fusing import EPSILON, as_array, outcome, watching
 from support.gpu_programs import PROGRAMS
+from support.interpreting import watching_memory
 
 pytest.importorskip("triton")
 
@@ -18,7 +19,7 @@ def captured(function):
 def test_a_program_is_all_launches_and_is_within_a_few_roundings(name):
     program = PROGRAMS[name]
     function, arrays, dtype = program.function, program.arrays(), program.dtype
-    with watching() as (kernels, alone):
+    with watching() as (kernels, alone), watching_memory():
         found = outcome(captured(function), arrays, dtype)
     assert kernels and set(alone) - {"reshape", "transpose", "sum_to"} == set(program.library)
     eager, exact = outcome(function, arrays, dtype), outcome(function, arrays, dtype, "float64")

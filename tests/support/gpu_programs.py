@@ -39,16 +39,27 @@ def layer_norm(x, weight, bias):
     return F.layer_norm(x, x.shape[-1:], weight, bias)
 
 
+def rotary(x, cos, sin):
+    first, second = x.chunk(2, axis=-1)
+    return x * cos.detach() + paddle.concat([-second, first], -1) * sin.detach() + (cos * sin).sum()
+
+
+def plain_rms_norm(x, y, weight):
+    wide = (x + y).astype("float32")
+    wide = wide * paddle.rsqrt((wide * wide).mean(-1, keepdim=True) + 1e-6)
+    return wide.astype(x.dtype) * weight
+
+
 def ids(count, limit):
     return np.random.default_rng(0).integers(limit, size=count)
 
 
 CONVOLUTION = ("conv2d", "conv2d_backward")
 # One id fills several chunks, and begins inside one.
-CROWDED = np.where(np.arange(400) % 40, 5, ids(400, 9))
+CROWDED = np.where(np.arange(270) % 40, 5, ids(270, 9))
 
 PROGRAMS = {
-    "functions": Program(functions, [[1501]]),
+    "functions": Program(functions, [[1100]]),
     "gelu": Program(lambda x, b: F.gelu(x + b, True), [[24, 192], [192]], "bfloat16"),
     "odd rows": Program(lambda x, a, b: F.relu(x * a - b), [[9, 5, 7], [7], [5, 1]], "float16"),
     "turned": Program(lambda x, y: x.transpose([0, 2, 1]) * y, [[2, 70, 33], [2, 33, 70]]),
@@ -69,6 +80,9 @@ PROGRAMS = {
     "group norm": Program(
         lambda x, w, b: F.group_norm(x, 3, 1e-3, w, b), [[2, 12, 45], [12], [12]]
     ),
+    "tall group norm": Program(lambda x: F.instance_norm(x, data_format="NHWC"), [[1, 20, 15, 17]]),
+    "plain rms norm": Program(plain_rms_norm, [[2, 3, 64], [2, 3, 64], [64]], "bfloat16"),
+    "rotary": Program(rotary, [[2, 5, 3, 16], [5, 1, 16], [5, 1, 16]], "bfloat16"),
     "dropout": Program(lambda x, y: F.dropout(x, 0.25) + F.dropout(y, 0.5, 0), [[9, 70]] * 2),
     "loss": Program(
         F.cross_entropy, [[12, 37], np.where(ids(12, 4), ids(12, 37), -100)], "float16"

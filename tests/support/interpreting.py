@@ -7,6 +7,7 @@
 inside such a block. A kernel that fails its trial warns, which is an error in the tests.
 """
 
+import collections
 import contextlib
 import dataclasses
 
@@ -29,6 +30,67 @@ def on_triton(device_type="cpu"):
         if triton.serves(torch.device(device_type)):
             _check_no_overflows(patch)
         yield
+
+
+@contextlib.contextmanager
+def watching_memory():
+    """Fails a sweep that would race on a GPU, or that strays from its buffers.
+
+    The interpreter runs programs one after another, and each as one thread, so neither would show.
+    """
+    from triton.runtime.interpreter import InterpreterBuilder as Builder
+
+    from oarlock.backends.triton.sweeps import SweepJob
+
+    events = []  # The program, the kind, and the addresses.
+
+    def noting(kind, method, mask_at):
+        def call(builder, *arguments):
+            if kind == "barrier":
+                events.append((builder.grid_idx[0], kind, None))
+            else:
+                addresses, mask = np.broadcast_arrays(arguments[0].data, arguments[mask_at].data)
+                events.append((builder.grid_idx[0], kind, addresses[mask.astype(bool)].tolist()))
+            return method(builder, *arguments)
+
+        return call
+
+    def checked(job, form, memory, launch=SweepJob._launch):
+        events.clear()
+        launch(job, form, memory)
+        for kind, buffers in (
+            ("load", job.sweep.reads + job.sweep.writes),
+            ("store", job.sweep.writes),
+        ):
+            used = np.array([x for _, each, found in events if each == kind for x in found])
+            spans = [(memory.address(each), each.size) for each in buffers]
+            assert np.any([(used >= x) & (used < x + size) for x, size in spans], 0).all(), kind
+        _check_order(events)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Builder, "create_masked_load", noting("load", Builder.create_masked_load, 1))
+        patch.setattr(
+            Builder, "create_masked_store", noting("store", Builder.create_masked_store, 2)
+        )
+        patch.setattr(Builder, "create_barrier", noting("barrier", Builder.create_barrier, 0))
+        patch.setattr(SweepJob, "_launch", checked)
+        yield
+
+
+def _check_order(events):
+    owners, since_barrier = {}, collections.defaultdict(set)
+    for program, kind, addresses in events:
+        if kind == "barrier":
+            since_barrier[program].clear()
+        elif kind == "load":
+            since_barrier[program].update(addresses)
+        else:
+            assert len(set(addresses)) == len(addresses), "two lanes store to one address"
+            assert since_barrier[program].isdisjoint(addresses), "a store may overtake a load"
+            assert all(owners.setdefault(x, program) == program for x in addresses), "two writers"
+    for program, kind, addresses in events:
+        if kind == "load":
+            assert all(owners.get(x, program) == program for x in addresses), "a racing load"
 
 
 def _check_no_overflows(patch):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import functools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
@@ -71,6 +72,11 @@ class Access(NamedTuple):
     @property
     def buffers(self) -> list[Buffer]:
         return [self.buffer] if self.picks is None else [self.buffer, self.picks[0].buffer]
+
+    @property
+    def elements(self) -> int:
+        """How many different ones it visits."""
+        return math.prod(size for size, stride in self.walk if stride)
 
     @property
     def is_whole(self) -> bool:

@@ -88,7 +88,7 @@ def _is_unchanged(access: Access, keeps_inputs: bool) -> bool:
 def _pays(steps: dict[int, Instruction], later: Sweep, is_moved: bool, limits: Limits) -> bool:
     new = {x.attribute for x in steps.values() if x.name == "load"} - set(later.loads)
     longest = math.gcd(later.longest_row, *(innermost(each.walk)[0] for each in new))
-    is_small = all(8 * _elements(each) <= later.count for each in new)
+    is_small = all(8 * each.elements <= later.count for each in new)
     return (
         (is_moved or (is_small and len(steps) <= _MOST_STEPS_REPEATED))
         and longest % (later.row_width or longest) == 0
@@ -98,10 +98,6 @@ def _pays(steps: dict[int, Instruction], later: Sweep, is_moved: bool, limits: L
         and len(later.steps) + len(steps) <= limits.most_steps
         and len(later.loads) + len(later.stores) + len(new) <= limits.most_arrays
     )
-
-
-def _elements(access: Access) -> int:
-    return math.prod(size for size, stride in access.walk if stride)
 
 
 def replace_load(access: Access, steps: dict[int, Instruction], later: Sweep) -> None:

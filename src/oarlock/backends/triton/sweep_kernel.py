@@ -1,7 +1,7 @@
 """Writes a sweep's kernel.
 
-Addresses, and the sizes that grow with a batch, are arguments. So a model's repeated blocks share
-their kernels, and most batch sizes do too.
+Addresses, sizes and strides are arguments, unless an index is divided by them. So a model's blocks
+share their kernels, and most batch sizes do too.
 
 No two programs touch the same element of an array that the sweep writes. Within one, several
 threads may load an element that one of them stores, so stores wait for all the loads.
@@ -12,7 +12,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -27,6 +27,7 @@ from oarlock.fusion.sweeps import Sweep
 from oarlock.fusion.terms import REDUCTIONS
 
 _F32, _F64 = torch.float32, torch.float64
+_WIDEST_LOAD = 8  # In half elements.
 
 
 class _Lanes(NamedTuple):
@@ -55,13 +56,13 @@ class SweepWriter:
         self.k, self._sweep, self._tiling = Emitter(), sweep, tiling
         self._steps, self._is_aligned = list(sweep.steps), is_aligned
         self.words: list[int | Access] = []
+        self._parameters: dict[Hashable, int] = {}
         accesses = [*sweep.loads, *sweep.stores]
         accesses += [each.picks[0] for each in accesses if each.picks]
         # Masked lanes count too, and a loop's index goes one step past its end.
         reach = max([sweep.count, *map(_reach, accesses)])
         self._is_long = reach + 2 * tiling.stripes * tiling.rows + tiling.columns >= 2**31
         self._arrays = {each: self._array(each) for each in dict.fromkeys(accesses)}
-        self._layers = {x: self._size(x.layers.count, 1) for x in sweep.loads if x.layers}
         self._is_looped = tiling.blocks * tiling.columns < tiling.width
 
         self._varies: list[bool] = []  # Along a row.
@@ -81,9 +82,12 @@ class SweepWriter:
 
     # Arguments and indices
 
-    def _word(self, meaning: int | Access) -> Ints:
-        self.words.append(meaning)
-        return self.k.word(f"word{len(self.words)}")
+    def _word(self, meaning: int | Access, role: Hashable = None) -> Ints:
+        """Equal numbers are one argument only in one role, or chance would make new kernels."""
+        at = self._parameters.setdefault((meaning, role), len(self.words))
+        if at == len(self.words):
+            self.words.append(meaning)
+        return self.k.word(f"word{at}")
 
     def _array(self, access: Access) -> Array:
         is_aligned = self._is_aligned and access.offset % ALIGNMENT == 0
@@ -92,9 +96,17 @@ class SweepWriter:
     def _index(self, x: Ints) -> Ints:
         return x if self._is_long else x.int()
 
-    def _size(self, size: int, most_promised: int) -> Ints:
-        """A mask keeps a load in one piece only if its bound is known to be a multiple."""
-        return self._index(self._word(size)).multiple_of(math.gcd(size, most_promised))
+    def _count(self, count: int, role: Hashable) -> Ints:
+        return self._index(self._word(count, role))
+
+    def _length(self, length: int, role: str) -> Ints:
+        """A load stays in one piece only if its bounds and strides are seen to be multiples."""
+        unit = math.gcd(length, _WIDEST_LOAD)
+        return self._count(length // unit, role) * unit
+
+    def _offsets(self, access: Access, walk: Walk, index: Ints) -> list[Ints]:
+        size, pairs = access.dtype.itemsize, _coordinates(walk, index, moving=True)
+        return [x if n == size else x * self._length(n // size, "stride") for x, n in pairs]
 
     def _walks(self, access: Access) -> tuple[Walk, Walk]:
         """From row to row, and along a row."""
@@ -112,38 +124,43 @@ class SweepWriter:
         """The offsets and the mask of just those axes along which `access` moves."""
         pairs = zip(self._walks(access), (tile.rows, tile.columns), strict=True)
         moving = [(walk, lanes) for walk, lanes in pairs if _moves(walk)]
-        offsets = [x for walk, lanes in moving for x in _offsets(access, walk, lanes.index)]
+        offsets = [x for walk, lanes in moving for x in self._offsets(access, walk, lanes.index)]
         total = functools.reduce(operator.add, offsets or [self.k.zeros(1, 1, dtype=torch.int32)])
         return [total], _all(lanes.mask for _, lanes in moving)
 
     # The loops
 
     def _write(self) -> None:
-        k, t, program = self.k, self._tiling, self._index(self.k.program)
-        width = self._size(t.width, ALIGNMENT) if t.is_flat else t.width
-        height = self._size(t.height, ALIGNMENT) if t.height > 1 else 1
-        stripe, block = (
-            (program // t.blocks, program % t.blocks) if t.height > 1 else (program * 0, program)
-        )
-        if t.blocks == 1:
-            block = program * 0
-        columns = self._lanes(
-            block * t.columns, t.columns, 1, width if t.width % t.columns else None
-        )
-        stop = height if t.height % t.rows else None
+        k, t = self.k, self._tiling
+        stripe, block = self._position()
+        stop = self._length(t.width, "width") if t.width % t.columns else None
+        columns = self._lanes(block * t.columns, t.columns, 1, stop)
+        stop = self._length(t.height, "height") if t.height % t.rows else None
         sums = [each for each in self._sweep.stores if each.layers]
         if not sums:
-            self._rows(
-                _Tile(self._lanes(stripe * t.rows, t.rows, 0, stop), columns, {}), stripe, {}
-            )
+            rows = self._lanes(stripe * t.rows, t.rows, 0, stop)
+            self._rows(_Tile(rows, columns, {}), stripe, {})
             return
-        shape = t.rows, t.columns
+        shape, step = (t.rows, t.columns), self._count(t.stripes, "stripes") * t.rows
         totals = {} if self._is_looped else {x: k.zeros(*shape, dtype=x.dtype) for x in sums}
-        with k.each(stripe * t.rows, height, self._size(t.stripes, 1) * t.rows) as first:
+        with k.each(stripe * t.rows, self._count(t.height, "rows"), step) as first:
             self._rows(_Tile(self._lanes(first, t.rows, 0, stop), columns, {}), stripe, totals)
         for access, total in totals.items():
             layer = k.let(Floats, f"tl.sum({total}, 0, keep_dims=True)")
-            self._arrays[access].store(layer, [stripe * t.width, columns.index], columns.mask)
+            self._arrays[access].store(layer, self._in_layer(stripe, columns), columns.mask)
+
+    def _position(self) -> tuple[Ints, Ints]:
+        """The program's stripe and block. Neighbours in memory run at the same time."""
+        t, program = self._tiling, self._index(self.k.program)
+        if t.is_flat:
+            return program * 0, program
+        if self._sweep.reduces_rows:
+            return program, program * 0
+        blocks = self._count(t.blocks, "blocks")
+        return program // blocks, program % blocks
+
+    def _in_layer(self, stripe: Ints, columns: _Lanes) -> list[Ints]:
+        return [stripe * self._length(self._tiling.width, "width"), columns.index]
 
     def _rows(self, tile: _Tile, stripe: Ints, totals: dict[Access, Floats]) -> None:
         stores = self._sweep.stores
@@ -162,7 +179,7 @@ class SweepWriter:
         t = self._tiling
         whole = t.width - t.width % t.columns
         with self.k.each(tile.columns.first, whole, t.columns) as first:
-            lanes = self._lanes((first + 0).multiple_of(t.columns), t.columns, 1, None)
+            lanes = self._lanes(first, t.columns, 1, None)
             yield _Tile(tile.rows, lanes, dict(tile.values))
         if whole < t.width:
             lanes = self._lanes(tile.columns.first + whole, t.columns, 1, t.width)
@@ -226,7 +243,7 @@ class SweepWriter:
         k, array, (offsets, mask) = self.k, self._arrays[access], self._place(access, tile)
         if access.picks:
             ids, stride = access.picks
-            rows = _offsets(ids, ids.walk, tile.rows.index) or [tile.rows.index * 0]
+            rows = self._offsets(ids, ids.walk, tile.rows.index) or [tile.rows.index * 0]
             picked = self._arrays[ids].load(rows, tile.rows.mask)
             # An id out of range is reported later, and must do no harm until then.
             is_inside = (picked > -1) & (picked < picks_in(access))
@@ -235,14 +252,14 @@ class SweepWriter:
         if not access.layers:
             return array.load(offsets, mask)
 
-        t, count = self._tiling, self._layers[access]
+        t, count = self._tiling, self._count(access.layers.count, access)
         wide = _F64 if access.dtype.itemsize > 2 else _F32
         total = k.zeros(t.depth, t.rows, t.columns, dtype=wide)
         spread = k.let(Ints, f"tl.broadcast_to({offsets[0]}, {t.rows, t.columns})[None, :, :]")
         mask = mask and k.let(Value, f"{mask}[None, :, :]")
         with k.each(count * 0, count, t.depth) as first:
             layers = k.let(Ints, f"{first} + tl.arange(0, {t.depth})[:, None, None]")
-            down = layers * (access.layers.stride // access.dtype.itemsize)
+            down = layers * self._length(access.layers.stride // access.dtype.itemsize, "layer")
             loaded = array.load([down + spread], _all([mask, layers < count]))
             k.assign(total, total + converted(loaded, wide))
         return converted(k.let(Floats, f"tl.sum({total}, 0)"), dtype)
@@ -281,7 +298,7 @@ class SweepWriter:
         firsts = [
             coordinate.eq(0)
             for walk, lanes in ((down, tile.rows), (along, columns))
-            for coordinate in _coordinates(walk, lanes.index, moving=False)[0]
+            for coordinate, _ in _coordinates(walk, lanes.index, moving=False)
         ]
         shape = t.rows, t.columns if is_wide else 1
         offsets = k.let(Ints, f"tl.broadcast_to({self._place(access, tile)[0][0]}, {shape})")
@@ -289,7 +306,7 @@ class SweepWriter:
 
     def _add_to_layer(self, access: Access, value: Floats, tile: _Tile, stripe: Ints) -> None:
         """For rows too long to keep their column sums in registers."""
-        array, offsets = self._arrays[access], [stripe * self._tiling.width, tile.columns.index]
+        array, offsets = self._arrays[access], self._in_layer(stripe, tile.columns)
         is_begun = tile.rows.first > stripe * self._tiling.rows
         total = array.load(offsets, _all([tile.columns.mask, is_begun]))
         total += self.k.let(Floats, f"tl.sum({value}, 0, keep_dims=True)")
@@ -317,21 +334,14 @@ def _reach(access: Access) -> int:
     return sum((size - 1) * stride for size, stride in axes) // access.dtype.itemsize
 
 
-def _coordinates(walk: Walk, index: Ints, moving: bool) -> tuple[list[Ints], list[int]]:
-    """Those on the axes that have a stride, or that have none, and the strides."""
-    found, strides, inner = [], [], 1
+def _coordinates(walk: Walk, index: Ints, moving: bool) -> Iterator[tuple[Ints, int]]:
+    """Those on the axes that have a stride, or that have none, each with its stride."""
+    inner = 1
     for at, (size, stride) in reversed(list(enumerate(walk))):
         if bool(stride) == moving:
             quotient = index if inner == 1 else index // inner
-            found.append(quotient % size if at else quotient)
-            strides.append(stride)
+            yield quotient % size if at else quotient, stride
         inner *= size
-    return found, strides
-
-
-def _offsets(access: Access, walk: Walk, index: Ints) -> Sequence[Ints]:
-    size, pairs = access.dtype.itemsize, zip(*_coordinates(walk, index, moving=True), strict=True)
-    return [x if stride == size else x * (stride // size) for x, stride in pairs]
 
 
 def _all(masks: Iterable[Value | None]) -> Value | None:

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from oarlock.fusion.recipes.registry import Gradients, gradients_of, recipe, require, require_floats
+from oarlock.fusion.recipes.registry import RECIPES, Gradients, Recipes, require, require_floats
 from oarlock.fusion.terms import Term, read, term
 from oarlock.fusion.trace import Trace
 from oarlock.ops.layouts import is_channels_last
 
 _F32 = torch.float32
-_MOST_SAMPLES = 64  # Each has sweeps of its own.
 
 
-class _GroupNorm:
+class GroupNorm:
     """Takes the op's arguments. Its statistics are [samples, 1, channels]."""
+
+    most_samples: float = 64  # Each has sweeps of its own.
 
     def __init__(
         self,
@@ -30,7 +32,7 @@ class _GroupNorm:
         data_format: str,
     ) -> None:
         self.t, self.axis = t, -1 if is_channels_last(data_format) else 1
-        require(x.ndim > 2 and len(x) <= _MOST_SAMPLES and 0 <= epsilon < math.inf)
+        require(x.ndim > 2 and len(x) <= self.most_samples and 0 <= epsilon < math.inf)
         require_floats(x, weight, bias)
         self.shape, self.weight, self.bias = x.movedim(self.axis, -1).shape, weight, bias
         self.x, self.groups = self.cells_of(x), groups
@@ -57,33 +59,41 @@ class _GroupNorm:
         self.t.assign((result.view(rows.shape), read(rows).row_mean()))
         return result
 
-    def _statistics(self, epsilon: float) -> tuple[torch.Tensor, torch.Tensor]:
+    def moments(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """The mean and the variance of each sample's channels."""
         means, variances, cells = self.per_channel(), self.per_channel(), self.x.size(1)
         for sample, *targets in zip(self.x, means[:, 0], variances[:, 0], strict=True):
             x = read(sample).double()
             mean, square = (each.column_sums() / cells for each in (x, x * x))
             self.t.assign(*zip(targets, (mean, square - mean * mean), strict=True))
+        return means, variances
+
+    def sums(self, seeds: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Of the seeds, and of their products with the centred cells, in each sample's channels."""
+        totals, products = self.per_channel(), self.per_channel()
+        for at, grad in enumerate(map(read, seeds)):
+            along = grad * (read(self.x[at]) - read(self.mean[at]))
+            sums = grad.column_sums(), along.column_sums()
+            self.t.assign(*zip((totals[at, 0], products[at, 0]), sums, strict=True))
+        return totals, products
+
+    def _statistics(self, epsilon: float) -> tuple[torch.Tensor, torch.Tensor]:
+        means, variances = self.moments()
         centre = self.group_means(read(means))
         offset = read(means) - read(centre)
         variance = read(self.group_means(read(variances).clamp(0) + offset * offset))
         return centre, self.t.evaluate(1 / (variance + epsilon).sqrt())
 
 
-@recipe("group_norm")
-def _group_norm(t: Trace, *arguments: Any) -> torch.Tensor:
-    norm = _GroupNorm(t, *arguments)
+def _output(norm: GroupNorm) -> torch.Tensor:
+    t = norm.t
     scaled = norm.centred * read(t.evaluate(read(norm.factor) * norm.gain))
     return norm.result(scaled if norm.bias is None else scaled + read(norm.bias))
 
 
-@gradients_of("group_norm")
-def _group_norm_gradients(t: Trace, seed: torch.Tensor, *arguments: Any) -> Gradients:
-    norm = _GroupNorm(t, *arguments)
+def _gradients(norm: GroupNorm, seed: torch.Tensor) -> Gradients:
     seeds, cells, factor = norm.cells_of(seed), norm.x.size(1), read(norm.factor)
-    totals, products = norm.per_channel(), norm.per_channel()
-    for at, grad in enumerate(map(read, seeds)):
-        along = grad * (read(norm.x[at]) - read(norm.mean[at]))
-        t.assign((totals[at, 0], grad.column_sums()), (products[at, 0], along.column_sums()))
+    t, (totals, products) = norm.t, norm.sums(seeds)
 
     def of_x() -> torch.Tensor:
         mean, slope = (
@@ -105,11 +115,18 @@ def _in_groups_of_one(
     return x, x.size(-1 if is_channels_last(data_format) else 1), epsilon, weight, bias, data_format
 
 
-@recipe("instance_norm")
-def _instance_norm(t: Trace, *arguments: Any) -> torch.Tensor:
-    return _group_norm(t, *_in_groups_of_one(*arguments))
+def declare(recipes: Recipes, kind: type[GroupNorm]) -> None:
+    """A back end may have its own `kind`, with another way to `moments` and `sums`."""
+
+    def of_instances(t: Trace, *arguments: Any) -> GroupNorm:
+        return kind(t, *_in_groups_of_one(*arguments))
+
+    def register(name: str, make: Callable[..., GroupNorm]) -> None:
+        recipes.of(name)(lambda t, *arguments: _output(make(t, *arguments)))
+        recipes.of_backward(name)(lambda t, seed, *arguments: _gradients(make(t, *arguments), seed))
+
+    register("group_norm", kind)
+    register("instance_norm", of_instances)
 
 
-@gradients_of("instance_norm")
-def _instance_norm_gradients(t: Trace, seed: torch.Tensor, *arguments: Any) -> Gradients:
-    return _group_norm_gradients(t, seed, *_in_groups_of_one(*arguments))
+declare(RECIPES, GroupNorm)

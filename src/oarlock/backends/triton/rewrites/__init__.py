@@ -1,4 +1,4 @@
-"""What a GPU does to a finished trace. Memory and launches are dear there, and arithmetic is not."""
+"""What a GPU does to a finished trace. Memory and launches are dear there, arithmetic cheap."""
 
 from oarlock.backends.triton.rewrites.inlining import inline, part_readers
 from oarlock.backends.triton.rewrites.merging import merge_neighbours

@@ -69,7 +69,7 @@ def _parts(reader: Launch, buffer: Buffer, makers: Sequence[Launch]) -> list[Swe
     pieces = [(x.count, store) for x in sweeps for store in x.stores if store.buffer is buffer]
     assert isinstance(reader, Sweep)
     is_tiled = len(sweeps) == len(makers) and sum(count for count, _ in pieces) == reader.count
-    is_plain = all(_elements(store) == count and not store.layers for count, store in pieces)
+    is_plain = all(store.elements == count and not store.layers for count, store in pieces)
     if not (is_tiled and is_plain and 1 < len(pieces) <= _MOST_PARTS) or reader.row_width:
         raise Declined
     if any(each.is_input or each in reader.reads for each in reader.writes):
@@ -141,7 +141,9 @@ class _Inlining:
         mapping: Mapping = functools.partial(composed, chosen=load)
         if load == self._store:
             mapping = lambda access: access  # noqa: E731
-        stored = [(x, y) for x, y in self._sweep.stores.items() if not x.layers and x != self._store]
+        stored = [
+            (x, y) for x, y in self._sweep.stores.items() if not x.layers and x != self._store
+        ]
 
         def read(position: int, access: Access, since: int) -> _Steps | None:
             if self._uses.is_steady(access.buffer, since, at):
@@ -163,7 +165,7 @@ class _Inlining:
             return min(filter(None, ways), key=lambda x: _new_bytes(x, reader), default=None)
 
         steps = best(self._sweep.stores[self._store])
-        is_spread = _elements(load) < reader.count
+        is_spread = load.elements < reader.count
         if steps is None or len(steps) > (_MOST_STEPS_SPREAD if is_spread else _MOST_STEPS):
             raise Declined
         if not self._fits(steps, reader):
@@ -184,12 +186,8 @@ def _loads(steps: _Steps) -> set[Access]:
     return {each.attribute for each in steps.values() if each.name == "load"}
 
 
-def _elements(access: Access) -> int:
-    return math.prod(size for size, stride in access.walk if stride)
-
-
 def _bytes(*accesses: Access) -> int:
-    return sum(_elements(each) * each.dtype.itemsize for each in accesses)
+    return sum(each.elements * each.dtype.itemsize for each in accesses)
 
 
 def _new_bytes(steps: _Steps, reader: Sweep) -> int:

@@ -14,6 +14,7 @@ from oarlock.fusion.trace import Launch
 NEAR = 6
 # Up to this many elements, a launch takes longer than its work.
 _SMALL = 1 << 16
+_MOST_COLUMN_SUMS = 4  # Each takes a tile of registers.
 
 
 def merge_neighbours(launches: list[Launch], kept: Collection[Buffer], limits: Limits) -> None:
@@ -48,6 +49,8 @@ def _gains(earlier: Sweep, later: Sweep) -> bool:
     # One program would add up all the layers of a row.
     adds_layers = any(each.layers for each in (*earlier.loads, *later.loads))
     if adds_layers and (earlier.reduces_rows or later.reduces_rows):
+        return False
+    if sum(bool(x.layers) for x in (*earlier.stores, *later.stores)) > _MOST_COLUMN_SUMS:
         return False
     return earlier.count <= _SMALL or not _large(earlier).isdisjoint(_large(later))
 
