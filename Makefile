@@ -6,7 +6,7 @@ CHECK_PYTHON := $(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exi
 	"Oarlock needs Python 3.11 or later, and this is %d.%d. Name another, as in: " \
 	"make train PYTHON=python3.12" % sys.version_info[:2])'
 
-.PHONY: train finetune diagnose read-text test lint stubs bench compat fuzz test-gpu bench-gpu
+.PHONY: train finetune diagnose read-text test lint stubs docs bench compat fuzz test-gpu bench-gpu
 
 train: .venv/.runtime
 	$(BIN)/python examples/train_gpt.py $(ARGS)
@@ -35,6 +35,9 @@ lint: .venv/.tools
 stubs: .venv/.tools
 	$(BIN)/python tools/write_stubs.py
 	$(BIN)/python tools/write_api.py
+
+docs: .venv/.docs
+	$(BIN)/python -m tools.build_site
 
 # With TOOLKITS, such as "--ocr ../PaddleOCR --formers", their life cycles run instead.
 ifdef TOOLKITS
@@ -78,6 +81,10 @@ bench-gpu:
 
 .venv/.bench: .venv/.runtime
 	$(BIN)/python $(INSTALL) --constraint constraints.txt --editable '.[bench]'
+	touch $@
+
+.venv/.docs: .venv/.runtime
+	$(BIN)/python $(INSTALL) --constraint constraints.txt --editable '.[docs]'
 	touch $@
 
 .venv/.tools: .venv/.runtime

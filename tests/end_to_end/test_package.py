@@ -9,7 +9,7 @@ import pytest
 import oarlock as paddle
 
 ROOT = Path(__file__).parents[2]
-PAGES = sorted(str(x.relative_to(ROOT)) for x in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted(str(x.relative_to(ROOT)) for x in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 
 
 def test_importing_loads_no_compiler_and_no_paddle():
