@@ -6,10 +6,12 @@ These are functions so that a `Tensor` has no public name that Paddle's lacks.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
+
+from oarlock.core.gradient_hooks import GUARD
 
 if TYPE_CHECKING:
     from oarlock.core.gradient_hooks import GradientStamp
@@ -139,6 +141,19 @@ def gradient_stamp(leaf: Tensor) -> GradientStamp:
 def note_arrival(leaf: Tensor) -> None:
     """Counts a gradient that did not come through autograd."""
     leaf._note_arrival()
+
+
+def note_transient_gradients(
+    tensors: Sequence[Tensor], changes: Iterable[tuple[int, bool, bool, bool]]
+) -> None:
+    """For leaves that had no gradient tensor, and have none: each one's position, whether it was
+    cleared, whether a gradient arrived, and whether it is now zero."""
+    for at, was_cleared, has_arrived, is_zero in changes:
+        leaf = tensors[at]
+        leaf._times_cleared += was_cleared
+        leaf._grad_is_zero = is_zero
+        if has_arrived:
+            vars(leaf._data)[GUARD].arrivals += 1
 
 
 # Several processes

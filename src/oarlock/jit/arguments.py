@@ -25,7 +25,7 @@ from oarlock.static.input_spec import InputSpec
 class Arguments:
     """`tensors` are distinct. `shapes` has those that an `InputSpec` leaves partly open."""
 
-    def __init__(self, nest: Any, specs: Any = None) -> None:
+    def __init__(self, nest: dict[str, Any], specs: Any = None) -> None:
         self.tensors: list[Tensor] = []
         self.shapes: dict[int, Sequence[int]] = {}
         self.objects: list[Any] = []
@@ -33,7 +33,7 @@ class Arguments:
         self._spec_names: dict[int, str | None] = {}
         self._open: dict[int, Sequence[int]] = {}
         self.nest = nest if specs is None else self._fitted(nest, specs, "")
-        self.key = self._key(self.nest)
+        self.key = tuple(self.nest), tuple(map(self._key, self.nest.values()))
 
     def _fitted(self, given: Any, spec: Any, label: str) -> Any:
         """`given`, checked against `spec`, and with a tensor for each array that it describes."""
@@ -56,7 +56,7 @@ class Arguments:
         return given if is_same else rebuilt(given, items)
 
     def _key(self, thing: Any) -> Any:
-        if isinstance(thing, Tensor) and not _has_attributes(thing):
+        if isinstance(thing, Tensor) and (len(vars(thing)) == 1 or not _has_attributes(thing)):
             return self._tensor_key(thing)
         if is_plain(thing):
             return plain_key(thing)
@@ -73,14 +73,14 @@ class Arguments:
         return tuple(map(id, parts))
 
     def _tensor_key(self, tensor: Tensor) -> Any:
-        if id(tensor) in self._positions:
-            return self._positions[id(tensor)]
-        position = self._positions[id(tensor)] = len(self.tensors)
+        if (identity := id(tensor)) in self._positions:
+            return self._positions[identity]
+        position = self._positions[identity] = len(self.tensors)
         self.tensors.append(tensor)
         data = settled(unwrap(tensor))
         layout: tuple[Any, Any] = data.shape, data.stride()
-        if id(tensor) in self._open:
-            self.shapes[position] = self._open[id(tensor)]
+        if identity in self._open:
+            self.shapes[position] = self._open[identity]
             layout = self.shapes[position], None
         gradient = data.requires_grad, data.is_leaf, has_wide_gradient(tensor)
         return data.dtype, data.device, data.is_sparse, layout, gradient
@@ -120,7 +120,7 @@ def made_up_arguments(specs: dict[str, Any]) -> Arguments:
 
 def _has_attributes(tensor: Tensor) -> bool:
     """A parameter, or a tensor that the user has labelled, is an object like any other."""
-    return len(vars(tensor)) > 1 and any(name[0] != "_" for name in vars(tensor))
+    return any(name[0] != "_" for name in vars(tensor))
 
 
 def checked_input(given: Any, spec: InputSpec, label: str) -> Tensor:

@@ -15,6 +15,7 @@ from oarlock.core import heap
 from oarlock.core.access import (
     held_gradient,
     note_arrival,
+    note_transient_gradients,
     set_data,
     set_zero_gradient,
     store_gradient,
@@ -77,9 +78,16 @@ class ConcreteProgram:
                 for at in sorted(self._written)
                 if _is_seen_by_autograd(inputs[at], recording, at)
             }
+            slots = [*capture.leaf_gradients.of_sources()]
             self._gradients = [
                 _GradientChange(at, slot, _fetched_gradient(fetches, slot))
-                for at, slot in capture.leaf_gradients.of_sources()
+                for at, slot in slots
+                if not slot.is_transient
+            ]
+            self._transients = [
+                (at, slot.times_cleared > 0, slot.arrivals > 0, slot.gradient is Empty.ZERO)
+                for at, slot in slots
+                if slot.is_transient
             ]
             self._deferred = [
                 (
@@ -163,6 +171,7 @@ class ConcreteProgram:
         for at, fetched_at in self._rebased.items():
             with torch.enable_grad():
                 data[at].copy_(run.fetched[fetched_at])
+        note_transient_gradients(sources, self._transients)
         for at, slot, index in self._gradients:
             _change_gradient(sources[at], slot, None if index is None else run.fetched[index])
         result = self._result.make(run)

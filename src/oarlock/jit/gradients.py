@@ -74,6 +74,11 @@ class Slot:
     # Whether it is the zeros that stand for a cleared gradient. They are no term of a sum.
     is_untouched: bool = False
 
+    @property
+    def is_transient(self) -> bool:
+        """Whether the leaf has no gradient tensor before or after, as in a whole step."""
+        return isinstance(self.status_on_entry, Empty) and isinstance(self.gradient, Empty)
+
 
 class Gradients:
     """Plays autograd's part: it keeps a `Slot` for each leaf, and records backward passes."""

@@ -114,7 +114,7 @@ class Result:
     def __init__(self, fetches: Fetches, result: Any, existing: Container[Any]) -> None:
         self._result, capture = result, fetches.capture
         self._kept: dict[int, Any] = {}
-        self._is_simple = True
+        self._is_simple, self._is_nest = True, children_of(result) is not None
         self._makers: dict[int, Maker] = {}
         found: dict[int, Any] = {}
         for each in reachable(result):
@@ -167,6 +167,6 @@ class Result:
             become(run.sources[position], maker(run))
         if not self._is_simple:
             return copy.deepcopy(self._result, self._kept | made)
-        if children_of(self._result) is None:
+        if not self._is_nest:
             return made.get(id(self._result), self._result)
         return mapped_leaves(self._result, lambda leaf: made.get(id(leaf), leaf), self._kept)

@@ -325,7 +325,7 @@ def _key_of(arguments: Arguments) -> Any:
 def _difference(arguments: Arguments, key: Any, earlier: Any) -> str:
     settings = ("auto_cast", "no_grad", "the device", "the default dtype", "amp.debugging")
     names = [*(f"the argument {each}" for each in arguments.nest), *settings]
-    parts = zip(names, (*key[0][2], *key[1:]), (*earlier[0][2], *earlier[1:]), strict=False)
+    parts = zip(names, (*key[0][1], *key[1:]), (*earlier[0][1], *earlier[1:]), strict=False)
     return next((name for name, new, old in parts if new != old), "its arguments")
 
 
