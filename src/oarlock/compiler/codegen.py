@@ -28,6 +28,7 @@ from oarlock.core import tally, timing
 from oarlock.core.eager import as_paddles_error
 from oarlock.core.errors import LOCATIONS
 from oarlock.core.op import Trait
+from oarlock.core.torch_private import set_grad_enabled
 from oarlock.fusion.backend import Backend
 from oarlock.fusion.launches import LaunchError
 from oarlock.ir import Block, Operation, Value, builtin
@@ -92,9 +93,10 @@ class Code:
     def run(self, inputs: list[Any], store: Callable[..., Any] | None = None) -> list[Any]:
         """Returns the fetches, given the contents of `self.inputs`. It empties that list, so that
         each is freed after its last use. `store(name, tensor)` puts state in the scope."""
+        was_tracking = torch.is_grad_enabled()
         try:
-            with torch.no_grad():
-                return (self._run_timed if timing.listeners else self._run)(store, inputs)
+            set_grad_enabled(False)
+            return (self._run_timed if timing.listeners else self._run)(store, inputs)
         except Exception as raised:
             error, op = raised, self.op_in(reversed([*traceback.walk_tb(raised.__traceback__)]))
             if isinstance(raised, LaunchError):
@@ -110,6 +112,8 @@ class Code:
             else:
                 error.add_note(message)
             raise error from None
+        finally:
+            set_grad_enabled(was_tracking)
 
     def kernels(self) -> str:
         """What each region runs as, for people."""

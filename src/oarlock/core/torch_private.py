@@ -10,6 +10,10 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+# The public forms of these two cost several calls of Python, which a small step notices.
+set_grad_enabled = torch._C._set_grad_enabled
+increment_versions = torch._C._increment_version
+
 
 def version(tensor: torch.Tensor) -> int:
     """A counter that rises with each in-place write to the tensor or a view of it."""

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from oarlock.core import graph_memory
+from oarlock.core.torch_private import increment_versions
 from oarlock.fusion import arena
 from oarlock.fusion.backend import Stretch
 from oarlock.fusion.launches import Call, LaunchError, LibraryCall, Observer
@@ -85,7 +86,7 @@ class Schedule:
                 if not run(block, arrays, observer):
                     return None
                 if written:
-                    torch.autograd.graph.increment_version([arrays[at] for at in written])
+                    increment_versions([*map(arrays.__getitem__, written)])
                 for at in finished:
                     arrays[at] = None
         finally:

@@ -55,6 +55,7 @@ class ConcreteProgram:
         self._bases = [
             at for at, each in enumerate(capture.sources) if any(each is x for x in capture.bases)
         ]
+        self._based = [*zip(self._bases, self._groups, strict=True)]
         self._fixed = capture.sources[capture.argument_count :]
         self._stashes = [(weakref.ref(layer), name) for layer, name, _ in recording.stashes]
         self._written = recording.written()
@@ -146,7 +147,7 @@ class ConcreteProgram:
                 data[at] = torch.empty(0)
             if groups_in(data, self._watched_memory) != self._groups:
                 return None
-            for at, group in zip(self._bases, self._groups, strict=True):
+            for at, group in self._based:
                 data[at] = group.base(data)
         return sources, data
 

@@ -36,6 +36,9 @@ class Empty(enum.Enum):
     ZERO = "zeros, which are not made until they are read"
 
 
+_EMPTIES = Empty.NONE, Empty.ZERO  # An enum's members are slow to look up.
+
+
 def gradient_status(leaf: Tensor) -> object:
     """All that a recording knows of a leaf's gradient on entry."""
     data = leaf._data
@@ -44,7 +47,7 @@ def gradient_status(leaf: Tensor) -> object:
     if hooks is None or (hooks > 1 and hooks > 1 + len(reducers_of([leaf]))):
         return None
     if (grad := data.grad) is None:
-        return Empty.ZERO if has_zero_gradient(leaf) else Empty.NONE
+        return _EMPTIES[has_zero_gradient(leaf)]
     return grad.dtype, grad.is_sparse, grad.itemsize < 4 and UNTOUCHED_ZEROS in vars(grad)
 
 

@@ -76,7 +76,10 @@ class Guards:
             leaf = arguments.tensors[position] if fixed is None else fixed
             if gradient_status(leaf) != status:  # type: ignore[arg-type]
                 return "which gradients exist on entry"
-        return next((reason for reason, holds in self._conditions if not holds()), None)
+        for reason, holds in self._conditions:
+            if not holds():
+                return reason
+        return None
 
 
 def _open_shapes(arguments: Arguments) -> list[object]:

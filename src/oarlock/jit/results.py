@@ -135,14 +135,14 @@ class Result:
             else:
                 self._makers[key] = lambda run, at=position: run.sources[at]  # type: ignore[misc]
         # An argument that was reshaped in place may share memory with a result.
-        self._reshaped = [
+        reshaped = [
             at
             for at, handle in capture.handles.items()
             if handle.maker is not capture.first_makers[at]
         ]
-        makers = fetches.tensors([*made, *(capture.handles[at] for at in self._reshaped)])
+        makers = fetches.tensors([*made, *(capture.handles[at] for at in reshaped)])
         self._makers.update(zip(map(id, made), makers, strict=False))
-        self._reshaped_makers = makers[len(made) :]
+        self._reshaped = [*zip(reshaped, makers[len(made) :], strict=True)]
 
     def _look_into(self, leaf: Any, existing: Container[Any], found: dict[int, Any]) -> None:
         is_made_here = not (is_plain(leaf) or isinstance(leaf, Tensor) or leaf in existing)
@@ -163,7 +163,7 @@ class Result:
 
     def make(self, run: Run) -> Any:
         made = {key: maker(run) for key, maker in self._makers.items()}
-        for position, maker in zip(self._reshaped, self._reshaped_makers, strict=True):
+        for position, maker in self._reshaped:
             become(run.sources[position], maker(run))
         if not self._is_simple:
             return copy.deepcopy(self._result, self._kept | made)

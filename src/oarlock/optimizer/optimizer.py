@@ -21,7 +21,7 @@ from oarlock.core.access import (
 from oarlock.core.dispatch import active_mode, casting
 from oarlock.core.errors import checked_number
 from oarlock.core.interrupts import Uninterrupted
-from oarlock.core.places import Place, torch_device
+from oarlock.core.places import torch_device
 from oarlock.core.sizes import could_match
 from oarlock.core.spread import is_cut
 from oarlock.core.tensor import Tensor, wrap
@@ -218,15 +218,15 @@ class Optimizer(Hooks):
 
     def _rate(self, parameters: Sequence[Tensor]) -> Tensor:
         is_double = dtypes.float64 in [each.dtype for each in parameters]
-        dtype = dtypes.float64 if is_double else dtypes.float32
-        read = functools.partial(self._present_rate, dtype, parameters[0].place)
+        dtype = torch.float64 if is_double else torch.float32
+        read = functools.partial(self._present_rate, dtype, torch_device(parameters[0].place))
         return active_mode().reading("learning_rate", read)
 
-    def _present_rate(self, dtype: dtypes.dtype, place: Place) -> Tensor:
-        key = self.get_lr(), dtype, torch_device(place)
+    def _present_rate(self, dtype: torch.dtype, device: torch.device) -> Tensor:
+        key = self.get_lr(), dtype, device
         if self._rate_cache is None or self._rate_cache[0] != key:
             rate = checked_number("the learning rate", float(key[0]))
-            self._rate_cache = key, wrap(fill_tensor(rate, dtype.torch_type, key[2]))
+            self._rate_cache = key, wrap(fill_tensor(rate, dtype, device))
         return self._rate_cache[1]
 
     # The step
