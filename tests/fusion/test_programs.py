@@ -173,6 +173,26 @@ def test_open_sizes_share_one_recording():
     assert static.get_traced_count() == 1 and any("flash_attn_backward" in each for each in kernels)
 
 
+def test_a_few_ids_are_data_and_share_one_plan_though_they_may_be_sizes_too():
+    table = paddle.nn.Embedding(9, 16)
+
+    def looked_up(ids):
+        return (table(ids[:, 1:]) * 2).sum(-1) + ids[:, :1].astype("float32")
+
+    def cut(ids):
+        rows = table.weight * 2
+        return (rows[: ids[0, 0] + 1] + rows[ids[1, 1]]).sum(0)
+
+    functions = {each: captured(each) for each in (looked_up, cut)}
+    with paddle.no_grad():
+        for _ in range(5):
+            ids = paddle.randint(9, shape=[2, 4])
+            for plain, static in functions.items():
+                np.testing.assert_allclose(static(ids).numpy(), plain(ids).numpy(), atol=1e-5)
+    regions = functions[looked_up].concrete_program._compiled.code._regions
+    assert regions and all(len(each._traced) == 1 for each in regions)
+
+
 def test_threads_each_have_their_own_arena():
     weight = paddle.randn([300, 300])
     static = captured(lambda x: (x @ weight).tanh() @ weight)

@@ -93,7 +93,7 @@ class Training:
         self.step = captured(self._step)
 
     def _step(self, x, labels):
-        loss = F.cross_entropy(self.model(x), labels)
+        loss = F.cross_entropy(self.model(x), labels)  # here
         loss.backward()
         self.optimizer.step()
         self.optimizer.clear_grad()
@@ -172,7 +172,7 @@ def test_each_replay_draws_the_next_numbers_and_recomputes_with_the_same():
     assert_same_with_replay(scenario)
 
 
-def test_loaded_state_and_a_set_rate_reach_the_graph():
+def test_loaded_state_and_a_set_rate_reach_the_graph(plain_ops):
     def scenario():
         training = Training()
         losses = training.run(BEFORE_REPLAY + 1)
@@ -276,7 +276,7 @@ def test_an_id_or_a_label_out_of_range_is_raised_by_the_next_read_and_moves_no_w
     is_replayed(training.step)
     with pytest.raises((ValueError, IndexError), match=error) as raised:
         loss.item()
-    assert __file__ in raised.value.__notes__[0]
+    assert f"{marked_line(Training._step)}." in raised.value.__notes__[0]
     assert all(map(paddle.equal_all, before, training.state()))
     assert step(0, 0).item() > 0 and not any(map(paddle.equal_all, before, training.state()))
 

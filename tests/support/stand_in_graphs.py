@@ -71,7 +71,8 @@ class Launch(NamedTuple):
 
     def signature(self):
         """Everything but the addresses."""
-        return repr((self.kernel, tree_map_only(Pointer, lambda x: x.layout, self.arguments)))
+        layouts = tree_map_only(Pointer, lambda x: x.layout, self.arguments)
+        return repr((self.kernel, tree_map_only(int, lambda x: min(x, 1 << 32), layouts)))
 
 
 class StandInGraph:

@@ -9,9 +9,8 @@ from __future__ import annotations
 import functools
 import itertools
 import time
-import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from types import FrameType
+from collections.abc import Callable, Iterator, Sequence
+from types import TracebackType
 from typing import Any, cast
 
 import torch
@@ -36,6 +35,7 @@ from oarlock.ir.operation import Slot, instances
 from oarlock.ir.types import Kind
 
 _FILE, _OWNER = "<oarlock program>", "lines"
+_TRIES = "if (found :="
 _READ_BY_NAME = (builtin.DATA, builtin.PARAMETER, builtin.STATE)
 
 
@@ -76,8 +76,7 @@ class Code:
         self._entry = self._function(block, self.inputs, is_differentiated=False)
         self.text = "\n".join(text for text, _ in self._lines)
         self._globals[_OWNER] = self._lines
-        numbered = enumerate(self._lines, start=1)
-        self._globals[LOCATIONS] = {at: op.location for at, (_, op) in numbered if op is not None}
+        self._globals[LOCATIONS] = self._locations()
         self._run = self._defined(self._globals)
 
     def _defined(self, namespace: dict[str, Any]) -> Callable[..., list[Any]]:
@@ -98,7 +97,7 @@ class Code:
             set_grad_enabled(False)
             return (self._run_timed if timing.listeners else self._run)(store, inputs)
         except Exception as raised:
-            error, op = raised, self.op_in(reversed([*traceback.walk_tb(raised.__traceback__)]))
+            error, op = raised, self._failing_op(raised.__traceback__)
             if isinstance(raised, LaunchError):
                 error, op = raised.cause, cast(Operation, raised.label)
             if op is None:
@@ -119,10 +118,22 @@ class Code:
         """What each region runs as, for people."""
         return "".join(f"\nregion of {each}" for each in self._regions)
 
-    def op_in(self, frames: Iterable[tuple[FrameType, int]]) -> Operation | None:
-        """The innermost op that a stack is running, given from the inside out with its lines."""
-        own = (line for frame, line in frames if frame.f_globals.get(_OWNER) is self._lines)
-        return next(filter(None, (self._lines[line - 1][1] for line in own)), None)
+    def _failing_op(self, traceback: TracebackType | None) -> Operation | None:
+        """The innermost op that was running when an error was raised."""
+        op = None
+        while traceback is not None:
+            if traceback.tb_frame.f_globals.get(_OWNER) is self._lines:
+                op = self._lines[traceback.tb_lineno - 1][1] or op
+            traceback = traceback.tb_next
+        return op
+
+    def _locations(self) -> dict[int, str]:
+        """By the number of a line. One line runs a whole region."""
+        return {
+            at: f"{op.location}, or in an op after it" if _TRIES in text else op.location
+            for at, (text, op) in enumerate(self._lines, start=1)
+            if op is not None
+        }
 
     # Names
 
@@ -201,7 +212,7 @@ class Code:
         inside = set(region.ops)
         deletion = self._deletion([each for each in region.inputs if last_reader[each] in inside])
         return [
-            f"if (found := {self._global(region)}([{inputs}])) is not None:",
+            f"{_TRIES} {self._global(region)}([{inputs}])) is not None:",
             f"    {'; '.join([f'[{outputs}] = found', 'del found', *deletion])}",
             "else:",
             *(

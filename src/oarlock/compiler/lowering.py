@@ -13,7 +13,7 @@ from oarlock.core.inspection import INSPECT
 from oarlock.core.op import Effect, Op, Trait, tensors_in
 from oarlock.core.places import device_label
 from oarlock.core.schema import position_of
-from oarlock.core.symbols import Bindings, Extent, evaluated
+from oarlock.core.symbols import Bindings, Extent, depends_on_data, evaluated
 from oarlock.core.typing import Kind as Parameter
 from oarlock.fusion.backend import Backend
 from oarlock.fusion.memory import REFUSALS
@@ -42,7 +42,17 @@ def sizing_operands(op: Operation) -> list[Value]:
     at = position_of(op.definition, Parameter.SHAPE)
     slots = () if at is None else instances(op.template[at], Slot)
     shapes = {op.inputs[slot.position] for slot in slots}
-    return [each for each in op.inputs if each in shapes or each.elements is not None]
+    sizes = (size for each in op.returned for size in each.ir_type.sizes)
+    if any(map(depends_on_data, sizes)):
+        shapes.update(each for each in op.inputs if each.elements is not None)
+    elif op.definition.effect is Effect.VIEW:
+        shapes.update(each for each in op.inputs[1:] if each.elements is not None)
+    return [each for each in op.inputs if each in shapes or _follows_from_sizes(each)]
+
+
+def _follows_from_sizes(value: Value) -> bool:
+    """A few ids have `elements` too, and no trace should be made for each batch of those."""
+    return value.elements is not None and not any(map(depends_on_data, value.elements.flat))
 
 
 class _StandIn(NamedTuple):

@@ -60,6 +60,8 @@ class Region:
         dense = {at: x for at, x in enumerate(self.inputs) if x.ir_type.kind is Kind.DENSE}
         sizing = {each for op in ops for each in sizing_operands(op)} - written
         self._sizing = [at for at, x in dense.items() if x in sizing]
+        # Reading one would make the host wait for a GPU.
+        self._keyed = [at for at in self._sizing if not _is_constant(dense[at])]
         viewed = {op.inputs[0] for op in ops if op.definition.effect is Effect.VIEW}
         # Ids are checked where they lie, which is quickest if they are in a row.
         self._ids = [
@@ -90,7 +92,7 @@ class Region:
             ]
         except AttributeError:  # A seed is None.
             return None
-        sizes = [repr(inputs[at].tolist()) for at in self._sizing]
+        sizes = [repr(inputs[at].tolist()) for at in self._keyed]
         key = (torch.get_num_threads(), *layouts, *sizes)
         traced = self._traced.get(key, ...)
         if traced is ...:
@@ -154,6 +156,10 @@ class Region:
     def _can_read(self, x: torch.Tensor) -> bool:
         # A gradient that comes out of complex arithmetic may be stored with the opposite sign.
         return x.device == self._backend.device and x.layout is torch.strided and not x.is_neg()
+
+
+def _is_constant(value: Value) -> bool:
+    return value.elements is not None and all(type(each) is int for each in value.elements.flat)
 
 
 def _with_room(entries: dict[Any, Any]) -> dict[Any, Any]:

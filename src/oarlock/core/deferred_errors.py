@@ -81,14 +81,14 @@ def is_deferred(device: torch.device) -> bool:
 
 
 def cell(
-    device: torch.device, allowed: range, error: type[Exception], message: str
+    device: torch.device, allowed: range, error: type[Exception], message: str, line: str = ""
 ) -> torch.Tensor:
     """Two int64s, for a kernel that makes a check itself. `{}` in `message` stands for the value.
 
     With `excess = value - clamp(value, allowed[0], allowed[-1])`, the kernel keeps the least
     excess so far in the first, and the greatest in the second. Both are 0 while all is well.
     """
-    check = _Check(allowed, error, message, user_line())
+    check = _Check(allowed, error, message, line or user_line())
     with _lock:
         if device not in _ledgers:
             _ledgers[device] = _Ledger(device)

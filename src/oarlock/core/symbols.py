@@ -114,6 +114,15 @@ def new_integer() -> Expression:
     return _of(Symbol(is_size=False))
 
 
+def depends_on_data(extent: Extent) -> bool:
+    """Whether an integer that a tensor holds has a part in it."""
+    factors = (factor for monomial in _terms(extent) for factor, _ in monomial)
+    return any(
+        not x.is_size if isinstance(x, Symbol) else any(map(depends_on_data, x.operands))
+        for x in factors
+    )
+
+
 def exact_quotient(dividend: Extent, divisor: Extent) -> Extent | None:
     """The polynomial that gives `dividend` when multiplied by `divisor`, if one is found."""
     if dividend == divisor and divisor != 0:

@@ -47,6 +47,7 @@ class RangeCheck(NamedTuple):
     limit: int
     exempt: int
     is_of_labels: bool
+    labels: Sequence[Any] = ()
 
 
 class LaunchError(Exception):

@@ -279,7 +279,7 @@ class Trace:
 
         def checked() -> torch.Tensor:
             check = self._whole(ids), ids.numel(), limit, exempt or 0, exempt is not None
-            self.checks.append(RangeCheck(*check))
+            self.checks.append(RangeCheck(*check, self.labels))
             return ids if ids.dtype is torch.int64 else self.evaluate(read(ids), torch.int64)
 
         return self.remembered(("checked", limit, exempt), ids, checked)

@@ -105,7 +105,7 @@ class LinkedJobs:
 
 
 def _checking(check: RangeCheck) -> Job:
-    tokens, (ids, count, limit, exempt, _) = Tokens(), check
+    tokens, (ids, count, limit, exempt, *_) = Tokens(), check
     address = tokens.of(ids.buffer, ids.offset)
     words = lookup.Range(address, count, limit, exempt, tokens.of(_VERDICT))
     return tokens.job(compiled(lookup.check_range, ids.dtype), words, 1, 0)

@@ -41,7 +41,8 @@ def may_go_on(check: RangeCheck, memory: Memory) -> bool:
         triton.compare(lambda: int(marks.tolist() != [-2, 9]))
 
     if triton.is_sound(kernel, kernel.name, device, trial):
-        launch(ids, check.limit, check.exempt, deferred_errors.cell(device, *fault))
+        line = check.labels[0].location if check.labels else ""
+        launch(ids, check.limit, check.exempt, deferred_errors.cell(device, *fault, line))
     else:
         deferred_errors.within(ids.masked_fill(ids == check.exempt, 0), *fault)
     return True

@@ -12,6 +12,7 @@ from oarlock.compiler.codegen import Code
 from oarlock.compiler.regions import tracing_after
 from oarlock.compiler.replay.obstacles import Lookout
 from oarlock.core import graph_memory
+from oarlock.core.torch_private import increment_versions
 from oarlock.fusion import arena
 from oarlock.fusion.graphs import Graphs
 
@@ -41,7 +42,7 @@ class Graph:
 
     def rehearse(self, graphs: Graphs, inputs: Tensors) -> tuple[Tensors, str | None]:
         """A real run, just as it would be captured. Gives its results, and any obstacle."""
-        lookout = Lookout(self._code, self._memory)
+        lookout = Lookout(self._memory)
         self._load(inputs)
         with graphs.rehearsal(lookout.note), self._as_captured(), lookout:
             results = self._code.run(self._operands(inputs))
@@ -69,7 +70,7 @@ class Graph:
     def replay(self, inputs: Tensors) -> Tensors:
         self._load(inputs)
         self._launch()
-        torch.autograd.graph.increment_version([inputs[at] for at in self._written_in_place])
+        increment_versions([inputs[at] for at in self._written_in_place])
         return self._unload(inputs, self._results)
 
     def _operands(self, inputs: Tensors) -> Tensors:

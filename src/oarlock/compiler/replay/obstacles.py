@@ -8,10 +8,11 @@ from typing import Any
 import torch
 
 from oarlock.compiler.codegen import Code
+from oarlock.core.errors import LOCATIONS
 from oarlock.core.graph_memory import GraphMemory
 from oarlock.core.op import OPS, Effect, tensors_in
 from oarlock.core.torch_private import KernelInterceptor
-from oarlock.ir import Operation, builtin
+from oarlock.ir import builtin
 from oarlock.ir.types import Kind
 
 _READS = "reads a value on the host"
@@ -22,30 +23,33 @@ def obstacle_in(code: Code) -> str | None:
     """What the program's text shows. Whether a branch reads the device, only a run does."""
     for op in code.program.global_block().walk():
         if any(each.ir_type.kind is Kind.SELECTED_ROWS for each in op.results()):
-            return _blaming(op, "has a sparse gradient, whose size depends on data")
+            return f"it has a sparse gradient, at {op.location}"
         if op.definition is builtin.SET_PARAMETER:
-            return _blaming(op, "makes state")
+            return f"it makes state, at {op.location}"
         if op.definition.effect is Effect.REPORTS and op.definition is not OPS["require"]:
-            return _blaming(op, "hands values to Python")
+            return f"it hands values to Python, at {op.location}"
     return None
 
 
-def _blaming(op: Operation | None, deed: str) -> str:
-    return f"it {deed}" if op is None else f"{op.definition.name} at {op.location} {deed}"
+def _running_line() -> str:
+    """Where the op that is running was recorded."""
+    stack = traceback.walk_stack(None)
+    found = (frame.f_globals.get(LOCATIONS, {}).get(line) for frame, line in stack)
+    return next(filter(None, found), "an unknown line")
 
 
 class Lookout(KernelInterceptor):
     """Watches a run's kernels. What the host works out from sizes alone is the same in every run
     with those sizes, and so is no obstacle."""
 
-    def __init__(self, code: Code, memory: GraphMemory) -> None:
+    def __init__(self, memory: GraphMemory) -> None:
         super().__init__()
-        self._code, self._memory = code, memory
+        self._memory = memory
         self.obstacle: str | None = None
 
     def note(self, deed: str = _READS) -> None:
         if self.obstacle is None and not self._memory.is_uploading:
-            self.obstacle = _blaming(self._code.op_in(traceback.walk_stack(None)), deed)
+            self.obstacle = f"it {deed}, at {_running_line()}"
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})
