@@ -406,6 +406,10 @@ def selecting(x):
     return paddle.masked_select(x, x > 0).sum()  # here
 
 
+def seeded(x):
+    return x + paddle.uniform([8], seed=7)  # here
+
+
 def counting(x):
     return paddle.unique(x.round()).sum()  # here
 
@@ -415,6 +419,7 @@ def counting(x):
     [
         (branching, "reads a value on the host"),
         (selecting, "has a result whose size depends on data"),
+        (seeded, "a seed of its own"),
         (counting, "has a result whose size depends on data"),
     ],
 )

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from oarlock.core import graph_memory
 from oarlock.core.backends import generators_in_use
 from oarlock.core.gradient_sums import summed_gradients
 from oarlock.kernels.transcripts import Transcript
@@ -25,7 +26,10 @@ class Draws:
     @classmethod
     def on_accelerators(cls) -> Draws:
         """Their fused kernels take no generator. A `Transcript` repeats the CPU's draws."""
-        return cls(each for each in generators_in_use() if each is not torch.default_generator)
+        generators = (each for each in generators_in_use() if each is not torch.default_generator)
+        # A CUDA graph can set back its own device's generator, and knows of no other.
+        graph = graph_memory.active.get()
+        return cls(each for each in generators if graph is None or each.device == graph.device)
 
     @contextmanager
     def again(self) -> Iterator[None]:

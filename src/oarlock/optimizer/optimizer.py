@@ -8,6 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
+import torch
+
 from oarlock import ops
 from oarlock.core import dtypes
 from oarlock.core.access import (

@@ -15,7 +15,7 @@ from oarlock.core.torch_private import KernelInterceptor
 from oarlock.ir import builtin
 from oarlock.ir.types import Kind
 
-_READS = "reads a value on the host"
+_READS, _TALKS = "reads a value on the host", "talks to other processes"
 _COPIES = (torch.ops.aten._to_copy, torch.ops.aten.copy_)
 
 
@@ -27,7 +27,9 @@ def obstacle_in(code: Code) -> str | None:
         if op.definition is builtin.SET_PARAMETER:
             return f"it makes state, at {op.location}"
         if op.definition.effect is Effect.REPORTS and op.definition is not OPS["require"]:
-            return f"it hands values to Python, at {op.location}"
+            return f"it needs Python for {op.definition.name}, at {op.location}"
+        if "receipt" in op.definition.writes:
+            return f"it {_TALKS}, at {op.location}"
     return None
 
 
@@ -52,9 +54,10 @@ class Lookout(KernelInterceptor):
             self.obstacle = f"it {deed}, at {_running_line()}"
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **kwargs or {})
-        operands = [*tensors_in([args, [*(kwargs or {}).values()]])]
-        if deed := self._deed(func, operands, [*tensors_in(result)]):
+        result, given = func(*args, **kwargs or {}), [*args, *(kwargs or {}).values()]
+        if any(isinstance(each, torch.Generator) for each in given):
+            self.note("draws random numbers from a seed of its own")
+        elif deed := self._deed(func, [*tensors_in(given)], [*tensors_in(result)]):
             self.note(deed)
         return result
 
@@ -64,7 +67,7 @@ class Lookout(KernelInterceptor):
         tensors, tags = operands + results, func.tags
         elsewhere = [x for x in tensors if x.device != self._memory.device and not x.is_meta]
         if "c10d" in func.namespace:
-            return "talks to other processes"
+            return _TALKS
         if all(x.device != self._memory.device for x in tensors):
             is_drawn = elsewhere and torch.Tag.nondeterministic_seeded in tags
             return "draws random numbers on the host" if is_drawn else None
