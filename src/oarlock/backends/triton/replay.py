@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
@@ -49,12 +50,17 @@ class CudaGraphs:
     @contextlib.contextmanager
     def rehearsal(self, on_wait: Callable[[], None]) -> Iterator[None]:
         """A wait inside a kernel would ruin a capture, and only this debugging mode shows one."""
-        usual = torch.cuda.get_sync_debug_mode()
+        usual, thread = torch.cuda.get_sync_debug_mode(), threading.get_ident()
+        show_as_usual = warnings.showwarning
+
+        def show(message: Any, *rest: Any, **named: Any) -> None:
+            if _WAITED not in str(message):
+                show_as_usual(message, *rest, **named)
+            elif threading.get_ident() == thread:  # The mode is the whole process's.
+                on_wait()
+
         with warnings.catch_warnings(), self._aside():
-            show = warnings.showwarning
-            warnings.showwarning = lambda text, *rest: (  # type: ignore[assignment, misc]
-                on_wait() if _WAITED in str(text) else show(text, *rest)
-            )
+            warnings.showwarning = show
             warnings.filterwarnings("always", f".*{_WAITED}")
             warnings.filterwarnings("ignore", "Synchronization debug mode is a prototype")
             torch.cuda.set_sync_debug_mode(max(usual, 1))

@@ -34,6 +34,7 @@ class Graph:
         written: Collection[int],
     ) -> None:
         self._code, self._memory = code, graph_memory.GraphMemory(device)
+        self._lookout = Lookout(self._memory)
         with torch.inference_mode(False):
             self._buffers = {at: _empty_like(inputs[at]) for at in copied}
         self._copied_back = [at for at in copied if at in written]
@@ -42,11 +43,10 @@ class Graph:
 
     def rehearse(self, graphs: Graphs, inputs: Tensors) -> tuple[Tensors, str | None]:
         """A real run, just as it would be captured. Gives its results, and any obstacle."""
-        lookout = Lookout(self._memory)
         self._load(inputs)
-        with graphs.rehearsal(lookout.note), self._as_captured(), lookout:
+        with graphs.rehearsal(self._lookout.note), self._as_captured():
             results = self._code.run(self._operands(inputs))
-        return self._unload(inputs, results), lookout.obstacle
+        return self._unload(inputs, results), self._lookout.obstacle
 
     def capture(self, graphs: Graphs, inputs: Tensors) -> int:
         """Changes no tensor. Gives the bytes that it took from the device."""
@@ -89,10 +89,11 @@ class Graph:
 
     @contextmanager
     def _as_captured(self) -> Iterator[None]:
-        """Autograd's thread for the device would see none of this thread's context."""
+        """Autograd's thread for the device would see none of this thread's context. Some of
+        PyTorch's ops choose other kernels while they are watched, so both runs must be."""
         token = graph_memory.active.set(self._memory)
         try:
-            with tracing_after(0), torch.autograd.set_multithreading_enabled(False):
+            with tracing_after(0), torch.autograd.set_multithreading_enabled(False), self._lookout:
                 yield
         finally:
             graph_memory.active.reset(token)

@@ -76,6 +76,7 @@ class Replayer:
             with pool.graphs.turn():
                 return seat.graph.replay(inputs)
         pool.make_room()
+        is_due = is_due and self._may_capture(pool, seat, inputs)
         results = self._rehearse_and_capture(pool, seat, inputs) if is_due else None
         self.why_not = seat.why_not
         return results
@@ -90,18 +91,21 @@ class Replayer:
             flags.FUSION.value,
             flags.USE_TRITON.value,
         )
-        seat = self._seats[key] = self._seats.pop(key, None) or Seat()
+        seat = self._seats[key] = self._seats.pop(key) if key in self._seats else Seat()
         if len(self._seats) > _MOST_SEATS:
             del self._seats[next(key for key, each in self._seats.items() if each.graph is None)]
         return seat
 
-    def _rehearse_and_capture(self, pool: Pool, seat: Seat, inputs: Tensors) -> Tensors | None:
+    def _may_capture(self, pool: Pool, seat: Seat, inputs: Tensors) -> bool:
+        if any(each.device != self._device for each in inputs):
+            _refuse(seat, "an input is on another device")
+        elif not pool.has_seat():
+            _refuse(seat, f"its device has {MOST_GRAPHS} graphs in use already")
+        return seat.is_due()
+
+    def _rehearse_and_capture(self, pool: Pool, seat: Seat, inputs: Tensors) -> Tensors:
         """The rehearsal is this call's run, so it does not matter to the call what follows."""
         assert self._device is not None
-        if any(each.device != self._device for each in inputs):
-            return _refuse(seat, "an input is on another device")
-        if not pool.has_seat():
-            return _refuse(seat, f"its device has {MOST_GRAPHS} graphs in use already")
         with pool.graphs.turn():
             graph = Graph(self._code, self._device, inputs, self._copied, self._written())
             results, obstacle = graph.rehearse(pool.graphs, inputs)
