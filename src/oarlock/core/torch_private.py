@@ -129,7 +129,7 @@ def mps_generator() -> torch.Generator:
 
 def stop_allocating_to_pool(device: torch.device, pool: Any) -> None:
     """What the end of a CUDA graph's capture leaves undone if it fails."""
-    torch._C._cuda_endAllocateToPool(device.index, pool)  # type: ignore[attr-defined]
+    torch._C._cuda_endAllocateToPool(device.index, pool)
 
 
 class KernelInterceptor(TorchDispatchMode):
