@@ -7,58 +7,16 @@ import pytest
 import torch
 
 import oarlock as paddle
-import oarlock.nn.functional as F
 from oarlock import ops
 from oarlock.core.access import unwrap
 from oarlock.kernels import float8, scaled_product
 from support import float8_model
+from support.float8_layers import assert_close, in_float32, operands, run, under_auto_cast
 
 each_recipe = pytest.mark.parametrize("recipe", ["tensor", "block"])
 each_mode = pytest.mark.parametrize("mode", ["eager", "captured"])
-SCALED_MM = torch.nn.functional.scaled_mm
 # Small enough for PyTorch's kernels; ragged every way; whole blocks; one row.
 SHAPES = [((3, 5, 7), 4), ((2, 150, 200), 137), ((256, 256), 128), ((300,), 129)]
-
-
-def operands(shape, width, seed=0):
-    """Rows and columns differ widely in size, so that each tile needs its own scale."""
-    random = np.random.default_rng(seed)
-
-    def drawn(*shape):
-        spread = np.exp(2 * random.normal(size=(*shape[:-1], 1)) + random.normal(size=shape[-1]))
-        return (random.normal(size=shape) * spread).astype("float32")
-
-    return drawn(*shape), drawn(shape[-1], width), drawn(width), drawn(*shape[:-1], width) * 1e-7
-
-
-def run(mode, layer, x, weight, bias, seed):
-    def step(x, weight, bias, seed):
-        y = layer(x, weight, bias)
-        return [y, *paddle.grad(y, [x, weight, bias], seed.astype(y.dtype))]
-
-    tensors = [paddle.to_tensor(each, stop_gradient=False) for each in (x, weight, bias)]
-    step = step if mode == "eager" else paddle.jit.to_static(step, full_graph=True)
-    return [each.astype("float32").numpy() for each in step(*tensors, paddle.to_tensor(seed))]
-
-
-def in_float32(recipe, is_transposed=False):
-    def layer(x, weight, bias):
-        weight = weight.t().clone() if is_transposed else weight
-        return ops.float8_linear(x, weight, bias, is_transposed, recipe, "float32")
-
-    return layer
-
-
-def under_auto_cast(recipe, dtype="bfloat16"):
-    return paddle.amp.auto_cast(dtype=dtype, float8=recipe)(F.linear)
-
-
-def assert_close(found, expected, tolerance=2e-6):
-    """By rows, so that a faint one counts as much as any."""
-    for ours, theirs in zip(found, expected, strict=True):
-        size = np.abs(theirs).max(-1, keepdims=True, initial=0)
-        assert ours.shape == theirs.shape
-        assert np.all(np.abs(ours - theirs) <= tolerance * size)
 
 
 @each_mode
@@ -121,41 +79,6 @@ def test_pytorchs_scaled_product_agrees(sizes, monkeypatch):
     ours = run("eager", in_float32("tensor"), *given)
     monkeypatch.setattr(scaled_product, "has_instructions", lambda device, is_blocked: True)
     assert_close(run("eager", in_float32("tensor"), *given), ours)
-
-
-def block_product(x, y, x_scales, x_kind, y_scales, y_kind, bias, output_dtype):
-    """What PyTorch's scaled product is said to compute, after its checks for a GPU."""
-
-    def on_meta(x):
-        return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta")
-
-    SCALED_MM(on_meta(x), on_meta(y), on_meta(x_scales), x_kind, on_meta(y_scales), y_kind)
-    is_weight = y_kind == torch.nn.functional.ScalingType.BlockWise128x128
-    y_scales = y_scales[: len(y) // 128].repeat_interleave(128, 1) if is_weight else y_scales.T
-    left = x.double() * x_scales.repeat_interleave(128, 1)
-    assert bias is None
-    return (left @ (y.double() * y_scales.repeat_interleave(128, 0))).to(output_dtype)
-
-
-@each_mode
-@each_recipe
-@pytest.mark.parametrize(("shape", "width"), [((2, 21, 150), 135), ((128, 128), 128)])
-def test_the_way_of_a_gpu_with_the_instructions(mode, recipe, shape, width, monkeypatch):
-    calls, product = [], SCALED_MM if recipe == "tensor" else block_product
-
-    def counted(x, y, *arguments, **options):
-        assert x.stride(1) == y.stride(0) == 1 and len(y) % 16 == y.size(1) % 16 == 0
-        calls.append(x.is_meta)
-        return product(x, y, *arguments, **options)
-
-    monkeypatch.setattr(
-        scaled_product, "has_instructions", lambda device, is_blocked: device.type == "cpu"
-    )
-    monkeypatch.setattr(torch.nn.functional, "scaled_mm", counted)
-    given = operands(shape, width)
-    found = run(mode, in_float32(recipe, is_transposed=width % 2 == 1), *given)
-    assert calls == [False] * 3
-    assert_close(found, float8_model.linear(recipe, *given))
 
 
 def arena_of_step(recipe, depth):

@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
+from oarlock.kernels import scaled_product
 from oarlock.kernels.float8 import RECIPES, Scaled, quantized
 from oarlock.kernels.products import can_run_tuned
-from oarlock.kernels.scaled_product import scaled_product
 
 # PyTorch converts float8 an element at a time, so generated code soon repays compiling it.
 FEWEST_TUNED = 1 << 15
@@ -33,15 +33,20 @@ def linear(
     scalings = RECIPES[recipe]
     left = quantized(_rows(x), scalings.seed if is_seed else scalings.input)
     right = quantized(weight.mT if is_transposed else weight, scalings.weight)
-    result = scaled_product(left, right, bias, dtype)
+    result = scaled_product.multiply(left, right, bias, dtype)
     return result.view(*x.shape[:-1], result.size(1)).detach()
 
 
-def saved_input(x: torch.Tensor, recipe: str) -> list[torch.Tensor]:
-    x, scalings = x.detach(), RECIPES[recipe]
+def wants_turned_codes(device: torch.device, recipe: str) -> bool:
+    """A GPU's instructions read the saved input along its tokens."""
+    return scaled_product.has_instructions(device, bool(RECIPES[recipe].input.tile))
+
+
+def saved_input(x: torch.Tensor, recipe: str, is_turned: bool) -> list[torch.Tensor]:
     if _is_tuned(x):
-        return _tuned("saved_input", x, recipe)
-    return [*quantized(_rows(x), scalings.input.transposed)[:2]]
+        return _tuned("saved_input", x.detach(), recipe, is_turned)
+    codes, scales, _ = quantized(_rows(x.detach()), RECIPES[recipe].input.transposed)
+    return [codes.mT.contiguous() if is_turned else codes, scales]
 
 
 class WeightGradient(torch.autograd.Function):
@@ -54,13 +59,15 @@ class WeightGradient(torch.autograd.Function):
         weight: torch.Tensor,
         is_transposed: bool,
         recipe: str,
+        is_turned: bool,
     ) -> torch.Tensor:
         if _is_tuned(seed, codes):
-            return _tuned("weight_gradient", seed, codes, scales, weight, is_transposed, recipe)
-        x = Scaled(codes, scales, RECIPES[recipe].input.transposed)
+            settings = is_transposed, recipe, is_turned
+            return _tuned("weight_gradient", seed, codes, scales, weight, *settings)
+        x = Scaled(codes.mT if is_turned else codes, scales, RECIPES[recipe].input.transposed)
         g = quantized(_rows(seed), RECIPES[recipe].seed.transposed)
         left, right = (g, x) if is_transposed else (x, g)
-        return scaled_product(left.transposed, right, None, weight.dtype).detach()
+        return scaled_product.multiply(left.transposed, right, None, weight.dtype).detach()
 
     @staticmethod
     def backward(ctx: Any, *seeds: torch.Tensor) -> Any:
@@ -75,7 +82,8 @@ class _Linear(torch.autograd.Function):
     def forward(ctx: Any, x: Any, weight: Any, bias: Any, *settings: Any) -> torch.Tensor:
         ctx.is_transposed, ctx.recipe = settings[:2]
         ctx.dtypes = x.dtype, None if bias is None else bias.dtype
-        kept = saved_input(x, ctx.recipe) if ctx.needs_input_grad[1] else ()
+        ctx.is_turned = wants_turned_codes(x.device, ctx.recipe)
+        kept = saved_input(x, ctx.recipe, ctx.is_turned) if ctx.needs_input_grad[1] else ()
         ctx.save_for_backward(weight, *kept)
         return linear(x, weight, bias, *settings)
 
@@ -87,7 +95,10 @@ class _Linear(torch.autograd.Function):
             settings = not ctx.is_transposed, ctx.recipe, ctx.dtypes[0], True
             gradients[0] = linear(seed, weight, None, *settings)
         if wants_weight:
-            gradients[1] = WeightGradient.apply(seed, *kept, weight, ctx.is_transposed, ctx.recipe)
+            operands = seed, *kept, weight
+            gradients[1] = WeightGradient.apply(
+                *operands, ctx.is_transposed, ctx.recipe, ctx.is_turned
+            )
         if wants_bias:
             gradients[2] = _rows(seed).sum(0).to(ctx.dtypes[1])
         return tuple(gradients)

@@ -7,14 +7,14 @@ import functools
 import torch
 import torch.nn.functional as F
 
-from oarlock.kernels.float8 import BLOCK, Scaled, dequantized
+from oarlock.kernels.float8 import BLOCK, Scaled, Scaling, dequantized
 
 _ALIGNMENT = 16
 # cuBLAS reads a weight's block scales four at a time.
 _SCALES_TOGETHER = 4
 
 
-def scaled_product(
+def multiply(
     left: Scaled, right: Scaled, bias: torch.Tensor | None, dtype: torch.dtype
 ) -> torch.Tensor:
     """`left @ right + bias`, summed in float32 and rounded once."""
@@ -53,14 +53,18 @@ def by_instructions(
     depth, width = _rounded_up(depth, unit), _rounded_up(columns, unit)
     x, x_scales, x_kind = _operand(left, height, depth)
     y, y_scales, y_kind = _operand(right.transposed, width, depth)
-    # It adds only a half bias to a half result, and only with one scale a tensor.
-    adds_bias = bias is not None and not is_blocked and bias.dtype is dtype is not torch.float32
+    is_direct = bias is None or adds_bias(left.scaling, bias, dtype)
     result = F.scaled_mm(
         *(x, y.mT, x_scales, x_kind, y_scales, y_kind),
-        bias=_padded(bias[None], 1, width)[0] if bias is not None and adds_bias else None,
-        output_dtype=dtype if bias is None or adds_bias else torch.float32,
+        bias=_padded(bias[None], 1, width)[0] if bias is not None and is_direct else None,
+        output_dtype=dtype if is_direct else torch.float32,
     )[:rows, :columns]
-    return (result if bias is None or adds_bias else result + bias).to(dtype).contiguous()
+    return (result if bias is None or is_direct else result + bias).to(dtype).contiguous()
+
+
+def adds_bias(scaling: Scaling, bias: torch.Tensor, dtype: torch.dtype) -> bool:
+    """Whether PyTorch's scaled product does that itself."""
+    return scaling.tile is None and bias.dtype is dtype is not torch.float32
 
 
 def _operand(x: Scaled, lines: int, depth: int) -> tuple[torch.Tensor, torch.Tensor, F.ScalingType]:

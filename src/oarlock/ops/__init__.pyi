@@ -843,7 +843,9 @@ def float8_linear(
     is_seed: bool = False,
     name: str | None = None,
 ) -> Tensor: ...
-def float8_saved_input(x: Tensor, recipe: str, name: str | None = None) -> list[Tensor]: ...
+def float8_saved_input(
+    x: Tensor, recipe: str, is_turned: bool = False, name: str | None = None
+) -> list[Tensor]: ...
 def float8_weight_gradient(
     seed: Tensor,
     codes: Tensor,
@@ -851,6 +853,7 @@ def float8_weight_gradient(
     weight: Tensor,
     is_transposed: bool,
     recipe: str,
+    is_turned: bool = False,
     name: str | None = None,
 ) -> Tensor: ...
 def floor(x: Tensor, name: str | None = None) -> Tensor: ...

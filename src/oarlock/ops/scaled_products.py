@@ -10,6 +10,7 @@ import torch
 from oarlock.core.declare import internal_op
 from oarlock.core.dtypes import as_dtype
 from oarlock.core.op import Gradients, Precision
+from oarlock.core.places import torch_device
 from oarlock.core.tensor import Tensor
 from oarlock.core.typing import DTypeLike
 from oarlock.kernels import float8_linear as kernels
@@ -19,15 +20,21 @@ from oarlock.ops.queries import shape_of
 from oarlock.ops.sizing import Shape, Shaped
 
 
-def _saved_shapes(x: Shaped, recipe: str) -> list[Shape]:
+def _saved_shapes(x: Shaped, recipe: str, is_turned: bool) -> list[Shape]:
     shape = math.prod(x.shape[:-1]), x.shape[-1]
-    return [shape, RECIPES[recipe].input.transposed.scales_shape(*shape)]
+    return [
+        shape[::-1] if is_turned else shape,
+        RECIPES[recipe].input.transposed.scales_shape(*shape),
+    ]
 
 
 @internal_op(precision=Precision.EXEMPT, sizes=_saved_shapes)
-def float8_saved_input(x: torch.Tensor, recipe: str) -> list[torch.Tensor]:
-    """The codes and scales of a layer's input, in rows, as the weight's gradient reads them."""
-    return kernels.saved_input(x, recipe)
+def float8_saved_input(x: torch.Tensor, recipe: str, is_turned: bool = False) -> list[torch.Tensor]:
+    """The codes and scales of a layer's input, as the weight's gradient reads them.
+
+    The codes are [tokens, features], or the reverse if `is_turned`.
+    """
+    return kernels.saved_input(x, recipe, is_turned)
 
 
 @internal_op(precision=Precision.EXEMPT, sizes=lambda seed, weight: weight.shape)
@@ -38,18 +45,22 @@ def float8_weight_gradient(
     weight: torch.Tensor,
     is_transposed: bool,
     recipe: str,
+    is_turned: bool = False,
 ) -> torch.Tensor:
     """It has the type of `weight`, whose values are not read."""
-    return kernels.WeightGradient.apply(seed, codes, scales, weight, is_transposed, recipe)
+    return kernels.WeightGradient.apply(
+        seed, codes, scales, weight, is_transposed, recipe, is_turned
+    )
 
 
 def _linear_gradient(
     g: Tensor, out: Tensor, x: Tensor, weight: Tensor, bias: Any, flips: bool, recipe: str, *_: Any
 ) -> Gradients:
+    is_turned = kernels.wants_turned_codes(torch_device(), recipe)
     return {
         "x": lambda: float8_linear(g, weight, None, not flips, recipe, x.dtype, True),
         "weight": lambda: float8_weight_gradient(
-            g, *float8_saved_input(x, recipe), weight, flips, recipe
+            g, *float8_saved_input(x, recipe, is_turned), weight, flips, recipe, is_turned
         ),
         "bias": lambda: sum_to(g, shape_of(bias)),
     }

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 
 import torch
 
+from oarlock.backends.triton import float8
 from oarlock.backends.triton.launcher import Kernel, kernel_of
 from oarlock.backends.triton.values import Body, Floats, Ints, Value
+from oarlock.core.dtypes import FLOAT8_TYPES
 
 # The bytes that one instruction can move, from an address that is a multiple of them.
 ALIGNMENT = 16
@@ -20,6 +22,7 @@ _IN_MEMORY = {
     torch.float32: "float32",
     torch.float16: "float16",
     torch.bfloat16: "int16",
+    **dict.fromkeys(FLOAT8_TYPES, "int8"),
     torch.int64: "int64",
     torch.int32: "int32",
     torch.int8: "int8",
@@ -56,6 +59,8 @@ class Array:
         loaded = f"tl.load({pointer}, {mask}, 0)" if mask else f"tl.load({pointer})"
         if self.dtype is torch.bfloat16:
             return (k.let(Ints, loaded).int() << 16).view(torch.float32)
+        if self.dtype in FLOAT8_TYPES:
+            return float8.decoded(k.let(Ints, loaded).int(), self.dtype)
         if self.dtype is torch.bool:
             return k.let(Value, f"{loaded} != 0")
         if self.dtype.is_floating_point:
@@ -66,6 +71,8 @@ class Array:
         """For a `value` that is rounded already."""
         if self.dtype is torch.bfloat16:
             value = value.view(torch.int32) >> 16
+        elif self.dtype in FLOAT8_TYPES:
+            value = float8.encoded(value, self.dtype)
         stored = f"{value}.to(tl.{_IN_MEMORY[self.dtype]})"
         self.pointer.body.line(f"tl.store({sum(offsets, self.pointer)}, {stored}, {mask})")
 

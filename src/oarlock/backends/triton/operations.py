@@ -8,7 +8,9 @@ from typing import Any
 
 import torch
 
+from oarlock.backends.triton import float8
 from oarlock.backends.triton.values import Body, Floats, Ints, Value
+from oarlock.core.dtypes import FLOAT8_TYPES
 from oarlock.fusion.sweeps import Instruction
 
 _F32, _F64 = torch.float32, torch.float64
@@ -37,7 +39,8 @@ def computed(k: Body, step: Instruction, operands: list[Any]) -> Any:
     if name in _FUNCTIONS:
         return _FUNCTIONS[name](*operands)
     if name == "round":
-        return operands[0].to(attribute)
+        is_float8 = attribute in FLOAT8_TYPES
+        return float8.rounded(operands[0], attribute) if is_float8 else operands[0].to(attribute)
     if name == "number":
         return _number(k, attribute, dtype)
     if name == "convert":
@@ -91,6 +94,7 @@ def _normal_share(x: Floats) -> Floats:
 
 
 _FUNCTIONS: dict[str, Callable[..., Floats]] = {
+    "binade": float8.binade,
     "log": _log,
     "tanh": _tanh,
     "normal_share": _normal_share,

@@ -16,14 +16,17 @@ import torch
 from oarlock.backends.triton.memory import Memory, View
 from oarlock.backends.triton.places import hashed
 from oarlock.backends.triton.sweep_kernel import picks_in
+from oarlock.core.dtypes import FLOAT8_TYPES
 from oarlock.fusion.memory import Access, in_rows
 from oarlock.fusion.sweeps import Instruction, Sweep
+from oarlock.kernels.float8 import binade
 
 _F64 = torch.float64
 _SLAB = 1 << 22
 _EXACT: dict[str, Callable[..., torch.Tensor]] = {
     "negate": operator.neg,
     "abs": torch.abs,
+    "binade": binade,
     "less": operator.lt,
     "less_equal": operator.le,
     "equal": operator.eq,
@@ -187,7 +190,7 @@ class _Slab:
 
     def rows_of(self, access: Access, *outer: tuple[int, int]) -> torch.Tensor:
         view, index = self._matrix(access, *outer)
-        return view[index]
+        return view[index].float() if view.dtype in FLOAT8_TYPES else view[index]
 
     def layers_of(self, access: Access) -> torch.Tensor:
         assert access.layers is not None

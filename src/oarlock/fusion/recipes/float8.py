@@ -1,35 +1,30 @@
 """A float8 linear layer's products.
 
-A device with the instructions is given codes, laid out as those want them. Any other multiplies
-the bfloat16 numbers that the codes stand for.
+Here they multiply the bfloat16 numbers that the codes stand for. A back end with a better way gives
+its own `multiply`.
 """
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import torch
 
 from oarlock.core.dtypes import as_dtype
 from oarlock.core.typing import DTypeLike
-from oarlock.fusion.memory import axes_by_stride
 from oarlock.fusion.recipes.registry import recipe, require, require_floats
-from oarlock.fusion.recipes.scaling import by_tiles, scales_of
+from oarlock.fusion.recipes.scaling import by_tiles, is_by_columns, scales_of
 from oarlock.fusion.terms import Term, read
 from oarlock.fusion.trace import Trace
-from oarlock.kernels import scaled_product
-from oarlock.kernels.float8 import RECIPES, Scaled, Scaling
-
-_BY_ROWS, _BY_COLUMNS = (0, 1), (1, 0)
+from oarlock.kernels.float8 import RECIPES, Scaling
 
 
-class _Operand(NamedTuple):
-    """A matrix that is yet to be rounded, or else codes.
+class Operand(NamedTuple):
+    """A matrix that is yet to be rounded, or else codes. What is made of it lies by rows.
 
-    What is made of one that `lasts` from forward to backward is made where it is read, and for that
-    product alone: it would otherwise last too.
+    If it `lasts` from forward to backward, that is made for one product, and just before it. It
+    would otherwise last too.
     """
 
     matrix: torch.Tensor
@@ -38,49 +33,61 @@ class _Operand(NamedTuple):
     lasts: bool = False
 
     @staticmethod
-    def of(t: Trace, x: torch.Tensor, scaling: Scaling, lasts: bool = False) -> _Operand:
+    def of(t: Trace, x: torch.Tensor, scaling: Scaling, lasts: bool = False) -> Operand:
         require_floats(x)
         rows = t.remembered("rows", x, lambda: t.reshape(x, [-1, x.size(-1)]))
-        return _Operand(rows, scales_of(t, rows, scaling), scaling, lasts)
+        return Operand(rows, scales_of(t, rows, scaling), scaling, lasts)
 
     @property
-    def transposed(self) -> _Operand:
-        return _Operand(self.matrix.mT, self.scales.mT, self.scaling.transposed, self.lasts)
+    def transposed(self) -> Operand:
+        return Operand(self.matrix.mT, self.scales.mT, self.scaling.transposed, self.lasts)
 
-    def codes(self, t: Trace, order: tuple[int, int]) -> torch.Tensor:
+    def codes(self, t: Trace) -> torch.Tensor:
         x, dtype = self.matrix, self.scaling.dtype
-        if x.dtype is dtype:
-            return x
-        return self._made(t, x, dtype, order, operator.truediv, merges=not self.lasts)
+        return x if x.dtype is dtype else self._made(t, x, dtype, _code, merges=not self.lasts)
 
     def values(self, t: Trace) -> torch.Tensor:
-        """Their sweep merges into that of new codes, which are stored only if they are kept."""
-        order = _BY_COLUMNS if axes_by_stride(self.matrix)[-1] == 0 else _BY_ROWS
-        codes = self.codes(t, order)
-        return self._made(t, codes, torch.bfloat16, order, _value, merges=codes is not self.matrix)
+        """These lie as the matrix does. Their sweep merges into that of new codes, which are then
+        stored only if they are kept."""
+        if is_by_columns(self.matrix):
+            return self.transposed.values(t).mT
+        codes = self.codes(t)
+        return self._made(t, codes, torch.bfloat16, _value, merges=codes is not self.matrix)
 
     def _made(
         self,
         t: Trace,
         x: torch.Tensor,
         dtype: torch.dtype,
-        order: tuple[int, int],
         formula: Callable[[Term, Term], Term],
         merges: bool,
     ) -> torch.Tensor:
         def made() -> torch.Tensor:
-            target = t.empty(x.shape, dtype, order)
+            target = t.empty(x.shape, dtype)
             return by_tiles(t, target, x, self.scales, self.scaling.tile, formula, merges)
 
-        return made() if self.lasts else t.remembered((self.scaling, dtype, order), x, made)
+        return made() if self.lasts else t.remembered((self.scaling, dtype), x, made)
+
+
+def _code(element: Term, scale: Term) -> Term:
+    return element * (1 / scale)  # Exact, for a power of two.
 
 
 def _value(code: Term, scale: Term) -> Term:
     return (code * scale).exact_in(torch.bfloat16)
 
 
-def _has_instructions(t: Trace, scaling: Scaling) -> bool:
-    return scaled_product.has_instructions(t.backend.device, scaling.tile is not None)
+# `left @ right + bias`, as a new matrix of the dtype.
+Multiply: TypeAlias = Callable[
+    [Trace, Operand, Operand, torch.Tensor | None, torch.dtype], torch.Tensor
+]
+
+
+def _multiply(
+    t: Trace, left: Operand, right: Operand, bias: torch.Tensor | None, dtype: torch.dtype
+) -> torch.Tensor:
+    sums = read(t.product(left.values(t), right.values(t)))
+    return t.evaluate(sums if bias is None else sums + read(bias), dtype)
 
 
 @recipe("float8_linear")
@@ -93,25 +100,20 @@ def linear(
     name: str,
     dtype: DTypeLike,
     is_seed: bool,
+    multiply: Multiply = _multiply,
 ) -> torch.Tensor:
-    scalings, element_type = RECIPES[name], as_dtype(dtype).torch_type
-    left = _Operand.of(t, x, scalings.seed if is_seed else scalings.input)
-    right = _Operand.of(t, weight, scalings.weight, lasts=True)
+    require(x.size(-1) == weight.size(int(is_transposed)))
+    scalings = RECIPES[name]
+    left = Operand.of(t, x, scalings.seed if is_seed else scalings.input)
+    right = Operand.of(t, weight, scalings.weight, lasts=True)
     right = right.transposed if is_transposed else right
-    require(x.size(-1) == right.matrix.size(0))
-    if _has_instructions(t, left.scaling):
-        codes = left.codes(t, _BY_ROWS), right.codes(t, _BY_COLUMNS)
-        result = _by_instructions(t, left, right, codes, bias, element_type)
-        return result.view(*x.shape[:-1], -1)
-    sums = read(t.product(left.values(t), right.values(t)).view(*x.shape[:-1], -1))
-    return t.evaluate(sums if bias is None else sums + read(bias), element_type)
+    return multiply(t, left, right, bias, as_dtype(dtype).torch_type).view(*x.shape[:-1], -1)
 
 
 @recipe("float8_saved_input")
-def saved_input(t: Trace, x: torch.Tensor, name: str) -> list[torch.Tensor]:
-    saved = _Operand.of(t, x, RECIPES[name].input.transposed)
-    order = _BY_COLUMNS if _has_instructions(t, saved.scaling) else _BY_ROWS
-    return [saved.codes(t, order), saved.scales]
+def saved_input(t: Trace, x: torch.Tensor, name: str, is_turned: bool) -> list[torch.Tensor]:
+    saved = Operand.of(t, x, RECIPES[name].input.transposed)
+    return [(saved.transposed if is_turned else saved).codes(t), saved.scales]
 
 
 @recipe("float8_weight_gradient")
@@ -123,31 +125,12 @@ def weight_gradient(
     weight: torch.Tensor,
     is_transposed: bool,
     name: str,
+    is_turned: bool,
+    multiply: Multiply = _multiply,
 ) -> torch.Tensor:
-    x = _Operand(codes, scales, RECIPES[name].input.transposed, lasts=True)
-    g = _Operand.of(t, seed, RECIPES[name].seed.transposed)
+    x = Operand(
+        codes.mT if is_turned else codes, scales, RECIPES[name].input.transposed, lasts=True
+    )
+    g = Operand.of(t, seed, RECIPES[name].seed.transposed)
     left, right = (g, x) if is_transposed else (x, g)
-    if _has_instructions(t, x.scaling):
-        pair = left.codes(t, _BY_COLUMNS).mT, right.codes(t, _BY_COLUMNS)
-        return _by_instructions(t, left.transposed, right, pair, None, weight.dtype)
-    return t.rounded(t.product(left.values(t).mT, right.values(t)), weight.dtype)
-
-
-def _by_instructions(
-    t: Trace,
-    left: _Operand,
-    right: _Operand,
-    codes: tuple[torch.Tensor, torch.Tensor],
-    bias: torch.Tensor | None,
-    dtype: torch.dtype,
-) -> torch.Tensor:
-    scalings = left.scaling, right.scaling
-
-    def call(*operands: torch.Tensor) -> list[torch.Tensor]:
-        x, y = map(Scaled, operands[:2], operands[2:4], scalings)
-        return [scaled_product.by_instructions(x, y, next(iter(operands[4:]), None), dtype)]
-
-    result = t.empty([codes[0].size(0), codes[1].size(1)], dtype)
-    operands = [*codes, left.scales, right.scales, *([] if bias is None else [bias])]
-    t.library(call, operands, [result])
-    return result
+    return multiply(t, left.transposed, right, None, weight.dtype)

@@ -19,7 +19,7 @@ _ROWS_AT_ONCE = 16
 
 
 def scales_of(t: Trace, x: torch.Tensor, scaling: Scaling) -> torch.Tensor:
-    if _is_by_columns(x):
+    if is_by_columns(x):
         return scales_of(t, x.mT, scaling.transposed).mT
 
     def found() -> torch.Tensor:
@@ -42,14 +42,14 @@ def by_tiles(
     merges: bool = True,
 ) -> torch.Tensor:
     """Fills `target` with `formula` of each element of `x` and its scale, and returns it."""
-    if _is_by_columns(x):
+    if is_by_columns(x):
         return by_tiles(t, target.mT, x.mT, scales.mT, tile and tile[::-1], formula, merges).mT
     for own, source, result in _pieces(tile, scales, x, target):
         t.assign((result, formula(read(source), read(own))), merges=merges)
     return target
 
 
-def _is_by_columns(x: torch.Tensor) -> bool:
+def is_by_columns(x: torch.Tensor) -> bool:
     return x.stride(0) == 1 != x.stride(1)
 
 
@@ -76,9 +76,12 @@ def _peaks(t: Trace, tiles: torch.Tensor) -> Term:
     down, rows, across, columns = tiles.shape
     magnitude: Callable[[torch.Tensor], Term] = _magnitude
     if columns > 1:
-        tiles, magnitude = t.per_row(_magnitude(tiles).row_max())[..., None], read
-        if across == 1 and rows > 1:
-            return read(t.per_row(read(tiles.view(down, 1, 1, rows)).row_max())[..., None])
+        by_rows = _magnitude(tiles).row_max()
+        if rows == 1:
+            return by_rows
+        tiles, magnitude = t.per_row(by_rows)[..., None], read
+        if across == 1:
+            return read(tiles.view(down, 1, 1, rows)).row_max()
     while True:
         left = -(-rows // _ROWS_AT_ONCE)
         # The last slice may overlap the one before, which changes no maximum.

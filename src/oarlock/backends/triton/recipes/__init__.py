@@ -3,6 +3,7 @@
 from oarlock.backends.triton.recipes import (  # noqa: F401
     convolution,
     dropout,
+    float8,
     group_norms,
     heads,
     lookup,
