@@ -11,7 +11,14 @@ from oarlock import ops
 from oarlock.core.access import unwrap
 from oarlock.kernels import float8, scaled_product
 from support import float8_model
-from support.float8_layers import assert_close, in_float32, operands, run, under_auto_cast
+from support.float8_layers import (
+    assert_close,
+    in_bfloat16,
+    in_float32,
+    operands,
+    run,
+    under_auto_cast,
+)
 
 each_recipe = pytest.mark.parametrize("recipe", ["tensor", "block"])
 each_mode = pytest.mark.parametrize("mode", ["eager", "captured"])
@@ -31,10 +38,7 @@ def test_products_are_the_float64_models(mode, recipe, shape, width):
 @each_mode
 @each_recipe
 def test_auto_cast_rounds_each_product_once(mode, recipe):
-    given = [
-        paddle.to_tensor(each).astype("bfloat16").astype("float32").numpy()
-        for each in operands((256, 256), 128)
-    ]
+    given = in_bfloat16(operands((256, 256), 128))
     found = run(mode, under_auto_cast(recipe), *given)
     expected = float8_model.linear(recipe, *given)
     assert_close(found[1:3], expected[1:3])

@@ -7,7 +7,14 @@ import torch
 import oarlock as paddle
 from oarlock.kernels import scaled_product
 from support import float8_model
-from support.float8_layers import assert_close, in_float32, operands, run, under_auto_cast
+from support.float8_layers import (
+    assert_close,
+    in_bfloat16,
+    in_float32,
+    operands,
+    run,
+    under_auto_cast,
+)
 from support.fusing import watching
 
 pytest.importorskip("triton")
@@ -59,7 +66,8 @@ def test_the_scaled_product_takes_any_sizes(mode, recipe, scaled_calls, device):
 
 @each_recipe
 def test_sweeps_write_the_operands_that_it_reads(recipe, scaled_calls, monkeypatch):
-    given, written, call = operands((128, 128), 128), [], scaled_product.by_instructions
+    given = in_bfloat16(operands((128, 128), 128))
+    written, call = [], scaled_product.by_instructions
 
     def noted(left, right, *rest):
         written.append((left.codes.data_ptr(), right.codes.data_ptr()))
@@ -71,7 +79,7 @@ def test_sweeps_write_the_operands_that_it_reads(recipe, scaled_calls, monkeypat
     assert scaled_calls == written
     products = [each for each in alone if each != "share_data"]
     assert sorted(products) == ["float8_linear", "float8_linear", "float8_weight_gradient"]
-    assert_close(found, float8_model.linear(recipe, *given), 2**-5)
+    assert_close(found, float8_model.linear(recipe, *given), 2**-7)
 
 
 @each_recipe

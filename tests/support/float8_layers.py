@@ -18,6 +18,10 @@ def operands(shape, width, seed=0):
     return drawn(*shape), drawn(shape[-1], width), drawn(width), drawn(*shape[:-1], width) * 1e-7
 
 
+def in_bfloat16(arrays):
+    return [paddle.to_tensor(each).astype("bfloat16").astype("float32").numpy() for each in arrays]
+
+
 def run(mode, layer, x, weight, bias, seed):
     def step(x, weight, bias, seed):
         y = layer(x, weight, bias)
