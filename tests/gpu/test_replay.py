@@ -383,14 +383,16 @@ def test_between_two_steps_only_the_batch_the_rate_and_the_loss_move(stand_in, m
 
 def test_a_graph_outlives_its_region_s_plans(monkeypatch):
     monkeypatch.setattr("oarlock.compiler.regions._MOST_SCHEDULES", 2)
-    layer = nn.Sequential(nn.Linear(8, 8), nn.LayerNorm(8))
-    forward = captured(layer.forward, input_spec=[paddle.static.InputSpec([None, 8])])
-    with paddle.no_grad():
-        for rows in (2, 2, 3, 4, 5, 2):
-            x = batch(rows, rows)[0]
-            gc.collect(0)
-            np.testing.assert_allclose(forward(x).numpy(), layer(x).numpy(), atol=1e-5)
-    is_replayed(forward)
+
+    def over_rows(x):  # Each plan has the count as a constant.
+        return (x * 2).sum(1) + paddle.shape(x * 3)[0].astype("float32")
+
+    static = captured(over_rows, input_spec=[paddle.static.InputSpec([None, 8])])
+    for rows in (2, 2, 3, 4, 5, 2):
+        x = batch(rows, rows)[0]
+        gc.collect()
+        np.testing.assert_allclose(static(x).numpy(), over_rows(x).numpy(), atol=1e-5)
+    is_replayed(static)
 
 
 # What is not replayed
