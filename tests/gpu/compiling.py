@@ -3,6 +3,7 @@
 compiling.py sample 80 90      # Or `all`.
 """
 
+import contextlib
 import json
 import re
 import subprocess
@@ -38,39 +39,52 @@ VARIANTS = [
 SAMPLE = ("gelu", "layer norm", "long softmax", "dropout")
 
 
-def written_by(run):
+def written_by(run, *arguments):
     """The sweeps' kernels. The plain ops run in their place."""
     found = {}
     with on_triton(), pytest.MonkeyPatch.context() as patch:
         patch.setattr(trials, "is_sound", lambda *_: False)
         patch.setattr(launcher.Kernel, "start_compiling", lambda x, _: found.setdefault(x))
-        run()
+        with contextlib.redirect_stdout(sys.stderr):
+            run(*arguments)
     return list(found)
 
 
-def kernels(is_sample):
+def sweeps(is_sample):
     for name in SAMPLE if is_sample else PROGRAMS:
-        function, dtype, arrays = (
-            PROGRAMS[name].function,
-            PROGRAMS[name].dtype,
-            PROGRAMS[name].arrays(),
-        )
-        static = paddle.jit.to_static(function, full_graph=True)
-        yield from ((name, x) for x in written_by(lambda: outcome(static, arrays, dtype)))  # noqa: B023
+        program = PROGRAMS[name]
+        static = paddle.jit.to_static(program.function, full_graph=True)
+        yield name, written_by(outcome, static, program.arrays(), program.dtype)
+    if not is_sample:
+        from gpu.test_triton_generated import assert_random_program_follows_eager
+
+        from ops.test_recorded import CASES, compare
+
+        yield from (("case", written_by(compare, each, None, 1, False, False, 1)) for each in CASES)
+        for seed in range(6):
+            yield "generated", written_by(assert_random_program_follows_eager, seed)
+
+
+def kernels(is_sample):
+    labels = {}
+    for label, found in sweeps(is_sample):
+        labels |= {each: label for each in found if each not in labels}
+    yield from ((label, kernel) for kernel, label in labels.items())
     yield "ranges", emitter.built(ranges._mark_excess, torch.int32)
     for write in (lookup._sum_heads, lookup._sum_runs):
         yield "lookup", emitter.built(write, BF16, BF16, 768, True)
     yield "norms", emitter.built(norms._sum_squares, BF16, True)
     yield "norms", emitter.built(norms._finish_norms)
-    for rule, half, moments, masters, is_aligned in VARIANTS:
+    for rule, half, moments, masters, is_aligned in VARIANTS[:: 4 if is_sample else 1]:
         formats = MOMENT_FORMATS[moments], MASTER_FORMATS[masters]
         variant = Variant(RULES[rule], 3, True, half, half, *formats, is_aligned)
         yield from ((moments, kernel) for kernel, _ in variant.stages())
 
 
 def compiled(is_sample, targets):
-    for label, kernel in kernels(is_sample):
-        yield from ((label, kernel.compiled_for(each)) for each in targets)
+    jobs = [(label, kernel, each) for label, kernel in kernels(is_sample) for each in targets]
+    # In threads, as a schedule does it.
+    yield from launcher._compilers().map(lambda job: (job[0], job[1].compiled_for(job[2])), jobs)
     sizes = {"classes": 50257, "tile": 4096}
     types = {"logits": "*bf16", "grad": "*bf16", "labels": "*i64"}
     types |= dict.fromkeys(sizes, "constexpr")

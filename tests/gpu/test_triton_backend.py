@@ -12,6 +12,7 @@ import oarlock as paddle
 from benchmarks import traffic, workloads
 from oarlock.core import deferred_errors
 from oarlock.core.errors import OarlockWarning
+from oarlock.fusion import arena
 from oarlock.fusion.schedule import Schedule
 from oarlock.fusion.terms import read, read_rows, read_sum
 from oarlock.fusion.trace import Trace
@@ -164,12 +165,22 @@ def test_the_watch_on_memory_sees_a_missing_barrier(device, launched, monkeypatc
         run(device, lambda t, x: t.assign((x, read(x) + 1)) or [], torch.ones(9))
 
 
+def test_two_streams_share_no_arena(device, monkeypatch):
+    backend = backend_on(device)
+    arena.give_back(backend, first := arena.take(backend, 64))
+    with monkeypatch.context() as patch:
+        patch.setattr(backend, "stream", lambda: "another")
+        assert arena.take(backend, 64) is not first
+    assert arena.take(backend, 64) is first
+
+
 # Kernels that fail
 
 
 @pytest.mark.parametrize(
     ("code", "cause"),
     [
+        ("{missing}", "KeyError"),
         ("tl.no_such_function({})", "no_such_function"),
         ("tl.erf({}) * 1.001", "ArithmeticError: .* differ"),
         ("tl.where(tl.arange(0, 1)[None, :] + {0} == 0.5, 0.0, tl.erf({0}))", ": 1 of its first"),

@@ -68,6 +68,7 @@ PROGRAMS = {
     "column sums": Program(lambda x: x.mean(0), [[150, 130]], "bfloat16"),
     "middle sums": Program(lambda x: x.sum(1), [[3, 300, 20]], "float16"),
     "whole sum": Program(lambda x: (x * x).sum(), [[90, 70]]),
+    "long sums": Program(lambda x: x.sum(1), [[1, 32768 + 5]]),
     "softmax": Program(F.softmax, [[7, 3, 21]], "float16"),
     "long softmax": Program(F.softmax, [[2, 8300]]),
     "layer norm": Program(layer_norm, [[11, 768], [768], [768]], "bfloat16"),

@@ -68,6 +68,9 @@ class ReferenceBackend:
     def link(self, checks, calls, homes):
         return Stretch(checks, [each.job for each in calls], homes)
 
+    def stream(self):
+        return None
+
     def allocate(self, size):
         return torch.full([size], 0xFF, dtype=torch.uint8)
 

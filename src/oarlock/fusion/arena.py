@@ -1,13 +1,14 @@
 """The memory that schedules work in. Nothing in it outlives a run.
 
-A thread's schedules share one block on each device. It is kept, so that a steady step touches no
-new page. A run inside a library call takes a second block.
+A thread's schedules share one block for each stream of each device. It is kept, so that a steady
+step touches no new page. A run inside a library call takes a second block.
 """
 
 from __future__ import annotations
 
 import threading
 from collections import defaultdict
+from collections.abc import Hashable
 
 import torch
 
@@ -16,7 +17,7 @@ from oarlock.fusion.backend import Backend
 
 class _Idle(threading.local):
     def __init__(self) -> None:
-        self.blocks: defaultdict[Backend, list[torch.Tensor]] = defaultdict(list)
+        self.blocks: defaultdict[Hashable, list[torch.Tensor]] = defaultdict(list)
 
 
 _idle = _Idle()
@@ -24,7 +25,7 @@ _idle = _Idle()
 
 def take(backend: Backend, size: int) -> torch.Tensor:
     """At least `size` bytes, for the caller alone until it gives them back."""
-    blocks = _idle.blocks[backend]
+    blocks = _idle.blocks[backend, backend.stream()]
     if blocks and blocks[-1].numel() >= size:
         return blocks.pop()
     del blocks[-1:]
@@ -32,7 +33,7 @@ def take(backend: Backend, size: int) -> torch.Tensor:
 
 
 def give_back(backend: Backend, block: torch.Tensor) -> None:
-    _idle.blocks[backend].append(block)
+    _idle.blocks[backend, backend.stream()].append(block)
 
 
 def kept_bytes() -> int:

@@ -51,5 +51,8 @@ class Backend(Hashable, Protocol):
         self, checks: Sequence[RangeCheck], calls: Sequence[Call], homes: Homes
     ) -> Stretch: ...
 
+    def stream(self) -> Hashable:
+        """The queue that launches join now. Two may overlap, so they share no arena."""
+
     def allocate(self, size: int) -> torch.Tensor:
         """Bytes for an arena."""

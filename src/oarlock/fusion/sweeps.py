@@ -21,6 +21,8 @@ class Limits(NamedTuple):
     most_arrays: int
     # Beyond this, a sweep that reduces its rows should not also make or add up layers.
     longest_layered_row: float = math.inf
+    # A longer row is summed in pieces of this length, which many threads can share.
+    longest_summed_row: int | None = None
 
 
 class Instruction(NamedTuple):

@@ -26,6 +26,9 @@ class _Cpu:
     render = staticmethod(encoding.encoded)
     link = linking.LinkedJobs
 
+    def stream(self) -> None:
+        return None
+
     def allocate(self, size: int) -> torch.Tensor:
         memory = np.empty(size + _PAGE, np.uint8)  # NumPy asks for huge pages.
         return torch.from_numpy(memory[-memory.ctypes.data % _PAGE :])

@@ -14,6 +14,7 @@ from oarlock.backends.triton.memory import Memory
 from oarlock.backends.triton.recipes import RECIPES, products
 from oarlock.backends.triton.rewrites import REWRITES
 from oarlock.backends.triton.tiling import LONGEST_HELD_ROW
+from oarlock.core.backends import BACKENDS
 from oarlock.fusion.backend import Backend
 from oarlock.fusion.launches import Call, LaunchError, Observer, RangeCheck
 from oarlock.fusion.memory import Homes, aligned
@@ -23,7 +24,13 @@ from oarlock.fusion.trace import Trace
 
 class _Gpu:
     # A kernel walks short rows as one long one, so they cost it nothing.
-    limits = Limits(1, most_steps=200, most_arrays=32, longest_layered_row=LONGEST_HELD_ROW)
+    limits = Limits(
+        shortest_row=1,
+        most_steps=200,
+        most_arrays=32,
+        longest_layered_row=LONGEST_HELD_ROW,
+        longest_summed_row=4 * LONGEST_HELD_ROW,
+    )
     recipes = RECIPES
     rewrites = REWRITES
     product = staticmethod(products.traced_product)
@@ -38,8 +45,13 @@ class _Gpu:
     def link(self, checks: Sequence[RangeCheck], calls: Sequence[Call], homes: Homes) -> _Launches:
         return _Launches(self.device, checks, calls, homes)
 
+    def stream(self) -> torch.Stream | None:
+        is_queued = self.device.type in BACKENDS
+        return torch.accelerator.current_stream(self.device) if is_queued else None
+
     def allocate(self, size: int) -> torch.Tensor:
-        return torch.empty(aligned(size), dtype=torch.uint8, device=self.device)
+        with torch.inference_mode(False):  # It is kept, and written to again outside that mode.
+            return torch.empty(aligned(size), dtype=torch.uint8, device=self.device)
 
 
 @functools.cache

@@ -6,10 +6,12 @@ no tensor, and the promises that make it fast are in its source.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import linecache
 import os
+import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -28,6 +30,20 @@ _OPTIONS = {
 _WORDS_AT_ONCE = 8
 
 
+class _Source(ASTSource):
+    """One thread at a time reads its source: Python 3.11's parser fails if two overlap."""
+
+    _parsing = threading.RLock()
+
+    def hash(self) -> str:
+        with self._parsing:
+            return super().hash()
+
+    def make_ir(self, *arguments: Any) -> Any:
+        with self._parsing:
+            return super().make_ir(*arguments)
+
+
 class Kernel:
     """Triton keeps what it compiles on disk."""
 
@@ -36,7 +52,8 @@ class Kernel:
         self._padding = (0,) * (-len(parameters) % _WORDS_AT_ONCE)
         names = [*parameters, *(f"unused{at}" for at in range(len(self._padding)))]
         self.source = f"def {name}({', '.join(names)}):\n{body}\n"
-        self._compiling: dict[torch.device, Future[Any]] = {}
+        self._started: dict[torch.device, Future[Any]] = {}
+        self._compiled: dict[torch.device, Any] = {}
 
     @functools.cached_property
     def _function(self) -> Any:
@@ -49,26 +66,27 @@ class Kernel:
 
     def compiled_for(self, target: Any) -> Any:
         """No GPU need be present."""
-        source = ASTSource(self._function, dict.fromkeys(self._function.arg_names, "i64"))
+        source = _Source(self._function, dict.fromkeys(self._function.arg_names, "i64"))
         return triton.compile(source, target, _OPTIONS | {"num_warps": self.warps})
 
     def start_compiling(self, device: torch.device) -> None:
-        """In another thread. The first launch waits for it, and raises whatever it raised."""
-        if not IS_INTERPRETED and device not in self._compiling:
-            self._compiling[device] = _compilers(os.getpid()).submit(self._compiled_on, device)
-
-    def _compiled_on(self, device: torch.device) -> Any:
-        # A new thread's device is the first, on which setting it back would start a context.
-        torch.accelerator.set_device_index(device.index)
-        return self.compiled_for(triton.runtime.driver.active.get_current_target())
+        """In another thread. If that fails, the first launch tries again, and raises."""
+        if not (IS_INTERPRETED or device in self._started):
+            with contextlib.suppress(Exception):
+                self._started[device] = _compilers().submit(self.compiled_for, _target_of(device))
 
     def run(self, programs: int, words: Sequence[int], device: torch.device) -> None:
         """On the current stream of `device`, which must be the current device."""
         if IS_INTERPRETED:
             self._function[(programs,)](*words, *self._padding)
-        else:
-            self.start_compiling(device)
-            self._compiling[device].result()[programs, 1, 1](*words, *self._padding)
+            return
+        if device not in self._compiled:  # Each device loads its own copy.
+            started = self._started.get(device)
+            is_done = started is not None and started.exception() is None
+            self._compiled[device] = (
+                started.result() if started and is_done else self.compiled_for(_target_of(device))
+            )
+        self._compiled[device][programs, 1, 1](*words, *self._padding)
 
     def launch(self, programs: int, arguments: Mapping[str, torch.Tensor | int]) -> None:
         """`run`, from any current device, with each tensor's address."""
@@ -90,7 +108,12 @@ def kernel_of(name: str, parameters: tuple[str, ...], body: str, warps: int) -> 
     return _kernels.get(key) or _kernels.setdefault(key, Kernel(name, *key))
 
 
+def _target_of(device: torch.device) -> Any:
+    with torch.accelerator.device_index(device.index):
+        return triton.runtime.driver.active.get_current_target()
+
+
 @functools.cache
-def _compilers(process: int) -> ThreadPoolExecutor:
-    """Triton lets go of Python's lock for most of its work. A forked child needs new threads."""
+def _compilers() -> ThreadPoolExecutor:
+    """Triton lets go of Python's lock for much of its work."""
     return ThreadPoolExecutor(min(os.cpu_count() or 1, 16), "oarlock-triton")

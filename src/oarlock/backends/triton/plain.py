@@ -146,6 +146,10 @@ class _Slab:
             )
             least = _SMALLEST_SIZES.get(step.name, torch.finfo(value.dtype).tiny / _SLACK)
             doubts.append((size + least) * _SLACK)
+        if step.name == "row_max":  # A kernel may pass over a NaN.
+            doubts.append(value.where(value.isnan(), 0))
+        if step.name == "multiply" and all(each.doubt is not None for each in operands):
+            doubts.append(operator.mul(*(each.doubt for each in operands)))
         # Each operand's doubt adds as much as it could move the result.
         for at, (x, doubt) in enumerate(operands):
             if doubt is not None:

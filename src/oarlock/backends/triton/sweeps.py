@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import functools
-from typing import NamedTuple
+import contextlib
+from collections.abc import Hashable
+from typing import NamedTuple, cast
 
 import torch
 
@@ -48,20 +49,28 @@ class SweepJob:
     def form(self, is_aligned: bool = True) -> Form:
         if is_aligned not in self._forms:
             writer = SweepWriter(self.sweep, self.tiling, is_aligned)
-            ops = (getattr(each, "definition", None) for each in self.sweep.labels)
-            names = list(dict.fromkeys(each.name.strip("_") for each in ops if each))
-            name = "_".join(["sweep", *filter(str.isidentifier, names[:_MOST_NAMES])])
-            self._forms[is_aligned] = Form(writer.k.kernel(name, self.tiling.warps), writer.words)
+            kernel = writer.k.kernel(self._name(), self.tiling.warps)
+            self._forms[is_aligned] = Form(kernel, writer.words)
         return self._forms[is_aligned]
 
+    def _name(self) -> str:
+        ops = (getattr(each, "definition", None) for each in self.sweep.labels)
+        names = list(dict.fromkeys(each.name.strip("_") for each in ops if each))
+        return "_".join(["sweep", *filter(str.isidentifier, names[:_MOST_NAMES])])
+
     def prepare(self, device: torch.device) -> None:
-        self.form().kernel.start_compiling(device)
+        with contextlib.suppress(Exception):  # The trial meets it again, and reports it.
+            self.form().kernel.start_compiling(device)
 
     def __call__(self, memory: Memory) -> None:
-        form = self.form(not any(memory.address(each) % ALIGNMENT for each in self._given))
-        trial = functools.partial(self._try, form, memory)
-        if triton.is_sound(form.kernel, form.kernel.name, memory.device, trial):
-            self._launch(form, memory)
+        is_aligned = not any(memory.address(each) % ALIGNMENT for each in self._given)
+        try:
+            kernel = self.form(is_aligned).kernel
+            key, name = cast(Hashable, kernel), kernel.name
+        except Exception:  # It cannot even be written. The trial says why.
+            key = name = self._name()
+        if triton.is_sound(key, name, memory.device, lambda: self._try(is_aligned, memory)):
+            self._launch(self.form(is_aligned), memory)
         else:
             plain.run(self.sweep, memory)
 
@@ -70,7 +79,7 @@ class SweepJob:
         words = [x if isinstance(x, int) else address(x.buffer) + x.offset for x in form.words]
         form.kernel.run(self.tiling.programs, words, memory.device)
 
-    def _try(self, form: Form, memory: Memory) -> None:
+    def _try(self, is_aligned: bool, memory: Memory) -> None:
         sandbox = memory.sandbox(self.sweep.writes, self.sweep.reads)
-        self._launch(form, sandbox)
+        self._launch(self.form(is_aligned), sandbox)
         triton.compare(lambda: plain.differences(self.sweep, memory, sandbox))

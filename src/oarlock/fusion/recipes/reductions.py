@@ -33,7 +33,7 @@ def summed(
         t.assign((target[..., None], read(_partial_sums(t, x, order)).row_sum() / divisor))
     elif order and order[-1] in axes:
         rows = t.reshape(x.permute(*kept, *rest, *gone), [*kept_shape, count])
-        t.assign((target[..., None], read(rows).row_sum() / divisor))
+        t.assign((target[..., None], read(_shortened(t, rows)).row_sum() / divisor))
     elif sum(size > 1 for size in kept_shape) == 1:
         columns = x.movedim(order[-1], -1)
         t.assign((target.view(-1), read(columns).column_sums() / divisor))
@@ -41,6 +41,20 @@ def summed(
         layers = t.reshape(x.permute(*rest, *gone, *kept), [count, *kept_shape])
         t.assign((target, read_sum(layers, 0) / divisor))
     return result
+
+
+def _shortened(t: Trace, rows: torch.Tensor) -> torch.Tensor:
+    """Rows with the same sums, which are no longer than the device likes."""
+    piece = t.backend.limits.longest_summed_row
+    if piece is None or rows.size(-1) <= piece:
+        return rows
+    count, rest = divmod(rows.size(-1), piece)
+    sums = t.empty([*rows.shape[:-1], count + bool(rest)], torch.float32)
+    pieces = rows[..., : count * piece].unflatten(-1, (count, piece))
+    t.assign((sums[..., :count, None], read(pieces).row_sum()))
+    if rest:
+        t.assign((sums[..., count:], read(rows[..., -rest:]).row_sum()))
+    return _shortened(t, sums)
 
 
 def _partial_sums(t: Trace, x: torch.Tensor, order: Sequence[int]) -> torch.Tensor:

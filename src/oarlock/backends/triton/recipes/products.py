@@ -34,7 +34,7 @@ def multiply(
     require(left.dtype is right.dtype and left.dtype in FLOATS)
     operands = out, _as_matrices(t, left), _as_matrices(t, right)
     if addend is out:
-        library.call(t, product_into, *operands, out, changes=[out])
+        library.call(t, product_onto, *operands, changes=[out])
     else:
         bias = None if addend is None else t.contiguous(addend)
         library.call(t, product_into, *operands, bias, fills=[out])
@@ -51,7 +51,7 @@ def _as_matrices(t: Trace, x: torch.Tensor) -> torch.Tensor:
 def product_into(
     out: torch.Tensor, left: torch.Tensor, right: torch.Tensor, addend: torch.Tensor | None
 ) -> None:
-    if needs_widening(left) or (out.dtype is not left.dtype and not _sums_wide(out.device)):
+    if needs_widening(left) or (out.dtype is not left.dtype and not _has_wide(left, adds=False)):
         sums = left.float() @ right.float()
         out.copy_(sums if addend is None else sums + addend)
     elif out.dtype is left.dtype and addend is None:
@@ -60,24 +60,24 @@ def product_into(
         torch.addmm(addend, left, right, out=out)  # type: ignore[arg-type]
     elif addend is None:
         torch.mm(left, right, _F32, out=out)
-    elif _adds_wide(out.device):
+    elif _has_wide(left, adds=True):
         torch.addmm(addend, left, right, _F32, out=out)
     else:
         out.add_(torch.mm(left, right, _F32))
 
 
-def _sums_wide(device: torch.device) -> bool:
-    return _takes_wide_results(device, adds=False)
+def product_onto(out: torch.Tensor, left: torch.Tensor, right: torch.Tensor) -> None:
+    product_into(out, left, right, out)
 
 
-def _adds_wide(device: torch.device) -> bool:
-    return _takes_wide_results(device, adds=True)
+def _has_wide(x: torch.Tensor, adds: bool) -> bool:
+    return _takes_wide_results(x.device, x.dtype, adds)
 
 
 @functools.cache
-def _takes_wide_results(device: torch.device, adds: bool) -> bool:
+def _takes_wide_results(device: torch.device, half: torch.dtype, adds: bool) -> bool:
     """Not every device has these, and some releases of PyTorch refuse a float32 addend."""
-    x = torch.zeros(8, 8, dtype=torch.float16, device=device)
+    x = torch.zeros(8, 8, dtype=half, device=device)
     out = x.float()
     try:
         torch.addmm(out, x, x, _F32, out=out) if adds else torch.mm(x, x, _F32, out=out)
