@@ -129,6 +129,13 @@ def test_samples_keep_only_the_ops_that_need_float32(tmp_path, x, function, kind
     assert report.kept[0] in str(report)
 
 
+def test_samples_run_on_the_cpu_whatever_the_current_device(tmp_path, x):
+    files = saved(Between(lambda h: h + paddle.ones_like(h) + paddle.ones([1])), tmp_path, [4, 16])
+    with paddle.device.device_guard("meta"):
+        _, report = converted(files, sample_inputs=[[x[:4]]])
+    assert 0 < report.error < 3e-3
+
+
 def test_a_healthy_model_keeps_nothing(tmp_path, x):
     _, report = converted(saved(Between(paddle.tanh), tmp_path, [None, 16]), sample_inputs=[[x]])
     assert (report.kept, report.findings) == ([], []) and 0 < report.error < 3e-3

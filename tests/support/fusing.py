@@ -7,7 +7,6 @@ import pytest
 import torch
 
 import oarlock as paddle
-from oarlock.backends.cpu.backend import CPU
 from oarlock.compiler import codegen, regions
 from oarlock.core import timing
 from oarlock.fusion import arena, schedule
@@ -49,6 +48,8 @@ def watching():
 
 def spoil_arena():
     """Whatever a kernel reads before it is written is then NaN."""
+    from oarlock.backends.cpu.backend import CPU  # A GPU's tests must not need LLVM.
+
     arena.give_back(CPU, arena.take(CPU, 1 << 22).fill_(0xFF))
 
 

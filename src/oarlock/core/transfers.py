@@ -28,6 +28,11 @@ def sent(values: torch.Tensor, device: torch.device) -> torch.Tensor:
     return values.to(device, non_blocking=True)
 
 
+def sent_like(like: torch.Tensor, numbers: Any) -> torch.Tensor:
+    """`like.new_tensor(numbers)`, which would wait for the device."""
+    return sent(torch.tensor(numbers, dtype=like.dtype, device="cpu"), like.device)
+
+
 def constant(values: tuple[float, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
     """A vector that nothing writes to. It is sent once, however many steps ask for it."""
     return sent_once(_vector, (values, dtype), device)

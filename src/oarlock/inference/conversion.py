@@ -13,6 +13,7 @@ from oarlock.checkpoint.files import save_together
 from oarlock.core.dtypes import dtype_label
 from oarlock.core.errors import checked_number, warn
 from oarlock.core.precision import can_keep_in_float32
+from oarlock.device import device_guard
 from oarlock.diagnosis.findings import Finding
 from oarlock.exchange import Model, model_files, read_model
 from oarlock.inference.config import PathLike
@@ -98,7 +99,8 @@ def convert_to_mixed_precision(
     paths = {".pdiparams": os.fspath(mixed_params_file), ".json": os.fspath(mixed_model_file)}
     if len(set(map(os.path.realpath, paths.values()))) < len(paths):
         raise ValueError("mixed_model_file and mixed_params_file must be two files")
-    with on_its_own():
+    # The samples run on the CPU, so the tensors that the model makes must be there too.
+    with on_its_own(), device_guard("cpu"):
         model, search = opened(Source(os.fspath(model_file), os.fspath(params_file)).read()), None
         if sample_inputs is not None:
             samples = _checked_samples(model, sample_inputs)

@@ -13,6 +13,7 @@ from oarlock.core.declare import internal_op
 from oarlock.core.dtypes import wide_type
 from oarlock.core.op import Precision
 from oarlock.core.symbols import new_size
+from oarlock.core.transfers import sent_like
 from oarlock.ops.sizing import Shape, Shaped, Stated
 
 # Half types are too coarse for the coordinates of an image.
@@ -63,13 +64,13 @@ def prior_box(
         sizes += shapes
 
     like = input.new_empty(0, dtype=wide_type(input.dtype))
-    extent, grid = (like.new_tensor(each.shape[:1:-1]) for each in (image, input))
-    steps = like.new_tensor([step_w, step_h]) if step_w and step_h else extent / grid
+    extent, grid = (sent_like(like, each.shape[:1:-1]) for each in (image, input))
+    steps = sent_like(like, [step_w, step_h]) if step_w and step_h else extent / grid
     middles = (grid_cells(like, *input.shape[2:])[:, :, None] + offset) * steps
-    halves = like.new_tensor(sizes) / 2
+    halves = sent_like(like, sizes) / 2
     boxes = torch.cat([(middles - halves) / extent, (middles + halves) / extent], -1)
     boxes = (boxes.clamp(0, 1) if clip else boxes).to(input.dtype)
-    return boxes, boxes.new_tensor(variances).expand_as(boxes).clone()
+    return boxes, sent_like(boxes, variances).expand_as(boxes).clone()
 
 
 def _ratios(aspect_ratios: Sequence[float], flip: bool) -> list[float]:
@@ -104,7 +105,7 @@ def box_coder(
         raise ValueError(f"prior_box and target_box must hold rows of 4, got {shapes}")
     dtype, pixel = torch.promote_types(prior_box.dtype, target_box.dtype), int(not box_normalized)
     priors, targets = (each.detach().to(wide_type(dtype)) for each in (prior_box, target_box))
-    scales = priors.new_tensor(variance or [1] * 4) if prior_box_var is None else prior_box_var
+    scales = sent_like(priors, variance or [1] * 4) if prior_box_var is None else prior_box_var
     scales = scales.detach().to(priors.dtype)
     if axis == 1 and code_type == DECODE:
         priors, scales = priors.unsqueeze(-2), scales.unsqueeze(-2)

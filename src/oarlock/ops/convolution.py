@@ -13,6 +13,7 @@ from oarlock.core.declare import internal_op
 from oarlock.core.errors import warn
 from oarlock.core.op import Precision, Trait
 from oarlock.core.symbols import new_size
+from oarlock.kernels.products import can_run_tuned
 from oarlock.kernels.widening import needs_widening, product
 from oarlock.ops.arguments import integers
 from oarlock.ops.padding_spec import is_same, per_axis, spatial_padding
@@ -46,7 +47,7 @@ def _convolve(
     stride, pairs, dilation = _geometry(x, weight, stride, padding, dilation, channels_last)
     rank = len(stride)
     is_training = torch.is_grad_enabled() and weight.requires_grad
-    if rank == 2 and x.ndim == 4 and x.is_cpu and (is_training or needs_widening(x)):
+    if rank == 2 and x.ndim == 4 and (is_training or needs_widening(x)) and can_run_tuned(x):
         from oarlock.backends.cpu import eager_convolution as convolution  # It imports LLVM.
 
         geometry = convolution.Geometry.of(x, weight, stride, pairs, dilation, groups)

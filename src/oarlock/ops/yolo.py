@@ -9,8 +9,10 @@ import torch
 import torch.nn.functional as F
 
 from oarlock.core.declare import internal_op
+from oarlock.core.deferred_errors import require
 from oarlock.core.dtypes import wide_type
 from oarlock.core.op import Precision, Trait
+from oarlock.core.transfers import constant, sent_like
 from oarlock.ops.boxes import grid_cells
 from oarlock.ops.sizing import Shape, Shaped
 
@@ -49,7 +51,7 @@ def yolo_box(
         overlap = wide[:, : len(priors), :, :, None].sigmoid()
         confidence = confidence ** (1 - iou_aware_factor) * overlap**iou_aware_factor
 
-    image, grid = img_size.detach().flip(1).to(wide), wide.new_tensor(x.shape[:1:-1])
+    image, grid = img_size.detach().flip(1).to(wide), sent_like(wide, x.shape[:1:-1])
     image = image[:, None, None, None]
     middles, sides = _decoded(head, priors, scale_x_y)
     middles, sides = middles * image / grid, sides * image / (grid * downsample_ratio)
@@ -83,7 +85,10 @@ def yolo_loss(
     if not anchor_mask or not all(0 <= each < len(priors) for each in anchor_mask):
         raise ValueError(f"anchor_mask must choose among {len(priors)} anchors, got {anchor_mask}")
     middles, sides, weights, is_real = _truths(head, gt_box, gt_label, gt_score)
-    grid, mask = head.new_tensor([width, height]), torch.tensor(anchor_mask, device=x.device)
+    grid, mask = (
+        sent_like(head, [width, height]),
+        constant(tuple(anchor_mask), torch.int64, x.device),
+    )
     priors = priors / (grid * downsample_ratio)
 
     # A true box belongs to the anchor that is most like it, which may be another head's.
@@ -134,8 +139,10 @@ def _truths(
     boxes = boxes.detach().to(head.dtype)
     is_real = ~(boxes[..., 2:] < _SMALLEST_SIDE).any(-1)
     middles, sides = boxes.where(is_real[..., None], 0.5).split(2, -1)
-    if not head.is_meta and not ((middles >= 0) & (middles <= 1)).all():
-        raise ValueError("the middles in gt_box must be fractions of the image, from 0 to 1")
+    is_inside = (middles >= 0) & (middles <= 1)
+    message = "the middles in gt_box must be fractions of the image, from 0 to 1"
+    require(is_inside, ValueError, message)
+    middles = middles.where(is_inside, 0.5)
     weights = head.new_ones(count) if scores is None else scores.detach().to(head.dtype)
     return middles, sides, weights, is_real
 
@@ -143,7 +150,7 @@ def _truths(
 def _priors(like: torch.Tensor, anchors: Sequence[int]) -> torch.Tensor:
     if not anchors or len(anchors) % 2:
         raise ValueError(f"anchors must be pairs of a width and a height, got {anchors}")
-    return like.new_tensor(anchors).view(-1, 2)
+    return sent_like(like, anchors).view(-1, 2)
 
 
 def _head(x: torch.Tensor, anchors: int, classes: int, skipped: int = 0) -> torch.Tensor:

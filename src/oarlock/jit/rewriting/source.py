@@ -6,6 +6,7 @@ import __future__
 import ast
 import copy
 import functools
+import importlib.util
 import linecache
 import os
 import sysconfig
@@ -14,14 +15,12 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
-import llvmlite
-import numpy as np
-import torch
-
 from oarlock import core
 
 OARLOCK = os.path.dirname(core.__path__[0]) + os.sep
-_LIBRARIES = (OARLOCK, *(each.__path__[0] + os.sep for each in (llvmlite, np, torch)))
+# Found and not imported, since a GPU needs no llvmlite.
+_BUILT_ON = map(importlib.util.find_spec, ("llvmlite", "numpy", "torch"))
+_LIBRARIES = (OARLOCK, *(os.path.dirname(x.origin) + os.sep for x in _BUILT_ON if x and x.origin))
 _STANDARD = (sysconfig.get_path("stdlib") + os.sep, "<frozen ")
 _FUTURE = __future__.annotations.compiler_flag
 
