@@ -55,12 +55,13 @@ fuzz: .venv/.tools
 	$(BIN)/python $(INSTALL) atheris
 	$(BIN)/python -m tools.fuzz $(ARGS)
 
-# These two install nothing: they use the PyTorch and Triton that $(PYTHON) already has.
+# These two install nothing: they use the PyTorch and Triton that $(PYTHON) already has. Each
+# stops within 8 minutes, and writes its results to a file of its name in build/.
 DEVICE ?= gpu
 IN_PLACE := PYTHONPATH="$(CURDIR)/src$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON)
 
 test-gpu:
-	OARLOCK_TEST_DEVICE=$(DEVICE) $(IN_PLACE) -m pytest -q tests/gpu $(ARGS)
+	$(IN_PLACE) -m tools.test_gpu --device $(DEVICE) $(ARGS)
 
 bench-gpu:
 	$(IN_PLACE) -m benchmarks.gpu --device $(DEVICE) $(ARGS)

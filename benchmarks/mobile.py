@@ -1,10 +1,11 @@
-"""MobileNetV3, and networks shaped as PP-OCRv5's mobile text detector and reader are in training.
+"""ResNet, MobileNetV3, and networks shaped as PP-OCRv5's text detector and reader are in training.
 
-Each is written once, in the names of `vocabulary`, which `v` stands for. It has its own `loss`.
+Each is written once, in the names of `vocabulary`, which `v` stands for.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from benchmarks import workloads as w
@@ -71,6 +72,43 @@ def _excitation(v: Any, channels: int, inner: int) -> Any:
             return x * self.gate(v.F.adaptive_avg_pool2d(x, 1))
 
     return Excitation()
+
+
+def resnet(v: Any, stages: Sequence[int]) -> Any:
+    """With bottlenecks, so many in each stage. ResNet-50 has 3, 4, 6 and 3."""
+    nn = v.nn
+
+    class Bottleneck(v.Layer):
+        def __init__(self, inputs: int, inner: int, stride: int) -> None:
+            super().__init__()
+            self.body = nn.Sequential(
+                *(_normed(v, inputs, inner, 1), nn.ReLU()),
+                *(_normed(v, inner, inner, 3, stride), nn.ReLU()),
+                _normed(v, inner, 4 * inner, 1),
+            )
+            fits = inputs == 4 * inner
+            self.shortcut = nn.Identity() if fits else _normed(v, inputs, 4 * inner, 1, stride)
+
+        def forward(self, x: Any) -> Any:
+            return v.F.relu(self.body(x) + self.shortcut(x))
+
+    blocks, inputs = [], 64
+    for stage, count in enumerate(stages):
+        for at in range(count):
+            blocks.append(Bottleneck(inputs, 64 << stage, 2 if stage and not at else 1))
+            inputs = 256 << stage
+
+    class ResNet(v.Layer):
+        def __init__(self) -> None:
+            super().__init__()
+            self.stem, self.body = _normed(v, 3, 64, 7, 2), nn.Sequential(*blocks)
+            self.head = nn.Sequential(nn.Flatten(), nn.Linear(inputs, w.MOBILENET_CLASSES))
+
+        def forward(self, x: Any) -> Any:
+            x = self.body(v.F.max_pool2d(v.F.relu(self.stem(x)), 3, 2, 1))
+            return self.head(v.F.adaptive_avg_pool2d(x, 1))
+
+    return ResNet()
 
 
 def mobilenet(v: Any) -> Any:

@@ -13,7 +13,15 @@ from support.interpreting import on_triton
 
 
 @pytest.fixture(autouse=True)
-def device():
+def device(request):
+    if request.node.get_closest_marker("on_request") and "OARLOCK_TEST_DEVICE" not in os.environ:
+        pytest.skip("`make test-gpu` runs this")
     chosen = torch_device(os.environ.get("OARLOCK_TEST_DEVICE") or None)
     with on_triton(chosen.type), paddle.device.device_guard(chosen):
         yield chosen
+
+
+@pytest.fixture
+def cuda(device):
+    if device.type != "cuda":
+        pytest.skip("only CUDA and ROCm devices can show this")

@@ -3,7 +3,6 @@
 import copy
 import math
 import warnings
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -16,18 +15,13 @@ from oarlock import nn
 from oarlock.core import flags, transfers
 from oarlock.core.errors import OarlockWarning
 from oarlock.distributed.fleet.utils import recompute
+from support.strict_device import never_waiting
 from support.training import loss_with_gradient, parameter, scaled_step
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 F = nn.functional
 GPT = workloads.GptSize(depth=1, width=16, heads=2, vocabulary=32, context=8)
 IDS = np.random.default_rng(0).integers(GPT.vocabulary, size=(4, GPT.context + 1))
-
-
-@pytest.fixture
-def cuda(device):
-    if device.type != "cuda":
-        pytest.skip("only CUDA and ROCm devices can show this")
 
 
 def gpt_step(weights, half, is_captured):
@@ -68,20 +62,11 @@ def test_a_gpt_learns_as_it_does_on_the_cpu(half, is_captured, monkeypatch):
     assert losses[-1] < 0.9 * losses[0]
 
 
-@contextmanager
-def no_waiting():
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        yield
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-
-
 @pytest.mark.parametrize("is_captured", [False, True])
 def test_a_step_never_waits_for_the_gpu(is_captured, cuda):
     step = gpt_step(paddle_api.gpt(paddle, GPT).state_dict(), "float16", is_captured)
     first = step().item()
-    with no_waiting():
+    with never_waiting():
         losses = [step() for _ in range(3)]
     assert losses[-1].item() < first
 
