@@ -26,9 +26,26 @@ _LLAMA_VARIANTS = {
     "float16": (_UNFUSED, _HALF | {"fp16": True}),
     "recompute": (_UNFUSED | _RECOMPUTED | {"recompute_num_layers": 1}, _UNIFIED),
     "default checkpoints": (_UNFUSED, {}),
+    "default checkpoints in bfloat16": (_UNFUSED, {"bf16": True, "amp_master_grad": True}),
     "own optimizer": (_UNFUSED, _UNIFIED | {"optim": "adamw_mini"}),
     "two processes": (_UNFUSED, _UNIFIED | {"sharding": ""}),
 }
+_TENSOR = {"tensor_model_parallel_size": 2}
+_SEQUENCE = {"sequence_parallel": True}
+# In float32 the package insists on this, with any sharding.
+_WHOLE = {"split_param": False}
+# The processes, the model's config, and the trainer's arguments. Checkpoints are the default ones.
+_LAYOUTS = {
+    "default stage 1 in bfloat16": (2, {}, {"bf16": True, "amp_master_grad": True}),
+    "stage 1": (2, {}, _WHOLE),
+    "stage 2": (2, {}, _WHOLE | {"sharding": "stage2"}),
+    "stage 3": (2, {}, _WHOLE | {"sharding": "stage3"}),
+    "tensor parallel": (2, {}, _TENSOR),
+    "tensor parallel with unified checkpoints": (2, {}, _TENSOR | _UNIFIED),
+    "sequence parallel": (2, _SEQUENCE | {"max_sequence_length": 24}, _TENSOR | _SEQUENCE),
+    "tensor parallel at stage 2": (4, {}, _TENSOR | _WHOLE | {"sharding": "stage2"}),
+}
+_BATCH = 4
 # The others have nothing new to exchange, or Paddle cannot run them on a CPU.
 _EXCHANGED = ("plain", "default checkpoints")
 
@@ -36,7 +53,8 @@ _EXCHANGED = ("plain", "default checkpoints")
 class LifeCycle:
     def __init__(self, family, variant, config, arguments, root):
         self.model, self._family = f"{family}, {variant}", family
-        settings = {"config": config, "arguments": {"amp_master_grad": False} | arguments}
+        defaults = {"amp_master_grad": False, "per_device_train_batch_size": _BATCH}
+        settings = {"config": config, "arguments": defaults | arguments}
         self._settings = json.dumps(settings)
         self.stages = _OWN + (_CROSSED if variant in _EXCHANGED else ())
         self._root, self._done = root / self.model.replace(",", "").replace(" ", "-"), set()
@@ -59,8 +77,14 @@ class LifeCycle:
     def _workplace(self, framework, stages):
         return self.folder(framework, f"from-{stages[0]}")
 
+    def _stages_beside(self, stage):
+        return _OWN if stage in _OWN else _CROSSED
+
+    def _others_workplace(self, framework):
+        return self._workplace(_other(framework), _OWN)
+
     def _numbers(self, framework, stage):
-        stages = _OWN if stage in _OWN else _CROSSED
+        stages = self._stages_beside(stage)
         folder = self._workplace(framework, stages)
         if folder not in self._done:
             self._done.add(folder)
@@ -68,8 +92,8 @@ class LifeCycle:
             folder.mkdir(parents=True)
             launch = ("-m", "paddle.distributed.launch", f"--nproc_per_node={self._processes}")
             script = (_SCRIPT, self._family, self._settings)
-            other = self._workplace(_other(framework), _OWN)
-            words = (*(launch if self._processes > 1 else ()), *script, other, *stages)
+            others = self._others_workplace(framework)
+            words = (*(launch if self._processes > 1 else ()), *script, others, *stages)
             run(framework, words, folder, folder)
         return self._read(folder, stage)
 
@@ -82,14 +106,54 @@ class LifeCycle:
         return outcome["numbers"]
 
 
+class SpreadLifeCycle(LifeCycle):
+    """Several processes must give the numbers of one, `alone`, and resume its checkpoint too."""
+
+    def __init__(self, variant, processes, config, arguments, alone, root):
+        replicas = processes // arguments.get("tensor_model_parallel_size", 1)
+        arguments = arguments | {"per_device_train_batch_size": _BATCH // replicas}
+        super().__init__("Llama", variant, _UNFUSED | config, arguments, root)
+        self.stages = ("train", "evaluate", "resume", "resume_other", "reload", "lora")
+        self._processes, self._alone = processes, alone
+        self._tolerance = 1e-4 if self.compared else 3e-2
+
+    def run(self, framework, stage):
+        # A resumed run must go on as an unbroken one does.
+        expected = self._alone._numbers(framework, "train" if "resume" in stage else stage)
+        expected = expected[len(expected) // 2 :] if "resume" in stage else expected
+        numbers = self._numbers(framework, stage)
+        if len(numbers) != len(expected):
+            raise Failure(f"{len(numbers)} numbers, and one process gives {len(expected)}")
+        if (error := np.abs(np.subtract(numbers, expected)).max()) > self._tolerance:
+            raise Failure(f"it differs from one process by {error:.1e}")
+        return numbers
+
+    def _stages_beside(self, stage):
+        return self.stages
+
+    def _others_workplace(self, framework):
+        return self._alone._workplace(framework, _OWN)
+
+
 def _other(framework):
     return FRAMEWORKS[framework == "paddle"]
 
 
 def life_cycles(checkout, root):
     chosen = {"Llama": _VARIANTS | _LLAMA_VARIANTS, "Ernie4_5": _VARIANTS}
-    return [
-        LifeCycle(family, variant, *settings, root)
+    cycles = {
+        (family, variant): LifeCycle(family, variant, *settings, root)
         for family, variants in chosen.items()
         for variant, settings in variants.items()
+    }
+    spread = [
+        SpreadLifeCycle(variant, *layout, cycles["Llama", _alone_for(layout[-1])], root)
+        for variant, layout in _LAYOUTS.items()
     ]
+    return [*cycles.values(), *spread]
+
+
+def _alone_for(arguments):
+    if "bf16" in arguments:
+        return "default checkpoints in bfloat16"
+    return "plain" if _UNIFIED.items() <= arguments.items() else "default checkpoints"

@@ -3,7 +3,8 @@
 usage: formers_stages.py FAMILY SETTINGS OTHER STAGE...
 
 SETTINGS is JSON: the `config` of the model, and the `arguments` of its trainer. OTHER is the folder
-in which the other framework trained. Each stage leaves its numbers, or its failure, in STAGE.json.
+in which the other framework, or one process, trained. Each stage leaves its numbers, or its
+failure, in STAGE.json.
 """
 
 import functools
@@ -14,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import paddle
+from paddle.distributed import fleet
 from paddleformers import peft, trainer, transformers
 
 WORDS, LENGTH, STEPS = 96, 24, 6
@@ -52,11 +54,19 @@ class Life:
         return self._new_model()
 
     def _new_model(self):
-        model = self.kind(self.configure(vocab_size=WORDS, **_SIZES, **self.settings["config"]))
+        sizes = _SIZES | self._own_place()
+        model = self.kind(self.configure(vocab_size=WORDS, **sizes, **self.settings["config"]))
         return _with_fixed_weights(model, lambda name: True)
 
-    def _trainer(self, model, folder):
-        arguments = trainer.TrainingArguments(
+    def _own_place(self):
+        """Making the arguments arranges the ranks."""
+        if (ranks := self._arguments("trained").tensor_model_parallel_size) <= 1:
+            return {}
+        rank = fleet.get_hybrid_communicate_group().get_model_parallel_rank()
+        return {"tensor_model_parallel_size": ranks, "tensor_parallel_rank": rank}
+
+    def _arguments(self, folder):
+        return trainer.TrainingArguments(
             output_dir=folder,
             device="cpu",
             do_train=True,
@@ -64,13 +74,14 @@ class Life:
             save_steps=STEPS // 2,
             logging_steps=1,
             learning_rate=5e-3,
-            per_device_train_batch_size=4,
             dataloader_shuffle=False,
             disable_tqdm=True,
             report_to=[],
             **self.settings["arguments"],
         )
-        data = Progressions()
+
+    def _trainer(self, model, folder):
+        arguments, data = self._arguments(folder), Progressions()
         return trainer.Trainer(model=model, args=arguments, train_dataset=data, eval_dataset=data)
 
     def _losses(self, model, folder, checkpoint=None):
@@ -124,8 +135,17 @@ def _with_fixed_weights(model, is_chosen):
     rng = np.random.default_rng(1)
     for name, weight in sorted(model.named_parameters()):
         if weight.ndim == 2 and is_chosen(name):
-            weight.set_value(rng.normal(0, 0.08, weight.shape).astype("float32"))
+            weight.set_value(_own_part(rng, weight).astype("float32"))
     return model
+
+
+def _own_part(rng, weight):
+    """Of the values that one process would draw."""
+    if not weight.is_distributed:
+        return rng.normal(0, 0.08, weight.shape)
+    group, shape = fleet.get_hybrid_communicate_group().get_model_parallel_group(), [*weight.shape]
+    shape[weight.split_axis] *= group.nranks
+    return np.split(rng.normal(0, 0.08, shape), group.nranks, weight.split_axis)[group.rank]
 
 
 if __name__ == "__main__":
