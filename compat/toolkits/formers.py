@@ -41,7 +41,6 @@ _LAYOUTS = {
     "stage 2": (2, {}, _WHOLE | {"sharding": "stage2"}),
     "stage 3": (2, {}, _WHOLE | {"sharding": "stage3"}),
     "tensor parallel": (2, {}, _TENSOR),
-    "tensor parallel with unified checkpoints": (2, {}, _TENSOR | _UNIFIED),
     "sequence parallel": (2, _SEQUENCE | {"max_sequence_length": 24}, _TENSOR | _SEQUENCE),
     "tensor parallel at stage 2": (4, {}, _TENSOR | _WHOLE | {"sharding": "stage2"}),
 }
@@ -154,6 +153,4 @@ def life_cycles(checkout, root):
 
 
 def _alone_for(arguments):
-    if "bf16" in arguments:
-        return "default checkpoints in bfloat16"
-    return "plain" if _UNIFIED.items() <= arguments.items() else "default checkpoints"
+    return "default checkpoints in bfloat16" if "bf16" in arguments else "default checkpoints"

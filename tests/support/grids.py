@@ -106,6 +106,7 @@ class GridRun(Run):
                 how,
                 self.scaler,
                 grid.get_sharding_parallel_group(),
+                segment_size=0,
                 dp_group=grid.get_data_parallel_group(),
             )
 

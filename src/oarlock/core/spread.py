@@ -53,6 +53,18 @@ def mark_replicated(x: Tensor, group: Group) -> None:
     _mark(x, group, Spread(group.id))
 
 
+def mark_as_shared(tensors: Iterable[Tensor], group: Group) -> None:
+    """For the ranks that share layers. A model cuts a tensor of its own by `is_distributed` and
+    `split_axis`, and any other is replicated."""
+    for each in tensors:
+        if is_cut(each):
+            continue
+        if getattr(each, "is_distributed", False):
+            mark_cut(each, getattr(each, "split_axis", 0), group)
+        else:
+            mark_replicated(each, group)
+
+
 def _mark(x: Tensor, group: Group, spread: Spread) -> None:
     if group.nranks > 1:
         x._spreads = (*(each for each in x._spreads if each.group != group.id), spread)

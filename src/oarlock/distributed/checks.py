@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from oarlock.core.dispatch import active_mode
-from oarlock.core.processes import Group
+from oarlock.core.processes import Group, group_with
+from oarlock.core.spread import spreads_of
+from oarlock.core.tensor import Tensor
 
 
 def require_eager(what: str) -> None:
@@ -24,6 +27,17 @@ def refuse_static_training() -> None:
         raise NotImplementedError(
             "a static graph cannot be trained by several processes: use jit.to_static"
         )
+
+
+def require_replicas(parameters: Iterable[Tensor], group: Group) -> None:
+    """Ranks that have different parts of a weight must not average its gradient."""
+    for each in parameters:
+        cutters = (group_with(x.group).ranks for x in spreads_of(each) if x.axis is not None)
+        if shared := next((x for x in cutters if len(set(x) & set(group.ranks)) > 1), None):
+            raise ValueError(
+                f"{each.name} is cut among the ranks {shared}, so those of {group.ranks} are no "
+                "replicas: use fleet.distributed_model, or pass one of fleet's groups"
+            )
 
 
 def position_of(name: str, rank: Any, group: Group) -> int:

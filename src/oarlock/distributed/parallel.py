@@ -13,7 +13,7 @@ from oarlock.core.places import torch_device
 from oarlock.core.processes import Group, checked_group
 from oarlock.core.spread import is_cut_among
 from oarlock.core.tensor import Tensor
-from oarlock.distributed.checks import refuse_static_training
+from oarlock.distributed.checks import refuse_static_training, require_replicas
 from oarlock.distributed.environment import ParallelEnv
 from oarlock.distributed.objects import check_same
 from oarlock.distributed.reducer import Reducer
@@ -92,6 +92,7 @@ class DataParallel(Wrapper):
     def _replicate(self, bucket_bytes: float, last_bucket_bytes: float) -> None:
         active_mode().frozen("making a DataParallel")
         refuse_static_training()
+        require_replicas(self.parameters(), self.group)
         copy_from_first_rank(self._layers, self.group, bucket_bytes)
         trainable = [x for x in self.parameters() if x.dtype.is_floating_point or x.is_complex()]
         # NCCL can stall when ranks start work on two connections in opposite orders.

@@ -171,14 +171,26 @@ def test_bad_input_is_refused_on_every_rank(group):
         mpu.ColumnParallelLinear(4, 7)
     with pytest.raises(ValueError, match="cannot be shared equally"):
         mp_ops._c_split(paddle.ones([7]))
+    layer = mpu.RowParallelLinear(4, 2)
+    with pytest.raises(ValueError, match="no replicas"):
+        paddle.DataParallel(layer)
+    with pytest.raises(ValueError, match="no replicas"):
+        dist.sharding.group_sharded_parallel(
+            layer, paddle.optimizer.SGD(1, layer.parameters()), "os_g"
+        )
+
+
+def test_libraries_can_tell_sequence_layers_from_the_others():
+    assert not issubclass(sp.ColumnSequenceParallelLinear, mpu.ColumnParallelLinear)
+    assert not issubclass(sp.RowSequenceParallelLinear, mpu.RowParallelLinear)
 
 
 def test_ranks_that_disagree_all_hear_of_it(group):
-    with pytest.raises(ValueError, match="strategies differ in the arrangement: rank 0 has"):
+    with pytest.raises(ValueError, match="strategies differ: rank 0 has the arrangement"):
         arranged(mp=1 if group.rank else group.nranks)
     with pytest.raises((ValueError, RuntimeError), match="mp_degree is 3"):
         arranged(mp=3 if group.rank else group.nranks)
-    with pytest.raises(ValueError, match="differ in need_broadcast_data"):
+    with pytest.raises(ValueError, match="rank 1 has need_broadcast_data False"):
         arranged(mp=group.nranks, mp_configs={"need_broadcast_data": not group.rank})
     with pytest.raises(ValueError, match="models differ"):
         fleet.distributed_model(mpu.RowParallelLinear(4, 2 + bool(group.rank)))

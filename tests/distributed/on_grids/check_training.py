@@ -15,6 +15,7 @@ LAYOUTS = {
     2: [((1, 1, 2), "fleet"), ((1, 2, 1), "fleet")],
     4: [
         *(((1, 1, 4), "fleet"), ((2, 1, 2), "fleet"), ((2, 2, 1), "fleet"), ((1, 2, 2), "fleet")),
+        *(((1, 2, 2), level) for level in ("os", "os_g", "p_g_os")),
     ],
 }[dist.get_world_size()]
 # Two ranks share the layers, and any others have other data.
@@ -78,6 +79,14 @@ def test_accumulation_and_recompute(cut):
         fleet.utils.hybrid_parallel_util.fused_allreduce_gradients(run.net.parameters(), None)
         run.update()
     assert error_of(run, alone(range(3), kind="SGD")) < TOLERANCES[None]
+
+
+@pytest.mark.parametrize("level", ["os_g", "p_g_os"])
+def test_sequence_parallelism_under_sharding(level):
+    arranged(1, PAIRED[0], 2)
+    run = GridRun(level, cut="sequence", kind="SGD")
+    run.net.recomputes = True
+    assert error_of(run.train(range(3)), alone(range(3), kind="SGD")) < TOLERANCES[None]
 
 
 @pytest.mark.parametrize(("cut", "part"), [("tensor", "step"), ("sequence", "loss")])

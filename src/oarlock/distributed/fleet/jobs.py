@@ -16,7 +16,7 @@ from oarlock.distributed.fleet.optimizers import HybridParallelOptimizer
 from oarlock.distributed.fleet.strategy import DistributedStrategy, agreed_settings, topology_of
 from oarlock.distributed.fleet.topology import CommunicateTopology, HybridCommunicateGroup
 from oarlock.distributed.fleet.trackers import model_parallel_random_seed
-from oarlock.distributed.objects import from_everyone, together
+from oarlock.distributed.objects import check_same, together
 from oarlock.distributed.parallel import DataParallel
 from oarlock.nn import Layer, SyncBatchNorm
 
@@ -143,11 +143,4 @@ def _require_agreement(strategy: DistributedStrategy, world: processes.Group) ->
     with running_in(EAGER):  # A static graph's job is set up at once, like any other.
         with together(world):
             own = agreed_settings(strategy, world.nranks)
-        first, *others = from_everyone(own, world)
-    for rank, other in enumerate(others, start=1):
-        for name, value in other.items():
-            if value != first[name]:
-                raise ValueError(
-                    f"the ranks' strategies differ in {name}: rank 0 has {first[name]}, "
-                    f"where rank {rank} has {value}"
-                )
+        check_same("strategies", [f"{name} {value!r}" for name, value in own.items()], world)

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
 from typing import Any
 
 from oarlock import ops
 from oarlock.core.parameter import Parameter
 from oarlock.core.processes import Group
-from oarlock.core.spread import is_cut, mark_cut, mark_replicated
+from oarlock.core.spread import is_cut, mark_as_shared
 from oarlock.core.tensor import Tensor
 from oarlock.distributed.fleet.inputs import share_inputs
 from oarlock.distributed.fleet.mp_layers import (
@@ -92,17 +91,6 @@ class TensorParallel(ShardingParallel):
         if self._broadcasts:
             share_inputs([inputs, kwargs], self._model_group)
         return self._layers(*inputs, **kwargs)
-
-
-def mark_as_shared(tensors: Iterable[Tensor], group: Group) -> None:
-    """A model cuts a tensor of its own by setting `is_distributed`. Any other is replicated."""
-    for each in tensors:
-        if is_cut(each):
-            continue
-        if getattr(each, "is_distributed", False):
-            mark_cut(each, getattr(each, "split_axis", 0), group)
-        else:
-            mark_replicated(each, group)
 
 
 def _has_equal_gradients(parameter: Parameter) -> bool:

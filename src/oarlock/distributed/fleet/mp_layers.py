@@ -88,11 +88,8 @@ class _ParallelLinear(_ParallelLayer):
         return f"{sizes}, ranks={self.world_size}"
 
 
-class ColumnParallelLinear(_ParallelLinear):
-    """A `Linear` of which each rank has a run of columns. Every rank must give it the same input.
-
-    With `gather_output` each gets the whole result, and without it its own columns.
-    """
+class CutByColumns(_ParallelLinear):
+    """Libraries tell the two kinds of this by `isinstance`, so neither derives from the other."""
 
     def __init__(
         self,
@@ -113,17 +110,21 @@ class ColumnParallelLinear(_ParallelLinear):
         self.weight = self._new_part([in_features, columns], 1, weight_attr)
         self.bias = self._new_part([columns], 0, None, is_bias=True) if has_bias else None
 
+
+class ColumnParallelLinear(CutByColumns):
+    """A `Linear` of which each rank has a run of columns. Every rank must give it the same input.
+
+    With `gather_output` each gets the whole result, and without it its own columns.
+    """
+
     def forward(self, x: Tensor) -> Tensor:
         group = self.model_parallel_group
         own = self.linear(mp_ops._c_identity(x, group), self.weight, self.bias)
         return mp_ops._c_concat(own, group) if self.gather_output else own
 
 
-class RowParallelLinear(_ParallelLinear):
-    """A `Linear` of which each rank has a run of rows, and all the bias. All get the whole result.
-
-    With `input_is_parallel` each is given its own columns of the input, and without it all of them.
-    """
+class CutByRows(_ParallelLinear):
+    """Its two kinds differ in how much of the sum of the ranks' products each rank gets."""
 
     def __init__(
         self,
@@ -153,6 +154,16 @@ class RowParallelLinear(_ParallelLinear):
         total = self._summed(self.linear(own, self.weight))
         with casting(None):  # The result has the dtype that a `Linear`'s would.
             return total if self.bias is None else total + self.bias.astype(total.dtype)
+
+    def _summed(self, term: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+class RowParallelLinear(CutByRows):
+    """A `Linear` of which each rank has a run of rows, and all the bias. All get the whole result.
+
+    With `input_is_parallel` each is given its own columns of the input, and without it all of them.
+    """
 
     def _summed(self, term: Tensor) -> Tensor:
         return mp_ops._mp_allreduce(term, group=self.model_parallel_group)

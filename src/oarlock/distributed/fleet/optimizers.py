@@ -6,7 +6,8 @@ from __future__ import annotations
 from typing import Any
 
 from oarlock.core.parameter import Parameter, reducers_of
-from oarlock.distributed.fleet.meta_parallel import ShardingParallel, mark_as_shared
+from oarlock.core.spread import mark_as_shared
+from oarlock.distributed.fleet.meta_parallel import ShardingParallel
 from oarlock.distributed.fleet.strategy import DistributedStrategy
 from oarlock.distributed.fleet.topology import HybridCommunicateGroup
 from oarlock.distributed.sharding.api import shard_optimizer

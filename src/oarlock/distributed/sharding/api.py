@@ -13,9 +13,10 @@ from oarlock.core.access import piece_of
 from oarlock.core.dispatch import active_mode
 from oarlock.core.errors import checked_integer
 from oarlock.core.parameter import Parameter
-from oarlock.core.processes import Group, checked_group
-from oarlock.core.spread import is_cut
+from oarlock.core.processes import ROLES, Group, checked_group
+from oarlock.core.spread import is_cut, mark_as_shared
 from oarlock.core.tensor import Tensor, wrap
+from oarlock.distributed.checks import require_replicas
 from oarlock.distributed.objects import check_same, together
 from oarlock.distributed.parallel import (
     MEGABYTE,
@@ -83,6 +84,10 @@ def group_sharded_parallel(
     for each in groups:
         check_same("strategies", [f"{name} {value!r}" for name, value in strategy.items()], each)
 
+    if "model" in ROLES:
+        mark_as_shared(model.parameters(), ROLES["model"])
+    for each in groups:
+        require_replicas(model.parameters(), each)
     megabytes = buffer_max_size * 4 / MEGABYTE
     if level == "os" and replicas is None:
         if not (isinstance(model, DataParallel) and model.group.id == group.id):

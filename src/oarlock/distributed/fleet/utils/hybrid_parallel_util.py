@@ -9,11 +9,11 @@ from oarlock import ops
 from oarlock.core.access import piece_of
 from oarlock.core.dispatch import active_mode
 from oarlock.core.parameter import Parameter, reducers_of
-from oarlock.core.processes import Group, checked_group
+from oarlock.core.processes import ROLES, Group, checked_group
+from oarlock.core.spread import mark_as_shared
 from oarlock.distributed.checks import require_eager
 from oarlock.distributed.fleet import topology
 from oarlock.distributed.fleet.inputs import share_inputs
-from oarlock.distributed.fleet.meta_parallel import mark_as_shared
 from oarlock.distributed.fleet.optimizers import obtain_optimizer_parameters_list
 from oarlock.distributed.fleet.topology import HybridCommunicateGroup
 from oarlock.distributed.parallel import copy_from_first_rank
@@ -49,9 +49,11 @@ def fused_allreduce_gradients_with_group(
     scale: float | None = None,
 ) -> None:
     """Replaces each gradient by `scale` times its sum over the group, or by default by its mean."""
-    # A sharded gradient was averaged on its way to its owner.
-    parameters = [each for each in dict.fromkeys(parameter_list) if piece_of(each) is None]
-    group = checked_group(group)
+    group, parameters = checked_group(group), list(dict.fromkeys(parameter_list))
+    if group is ROLES.get("model") and group.nranks > 1:  # They hold the same rows of a gradient.
+        scale = 1 / group.nranks if scale is None else scale
+    else:  # A sharded gradient was averaged on its way to its owner.
+        parameters = [each for each in parameters if piece_of(each) is None]
     if scale is not None:
         for each in parameters:
             if each.trainable and each.grad is not None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from oarlock.core.processes import Group
 from oarlock.core.tensor import Tensor
-from oarlock.distributed.fleet.mp_layers import ColumnParallelLinear, RowParallelLinear
+from oarlock.distributed.fleet.mp_layers import CutByColumns, CutByRows
 from oarlock.distributed.fleet.mp_ops import _mp_allreduce, moved
 from oarlock.distributed.fleet.topology import model_group
 from oarlock.nn import Layer
@@ -51,7 +51,7 @@ class ReduceScatterOp(_Move):
 scatter, all_gather, reduce_scatter = ScatterOp.apply, GatherOp.apply, ReduceScatterOp.apply
 
 
-class ColumnSequenceParallelLinear(ColumnParallelLinear):
+class ColumnSequenceParallelLinear(CutByColumns):
     """Takes this rank's run of the sequence, and gives its own columns for the whole of it."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -64,7 +64,7 @@ class ColumnSequenceParallelLinear(ColumnParallelLinear):
         return self.linear(whole, self.weight, self.bias)
 
 
-class RowSequenceParallelLinear(RowParallelLinear):
+class RowSequenceParallelLinear(CutByRows):
     """Takes this rank's columns for the whole sequence, and gives its own run of the result."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
