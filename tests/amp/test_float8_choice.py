@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import pickle
 import weakref
 
 import numpy as np
@@ -165,6 +166,12 @@ def test_lists_move_layers_either_way():
 def test_bad_settings(options, error, message):
     with pytest.raises(error, match=message):
         in_float8(**options)
+
+
+def test_the_setting_can_be_copied_and_pickled():
+    for each in (copy.deepcopy(in_float8("block")), pickle.loads(pickle.dumps(in_float8("block")))):
+        with each:
+            assert amp_state()["float8"] == "block"
 
 
 def test_sizes_that_do_not_fit_are_named():

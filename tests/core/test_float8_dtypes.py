@@ -58,7 +58,10 @@ def test_a_cast_hides_no_inf_or_nan(dtype):
         captured = paddle.jit.to_static(lambda x: (x * 1).astype(dtype).astype("float32") + 0)(x)
     filled = paddle.concat([paddle.full([1], each, dtype) for each in given])
     made = paddle.to_tensor(given, dtype), paddle.to_tensor(x, dtype)
-    for each in (x.astype(dtype), *made, stored, captured, filled):
+    assigned, copied = paddle.zeros([4], dtype), paddle.zeros([4], dtype)
+    assigned[:] = x
+    copied.copy_(x)
+    for each in (x.astype(dtype), *made, assigned, copied, stored, captured, filled):
         np.testing.assert_equal(each.tolist(), expected)
         np.testing.assert_equal(np.asarray(each, "float32"), expected)
 
@@ -78,6 +81,18 @@ def test_generated_code_converts_as_pytorch_does(dtype):
     assert torch.equal(found.view(torch.uint8), values.to(kind).view(torch.uint8))
     (beyond,) = standalone.run(converted, [torch.tensor([1e6, -math.inf, math.nan])], kind)
     assert not beyond.float().isfinite().any()
+
+
+def test_a_product_of_unscaled_float8_is_refused():
+    x = paddle.ones([2, 2]).astype("float8_e4m3fn")
+    with pytest.raises(TypeError, match="float8 is for storage"):
+        x @ x
+
+
+def test_the_checker_reads_float8():
+    x = paddle.to_tensor([1.0, math.nan]).astype("float8_e4m3fn")
+    with pytest.raises(RuntimeError, match="num_nan=1"):
+        paddle.amp.debugging.check_numerics(x, "cast", "x")
 
 
 def holder(dtype):

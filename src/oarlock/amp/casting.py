@@ -110,7 +110,7 @@ def amp_state() -> dict[str, Any] | None:
     """The settings of the `auto_cast` block that is casting, or None if none is."""
     if (policy := active_policy.get()) is None:
         return None
-    state = {
+    state: dict[str, Any] = {
         "enable": True,
         "custom_white_list": sorted(policy.white) or None,
         "custom_black_list": sorted(policy.black) or None,

@@ -45,6 +45,9 @@ class Float8:
     exclude: Listed = frozenset()
     _block: _Block = field(default_factory=_Block, compare=False, repr=False, init=False)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Float8, (self.recipe, self.include, self.exclude)
+
     def run(self, policy: Policy, mode: Mode, op: Op, args: Sequence[Any]) -> Any:
         """What dispatch would do, but with each linear layer that is chosen in float8."""
         is_whole_layer = Trait.CAST_AS_ONE in op.traits

@@ -10,7 +10,7 @@ import torch
 
 from oarlock.core import flags
 from oarlock.core.console import writable
-from oarlock.core.dtypes import dtype_label
+from oarlock.core.dtypes import FLOAT8_TYPES, dtype_label
 from oarlock.core.inspection import Sighting, set_inspector
 from oarlock.core.op import Effect
 from oarlock.core.places import device_label
@@ -62,6 +62,8 @@ class Numerics(NamedTuple):
 
 def _real_elements(tensor: torch.Tensor) -> torch.Tensor:
     data = sparse_values(tensor) if tensor.is_sparse else tensor.detach()
+    if data.dtype in FLOAT8_TYPES:
+        return data.float()
     return torch.view_as_real(data.resolve_conj()) if data.is_complex() else data
 
 

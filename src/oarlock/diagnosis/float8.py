@@ -67,7 +67,7 @@ class _Measuring(Float8):
 
     def product(self, op: Op, layer: Layer | None, *arguments: Any) -> Tensor:
         result = super().product(op, layer, *arguments)
-        if layer not in self.paths:
+        if layer is None or layer not in self.paths:
             return result
         path, (frame, _) = self.paths[layer], user_frame()
         where = Where(op.name, path, frame.f_code.co_filename, frame.f_lineno)

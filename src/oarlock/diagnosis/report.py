@@ -220,11 +220,10 @@ class Report:
             share, path = max((each[at], path) for path, each in self.underflow.items())
             worst.append(f"{_percent(share)} of the {name} {placed(path)}" if share else "")
         count, kept = len(self.underflow), len(self.plan.half_layers)
-        return (
-            f"{count - kept} of {count} eligible linear layers run in float8. The most that "
-            f"underflows to zero is {', '.join(filter(None, worst)) or 'nothing'}. "
-            "report.underflow has every layer."
-        )
+        lost = "Nothing underflows to zero."
+        if any(worst):
+            lost = f"The most that underflows to zero is {', '.join(filter(None, worst))}."
+        return f"{count - kept} of {count} eligible linear layers run in float8. {lost}"
 
     def _scales(self) -> str:
         scales = self.loss_scale_with_plan

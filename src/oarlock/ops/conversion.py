@@ -93,7 +93,8 @@ def memcpy(x: torch.Tensor, place: str) -> torch.Tensor:
 @internal_op(writes=("x",), traits=Trait.ONLY_WRITES)
 def assign_out_(x: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
     """Stores `source`, broadcast and converted, in `x`. Gradients flow to `source`."""
-    return with_scale_of(source, x.copy_(source))
+    values = converted(source, x.dtype) if x.dtype in dtypes.FLOAT8_TYPES else source
+    return with_scale_of(source, x.copy_(values))
 
 
 @composite(function=False)

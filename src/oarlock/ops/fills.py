@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from oarlock.core.dtypes import FLOAT8_TYPES, HALF_TYPES
+from oarlock.core.float8 import converted
 from oarlock.ops.arguments import number, storable
 
 _LARGEST = {each: torch.finfo(each).max for each in (*HALF_TYPES, *FLOAT8_TYPES)}
@@ -40,7 +41,7 @@ def fill_tensor(value: Any, dtype: torch.dtype, device: torch.device | None) -> 
         return torch.full((), fill_number(value, dtype), dtype=dtype, device=device)
     if dtype in HALF_TYPES and value.numel() == 1 and value.dtype is not dtype:
         return saturated(value, dtype)
-    return value.to(dtype)
+    return converted(value, dtype)
 
 
 def saturated(x: torch.Tensor, half: torch.dtype) -> torch.Tensor:

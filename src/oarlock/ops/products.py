@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from oarlock.core.declare import composite, internal_op, op
-from oarlock.core.dtypes import dtype_label
+from oarlock.core.dtypes import FLOAT8_TYPES, dtype_label
 from oarlock.core.op import Gradients, Precision, Trait
 from oarlock.core.tensor import Tensor
 from oarlock.kernels.products import matrix_product
@@ -20,6 +20,8 @@ from oarlock.ops.sizing import Shape, Shaped, agreed, broadcast_of
 
 def check_one_dtype(first: torch.Tensor, *others: torch.Tensor | None) -> None:
     """Only a mix of half with float32 is promoted, and that was done before the kernel."""
+    if first.dtype in FLOAT8_TYPES:
+        raise TypeError("float8 is for storage: convert with astype(), or use auto_cast(float8=)")
     for other in others:
         if other is not None and other.dtype is not first.dtype:
             raise ValueError(

@@ -20,7 +20,7 @@ _MOST_BYTES = 4 << 20
 _HEADER = ("format", "version", "model", "dtype", "level")
 _LAYER_LISTS = ("half_layers", "float8_layers")
 # The keys that each version may have. A plan is written in the first that can hold it.
-_KEYS = {1: (*_HEADER, "sites", "parameters")}
+_KEYS: dict[int, tuple[str, ...]] = {1: (*_HEADER, "sites", "parameters")}
 _KEYS[2] = (*_KEYS[1], "float8", *_LAYER_LISTS)
 _SITE_KEYS = ("layer", "op", "code", "file")
 
