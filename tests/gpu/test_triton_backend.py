@@ -298,6 +298,28 @@ def test_a_head_in_chunks_equals_the_whole(is_tied, dtype, monkeypatch):
         np.testing.assert_allclose(ours, eager, atol=(0.01 if is_tied else 1e-5) * abs(eager).max())
 
 
+@pytest.mark.parametrize("clears", [True, False])
+def test_a_step_clips_alike_whether_or_not_its_gradients_are_kept(clears):
+    def trained(wrapper):
+        paddle.seed(0)
+        layer, clip = paddle.nn.Linear(4, 4, bias_attr=False), paddle.nn.ClipGradByGlobalNorm(0.1)
+        optimizer = paddle.optimizer.SGD(1.0, layer.parameters(), grad_clip=clip)
+
+        @wrapper
+        def step(x):
+            layer(x).square().sum().backward()
+            optimizer.step()
+            if clears:
+                optimizer.clear_grad(set_to_zero=False)
+
+        step(paddle.ones([2, 4]))
+        return [each.numpy() for each in (layer.weight, layer.weight.grad) if each is not None]
+
+    found, expected = trained(captured), trained(lambda step: step)
+    assert len(found) == 2 - clears
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
 def test_dropout_draws_anew_at_its_rate_and_in_eager_mode_s_order():
     def function(x):
         return F.dropout(x * 2, 0.25), paddle.rand([2]), F.dropout(x, 0.25)
