@@ -58,10 +58,12 @@ def training_for(contender: Contender) -> Any:
     return training
 
 
-def serve_turns(contender: Contender, pipes: list[Connection]) -> None:
+def serve_turns(
+    contender: Contender, make: Callable[[Contender], Any], pipes: list[Connection]
+) -> None:
     """One rank. For each number that it is sent, it answers with the mean time of so many steps."""
     rank = dist.init_parallel_env().rank
-    training, seeds = training_for(contender), range(rank, BATCHES * RANKS, RANKS)
+    training, seeds = make(contender), range(rank, BATCHES * RANKS, RANKS)
     batches = itertools.cycle([[*map(training.tensor, workloads.batch("gpt", x))] for x in seeds])
     while steps := pipes[rank].recv():
         dist.barrier()
@@ -71,12 +73,14 @@ def serve_turns(contender: Contender, pipes: list[Connection]) -> None:
         pipes[rank].send((time.perf_counter() - started) / steps)
 
 
-def started(stack: ExitStack, contender: Contender) -> Callable[[int], float]:
+def started(
+    stack: ExitStack, contender: Contender, make: Callable[[Contender], Any] = training_for
+) -> Callable[[int], float]:
     """A function that gives the job a turn, and returns its slower rank's step time."""
     ours, theirs = zip(*(multiprocessing.Pipe() for _ in range(RANKS)), strict=True)
     variables = race.plain_environment() | (race.TUNED if contender.is_tuned else {})
     with mock.patch.dict(os.environ, variables | {"OMP_NUM_THREADS": "1"}, clear=True):
-        job = dist.spawn(serve_turns, (contender, theirs), RANKS, join=False, daemon=True)
+        job = dist.spawn(serve_turns, (contender, make, theirs), RANKS, join=False, daemon=True)
     for pipe in theirs:
         pipe.close()
     for process in job.processes:

@@ -69,7 +69,7 @@ class Run:
     """
 
     def __init__(self, how, half=None, sparse=False, kind="AdamW", master_grad=False, **options):
-        layout = {"level": "os"} | options.pop("layout", {})
+        layout = {"level": "os", "buffer_max_size": 2**20} | options.pop("layout", {})
         paddle.seed(0 if how == "alone" else dist.get_rank())
         self.how, self.half = how, half
         with names.guard():
@@ -86,7 +86,7 @@ class Run:
             self.model = paddle.DataParallel(self.net, None, 0.01, 0.001)
         elif how == "sharded":
             self.model, self.optimizer, self.scaler = dist.sharding.group_sharded_parallel(
-                self.net, self.optimizer, scaler=self.scaler, buffer_max_size=2**20, **layout
+                self.net, self.optimizer, scaler=self.scaler, **layout
             )
 
     def batch(self, step):

@@ -84,7 +84,7 @@ def broadcast_together(tensors: Sequence[torch.Tensor], source: int, group: Grou
 class Averaging:
     """The mean of dense gradients over a group, under way in one message. None counts as zeros.
 
-    With an `owner`, only the rank at that place gets it.
+    With an `owner`, only the rank at that place gets it, and a lone gradient may be overwritten.
     """
 
     def __init__(
@@ -101,7 +101,11 @@ class Averaging:
         dtype = torch.float64 if is_double else torch.float32
         if any(each.is_complex() for each in likes):
             dtype = dtype.to_complex()
-        flat = likes[0].new_empty(sum(sizes), dtype=dtype)
+        lone = grads[0] if owner is not None and len(grads) == 1 else None
+        if lone is not None and lone.dtype is dtype and _fills_its_memory(lone):
+            flat = lone.view(-1)
+        else:
+            flat = likes[0].new_empty(sum(sizes), dtype=dtype)
         self._means = [
             part.view(like.shape) for part, like in zip(flat.split(sizes), likes, strict=True)
         ]
@@ -124,6 +128,10 @@ class Averaging:
         self._work.wait()
         pairs = zip(self._means, self._are_real, strict=True)
         return [mean.real if is_real else mean for mean, is_real in pairs]
+
+
+def _fills_its_memory(x: torch.Tensor) -> bool:
+    return x.is_contiguous() and x.nbytes == x.untyped_storage().nbytes()
 
 
 def sparse_mean(grad: torch.Tensor | None, like: torch.Tensor, group: Group) -> torch.Tensor:

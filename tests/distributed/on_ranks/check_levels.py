@@ -28,7 +28,7 @@ from support.replicas import (
     whole_weights,
 )
 
-FULL = {"level": "p_g_os", "segment_size": 0}
+FULL = {"level": "p_g_os", "segment_size": 0, "buffer_max_size": 10_000}
 WIDTH = 96
 
 pytestmark = pytest.mark.usefixtures("plain_kernels")

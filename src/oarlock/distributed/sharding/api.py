@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from oarlock.checkpoint.files import save_together
+from oarlock.core import heap
 from oarlock.core.access import piece_of
 from oarlock.core.dispatch import active_mode
 from oarlock.core.errors import checked_integer
@@ -36,7 +37,9 @@ from oarlock.optimizer import Optimizer
 LEVELS = ("os", "os_g", "p_g_os")
 # Whatever the options allow, these shares of a model bound what is whole on a rank: in each
 # message, and in small weights that are never freed.
-_MOST_IN_A_MESSAGE, _MOST_KEPT_WHOLE = 1 / 16, 1 / 100
+_MOST_IN_A_MESSAGE, _MOST_KEPT_WHOLE = 1 / 64, 1 / 100
+# A message of fewer elements would save little memory, and cost a meeting.
+_SMALL_MESSAGE = 2**20
 
 
 def group_sharded_parallel(
@@ -136,9 +139,10 @@ def _scatter(
         check_same("optimizers", _facts_of(shards), each)
 
     share = math.ceil(_MOST_IN_A_MESSAGE * sum(map(_size, parameters)))
-    scatterer = Scatterer(model, group, replicas, max(min(buffer_max_size, share), 1))
+    scatterer = Scatterer(model, group, replicas, min(buffer_max_size, max(share, _SMALL_MESSAGE)))
     earlier = shards.take_over()
     for parameter in parameters:
+        heap.keep_freed_memory()  # So that each takes the place of the last.
         parameter.initialize()
         for each in groups:
             take_first_ranks([parameter], each)

@@ -128,7 +128,8 @@ class Gatherer:
             running.begin_use(piece)
             needed = [piece, *running.upcoming(window)]
             if any(each.gathered is None for each in needed[:2]):
-                self._make_room(running, needed, window)
+                # A backward node takes all its weights at once, and holds them itself.
+                self._make_room(running, needed, window if self._depth else 0)
                 self.meetings.gather(each for each in needed if each.gathered is None)
         borrowed[piece] = borrowed.pop(piece)
         assert piece.gathered is not None
@@ -136,7 +137,7 @@ class Gatherer:
         return piece.gathered
 
     def _make_room(self, running: _Pass, needed: list[Piece], window: int) -> None:
-        """The latest one always stays, since one op may read it along with the next."""
+        """Of those just used, `window` elements stay: one op may read several, more than once."""
         spare = []
         for each in reversed(self.meetings.borrowed):
             if each in needed or running.uses[each] >= _USES_THAT_KEEP:

@@ -17,6 +17,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
+from oarlock.core import heap
 from oarlock.core.access import has_wide_gradient
 from oarlock.core.dtypes import wide_type
 from oarlock.core.processes import Group
@@ -30,6 +31,8 @@ _IS_BUSY, _SENDS, _PLACE, _MINUS_PLACE, _HEADER = range(5)
 _IS_GONE, _IS_WANTED, _GRADIENT, _IS_WIDE, _ROW = range(5)
 _SPARSE, _DENSE = 1, 2
 _NOWHERE = -(2**31)
+# A gradient of so many elements is its own message, and so need not be copied.
+_TRAVELS_ALONE = 2**18
 
 
 class Meetings:
@@ -99,6 +102,8 @@ class Meetings:
                 rows[self._slots[each], _GRADIENT:] = _SPARSE if grad.is_sparse else _DENSE, is_wide
         dist.all_reduce(torch.from_numpy(message), dist.ReduceOp.MAX, self.lane.process_group)
 
+        # glibc cannot reuse the holes that messages leave, so the pool must take over at once.
+        heap.keep_freed_memory()
         for piece, _ in _flagged(pieces, rows, _IS_WANTED):
             self._start_gathering(piece)
         if message[_SENDS]:
@@ -140,18 +145,21 @@ def _taken_gradient(piece: Piece) -> torch.Tensor | None:
 
 
 class _Reduction:
-    """Dense gradients on their way to the ranks that own their rows, in one message for each."""
+    """Dense gradients on their way to the ranks that own their rows."""
 
     def __init__(
         self, is_wide: dict[Piece, bool], grads: dict[Piece, torch.Tensor | None], lane: Group
     ) -> None:
         self._is_wide, self._rank = is_wide, lane.rank
-        spans = defaultdict[tuple[int, str], list[tuple[Piece, int, int]]](list)
+        spans = defaultdict[tuple[int, object], list[tuple[Piece, int, int]]](list)
         for piece in is_wide:
             if (grad := grads[piece]) is not None and grad.is_sparse:
                 grads[piece] = grad.to(wide_type(grad.dtype)).to_dense()
             for rank, start, stop in piece.owners():
-                spans[rank, piece.leaf.device.type].append((piece, start, stop))
+                is_large = piece.leaf.numel() >= _TRAVELS_ALONE
+                spans[rank, piece if is_large else piece.leaf.device.type].append(
+                    (piece, start, stop)
+                )
         self._messages = []
         for (rank, _), members in spans.items():
             likes = [rows_of(piece.leaf, *span) for piece, *span in members]
