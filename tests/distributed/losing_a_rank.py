@@ -15,19 +15,25 @@ from support.replicas import Run
 FOLDER = Path(sys.argv[1])
 
 
-def train(name, is_killed):
+def die(*_):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def train(name, death=None):
     dist.init_parallel_env()
-    run, folder = Run("sharded"), FOLDER / name
+    run, folder = Run("sharded", layout={"level": "p_g_os", "segment_size": 0}), FOLDER / name
     if folder.exists():
         assert run.resume(folder).schedule.last_epoch == 2
     for step in range(run.schedule.last_epoch, 4):
+        dies = step == 2 and dist.get_rank() == 1
+        if dies and death == "killed in backward":
+            run.net.head.weight.register_hook(die)
         run.train([step])
-        if is_killed and step == 2 and dist.get_rank() == 1:
+        if dies and death == "killed":
             # In the middle of writing its part of the third checkpoint.
-            chunks._Saving.resolve_data = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+            chunks._Saving.resolve_data = die
         dist.save_state_dict(run.state(), folder)
-    if dist.get_rank() == 0:
-        paddle.save(run.model.state_dict(), FOLDER / f"{name}.weights")
+    dist.sharding.save_group_sharded_model(run.model, folder)
 
 
 def stall():
@@ -41,12 +47,13 @@ def stall():
 if __name__ == "__main__":
     Run("alone").train([0])  # Every rank then inherits the loaded kernels.
     # Nothing ends the others here: they must notice for themselves.
-    job = dist.spawn(train, ("killed", True), 3, join=False, daemon=True, start_method="fork")
-    for process in job.processes:
-        process.join(300)
-    print("killed:", [each.exitcode for each in job.processes])
+    for death in ("killed", "killed in backward"):
+        job = dist.spawn(train, ("killed", death), 3, join=False, daemon=True, start_method="fork")
+        for process in job.processes:
+            process.join(300)
+        print(f"{death}:", [each.exitcode for each in job.processes])
     for name in ("killed", "whole"):
-        dist.spawn(train, (name, False), 3, start_method="fork")
+        dist.spawn(train, (name,), 3, start_method="fork")
     try:
         dist.spawn(stall, nprocs=2, start_method="fork")
     except Exception as error:

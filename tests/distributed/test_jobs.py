@@ -26,6 +26,7 @@ CHECKS = [
 # Every check passes at either size, but most run at one, to save time.
 FOR_BOTH = "joined_batch or world_size or listens or one_place or (no_bit and int4) or two_wrappers"
 FOR_THREE = "(collectives and not captured and not static) or pattern or group or each_rank"
+FOR_FOUR = "(level_equals and not kind) or (any_layout and half) or (skip and p_g_os and replicas)"
 SECONDS = 900
 
 
@@ -84,6 +85,12 @@ def test_two_ranks_under_our_launcher_and_then_three_under_torchrun(tmp_path):
     assert (handed_back.weights() - expected).norm() < 0.02 * (expected - start).norm()
 
 
+def test_four_ranks_as_shards_and_as_replicas_of_shards(tmp_path):
+    checks = [*CHECKS, "-k", f"check_levels and ({FOR_FOUR})"]
+    with started([*LAUNCH, "--nproc_per_node=4", *checks], JOB_FOLDER=tmp_path) as job:
+        assert_checks_pass(job, 4)
+
+
 @pytest.fixture
 def two_machines():
     """Commands that enter two new network namespaces, which only a cable between them connects."""
@@ -129,8 +136,9 @@ def test_when_a_rank_is_lost_the_others_fail_and_the_last_checkpoint_resumes(tmp
     with started([sys.executable, HERE / "losing_a_rank.py", tmp_path]) as job:
         lines = output_of(job).splitlines()
     assert f"killed: [1, {-signal.SIGKILL}, 1]" in lines
+    assert f"killed in backward: [1, {-signal.SIGKILL}, 1]" in lines
     assert "stalled: timed out" in lines
-    resumed, unbroken = (paddle.load(tmp_path / f"{name}.weights") for name in ("killed", "whole"))
+    resumed, unbroken = (paddle.load(tmp_path / x / "model.pdmodel") for x in ("killed", "whole"))
     assert torch.equal(flattened(resumed.values()), flattened(unbroken.values()))
 
 

@@ -14,6 +14,7 @@ from oarlock.autograd import enable_grad
 from oarlock.core.access import master_of, read_contents, unwrap
 from oarlock.core.dispatch import active_mode
 from oarlock.core.errors import checked_number, warn
+from oarlock.core.spread import groups_sharing
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.nn.clip import ClipGradBase
 from oarlock.nn.masters import finest
@@ -84,6 +85,8 @@ class LBFGS(Optimizer):
         """`closure` clears the gradients, computes the loss, calls `backward`, and returns the
         loss. Its first result is returned."""
         active_mode().frozen("a step of LBFGS")
+        if groups_sharing(self._parameter_list):
+            raise NotImplementedError("LBFGS needs all of each weight and gradient in one process")
         with enable_grad():
             first_loss = closure()
         memory = self._memory = self._memory or self._first_memory()

@@ -294,9 +294,10 @@ class Optimizer(Hooks):
         for parameter, grad in pairs:
             if given.setdefault(id(parameter), grad) is not grad:
                 raise ValueError(f"{parameter.name} is given two gradients: add them up first")
-            if not could_match(grad.shape, parameter.shape):
+            own = parameter if (piece := piece_of(parameter)) is None else piece.part
+            if not could_match(grad.shape, own.shape):
                 raise ValueError(
-                    f"{parameter.name} has shape {list(parameter.shape)}, "
+                    f"{parameter.name} has shape {list(own.shape)}, "
                     f"but its gradient has shape {list(grad.shape)}"
                 )
         if not self._groups:

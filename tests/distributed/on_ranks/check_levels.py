@@ -35,19 +35,18 @@ pytestmark = pytest.mark.usefixtures("plain_kernels")
 
 
 @pytest.fixture(scope="session")
-def grid(world):
-    if world.nranks != 4:
-        return None
-    groups = [dist.new_group(ranks) for ranks in ([0, 1], [2, 3], [0, 2], [1, 3])]
+def grid():
+    groups = [dist.new_group(ranks) for ranks in ([0, 2], [1, 3], [0, 1], [2, 3])]
     return dict(zip(("group", "dp_group"), (x for x in groups if x.is_member()), strict=True))
 
 
-@pytest.fixture(params=["os_g", "p_g_os", "os_g with replicas", "p_g_os with replicas"])
-def layout(request, grid):
+LAYOUTS = {2: ["os_g", "p_g_os"], 4: ["p_g_os", "os_g by replicas", "p_g_os by replicas"]}
+
+
+@pytest.fixture(params=LAYOUTS.get(dist.get_world_size(), ["p_g_os"]))
+def layout(request):
     level, _, replicas = request.param.partition(" ")
-    if replicas and grid is None:
-        pytest.skip("it takes four ranks")
-    return FULL | {"level": level} | (grid if replicas else {})
+    return FULL | {"level": level} | (request.getfixturevalue("grid") if replicas else {})
 
 
 def assert_moved_alike(start, ours, theirs, tolerance):
@@ -68,7 +67,7 @@ def assert_moved_alike(start, ours, theirs, tolerance):
     ],
     ids=lambda each: "-".join(map(str, each)) if isinstance(each, dict) else "",
 )
-def test_equals_one_process_on_the_joined_batch(layout, options, tolerance, rank):
+def test_a_level_equals_one_process(layout, options, tolerance, rank):
     run, alone = Run("sharded", layout=layout, **options), Run("alone", **options)
     start = alone.weights()
     for step in range(4):
@@ -90,10 +89,8 @@ def test_equals_one_process_on_the_joined_batch(layout, options, tolerance, rank
     ],
     ids=lambda each: each["moment_dtype"],
 )
-def test_every_format_has_the_bits_of_unsharded_replicas(options, size, folder):
+def test_every_format_has_the_bits_of_unsharded_replicas(options, folder):
     """A sum of two does not depend on its order, so two ranks can show this."""
-    if size != 2:
-        pytest.skip("it takes two ranks")
     twin = Run("replicated", grad_clip=None, **options).train(range(2))
     for level in ("os_g", "p_g_os"):
         run = Run("sharded", grad_clip=None, layout=FULL | {"level": level}, **options)
@@ -311,6 +308,44 @@ def test_a_trainers_own_scaling_and_clipping_reach_the_gradients(layout):
     its_optimizer.step()
     assert norms[0] == pytest.approx(norms[1], rel=1e-5)
     assert_moved_alike(start, whole_weights(model), whole_weights(alone), 1e-4)
+
+
+def test_minimize_steps_and_a_clip_of_ones_own_is_refused(layout):
+    (model, optimizer), (alone, its_optimizer) = tower(layout), tower()
+    start = whole_weights(alone)
+    for loss, each in (
+        (model(own_ids(0)), optimizer),
+        (alone(paddle.to_tensor(ids_at(0))), its_optimizer),
+    ):
+        loss.backward()
+        each.minimize(loss)
+    assert_moved_alike(start, whole_weights(model), whole_weights(alone), 1e-4)
+
+    class Own(nn.ClipGradByGlobalNorm):
+        def _dygraph_clip(self, pairs):
+            return pairs
+
+    optimizer = paddle.optimizer.SGD(parameters=alone.parameters(), grad_clip=Own(1.0))
+    with pytest.raises(NotImplementedError, match="only one rank's rows"):
+        group_sharded_parallel(alone, optimizer, **layout)
+
+
+def test_float8_has_the_bits_of_unsharded_replicas(gathers):
+    """Scales come from each rank's own batch, so one process on the joined batch differs."""
+
+    def gradients(layout, float8):
+        model, _ = tower(layout, "bfloat16")
+        with paddle.amp.auto_cast(level="O2", dtype="bfloat16", float8=float8):
+            loss = model(own_ids(0))
+        assert not any(each() is not None for each in gathers[0])
+        loss.backward()
+        return model.blocks[2][0].weight
+
+    sharded = gradients(FULL, True)
+    rows = piece_of(sharded).rows
+    for float8 in (True, None):
+        whole = gradients({"level": "os"}, float8).grad._data[rows.start : rows.stop]
+        assert not rows or torch.equal(sharded.grad._data, whole) == bool(float8)
 
 
 def test_weights_of_another_optimizer_are_averaged_whole(layout):

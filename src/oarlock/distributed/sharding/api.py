@@ -17,7 +17,7 @@ from oarlock.core.parameter import Parameter
 from oarlock.core.processes import ROLES, Group, checked_group
 from oarlock.core.spread import is_cut, mark_as_shared
 from oarlock.core.tensor import Tensor, wrap
-from oarlock.distributed.checks import require_replicas
+from oarlock.distributed.checks import refuse_static_training, require_replicas
 from oarlock.distributed.objects import check_same, together
 from oarlock.distributed.parallel import (
     MEGABYTE,
@@ -31,7 +31,7 @@ from oarlock.distributed.sharding.scattering import Scatterer
 from oarlock.distributed.sharding.shards import ScatteredShards, Shards
 from oarlock.distributed.sharding.state_dicts import whole_state
 from oarlock.kernels import roll_call
-from oarlock.nn import Layer
+from oarlock.nn import ClipGradByGlobalNorm, ClipGradByValue, Layer
 from oarlock.optimizer import Optimizer
 
 LEVELS = ("os", "os_g", "p_g_os")
@@ -40,6 +40,7 @@ LEVELS = ("os", "os_g", "p_g_os")
 _MOST_IN_A_MESSAGE, _MOST_KEPT_WHOLE = 1 / 64, 1 / 100
 # A message of fewer elements would save little memory, and cost a meeting.
 _SMALL_MESSAGE = 2**20
+_BUILT_IN_CLIPS = (ClipGradByGlobalNorm._dygraph_clip, ClipGradByValue._dygraph_clip)
 
 
 def group_sharded_parallel(
@@ -127,6 +128,9 @@ def _scatter(
     buffer_max_size: int,
 ) -> Scatterer:
     """One parameter at a time is given its values and cut, so a lazy model is never whole."""
+    with _together(groups):
+        refuse_static_training()
+        _check_clips(optimizer)
     group, replicas = groups[0], next(iter(groups[1:]), None)
     parameters, trained = model.parameters(), set(optimizer._parameter_list)
     others = [x for x in parameters if x in freeable and x not in trained]
@@ -227,6 +231,15 @@ def _check_options(
             f"group and dp_group may share only this rank, but are {groups[0].ranks} and "
             f"{groups[1].ranks}"
         )
+
+
+def _check_clips(optimizer: Optimizer) -> None:
+    for clip in filter(None, (optimizer._option(each, "grad_clip") for each in optimizer._groups)):
+        if getattr(type(clip), "_dygraph_clip", None) not in _BUILT_IN_CLIPS:
+            raise NotImplementedError(
+                f"{type(clip).__name__} clips in a way of its own, and would see only one rank's "
+                "rows of each gradient: use a built-in clip, or level 'os'"
+            )
 
 
 def _check_optimizer(optimizer: Optimizer, model: Layer) -> None:
