@@ -330,7 +330,8 @@ def test_minimize_steps_and_a_clip_of_ones_own_is_refused(layout):
         group_sharded_parallel(alone, optimizer, **layout)
 
 
-def test_float8_has_the_bits_of_unsharded_replicas(gathers):
+@pytest.mark.parametrize("recipe", ["tensor", "block"])
+def test_float8_has_the_bits_of_unsharded_replicas(recipe, gathers):
     """Scales come from each rank's own batch, so one process on the joined batch differs."""
 
     def gradients(layout, float8):
@@ -339,11 +340,11 @@ def test_float8_has_the_bits_of_unsharded_replicas(gathers):
             loss = model(own_ids(0))
         assert not any(each() is not None for each in gathers[0])
         loss.backward()
-        return model.blocks[2][0].weight
+        return model._layers.blocks[2][0].weight
 
-    sharded = gradients(FULL, True)
+    sharded = gradients(FULL, recipe)
     rows = piece_of(sharded).rows
-    for float8 in (True, None):
+    for float8 in (recipe, None):
         whole = gradients({"level": "os"}, float8).grad._data[rows.start : rows.stop]
         assert not rows or torch.equal(sharded.grad._data, whole) == bool(float8)
 
@@ -367,6 +368,13 @@ def test_weights_of_another_optimizer_are_averaged_whole(layout):
     )
     with pytest.raises(RuntimeError, match="is sharded"):
         paddle.optimizer.SGD(parameters=model.table.parameters()).step()
+
+
+def test_a_rank_keeps_its_own_batch_statistics(rank):
+    model = nn.Sequential(nn.BatchNorm1D(8, momentum=0.0), nn.Linear(8, 8))
+    optimizer = paddle.optimizer.SGD(parameters=model.parameters())
+    group_sharded_parallel(model, optimizer, **FULL)[0](paddle.full([2, 8], rank + 1.0))
+    assert model[0]._mean.tolist() == [rank + 1] * 8
 
 
 def test_a_lazy_model_is_never_whole(monkeypatch, rank):

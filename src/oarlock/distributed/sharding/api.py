@@ -183,14 +183,15 @@ def _size(parameter: Tensor) -> int:
 
 
 def _freeable(model: Layer, optimizer: Optimizer, segment_size: int) -> set[Parameter]:
-    """All but the smallest weights, and those that another optimizer may be training."""
+    """All but the smallest weights, those that another optimizer may be training, and frozen
+    vectors, which may be a rank's own statistics."""
     parameters, trained = model.parameters(), set(optimizer._parameter_list)
     room = max(segment_size, _MOST_KEPT_WHOLE * sum(map(_size, parameters)))
     found = set()
     for each in sorted(parameters, key=_size):
         if _size(each) <= max(min(segment_size, room), 1):
             room -= _size(each)
-        elif each in trained or each.stop_gradient:
+        elif each.ndim > 1 if each.stop_gradient else each in trained:
             found.add(each)
     return found
 
