@@ -17,7 +17,7 @@ from oarlock import nn, optimizer, static
 from oarlock.core import names
 from oarlock.distributed.fleet.utils import recompute
 from support import exact_training as exact
-from support.capturing import captured
+from support.capturing import captured, on_least_budget
 from support.exact_training import DECAY, EPSILON, FIRST, SECOND
 from support.fusing import EPSILON as SPACING
 from support.fusing import as_array, flags
@@ -64,6 +64,7 @@ class Cell(NamedTuple):
     recomputes: bool
     resumes: bool
     fuses: bool
+    has_budget: bool
 
     def __str__(self):
         switches = [name for name, value in self._asdict().items() if value is True]
@@ -91,7 +92,8 @@ def cells():
         [None, "tensor", "block"],
     )
     modes = ["eager", "static", "captured model", "captured step"]
-    free = list(itertools.product(modes, [None, *CLIPS], *[[False, True]] * 5))
+    free = itertools.product(modes, [None, *CLIPS], *[[False, True]] * 6)
+    free = [each for each in free if each[0].startswith("captured") or not each[-1]]
     allowed = [head + tail for head in constrained if can_meet(*head) for tail in free]
     return [Cell(*each) for each in covering(allowed, SEED)]
 
@@ -131,10 +133,11 @@ class Training:
         self.prepare()
 
     def prepare(self):
+        capture = on_least_budget if self.cell.has_budget else captured
         if self.cell.mode == "captured model":
-            captured(self.model)
+            self.model.forward = capture(self.model.forward)
         if self.cell.mode == "captured step":
-            self.update = captured(self.update)
+            self.update = capture(self.update)
 
     def losses(self, batches, boost):
         level, dtype = self.cell.level, self.cell.dtype
@@ -233,6 +236,7 @@ def allowed_error(cell, first, last):
     return share * np.linalg.norm(last - first) + stored / 2 * np.linalg.norm(last)
 
 
+@pytest.mark.filterwarnings("ignore:memory_budget")
 @pytest.mark.parametrize("cell", cells(), ids=str)
 def test_training_follows_float64(cell, tmp_path):
     random, first = np.random.default_rng(SEED), exact.first_weights(SEED)

@@ -328,4 +328,5 @@ def test_no_op_that_talks_to_other_ranks_runs_twice():
     assert OPS["all_reduce_"] in collectives and OPS["sync_batch_norm_"] in collectives
     for each in collectives:
         op = Operation(each, [None] * len(each.parameters), Outcome(), Origin())
-        assert not only_computes(op, may_draw=True), each
+        # That one is a view, and only its gradient is a collective.
+        assert not only_computes(op, may_draw=True) or each.name == "shared_input", each

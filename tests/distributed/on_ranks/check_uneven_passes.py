@@ -10,6 +10,7 @@ import oarlock as paddle
 import oarlock.distributed as dist
 from oarlock import nn
 from oarlock.distributed.fleet.utils import recompute
+from support.capturing import on_least_budget
 from support.replicas import Reentrant, Run, assert_same_on_all_ranks, flattened
 
 WIDTH = 4
@@ -158,6 +159,21 @@ def test_recomputing_needs_no_other_rank(captures, rank, size):
     if rank == 0:
         loss.backward()
         assert layer.weight.grad.item() == sum(2 * size - 1 + each for each in range(size))
+    dist.barrier()
+
+
+@pytest.mark.filterwarnings("ignore:memory_budget")
+def test_a_memory_budget_repeats_no_collective(rank, size):
+    layer = nn.Linear(1, 1)
+
+    def forward(x):
+        dist.all_reduce(x := x.exp())
+        return (layer(x) * x.square().square()).sum()
+
+    loss = on_least_budget(forward)(paddle.zeros([1]))
+    if rank == 0:
+        loss.backward()
+        assert layer.weight.grad.item() == size**5
     dist.barrier()
 
 

@@ -62,21 +62,29 @@ class Choice:
             for move in itertools.islice(self._moves(value), 3):
                 makers = [each.maker for each in move.dropped]
                 if (
-                    8 * ledger.total(move.added) <= ledger.bytes(value)
+                    self._adds_little(move)
                     and all(self.dropped.isdisjoint(op.inputs) for op in makers)
                     and all(op.is_view or hides(op) for op in makers)
                 ):
                     self._make(move, math.inf)
                     break
 
-    def drop_until(self, allowed: float, limit: float) -> None:
-        """Or until nothing more can go. A move changes the prices near it, so it goes in rounds."""
+    def drop_until(self, allowed: float, limit: float, exchanges: bool) -> None:
+        """Or until nothing more can go. A move changes the prices near it, so it goes in rounds.
+
+        With `exchanges`, a value may give way to a smaller one. That is cheap, but it lengthens
+        the chains that better moves would need, as along a transformer's residual sums.
+        """
         order, before = itertools.count(), math.inf
         while allowed < self.kept_bytes < before:
-            before, queue = self.kept_bytes, [(0.0, next(order), each) for each in self.kept]
+            # At one price, the earliest goes first: it would have been kept the longest.
+            listed = sorted(self.kept, key=self._order_of)
+            before, queue = self.kept_bytes, [(0.0, next(order), each) for each in listed]
             while queue and self.kept_bytes > allowed:
                 promised, _, value = heapq.heappop(queue)
                 for move in sorted(self._moves(value), key=lambda each: each.price):
+                    if not exchanges and not self._adds_little(move):
+                        continue
                     if move.price > promised:
                         heapq.heappush(queue, (move.price, next(order), value))
                         break
@@ -84,6 +92,10 @@ class Choice:
                         for each in move.added:
                             heapq.heappush(queue, (0.0, next(order), each))
                         break
+
+    def _adds_little(self, move: Move) -> bool:
+        freed = self.ledger.total(each for each in move.dropped if each in self.kept)
+        return 8 * self.ledger.total(move.added) <= freed
 
     def _moves(self, value: Value) -> Iterator[Move]:
         """The ways to be rid of a value and of all that holds it, each reaching further back."""
@@ -184,14 +196,26 @@ class Choice:
         return max(itertools.accumulate(changes))
 
     def _order_of(self, value: Value) -> tuple[int, bool]:
-        return self.ledger.position[value.maker], value is value.maker.tape
+        op = value.get_defining_op()
+        return (-1, False) if op is None else (self.ledger.position[op], value is op.tape)
 
 
 def choices(start: Choice, allowed: float) -> Iterator[Choice]:
-    """One for each limit, from the shortest chains up. Some may not get down to `allowed`."""
+    """Some for each limit, from the shortest chains up. Not all get down to `allowed`."""
+    for exchanges in (True, False):
+        yield from _for_each_limit(start, allowed, exchanges)
+
+
+def _for_each_limit(start: Choice, allowed: float, exchanges: bool) -> Iterator[Choice]:
     for share in _CHAIN_LIMITS:
-        choice = start.copy()
-        choice.drop_until(allowed, share * start.kept_bytes)
+        choice, limit = start.copy(), share * start.kept_bytes
+        choice.drop_until(allowed, limit, exchanges)
         yield choice
-        if not choice.was_limited:
+        was_limited = choice.was_limited
+        if choice.kept_bytes <= allowed < choice.peak_bytes:
+            # Another that leaves room, within the budget, for what is computed again.
+            room, choice = choice.peak_bytes - choice.kept_bytes, choice.copy()
+            choice.drop_until(allowed - room, limit, exchanges)
+            yield choice
+        if not (was_limited or choice.was_limited):
             return
