@@ -26,8 +26,8 @@ from support.training import scaled_step
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 F, aten = nn.functional, torch.ops.aten
-# A whole step is recorded again for its second call. Then come a plain run and the capture.
-BEFORE_REPLAY = 3
+# A plain run, and then the capture.
+BEFORE_REPLAY = 2
 
 
 @pytest.fixture(autouse=True)

@@ -71,7 +71,7 @@ def test_a_model_that_was_read_before_is_served_without_pytorchs_compiler(tmp_pa
     script = (
         "import sys, numpy as np; from oarlock.inference import Config, create_predictor;"
         "(y,) = create_predictor(Config(*sys.argv[1:])).run([np.ones((1, 3, 9, 9), 'float32')]);"
-        "print(float(y.sum()), 'torch._dynamo' in sys.modules)"
+        "print(float(y.sum()), 'sympy' in sys.modules)"
     )
     wanted = served(predictor_of(files), np.ones((1, 3, 9, 9), "float32")).sum()
     for _ in range(2):

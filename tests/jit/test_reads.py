@@ -196,7 +196,7 @@ def test_a_trainers_counter_is_not_taken_for_the_method_of_that_name():
     for trainer.step in range(6):
         trainer.history.append(update(paddle.ones([1, 2]), "a").item())
     assert np.diff(trainer.history) == pytest.approx([-4.8] * 5, rel=1e-4)
-    assert update.get_traced_count() == 2
+    assert update.get_traced_count() == 1
 
 
 def test_getattr_methods_descriptors_private_names_and_patterns():

@@ -2,6 +2,8 @@
 
 import copy
 import dataclasses
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -152,8 +154,7 @@ def test_a_step_is_one_program_which_outside_changes_reach():
         trainer.optimizer.set_lr_scheduler(paddle.optimizer.lr.StepDecay(0.1, 2))
         step(inputs[4])
         if wrap is captured:
-            # Once with no gradients on entry, and once with cleared ones.
-            assert step.get_traced_count() == 2 and step.concrete_program.backward_program is None
+            assert step.get_traced_count() == 1 and step.concrete_program.backward_program is None
         trainer.clip.clip_norm = 0.01
         step(inputs[5])
         trainer.model[0].bias.optimize_attr["learning_rate"] = 5.0
@@ -364,3 +365,38 @@ def test_recompute_under_capture_gives_the_bits_of_a_plain_run(is_whole):
 
     plain = run(lambda function: function, lambda block, x: block(x))
     assert_alike(run(captured, paddle.distributed.fleet.utils.recompute), plain, 0)
+
+
+@pytest.mark.parametrize("use", ["stepped unused", "read first"])
+def test_no_gradient_is_told_from_a_cleared_one_where_that_matters(use):
+    found = []
+    for wrap in (captured, lambda step: step):
+        paddle.seed(0)
+        used, unused = nn.Linear(2, 2), nn.Linear(2, 2)
+        optimizer = paddle.optimizer.AdamW(0.1, parameters=[*used.parameters(), unused.weight])
+
+        def step(x, used=used, optimizer=optimizer):
+            is_new = use == "read first" and used.weight.grad is None
+            used(x + is_new).sum().backward()
+            optimizer.step()
+            optimizer.clear_grad()
+
+        run = wrap(step)
+        run(paddle.ones([1, 2]))
+        if use == "stepped unused":
+            unused.weight.sum().backward()
+            optimizer.clear_grad()
+        run(paddle.ones([1, 2]))
+        found.append([used.weight, unused.weight])
+    assert_alike(*found)
+
+
+def test_recording_never_loads_dynamo_and_a_second_process_needs_no_sympy(tmp_path):
+    (script := tmp_path / "step.py").write_text(
+        "import sys, oarlock as paddle\n"
+        "model = paddle.nn.Sequential(paddle.nn.Linear(4, 4), paddle.nn.BatchNorm1D(4))\n"
+        "paddle.jit.to_static(lambda x: model(x).exp().mean().backward())(paddle.ones([3, 4]))\n"
+        "print('torch._dynamo' in sys.modules, 'sympy' in sys.modules)"
+    )
+    first, second = (subprocess.check_output([sys.executable, script]).split() for _ in range(2))
+    assert first[0] == b"False" and second == [b"False", b"False"]

@@ -15,23 +15,25 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
+from types import EllipsisType, NoneType
 from typing import Any, NamedTuple
 
 import torch
 
 from oarlock.core import caches
-from oarlock.core.dtypes import as_dtype
-from oarlock.core.op import Effect, Op
+from oarlock.core.dtypes import as_dtype, dtype
+from oarlock.core.op import OPS, Effect, Op
 from oarlock.core.schema import kinds_of
 from oarlock.core.spare_draws import SpareDraws
 from oarlock.core.symbols import Extent, evaluated
+from oarlock.core.torch_private import keep_dynamo_unloaded
 from oarlock.core.typing import Kind
 from oarlock.ir.operation import Outcome, Slot, filled, instances, split, written_positions
 from oarlock.ir.types import STAND_IN, UNKNOWN, TensorType
 from oarlock.ir.types import Kind as Storage
 from oarlock.ir.value import Value
 
-_MOST_CACHED = 20_000
+_MOST_CACHED, _MOST_NOTED = 20_000, 4000
 _MOST_ASSIGNMENTS = 128
 # A longer tensor is not an attribute, whatever parameter it is given for.
 _LONGEST_ATTRIBUTE = 64
@@ -39,6 +41,7 @@ _SMALL_STAND_IN, _MOST_MADE_UP = 12, 1 << 16
 # What kernels ask for of their own accord, as a grid's coordinates or a box's corners.
 _SMALL_SIZES = (1, 2, 3, 4)
 _DATA = (Kind.TENSOR, Kind.TENSORS, Kind.TENSOR_OR_NUMBER)
+_PLAIN = (Slot, dtype, int, float, complex, str, slice, EllipsisType, NoneType)
 
 
 class DryRun(NamedTuple):
@@ -67,7 +70,7 @@ def dry_run(op: Op, args: Sequence[Any]) -> DryRun:
 def remembered_as(name: Hashable) -> Iterator[None]:
     """Keeps the block's runs in a file, for the next process.
 
-    PyTorch's `meta` kernels import its whole compiler, which takes longer than reading a model.
+    PyTorch's `meta` kernels import SymPy, which takes 30 MB and longer than reading a model.
     """
     key = "dry runs", caches.installation(), name
     notes = _Notes(json.loads(caches.read(key) or "{}"))
@@ -77,7 +80,7 @@ def remembered_as(name: Hashable) -> Iterator[None]:
     finally:
         _notes.reset(token)
     if len(notes) > count:
-        caches.write(key, json.dumps(notes).encode())
+        caches.write(key, json.dumps(dict([*notes.items()][-_MOST_NOTED:])).encode())
 
 
 class _Notes(dict[str, Any]):
@@ -85,6 +88,8 @@ class _Notes(dict[str, Any]):
 
     def recalled(self, call: _Call) -> DryRun:
         op, template, operands, *rest = call.key
+        if not call.is_portable():
+            return call.run()
         described = [(str(type_), *others) for type_, *others in operands]
         key = repr((op.name, template, described, rest))
         if key in self:
@@ -135,7 +140,14 @@ class _Call:
         self.error: Exception | None = None
         self.needs_data = False
 
+    def is_portable(self) -> bool:
+        """Whether its text means the same in another process, whose groups and code may differ."""
+        op = self.op
+        is_ours = OPS.get(op.name) is op and op.kernel.__module__.startswith(("oarlock.", "torch"))
+        return is_ours and "group" not in op.parameters and _is_plain(self.template)
+
     def run(self) -> DryRun:
+        keep_dynamo_unloaded()
         is_static = all(each.ir_type.is_static for each in self.operands)
         is_exact = is_static and None not in self.read.values()
         for shapes in self._assignments(STAND_IN):
@@ -229,6 +241,12 @@ _FILLS = (
     lambda count, at: torch.arange(count, device="cpu"),
     lambda count, at: torch.full((count,), 2 * at, device="cpu"),
 )
+
+
+def _is_plain(argument: Any) -> bool:
+    if isinstance(argument, list | tuple):
+        return all(map(_is_plain, argument))
+    return isinstance(argument, _PLAIN)
 
 
 def _is_about_data(error: Exception) -> bool:

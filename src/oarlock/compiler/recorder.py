@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -221,6 +222,8 @@ class Recorder(Mode):
     def _append_view(self, op: Op, args: Sequence[Any], outcome: Outcome) -> Operation:
         """Some views are copies, as a reshape of a transpose is. Strided prototypes tell which."""
         source = unwrap(args[0])
+        if op.name == "sum_to" and _is_smaller(outcome.types[0], args[0].ir_type):
+            return self.append(op, args, outcome._replace(is_view=False))  # Its kernel needs SymPy.
         try:
             views = list(
                 instances(op.kernel(*mapped(args, Value, lambda v: unwrap(v))), torch.Tensor)
@@ -267,6 +270,11 @@ class Recorder(Mode):
             # Taking the same view of each element's index says where the contents go.
             indices = self._viewed_again(view, self.adopt(ops.element_indices(whole)))
             ops.put_(whole, indices, contents)
+
+
+def _is_smaller(first: TensorType, second: TensorType) -> bool:
+    are_known = first.is_static and second.is_static
+    return are_known and math.prod(first.shape) < math.prod(second.shape)
 
 
 def is_trainable_leaf(value: Value) -> bool:

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import functools
+import gc
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -138,6 +141,27 @@ class KernelInterceptor(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # That would import PyTorch's compiler.
+
+
+@functools.cache
+def keep_dynamo_unloaded() -> None:
+    """`meta` kernels ask Dynamo not to trace them, and import it to do so: 100 MB, and a second.
+
+    Until something else imports it there is nobody to ask, so until then they are called directly.
+    """
+
+    def direct(function: Any, guarded: Any, *args: Any, **kwargs: Any) -> Any:
+        if "torch._dynamo" not in sys.modules:
+            return function(*args, **kwargs)
+        vars(function).pop("__dynamo_disable", None)
+        return guarded(*args, **kwargs)
+
+    for guarded in gc.get_referrers(torch._disable_dynamo(direct).__code__):
+        for cell in getattr(guarded, "__closure__", None) or ():
+            code = getattr(function := cell.cell_contents, "__code__", None)
+            if code is not None and "_prims_common" in code.co_filename:
+                bypass = functools.partial(direct, function, guarded)
+                vars(function).setdefault("__dynamo_disable", bypass)
 
 
 def map_leaves(kind: type, function: Callable[[Any], Any], nest: Any) -> Any:

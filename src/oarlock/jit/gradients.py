@@ -76,6 +76,13 @@ class Slot:
     first_clearing: bool | None = None
     # Whether it is the zeros that stand for a cleared gradient. They are no term of a sum.
     is_untouched: bool = False
+    # Whether anything, before a gradient arrived for certain, could tell none from zeros.
+    tells_empties_apart: bool = False
+
+    def statuses_served(self) -> tuple[object, ...]:
+        """A step's first call has no gradients and later ones have zeros, which seldom matters."""
+        is_either = isinstance(self.status_on_entry, Empty) and not self.tells_empties_apart
+        return tuple(Empty) if is_either and self.arrivals else (self.status_on_entry,)
 
     @property
     def is_transient(self) -> bool:
@@ -98,8 +105,10 @@ class Gradients:
         self._freed: set[Operation] = set()
 
     def grad(self, tensor: Tensor) -> Tensor | None:
-        slot = self._slot(tensor)
-        if slot is None or slot.gradient is Empty.NONE:
+        if (slot := self._slot(tensor)) is None:
+            return None
+        slot.tells_empties_apart |= not slot.arrivals
+        if slot.gradient is Empty.NONE:
             return None
         if slot.gradient is None:
             position = self._capture.position_of(tensor)
@@ -187,6 +196,7 @@ class Gradients:
                 f"a tensor's branch or loop decides whether {leaf.description()} gets a gradient "
                 "at all, and an optimizer would treat none differently from zeros"
             )
+        slot.tells_empties_apart |= not (slot.arrivals or is_certain)
         slot.arrivals += 1
         is_untouched, slot.is_untouched = slot.is_untouched, False
         if isinstance(slot.gradient, Empty):

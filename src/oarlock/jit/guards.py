@@ -44,8 +44,9 @@ class Guards:
         self._tensors = list(dict.fromkeys(map(outline_of, [*fixed, *reached])))
         self._signatures = self._settled_signatures()
         self._shapes = None if recording.has_open_sizes else _open_shapes(arguments)
+        served = {at: slot.statuses_served() for at, slot in capture.leaf_gradients.of_sources()}
         self._gradients = [
-            (at, sources[at] if at >= count else None, status)
+            (at, sources[at] if at >= count else None, served.get(at, (status,)))
             for at, status in capture.leaf_gradients.statuses.items()
         ]
         self._conditions = capture.conditions
@@ -72,9 +73,9 @@ class Guards:
             triples = zip(self._tensors * 2, signatures, self._signatures, strict=True)
             name = next(tensor.name for tensor, new, old in triples if new != old)
             return f"the dtype, shape or stop_gradient of {name}"
-        for position, fixed, status in self._gradients:
+        for position, fixed, statuses in self._gradients:
             leaf = arguments.tensors[position] if fixed is None else fixed
-            if gradient_status(leaf) != status:  # type: ignore[arg-type]
+            if gradient_status(leaf) not in statuses:  # type: ignore[arg-type]
                 return "which gradients exist on entry"
         for reason, holds in self._conditions:
             if not holds():

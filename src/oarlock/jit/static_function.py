@@ -14,6 +14,7 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from oarlock.compiler.budget import BudgetError
+from oarlock.compiler.dry_runs import remembered_as
 from oarlock.core import dtypes, tally
 from oarlock.core.console import writable
 from oarlock.core.dispatch import active_mode, active_policy
@@ -145,12 +146,14 @@ class StaticFunction:
         bound = inspect.BoundArguments(self._signature, nest)
         return function(*bound.args, **bound.kwargs)
 
+    @property
+    def _place(self) -> str:
+        code = getattr(inspect.unwrap(self._function), "__code__", None)
+        return self._label + (f" at {code.co_filename}:{code.co_firstlineno}" if code else "")
+
     def _count(self, *events: str) -> None:
-        name = self._label
-        if (code := getattr(inspect.unwrap(self._function), "__code__", None)) is not None:
-            name += f" at {code.co_filename}:{code.co_firstlineno}"
         for each in events:
-            tally.TALLY.functions[name, each] += 1
+            tally.TALLY.functions[self._place, each] += 1
 
     def _eagerly(self, arguments: Arguments) -> Any:
         if tally.IS_ON:
@@ -163,8 +166,9 @@ class StaticFunction:
         return Recording(self._function, self._call, arguments, has_open_sizes)
 
     def _compiled(self, recording: Recording) -> ConcreteProgram:
-        recording.record()
-        return ConcreteProgram(recording, self._memory_budget)
+        with remembered_as(self._place):
+            recording.record()
+            return ConcreteProgram(recording, self._memory_budget)
 
     def _record_and_run(self, arguments: Arguments, key: Any, reason: str | None) -> Any:
         if len(self._refusals) >= _MOST_REFUSALS and len(set(self._refusals)) == 1:

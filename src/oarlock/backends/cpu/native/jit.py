@@ -87,9 +87,13 @@ def _loaded(code: bytes) -> Kernel:
 
 
 def _machine() -> binding.TargetMachine:
-    binding.initialize_all_targets()
-    binding.initialize_all_asmprinters()
     triple, cpu, features = host.target()
+    if triple == binding.get_process_triple():  # The others' code would be paged in for nothing.
+        binding.initialize_native_target()
+        binding.initialize_native_asmprinter()
+    else:
+        binding.initialize_all_targets()
+        binding.initialize_all_asmprinters()
     target = binding.Target.from_triple(triple)
     return target.create_target_machine(cpu, ",".join(features), 3, *_CODE_MODEL, jit=True)
 
