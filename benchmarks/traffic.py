@@ -35,6 +35,7 @@ from oarlock.core.access import unwrap
 from oarlock.core.dispatch import running_in
 from oarlock.core.mode import Mode
 from oarlock.core.op import tensors_in
+from oarlock.fusion import schedule as planner
 from oarlock.fusion.launches import Call, LibraryCall
 from oarlock.fusion.memory import Access, Buffer
 from oarlock.fusion.schedule import Schedule
@@ -90,10 +91,10 @@ def _bytes_of_function(call: Call) -> int:
     return sum(_bytes_of(x) * ((x.buffer in reads) + (x.buffer in writes)) for x in distinct)
 
 
-def _launches_of(schedule: Schedule, checks: int) -> Iterator[Launch]:
+def _launches_of(launches: list[Call | LibraryCall], checks: int) -> Iterator[Launch]:
     yield from [Launch("sweep", "range check", 0)] * checks
     on_tapes: dict[Buffer, int] = {}  # A gradient reads its op's operands and results again.
-    for each in schedule.launches:
+    for each in launches:
         name = name_of(each.labels)
         if isinstance(each, LibraryCall):
             moved = sum(map(_bytes_of, each.operands)) + sum(x.size for x in each.results)
@@ -115,12 +116,14 @@ def _planning() -> Iterator[list[Launch]]:
     plan, plans = Schedule.__init__, dict[Schedule, Any]()
 
     def planned(schedule: Schedule, trace: Trace, results: list[torch.Tensor]) -> None:
-        plan(schedule, trace, results)
-        plans[schedule] = results, len(trace.checks)
+        # A schedule does not keep its launches.
+        with mock.patch.object(planner, "_lifetimes", wraps=planner._lifetimes) as given:
+            plan(schedule, trace, results)
+        plans[schedule] = results, given.call_args.args[0], len(trace.checks)
 
     def listed(schedule: Schedule, *_: Any) -> list[torch.Tensor]:
-        results, checks = plans[schedule]
-        found.extend(_launches_of(schedule, checks))
+        results, launches, checks = plans[schedule]
+        found.extend(_launches_of(launches, checks))
         return [x.new_empty_strided(x.shape, x.stride()) for x in results]
 
     def alone(kernel: Callable[..., Any], op: Any) -> Callable[..., Any]:

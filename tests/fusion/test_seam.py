@@ -1,12 +1,17 @@
 """The planner, under a back end that is not the CPU's, and with library calls in its schedules."""
 
+import itertools
+import warnings
+
 import numpy as np
 import pytest
+import torch
 
 import oarlock as paddle
 import oarlock.nn.functional as F
 from benchmarks import paddle_api, workloads
 from oarlock import backends
+from oarlock.fusion.memory import Buffer, place
 from support.fusing import as_array, flags, outcome
 from support.reference_backend import ReferenceBackend
 
@@ -121,3 +126,27 @@ def test_ids_that_float32_cannot_tell_apart(backend):
     static = captured(lambda ids: F.embedding(ids, table, padding_idx=big) * 2)
     assert static(paddle.to_tensor([big, big + 1])).flatten().tolist() == [0, 2]
     assert "embedding" in regions_of(static)[0][0] and "library" not in str(regions_of(static))
+
+
+@pytest.mark.parametrize("scale", [1, 1 << 20])
+def test_buffers_in_use_together_lie_apart(scale):
+    """The larger ones leave gaps that are worth a second plan."""
+    random, lives = np.random.default_rng(0), {}
+    for start, length, size in random.integers(1, [100, 30, 40], [150, 3]).tolist():
+        lives[Buffer(torch.empty(0), size * scale)] = range(start, start + length)
+    offsets, total = place(lives, {})
+    for a, b in itertools.combinations(lives, 2):
+        is_apart = offsets[a] + a.size <= offsets[b] or offsets[b] + b.size <= offsets[a]
+        assert is_apart or set(lives[a]).isdisjoint(lives[b])
+    assert all(offsets[each] + each.size <= total for each in lives)
+
+
+def test_a_step_on_a_budget_equals_eager(backend):
+    model, x = paddle_api.resnet(paddle, (4, 6, 8)), paddle.randn([2, 3, 8, 8])
+
+    def gradients(x):
+        return paddle.grad(model(x).sin().sum(), model.parameters()[0])[0]
+
+    with warnings.catch_warnings(action="ignore"):
+        ours = captured(gradients, memory_budget=0.3)(x)
+    np.testing.assert_allclose(as_array(ours), as_array(gradients(x)), atol=1e-4)

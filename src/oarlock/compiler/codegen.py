@@ -73,14 +73,24 @@ class Code:
         self._names: dict[Value, str] = {}
         self._counter = itertools.count()
         self._lines: list[tuple[str, Operation | None]] = []
+        self._seldom_run: dict[str, range] = {}  # The lines of functions to compile on first use.
         self._entry = self._function(block, self.inputs, is_differentiated=False)
-        self.text = "\n".join(text for text, _ in self._lines)
         self._globals[_OWNER] = self._lines
         self._globals[LOCATIONS] = self._locations()
         self._run = self._defined(self._globals)
 
+    @property
+    def text(self) -> str:
+        return "\n".join(text for text, _ in self._lines)
+
     def _defined(self, namespace: dict[str, Any]) -> Callable[..., list[Any]]:
-        exec(compile(self.text, _FILE, "exec"), namespace)
+        """To compile a function takes Python far more memory than to keep its text."""
+        texts = [text for text, _ in self._lines]
+        for name, span in self._seldom_run.items():
+            source = "\n" * span.start + "\n".join(texts[span.start : span.stop])
+            namespace[name] = functools.partial(_define_and_call, name, source, namespace)
+            texts[span.start : span.stop] = [""] * len(span)
+        exec(compile("\n".join(texts), _FILE, "exec"), namespace)
         run = namespace[self._entry]
         return _counted(run, self.program.global_block()) if tally.IS_ON else run
 
@@ -178,21 +188,37 @@ class Code:
             if op.definition is builtin.CONSTANT:
                 self._names[op.returned[0]] = self._global(op.arguments()[0].data)
         for group in groups:
-            indent = "    "
             if isinstance(group, list):
                 opening = self._fused(next(regions), last_reader)
-                lines += [(indent + each, group[0]) for each in opening]
-                indent *= 2
-            for op in instances(group, Operation):
-                if op.definition in NAMING:
-                    continue
-                statements = list(self._statements(op, is_differentiated))
-                statements += self._restored(self._layouts.to_restore_after(op))
-                finished = [each for each in op.inputs if last_reader[each] is op]
-                finished += [x for x in op.results() if not x.uses and x is not op.tape]
-                statements += self._deletion(finished) if op is not ops[-1] else []
-                lines += [(indent + each, op) for each in statements]
+                lines += [(f"    {each}", group[0]) for each in opening]
+            elif group.definition not in NAMING:
+                lines += self._op_lines(group, last_reader, is_differentiated)
         self._lines += lines
+        return name
+
+    def _op_lines(
+        self, op: Operation, last_reader: dict[Value, Operation], is_differentiated: bool
+    ) -> list[tuple[str, Operation | None]]:
+        statements = list(self._statements(op, is_differentiated))
+        statements += self._restored(self._layouts.to_restore_after(op))
+        finished = [each for each in op.inputs if last_reader[each] is op]
+        finished += [x for x in op.results() if not x.uses and x is not op.tape]
+        if op.definition not in (builtin.FETCH, builtin.YIELD):
+            statements += self._deletion(finished)
+        return [(f"    {each}", op) for each in statements]
+
+    def _unfused(self, region: Region, last_reader: dict[Value, Operation]) -> str:
+        """Writes a function that runs the region's ops one by one, and empties its argument."""
+        name, start = self._fresh("block"), len(self._lines)
+        inputs, outputs = (", ".join(map(self._name, x)) for x in (region.inputs, region.outputs))
+        restored = self._restored([x for x in region.inputs if x in self._layouts.free])
+        self._lines += [(f"def {name}(inputs):", None)]
+        opening = [f"[{inputs}] = inputs; inputs.clear()", *restored]
+        self._lines += [(f"    {each}", region.ops[0]) for each in opening]
+        for op in region.ops:
+            self._lines += self._op_lines(op, last_reader, is_differentiated=False)
+        self._lines += [(f"    return [{outputs}]", None)]
+        self._seldom_run[name] = range(start, len(self._lines))
         return name
 
     def _body(self, block: Block, is_differentiated: bool) -> str:
@@ -207,7 +233,7 @@ class Code:
         return [f"del {', '.join(local)}"] if local else []
 
     def _fused(self, region: Region, last_reader: dict[Value, Operation]) -> list[str]:
-        """Tries the region. Its ops follow one by one, in the `else`."""
+        """Tries the region. If it declines, its ops run one by one."""
         inputs, outputs = (", ".join(map(self._name, x)) for x in (region.inputs, region.outputs))
         inside = set(region.ops)
         deletion = self._deletion([each for each in region.inputs if last_reader[each] in inside])
@@ -215,10 +241,8 @@ class Code:
             f"{_TRIES} {self._global(region)}([{inputs}])) is not None:",
             f"    {'; '.join([f'[{outputs}] = found', 'del found', *deletion])}",
             "else:",
-            *(
-                f"    {x}"
-                for x in self._restored([x for x in region.inputs if x in self._layouts.free])
-            ),
+            f"    {'; '.join([f'found = [{inputs}]', *deletion])}",
+            f"    [{outputs}] = {self._unfused(region, last_reader)}(found)",
         ]
 
     def _restored(self, values: Sequence[Value]) -> list[str]:
@@ -332,6 +356,11 @@ class Code:
         yield f"[{results}] = runtime.taping(taped, [{inputs}], {sources}, {earlier}); del taped"
         for state, version_name in copied_state:
             yield f"{version_name} = {state}.copy_({version_name})"
+
+
+def _define_and_call(name: str, source: str, namespace: dict[str, Any], inputs: list[Any]) -> Any:
+    exec(compile(source, _FILE, "exec"), namespace)
+    return namespace[name](inputs)
 
 
 def _rank_may_differ(op: Operation) -> bool:

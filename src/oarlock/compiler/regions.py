@@ -15,7 +15,6 @@ from oarlock.core import heap, tally, timing
 from oarlock.core.flags import FUSION, FUSION_MIN_ELEMENTS
 from oarlock.core.op import Effect
 from oarlock.fusion.backend import Backend
-from oarlock.fusion.launches import LibraryCall
 from oarlock.fusion.memory import REFUSALS
 from oarlock.fusion.schedule import Schedule
 from oarlock.fusion.terms import INTEGERS
@@ -116,8 +115,8 @@ class Region:
         if self._latest is None:
             return f"{head}, not fused so far"
         names = [
-            name_of(each.labels) + (" (library)" if isinstance(each, LibraryCall) else "")
-            for each in self._latest.launches
+            name_of(labels) + (" (library)" if is_library else "")
+            for labels, is_library in self._latest.outline
         ]
         head += f", in {len(names)} kernels and {self._latest.arena_bytes} bytes of arena:"
         return "\n  ".join([head, *names])

@@ -41,8 +41,16 @@ class Tracer:
             self._sizes.note(value.ir_type.sizes, x.shape)
 
     def add_all(self, ops: Sequence[Operation]) -> None:
+        # Backward widens an operand again. Under a budget, it pads it again too.
+        growth = 1 if any(op.origin.is_pinned for op in ops) else 1.5
+        latest_pass = None
         for chain in _chains(ops):
-            self.trace.pin(chain[0].origin.is_pinned)
+            origin = chain[0].origin
+            this_pass = origin.part_of and origin.part_of.backward_pass
+            if this_pass and this_pass is not latest_pass:
+                self.trace.forget_copies(growth)
+            latest_pass = this_pass
+            self.trace.pin(origin.is_pinned)
             if len(chain) == 1 or not self._as_one_formula(chain):
                 for op in chain:
                     self._add(op)

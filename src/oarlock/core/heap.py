@@ -41,7 +41,7 @@ def keep_freed_memory() -> None:
     if _growing.acquire(blocking=False):
         try:
             if (pool := _pool()) and pool.grow():
-                _trim()  # What the C library had kept for those tensors is now of no use.
+                trim()  # What the C library had kept for those tensors is now of no use.
         except OSError:
             pass  # The pool only saves time, and what it cannot hold goes to PyTorch's allocator.
         finally:
@@ -76,9 +76,10 @@ def release_freed_memory() -> None:
     """Hands unused pages back to the system."""
     if _pool.cache_info().currsize and (pool := _pool()):
         pool.release()
-    _trim()
+    trim()
 
 
-def _trim() -> None:
+def trim() -> None:
+    """Hands back the C library's free pages."""
     if libc := _glibc():
         libc.malloc_trim(0)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import functools
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ import torch
 # Sizes and strides in bytes, outermost first, with every two axes merged that can be.
 Walk: TypeAlias = tuple[tuple[int, int], ...]
 ALIGNMENT = 64
+# Gaps of less than this are not worth a second plan, nor a colder cache.
+_MOST_WASTE = 1 << 22
 
 
 class Declined(Exception):
@@ -132,17 +135,33 @@ def place(
 ) -> tuple[dict[Buffer, int], int]:
     """An offset for each buffer, such that those in use together are apart, and the bytes in all.
 
-    Each takes the lowest gap that fits, which is likely to be in the cache still. `overwritten`
-    gives, in order, the buffer that one takes over from.
+    `overwritten` gives, in order, the buffer that one takes over from.
     """
     lifetimes = dict(lifetimes)
     firsts: dict[Buffer, Buffer] = {}
     for heir, buffer in overwritten.items():
         first = firsts[heir] = firsts.get(buffer, buffer)
         lifetimes[first] = range(lifetimes[first].start, lifetimes.pop(heir).stop)
+    placed = _in_order_of_time(lifetimes)
+    if _extent(placed) > _MOST_WASTE + _least_extent(lifetimes):
+        placed = min(placed, _in_order_of_size(lifetimes), key=_extent)
+    return placed | {heir: placed[first] for heir, first in firsts.items()}, _extent(placed)
+
+
+def _extent(placed: Mapping[Buffer, int]) -> int:
+    return max((offset + aligned(each.size) for each, offset in placed.items()), default=0)
+
+
+def _least_extent(lifetimes: Mapping[Buffer, range]) -> int:
+    ends = (((life.start, x.size), (life.stop, -x.size)) for x, life in lifetimes.items())
+    changes = (change for _, change in sorted(itertools.chain(*ends)))
+    return max(itertools.accumulate(changes), default=0)
+
+
+def _in_order_of_time(lifetimes: Mapping[Buffer, range]) -> dict[Buffer, int]:
+    """Each takes the lowest gap that fits, which is likely to be in the cache still."""
     placed: dict[Buffer, int] = {}
     taken: list[tuple[int, int, int]] = []  # Start, end and end of life, in order.
-    total = 0
     for buffer, life in sorted(lifetimes.items(), key=lambda pair: pair[1].start):
         taken = [each for each in taken if each[2] > life.start]
         size, offset = aligned(buffer.size), 0
@@ -151,8 +170,24 @@ def place(
                 break
             offset = high
         bisect.insort(taken, (offset, offset + size, life.stop))
-        placed[buffer], total = offset, max(total, offset + size)
-    return placed | {heir: placed[first] for heir, first in firsts.items()}, total
+        placed[buffer] = offset
+    return placed
+
+
+def _in_order_of_size(lifetimes: Mapping[Buffer, range]) -> dict[Buffer, int]:
+    """The largest go first, so that no small one parts two gaps. It takes longer to work out."""
+    placed: dict[Buffer, int] = {}
+    taken = np.zeros((4, len(lifetimes)), np.int64)  # Start, end, and those of its life.
+    for at, buffer in enumerate(sorted(lifetimes, key=lambda each: -each.size)):
+        life, size, (lows, highs, starts, stops) = lifetimes[buffer], aligned(buffer.size), taken
+        met = np.flatnonzero((starts[:at] < life.stop) & (life.start < stops[:at]))
+        met = met[np.argsort(lows[met])]
+        gaps = np.maximum.accumulate(np.append(0, highs[met]))
+        offset = placed[buffer] = int(
+            gaps[np.argmax(np.append(lows[met] - gaps[:-1], size) >= size)]
+        )
+        taken[:, at] = offset, offset + size, life.start, life.stop
+    return placed
 
 
 def aligned(size: int) -> int:

@@ -54,19 +54,21 @@ class Schedule:
         for rewrite in trace.backend.rewrites:
             rewrite(needed, set(kept), trace.backend.limits)
             needed = _needed(needed, set(kept))
-        self.launches = [trace.backend.render(x) if isinstance(x, Sweep) else x for x in needed]
-        shown = (x.reads + x.writes for x in self.launches if isinstance(x, LibraryCall))
+        launches = [trace.backend.render(x) if isinstance(x, Sweep) else x for x in needed]
+        shown = (x.reads + x.writes for x in launches if isinstance(x, LibraryCall))
         arrays = list(dict.fromkeys(itertools.chain(kept, *shown)))
         self._blanks = [x.tensor if x.is_constant else None for x in arrays[len(trace.inputs) :]]
         positions = {buffer: at for at, buffer in enumerate(arrays)}
-        lifetimes = _lifetimes(self.launches)
+        lifetimes = _lifetimes(launches)
         temporaries = {key: life for key, life in lifetimes.items() if key not in positions}
         homes = Homes(positions, *place(temporaries, _overwritten(needed, temporaries)))
         self._results = [_view_of(trace, x, homes) for x in results]
         self._stages = [
-            _stage(trace, self.launches, span, homes, lifetimes, set(kept))
-            for span in _spans(self.launches, bool(trace.checks))
+            _stage(trace, launches, span, homes, lifetimes, set(kept))
+            for span in _spans(launches, bool(trace.checks))
         ]
+        # Each launch's labels, and whether it is a library call. The rest can go with the trace.
+        self.outline = [(each.labels, isinstance(each, LibraryCall)) for each in launches]
         scratch = max((each.run.scratch_bytes for each in self._stages), default=0)
         self.arena_bytes = homes.arena_bytes + scratch
 

@@ -34,6 +34,7 @@ from oarlock.fusion.terms import (
 
 Launch = Sweep | Call | LibraryCall
 _F32 = torch.float32
+_SMALLEST_BULKY = 1 << 16
 _Kept = TypeVar("_Kept")
 _made_from: WeakKeyDictionary[torch.UntypedStorage, dict[Hashable, torch.Tensor]]
 _made_from = WeakKeyDictionary()
@@ -53,6 +54,7 @@ class Trace:
         self.labels: Sequence[object] = [None]  # A profile shows a launch by those of its parts.
         self._buffers: dict[torch.UntypedStorage, Buffer] = {}
         self._remembered: dict[Hashable, Any] = {}
+        self._growths: dict[Hashable, float] = {}  # For the large arrays among those.
         self._last_barrier = -1
         self._pinned_at: int | None = None
 
@@ -118,8 +120,15 @@ class Trace:
         """`make()`, unless it was made from these contents of `x` before."""
         key = name, self._contents(x)
         if key not in self._remembered:
-            self._remembered[key] = make()
+            self._remembered[key] = made = make()
+            if isinstance(made, torch.Tensor) and made.nbytes >= _SMALLEST_BULKY:
+                self._growths[key] = made.nbytes / x.nbytes
         return self._remembered[key]
+
+    def forget_copies(self, growth: float) -> None:
+        """Has those that are over `growth` times their source made again, rather than kept."""
+        for key in [key for key, each in self._growths.items() if each > growth]:
+            del self._remembered[key], self._growths[key]
 
     def _contents(self, x: torch.Tensor) -> Hashable:
         buffer = self.buffer(x)

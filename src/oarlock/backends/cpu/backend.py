@@ -8,6 +8,7 @@ import torch
 from oarlock.backends.cpu import encoding, linking, products, transposing
 from oarlock.backends.cpu.native.emitter import LANES
 from oarlock.backends.cpu.recipes import RECIPES
+from oarlock.core import heap
 from oarlock.fusion.backend import Backend
 from oarlock.fusion.rematerializing import rematerialize
 from oarlock.fusion.sweeps import Limits
@@ -30,6 +31,7 @@ class _Cpu:
         return None
 
     def allocate(self, size: int) -> torch.Tensor:
+        heap.trim()  # An arena grows just after compiling, which leaves much free.
         memory = np.empty(size + _PAGE, np.uint8)  # NumPy asks for huge pages.
         return torch.from_numpy(memory[-memory.ctypes.data % _PAGE :])
 
