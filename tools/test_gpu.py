@@ -79,10 +79,8 @@ def _place(item: pytest.Item) -> int:
 
 
 def _is_gpu_lost() -> bool:
-    import torch
-
     try:
-        if torch.cuda.is_initialized():
+        if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
             torch.cuda.synchronize()
     except RuntimeError:
         return True
@@ -105,12 +103,12 @@ class Run:
         self._folder, self._device, self._arguments = folder, device, arguments
         self._logs: dict[subprocess.Popen[bytes], Path] = {}
 
-    def start(self) -> None:
+    def start(self) -> subprocess.Popen[bytes]:
         log = self._folder / f"{len(self._logs)}.log"
         variables = {_FOLDER: str(self._folder), "OARLOCK_TEST_DEVICE": self._device}
         variables |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "OMP_NUM_THREADS": "1"}
         options = ["-q", "--tb=short", "--capture=sys", "-p", "no:cacheprovider"]
-        command = [sys.executable, "-m", "pytest", *options, "-p", "tools.test_gpu", "tests/gpu"]
+        command = [sys.executable, "-m", "pytest", *options, "-p", "tools.test_gpu"]
         with log.open("wb") as output:
             process = subprocess.Popen(
                 [*command, *self._arguments],
@@ -120,6 +118,7 @@ class Run:
                 stderr=output,
             )
         self._logs[process] = log
+        return process
 
     def running(self) -> list[subprocess.Popen[bytes]]:
         return [each for each in self._logs if each.poll() is None]
@@ -166,6 +165,7 @@ def main(arguments: list[str] | None = None) -> int:
 
     parser = argparse.ArgumentParser(description=__doc__, epilog="pytest gets other arguments.")
     parser.add_argument("--device", default="gpu")
+    parser.add_argument("--tests", default="tests/gpu", help="a file or a folder")
     parser.add_argument("--seconds", type=float, default=460, help="the limit for the whole run")
     parser.add_argument("--processes", type=int, default=min(CORES, _MOST_PROCESSES))
     parser.add_argument("--output", type=Path, default=Path("build/test-gpu.md"))
@@ -180,24 +180,22 @@ def main(arguments: list[str] | None = None) -> int:
         return text
 
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        run, wanted, left_before = (
-            Run(Path(folder), options.device, others),
-            options.processes,
-            None,
-        )
+        run, left_at_last_start = Run(Path(folder), options.device, [options.tests, *others]), None
         try:
+            for _ in range(options.processes):
+                run.start()
             while (time_left := start + options.seconds - time.monotonic()) > 0:
-                for _ in range(wanted):
-                    run.start()
-                if not (running := run.running()):
+                running = run.running()
+                written(outcomes := run.outcomes())
+                left = sum(each == _UNREACHED for each, _ in outcomes.values())
+                # Processes are replaced only while they get somewhere.
+                if len(running) < options.processes and left not in (0, left_at_last_start):
+                    left_at_last_start = left
+                    running += [run.start() for _ in range(options.processes - len(running))]
+                if not running:
                     break
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     running[0].wait(min(_SECONDS_BETWEEN_REPORTS, time_left))
-                written(outcomes := run.outcomes())
-                # Processes are replaced only while they get somewhere.
-                left, wanted = sum(each == _UNREACHED for each, _ in outcomes.values()), 0
-                if left and left != left_before and len(run.running()) < options.processes:
-                    left_before, wanted = left, options.processes - len(run.running())
         finally:
             outcomes = run.outcomes()
             for each in run.running():

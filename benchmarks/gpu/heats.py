@@ -36,6 +36,7 @@ class Figures:
     """What is known of one contender on one workload. Times are by the wall clock, in seconds."""
 
     first_step: float | None = None
+    first_three: float | None = None  # A later step may record or compile again.
     peak_bytes: int | None = None
     moved_bytes: int = 0
     loss: float | None = None
@@ -125,7 +126,7 @@ def _serve(pipe: Connection, caches: str, device: str, workload: Workload, name:
             contender = CONTENDERS[name](workload)
             figures.first_step = _timed(contender, 1, figures)
             pipe.send(figures)
-            _timed(contender, 2, figures)
+            figures.first_three = figures.first_step + 2 * _timed(contender, 2, figures)
             figures.peak_bytes, figures.moved_bytes = _peak_of(contender), contender.moved_bytes
         fallbacks = [str(each.message) for each in caught if each.category is OarlockWarning]
         figures.remarks = [*contender.remarks(), *dict.fromkeys(fallbacks)]

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from benchmarks.gpu.contenders import COPY, FLOAT8, FORMATS, OURS, PEER, REPLAYED
 from benchmarks.gpu.heats import Figures
-from benchmarks.gpu.workloads import Language, Workload
+from benchmarks.gpu.workloads import FULL, Language, Workload
 from benchmarks.pages import milliseconds, outcome, row
 
 SPEED, TOKENS, MEMORY, FIRST_STEP, BANDWIDTH = 1.1, 470_000, 0.7, 0.5, 0.8
@@ -19,13 +20,15 @@ Results = Mapping[tuple[str, str], Figures]
 def report(workloads: Mapping[str, Workload], results: Results) -> Iterator[str]:
     yield row("Workload", "Measure", "Figure", "Target")
     yield row(*["---"] * 4)
-    yield from _targets(workloads, results)
+    for name, measure, figure, target, *is_limit in _measures(workloads, results):
+        yield _judged(name, measure, figure, target if workloads is FULL else None, *is_limit)
     yield ""
-    yield row("Workload", "Batch", "Contender", "Step, ms", "First, s", "Peak, GB", "Last loss")
-    yield row(*["---"] * 7)
+    times = "Step, ms", "First step, s", "First three, s"
+    yield row("Workload", "Batch", "Contender", *times, "Peak, GB", "Last loss")
+    yield row(*["---"] * 8)
     for (name, contender), x in results.items():
         step = "" if x.step is None else milliseconds(1000 * x.step)
-        cells = _shown(x.first_step, ".1f"), _shown(_over(x.peak_bytes, 1e9)), _shown(x.loss)
+        cells = map(_shown, (x.first_step, x.first_three, _over(x.peak_bytes, 1e9), x.loss))
         yield row(name, " x ".join(map(str, workloads[name].shape)), contender, step, *cells)
     for (name, contender), x in results.items():
         for remark in x.remarks:
@@ -34,30 +37,29 @@ def report(workloads: Mapping[str, Workload], results: Results) -> Iterator[str]
             yield f"\n{name}, {contender}, failed:\n\n```text\n{x.failure.strip()}\n```"
 
 
-def _targets(workloads: Mapping[str, Workload], results: Results) -> Iterator[str]:
+def _measures(workloads: Mapping[str, Workload], results: Results) -> Iterator[tuple[Any, ...]]:
+    """The arguments of `_judged`, for each row."""
     for (name, contender), x in results.items():
         peer, workload = results.get((name, PEER)), workloads[name]
         if peer and contender in (OURS, REPLAYED):
-            yield _judged(
-                name, f"{contender}: speed over {PEER}'s", _over(peer.step, x.step), SPEED
-            )
+            yield (name, f"{contender}: speed over {PEER}'s", _over(peer.step, x.step), SPEED)
             if isinstance(workload, Language):
                 share = _over(x.peak_bytes, peer.peak_bytes)
-                yield _judged(name, f"{contender}: peak memory over its", share, MEMORY, True)
+                yield name, f"{contender}: peak memory over its", share, MEMORY, True
             if contender == OURS:
                 share = _over(x.first_step, peer.first_step)
-                yield _judged(name, f"{contender}: first step over its", share, FIRST_STEP, True)
+                yield name, f"{contender}: first step over its", share, FIRST_STEP, True
         elif name == LARGE_BATCH:
             rate = _over(math.prod(workload.shape), x.step)
-            yield _judged(name, f"{contender}: tokens a second", rate, TOKENS)
+            yield name, f"{contender}: tokens a second", rate, TOKENS
         elif contender in FLOAT8:
             speed = _over(results[name, OURS].step, x.step)
-            yield _judged(name, f"{contender}: speed over our bfloat16 step's", speed, None)
+            yield name, f"{contender}: speed over our bfloat16 step's", speed, None
         elif contender in FORMATS:
             copy = results[name, COPY]
             share = _over(_over(x.moved_bytes, x.step), _over(copy.moved_bytes, copy.step))
             target = BANDWIDTH if contender == next(iter(FORMATS)) else None
-            yield _judged(name, f"Optimizer, {contender}: bandwidth over a copy's", share, target)
+            yield name, f"Optimizer, {contender}: bandwidth over a copy's", share, target
 
 
 def _judged(

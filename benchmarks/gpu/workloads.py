@@ -62,11 +62,11 @@ Workload = Language | Images
 _GPT2 = w.GptSize(12, 768, 12, 50304, 1024, batch=(8, 1024), is_gpt2=True)
 _TINY_GPT = w.GptSize(1, 64, 2, 512, 32, batch=(4, 32), is_gpt2=True)
 _TINY_LLAMA = w.LlamaSize(1, 128, 2, 256, 512, (2, 64))
-# The Llamas are shallow enough for three contenders to share 80 GB.
+# The depths and batches leave room for a heat's contenders to share 80 GB.
 FULL: dict[str, Workload] = {
     "GPT-2 small": Language(_GPT2),
     "Llama, width 2048": Language(w.LlamaSize(8, 2048, 16, 5632, 32000, (4, 2048))),
-    "GPT-2 small, large batch": Language(replace(_GPT2, batch=(64, 1024))),
+    "GPT-2 small, large batch": Language(replace(_GPT2, batch=(48, 1024))),
     "ResNet-50": Images((128, 3, 224, 224), (3, 4, 6, 3)),
     "MobileNetV3": Images((128, 3, 224, 224)),
     "Llama, width 4096": Language(w.LlamaSize(3, 4096, 32, 11008, 8192, (4, 2048))),
