@@ -11,10 +11,12 @@ import random
 import numpy as np
 import pytest
 import torch
+from fusion import test_seam
 from fusion.test_programs import test_fused_and_unfused_programs_overflow_alike as overflows_alike
 from jit.test_properties import compare_with_eager
 
 import oarlock as paddle
+from benchmarks import paddle_api, workloads
 from oarlock.fusion.memory import Access, Buffer, Declined, offsets, walk_of
 from oarlock.kernels import triton
 from ops.test_recorded import CASES, compare
@@ -27,14 +29,14 @@ pytest.importorskip("triton")
 from oarlock.backends.triton.launcher import Kernel
 from oarlock.backends.triton.rewrites.walks import composed
 
+IS_THOROUGH = bool(os.environ.get("OARLOCK_ALL_KERNELS"))
+
 
 def seeds(count):
     return pytest.mark.parametrize("seed", range(int(os.environ.get("OARLOCK_PROGRAMS", count))))
 
 
-@pytest.mark.parametrize(
-    "case", CASES[:: 1 if os.environ.get("OARLOCK_ALL_KERNELS") else 41], ids=str
-)
+@pytest.mark.parametrize("case", CASES[:: 1 if IS_THOROUGH else 41], ids=str)
 def test_an_op_case(case):
     with flags(cudnn_allow_tf32=False), watching_memory():
         compare(case, tolerance=2e-5)
@@ -93,12 +95,33 @@ def test_a_program_of_sweeps(seed):
         assert_random_program_follows_eager(seed)
 
 
-@seeds(12)
-def test_a_program_of_sweeps_on_the_plain_ops(seed, monkeypatch):
+@pytest.fixture
+def plain_ops(monkeypatch):
     """They are much quicker than the interpreter, so the rewrites meet more programs."""
     monkeypatch.setattr(triton, "is_sound", lambda *_: False)
     monkeypatch.setattr(Kernel, "start_compiling", lambda *_: None)
+
+
+@seeds(12)
+def test_a_program_of_sweeps_on_the_plain_ops(seed, plain_ops):
     assert_random_program_follows_eager(100 + seed)
+
+
+def llama():
+    ids = paddle.randint(30, shape=[2, 6])
+    return paddle_api.llama(paddle, workloads.LlamaSize(2, 16, 2, 24, 30, (2, 6))), ids, ids
+
+
+def resnet():
+    return paddle_api.resnet(paddle, (4, 6, 8)), paddle.randn([4, 3, 8, 8]), paddle.arange(4)
+
+
+@pytest.mark.parametrize("build", [test_seam.gpt, test_seam.mobile, llama, resnet])
+def test_a_whole_step(build, device, request):
+    if device.type == "cpu" and not IS_THOROUGH:
+        request.getfixturevalue("plain_ops")
+    with flags(cudnn_allow_tf32=False), watching_memory():
+        test_seam.test_a_whole_step_is_one_region_and_trains_as_eager_mode_does(None, build)
 
 
 def test_a_composed_walk_visits_what_indexing_would(rng):

@@ -20,7 +20,7 @@ def draw_kept(shape: Sequence[int], rate: float, device: torch.device) -> torch.
         from oarlock.backends.cpu.kernels import dropout
 
         return dropout.draw_kept(shape, rate)
-    if triton.serves(device) and math.prod(shape):
+    if triton.serves(device) and 0 not in shape:
         from oarlock.backends.triton import dropout as on_gpu
 
         return on_gpu.draw_kept(shape, rate, device)

@@ -31,8 +31,8 @@ def may_go_on(check: RangeCheck, memory: Memory) -> bool:
     kernel = built(_mark_excess, ids.dtype)
 
     def launch(ids: torch.Tensor, limit: int, exempt: int, cell: torch.Tensor) -> torch.Tensor:
-        words = {"ids": ids, "count": ids.numel(), "limit": limit, "exempt": exempt, "cell": cell}
-        kernel.launch(-(-ids.numel() // _TILE), words)
+        numbers = {"count": ids.numel(), "limit": limit, "exempt": exempt}
+        kernel.launch(-(-ids.numel() // _TILE), {"ids": ids, "cell": cell, **numbers})
         return cell
 
     def trial() -> None:

@@ -34,7 +34,7 @@ class _Lanes(NamedTuple):
     """The rows or the columns of a tile. `mask` is None if all are within the sweep."""
 
     first: Ints
-    index: Ints
+    numbers: Ints
     mask: Value | None
 
 
@@ -124,7 +124,7 @@ class SweepWriter:
         """The offsets and the mask of just those axes along which `access` moves."""
         pairs = zip(self._walks(access), (tile.rows, tile.columns), strict=True)
         moving = [(walk, lanes) for walk, lanes in pairs if _moves(walk)]
-        offsets = [x for walk, lanes in moving for x in self._offsets(access, walk, lanes.index)]
+        offsets = [x for walk, lanes in moving for x in self._offsets(access, walk, lanes.numbers)]
         total = functools.reduce(operator.add, offsets or [self.k.zeros(1, 1, dtype=torch.int32)])
         return [total], _all(lanes.mask for _, lanes in moving)
 
@@ -160,7 +160,7 @@ class SweepWriter:
         return program // blocks, program % blocks
 
     def _in_layer(self, stripe: Ints, columns: _Lanes) -> list[Ints]:
-        return [stripe * self._length(self._tiling.width, "width"), columns.index]
+        return [stripe * self._length(self._tiling.width, "width"), columns.numbers]
 
     def _rows(self, tile: _Tile, stripe: Ints, totals: dict[Access, Floats]) -> None:
         stores = self._sweep.stores
@@ -217,12 +217,12 @@ class SweepWriter:
         if step.name in REDUCTIONS:
             return self._reduced(at, self._reducible(at, tile))
         if step.name == "column":
-            return tile.columns.index.int()
+            return tile.columns.numbers.int()
         operands = [self._value(each, tile) for each in step.operands]
         if step.name == "random_level":
-            index = tile.columns.index
+            index = tile.columns.numbers
             if self._tiling.height > 1:
-                index += tile.rows.index * self._tiling.width
+                index += tile.rows.numbers * self._tiling.width
             return hashed(operands[0], operands[1], index, self._is_long)
         return computed(self.k, step, operands)
 
@@ -243,7 +243,7 @@ class SweepWriter:
         k, array, (offsets, mask) = self.k, self._arrays[access], self._place(access, tile)
         if access.picks:
             ids, stride = access.picks
-            rows = self._offsets(ids, ids.walk, tile.rows.index) or [tile.rows.index * 0]
+            rows = self._offsets(ids, ids.walk, tile.rows.numbers) or [tile.rows.numbers * 0]
             picked = self._arrays[ids].load(rows, tile.rows.mask)
             # An id out of range is reported later, and must do no harm until then.
             is_inside = (picked > -1) & (picked < picks_in(access))
@@ -298,7 +298,7 @@ class SweepWriter:
         firsts = [
             coordinate.eq(0)
             for walk, lanes in ((down, tile.rows), (along, columns))
-            for coordinate, _ in _coordinates(walk, lanes.index, moving=False)
+            for coordinate, _ in _coordinates(walk, lanes.numbers, moving=False)
         ]
         shape = t.rows, t.columns if is_wide else 1
         offsets = k.let(Ints, f"tl.broadcast_to({self._place(access, tile)[0][0]}, {shape})")

@@ -135,7 +135,7 @@ def _shared_arguments(step: Step, positions: int) -> dict[str, torch.Tensor]:
     if any(isinstance(each, torch.Tensor) for each in step.hyper):
         hyper = torch.cat([vector(each) for each in step.hyper])
     else:
-        hyper = constant(tuple(step.hyper), _F32, device)
+        hyper = constant(tuple(map(float, step.hyper)), _F32, device)
     ones = constant((1.0,) * positions, _F32, device)
     skip = constant((False,), torch.bool, device) if step.skip is None else step.skip.to(device)
     return {

@@ -31,6 +31,7 @@ class Loss:
         smoothing: float,
         mean: bool,
         out_dtype: Any,
+        *,
         classes: Term | None = None,  # Each column's number, from a back end that can count.
     ) -> None:
         require(use_softmax and not smoothing and dtype in FLOATS and label.shape == shape[:-1])

@@ -20,7 +20,6 @@ from oarlock.fusion.recipes.products import require_one_dtype
 from oarlock.fusion.recipes.reductions import summed
 from oarlock.fusion.recipes.registry import require, require_floats
 from oarlock.fusion.trace import Trace
-from oarlock.kernels.widening import needs_widening
 from oarlock.ops.convolution import transposed_sizes
 from oarlock.ops.padding_spec import per_axis, spatial_padding
 
@@ -90,20 +89,21 @@ class _Convolution:
         return self.t.empty(shape, self.x.dtype, _CHANNELS_LAST)
 
 
-def _wide(*operands: torch.Tensor) -> list[torch.Tensor]:
-    return [each.float() if needs_widening(each) else each for each in operands]
+def _safe(*operands: torch.Tensor) -> list[torch.Tensor]:
+    """On a CPU, PyTorch strays outside half operands, and some that have their channels last."""
+    return [x.new_empty(x.shape, dtype=torch.float32).copy_(x) if x.is_cpu else x for x in operands]
 
 
 def convolve(geometry: _Geometry, x: torch.Tensor, weight: torch.Tensor) -> list[torch.Tensor]:
-    wide, wide_weight = _wide(x, weight)
-    return [torch.convolution(wide, wide_weight, None, *geometry).to(x.dtype)]
+    images, filters = _safe(x, weight)
+    return [torch.convolution(images, filters, None, *geometry).to(x.dtype)]
 
 
 def convolve_back(
     geometry: _Geometry, wanted: Sequence[str], *operands: torch.Tensor
 ) -> list[torch.Tensor]:
     mask = ["x" in wanted, "weight" in wanted, False]
-    x, weight, _ = torch.ops.aten.convolution_backward(*_wide(*operands), None, *geometry, mask)
+    x, weight, _ = torch.ops.aten.convolution_backward(*_safe(*operands), None, *geometry, mask)
     return [(x if name == "x" else weight).to(operands[0].dtype) for name in wanted]
 
 
