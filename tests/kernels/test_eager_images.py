@@ -6,6 +6,7 @@ import torch
 import oarlock as paddle
 import oarlock.nn.functional as F
 from oarlock.backends.cpu import eager_convolution
+from oarlock.core.op import OPS
 from oarlock.kernels import host
 
 
@@ -70,3 +71,15 @@ def test_batch_norm_with_the_channels_last_keeps_its_digits(shape):
     ours, exact = normalised(x).to_torch(), normalised(x.astype("float64")).to_torch()
     assert ours.is_contiguous()
     torch.testing.assert_close(ours.double(), exact, rtol=0, atol=1e-5)
+
+
+def test_a_strided_window_of_one_cell_over_few_channels_spoils_no_memory():
+    x, weight = (torch.randn(each, requires_grad=True) for each in ([4, 3, 32, 32], [16, 3, 1, 1]))
+    convolve = OPS["conv2d"].kernel
+    exact = torch.conv2d(x.double(), weight.double(), None, 2)
+    expected = torch.autograd.grad(exact.square().mean(), [x, weight])
+    for _ in range(50):
+        result = convolve(x, weight, 2, 0, 1, 1, False)
+        torch.testing.assert_close(
+            torch.autograd.grad(result.square().mean(), [x, weight]), expected
+        )

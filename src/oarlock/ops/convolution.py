@@ -61,6 +61,9 @@ def _convolve(
         x = torch.nn.functional.pad(x, [cells for pair in reversed(pairs) for cells in pair])
         pairs = [(0, 0)] * rank
     even_padding = [before for before, _ in pairs]
+    if x.is_cpu and weight.shape[2:].numel() == 1 and max(stride) > 1 and not any(even_padding):
+        # With a few channels last, the kernel that skips cells corrupts the heap in backward.
+        x, stride = x[..., *(slice(None, None, step) for step in stride)], (1,) * rank
     result = product(_KERNELS[rank], x, weight, None, stride, even_padding, dilation, groups)
     return result.movedim(1, -1) if channels_last else result
 
