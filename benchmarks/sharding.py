@@ -34,7 +34,7 @@ DEPTH, WIDTH, MEMORY_STEPS, MEGABYTE = 36, 2048, 4, 2**20
 
 
 def training_for(contender: Contender) -> Any:
-    """Both free every weight after forward and gather it again for backward, block by block."""
+    """Ours frees every weight after its use. PyTorch's keeps the tables and the head whole."""
     if contender in OURS:
         training = paddle_api.Training(paddle, "gpt", "float32")
         training.model, *_ = group_sharded_parallel(

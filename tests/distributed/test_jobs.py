@@ -86,7 +86,7 @@ def test_two_ranks_under_our_launcher_and_then_three_under_torchrun(tmp_path):
 
 
 def test_four_ranks_as_shards_and_as_replicas_of_shards(tmp_path):
-    checks = [*CHECKS, "-k", f"check_levels and ({FOR_FOUR})"]
+    checks = [*CHECKS, "-k", f"(check_levels and ({FOR_FOUR})) or coded_moments"]
     with started([*LAUNCH, "--nproc_per_node=4", *checks], JOB_FOLDER=tmp_path) as job:
         assert_checks_pass(job, 4)
 

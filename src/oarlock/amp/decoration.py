@@ -86,9 +86,10 @@ def decorate(
         for tensor in tensors_to_cast(layers, excluded, half, planned):
             # A static graph's optimizer may not have been given its parameters yet.
             chosen = (format_ for own, format_ in formats if not own or tensor in own)
-            options = {"half": half, "masters": next(chosen, default), "master_grad": master_grad}
+            masters = next(chosen, default)
+            convert = functools.partial(narrow, half=half, masters=masters, master_grad=master_grad)
             with casting(None):
-                convert_when_ready(tensor, half, functools.partial(narrow, **options))
+                convert_when_ready(tensor, half, convert)
         for optimizer in trainers:
             optimizer._multi_precision = keeps_masters
     if saved_as is not None:

@@ -114,6 +114,26 @@ def test_a_checkpoint_goes_between_cut_and_whole(world, folder, options, toleran
         assert_joins_to(fresh(world).resume(folder, {}).train_for(1), whole, tolerance)
 
 
+@pytest.mark.parametrize("level", ["os", "p_g_os"])
+def test_coded_moments_go_between_cut_sharded_and_whole(world, level, folder, plain_kernels):
+    """With four ranks, two cut each weight and two shard each part."""
+    pairs = [[0, 1], [2, 3], [0, 2], [1, 3]] if world.nranks == 4 else [[0], [1], [0, 1]]
+    cutting, sharding = (x for x in map(dist.new_group, pairs) if x.is_member())
+
+    def fresh(is_whole=False):
+        model = Weights(None if is_whole else cutting, "float16", moment_dtype="int8")
+        if not is_whole:
+            shard = dist.sharding.group_sharded_parallel
+            shard(model, model.optimizer, level, group=sharding, segment_size=0)
+        return model
+
+    for source in (fresh().train_for(2), fresh(is_whole=True).train_for(2)):
+        dist.save_state_dict(source.state(), folder)
+        whole = fresh(is_whole=True).train_for(1).resume(folder).train_for(1)
+        assert_joins_to(source.train_for(1), whole, 2e-3)
+        assert_joins_to(fresh().resume(folder).train_for(1), whole, 2e-3)
+
+
 def test_cut_weights_in_paddles_layout(world, folder):
     cut, whole = Weights(world).train_for(1), Weights(None)
     dist.save_state_dict(cut.sharded_state_dict(), folder)

@@ -269,7 +269,7 @@ def save_group_sharded_model(
             f"{cut[0]} is cut among tensor-parallel ranks: save with distributed.save_state_dict"
         )
     groups = [model.group if isinstance(model, DataParallel) else checked_group(None)]
-    groups = model.groups if isinstance(model, ShardedModel) else groups
+    groups = list(model.groups) if isinstance(model, ShardedModel) else groups
     states: dict[str, Any] = {".pdmodel": _whole_weights(model, groups[0])}
     if optimizer is not None:
         shards = _innermost(optimizer)._shards

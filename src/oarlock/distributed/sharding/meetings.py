@@ -135,7 +135,7 @@ class Meetings:
 
 
 def _flagged(pieces: Sequence[Any], rows: np.ndarray, column: int) -> list[tuple[Piece, list[int]]]:
-    found = rows[:, column].nonzero()[0]
+    found = rows[:, column].nonzero()[0].tolist()
     return [(pieces[at], rows[at].tolist()) for at in found if not rows[at, _IS_GONE]]
 
 

@@ -114,7 +114,7 @@ class Freed(Scattered):
             self._refuse()
         return self._piece.borrow(self._piece).tracked()
 
-    def _refuse(self, *arguments: Any) -> NoReturn:
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise RuntimeError(
             f"{self.name} is sharded at level 'p_g_os', so its values are here only while the "
             f"model runs, and not at {user_line()}. Call the model's get_all_parameters() on every "
@@ -157,5 +157,5 @@ def _joined(role: type[Scattered], plain: type[Parameter]) -> type[Scattered]:
 
 def take_role(parameter: Parameter) -> None:
     """Gives the parameter the class that the state of its piece calls for."""
-    plain = getattr(parameter, "_plain_class", type(parameter))
+    plain: Any = getattr(parameter, "_plain_class", type(parameter))
     parameter.__class__ = _joined(Freed if piece_of(parameter).is_freed else Scattered, plain)

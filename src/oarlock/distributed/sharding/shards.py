@@ -77,7 +77,7 @@ class ScatteredShards(Shards):
     def _run(self, call: dict[str, Any]) -> None:
         reducer_of(call["weights"][0]).free_again()
         pieces = [*map(piece_of, call["weights"])]
-        ops.sharded_step_(**call | {"weights": [x.part for x in pieces]}, is_scattered=True)
+        super()._run(call | {"weights": [each.part for each in pieces], "is_scattered": True})
         whole = [each for each in pieces if not each.is_freeable]
         swap_rows([each.leaf for each in whole], [each.cuts for each in whole], self.group)
         for each in pieces:

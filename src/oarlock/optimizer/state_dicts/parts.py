@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 
@@ -62,7 +63,7 @@ def array_places(
 
 
 def _within(whole: Checked, slices: Sequence[slice]) -> Checked:
-    index = (..., *slices)  # A history has a further axis in front.
+    index: Any = (..., *slices)  # A history has a further axis in front.
     is_coded = isinstance(MOMENT_FORMATS[whole.moments], Blocks)
     slots = [] if is_coded else [Stored(values[index], scale) for values, scale in whole.slots]
     return replace(whole, slots=slots, master=None if whole.master is None else whole.master[index])
