@@ -83,7 +83,7 @@ class Stretch:
 
     def __call__(self, arena, arrays, observer):
         memory = Memory(self.homes, arena, arrays)
-        for ids, _, limit, exempt, _ in self.checks:
+        for ids, _, limit, exempt, *_ in self.checks:
             found = memory.at(ids)
             if not (((found >= 0) & (found < limit)) | (found == exempt)).all():
                 return False
