@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterable
 
@@ -41,8 +42,19 @@ def publish(page: str, section: str, lines: Iterable[str]) -> None:
     rewrite(page, section, printed(lines))
 
 
+def without_targets(text: str) -> str:
+    """Targets are for whoever runs a benchmark. The manual has only the figures."""
+
+    def narrowed(table: re.Match[str]) -> str:
+        rows = [line.split("|") for line in table[0].splitlines()]
+        kept = [heading.strip() not in ("Target", "Targets") for heading in rows[0]]
+        return "".join("|".join(itertools.compress(cells, kept)) + "\n" for cells in rows)
+
+    return re.sub(r"(?:^\|.*\n)+", narrowed, text, flags=re.MULTILINE)
+
+
 def rewrite(page: str, section: str, text: str) -> None:
-    path = ROOT / "docs" / page
+    path, text = ROOT / "docs" / page, without_targets(text)
     between = rf"(?<=<!-- {section} -->\n).*(?=<!-- end of {section} -->)"
     updated, count = re.subn(between, lambda _: text, path.read_text(), flags=re.DOTALL)
     if not count:
