@@ -63,7 +63,8 @@ def serve_turns(
 ) -> None:
     """One rank. For each number that it is sent, it answers with the mean time of so many steps."""
     rank = dist.init_parallel_env().rank
-    training, seeds = make(contender), range(rank, BATCHES * RANKS, RANKS)
+    training = make(contender)
+    seeds = range(0 if getattr(training, "has_one_batch", False) else rank, BATCHES * RANKS, RANKS)
     batches = itertools.cycle([[*map(training.tensor, workloads.batch("gpt", x))] for x in seeds])
     while steps := pipes[rank].recv():
         dist.barrier()
@@ -74,7 +75,7 @@ def serve_turns(
 
 
 def started(
-    stack: ExitStack, contender: Contender, make: Callable[[Contender], Any] = training_for
+    stack: ExitStack, contender: Contender, make: Callable[[Contender], Any]
 ) -> Callable[[int], float]:
     """A function that gives the job a turn, and returns its slower rank's step time."""
     ours, theirs = zip(*(multiprocessing.Pipe() for _ in range(RANKS)), strict=True)
@@ -99,21 +100,25 @@ def started(
     return turn
 
 
-def table(rounds: int) -> Iterator[str]:
+def speeds(
+    ours: list[Contender], theirs: list[Contender], make: Callable[[Contender], Any], rounds: int
+) -> Iterator[str]:
+    """A table of step times, in which the first of ours has a target."""
     with ExitStack() as stack:
-        turns = {each: started(stack, each) for each in OURS + THEIRS}
+        turns = {each: started(stack, each, make) for each in ours + theirs}
         times: dict[Contender, list[float]] = {each: [] for each in turns}
         for _, each in itertools.product(range(rounds), turns):
             times[each].append(turns[each](STEPS_PER_TURN))
-    best = min(THEIRS, key=lambda each: statistics.median(times[each]))
+    best = min(theirs, key=lambda each: statistics.median(times[each]))
     yield from (hardware(), "")
-    yield row("Two ranks of one thread, float32", "Step, ms", "Over the faster DDP", "Target")
+    yield row("Two ranks of one thread, float32", "Step, ms", "Over the faster peer", "Target")
     yield row(*["---"] * 4)
     for each, found in times.items():
         ratio, step = race.ratio(found, times[best]), 1000 * statistics.median(found)
-        target = at_most(ratio, 1) if each == OURS[0] else ""
+        target = at_most(ratio, 1) if each == ours[0] else ""
         yield row(each.name, milliseconds(step), f"{ratio:.2f}", target)
 
 
 if __name__ == "__main__":
-    publish("processes.md", "speed", table(int(sys.argv[1]) if len(sys.argv) > 1 else 12))
+    rounds = int(sys.argv[1]) if len(sys.argv) > 1 else 12
+    publish("processes.md", "speed", speeds(OURS, THEIRS, training_for, rounds))

@@ -8,13 +8,10 @@ The first times gpt, as `data_parallel` does. The second takes about 3 GB.
 
 from __future__ import annotations
 
-import itertools
 import multiprocessing
 import resource
-import statistics
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack
 from multiprocessing.queues import SimpleQueue
 from typing import Any
 
@@ -22,14 +19,17 @@ import torch
 
 import oarlock as paddle
 import oarlock.distributed as dist
-from benchmarks import paddle_api, race, torch_api, workloads
-from benchmarks.data_parallel import RANKS, STEPS_PER_TURN, Contender, started
-from benchmarks.pages import at_most, milliseconds, publish, row
+from benchmarks import paddle_api, torch_api, workloads
+from benchmarks.data_parallel import RANKS, Contender, speeds
+from benchmarks.pages import at_most, publish, row
 from benchmarks.results import hardware
 from oarlock.distributed.sharding import group_sharded_parallel
 
-OURS = [Contender("p_g_os"), Contender("os_g")]
-THEIRS = [Contender("fully_shard"), Contender("fully_shard", is_tuned=True)]
+OURS = [Contender("`p_g_os`"), Contender("`os_g`")]
+THEIRS = [
+    Contender("PyTorch's `fully_shard`"),
+    Contender("PyTorch's `fully_shard`, tuned", is_tuned=True),
+]
 DEPTH, WIDTH, MEMORY_STEPS, MEGABYTE = 36, 2048, 4, 2**20
 
 
@@ -38,7 +38,7 @@ def training_for(contender: Contender) -> Any:
     if contender in OURS:
         training = paddle_api.Training(paddle, "gpt", "float32")
         training.model, *_ = group_sharded_parallel(
-            training.model, training.optimizer, contender.name, segment_size=0
+            training.model, training.optimizer, contender.name.strip("`"), segment_size=0
         )
         return training
     from torch.distributed.device_mesh import init_device_mesh
@@ -51,23 +51,6 @@ def training_for(contender: Contender) -> Any:
     training.dense = list(training.model.parameters())
     training.optimizers = [torch.optim.AdamW(training.dense, workloads.RATE, fused=True)]
     return training
-
-
-def speeds(rounds: int) -> Iterator[str]:
-    with ExitStack() as stack:
-        turns = {each: started(stack, each, training_for) for each in OURS + THEIRS}
-        times: dict[Contender, list[float]] = {each: [] for each in turns}
-        for _, each in itertools.product(range(rounds), turns):
-            times[each].append(turns[each](STEPS_PER_TURN))
-    best = min(THEIRS, key=lambda each: statistics.median(times[each]))
-    yield from (hardware(), "")
-    yield row("Two ranks of one thread, float32", "Step, ms", "Over the faster peer", "Target")
-    yield row(*["---"] * 4)
-    for each, found in times.items():
-        ratio, step = race.ratio(found, times[best]), 1000 * statistics.median(found)
-        name = f"`{each.name}`" if each in OURS else f"PyTorch's `{each.name}`"
-        target = at_most(ratio, 1) if each == OURS[0] else ""
-        yield row(name + ", tuned" * each.is_tuned, milliseconds(step), f"{ratio:.2f}", target)
 
 
 def peak_megabytes() -> float:
@@ -117,4 +100,5 @@ if __name__ == "__main__":
     if sys.argv[1:] == ["memory"]:
         publish("sharding.md", "memory", memories())
     else:
-        publish("sharding.md", "speed", speeds(int(sys.argv[1]) if len(sys.argv) > 1 else 12))
+        rounds = int(sys.argv[1]) if len(sys.argv) > 1 else 12
+        publish("sharding.md", "speed", speeds(OURS, THEIRS, training_for, rounds))

@@ -9,8 +9,12 @@ from oarlock.distributed import fleet
 from oarlock.distributed.fleet.meta_parallel import RNGStatesTracker
 from oarlock.distributed.fleet.strategy import topology_of
 
-# Four ranks run the layers' checks only where more than two could matter.
-CHOSEN = {2: "check_", 4: "(check_training and not captured) or rounded_once or eagerly"}
+# Every check passes at either size. Four ranks run only those in which more than two could matter.
+CHOSEN = {
+    2: "not under_sharding",
+    4: "(equals and SGD) or overflow or (other_layout and float16) or recompute or under_sharding"
+    " or rounded_once or eagerly",
+}
 
 
 @pytest.mark.parametrize("ranks", CHOSEN)

@@ -76,7 +76,9 @@ def own_part(whole, parameter):
 class GridRun(Run):
     """`how` is 'alone' (on the joined batch), 'fleet', or a level of `group_sharded_parallel`."""
 
-    def __init__(self, how, half=None, cut="tensor", kind="AdamW", level="O2", float8=None):
+    def __init__(
+        self, how, half=None, cut="tensor", kind="AdamW", level="O2", float8=None, has_hooks=True
+    ):
         self.how, self.half, self.level, self.float8 = how, half, level, float8
         self.grid = grid = fleet.get_hybrid_communicate_group()
         is_cut = how != "alone" and grid.get_model_parallel_world_size() > 1
@@ -94,7 +96,8 @@ class GridRun(Run):
         if half:
             paddle.amp.decorate(self.net, self.optimizer, level, half)
         self.scaler = paddle.amp.GradScaler(half == "float16", init_loss_scaling=256)
-        sp.register_sequence_parallel_allreduce_hooks(self.net, 1, False)
+        if has_hooks:
+            sp.register_sequence_parallel_allreduce_hooks(self.net, 1, False)
         if how == "fleet":
             self.model = fleet.distributed_model(self.net)
             self.optimizer = fleet.distributed_optimizer(self.optimizer)

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from oarlock.core.deferred_errors import within
 from oarlock.core.dtypes import wide_type
 from oarlock.core.processes import Group
 from oarlock.kernels.exchange import gathered
@@ -21,7 +22,9 @@ class SplitLoss(torch.autograd.Function):
         ctx: Any, logits: torch.Tensor, label: torch.Tensor, ignore_index: int, group: Group
     ) -> Any:
         width, is_ignored = logits.shape[1], label == ignore_index
-        _check_labels(label.masked_fill(is_ignored, 0), width * group.nranks)
+        # No rank would own such a label, and its loss would look like any other.
+        message = f"label {{}} is out of range for {(classes := width * group.nranks)} classes"
+        label = within(label.masked_fill(is_ignored, 0), range(classes), IndexError, message)
         columns = (label - width * group.rank)[:, None]
         is_own = (columns >= 0) & (columns < width)
         columns = columns.where(is_own, 0)
@@ -62,13 +65,3 @@ class SplitLoss(torch.autograd.Function):
 def _row_statistics(logits: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     peak = logits.amax(1).to(wide_type(logits.dtype))
     return peak, (logits - peak[:, None]).exp_().sum(1)
-
-
-def _check_labels(label: torch.Tensor, classes: int) -> None:
-    """No rank would own such a label, and its loss would look like any other."""
-    if not label.is_cpu:  # `gather` checks on the device, so the host need not wait.
-        label.new_zeros(1).expand(classes).gather(0, label)
-    elif label.numel():
-        for each in map(int, label.aminmax()):
-            if not 0 <= each < classes:
-                raise IndexError(f"label {each} is out of range for {classes} classes")

@@ -7,8 +7,13 @@ import pytest
 import oarlock as paddle
 import oarlock.distributed as dist
 from oarlock.distributed import fleet
-from support.grids import GridRun, arranged, error_of
-from support.replicas import assert_same_on_all_ranks, flattened
+from oarlock.distributed.fleet.utils.hybrid_parallel_util import (
+    fused_allreduce_gradients,
+    fused_allreduce_gradients_with_group,
+)
+from oarlock.distributed.fleet.utils.sequence_parallel_utils import is_sequence_parallel_parameter
+from support.grids import GridRun, Speller, arranged, error_of
+from support.replicas import assert_same_on_all_ranks, flattened, whole_weights
 
 # The degrees of dp, sharding and mp, and what sets the run up.
 LAYOUTS = {
@@ -76,7 +81,7 @@ def test_accumulation_and_recompute(cut):
         with run.model.no_sync():
             for each in halves:
                 (run.loss(*each) / 2).backward()
-        fleet.utils.hybrid_parallel_util.fused_allreduce_gradients(run.net.parameters(), None)
+        fused_allreduce_gradients(run.net.parameters(), None)
         run.update()
     assert error_of(run, alone(range(3), kind="SGD")) < TOLERANCES[None]
 
@@ -98,13 +103,46 @@ def test_it_can_be_captured(cut, part):
     assert error_of(run.train(range(3)), alone(range(3), "float16", kind="SGD")) < 0.02
 
 
+def test_sequence_gradients_can_be_added_in_a_captured_step():
+    grid = arranged(*PAIRED)
+    run = GridRun("fleet", cut="sequence", kind="SGD", has_hooks=False)
+    marked = [*filter(is_sequence_parallel_parameter, run.net.parameters())]
+
+    def step(ids, labels):
+        run.loss(ids, labels).backward()
+        fused_allreduce_gradients_with_group(marked, grid.get_model_parallel_group(), scale=1.0)
+        run.update()
+
+    run.step = paddle.jit.to_static(step, full_graph=True)
+    assert error_of(run.train(range(3)), alone(range(3), kind="SGD")) < TOLERANCES[None]
+
+
 @pytest.mark.parametrize("options", [{"level": "O1"}, {"float8": "tensor"}], ids=str)
 def test_other_precisions(options):
     arranged(*PAIRED)
     run = GridRun("fleet", "bfloat16", kind="SGD", **options).train(range(3))
     error = error_of(run, alone(range(3), "bfloat16", kind="SGD", **options))
     assert error < TOLERANCES["bfloat16"] * (2 if "float8" in options else 0.3)
+    if "float8" in options:
+        assert error_of(run, GridRun("fleet", "bfloat16", kind="SGD").train(range(3))) > 0.01
     assert_same_on_all_ranks(flattened([*run.net.norm.parameters(), run.net.down.bias]))
+
+
+def test_a_lazy_model_needs_no_wrapper_under_sharding():
+    grid = arranged(1, PAIRED[0], 2)
+    fleet.meta_parallel.model_parallel_random_seed(3)
+    with paddle.LazyGuard():
+        net = Speller("tensor")
+    clip = paddle.nn.ClipGradByGlobalNorm(0.01)
+    optimizer = paddle.optimizer.SGD(1.0, net.parameters(), grad_clip=clip)
+    model, *_ = dist.sharding.group_sharded_parallel(
+        net, optimizer, "p_g_os", group=grid.get_sharding_parallel_group(), segment_size=0
+    )
+    before, ids = whole_weights(net), paddle.arange(8).reshape([2, 4])
+    model(ids, ids).backward()
+    optimizer.step()
+    assert_same_on_all_ranks(after := whole_weights(net))
+    assert float((after - before).norm()) == pytest.approx(0.01, rel=1e-3)
 
 
 def test_the_optimizer_alone_is_enough_to_average():
