@@ -111,6 +111,17 @@ def test_a_static_graph_draws_from_a_stream_and_can_be_exported(tmp_path):
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
+def test_dropout_by_a_streams_name_under_paddles_paths():
+    from oarlock.distributed.fleet.layers.mpu import random
+    from oarlock.distributed.fleet.meta_parallel.parallel_layers.random import dropout
+
+    random.model_parallel_random_seed(5)
+    found = dropout(x := paddle.ones([50]), 0.5, rng_name=random.MODEL_PARALLEL_RNG)
+    paddle.seed(6)
+    assert found.tolist() == paddle.nn.functional.dropout(x, 0.5).tolist() and x.all()
+    assert dropout(x, 0.25, training=False, mode="downscale_in_infer").tolist() == [0.75] * 50
+
+
 def test_streams_resume_from_a_file_and_survive_errors(tmp_path):
     layer, x = Noisy(), paddle.ones([50])
     paddle.save(layer.tracker.get_states_tracker(), str(tmp_path / "streams"))

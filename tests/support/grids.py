@@ -96,7 +96,7 @@ class GridRun(Run):
         if half:
             paddle.amp.decorate(self.net, self.optimizer, level, half)
         self.scaler = paddle.amp.GradScaler(half == "float16", init_loss_scaling=256)
-        if has_hooks:
+        for _ in range(2 * has_hooks):  # Trainers register them again for each run.
             sp.register_sequence_parallel_allreduce_hooks(self.net, 1, False)
         if how == "fleet":
             self.model = fleet.distributed_model(self.net)

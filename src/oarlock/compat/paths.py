@@ -48,7 +48,6 @@ SOURCES: dict[str, tuple[str, ...]] = {
     **_each(_FLEX, "full_param sharded_weight", "checkpoint.sharded_weights"),
     **_each(_FLEX, "metadata", "checkpoint.piece_records"),
     **_each(f"{_FLEET}.base", "distributed_strategy", _FLEET),
-    **_each(f"{_FLEET}.base", "topology", f"{_FLEET}.topology"),
     **_each(f"{_FLEET}.layers.mpu", "mp_layers", f"{_FLEET}.mp_layers"),
     **_each(f"{_FLEET}.layers.mpu", "mp_ops", f"{_FLEET}.mp_ops"),
     **_each(f"{_FLEET}.layers.mpu", "random", f"{_FLEET}.trackers"),

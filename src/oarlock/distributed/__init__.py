@@ -24,8 +24,8 @@ from oarlock.distributed.collectives import (
     wait,
 )
 from oarlock.distributed.environment import ParallelEnv
+from oarlock.distributed.fleet.base.topology import ParallelMode
 from oarlock.distributed.fleet.mp_layers import split
-from oarlock.distributed.fleet.topology import ParallelMode
 from oarlock.distributed.groups import (
     destroy_process_group,
     get_backend,

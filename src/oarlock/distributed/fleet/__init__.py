@@ -1,9 +1,9 @@
 """`paddle.distributed.fleet`: data, sharded and tensor parallelism, and `recompute`."""
 
 from oarlock.distributed.fleet import meta_parallel, recompute, utils
+from oarlock.distributed.fleet.base.topology import CommunicateTopology, HybridCommunicateGroup
 from oarlock.distributed.fleet.jobs import Fleet
 from oarlock.distributed.fleet.strategy import DistributedStrategy
-from oarlock.distributed.fleet.topology import CommunicateTopology, HybridCommunicateGroup
 
 fleet = Fleet()
 init = fleet.init

@@ -10,11 +10,11 @@ from oarlock.core.dispatch import running_in
 from oarlock.core.mode import EAGER
 from oarlock.distributed import collectives, groups
 from oarlock.distributed.checks import refuse_static_training
-from oarlock.distributed.fleet import topology
+from oarlock.distributed.fleet.base import topology
+from oarlock.distributed.fleet.base.topology import CommunicateTopology, HybridCommunicateGroup
 from oarlock.distributed.fleet.meta_parallel import ShardingParallel, TensorParallel
 from oarlock.distributed.fleet.optimizers import HybridParallelOptimizer
 from oarlock.distributed.fleet.strategy import DistributedStrategy, agreed_settings, topology_of
-from oarlock.distributed.fleet.topology import CommunicateTopology, HybridCommunicateGroup
 from oarlock.distributed.fleet.trackers import model_parallel_random_seed
 from oarlock.distributed.objects import check_same, together
 from oarlock.distributed.parallel import DataParallel

@@ -10,6 +10,7 @@ from oarlock.core.parameter import Parameter
 from oarlock.core.processes import Group
 from oarlock.core.spread import is_cut, mark_as_shared
 from oarlock.core.tensor import Tensor
+from oarlock.distributed.fleet.base.topology import HybridCommunicateGroup
 from oarlock.distributed.fleet.inputs import share_inputs
 from oarlock.distributed.fleet.mp_layers import (
     ColumnParallelLinear,
@@ -19,7 +20,6 @@ from oarlock.distributed.fleet.mp_layers import (
 )
 from oarlock.distributed.fleet.mp_ops import _mp_allreduce
 from oarlock.distributed.fleet.strategy import DistributedStrategy
-from oarlock.distributed.fleet.topology import HybridCommunicateGroup
 from oarlock.distributed.fleet.trackers import (
     RNGStatesTracker,
     get_rng_state_tracker,

@@ -13,7 +13,8 @@ from oarlock.core.parameter import Parameter
 from oarlock.core.processes import Group
 from oarlock.core.spread import mark_cut, mark_replicated
 from oarlock.core.tensor import Tensor
-from oarlock.distributed.fleet import mp_ops, topology
+from oarlock.distributed.fleet import mp_ops
+from oarlock.distributed.fleet.base import topology
 from oarlock.distributed.fleet.trackers import RNG_STATE_TRACKER
 from oarlock.nn import Layer, functional
 from oarlock.nn.parameters import AttrLike

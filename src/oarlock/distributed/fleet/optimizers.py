@@ -7,9 +7,9 @@ from typing import Any
 
 from oarlock.core.parameter import Parameter, reducers_of
 from oarlock.core.spread import mark_as_shared
+from oarlock.distributed.fleet.base.topology import HybridCommunicateGroup
 from oarlock.distributed.fleet.meta_parallel import ShardingParallel
 from oarlock.distributed.fleet.strategy import DistributedStrategy
-from oarlock.distributed.fleet.topology import HybridCommunicateGroup
 from oarlock.distributed.sharding.api import shard_optimizer
 from oarlock.nn import ParameterList
 

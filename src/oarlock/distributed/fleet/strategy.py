@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from oarlock.core.errors import checked_integer
-from oarlock.distributed.fleet.topology import CommunicateTopology
+from oarlock.distributed.fleet.base.topology import CommunicateTopology
 
 _HONOURED = {
     "find_unused_parameters": False,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from oarlock.core.errors import checked_integer
 from oarlock.core.mode import EAGER
 from oarlock.core.tensor import Tensor
 from oarlock.device import generators
-from oarlock.distributed.fleet.topology import model_group
+from oarlock.distributed.fleet.base.topology import model_group
 from oarlock.distributed.objects import from_everyone
 from oarlock.kernels.streams import Streams, recorded_stream
 from oarlock.nn import functional
@@ -117,7 +117,5 @@ def dropout(
     name: str | None = None,
 ) -> Tensor:
     """`nn.functional.dropout`, which draws from the stream `rng_name` if that is given."""
-    if rng_name is None:
-        return functional.dropout(x, p, axis, training, mode)
-    with RNG_STATE_TRACKER.rng_state(rng_name):
-        return functional.dropout(x, p, axis, training, mode)
+    with nullcontext() if rng_name is None else RNG_STATE_TRACKER.rng_state(rng_name):
+        return functional.dropout(x, p, axis=axis, training=training, mode=mode)

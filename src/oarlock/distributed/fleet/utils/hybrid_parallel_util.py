@@ -12,10 +12,10 @@ from oarlock.core.parameter import Parameter, reducers_of
 from oarlock.core.processes import ROLES, Group, checked_group
 from oarlock.core.spread import mark_as_shared
 from oarlock.distributed.checks import require_eager
-from oarlock.distributed.fleet import topology
+from oarlock.distributed.fleet.base import topology
+from oarlock.distributed.fleet.base.topology import HybridCommunicateGroup
 from oarlock.distributed.fleet.inputs import share_inputs
 from oarlock.distributed.fleet.optimizers import obtain_optimizer_parameters_list
-from oarlock.distributed.fleet.topology import HybridCommunicateGroup
 from oarlock.distributed.parallel import copy_from_first_rank
 from oarlock.distributed.reducer import Reducer
 from oarlock.nn import Layer

@@ -5,12 +5,17 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from torch.utils.weak import WeakIdKeyDictionary
+
 from oarlock.core.processes import Group
 from oarlock.core.tensor import Tensor
+from oarlock.distributed.fleet.base.topology import model_group
 from oarlock.distributed.fleet.mp_layers import CutByColumns, CutByRows
 from oarlock.distributed.fleet.mp_ops import _mp_allreduce, moved
-from oarlock.distributed.fleet.topology import model_group
 from oarlock.nn import Layer
+
+# A second hook would add a gradient up twice.
+_hooked = WeakIdKeyDictionary()
 
 
 class _Move:
@@ -98,9 +103,9 @@ def register_sequence_parallel_allreduce_hooks(
     if accumulation_steps <= 0 or (group := model_group()).nranks == 1:
         return
     for each in filter(is_sequence_parallel_parameter, model.parameters()):
-        if not (each.stop_gradient or getattr(each, "has_sequence_parallel_hook", False)):
+        if not (each.stop_gradient or each in _hooked):
             each.register_hook(functools.partial(_summed, group))
-            each.has_sequence_parallel_hook = True
+            _hooked[each] = None
 
 
 def _summed(group: Group, grad: Tensor) -> Tensor:

@@ -1,0 +1,1 @@
+"""`paddle.distributed.fleet.base`, where Paddle code looks for the topology."""
