@@ -117,6 +117,8 @@ class SpreadLifeCycle(LifeCycle):
         self._tolerance = 1e-4 if self.compared else 3e-2
 
     def run(self, framework, stage):
+        if framework == "paddle" and self._processes > 2:
+            raise Failure("not run, as its fleet.init hangs in four processes on a CPU")
         # A resumed run must go on as an unbroken one does.
         expected = self._alone._numbers(framework, "train" if "resume" in stage else stage)
         expected = expected[len(expected) // 2 :] if "resume" in stage else expected
