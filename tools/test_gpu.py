@@ -153,11 +153,17 @@ def report(outcomes: dict[str, list[str]]) -> Iterator[str]:
         yield f"| {group} | {' | '.join(str(count[each]) for each in kinds)} |"
     failures = [(name, text) for name, (outcome, text) in outcomes.items() if outcome == "failed"]
     for at, (name, text) in enumerate(failures):
-        shown = text[-_LONGEST_FAILURE:] if at < _MOST_FAILURES_IN_FULL else text[-200:]
+        shown = _around_error(text, _LONGEST_FAILURE if at < _MOST_FAILURES_IN_FULL else 300)
         yield f"\n`{name}` failed:\n\n```text\n{shown.strip()}\n```"
     for name, (outcome, _) in outcomes.items():
         if outcome == _RUNNING:
             yield f"\n`{name}` was cut short."
+
+
+def _around_error(text: str, length: int) -> str:
+    """The end of the traceback and the start of the message, which pytest marks with an E."""
+    at = text.find("\nE ")
+    return text[-length:] if at < 0 else text[max(at - length // 2, 0) : at + length // 2]
 
 
 def main(arguments: list[str] | None = None) -> int:

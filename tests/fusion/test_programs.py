@@ -12,7 +12,6 @@ import torch
 import oarlock as paddle
 import oarlock.nn.functional as F
 from benchmarks import paddle_api, workloads
-from oarlock.backends.cpu import linking
 from oarlock.fusion import arena
 from support.capturing import captured
 from support.fusing import as_array, flags, spoil_arena, watching
@@ -212,7 +211,7 @@ def test_any_kind_of_team_gives_the_same_bits(monkeypatch):
     torch.set_num_threads(2)
     try:
         expected = run()
-        monkeypatch.setattr(linking, "openmp_team", lambda: None)
+        monkeypatch.setattr("oarlock.backends.cpu.linking.openmp_team", lambda: None)
         np.testing.assert_array_equal(run(), expected)
     finally:
         torch.set_num_threads(1)

@@ -58,7 +58,7 @@ def sweeps(is_sample):
     if not is_sample:
         from gpu.test_triton_generated import assert_random_program_follows_eager
 
-        from ops.test_recorded import CASES, compare
+        from ops.recording import CASES, compare
 
         yield from (("case", written_by(compare, each, None, 1, False, False, 1)) for each in CASES)
         for seed in range(6):

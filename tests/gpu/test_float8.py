@@ -42,6 +42,8 @@ def scaled_calls(recipe, device, monkeypatch):
     """Has the CPU stand in for a GPU with the instructions. It lists the calls of those."""
     if device.type != "cpu" and not scaled_product.has_instructions(device, recipe == "block"):
         pytest.skip("this GPU lacks the instructions")
+    if (device.type, recipe) == ("cpu", "tensor") and torch.__version__ < "2.13":
+        pytest.skip("this PyTorch has no scaled product for a CPU")
     calls, product = [], block_product if (recipe, device.type) == ("block", "cpu") else SCALED_MM
 
     def counted(x, y, *arguments, **options):

@@ -19,7 +19,7 @@ import oarlock as paddle
 from benchmarks import paddle_api, workloads
 from oarlock.fusion.memory import Access, Buffer, Declined, offsets, walk_of
 from oarlock.kernels import triton
-from ops.test_recorded import CASES, compare
+from ops.recording import CASES, compare
 from support.fusing import as_array, flags
 from support.interpreting import watching_memory
 from support.rewriting import defined

@@ -9,41 +9,12 @@ from oarlock.compiler.recorder import Recorder
 from oarlock.core.dispatch import running_in
 from oarlock.core.mode import Mode
 from oarlock.core.op import OPS
-from ops.harness import Case, all_cases, derived_backward_ops, normal, twin_of
-from ops.recording import compare, converted
+from ops.harness import derived_backward_ops, twin_of
+from ops.recording import CASES, compare, converted
 from support.fusing import flags
 from support.reference_backend import ReferenceBackend
 
 REFERENCE = ReferenceBackend()
-
-# Ties, zeros and boundaries, where two correct gradients can differ.
-EDGES = np.float32([[-1, 0, 1], [0, 2, 2]])
-EDGE_CALLS = [
-    *(
-        f"paddle.{name}(x)"
-        for name in ("abs", "sqrt", "square", "log", "reciprocal", "tanh", "max")
-    ),
-    *(f"F.{name}(x)" for name in ("relu", "gelu", "leaky_relu", "relu6", "hardswish", "sigmoid")),
-    *(
-        f"paddle.{name}(x, x.flip(1))"
-        for name in ("maximum", "minimum", "divide", "multiply", "pow")
-    ),
-    "paddle.clip(x, 0, 2)",
-    "paddle.where(x > 0, x, x * x)",
-    "paddle.prod(x, 1)",
-]
-CASES = [
-    *(case for _, case in all_cases()),
-    *(Case(call, x=EDGES) for call in EDGE_CALLS),
-    Case("x.unbind(1)[1] * x.split(3, 1)[2]", x=normal(2, 3)),
-    Case(
-        "paddle.matmul(x, y, True, False) + paddle.matmul(y, x, True, False)",
-        x=normal(3, 2),
-        y=normal(3, 2),
-    ),
-    Case("paddle.matmul(x, y, False, True)", x=normal(2, 3, 4), y=normal(2, 5, 4)),
-    Case("x * y + y / x - y", x=normal(), y=normal(2, 3)),
-]
 
 
 def each_case(cases):
