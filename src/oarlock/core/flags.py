@@ -178,7 +178,8 @@ class _SharedWithTorch(Flag[bool]):
             self._library.conv.fp32_precision = self._library.rnn.fp32_precision = "ieee"
 
 
-_cudnn, _cublas = torch.backends.cudnn, torch.backends.cuda.matmul
+_cudnn: Any = torch.backends.cudnn
+_cublas: Any = torch.backends.cuda.matmul
 CUDNN_DETERMINISTIC = _SharedWithTorch("FLAGS_cudnn_deterministic", _cudnn, "deterministic")
 CUDNN_SEARCH = _SharedWithTorch("FLAGS_cudnn_exhaustive_search", _cudnn, "benchmark")
 # Whether float32 convolutions and products may round their operands to 10 bits on a GPU. Reading

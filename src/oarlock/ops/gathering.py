@@ -162,8 +162,9 @@ def index_fill(
 ) -> torch.Tensor:
     """`x` with `value` throughout the slices along `axis` that `index` names."""
     filling = fill_tensor(value, x.dtype, x.device).reshape(())
-    axis = axis_index(axis, x.ndim)
-    return x.index_fill(axis, index_into(_checked(index), x.size(axis) if x.ndim else 1), filling)
+    along = axis_index(axis, x.ndim)
+    rows = index_into(_checked(index), x.shape[along] if x.ndim else 1)
+    return x.index_fill(along, rows, filling)
 
 
 @op(inplace=True, one_dtype=True, sizes=like_first)
