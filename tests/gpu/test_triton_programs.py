@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import oarlock as paddle
-from support.fusing import EPSILON, as_array, outcome, watching
+from support.fusing import EPSILON, as_array, flags, outcome, watching
 from support.gpu_programs import PROGRAMS
 from support.interpreting import watching_memory
 
@@ -13,6 +13,12 @@ pytest.importorskip("triton")
 
 def captured(function):
     return paddle.jit.to_static(function, full_graph=True)
+
+
+@pytest.fixture(autouse=True)
+def without_tf32():
+    with flags(cudnn_allow_tf32=False):
+        yield
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
