@@ -63,7 +63,8 @@ def _convolve(
     even_padding = [before for before, _ in pairs]
     if x.is_cpu and weight.shape[2:].numel() == 1 and max(stride) > 1 and not any(even_padding):
         # With a few channels last, the kernel that skips cells corrupts the heap in backward.
-        x, stride = x[..., *(slice(None, None, step) for step in stride)], (1,) * rank
+        cells: list[Any] = [..., *(slice(None, None, step) for step in stride)]
+        x, stride = x[tuple(cells)], (1,) * rank
     result = product(_KERNELS[rank], x, weight, None, stride, even_padding, dilation, groups)
     return result.movedim(1, -1) if channels_last else result
 
