@@ -9,6 +9,7 @@ import torch
 
 import oarlock as paddle
 from oarlock.core.flags import kernel_choices
+from support.fusing import flags
 
 CUDNN, CUBLAS = "FLAGS_cudnn_allow_tf32", "FLAGS_cublas_allow_tf32"
 EMBEDDING = "FLAGS_embedding_deterministic"
@@ -46,6 +47,14 @@ def test_a_flag_overrides_pytorchs_wider_setting():
     paddle.set_flags({CUDNN: False, CUBLAS: False})
     precisions = backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul
     assert [each.fp32_precision for each in precisions] == ["ieee"] * 3
+
+
+@pytest.mark.parametrize("half", ["fp16", "bf16"])
+def test_cublas_adds_up_half_products_in_float32_unless_it_is_told_otherwise(half):
+    setting = torch.backends.cuda.matmul, f"allow_{half}_reduced_precision_reduction"
+    with flags(gemm_use_half_precision_compute_type=True):
+        assert getattr(*setting)
+    assert not getattr(*setting)
 
 
 def test_a_captured_function_sees_a_flag_change():

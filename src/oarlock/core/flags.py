@@ -194,7 +194,17 @@ CUBLAS_TF32 = _SharedWithTorch(
 EMBEDDING_DETERMINISTIC = declare("FLAGS_embedding_deterministic", 0)
 
 
+def _allow_half_sums(is_allowed: bool) -> None:
+    _cublas.allow_fp16_reduced_precision_reduction = is_allowed
+    _cublas.allow_bf16_reduced_precision_reduction = is_allowed
+
+
+# PyTorch lets cuBLAS round the parts of a long product to half, where they may also overflow.
+HALF_SUMS = declare("FLAGS_gemm_use_half_precision_compute_type", False)
+HALF_SUMS.watch(_allow_half_sums)
+
+
 def kernel_choices() -> tuple[int, ...]:
     """The flags that choose between a GPU's kernels. Code that keeps a choice keys it on this."""
-    choosing = CUDNN_TF32, CUBLAS_TF32, CUDNN_DETERMINISTIC, EMBEDDING_DETERMINISTIC
+    choosing = CUDNN_TF32, CUBLAS_TF32, HALF_SUMS, CUDNN_DETERMINISTIC, EMBEDDING_DETERMINISTIC
     return tuple(flag.value for flag in choosing)
