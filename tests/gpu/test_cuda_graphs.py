@@ -69,6 +69,7 @@ def cuda(monkeypatch):
     monkeypatch.setattr(
         replay, "stop_allocating_to_pool", lambda _, x: cuda.log.append(f"stop {x}")
     )
+    monkeypatch.setattr(replay, "drop_cublas_workspaces", lambda: cuda.log.append("no workspace"))
     return cuda
 
 
@@ -86,8 +87,8 @@ def test_a_capture_is_aside_and_a_replay_follows_the_last_on_any_stream(cuda, gr
     with cuda.stream(cuda.Stream(None, "user's")), graphs.turn():
         launch()
     assert cuda.log == [
-        *("side after main", "begin on side in 0, thread_local", "kernel", "end"),
-        *("main after side", "user's after main", "replay on user's"),
+        *("side after main", "no workspace", "begin on side in 0, thread_local", "kernel", "end"),
+        *("no workspace", "main after side", "user's after main", "replay on user's"),
     ]
 
 

@@ -502,6 +502,21 @@ def test_graphs_give_way_when_memory_is_short(stand_in, plain_ops):
     assert stand_in.captures <= 40 * 3
 
 
+def test_a_graph_s_products_outlive_another_graph(cuda):
+    """Deep products are split, and their parts are summed in cuBLAS's workspace."""
+    x = paddle.ones([16, 1 << 16], "bfloat16")
+    kept, dropped = (paddle.jit.to_static(lambda x: x @ x.T, full_graph=True) for _ in range(2))
+    for _ in range(BEFORE_REPLAY + 1):
+        kept(x), dropped(x)
+    is_replayed(dropped)
+    del dropped
+    gc.collect()
+    torch.cuda.empty_cache()
+    bystander = paddle.zeros([1 << 23])
+    assert (kept(x) == 1 << 16).all() and not bystander.any()
+    is_replayed(kept)
+
+
 def test_a_graph_goes_with_its_function(stand_in, plain_ops):
     training = Training()
     training.run()

@@ -135,6 +135,11 @@ def stop_allocating_to_pool(device: torch.device, pool: Any) -> None:
     torch._C._cuda_endAllocateToPool(device.index, pool)
 
 
+def drop_cublas_workspaces() -> None:
+    """The next product on each stream allocates a new one."""
+    torch._C._cuda_clearCublasWorkspaces()
+
+
 class KernelInterceptor(TorchDispatchMode):
     """Inside a `with` block, `__torch_dispatch__` runs this thread's kernels."""
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from oarlock.core.torch_private import stop_allocating_to_pool
+from oarlock.core.torch_private import drop_cublas_workspaces, stop_allocating_to_pool
 from oarlock.fusion.graphs import Usage
 
 _WAITED = "called a synchronizing CUDA operation"
@@ -74,7 +74,7 @@ class CudaGraphs:
         if not (others := list(self._in_pool)):
             self._pool = torch.cuda.graph_pool_handle()
         graph = torch.cuda.CUDAGraph()
-        with self._aside():
+        with self._aside(), _own_workspaces():
             # Other threads, such as a loader's, may go on using the device.
             graph.capture_begin(self._pool, capture_error_mode="thread_local")
             try:
@@ -109,3 +109,14 @@ class CudaGraphs:
             torch.cuda.mem_get_info(self._device),
         )
         return Usage(reserved, free + reserved - torch.cuda.memory_allocated(self._device))
+
+
+@contextlib.contextmanager
+def _own_workspaces() -> Iterator[None]:
+    """Puts cuBLAS's workspace in the graph's pool. PyTorch frees a stream's usual one along with
+    any graph that was captured there, and the others would go on writing to it."""
+    drop_cublas_workspaces()
+    try:
+        yield
+    finally:
+        drop_cublas_workspaces()
