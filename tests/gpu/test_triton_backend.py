@@ -53,6 +53,21 @@ def launched(monkeypatch):
     return names
 
 
+def test_a_library_s_result_may_start_anywhere(device, monkeypatch):
+    """A GPU faults on a wide load from an odd address, which the interpreter lets pass."""
+
+    def tracer(t, x):
+        tail = t.empty([64], x.dtype)
+        t.library(lambda x: [x.clone()[1:]], [x], [tail])
+        return [t.evaluate(read(tail) + 1)]
+
+    kernels, launch = [], launcher.Kernel.run
+    monkeypatch.setattr(launcher.Kernel, "run", lambda x, *a: (launch(x, *a), kernels.append(x)))
+    x = torch.arange(65.0, device=device)
+    assert run(device, tracer, x)[0].equal(x[1:] + 1)
+    assert kernels and not any("multiple_of" in each.source for each in kernels)
+
+
 # Rounding
 
 

@@ -37,6 +37,7 @@ class Buffer:
     is_input: bool = False
     # It stands for something that only library calls understand, such as a tape.
     is_opaque: bool = False
+    is_from_library: bool = False
     last_write: int = -1
     last_use: int = -1
     writes: int = 0
@@ -44,6 +45,11 @@ class Buffer:
     @property
     def is_constant(self) -> bool:
         return not self.tensor.is_meta
+
+    @property
+    def may_start_anywhere(self) -> bool:
+        """It may be a view of other memory. What a schedule allocates starts at a round address."""
+        return self.is_input or self.is_constant or self.is_from_library
 
 
 class Homes(NamedTuple):

@@ -278,6 +278,8 @@ class Trace:
     ) -> None:
         """`function(*operands)` returns the new arrays `results`, and changes `writes`."""
         reads, made, changed = ([*map(self.buffer, each)] for each in (operands, results, writes))
+        for each in made:
+            each.is_from_library = True
         self.add(LibraryCall(function, operands, made, reads, made + changed))
 
     def checked_ids(self, ids: torch.Tensor, limit: int, exempt: int | None = None) -> torch.Tensor:

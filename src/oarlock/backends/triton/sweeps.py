@@ -41,8 +41,7 @@ def rendered(sweep: Sweep) -> Call:
 class SweepJob:
     def __init__(self, sweep: Sweep) -> None:
         self.sweep, self.tiling = sweep, tiling_of(sweep)
-        # An input may be a view that starts anywhere. All else is allocated at a round address.
-        given = (x for x in (*sweep.reads, *sweep.writes) if x.is_input or x.is_constant)
+        given = (x for x in (*sweep.reads, *sweep.writes) if x.may_start_anywhere)
         self._given = list(dict.fromkeys(given))
         self._forms: dict[bool, Form] = {}
 
