@@ -212,6 +212,21 @@ def test_attention_beside_a_wholly_masked_row(low, half, path, monkeypatch):
         assert (ours - theirs).norm() / theirs.norm() < (0.01 if half else 1e-3)
 
 
+def test_a_device_s_kernel_is_not_left_to_convert_a_bool_mask(monkeypatch):
+    kernel = torch.nn.functional.scaled_dot_product_attention
+
+    def as_for_cudnn(q, k, v, mask, *rest, **named):
+        bias = torch.where(mask, 0.0, -65504.0) if mask.dtype is torch.bool else mask
+        return kernel(q, k, v, bias, *rest, **named)
+
+    x, mask = paddle.randn([1, 6, 2, 8]), paddle.ones([1, 1, 6, 6]).tril(-2).astype("bool")
+    on_host = F.scaled_dot_product_attention(x, x, x, mask)
+    monkeypatch.setattr(attention, "_is_on_host", lambda x: False)
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", as_for_cudnn)
+    found = F.scaled_dot_product_attention(x, x, x, mask)
+    assert paddle.allclose(found, on_host, atol=1e-6) and not found[:, :2].any()
+
+
 def test_the_guard_reads_no_mask_on_another_device():
     """A tensor on `meta` has no contents, so a read would raise."""
     q, mask = (torch.empty(shape, device="meta") for shape in ([2, 6, 2, 8], [2, 1, 6, 6]))

@@ -105,6 +105,9 @@ def _attend_plainly(
                 q, bias = _levelled(q, mask)
             elif _spoils_gradient(bias := mask.to(q.dtype), q, k, v):
                 backend = sdpa_kernel(SDPBackend.MATH)
+        elif mask is not None and not _is_on_host(q):
+            # For cuDNN, PyTorch 2.11 makes False finite, and a wholly masked row sees every key.
+            bias = q.new_zeros(()).where(mask, -math.inf)
         if kept is not None:
             weights = _weights(q, k, bias, scale).where(kept, 0) * kernels.kept_share_factor(
                 dropout
