@@ -39,6 +39,20 @@ def test_a_tensor_crosses_streams_once_it_is_waited_for_and_recorded(streams, by
     assert (x + 1).item() == 2
 
 
+def test_a_constant_is_sent_once_for_each_stream(streams, monkeypatch):
+    monkeypatch.setattr(
+        transfers, "sent", lambda x, to: transfers.pinned_copy(x).to(to, non_blocking=True)
+    )
+
+    def constant():
+        return transfers.constant((1.0, 2.0), torch.float32, torch.device("cpu"))
+
+    first = constant()
+    with stream_guard(Stream()):
+        assert constant().sum() == 3
+    assert constant() is first
+
+
 def test_the_stream_comes_back_after_an_error(streams):
     main, side = current_stream(), Stream()
     with pytest.raises(KeyError), stream_guard(side), stream_guard(None):

@@ -45,13 +45,18 @@ def sent_once(
     graph that is being captured gets a copy of its own."""
     if (memory := graph_memory.active.get()) is not None and device == memory.device:
         return memory.place(lambda: make(*arguments))
-    return _sent_lately(make, arguments, device)
+    module = stream_module(device)
+    return _sent_lately(make, arguments, device, module and module.current_stream(device))
 
 
 @functools.lru_cache(maxsize=256)
 def _sent_lately(
-    make: Callable[..., torch.Tensor], arguments: tuple[Hashable, ...], device: torch.device
+    make: Callable[..., torch.Tensor],
+    arguments: tuple[Hashable, ...],
+    device: torch.device,
+    stream: Any,
 ) -> torch.Tensor:
+    """One for each stream: another could read it before it arrives, or after it is freed."""
     return sent(make(*arguments), device)
 
 
