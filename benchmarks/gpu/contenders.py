@@ -114,7 +114,9 @@ class Ours(Contender):
 
         @paddle.jit.to_static(full_graph=True)
         def step(inputs: Any, labels: Any) -> Any:
-            with paddle.amp.auto_cast(level="O2", dtype="bfloat16", float8=float8):
+            # An embedding is otherwise float32, and so is the residual stream, unlike the peer's.
+            half = ["lookup_table_v2"]
+            with paddle.amp.auto_cast(True, half, level="O2", dtype="bfloat16", float8=float8):
                 loss = paddle.nn.functional.cross_entropy(model(inputs), labels)
             loss.backward()
             optimizer.step()
