@@ -95,6 +95,16 @@ def test_a_lone_layer_is_no_head_and_the_last_of_several_is():
     assert chosen(model, lambda: model(x)) == ["?"]
 
 
+def test_heads_may_share_a_width_and_so_may_keys_and_values():
+    def linears(*widths):
+        return nn.LayerList(nn.Linear(WIDTH, each) for each in widths)
+
+    parts = {"scores": linears(7, 7), "attention": linears(4, 4, WIDTH), "spans": linears(1, 1, 5)}
+    model, x = nn.LayerDict(parts), paddle.ones([2, WIDTH])
+    found = chosen(model, lambda: [layer(x) for part in parts.values() for layer in part])
+    assert found == ["attention.0", "attention.1", "attention.2"]
+
+
 def test_layers_made_inside_the_block_are_known():
     def call():
         for _ in range(2):

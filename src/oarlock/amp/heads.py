@@ -7,10 +7,10 @@ and the loss is not. The structure is the same in every mode, and in evaluation.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from oarlock.core.tensor import Tensor
-from oarlock.nn import Layer
+from oarlock.nn import Layer, Linear
 from oarlock.nn.paths import LAYERS, holders_of_members
 
 # A projection may give a gate with its value, or a query, a key and a value, side by side.
@@ -58,12 +58,30 @@ class _Model:
         self.size, self.has_embedding = len(layers), any(map(_is_embedding, holding))
         self._last = holding[-1] if holding else None
         self._matrices = sum(x.ndim > 1 for each in holding for x in _own(each))
-        self._sides = _sides(x for each in holding if not _is_embedding(each) for x in _own(each))
+        body = [each for each in holding if not _is_embedding(each)]
+        self._sides = _sides(x for each in body for x in _own(each))
+        self._taken = {size for each in body for size in _widths_taken(each)}
+        self._dead_ends = {each for holder in layers for each in self._dead_ends_of(holder)}
+
+    def _dead_ends_of(self, holder: Layer) -> Iterator[Layer]:
+        """Its last linear layers, whose widths nothing takes. Heads often share a width.
+
+        So do the keys and values of grouped attention, but a projection follows those.
+        """
+        for each in reversed(list(holder.children())):
+            if (weight := _linear_weight(each)) is not None:
+                if any(weight.shape[1] / parts in self._taken for parts in _FUSED_PARTS):
+                    return
+                yield each
+            elif any(map(_own, each.sublayers(include_self=True))):
+                return
 
     def has_as_head(self, layer: Layer, weight: Tensor | None, width: int) -> bool:
         own = [x for x in _own(layer) if weight is None or x is weight or x.ndim < 2]
         if self._matrices <= sum(x.ndim > 1 for x in own):
             return False  # A head needs a body.
+        if layer in self._dead_ends:
+            return True
         last_matrix = next((x for x in reversed(_own(layer)) if x.ndim > 1), None)
         if layer is self._last and any(x is last_matrix for x in own):
             return True
@@ -78,6 +96,15 @@ def _own(layer: Layer) -> list[Tensor]:
 
 def _sides(parameters: Iterable[Tensor]) -> Counter[float]:
     return Counter(size for each in parameters for size in each.shape)
+
+
+def _linear_weight(layer: Layer) -> Tensor | None:
+    return layer._parameters.get("weight") if isinstance(layer, Linear) else None
+
+
+def _widths_taken(layer: Layer) -> Iterable[float]:
+    weight = _linear_weight(layer)
+    return _sides(_own(layer)) if weight is None else weight.shape[:1]
 
 
 def _is_embedding(layer: Layer) -> bool:
