@@ -130,6 +130,22 @@ def test_gradients_that_users_get_are_row_major():
     assert seen == [True] * 3 and y.grad.is_contiguous()
 
 
+def test_an_assigned_gradient_is_row_major():
+    leaf = paddle.zeros(SHAPE[:1] + SHAPE[:0:-1], requires_grad=True)
+    leaf.grad = turned(paddle.to_tensor(IMAGES)) + 1
+    assert leaf.grad.is_contiguous()
+
+
+@pytest.mark.parametrize("draw", [F.rrelu, F.gumbel_softmax, F.dropout, F.alpha_dropout])
+def test_random_numbers_do_not_follow_the_order_in_memory(draw):
+    def drawn(y):
+        paddle.seed(0)
+        return draw(y).numpy()
+
+    y = convolved(paddle.to_tensor(IMAGES), taps())
+    np.testing.assert_allclose(drawn(y * 1), drawn(y.clone()), atol=1e-5)
+
+
 def test_a_tensor_that_a_captured_function_reaches_is_recorded_once():
     holder = paddle.nn.Layer()
     function = paddle.jit.to_static(lambda: holder.y.view([-1]) + 1, full_graph=True)

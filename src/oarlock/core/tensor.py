@@ -361,7 +361,7 @@ class Tensor(OpMethods):
             return
         self._check_gradient(grad)
         self._times_cleared += 1
-        self._store_gradient(wrap(grad._data.detach().to(self._data.device, copy=True)))
+        self._store_gradient(wrap(row_major_copy(grad._data.detach()).to(self._data.device)))
 
     def _check_gradient(self, grad: Tensor) -> None:
         allowed = (self._data.dtype, dtypes.wide_type(self._data.dtype))

@@ -153,7 +153,7 @@ def selu(x: torch.Tensor, scale: float = SELU_SCALE, alpha: float = SELU_ALPHA) 
 @internal_op(effect=Effect.RANDOM, traits=Trait.POINTWISE)
 def rrelu(x: torch.Tensor, lower: float, upper: float) -> torch.Tensor:
     """`leaky_relu` with a slope for each element, drawn from [lower, upper)."""
-    slopes = torch.empty_like(x, dtype=wide_type(x.dtype))
+    slopes = x.new_empty(x.shape, dtype=wide_type(x.dtype))
     drawn(torch.Tensor.uniform_, slopes, lower, upper)
     return torch.where(x < 0, (x * slopes).to(x.dtype), x)
 
@@ -405,7 +405,7 @@ def gumbel_softmax(
     x: torch.Tensor, temperature: float = 1.0, hard: bool = False, axis: Axis = -1
 ) -> torch.Tensor:
     """A relaxed draw from the logits `x`. `hard` makes it one-hot, and keeps its gradient."""
-    waits = drawn(torch.Tensor.exponential_, torch.empty_like(x, dtype=wide_type(x.dtype)))
+    waits = drawn(torch.Tensor.exponential_, x.new_empty(x.shape, dtype=wide_type(x.dtype)))
     noisy = x - waits.clamp_min(torch.finfo(waits.dtype).tiny).log()
     soft = (noisy / checked_number("temperature", temperature, above=0)).softmax(axis)
     if hard:
