@@ -179,6 +179,8 @@ def test_bad_settings(options, error, message):
 
 
 def test_the_setting_can_be_copied_and_pickled():
+    with in_float8("block"):  # It now remembers its decisions.
+        run(Model())()
     for each in (copy.deepcopy(in_float8("block")), pickle.loads(pickle.dumps(in_float8("block")))):
         with each:
             assert amp_state()["float8"] == "block"

@@ -44,6 +44,10 @@ class Policy:
     # For `jit`, to which any other change made by a recording is an effect.
     _CACHES = ("_decided",)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Ops cannot be pickled, and the decisions can be made again."""
+        return vars(self) | {"_decided": {}}
+
     def fixed_dtype(self, op: Op, is_total: bool = False) -> torch.dtype | None:
         """The dtype that `op` runs in whatever it is given, or None if it follows its inputs."""
         precision = Precision.TOTAL if is_total else op.precision
