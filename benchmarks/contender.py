@@ -4,8 +4,8 @@
 
 FRAMEWORK is oarlock, static or captured (Oarlock's other modes), torch, compile (`torch.compile`),
 jax, paddle, bitsandbytes, torchao, or peak (the CPU's). For Oarlock's `step`, DTYPE may go on with
-`,MOMENTS,MASTERS`. A SETTING is "tuned", or one of `torch_api.Training`'s. For an engine of
-`servers`, WORKLOAD is a model's file and the SETTING is its input's shape.
+`,MOMENTS,MASTERS`. A SETTING is "tuned", "budget=0.3", or one of `torch_api.Training`'s. For an
+engine of `servers`, WORKLOAD is a model's file and the SETTING is its input's shape.
 
 It runs one step. Then for each line of input, which is a number of seconds, it runs steps for about
 that long. After each of these it prints a `race.Turn`, as JSON.
@@ -63,7 +63,8 @@ def prepared(
         training = paddle_api.StaticTraining(package, workload, dtype)
     else:
         captures = "step" if framework == "captured" else None
-        training = paddle_api.Training(package, workload, dtype, captures)
+        budget = next((float(x[7:]) for x in settings if x.startswith("budget=")), None)
+        training = paddle_api.Training(package, workload, dtype, captures, budget=budget)
     batches = [[*map(training.tensor, workloads.batch(workload, seed))] for seed in range(BATCHES)]
     cycle = itertools.cycle(batches)
     return lambda: None, lambda: training.step(*next(cycle))

@@ -5,14 +5,18 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
 from benchmarks.pages import at_most, milliseconds, row
-from benchmarks.race import NAMES, Contender, Runner, alternate, ratio, seconds, started
+from benchmarks.race import NAMES, Contender, Runner, alternate, race, ratio, seconds, started
 from benchmarks.results import HALVES, Options, Record, median_ms
 from benchmarks.workloads import MOBILE_BATCHES
 
 FIRST_STEP_TARGET = 0.5
-MEMORY_TARGETS = {"gpt-8x-batch": 0.55} | dict.fromkeys(MOBILE_BATCHES, 0.5)
+LARGE, BUDGET = "gpt-8x-batch", 0.3
+MEMORY_TARGETS = {LARGE: 0.35} | dict.fromkeys(MOBILE_BATCHES, 0.5)
+BUDGET_MEMORY_TARGET, BUDGET_TIME_TARGET = 0.2, 1.35
+WITH_BUDGET = Contender("captured", "bfloat16", settings=(f"budget={BUDGET}",))
 # Ten times the work, and a tenth more for what no longer fits a cache.
 SCALING_TARGET, SCALED = 11.0, ("gpt-10x-batch", "gpt-10x-depth")
 # Inductor keeps its compiled headers in the temporary folder, whatever its cache's is.
@@ -60,10 +64,17 @@ def first_step_table(records: list[Record]) -> Iterator[str]:
         yield row(each["framework"], each["dtype"], *figures, f"{each['filled']:.1f}")
 
 
-def _peak_bytes(workload: str, contender: Contender) -> int:
-    with closing(Runner(workload, contender)) as runner:
+def _peak_bytes(workload: str, contender: Contender, caches: dict[str, str]) -> int:
+    with closing(Runner(workload, contender, caches)) as runner:
         runner.reply()
         return max(runner.turn().peak_bytes for _ in range(MEMORY_TURNS))
+
+
+def _peaks(workload: str, contender: Contender) -> list[int]:
+    """In a new process with empty caches, and in a second. PyTorch's eager mode has none."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        caches, count = dict.fromkeys(CACHE_VARIABLES, folder), 1 + (contender.framework != "torch")
+        return [_peak_bytes(workload, contender, caches) for _ in range(count)]
 
 
 def memory(options: Options) -> Iterator[Record]:
@@ -71,26 +82,49 @@ def memory(options: Options) -> Iterator[Record]:
         dtypes = ("bfloat16",) if workload in MOBILE_BATCHES else ("float32", *HALVES)
         # PyTorch is not tuned here, because tuning makes it keep freed memory.
         contenders = [Contender("torch"), *_ours(options, *dtypes)]
-        peaks = [_peak_bytes(workload, each) for each in contenders]
-        for contender, peak in zip(contenders, peaks, strict=True):
-            figures = {"mib": round(peak / 2**20), "share": round(peak / peaks[0], 3)}
-            yield {"workload": workload} | _named(contender) | figures
+        contenders += [WITH_BUDGET] if workload == LARGE else []
+        peaks = [_peaks(workload, each) for each in contenders]
+        for contender, found in zip(contenders, peaks, strict=True):
+            yield {"workload": workload, "budget": BUDGET if contender.settings else None} | {
+                **_named(contender),
+                "mib": round(found[-1] / 2**20),
+                "share": round(found[-1] / peaks[0][0], 3),
+                "empty": round(found[0] / peaks[0][0], 3),
+            }
 
 
 def memory_table(records: list[Record]) -> Iterator[str]:
     yield row(
-        "Workload",
-        "Framework",
-        "Dtype",
-        "Peak above the import, MiB",
-        "Share of PyTorch's",
-        "Target",
+        *("Workload", "Framework", "Dtype", "Peak above the import, MiB", "Share of PyTorch's"),
+        *("Target", "Share with empty caches"),
     )
-    yield "|---|---|---|--:|--:|---|"
+    yield "|---|---|---|--:|--:|---|--:|"
     for each in records:
-        target = _verdict(each, MEMORY_TARGETS[each["workload"]]) if each["dtype"] in HALVES else ""
-        figures = str(each["mib"]), f"{each['share']:.2f}"
-        yield row(each["workload"], each["framework"], each["dtype"], *figures, target)
+        target = BUDGET_MEMORY_TARGET if each["budget"] else MEMORY_TARGETS[each["workload"]]
+        name = each["framework"] + (f", budget of {each['budget']}" if each["budget"] else "")
+        yield row(
+            *(each["workload"], name, each["dtype"], str(each["mib"]), f"{each['share']:.2f}"),
+            *(_verdict(each, target) if each["dtype"] in HALVES else "", f"{each['empty']:.2f}"),
+        )
+
+
+def budget(options: Options) -> Iterator[Record]:
+    plain, limited = race(
+        LARGE, [replace(WITH_BUDGET, settings=()), WITH_BUDGET], options.rounds
+    ).values()
+    yield {
+        "plain": median_ms(plain),
+        "ms": median_ms(limited),
+        "share": round(ratio(limited, plain), 3),
+    }
+
+
+def budget_table(records: list[Record]) -> Iterator[str]:
+    yield row("Workload", "No budget, ms", f"Budget of {BUDGET}, ms", "Times as long", "Target")
+    yield "|---|--:|--:|--:|---|"
+    for each in records:
+        times = milliseconds(each["plain"]), milliseconds(each["ms"]), f"{each['share']:.2f}"
+        yield row(f"{LARGE}, bfloat16", *times, at_most(each["share"], BUDGET_TIME_TARGET))
 
 
 def scaling(options: Options) -> Iterator[Record]:

@@ -37,6 +37,7 @@ def _speed(workload: str) -> Section:
 SECTIONS = {workload: _speed(workload) for workload in speed.TARGETS} | {
     "first-step": Section(costs.first_step, costs.first_step_table, 1, "first step"),
     "memory": Section(costs.memory, costs.memory_table, 1, "memory"),
+    "budget": Section(costs.budget, costs.budget_table, 5, "budget"),
     "scaling": Section(costs.scaling, costs.scaling_table, 5, "scaling"),
     "eager": Section(modes.eager, modes.eager_table, 12, "eager"),
     "static": Section(modes.static, modes.static_table, 20, "static"),
