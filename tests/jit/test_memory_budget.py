@@ -51,9 +51,9 @@ class Cubed(paddle.autograd.PyLayer):
 class Staged(nn.Layer):
     """Each of its blocks runs through `stage(block, x)`."""
 
-    def __init__(self, stage, *ends):
+    def __init__(self, stage, *ends, depth=6):
         super().__init__()
-        self.stage, self.blocks = stage, nn.LayerList(stack(2, *ends) for _ in range(6))
+        self.stage, self.blocks = stage, nn.LayerList(stack(2, *ends) for _ in range(depth))
 
     def forward(self, x):
         for block in self.blocks:
@@ -188,6 +188,14 @@ def test_a_network_gets_the_same_bits(workload, dtype, monkeypatch):
     assert_alike(*found, 0)
 
 
+def test_a_loop_moves_a_norms_statistics_once_a_round():
+    model, found = Staged(looping, lambda: nn.BatchNorm1D(WIDTH), nn.GELU, depth=1), []
+    for twin in (captured(copy.deepcopy(model), memory_budget=0.6), model):
+        twin(rows(16)).backward()
+        found.append([gradients(twin), [*twin.state_dict().values()]])
+    assert_alike(*found, 1e-4)
+
+
 def test_the_cheapest_goes_first():
     model = captured(Staged(plainly, nn.GELU), memory_budget=0.55)
     model(rows())
@@ -311,11 +319,12 @@ class Decorated(nn.Layer):
         return x.sin().sin().sin().sin().sin()
 
 
-def test_the_budget_goes_with_methods_copies_and_pickles():
+def test_the_budget_goes_with_methods_copies_pickles_and_callers():
     x, layer = rows(), captured(stack(3, nn.GELU), memory_budget=0.5)
     x.stop_gradient = False
     twins = copy.deepcopy(layer), pickle.loads(pickle.dumps(layer)), captured(layer), Decorated()
-    for each in twins:
+    outer = (captured(nn.Sequential(each)) for each in (layer, Decorated()))
+    for each in (*twins, *outer):
         each(x)
         assert any(
             op.origin.is_pinned

@@ -90,6 +90,7 @@ class Capture(Recorder):
         self.methods = TensorMethods(self)
         self.intercept = self.methods.answer
         self.stepped_schedulers: list[object] = []
+        self.inner_budgets: list[float] = []  # Those of the `to_static` functions that it calls.
         self._positions: dict[Tensor, int] = {}
         self._handle_positions: dict[Value, int] = {}
         self._verdicts: dict[Verdicts, RecordedVerdicts] = {}

@@ -26,6 +26,7 @@ from oarlock.core.tensor import Tensor
 from oarlock.ir import Program
 from oarlock.jit import rewriting
 from oarlock.jit.arguments import Arguments, made_up_arguments
+from oarlock.jit.capture import Capture
 from oarlock.jit.concrete_program import ConcreteProgram
 from oarlock.jit.entries import Entries, lodgings_of, reference_to
 from oarlock.jit.errors import NotCapturable
@@ -79,6 +80,7 @@ class StaticFunction:
             return self
         method = MethodType(self._function, instance)
         if active_mode().is_recording:
+            self._pass_budget_on()
             return method
         methods = lodgings_of(instance).methods
         if self not in methods:
@@ -96,6 +98,7 @@ class StaticFunction:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if active_mode().is_recording:
+            self._pass_budget_on()
             return rewriting.callee(self._function)(*args, **kwargs)
         if not StaticFunction.is_enabled:
             return self._function(*args, **kwargs)
@@ -120,6 +123,11 @@ class StaticFunction:
                     self._count("replayed")
                 return program._run(*inputs)
         return self._record_and_run(arguments, key, reason)
+
+    def _pass_budget_on(self) -> None:
+        """To the recording that this function becomes a part of."""
+        if self._memory_budget is not None and isinstance(capture := active_mode(), Capture):
+            capture.inner_budgets.append(self._memory_budget)
 
     def _arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
         if self._is_plain and not kwargs and len(args) == len(self._names):
@@ -168,7 +176,9 @@ class StaticFunction:
     def _compiled(self, recording: Recording) -> ConcreteProgram:
         with remembered_as(self._place):
             recording.record()
-            return ConcreteProgram(recording, self._memory_budget)
+            inner = min(recording.capture.inner_budgets, default=None)
+            own = self._memory_budget
+            return ConcreteProgram(recording, inner if own is None else own)
 
     def _record_and_run(self, arguments: Arguments, key: Any, reason: str | None) -> Any:
         if len(self._refusals) >= _MOST_REFUSALS and len(set(self._refusals)) == 1:

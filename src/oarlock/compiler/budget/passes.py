@@ -71,11 +71,12 @@ def keep_within(
             if _recompute_bodies(choice):
                 choice = _without_budget(ledger_of(ops), backend)
             choice = _best(choice, budget.share, whole)
-            least = max(least, choice.kept_bytes / whole)
+            if choice.kept_bytes > budget.share * whole:
+                least = max(least, choice.kept_bytes / whole)
         if choice.dropped:
             repeat_dropped(choice)
             remove_unused(block)
-    if budget is not None and least > budget.share:
+    if budget is not None and least:
         raise BudgetError(
             f"memory_budget={budget.share} cannot be met: the least for this function is "
             f"{_rounded_up(least)}. The rest is needed by what cannot run twice, or costs more to "

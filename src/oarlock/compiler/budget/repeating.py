@@ -95,8 +95,10 @@ def _drawing_again(random: Op) -> Op:
         with arguments[-1].again():
             return random.kernel(*arguments[:-1])
 
-    changes = {"kernel": kernel, "parameters": (*random.parameters, "transcript")}
-    return replace(_noting(random), name=f"{random.name}_again", effect=Effect.PURE, **changes)
+    name, parameters = f"{random.name}_again", (*random.parameters, "transcript")
+    return replace(
+        _noting(random), name=name, kernel=kernel, parameters=parameters, effect=Effect.PURE
+    )
 
 
 def recompute_body(body: Block, owner: Operation) -> None:
