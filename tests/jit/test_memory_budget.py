@@ -190,7 +190,8 @@ def test_a_network_gets_the_same_bits(workload, dtype, monkeypatch):
 
 def test_a_loop_moves_a_norms_statistics_once_a_round():
     model, found = Staged(looping, lambda: nn.BatchNorm1D(WIDTH), nn.GELU, depth=1), []
-    for twin in (captured(copy.deepcopy(model), memory_budget=0.6), model):
+    for share in (None, 0.6):
+        twin = captured(copy.deepcopy(model), memory_budget=share)
         twin(rows(16)).backward()
         found.append([gradients(twin), [*twin.state_dict().values()]])
     assert_alike(*found, 1e-4)
