@@ -81,8 +81,8 @@ def test_pages_are_rewritten_from_the_latest_of_each_section(monkeypatch, tmp_pa
     run.rewrite_pages()
     table, rest = page.read_text().split("<!-- end of captured -->")
     one, another = table.split("One machine.")[1].split("Another machine.")
-    assert "| peer of 1.5 | 10 | 1.50 | 1.30: met |" in one
-    assert "| peer of 1.2 | 10 | 1.20 | 1.50: **missed** |" in another
+    assert "| peer of 1.5 | 10 | 1.50 |\n" in one
+    assert "| peer of 1.2 | 10 | 1.20 |\n" in another
     assert "An old machine." not in table and original.endswith(rest)
     assert (page.parent / run.CHART).read_bytes().startswith(b"\x89PNG")
 

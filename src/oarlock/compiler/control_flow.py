@@ -67,7 +67,7 @@ def record_while(
     loop = _Loop(recorder, initial)
     while True:
         with _Nested(recorder) as nested:
-            test, step = (_loop_block(nested, loop.types, loop.written) for _ in range(2))
+            test, step = (loop.new_block(nested) for _ in range(2))
             tested = nested.record(
                 test, functools.partial(loop.call, lambda *v: [condition(*v)], test)
             )
@@ -274,6 +274,7 @@ class _Loop:
         self.recorder, self.initial = recorder, [recorder.adopt(each) for each in initial]
         self.carried = list(range(len(initial)))
         self.written: list[Memory] = []
+        self.differentiated: set[Memory] = set()  # Those of them that may need a gradient.
         self.types = [each.ir_type for each in self.inputs()]
 
     def inputs(self) -> list[Value]:
@@ -283,6 +284,17 @@ class _Loop:
     def variables(self, carried: Sequence[Tensor]) -> list[Tensor]:
         replaced = dict(zip(self.carried, carried, strict=False))
         return [replaced.get(index, each) for index, each in enumerate(self.initial)]
+
+    def new_block(self, nested: _Nested) -> Block:
+        block = nested.new_block()
+        for type_ in self.types:
+            # After a round a variable may have other sizes, and may need a gradient.
+            block.add_arg(type_.renewed()).stops_flow = not type_.can_have_gradient
+        arguments = block.positional[len(self.carried) :]
+        for memory, argument in zip(self.written, arguments, strict=True):
+            argument.memory, argument.stops_flow = memory, memory not in self.differentiated
+            block.latest_versions[memory] = argument
+        return block
 
     def call(self, function: Callable[..., Sequence[Tensor]], block: Block) -> Sequence[Tensor]:
         return function(*self.variables(block.positional))
@@ -304,7 +316,10 @@ class _Loop:
                 "a loop variable that shares memory with a tensor changed in place must be "
                 "returned as it is; otherwise change, or return, a clone() of it"
             )
-        if touched or written != self.written:
+        latest = step.latest, self.recorder.block.latest
+        flowing = {x for x in written if not all(each(x).stops_flow for each in latest)}
+        if touched or written != self.written or not flowing <= self.differentiated:
+            self.differentiated |= flowing
             self.carried = [index for index in self.carried if index not in touched]
             self.written = written
             self.types = [each.ir_type for each in self.inputs()]
@@ -318,19 +333,6 @@ class _Loop:
 
 def _is_written(argument: Value) -> bool:
     return argument.block.latest(argument.memory) is not argument
-
-
-def _loop_block(nested: _Nested, types: list[TensorType], written: list[Memory]) -> Block:
-    block = nested.new_block()
-    for type_ in types:
-        # After a round a variable may have other sizes, and may need a gradient.
-        block.add_arg(type_.renewed()).stops_flow = not type_.can_have_gradient
-    for memory, argument in zip(
-        written, block.positional[len(types) - len(written) :], strict=True
-    ):
-        argument.memory = memory
-        block.latest_versions[memory] = argument
-    return block
 
 
 class _Nested:
