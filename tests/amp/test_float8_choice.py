@@ -133,6 +133,16 @@ def test_other_spellings_of_a_linear_layer(product):
             np.testing.assert_array_equal(found, expected)
 
 
+def test_a_view_of_a_weight_may_be_a_captured_functions_argument():
+    model, x = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8)), paddle.randn([3, 8])
+    captured = paddle.jit.to_static(lambda x, weight: x @ weight, full_graph=True)
+    for _ in range(2):
+        with in_float8():
+            for weight in (model[0].weight, model[1].weight, model[0].weight * 1):
+                assert paddle.equal_all(captured(x, weight.T), x @ weight.T)
+    assert captured.get_traced_count() == 3
+
+
 def test_fused_layers_take_float8_for_their_products():
     layer = fused.FusedTransformerEncoderLayer(WIDTH, 2, 24, dropout_rate=0.0)
     x = paddle.randn([2, 5, WIDTH])

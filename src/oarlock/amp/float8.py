@@ -62,7 +62,7 @@ class Float8:
                 return result
         result = mode.apply(op, policy.cast(op, args))
         if op.effect is Effect.VIEW or op.name == "cast":
-            self._follow(args[0], result)
+            self.follow(args[0], result)
         return result
 
     def finish(self) -> None:
@@ -84,12 +84,12 @@ class Float8:
         bias = cast_to(bias, half)
         return ops.float8_linear(x, weight, bias, is_transposed, self.recipe, FROM_TORCH[half])
 
-    def _follow(self, source: Any, result: Any) -> None:
-        if (parameter := self._parameter_behind(source)) is not None:
+    def follow(self, source: Any, result: Any) -> None:
+        if (parameter := self.parameter_behind(source)) is not None:
             for each in result if isinstance(result, list | tuple) else [result]:
                 self._block.parameters[each] = parameter
 
-    def _parameter_behind(self, x: Any) -> Tensor | None:
+    def parameter_behind(self, x: Any) -> Tensor | None:
         if isinstance(x, Parameter):
             return x
         return self._block.parameters.get(x) if isinstance(x, Tensor) else None
@@ -100,7 +100,7 @@ class Float8:
         """None if the product stays in half."""
         if not _could_be_float8(x, weight, bias, is_transposed):
             return None
-        parameter = self._parameter_behind(weight)
+        parameter = self.parameter_behind(weight)
         # A product of two activations, such as attention's, is no layer's.
         if parameter is None and op.name == "matmul":
             return None

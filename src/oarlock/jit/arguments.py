@@ -11,6 +11,7 @@ import numpy as np
 
 from oarlock import ops
 from oarlock.core.access import has_wide_gradient, unwrap
+from oarlock.core.dispatch import active_policy
 from oarlock.core.errors import warn
 from oarlock.core.row_major import is_row_major, settled
 from oarlock.core.sizes import could_match
@@ -33,6 +34,7 @@ class Arguments:
         self._spec_names: dict[int, str | None] = {}
         self._open: dict[int, Sequence[int]] = {}
         self.nest = nest if specs is None else self._fitted(nest, specs, "")
+        self._float8 = (policy := active_policy.get()) and policy.float8
         self.key = tuple(self.nest), tuple(map(self._key, self.nest.values()))
 
     def _fitted(self, given: Any, spec: Any, label: str) -> Any:
@@ -83,7 +85,9 @@ class Arguments:
             self.shapes[position] = self._open[identity]
             layout = self.shapes[position], None
         gradient = data.requires_grad, data.is_leaf, has_wide_gradient(tensor)
-        return data.dtype, data.device, data.is_sparse, layout, gradient
+        # A product by a view of a weight is in float8 if that weight's layer is.
+        weight = self._float8 and self._key(self._float8.parameter_behind(tensor))
+        return data.dtype, data.device, data.is_sparse, layout, gradient, weight
 
     def names(self) -> list[str]:
         """A name for each tensor: its spec's, or else the way to it."""
@@ -99,6 +103,10 @@ class Arguments:
         return [found[id(each)] for each in self.tensors]
 
     def with_tensors(self, replacements: Sequence[Tensor]) -> Any:
+        if self._float8:
+            for tensor, replacement in zip(self.tensors, replacements, strict=True):
+                self._float8.follow(tensor, replacement)
+
         def replaced(leaf: Any) -> Any:
             return replacements[self._positions[id(leaf)]] if id(leaf) in self._positions else leaf
 
