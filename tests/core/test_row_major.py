@@ -130,6 +130,18 @@ def test_gradients_that_users_get_are_row_major():
     assert seen == [True] * 3 and y.grad.is_contiguous()
 
 
+def test_an_axis_of_one_has_its_usual_stride():
+    pooled = F.adaptive_avg_pool2d(convolved(paddle.to_tensor(IMAGES), taps()), 1)
+    assert pooled.strides == [16, 1, 1, 1]
+    np.testing.assert_array_equal(pooled.view("uint8").numpy(), pooled.numpy().view("uint8"))
+
+
+def test_matrix_exp_takes_any_order():
+    y = convolved(paddle.to_tensor(IMAGES), taps()) / 24
+    expected = torch.linalg.matrix_exp(torch.tensor(y.clone().numpy()))
+    np.testing.assert_allclose(paddle.linalg.matrix_exp(y).numpy(), expected, atol=1e-6)
+
+
 def test_an_assigned_gradient_is_row_major():
     leaf = paddle.zeros(SHAPE[:1] + SHAPE[:0:-1], requires_grad=True)
     leaf.grad = turned(paddle.to_tensor(IMAGES)) + 1

@@ -35,5 +35,15 @@ def settled(data: torch.Tensor) -> torch.Tensor:
     return data
 
 
+def with_usual_strides(data: torch.Tensor) -> torch.Tensor:
+    """A view of contiguous `data`, in which a kernel may have left an axis of 1 any stride."""
+    return data.view(-1).view(data.shape)
+
+
+def strides_of(data: torch.Tensor) -> list[int]:
+    is_new = settled(data).is_contiguous() and not is_view(data)
+    return list((with_usual_strides(data) if is_new else data).stride())
+
+
 def row_major_copy(data: torch.Tensor) -> torch.Tensor:
     return data.clone(memory_format=None if data.is_sparse else torch.contiguous_format)

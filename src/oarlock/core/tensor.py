@@ -31,7 +31,7 @@ from oarlock.core.gradient_hooks import (
 from oarlock.core.interception import intercepted
 from oarlock.core.methods import OpMethods
 from oarlock.core.places import Place, PlaceLike, torch_device
-from oarlock.core.row_major import is_row_major, row_major_copy, settled
+from oarlock.core.row_major import is_row_major, row_major_copy, settled, strides_of
 from oarlock.core.sizes import ElementCount, Size
 from oarlock.core.storage_scale import attach_scale, attached_scale, with_scale_of
 from oarlock.core.torch_private import sparse_values
@@ -148,7 +148,7 @@ class Tensor(OpMethods):
     @property
     def strides(self) -> list[int]:
         """The step along each axis, in elements."""
-        return list(settled(self._data).stride())
+        return strides_of(self._data)
 
     @property
     def name(self) -> str:

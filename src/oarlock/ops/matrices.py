@@ -287,7 +287,7 @@ def matrix_power(x: torch.Tensor, n: int) -> torch.Tensor:
 @_matrix_op(method=False, sizes=like_first)
 def matrix_exp(x: torch.Tensor) -> torch.Tensor:
     """The sum of `matrix_power(x, k) / k!` over all `k`."""
-    return x.exp() if x.ndim == 0 else torch.linalg.matrix_exp(x)
+    return x.exp() if x.ndim == 0 else torch.linalg.matrix_exp(x.contiguous())
 
 
 @_matrix_op(method=False)

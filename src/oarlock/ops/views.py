@@ -19,6 +19,7 @@ from oarlock.core.access import become
 from oarlock.core.declare import composite, front, op
 from oarlock.core.methods import OpMethods
 from oarlock.core.op import Effect, Gradients, Precision, Trait
+from oarlock.core.row_major import with_usual_strides
 from oarlock.core.symbols import Extent, exact_quotient, is_at_least, new_size
 from oarlock.core.tensor import Tensor
 from oarlock.core.typing import Axes, Axis, DTypeLike, Number, ShapeLike
@@ -121,7 +122,9 @@ def view_shape(x: torch.Tensor, shape: ShapeLike) -> torch.Tensor:
 )
 def view_dtype(x: torch.Tensor, dtype: DTypeLike) -> torch.Tensor:
     wanted = dtypes.torch_dtype(dtype)
-    return x.view_as(x) if wanted is x.dtype else x.view(wanted)
+    if wanted is x.dtype:
+        return x.view_as(x)
+    return (with_usual_strides(x) if x.is_contiguous() else x).view(wanted)
 
 
 @composite()
