@@ -6,7 +6,7 @@ and float8 is int8.
 
 Neither can tell a user's own pair or uint16 array from a tensor. So our files also list those
 arrays as literal, each by its position among all the arrays in the file. The same notes have the
-provenance of an optimizer's state, and which int8 arrays are float8.
+provenance of an optimizer's state, which int8 arrays are float8, and where a rank's parts belong.
 """
 
 from __future__ import annotations
@@ -25,6 +25,7 @@ from oarlock.core.access import read_contents
 from oarlock.core.dtypes import FLOAT8_TYPES, as_dtype, dtype_label
 from oarlock.core.places import torch_device
 from oarlock.core.provenance import Provenance, from_rows, provenance_of, set_provenance, to_rows
+from oarlock.core.spread import is_cut, place_of
 from oarlock.core.tensor import Tensor, wrap
 
 _PLAIN_CONTAINERS = (dict, OrderedDict, list, tuple)
@@ -50,7 +51,7 @@ def to_stored(obj: Any, protocol: int) -> tuple[Any, dict[str, Any]]:
     else:
         stored = _paired(obj)
     originals = zip(_arrays(stored), _arrays(obj), strict=True)
-    sources = {id(array): provenance_of(original) for (array, _), (original, _) in originals}
+    sources = {id(array): _source_of(original) for (array, _), (original, _) in originals}
     if is_state_dict and protocol < 4:
         _split(stored, sources)
     marked = {
@@ -69,7 +70,15 @@ def to_stored(obj: Any, protocol: int) -> tuple[Any, dict[str, Any]]:
     for position, (array, _) in enumerate(_arrays(stored)):
         if isinstance(array, torch.Tensor) and array.dtype in FLOAT8_TYPES:
             notes.setdefault(dtype_label(array.dtype), []).append(position)
+        if (source := sources.get(id(array))) and source.offsets is not None:
+            notes.setdefault("parts v1", []).append([position, list(source.offsets)])
     return stored, notes
+
+
+def _source_of(value: Any) -> Provenance:
+    source = provenance_of(value)
+    is_part = isinstance(value, Tensor) and is_cut(value)
+    return source._replace(offsets=place_of(value).offsets) if is_part else source
 
 
 def from_stored(
@@ -78,6 +87,8 @@ def from_stored(
     """The object that was saved. Its tensors take over the arrays' memory."""
     literal, (positions, rows) = set(notes.get("literal", ())), notes.get("provenance v1", ((), ()))
     marked = dict(zip(positions, from_rows(rows), strict=True))
+    for at, offsets in notes.get("parts v1", ()):
+        marked[at] = marked.get(at, Provenance())._replace(offsets=tuple(offsets))
     kept = {id(array) for at, (array, _) in enumerate(_arrays(stored)) if at in literal}
     for array, source in [
         (x, marked[at]) for at, (x, _) in enumerate(_arrays(stored)) if at in marked
@@ -113,7 +124,7 @@ def from_stored(
         result = array if return_numpy else _tensor(array, name, types.get(id(array)))
         source = provenance_of(array)
         if source.paths is None:
-            source = Provenance(name, key if isinstance(key, str) else None)
+            source = source._replace(name=name, key=key if isinstance(key, str) else None)
         set_provenance(result, source)
         return result
 

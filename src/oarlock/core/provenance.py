@@ -26,6 +26,8 @@ class Provenance(NamedTuple):
     key: str | None = None
     # Only for state that is kept for parameters, such as an optimizer's.
     paths: Paths | None = None
+    # Only for one rank's part of a tensor, read from a file: where it begins in the whole.
+    offsets: tuple[int, ...] | None = None
 
 
 class LoadedWeight(NamedTuple):
@@ -92,7 +94,7 @@ def note_weights(loads: Iterable[tuple[str, Tensor, object]]) -> None:
     for path, parameter, value in loads:
         if isinstance(parameter, Parameter) and value is not parameter:
             # Another live parameter's name says nothing about any file.
-            name, key, _ = Provenance() if isinstance(value, Parameter) else provenance_of(value)
+            name, key, *_ = Provenance() if isinstance(value, Parameter) else provenance_of(value)
             was_moved = key is not None and not _is_same_place(key, path)
             vars(parameter)["_loaded_weight"] = LoadedWeight(name, was_moved) if name else None
             is_news = True
@@ -116,7 +118,7 @@ def to_rows(provenances: Iterable[Provenance]) -> list[list[Any]]:
     """Plain values for a file. A table of paths is given once, and after that by its number."""
     numbers: dict[int, int] = {}
     rows: list[list[Any]] = []
-    for name, key, paths in provenances:
+    for name, key, paths, _ in provenances:
         if paths is None or id(paths) in numbers:
             rows.append([name, key, numbers.get(id(paths))])
         else:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from oarlock.core.parameter import Parameter
-from oarlock.core.processes import Group
+from oarlock.core.processes import ROLES, Group
 from oarlock.core.tensor import Tensor
 
 
@@ -65,6 +65,13 @@ def mark_as_shared(tensors: Iterable[Tensor], group: Group) -> None:
             mark_replicated(each, group)
 
 
+def mark_declared_cuts(tensors: Iterable[Tensor | None]) -> None:
+    """For a model that nothing has wrapped yet, as when it loads its first weights."""
+    if "model" in ROLES:
+        declared = (x for x in tensors if isinstance(x, Parameter) and x.is_distributed)
+        mark_as_shared(declared, ROLES["model"])
+
+
 def _mark(x: Tensor, group: Group, spread: Spread) -> None:
     if group.nranks > 1:
         x._spreads = (*(each for each in x._spreads if each.group != group.id), spread)
@@ -83,12 +90,14 @@ def is_cut_among(x: Tensor, group: Group) -> bool:
     return any(each.axis is not None and each.group == group.id for each in x._spreads)
 
 
-def spread_like(x: Tensor, model: Tensor) -> None:
-    """Marks `x` as `model` is. Any further axes of `x` come first."""
+def spread_like(x: Tensor, model: Tensor, axis: int | None = None) -> None:
+    """Marks `x` as `model` is. It is cut along `axis`, or else any further axes come first."""
     if model._spreads:
         more = x.ndim - model.ndim
         x._spreads = tuple(
-            each if each.axis is None else each._replace(axis=each.axis + more)
+            each
+            if each.axis is None
+            else each._replace(axis=each.axis + more if axis is None else axis)
             for each in model._spreads
         )
 

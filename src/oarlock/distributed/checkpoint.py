@@ -36,9 +36,10 @@ from oarlock.core.provenance import (
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.distributed import entries, paddles_checkpoints
 from oarlock.distributed.checks import position_of, require_eager
-from oarlock.distributed.entries import Extent, KeyPath
+from oarlock.distributed.entries import Extent, KeyPath, label
 from oarlock.distributed.manifests import Line, in_other_formats, with_present_names
 from oarlock.distributed.objects import from_everyone, together
+from oarlock.distributed.unmarked_parts import refuse_unmarked_parts
 
 FORMAT_VERSION = 1
 _MANIFEST = re.compile(r"(\d+)\.manifest")
@@ -87,6 +88,7 @@ def save_state_dict(
     proposals, tables = zip(*from_everyone((proposal, own), group), strict=True)
     number, mark = proposals[coordinator]
     manifest, tensors = _manifest_of(tables), folder / f"{number}.{mark}.tensors"
+    refuse_unmarked_parts(state_dict, group)
 
     chunks = {}
     for index, (at, dtype, *_) in enumerate(manifest):
@@ -118,10 +120,6 @@ def _checked(state_dict: Any, process_group: Group | None, unique_id: int | None
     return checked_group(process_group)
 
 
-def _label(path: KeyPath) -> str:
-    return "".join(f"[{key!r}]" for key in path)
-
-
 def _numbers_in(folder: Path) -> list[int]:
     matches = (_MANIFEST.fullmatch(each.name) for each in folder.glob("*.manifest"))
     return [int(each[1]) for each in matches if each]
@@ -141,7 +139,7 @@ def _described(path: KeyPath, value: Any, extent: Extent) -> Line:
         can_load = False
     if not can_load:
         raise TypeError(
-            f"cannot save {_label(path)}, a {type(value).__name__}: a checkpoint holds dense "
+            f"cannot save {label(path)}, a {type(value).__name__}: a checkpoint holds dense "
             "tensors in dicts, and the values that `load` restores"
         )
     return Line(path, None, (), value)
@@ -152,7 +150,7 @@ def _manifest_of(tables: Sequence[Mapping[KeyPath, tuple[Line, Extent]]]) -> lis
     for table in tables:
         for path, (saved, extent) in table.items():
             if merged.setdefault(path, (saved, extent))[0][:3] != saved[:3]:
-                raise ValueError(f"the ranks differ in the shape or dtype of {_label(path)}")
+                raise ValueError(f"the ranks differ in the shape or dtype of {label(path)}")
     order = entries.in_order({path: extent for path, (_, extent) in merged.items()})
     return [merged[path][0] for path in order]
 
@@ -274,7 +272,7 @@ def _read_manifest(folder: Path, number: int | None) -> tuple[Path, list[Line]]:
         if not _TENSORS.fullmatch(contents["tensors"]):
             raise ValueError(f"{contents['tensors']!r} is not a folder of tensors")
         lines = contents["entries"]
-        rows = from_rows(contents.get("provenance v1", [Provenance()] * len(lines)))
+        rows = from_rows(contents.get("provenance v1", to_rows([Provenance()] * len(lines))))
         manifest = [Line._make((*line, row)) for line, row in zip(lines, rows, strict=True)]
         return folder / contents["tensors"], manifest
     except (LookupError, TypeError, ValueError) as error:
@@ -290,12 +288,12 @@ def _check_fit(
         if isinstance(value, Mapping):  # An empty one, to be filled.
             continue
         if (saved := manifest.get(path)) is None:
-            raise ValueError(f"the checkpoint has nothing for {_label(path)}")
+            raise ValueError(f"the checkpoint has nothing for {label(path)}")
         if isinstance(value, Tensor):
             ours, theirs = unwrap(value).dtype, torch_dtype(saved.dtype or "bool")
             converts = ours is theirs or (ours.is_floating_point and theirs.is_floating_point)
             if saved.dtype is None or not converts or saved.shape != extents[path].shape:
                 raise ValueError(
-                    f"{_label(path)} is {dtype_label(ours)}{list(extents[path].shape)}, but the "
+                    f"{label(path)} is {dtype_label(ours)}{list(extents[path].shape)}, but the "
                     f"checkpoint has {saved.dtype or 'no tensor'}{list(saved.shape)}"
                 )

@@ -36,6 +36,10 @@ class Extent(NamedTuple):
         return box(self.offsets, sizes)
 
 
+def label(path: KeyPath) -> str:
+    return "".join(f"[{key!r}]" for key in path)
+
+
 def leaves(nest: Mapping[Any, Any], prefix: KeyPath = ()) -> dict[KeyPath, Any]:
     """Every value that is not a dict with items, by the keys that lead to it."""
     found: dict[KeyPath, Any] = {}

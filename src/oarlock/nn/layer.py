@@ -16,9 +16,9 @@ from oarlock.core.dtypes import DTypeLike, as_dtype, get_default_dtype
 from oarlock.core.errors import warn
 from oarlock.core.parameter import Parameter
 from oarlock.core.places import Place, PlaceLike, is_place_name, torch_device
-from oarlock.core.provenance import note_weights
+from oarlock.core.provenance import note_weights, provenance_of
 from oarlock.core.running_layer import LAYER_CALLS
-from oarlock.core.spread import is_cut, place_of, spread_like
+from oarlock.core.spread import is_cut, mark_declared_cuts, place_of, spread_like
 from oarlock.core.tensor import Tensor
 from oarlock.nn.masters import finest
 from oarlock.nn.members import HookKey, HookRemoveHelper, Hooks, Members, add_hook
@@ -398,6 +398,7 @@ class Layer(ModuleMethods):
         keep_vars: bool = True,
     ) -> dict[str, Any]:
         state = OrderedDict() if destination is None else destination
+        mark_declared_cuts(self._parameters.values())
         left_out = () if include_non_persistable_buffer else self._non_persistable_buffer_names_set
         for name, tensor in (*self._parameters.items(), *self._buffers.items()):
             if tensor is not None and name not in left_out:
@@ -550,8 +551,16 @@ LAYER_CALLS.add(Layer.__call__.__code__)
 
 def _for_part(tensor: Tensor, value: Any) -> Any:
     """Of a value for the whole of a tensor that is cut among ranks, this rank's part."""
-    if is_cut(tensor) and tuple(getattr(value, "shape", ())) == place_of(tensor).shape:
-        return value[place_of(tensor).slices]
+    if not is_cut(tensor):
+        return value
+    place, shape = place_of(tensor), tuple(getattr(value, "shape", ()))
+    if shape == place.shape:
+        return value[place.slices]
+    if (offsets := provenance_of(value).offsets) not in (None, place.offsets):
+        raise ValueError(
+            f"the value for {tensor.name} is another rank's part, which begins at {offsets} and "
+            f"not {place.offsets}: save on every rank, or with distributed.save_state_dict"
+        )
     return value
 
 

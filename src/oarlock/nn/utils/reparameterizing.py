@@ -13,6 +13,7 @@ from oarlock import ops
 from oarlock.core.dispatch import active_mode, casting
 from oarlock.core.errors import checked_integer, checked_number
 from oarlock.core.parameter import Parameter
+from oarlock.core.spread import mark_declared_cuts, spread_like, spreads_of
 from oarlock.core.tensor import Tensor
 from oarlock.nn.functional.common import widened
 from oarlock.nn.layer import Layer
@@ -32,9 +33,12 @@ def weight_norm(layer: Layer, name: str = "weight", dim: int | None = 0) -> Laye
     """
     weight = _plain_parameter(layer, name)
     axis = None if dim in (None, -1) else axis_index(dim, weight.ndim)
+    _require_whole_along_others(weight, axis, "weight_norm")
     with active_mode().setup(weight), casting(None):
         lengths = _norms(weight.detach(), axis).reshape([] if axis is None else [-1])
         direction, length = _parameter(layer, weight, weight), _parameter(layer, lengths, weight)
+    spread_like(direction, weight)
+    spread_like(length, weight, axis=0)
     delattr(layer, name)
     layer.add_parameter(f"{name}_v", direction)
     layer.add_parameter(f"{name}_g", length)
@@ -49,6 +53,7 @@ def remove_weight_norm(layer: Layer, name: str = "weight") -> Layer:
     direction = getattr(layer, f"{name}_v")
     with active_mode().setup(direction):
         weight = _parameter(layer, getattr(layer, name), direction)
+    spread_like(weight, direction)
     layer._derived = {key: each for key, each in layer._derived.items() if key != name}
     delattr(layer, f"{name}_v")
     delattr(layer, f"{name}_g")
@@ -69,6 +74,7 @@ def spectral_norm(
     mode refines the singular vectors, which are the buffers `<name>_u` and `<name>_v`.
     """
     weight = _plain_parameter(layer, name)
+    _require_whole_along_others(weight, None, "spectral_norm")
     if dim is None:
         dim = 1 if isinstance(layer, Linear | _ConvTransposeNd) else 0
     norm = _SpectralNorm(
@@ -131,6 +137,17 @@ def _plain_parameter(layer: Layer, name: str) -> Parameter:
     if layer._parameters.get(name) is None:
         raise ValueError(f"{type(layer).__name__} has no parameter {name!r}")
     return layer._parameters[name]
+
+
+def _require_whole_along_others(weight: Parameter, axis: int | None, what: str) -> None:
+    """A tensor-parallel rank can take norms only over the axes that it has all of."""
+    mark_declared_cuts([weight])
+    for each in spreads_of(weight):
+        if each.axis not in (None, axis):
+            raise NotImplementedError(
+                f"{what} needs values of {weight.name} that other ranks have, as it is cut along "
+                f"axis {each.axis}: only weight_norm with dim={each.axis} does not"
+            )
 
 
 def _parameter(layer: Layer, values: Tensor, like: Tensor) -> Parameter:
