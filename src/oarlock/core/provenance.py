@@ -26,7 +26,7 @@ class Provenance(NamedTuple):
     key: str | None = None
     # Only for state that is kept for parameters, such as an optimizer's.
     paths: Paths | None = None
-    # Only for one rank's part of a tensor, read from a file: where it begins in the whole.
+    # Only for one rank's part, in a file or a sharded optimizer's dict: where it begins.
     offsets: tuple[int, ...] | None = None
 
 

@@ -149,7 +149,13 @@ def _manifest_of(tables: Sequence[Mapping[KeyPath, tuple[Line, Extent]]]) -> lis
     merged: dict[KeyPath, tuple[Line, Extent]] = {}
     for table in tables:
         for path, (saved, extent) in table.items():
-            if merged.setdefault(path, (saved, extent))[0][:3] != saved[:3]:
+            first, its_extent = merged.setdefault(path, (saved, extent))
+            if first.provenance.offsets != saved.provenance.offsets and its_extent == extent:
+                raise ValueError(
+                    f"the ranks have different parts of {label(path)}, but nothing says of what: "
+                    f"save live weights, and keep a sharded optimizer's entry {entries.SHARD!r}"
+                )
+            if first[:3] != saved[:3]:
                 raise ValueError(f"the ranks differ in the shape or dtype of {label(path)}")
     order = entries.in_order({path: extent for path, (_, extent) in merged.items()})
     return [merged[path][0] for path in order]

@@ -10,6 +10,7 @@ import oarlock.distributed as dist
 from oarlock import nn
 from oarlock.distributed import fleet
 from oarlock.distributed.fleet import meta_parallel as mpu
+from support.grids import arranged
 
 
 def assert_alike(cut, whole):
@@ -86,3 +87,15 @@ def test_norms_across_the_cut_are_refused(group):
         with pytest.raises(NotImplementedError, match="cut along axis 1"):
             normalise(cut)
     assert list(cut.state_dict()) == ["weight", "bias"]
+
+
+def test_sharded_state_is_not_saved_without_its_marker(folder):
+    layer = nn.Embedding(1024, 64)
+    optimizer = paddle.optimizer.Adam(parameters=layer.parameters())
+    arranged(sharding=dist.get_world_size())
+    fleet.distributed_optimizer(optimizer)
+    state = optimizer.state_dict()
+    tensors = {key: each for key, each in state.items() if isinstance(each, paddle.Tensor)}
+    with pytest.raises(ValueError, match="keep a sharded optimizer's entry"):
+        dist.save_state_dict(tensors, folder)
+    dist.save_state_dict(state, folder)

@@ -12,7 +12,13 @@ from dataclasses import replace
 from typing import Any
 
 from oarlock.core.access import unwrap
-from oarlock.core.provenance import forget_weights, mark_state, paths_in
+from oarlock.core.provenance import (
+    forget_weights,
+    mark_state,
+    paths_in,
+    provenance_of,
+    set_provenance,
+)
 from oarlock.core.spread import is_cut, place_of
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.distributed import entries
@@ -59,6 +65,10 @@ def own_state(holdings: Holdings) -> dict[str, Any]:
     state = write_state(_narrowed(optimizer, _held_groups(holdings)), paths)
     forget_weights(optimizer._parameter_list)
     _describe_shapes(state, {x.name: place_of(x).shape for x in optimizer._parameter_list})
+    # For a checkpoint to notice if the marker is dropped.
+    for path, x in entries.leaves(state).items():
+        if isinstance(x, Tensor) and path in extents and tuple(x.shape) != extents[path].shape:
+            set_provenance(x, provenance_of(x)._replace(offsets=extents[path].offsets))
     return state | {SHARD: entries.marker(extents)}
 
 
