@@ -60,7 +60,7 @@ def test_a_model_is_recorded_once_and_freed_with_its_last_reference(how, kind):
     for _ in range(3):
         static(*arguments, paddle.ones([1, 2]))
         gc.collect(1)
-    assert static.get_traced_count() == 1 + (how == "trained")
+    assert static.get_traced_count() == 1
     del model, arguments
     gc.collect()
     assert weight() is None
