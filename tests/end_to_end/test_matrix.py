@@ -227,7 +227,11 @@ def allowed_error(cell, first, last):
     Roundings are independent and at most half a spacing, so n of them come to about root n of that.
     """
     roundings_in_a_gradient = 256 if cell.dtype == "float32" else 16  # Float32 sums round too.
-    share = math.sqrt(roundings_in_a_gradient) * SPACING[cell.dtype] + SPACING[cell.moments] / 2
+    # Clipping by value shrinks a gradient, and leaves the errors of its small elements as they
+    # were.
+    magnified = 2 if cell.clip == "value" and cell.dtype != "float32" else 1
+    share = magnified * math.sqrt(roundings_in_a_gradient) * SPACING[cell.dtype]
+    share += SPACING[cell.moments] / 2
     # An operand's rounding to half sends a few of its elements to the next float8 number.
     share += math.sqrt(SPACING[cell.dtype] * SPACING["float8"]) if cell.float8 else 0
     stored = math.sqrt(STEPS) * SPACING["float32"]

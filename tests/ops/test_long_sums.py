@@ -152,8 +152,8 @@ MOVES = """
     log_sigmoid_backward log_sigmoid_forward masked_fill_ masked_scatter masked_scatter_backward
     masked_select max max_unpool2d median mish_backward new_empty new_empty_strided new_full
     new_ones new_zeros normal_ ones_like pixel_shuffle pixel_unshuffle put put_ roll rot90 scatter
-    scatter_add searchsorted select_backward slice_backward softplus_backward softshrink_backward
-    sort stack take threshold_backward topk tril triu uniform_ zero_ zeros_like
+    scatter_ scatter_add searchsorted select_backward slice_backward softplus_backward
+    softshrink_backward sort stack take threshold_backward topk tril triu uniform_ zero_ zeros_like
 """
 SCOPE = {
     "paddle": paddle,

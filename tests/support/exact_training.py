@@ -20,7 +20,8 @@ LIMITS = {"value": 0.008, "norm": 0.2, "global norm": 0.6}
 RATES = {
     **dict.fromkeys(["SGD", "ASGD"], 1.2),
     "Adadelta": 0.5,
-    **dict.fromkeys(["Momentum", "Lamb"], 0.2),
+    "Momentum": 0.7,
+    "Lamb": 0.2,
     **dict.fromkeys(["Adam", "AdamW", "lazy Adam", "Adagrad", "Adamax"], 0.03),
     "RMSProp": 0.02,
 }
