@@ -13,7 +13,10 @@ from support.capturing import captured
 from support.fusing import flags
 from support.graphs import building
 
-pytestmark = [pytest.mark.on_request, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
+pytestmark = [
+    pytest.mark.on_request,
+    pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:memory_budget"),
+]
 RANDOM = np.random.default_rng(0)
 IDS = RANDOM.integers(64, size=(4, 17))
 IMAGES = RANDOM.standard_normal((8, 3, 8, 8), np.float32)

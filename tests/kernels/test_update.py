@@ -4,8 +4,10 @@ import math
 import pytest
 import torch
 
+import oarlock as paddle
 from oarlock.backends.cpu.kernels import update as native
 from oarlock.backends.cpu.native.tables import CHUNK
+from oarlock.kernels import host
 from oarlock.kernels.rules import RULES, Settings
 from oarlock.kernels.step import Step, Target
 from oarlock.kernels.update import plain_update, update
@@ -121,3 +123,19 @@ def test_the_thread_count_changes_no_bit(two_threads):
     torch.set_num_threads(1)
     update(step_of("adam"), [serial])
     torch.testing.assert_close(tensors(parallel), tensors(serial), rtol=0, atol=0)
+
+
+def test_a_seed_that_no_format_uses_stays_as_it_is_in_the_twin_too(monkeypatch):
+    """A GPU compares its kernel with the twin, and would give the kernel up over this."""
+
+    def stepped_state():
+        weight = paddle.create_parameter([8], "float32")
+        optimizer = paddle.optimizer.SGD(parameters=[weight], master_weights="stochastic")
+        weight.sum().backward()
+        optimizer.step()
+        state = optimizer.state_dict()
+        return [each.tolist() for key, each in state.items() if "seed" in key]
+
+    tuned = stepped_state()
+    monkeypatch.setattr(host, "runs_native_kernels", lambda: False)
+    assert tuned and stepped_state() == tuned

@@ -159,7 +159,7 @@ def _update_whole(step: Step, target: Target, rows: torch.Tensor | None) -> None
     weight, new_slots = rule.step(weight, grad, rate, slots, counters, hyper, settings)
 
     noise = NO_NOISE
-    if target.seed is not None:
+    if target.seed is not None and (moments.needs_noise or masters.needs_noise):
         noise = noise_for(weight, target.seed, rows)
         writes.append((target.seed, next_seed(target.seed)))
     writes += zip((target.weight, target.master), masters.encode(weight, half, noise), strict=True)
