@@ -6,10 +6,11 @@ Clips, scalers and checkpoints read these marks, so that each element of a model
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from oarlock.core.parameter import Parameter
 from oarlock.core.processes import ROLES, Group
+from oarlock.core.provenance import provenance_of
 from oarlock.core.tensor import Tensor
 
 
@@ -136,3 +137,15 @@ def part_of(x: Tensor) -> Part:
 
 def held_of(x: Tensor) -> tuple[Tensor, tuple[Spread, ...]]:
     return x._held() if isinstance(x, Parameter) else (x, x._spreads)
+
+
+def check_own_part(owner: Tensor, value: Any) -> None:
+    """Refuses a value for `owner`, or for its state, that another rank wrote for its own part."""
+    offsets = provenance_of(value).offsets
+    if offsets is None or not is_cut(owner) or list(value.shape[-owner.ndim :]) != owner.shape:
+        return
+    if (found := offsets[-owner.ndim :]) != (own := place_of(owner).offsets):
+        raise ValueError(
+            f"the value for {owner.name} is another rank's part, which begins at {found} and "
+            f"not {own}: save on every rank, or with distributed.save_state_dict"
+        )

@@ -10,17 +10,17 @@ from typing import Any, Self
 from oarlock import ops
 from oarlock.checkpoint.sharded_weights import ShardedWeight, build_sharded_state_dict, full_param
 from oarlock.core import names
-from oarlock.core.access import become, master_of, set_master
+from oarlock.core.access import master_of, set_master
 from oarlock.core.dispatch import active_mode
 from oarlock.core.dtypes import DTypeLike, as_dtype, get_default_dtype
 from oarlock.core.errors import warn
 from oarlock.core.parameter import Parameter
-from oarlock.core.places import Place, PlaceLike, is_place_name, torch_device
-from oarlock.core.provenance import note_weights, provenance_of
+from oarlock.core.places import Place, PlaceLike, torch_device
+from oarlock.core.provenance import note_weights
 from oarlock.core.running_layer import LAYER_CALLS
-from oarlock.core.spread import is_cut, mark_declared_cuts, place_of, spread_like
+from oarlock.core.spread import check_own_part, is_cut, mark_declared_cuts, place_of, spread_like
 from oarlock.core.tensor import Tensor
-from oarlock.nn.masters import finest
+from oarlock.nn.conversion import convert, convert_tensor, is_dtype
 from oarlock.nn.members import HookKey, HookRemoveHelper, Hooks, Members, add_hook
 from oarlock.nn.module_methods import ModuleMethods, misshapen
 from oarlock.nn.parameters import AttrLike, InitializerLike, LayerHelper, new_parameter
@@ -471,10 +471,10 @@ class Layer(ModuleMethods):
         """
         if isinstance(device, Tensor):
             device, dtype = device.place, dtype or device.dtype
-        elif device is not None and dtype is None and _is_dtype(device):
+        elif device is not None and dtype is None and is_dtype(device):
             device, dtype = None, device
         place = None if device is None else Place(torch_device(device))
-        _convert(self.sublayers(include_self=True), place, dtype)
+        convert(self.sublayers(include_self=True), place, dtype)
         return self
 
     def astype(self, dtype: DTypeLike | None = None) -> Self:
@@ -512,13 +512,13 @@ class Layer(ModuleMethods):
     def _transform(self, t: Tensor, device: Any, dtype: DTypeLike | None, blocking: Any) -> Tensor:
         """Moves and converts one tensor in place. Model libraries call this."""
         place = None if device is None else Place(torch_device(device))
-        _convert_tensor(t, place, None if dtype is None else as_dtype(dtype))
+        convert_tensor(t, place, None if dtype is None else as_dtype(dtype))
         return t
 
     def _astype_except(self, dtype: str, excluded: type | Sequence[type] | None) -> Self:
         classes = (excluded,) if isinstance(excluded, type) else tuple(excluded or ())
         layers = [each for each in self.sublayers(True) if not isinstance(each, classes)]
-        _convert(layers, None, dtype)
+        convert(layers, None, dtype)
         return self
 
     # Printing and copying
@@ -556,11 +556,7 @@ def _for_part(tensor: Tensor, value: Any) -> Any:
     place, shape = place_of(tensor), tuple(getattr(value, "shape", ()))
     if shape == place.shape:
         return value[place.slices]
-    if (offsets := provenance_of(value).offsets) not in (None, place.offsets):
-        raise ValueError(
-            f"the value for {tensor.name} is another rank's part, which begins at {offsets} and "
-            f"not {place.offsets}: save on every rank, or with distributed.save_state_dict"
-        )
+    check_own_part(tensor, value)
     return value
 
 
@@ -593,38 +589,3 @@ def _distinct(members: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
         if id(member) not in seen:
             seen.add(id(member))
             yield name, member
-
-
-def _is_dtype(arg: Any) -> bool:
-    if isinstance(arg, str) and is_place_name(arg):
-        return False
-    try:
-        as_dtype(arg)
-    except TypeError:
-        return False
-    return True
-
-
-def _convert(layers: list[Layer], place: Place | None, dtype: DTypeLike | None) -> None:
-    wanted = None if dtype is None else as_dtype(dtype)
-    if wanted is not None and not (wanted.is_floating_point or wanted.torch_type.is_complex):
-        raise TypeError(
-            f"a layer can only be converted to a floating or complex type, got {wanted}"
-        )
-    for layer in layers:
-        for _, tensor in _distinct([*layer._parameters.items(), *layer._buffers.items()]):
-            _convert_tensor(tensor, place, wanted if tensor.is_floating_point() else None)
-        if wanted is not None:
-            layer._dtype = wanted.label
-
-
-def _convert_tensor(tensor: Tensor, place: Place | None, dtype: DTypeLike | None) -> None:
-    mode = active_mode()
-    with mode.setup(tensor):
-        source = tensor.detach() if tensor.is_leaf else tensor
-        is_converted = tensor.is_leaf and dtype not in (None, tensor.dtype)
-        moved = ops.to(finest(source, master_of(tensor)) if is_converted else source, place, dtype)
-        if not tensor.is_leaf:
-            become(tensor, moved)
-        elif moved is not source:
-            mode.convert(tensor, moved)

@@ -61,6 +61,19 @@ def test_another_ranks_file_is_refused(group, folder, return_numpy):
     assert_alike(cut, whole)
 
 
+@pytest.mark.parametrize("moment_dtype", ["float32", "float16"])
+def test_another_ranks_optimizer_file_is_refused(group, folder, moment_dtype):
+    _, cut = whole_and_cut()
+    optimizer = paddle.optimizer.Adam(parameters=cut.parameters(), moment_dtype=moment_dtype)
+    cut.weight.square().sum().backward()
+    optimizer.step()
+    paddle.save(optimizer.state_dict(), folder / f"{group.rank}")
+    dist.barrier()
+    optimizer.set_state_dict(paddle.load(folder / f"{group.rank}"))
+    with pytest.raises(ValueError, match="another rank's part"):
+        optimizer.set_state_dict(paddle.load(folder / f"{(group.rank + 1) % group.nranks}"))
+
+
 def test_a_parameter_of_ones_own_is_cut_before_anything_wraps_it(group):
     layer, whole = nn.Layer(), paddle.arange(2.0 * group.nranks).reshape([2, -1])
     layer.gain = layer.create_parameter([2, 1])

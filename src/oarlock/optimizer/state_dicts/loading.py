@@ -13,6 +13,7 @@ from oarlock.core.dispatch import running_in
 from oarlock.core.errors import warn
 from oarlock.core.mode import EAGER
 from oarlock.core.provenance import paths_in
+from oarlock.core.spread import check_own_part
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import Value
 from oarlock.kernels.moment_formats import MOMENT_FORMATS, Blocks, Stored
@@ -63,6 +64,9 @@ def matched(
     else:
         shapes = {name: each.owners_shape(rule) for name, each in saved.items()}
         owners = owners_of(shapes, paths_in(state_dict), optimizer._parameter_list, expected)
+    for name, each in saved.items():
+        for value in (each.master, *each.parts.values()):
+            check_own_part(owners[name], value)
     loaded = {
         id(owners[name]): checked_part(each, owners[name], rule, optimizer._history_length)
         for name, each in saved.items()
