@@ -25,7 +25,7 @@ from oarlock.core.access import read_contents
 from oarlock.core.dtypes import FLOAT8_TYPES, as_dtype, dtype_label
 from oarlock.core.places import torch_device
 from oarlock.core.provenance import Provenance, from_rows, provenance_of, set_provenance, to_rows
-from oarlock.core.spread import is_cut, place_of
+from oarlock.core.spread import placed_provenance
 from oarlock.core.tensor import Tensor, wrap
 
 _PLAIN_CONTAINERS = (dict, OrderedDict, list, tuple)
@@ -51,7 +51,7 @@ def to_stored(obj: Any, protocol: int) -> tuple[Any, dict[str, Any]]:
     else:
         stored = _paired(obj)
     originals = zip(_arrays(stored), _arrays(obj), strict=True)
-    sources = {id(array): _source_of(original) for (array, _), (original, _) in originals}
+    sources = {id(array): placed_provenance(original) for (array, _), (original, _) in originals}
     if is_state_dict and protocol < 4:
         _split(stored, sources)
     marked = {
@@ -73,12 +73,6 @@ def to_stored(obj: Any, protocol: int) -> tuple[Any, dict[str, Any]]:
         if (source := sources.get(id(array))) and source.offsets is not None:
             notes.setdefault("parts v1", []).append([position, list(source.offsets)])
     return stored, notes
-
-
-def _source_of(value: Any) -> Provenance:
-    source = provenance_of(value)
-    is_part = isinstance(value, Tensor) and is_cut(value)
-    return source._replace(offsets=place_of(value).offsets) if is_part else source
 
 
 def from_stored(

@@ -26,7 +26,7 @@ class Provenance(NamedTuple):
     key: str | None = None
     # Only for state that is kept for parameters, such as an optimizer's.
     paths: Paths | None = None
-    # Only for one rank's part, in a file or a sharded optimizer's dict: where it begins.
+    # Only for one rank's part: where it begins in the tensor that a lone process would have.
     offsets: tuple[int, ...] | None = None
 
 

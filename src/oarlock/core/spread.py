@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from oarlock.core.parameter import Parameter
 from oarlock.core.processes import ROLES, Group
-from oarlock.core.provenance import provenance_of
+from oarlock.core.provenance import Provenance, provenance_of
 from oarlock.core.tensor import Tensor
 
 
@@ -137,6 +137,14 @@ def part_of(x: Tensor) -> Part:
 
 def held_of(x: Tensor) -> tuple[Tensor, tuple[Spread, ...]]:
     return x._held() if isinstance(x, Parameter) else (x, x._spreads)
+
+
+def placed_provenance(value: object) -> Provenance:
+    """What a file says of `value`. A cut tensor's marks give its offsets, unless it has its own."""
+    known = provenance_of(value)
+    if known.offsets is None and isinstance(value, Tensor) and is_cut(value):
+        return known._replace(offsets=place_of(value).offsets)
+    return known
 
 
 def check_own_part(owner: Tensor, value: Any) -> None:

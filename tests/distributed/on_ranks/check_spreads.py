@@ -114,8 +114,8 @@ def test_a_checkpoint_goes_between_cut_and_whole(world, folder, options, toleran
         assert_joins_to(fresh(world).resume(folder, {}).train_for(1), whole, tolerance)
 
 
-@pytest.mark.parametrize("level", ["os", "p_g_os"])
-def test_coded_moments_go_between_cut_sharded_and_whole(world, level, folder, plain_kernels):
+@pytest.fixture(params=["os", "p_g_os"])
+def cut_and_sharded(world, request, plain_kernels):
     """With four ranks, two cut each weight and two shard each part."""
     pairs = [[0, 1], [2, 3], [0, 2], [1, 3]] if world.nranks == 4 else [[0], [1], [0, 1]]
     cutting, sharding = (x for x in map(dist.new_group, pairs) if x.is_member())
@@ -124,9 +124,27 @@ def test_coded_moments_go_between_cut_sharded_and_whole(world, level, folder, pl
         model = Weights(None if is_whole else cutting, "float16", moment_dtype="int8")
         if not is_whole:
             shard = dist.sharding.group_sharded_parallel
-            shard(model, model.optimizer, level, group=sharding, segment_size=0)
+            shard(model, model.optimizer, request.param, group=sharding, segment_size=0)
         return model
 
+    return fresh
+
+
+def test_coded_moments_load_only_on_the_rank_that_saved_them(cut_and_sharded, rank, folder):
+    source, resumed = cut_and_sharded().train_for(1), cut_and_sharded()
+    paddle.save(source.optimizer.state_dict(), folder / f"{rank}")
+    dist.barrier()
+    with pytest.raises(ValueError, match="state of another rank"):
+        resumed.optimizer.set_state_dict(paddle.load(folder / f"{rank ^ 1}"))
+    resumed.set_state_dict(dict(source.full()))
+    resumed.optimizer.set_state_dict(paddle.load(folder / f"{rank}"))
+    expected = dict(source.train_for(1).full())
+    for key, each in resumed.train_for(1).full():
+        assert (each - expected[key]).astype("float32").square().mean().sqrt() < 2e-3
+
+
+def test_coded_moments_go_between_cut_sharded_and_whole(cut_and_sharded, folder):
+    fresh = cut_and_sharded
     for source in (fresh().train_for(2), fresh(is_whole=True).train_for(2)):
         dist.save_state_dict(source.state(), folder)
         whole = fresh(is_whole=True).train_for(1).resume(folder).train_for(1)

@@ -19,7 +19,7 @@ from oarlock.core.provenance import (
     provenance_of,
     set_provenance,
 )
-from oarlock.core.spread import is_cut, place_of
+from oarlock.core.spread import is_cut, place_of, placed, placed_provenance, spreads_of
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.distributed import entries
 from oarlock.distributed.entries import SHARD, Extent, KeyPath
@@ -68,7 +68,8 @@ def own_state(holdings: Holdings) -> dict[str, Any]:
     # For a checkpoint to notice if the marker is dropped.
     for path, x in entries.leaves(state).items():
         if isinstance(x, Tensor) and path in extents and tuple(x.shape) != extents[path].shape:
-            set_provenance(x, provenance_of(x)._replace(offsets=extents[path].offsets))
+            offsets, _ = placed(extents[path].offsets, extents[path].shape, spreads_of(x))
+            set_provenance(x, provenance_of(x)._replace(offsets=offsets))
     return state | {SHARD: entries.marker(extents)}
 
 
@@ -107,24 +108,33 @@ def load(holdings: Holdings, state_dict: Mapping[str, Any]) -> None:
     if isinstance(state_dict, Mapping) and SHARD in state_dict:
         optimizer = holdings.optimizer
         names = present_names(paths_in(state_dict), paths_of(optimizer._parameter_list))
-        if not _has_same_parts(state_dict, own_state(holdings), names):
+        own = own_state(holdings)
+        flat = {renamed(at, names): x for at, x in entries.leaves(state_dict).items()}
+        if not (_has_same_rows(state_dict, own, names) and _has_same_cuts(flat, own)):
             raise ValueError(
                 "this is the state of another rank, world size, model or format: "
                 "distributed.save_state_dict writes one that loads anywhere"
             )
-        flat = entries.leaves(state_dict)
-        _load_own(holdings, entries.nested({renamed(at, names): x for at, x in flat.items()}))
+        _load_own(holdings, entries.nested(flat))
     else:
         _load_whole(holdings, state_dict)
 
 
-def _has_same_parts(
+def _has_same_rows(
     saved: Mapping[str, Any], own: Mapping[str, Any], names: Mapping[str, str]
 ) -> bool:
     """With no `names` to go by, the parameters must be in the same positions too."""
     start = 1 if names else 0
     theirs = {renamed(at, names): x[start:] for at, x in entries.shards_in(saved)[()].items()}
     return theirs == {at: x[start:] for at, x in entries.shards_in(own)[()].items()}
+
+
+def _has_same_cuts(saved: Mapping[KeyPath, Any], own: Mapping[str, Any]) -> bool:
+    """Ranks that share layers hold the same rows, each of its own part of a weight."""
+    return all(
+        provenance_of(saved.get(at)).offsets in (None, placed_provenance(x).offsets)
+        for at, x in entries.leaves(own).items()
+    )
 
 
 def _load_own(holdings: Holdings, state: dict[str, Any]) -> None:

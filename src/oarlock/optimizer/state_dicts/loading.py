@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 def put_state(optimizer: Optimizer, state_dict: Mapping[str, Any], by_name: bool = False) -> Owners:
     """Checks all of `state_dict` first, and only then writes it into the live state.
 
-    With `by_name`, its names are known to be the present ones.
+    With `by_name`, its names are known to be the present ones, and its parts this rank's.
     """
     owners, loaded, has_moments = matched(optimizer, state_dict, by_name)
     write_matched(optimizer, loaded, has_moments, state_dict)
@@ -64,9 +64,9 @@ def matched(
     else:
         shapes = {name: each.owners_shape(rule) for name, each in saved.items()}
         owners = owners_of(shapes, paths_in(state_dict), optimizer._parameter_list, expected)
-    for name, each in saved.items():
-        for value in (each.master, *each.parts.values()):
-            check_own_part(owners[name], value)
+        for name, each in saved.items():
+            for value in (each.master, *each.parts.values()):
+                check_own_part(owners[name], value)
     loaded = {
         id(owners[name]): checked_part(each, owners[name], rule, optimizer._history_length)
         for name, each in saved.items()
