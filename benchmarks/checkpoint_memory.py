@@ -9,15 +9,14 @@ the tensors that it returns, so cannot take less than 1.
 from __future__ import annotations
 
 import importlib
-import re
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.pages import publish
-from benchmarks.race import PADDLE_PYTHON, ROOT, plain_environment
+from benchmarks import memory
+from benchmarks.pages import at_most, publish, row
+from benchmarks.race import PADDLE_PYTHON, output_of
 
 SIZE, TARGET = 2**30, 1.5
 TENSOR_COUNTS = (1, 256)
@@ -33,11 +32,6 @@ FILES = [
 ]
 
 
-def resident(field: str) -> int:
-    status = Path("/proc/self/status").read_text()
-    return int(re.search(rf"{field}:\s*(\d+) kB", status)[1]) * 1024
-
-
 def measure(framework: str, action: str, form: str, path: str, count: int, size: int) -> float:
     """The ratio for one `save` or `load` in this process."""
     paddle = importlib.import_module(framework)
@@ -47,21 +41,15 @@ def measure(framework: str, action: str, form: str, path: str, count: int, size:
         arguments = (state, path, int(form)) if form.isdigit() else (state, path)
     else:
         arguments = (path,)
-    Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak so far.
-    before = resident("VmRSS")
+    memory.forget_peak()
+    before = memory.resident_bytes()
     function(*arguments, **options)
-    return (resident("VmHWM") - before) / size
+    return (memory.peak_bytes() - before) / size
 
 
 def in_new_process(framework: str, *arguments: object) -> float:
     python = PADDLE_PYTHON if framework == "paddle" else sys.executable
-    command = [python, "-m", "benchmarks.checkpoint_memory", framework, *map(str, arguments)]
-    done = subprocess.run(
-        command, cwd=ROOT, env=plain_environment(), capture_output=True, text=True
-    )
-    if done.returncode:
-        raise RuntimeError(f"{command} failed:\n{done.stderr}")
-    return float(done.stdout)
+    return float(output_of("-m", __spec__.name, framework, *arguments, python=python))
 
 
 def rows(size: int = SIZE) -> Iterator[str]:
@@ -76,15 +64,13 @@ def rows(size: int = SIZE) -> Iterator[str]:
                 loading = in_new_process("oarlock", "load", *file)
             is_ours = writer == "oarlock"
             label = f"Protocol {form}" if form.isdigit() else form
-            is_met = round(max(loading, saving if is_ours else 0), 2) <= TARGET
-            cells = [
+            yield row(
                 label if is_ours else f"{label}, written by Paddle",
                 str(count),
                 f"{saving:.2f}" if is_ours else f"(Paddle: {saving:.2f})",
                 f"{loading:.2f}",
-                f"at most {TARGET:.2f}: {'met' if is_met else '**missed**'}",
-            ]
-            yield f"| {' | '.join(cells)} |"
+                at_most(max(loading, saving if is_ours else 0), TARGET),
+            )
 
 
 if __name__ == "__main__":

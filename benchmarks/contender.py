@@ -16,16 +16,14 @@ from __future__ import annotations
 import importlib
 import itertools
 import json
-import re
 import resource
 import statistics
 import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-from benchmarks import paddle_api, servers, workloads
+from benchmarks import memory, paddle_api, servers, workloads
 from benchmarks.race import Turn
 
 WARM_UP_STEPS, MOST_WARM_UP_SECONDS = 5, 1.5
@@ -87,15 +85,10 @@ def page_faults() -> int:
     return usage.ru_minflt + usage.ru_majflt
 
 
-def memory(field: str) -> int:
-    """Bytes, by Linux's account. `getrusage` would count the parent's peak too."""
-    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
-
-
 def main() -> None:
     replies, sys.stdout = sys.stdout, sys.stderr
     imported(sys.argv[1])
-    after_import = memory("VmRSS")
+    after_import = memory.resident_bytes()
     functions = prepared(*sys.argv[1:])
 
     def turn(seconds: float, most_steps: int | None = None) -> Turn:
@@ -105,7 +98,7 @@ def main() -> None:
             times.append(timed(*functions))
             total += times[-1]
         faults = (page_faults() - faults) / len(times)
-        return Turn(statistics.median(times), faults, memory("VmHWM") - after_import)
+        return Turn(statistics.median(times), faults, memory.peak_bytes() - after_import)
 
     print(json.dumps(turn(0)), file=replies, flush=True)
     for index, line in enumerate(sys.stdin):

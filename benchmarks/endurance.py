@@ -7,16 +7,15 @@ from __future__ import annotations
 
 import gc
 import json
-import subprocess
 import sys
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from benchmarks import paddle_api
-from benchmarks.contender import memory
+from benchmarks.memory import resident_bytes
 from benchmarks.pages import publish, row
-from benchmarks.race import ROOT, plain_environment
+from benchmarks.race import output_of
 from benchmarks.results import hardware
 from benchmarks.workloads import GptSize
 
@@ -67,7 +66,7 @@ def measure(mode: str) -> Iterator[tuple[int, int]]:
         shape = random.integers((1, SHORTEST), SIZE.batch, endpoint=True)
         step(*random.integers(SIZE.vocabulary, size=(2, *shape)))
         if count in CHECKED_STEPS:
-            resident = memory("VmRSS")
+            resident = resident_bytes()
             gc.collect()
             yield resident, len(gc.get_objects())
 
@@ -77,9 +76,7 @@ def rows() -> Iterator[str]:
     yield row("Mode", *(f"MiB after {each:,} steps" for each in CHECKED_STEPS), "Python objects")
     yield f"|---|{'--:|' * (len(CHECKED_STEPS) + 1)}"
     for mode in MODES:
-        command = [sys.executable, "-m", "benchmarks.endurance", mode]
-        output = subprocess.check_output(command, cwd=ROOT, env=plain_environment())
-        resident, objects = zip(*json.loads(output), strict=True)
+        resident, objects = zip(*json.loads(output_of("-m", __spec__.name, mode)), strict=True)
         sizes = (f"{each / 2**20:.0f}" for each in resident)
         yield row(mode, *sizes, f"{objects[-1] / objects[0] - 1:+.1%}")
 

@@ -10,12 +10,10 @@ from __future__ import annotations
 
 import argparse
 import re
-import subprocess
-import sys
 from collections.abc import Iterator
 
 from benchmarks.pages import printed, publish, row
-from benchmarks.race import ROOT, plain_environment
+from benchmarks.race import ROOT, output_of
 from benchmarks.results import hardware
 
 FORMAT_OPTIONS = ("--dtype", "--moment-dtype", "--master-weights")
@@ -37,11 +35,8 @@ FIGURES = {
 
 
 def figures(arguments: list[str]) -> list[str]:
-    command = [sys.executable, str(ROOT / "examples" / "finetune_gpt2.py"), *arguments]
-    done = subprocess.run(command, env=plain_environment(), capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"{' '.join(command)} failed:\n{done.stderr}")
-    return [re.search(pattern, done.stdout)[1] for pattern in FIGURES.values()]
+    output = output_of(ROOT / "examples" / "finetune_gpt2.py", *arguments)
+    return [re.search(pattern, output)[1] for pattern in FIGURES.values()]
 
 
 def rows(shared: list[str]) -> Iterator[str]:

@@ -12,10 +12,9 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 
-from torch.profiler import ProfilerActivity, profile
-
 import oarlock as paddle
 from benchmarks import paddle_api, workloads
+from benchmarks.memory import left_allocated
 from benchmarks.pages import at_most, printed, publish, row
 from benchmarks.results import hardware
 
@@ -49,10 +48,7 @@ def saved_bytes(recipe: str | None, level: str, is_captured: bool) -> int:
 
     call = paddle.jit.to_static(forward, full_graph=True) if is_captured else forward
     call(source.clone()).backward()
-    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as recording:
-        loss = call(source.clone())
-    loss.backward()
-    return sum(event.self_cpu_memory_usage for event in recording.events())
+    return left_allocated(lambda: call(source.clone()))
 
 
 def compared(label: str, figures: Sequence[float], shown: str, target: float) -> str:

@@ -58,7 +58,7 @@ def final_loss(task: Task, name: str, seed: int, results: Path) -> float:
 
 
 def rows(results: Path) -> Iterator[str]:
-    yield row("Model", "Products", "Loss", "Over bfloat16, by seed", "Within 1%")
+    yield row("Model", "Products", "Loss", "Over bfloat16, by seed", "Target")
     yield "|---|---|--:|--:|---|"
     # A process for each run, since the control changes the recipe.
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
@@ -68,7 +68,7 @@ def rows(results: Path) -> Iterator[str]:
                 found[name] = [pool.apply(final_loss, (task, name, x, results)) for x in seeds]
                 excess = [a / b - 1 for a, b in zip(found[name], found[BASELINE], strict=True)]
                 is_close = all(abs(each) <= MOST_EXCESS for each in excess)
-                verdict = ("yes" if is_close else "no") if name == CONTROL else outcome(is_close)
+                verdict = "" if name == CONTROL else f"within 1%: {outcome(is_close)}"
                 cells = [", ".join(f"{each:+.2%}" for each in excess), verdict]
                 loss = f"{sum(found[name]) / len(seeds):.4f}"
                 yield row(task.__name__, name, loss, *(["", ""] if name == BASELINE else cells))

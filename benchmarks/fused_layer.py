@@ -14,10 +14,9 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
-from torch.profiler import ProfilerActivity, profile
-
 import oarlock as paddle
-from benchmarks.pages import publish
+from benchmarks.memory import left_allocated
+from benchmarks.pages import publish, row
 from benchmarks.results import hardware
 from oarlock import nn
 from oarlock.incubate.nn import FusedTransformerEncoderLayer
@@ -91,11 +90,7 @@ class Training:
         self.x.clear_gradient(False)
 
     def saved_bytes(self) -> int:
-        """What forward leaves allocated, whatever holds it. That includes its result."""
-        with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as recording:
-            result = self.forward()
-        del result
-        return sum(event.self_cpu_memory_usage for event in recording.events())
+        return left_allocated(self.forward)
 
 
 def contenders(form: str, dtype: str, rate: float) -> list[Training]:
@@ -132,7 +127,7 @@ def rows(rounds: int = 40, clock: Callable[[], float] = time.perf_counter) -> It
         for rival in (1, 2):
             ratio = statistics.median(turn[0] / turn[rival] for turn in turns)
             cells += [f"{ratio:.2f}", f"{saved[0] / saved[rival]:.2f}"]
-        yield f"| {' | '.join(cells)} |"
+        yield row(*cells)
 
 
 if __name__ == "__main__":

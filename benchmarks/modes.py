@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import compileall
 import itertools
-import subprocess
-import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
 
@@ -15,7 +13,7 @@ from benchmarks.race import (
     ROOT,
     Contender,
     alternate,
-    plain_environment,
+    output_of,
     race,
     ratio,
     seconds,
@@ -148,26 +146,20 @@ def formats_table(records: list[Record]) -> Iterator[str]:
         yield row(each["moments"], each["masters"], *figures, outcome(is_met))
 
 
-def _output_of(*arguments: str) -> float:
-    command = [sys.executable, *arguments]
-    done = subprocess.run(
-        command, cwd=ROOT, env=plain_environment(), capture_output=True, text=True
-    )
-    if done.returncode:
-        raise RuntimeError(f"{command} failed:\n{done.stderr}")
-    return float(done.stdout)
+def _figure_from(*arguments: str) -> float:
+    return float(output_of(*arguments))
 
 
 def overheads(options: Options) -> Iterator[Record]:
-    saved = {x: _output_of("-m", "benchmarks.saved_bytes", x) for x in ("float32", *HALVES)}
+    saved = {x: _figure_from("-m", "benchmarks.saved_bytes", x) for x in ("float32", *HALVES)}
     # An installed package has its bytecode, as PyTorch does. An editable one may not.
     compileall.compile_dir(ROOT / "src", quiet=1)
     script = "import time, torch; t = time.time(); import oarlock; print(time.time() - t)"
-    importing = [_output_of("-c", script) for _ in range(options.rounds)]
+    importing = [_figure_from("-c", script) for _ in range(options.rounds)]
 
     def growth(module: str, *sizes: str) -> tuple[float, float]:
         """The milliseconds at the second size, and their ratio to the first's."""
-        pairs = [[_output_of("-m", module, n) for n in sizes] for _ in range(options.rounds)]
+        pairs = [[_figure_from("-m", module, n) for n in sizes] for _ in range(options.rounds)]
         short, long = map(list, zip(*pairs, strict=True))
         return median_ms(long), round(ratio(long, short), 3)
 

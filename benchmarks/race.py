@@ -109,6 +109,17 @@ def plain_environment() -> dict[str, str]:
     return plain | {"PYTHONPATH": os.pathsep.join(paths)}
 
 
+def output_of(*arguments: object, python: Path | str = sys.executable) -> str:
+    """What a new process prints."""
+    command = [str(each) for each in (python, *arguments)]
+    done = subprocess.run(
+        command, cwd=ROOT, env=plain_environment(), capture_output=True, text=True
+    )
+    if done.returncode:
+        raise RuntimeError(f"{' '.join(command)} failed:\n{done.stderr}")
+    return done.stdout
+
+
 def started(stack: ExitStack, entries: Iterable[tuple[str, Contender]]) -> list[Runner]:
     """A ready runner for each workload and contender. Starting is serial work, so some overlap."""
     runners: list[Runner] = []

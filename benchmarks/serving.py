@@ -17,14 +17,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
 
 import oarlock as paddle
 from benchmarks import peak
-from benchmarks.checkpoint_memory import resident
+from benchmarks.memory import resident_bytes
 from benchmarks.pages import milliseconds, printed, row
 from benchmarks.race import NAMES, Contender, alternate, ratio, seconds, started
 from benchmarks.results import machine
@@ -59,7 +59,7 @@ def memory() -> Iterator[str]:
             predictor.run([np.ones(shape, "float32")])
             done += 1
             if done % (REQUESTS // READINGS) == 0:
-                yield row(f"{done:,}", f"{resident('VmRSS') / 2**20:.0f}")
+                yield row(f"{done:,}", f"{resident_bytes() / 2**20:.0f}")
 
 
 def latency(model: str, batch: int) -> Iterator[str]:
@@ -106,7 +106,8 @@ def race(models: list[str]) -> Iterator[str]:
             runners = {}
             for engine in ("predictor", *(PEERS if dtype == "float32" else ["openvino"])):
                 file = onnx if engine in ("ort", "openvino") else str(model.resolve())
-                with suppress(RuntimeError):  # Paddle cannot run every model with oneDNN.
+                # Paddle cannot run every model with oneDNN.
+                with suppress(RuntimeError) if engine == "onednn" else nullcontext():
                     (runners[engine],) = started(
                         stack, [(file, Contender(engine, dtype, False, (shape,)))]
                     )

@@ -9,7 +9,6 @@ The first times gpt, as `data_parallel` does. The second takes about 3 GB.
 from __future__ import annotations
 
 import multiprocessing
-import resource
 import sys
 from collections.abc import Iterator
 from multiprocessing.queues import SimpleQueue
@@ -21,6 +20,7 @@ import oarlock as paddle
 import oarlock.distributed as dist
 from benchmarks import paddle_api, torch_api, workloads
 from benchmarks.data_parallel import RANKS, Contender, speeds
+from benchmarks.memory import peak_bytes
 from benchmarks.pages import at_most, publish, row
 from benchmarks.results import hardware
 from oarlock.distributed.sharding import group_sharded_parallel
@@ -53,16 +53,11 @@ def training_for(contender: Contender) -> Any:
     return training
 
 
-def peak_megabytes() -> float:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / MEGABYTE
-
-
 def train(level: str | None, depth: int, results: SimpleQueue[tuple[float, float]]) -> None:
     """Reports the process's peak before it made the model, and after some steps."""
     torch.set_num_threads(1)
     dist.init_parallel_env()
-    before = peak_megabytes()
+    before = peak_bytes() / MEGABYTE
     with paddle.LazyGuard():
         model = paddle.nn.Sequential(*(paddle.nn.Linear(WIDTH, WIDTH) for _ in range(depth)))
     clip = paddle.nn.ClipGradByGlobalNorm(1.0)
@@ -73,7 +68,7 @@ def train(level: str | None, depth: int, results: SimpleQueue[tuple[float, float
         model(paddle.randn([4, WIDTH])).square().mean().backward()
         optimizer.step()
         optimizer.clear_grad()
-    results.put((before, peak_megabytes()))
+    results.put((before, peak_bytes() / MEGABYTE))
 
 
 def peaks(level: str | None, depth: int = DEPTH) -> tuple[float, float]:

@@ -12,6 +12,7 @@ from benchmarks.gpu.workloads import FULL, Language, Workload
 from benchmarks.pages import milliseconds, outcome, row
 
 SPEED, TOKENS, MEMORY, FIRST_STEP, BANDWIDTH = 1.1, 470_000, 0.7, 0.5, 0.8
+FLOAT8_SPEED = 1.25
 LARGE_BATCH = "GPT-2 small, large batch"
 # By workload and contender.
 Results = Mapping[tuple[str, str], Figures]
@@ -54,7 +55,7 @@ def _measures(workloads: Mapping[str, Workload], results: Results) -> Iterator[t
             yield name, f"{contender}: tokens a second", rate, TOKENS
         elif contender in FLOAT8:
             speed = _over(results[name, OURS].step, x.step)
-            yield name, f"{contender}: speed over our bfloat16 step's", speed, None
+            yield name, f"{contender}: speed over our bfloat16 step's", speed, FLOAT8_SPEED
         elif contender in FORMATS:
             copy = results[name, COPY]
             share = _over(_over(x.moved_bytes, x.step), _over(copy.moved_bytes, copy.step))
