@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the last commit as a wheel and from git, each in a new environment outside the checkout,
-# and trains there with no compiler on the path.
+# and trains, exports and serves there with no compiler on the path.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
@@ -15,8 +15,11 @@ mkdir bin
 ln -s "$(command -v git)" "$(command -v sh)" bin
 
 cat >script.py <<'SCRIPT'
+import shutil
+
 import paddle
 
+assert not any(map(shutil.which, ("cc", "gcc", "clang")))
 assert "site-packages/oarlock" in paddle.__file__
 model = paddle.jit.to_static(paddle.nn.Linear(256, 256), full_graph=True)
 optimizer = paddle.optimizer.AdamW(1e-2, parameters=model.parameters())
@@ -29,6 +32,13 @@ for _ in range(20):
 assert losses[-1] < losses[0] / 4
 report = paddle.amp.diagnose(layer := paddle.nn.Linear(256, 4), lambda: layer(x).square().mean())
 report.save_html("report.html")
+
+paddle.jit.save(model, "served", [paddle.static.InputSpec([None, 256])])
+predictor = paddle.inference.create_predictor(
+    paddle.inference.Config("served.json", "served.pdiparams")
+)
+for _ in range(4):  # A size that keeps coming is compiled.
+    assert paddle.allclose(predictor.run([x])[0], model(x), atol=1e-4)
 SCRIPT
 
 for source in "$work"/wheels/*.whl "git+file://$root"; do
