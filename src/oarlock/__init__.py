@@ -59,7 +59,7 @@ from oarlock.device.generators import (
 )
 from oarlock.tensor import *
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __git_commit__ = "Unknown"
 
 half, float, double = float16, float32, float64
