@@ -109,6 +109,32 @@ def test_other_checks_of_values(call, message):
         result.numpy()
 
 
+@pytest.mark.parametrize(
+    ("call", "bad", "message"),
+    [
+        *(
+            (f"paddle.multinomial(x, {options})", bad, "weights must be")
+            for options in ("1", "2", "5, True")
+            for bad in ([1, -1, 1], [1, np.nan, 1], [1, np.inf, 1], [0, 0, 0], [-1, -1, -1])
+        ),
+        ("paddle.multinomial(x, 2)", [0, 1, 0], "2 of 1 categories"),
+        ("paddle.bernoulli(x)", [0, 1.5, 0], "between 0 and 1"),
+        ("paddle.bernoulli(x)", [0, np.nan, 0], "between 0 and 1"),
+        ("paddle.poisson(x)", [0, -1, 0], "0 or more"),
+    ],
+)
+def test_a_draw_with_bad_parameters(call, bad, message, monkeypatch):
+    x = paddle.to_tensor([[1, 0, 1], bad], "float32")
+    with never_waiting():
+        result = eval(call, NAMES | {"x": x})
+    with pytest.raises(ValueError, match=message):
+        result.numpy()
+    assert np.isfinite(result.numpy()).all()
+    monkeypatch.setattr(deferred_errors, "CHECKED_AT_ONCE", ("cpu",))
+    with pytest.raises(ValueError, match=message):
+        eval(call, NAMES | {"x": x.cpu()})
+
+
 READS = {
     "item": lambda x: x.sum().item(),
     "bool": lambda x: bool(x.sum() > 0),

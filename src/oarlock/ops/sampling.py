@@ -11,6 +11,7 @@ import torch
 
 from oarlock.core import dtypes
 from oarlock.core.declare import composite, op
+from oarlock.core.deferred_errors import is_deferred, require, within
 from oarlock.core.errors import checked_number
 from oarlock.core.op import Effect, Precision
 from oarlock.core.tensor import Tensor
@@ -35,6 +36,12 @@ def _floating(shape: ShapeLike, dtype: DTypeLike, place: Device) -> torch.Tensor
     if not (values.is_floating_point() or values.is_complex()):
         raise TypeError(f"dtype must be a floating type, got {dtype}")
     return values
+
+
+def _drawable(x: torch.Tensor, is_valid: torch.Tensor, message: str) -> torch.Tensor:
+    """Parameters that are safe to draw with. A GPU's kernel meets a bad one with an assertion."""
+    require(is_valid, ValueError, message)
+    return x.where(is_valid, 1) if is_deferred(x.device) else x
 
 
 @_random_op(ir_name="uniform", legacy="uniform_random", sizes=given)
@@ -170,14 +177,13 @@ def normal(
     name: str | None = None,
 ) -> Tensor:
     """Normal samples. If `mean` or `std` is a tensor, they give the shape, dtype and device."""
-    given = [each for each in (mean, std) if isinstance(each, Tensor)]
-    if not given:
+    tensors = [each for each in (mean, std) if isinstance(each, Tensor)]
+    if not tensors:
         if shape is None:
             raise ValueError("normal needs a shape, or a tensor for mean or std")
         return draw_normal(plain(shape), float(mean), float(std), *resolved(None, None))
-    like = given[0] if len(given) == 1 else given[0] + given[1]
-    sizes = sizes_of(like)
-    return draw_normal(sizes, 0.0, 1.0, *resolved_like(given[0], None, None)) * std + mean
+    sizes = sizes_of(tensors[0] if len(tensors) == 1 else tensors[0] + tensors[1])
+    return draw_normal(sizes, 0.0, 1.0, *resolved_like(tensors[0], None, None)) * std + mean
 
 
 @composite(function=False)
@@ -251,7 +257,10 @@ def randperm(
 @op(precision=Precision.EXEMPT, effect=Effect.RANDOM, sizes=like_first)
 def bernoulli(x: torch.Tensor, p: float | None = None) -> torch.Tensor:
     """Ones with the probabilities in `x`, or with probability `p`, and otherwise zeros."""
-    return drawn(torch.bernoulli, x.detach(), *(() if p is None else (p,)))
+    if p is not None:
+        return drawn(torch.bernoulli, x.detach(), checked_number("p", p, at_least=0, at_most=1))
+    message = "probabilities must be between 0 and 1"
+    return drawn(torch.bernoulli, _drawable(x.detach(), (x >= 0) & (x <= 1), message))
 
 
 @op(
@@ -262,13 +271,14 @@ def bernoulli(x: torch.Tensor, p: float | None = None) -> torch.Tensor:
 def multinomial(x: torch.Tensor, num_samples: int = 1, replacement: bool = False) -> torch.Tensor:
     """Indices drawn from each row of weights in `x`."""
     weights = x.detach().to(dtypes.wide_type(x.dtype))
-    # PyTorch would go on to draw categories of weight zero.
-    if not (replacement or x.is_meta or num_samples == 1):
-        fewest = int((weights > 0).sum(-1).min())
-        if num_samples > fewest:
-            raise ValueError(
-                f"cannot draw {num_samples} of {fewest} categories without replacement"
-            )
+    lowest, highest = weights.aminmax(dim=-1, keepdim=True)
+    is_valid = (lowest >= 0) & (highest > 0) & (highest < math.inf)
+    message = "each row's weights must be finite, none negative, and not all zero"
+    weights = _drawable(weights / highest, is_valid, message)  # Scaled, so that no sum overflows.
+    if not replacement and num_samples > 1:
+        # PyTorch would go on to draw categories of weight zero.
+        message = f"cannot draw {num_samples} of {{}} categories without replacement"
+        within((weights > 0).sum(-1), range(num_samples, x.size(-1) + 1), ValueError, message)
     return drawn(torch.multinomial, weights, num_samples, replacement)
 
 
@@ -311,7 +321,7 @@ def top_p_sampling(
 @computed_wide
 def poisson(x: torch.Tensor) -> torch.Tensor:
     """Counts from the Poisson distributions whose means are in `x`."""
-    return drawn(torch.poisson, x)
+    return drawn(torch.poisson, _drawable(x, x >= 0, "rates must be 0 or more"))
 
 
 @op(precision=Precision.EXEMPT, effect=Effect.RANDOM, method=False, sizes=broadcast)
