@@ -178,3 +178,26 @@ def test_extremes_give_finite_values_and_gradients(source):
 def test_bad_input(source, error, words):
     with pytest.raises(error, match=words):
         eval(source, globals(), {"x": paddle.ones([3, 2, 4, 4])})
+
+
+def masked_alignment(paddle, name, mask):
+    """The losses and their gradient, with one label ruled out in one place."""
+    F, rng = paddle.nn.functional, np.random.default_rng(0)
+    scores = rng.normal(size=(2, 4, 3, 4) if name == "rnnt" else (4, 2, 4)).astype("float32")
+    scores[(0, 1, 0, 1) if name == "rnnt" else (1, 0, 1)] = mask
+    x = paddle.to_tensor(scores, stop_gradient=False)
+    ids = [paddle.to_tensor(each, "int32") for each in ([[1, 2], [3, 0]], [4, 2], [2, 1])]
+    if name == "rnnt":
+        losses = F.rnnt_loss(F.log_softmax(x), *ids, reduction="none")
+    else:
+        losses = F.ctc_loss(x, ids[0], *(each.astype("int64") for each in ids[1:]), 0, "none")
+    losses.sum().backward()
+    return losses.numpy(), x.grad.numpy()
+
+
+@pytest.mark.parametrize("name", ["ctc", "rnnt"])
+@pytest.mark.parametrize("mask", [-1e4, -1e9, -np.inf])
+def test_a_masked_score_spoils_no_other_alignment(name, mask, real_paddle):
+    expected = real_paddle(masked_alignment, name, -60.0)
+    for found, wanted in zip(masked_alignment(paddle, name, mask), expected, strict=True):
+        np.testing.assert_allclose(found, wanted, 1e-5, 1e-5)

@@ -13,6 +13,9 @@ from oarlock.core.deferred_errors import within
 from oarlock.core.op import Precision
 from oarlock.ops.losses import check_ids, reduced, widened_floats
 
+# The log-probability of what cannot happen. Minus infinity would give gradients of NaN.
+_IMPOSSIBLE = -1e30
+
 
 @internal_op(
     ir_name="warpctc",
@@ -46,6 +49,7 @@ def ctc_loss(
     if scores.is_meta:
         losses = scores.sum((0, 2))
     else:
+        scores = scores.masked_fill(scores.isneginf(), -torch.inf)  # Their gradient would be NaN.
         losses = F.ctc_loss(scores, labels, times, counts, blank, "none", zero_infinity=True)
     if norm_by_times:
         losses = _with_gradient_times(losses, 1 / times.clamp_min(1).to(losses.dtype))
@@ -81,17 +85,31 @@ def rnnt_loss(
     scores = widened_floats(input).log_softmax(-1)
     if scores.is_meta:
         return reduced(scores.sum((1, 2, 3)), reduction, input.dtype)
-    waits = scores[..., blank]
     emits = scores[:, :, :-1].gather(3, label[:, None, :, None].expand(-1, time, -1, 1)).squeeze(3)
-    # Emitting from label i up to j within one frame scores `runs[j] - runs[i]`.
-    runs = F.pad(_with_gradient_times(emits, 1 + fastemit_lambda).cumsum(2), (1, 0)).unbind(1)
-    reached = [runs[0]]
-    for run, wait in zip(runs[1:], waits.unbind(1), strict=False):
-        reached.append(run + (reached[-1] + wait - run).logcumsumexp(1))
-    ends = (torch.stack(reached, 1) + waits)[
-        torch.arange(batch, device=times.device), times - 1, counts
-    ]
-    return reduced(-ends, reduction, input.dtype)
+    emits = _with_gradient_times(emits.clamp_min(_IMPOSSIBLE), 1 + fastemit_lambda)
+    waits = scores[..., blank].clamp_min(_IMPOSSIBLE)
+    samples, last = torch.arange(batch, device=times.device), times - 1
+    ends = _reached(waits, emits)[samples, last + counts, counts] + waits[samples, last, counts]
+    return reduced((-ends).masked_fill(ends <= _IMPOSSIBLE, torch.inf), reduction, input.dtype)
+
+
+def _reached(waits: torch.Tensor, emits: torch.Tensor) -> torch.Tensor:
+    """At [sample, t + u, u], the log-probability of having emitted `u` labels by frame `t`.
+
+    Each such diagonal follows from the one before. A frame at a time would take differences of
+    running sums, which lose every digit beside a masked score.
+    """
+    _, time, width = waits.shape
+    emitted = torch.arange(width, device=waits.device)
+    # Cells before the first frame stay impossible, and nothing reads those after the last.
+    frames = torch.arange(time + width - 2, device=waits.device)[:, None] - emitted
+    frames = frames.clamp(0, time - 1)
+    waits, emits = waits[:, frames, emitted], emits[:, frames[:, :-1], emitted[:-1]]
+    reached = [F.pad(waits.new_zeros(len(waits), 1), (0, width - 1), value=_IMPOSSIBLE)]
+    for wait, emit in zip(waits.unbind(1), emits.unbind(1), strict=True):
+        by_emitting = F.pad(reached[-1][:, :-1] + emit, (1, 0), value=_IMPOSSIBLE)
+        reached.append(torch.stack((reached[-1] + wait, by_emitting)).logsumexp(0))
+    return torch.stack(reached, 1)
 
 
 def _with_gradient_times(x: torch.Tensor, factor: torch.Tensor | float) -> torch.Tensor:
