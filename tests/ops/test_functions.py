@@ -19,6 +19,8 @@ from support.graphs import building
         ("paddle.rand([2], 'int64')", TypeError, "floating"),
         ("paddle.randint(3, 3)", ValueError, "less than"),
         ("paddle.multinomial(paddle.eye(2), 2)", ValueError, "without replacement"),
+        ("x.quantile(1.5)", ValueError, "between 0 and 1"),
+        ("x[:0].quantile(0.5)", ValueError, "empty axis"),
         ("x.sum(2)", ValueError, "out of range"),
         ("x.split(2, 1)", ValueError, "equal pieces"),
         ("x.reshape([1, 6, 0])", ValueError, "copies that axis"),
@@ -51,6 +53,7 @@ def test_bad_input_is_refused(call, error, words):
         ("paddle.randint(1, 4, [n])", 2, (2 / 3) ** 0.5),
         ("paddle.bernoulli(paddle.full([n], 0.2))", 0.2, 0.4),
         ("paddle.multinomial(paddle.to_tensor([4.0, 1.0]), n, True)", 0.2, 0.4),
+        ("paddle.multinomial(paddle.to_tensor([3e38, 3e38]), n, True)", 0.5, 0.5),
     ],
 )
 def test_distributions(call, mean, std):
@@ -76,6 +79,7 @@ def test_new_tensors_take_the_default_dtype():
 
 def questions(paddle):
     tensors = [paddle.ones([1], each) for each in ("bool", "int32", "float32", "complex64")]
+    tensors.append(paddle.ones([1]).astype("float8_e4m3fn"))
     limits = [paddle.finfo(each) for each in ("float16", paddle.bfloat16, "float64")]
     return (
         [[x.is_floating_point(), x.is_integer(), x.is_complex()] for x in tensors],
@@ -133,3 +137,31 @@ def test_numbers_listed_with_tensors_keep_their_digits(same_as_paddle):
 def test_the_nanmedian_of_integers_does_not_wrap_round(values, dtype):
     median = paddle.to_tensor(values, dtype).nanmedian()
     assert (median.item(), median.dtype) == (np.median(values), getattr(paddle, dtype))
+
+
+@pytest.mark.parametrize("limits", [(), (1_700_000_000, 1_700_000_012)])
+def test_the_histogram_of_large_integers(limits):
+    seconds = 1_700_000_000 + np.array([0, 1, 5, 9])
+    expected = np.histogram(seconds, 3, limits or None)[0]
+    assert paddle.to_tensor(seconds).histogram(3, *limits).tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("name", ["quantile", "nanquantile"])
+@pytest.mark.parametrize("method", ["linear", "lower", "higher", "nearest", "midpoint"])
+@pytest.mark.filterwarnings("ignore:All-NaN")
+def test_quantiles_are_numpys(name, method):
+    x, shares = np.random.default_rng(0).normal(size=(3, 7)), [0, 0.25, 0.3, 0.5, 0.75, 1]
+    x[1, 2] = x[2] = np.nan
+    found = getattr(paddle, name)(paddle.to_tensor(x), shares, 1, interpolation=method)
+    np.testing.assert_allclose(found, getattr(np, name)(x, shares, 1, method=method))
+
+
+def test_quantiles_beside_an_infinity():
+    found = paddle.to_tensor([-np.inf, 2, np.inf]).quantile([0, 0.1, 0.5, 0.9, 1])
+    assert found.tolist() == [-np.inf, -np.inf, 2, np.inf, np.inf]
+
+
+def test_a_quantile_of_more_elements_than_float32_can_count():
+    x = paddle.zeros([2**24 + 2])
+    x[-1] = 1.0
+    assert x.quantile([1 - 1 / (2**24 + 1), 1]).tolist() == pytest.approx([0, 1], abs=1e-6)

@@ -99,7 +99,7 @@ def is_complex(x: Tensor) -> bool:
 @composite()
 def is_integer(x: Tensor) -> bool:
     """Whether `x` holds integers. Booleans do not count."""
-    return not (is_floating_point(x) or is_complex(x) or x.dtype is dtypes.bool)
+    return not (x.dtype.is_floating_point or is_complex(x) or x.dtype is dtypes.bool)
 
 
 @composite()

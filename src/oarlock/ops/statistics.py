@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from oarlock.core.declare import composite, internal_op, op
+from oarlock.core.deferred_errors import require
 from oarlock.core.op import Precision, Trait
 from oarlock.core.symbols import greatest
 from oarlock.core.tensor import Tensor
@@ -27,6 +28,16 @@ from oarlock.ops.sizing import (
     reduced_shape,
     with_size,
 )
+
+_EXACT_IN_FLOAT32 = 2**24
+# From a quantile's rank among the sorted elements, the place to read, which may be between two.
+_PLACES: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
+    "linear": lambda rank: rank,
+    "lower": torch.floor,
+    "higher": torch.ceil,
+    "nearest": torch.round,
+    "midpoint": lambda rank: rank.floor() + rank.frac().ceil() / 2,
+}
 
 
 @composite()
@@ -96,6 +107,27 @@ def _quantile_shape(x: Shaped, q: Any, axis: Sequence[int] | None, keepdim: bool
     return shape if count == 1 else (count, *shape)
 
 
+def _quantiles(rows: torch.Tensor, q: Any, interpolation: str, skips_nan: bool) -> torch.Tensor:
+    """Of the last axis, along a new first one. PyTorch's own refuses a row of over 2 ** 24."""
+    if interpolation not in _PLACES:
+        raise ValueError(f"interpolation must be one of {[*_PLACES]}, got {interpolation!r}")
+    if not (length := rows.shape[-1]):
+        raise ValueError("an empty axis has no quantiles")
+    exact = rows.dtype if length <= _EXACT_IN_FLOAT32 else torch.float64
+    shares = torch.as_tensor(q, dtype=exact, device=rows.device).detach().reshape(-1)
+    is_share = (shares >= 0) & (shares <= 1)
+    require(is_share, ValueError, "q must be between 0 and 1")
+    counts = (~rows.isnan()).sum(-1, keepdim=True)
+    places = _PLACES[interpolation](shares.where(is_share, 0) * (counts - 1).clamp(min=0))
+    if not skips_nan:
+        places = places.where(counts == length, length - 1)  # NaN is sorted last.
+    ordered = rows.sort(stable=True).values
+    below, above = (ordered.gather(-1, each.long()) for each in (places, places.ceil()))
+    between = below.lerp(above, places.frac().to(rows.dtype))
+    between = between.where(~between.isnan(), below + above)  # One may be infinite.
+    return below.where(places.frac() == 0, between).movedim(-1, 0)
+
+
 def _declare_quantile(name: str, doc: str) -> None:
     def kernel(
         x: torch.Tensor,
@@ -105,9 +137,8 @@ def _declare_quantile(name: str, doc: str) -> None:
         interpolation: str = "linear",
     ) -> torch.Tensor:
         rows, shape = _as_rows(as_floating(x), axis, keepdim)
-        shares = torch.as_tensor(q, dtype=rows.dtype, device=x.device).detach().reshape(-1)
-        found = getattr(torch, name)(rows, shares, -1, interpolation=interpolation)
-        return found.reshape(shape if len(shares) == 1 else [len(shares), *shape])
+        found = _quantiles(rows, q, interpolation, skips_nan=name == "nanquantile")
+        return found.reshape(shape if len(found) == 1 else [len(found), *shape]).contiguous()
 
     kernel.__name__, kernel.__doc__ = name, doc
     op(sizes=_quantile_shape)(computed_wide(kernel))
@@ -154,7 +185,10 @@ def histogram(
     """
     if bins < 1:
         raise ValueError(f"bins must be at least 1, got {bins}")
-    values = widened(as_floating(input.detach())).reshape(-1)
+    values = input.detach().reshape(-1)
+    # Float32 would merge neighbouring integers, such as times in seconds.
+    is_long = values.dtype in (torch.int32, torch.int64)
+    values = values.double() if is_long else widened(as_floating(values))
     first, last = _bin_range(values, min, max)
     margin = (first == last).to(values.dtype)
     first, last = first - margin, last + margin
