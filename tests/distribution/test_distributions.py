@@ -240,3 +240,12 @@ def test_half_formulas_do_not_lose_to_cancellation(formula, dtype):
 def test_every_beta_sample_has_a_finite_log_prob():
     beta = D.Beta(0.01, 0.01)
     assert beta.log_prob(beta.sample([1000])).isfinite().all()
+
+
+def test_a_small_chance_is_not_rounded_away():
+    chance, wait = paddle.to_tensor(1e-8), paddle.to_tensor(1e8)
+    waits = D.Geometric(chance)
+    assert waits.log_pmf(wait).item() == pytest.approx(math.log(1e-8) - 1)
+    assert waits.cdf(wait).item() == pytest.approx(1 - 1 / math.e)
+    assert waits.entropy().item() == pytest.approx(1 - math.log(1e-8))
+    assert D.Binomial(10**6, chance).log_prob(0 * wait).item() == pytest.approx(-0.01)

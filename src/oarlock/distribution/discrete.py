@@ -31,8 +31,13 @@ def _log_factorial(n: Tensor) -> Tensor:
     return (n + 1).lgamma()
 
 
+def _tails_log_prob(tails: Tensor, chance: Tensor) -> Tensor:
+    """`times_log(tails, 1 - chance)`, without rounding a small chance away."""
+    return tails * (-chance).masked_fill((tails == 0) & (chance == 1), 0).log1p()
+
+
 def _coin_log_prob(heads: Tensor, tails: Tensor, chance: Tensor) -> Tensor:
-    return times_log(heads, chance) + times_log(tails, 1 - chance)
+    return times_log(heads, chance) + _tails_log_prob(tails, chance)
 
 
 def _coin_divergence(p: Tensor, q: Tensor) -> Tensor:
@@ -153,7 +158,7 @@ class Geometric(Distribution):
         return -self.log_prob(self.mean)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return self.probs.log() + times_log(as_value(value, self.probs), 1 - self.probs)
+        return self.probs.log() + _tails_log_prob(as_value(value, self.probs), self.probs)
 
     def log_pmf(self, k: Tensor) -> Tensor:
         return self.log_prob(k)
@@ -162,7 +167,7 @@ class Geometric(Distribution):
         return self.prob(k)
 
     def cdf(self, k: Tensor) -> Tensor:
-        return 1 - (1 - self.probs) ** (as_value(k, self.probs) + 1)
+        return -_tails_log_prob(as_value(k, self.probs) + 1, self.probs).expm1()
 
 
 class Binomial(Distribution):
