@@ -145,6 +145,15 @@ def test_products_and_differences_are_the_dense_ones(batch, is_csr):
             np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-10)
 
 
+def test_a_half_product_of_two_sparse_matrices_is_rounded_once():
+    x, y = (
+        paddle.to_tensor(each, "float16").to_sparse_csr()
+        for each in ([[300, 300]], [[301], [-300]])
+    )
+    product = sparse.matmul(x, y)
+    assert (product.values().tolist(), product.dtype) == ([300], paddle.float16)
+
+
 def test_attention_is_the_dense_one_with_a_mask():
     q, k, v = (thinned(2, 3, 6, 4) for _ in range(3))
     allowed = ((paddle.rand([6, 6, 6]) < 0.5) | (paddle.arange(6) == 0)).astype("float64")
@@ -227,6 +236,8 @@ def test_a_capture_falls_back_and_a_copy_is_its_own():
         (lambda: sparse.sparse_coo_tensor([[0]], [1.0, 2]), "1 places"),
         (lambda: sparse.sparse_csr_tensor([0, 2, 1], [0], [1.0], [2, 2]), "must rise"),
         (lambda: paddle.exp(paddle.eye(2).to_sparse_csr()), "use paddle.sparse"),
+        (lambda: sparse.cast(sparse.sparse_coo_tensor([[200]], [1.0]), "int8"), "reach 200"),
+        (lambda: sparse.cast(paddle.ones([12, 12]).to_sparse_csr(), "int8"), "reach 144"),
         (lambda: sparse.sin(paddle.eye(2)), "must be a sparse tensor"),
         (lambda: paddle.eye(2).values(), "is for sparse tensors"),
     ],

@@ -50,9 +50,13 @@ def cast(
     """`x` with other dtypes for its indices and its values."""
     result = checked(x).astype(value_dtype or x.dtype)
     if index_dtype is not None:
-        result.index_type = dtypes.as_dtype(index_dtype).torch_type
-        if result.index_type.is_floating_point or result.index_type is torch.bool:
+        result.index_type = kind = dtypes.torch_dtype(index_dtype)
+        if kind.is_floating_point or kind.is_complex or kind is torch.bool:
             raise TypeError(f"index_dtype must be an integer type, got {index_dtype}")
+        largest = int(result.places.max()) if x.nnz() else 0
+        largest = max(largest, x.nnz()) if x.is_sparse_csr() else largest
+        if largest > torch.iinfo(kind).max:
+            raise ValueError(f"the indices reach {largest}, which {index_dtype} cannot hold")
     return result
 
 

@@ -10,6 +10,7 @@ from oarlock.core.access import unwrap
 from oarlock.core.sparse_tensor import SparseTensor, keys_of
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.kernels import sparse_products
+from oarlock.ops.promotion import widened
 from oarlock.sparse.creation import checked
 from oarlock.sparse.pointwise import add, multiply
 
@@ -74,5 +75,7 @@ def _times_sparse(x: SparseTensor, y: SparseTensor, shape: list[int]) -> SparseT
     left = torch.repeat_interleave(counts)
     right = (firsts + counts - counts.cumsum(0))[left] + torch.arange(len(left), device=left.device)
     places = torch.cat([x.places[:-1, left], y.places[-1:, right]])
-    terms = unwrap(x.values())[left] * unwrap(y.values())[right]
-    return x.like(wrap(terms), places, shape).coalesce()
+    first, second = unwrap(x.values()), unwrap(y.values())
+    terms = widened(first)[left] * widened(second)[right]
+    product = x.like(wrap(terms), places, shape).coalesce()
+    return product.astype(torch.result_type(first, second))
