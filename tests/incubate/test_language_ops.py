@@ -37,6 +37,15 @@ def test_the_fast_layer_norm_gives_each_rows_statistics():
         np.testing.assert_allclose(each.numpy(), want, atol=1e-9)
 
 
+def test_the_fast_layer_norm_takes_sizes_that_are_not_known_yet():
+    spec = [paddle.static.InputSpec([None, None, 4])]
+    scale, x = paddle.ones([4]), paddle.arange(24.0).reshape([2, 3, 4])
+    means = paddle.jit.to_static(
+        lambda x: functional.fast_ln(x, scale, scale)[1], spec, full_graph=True
+    )
+    np.testing.assert_allclose(means(x), x.numpy().mean(-1), 1e-6)
+
+
 def test_a_bias_and_an_activation():
     x, bias = torch.randn(3, 8), torch.randn(8)
     (first, second), f = (x + bias).chunk(2, -1), torch.nn.functional

@@ -122,7 +122,8 @@ def fast_ln(
     """The layer norm over the last axis, each row's mean, and `1 / sqrt(variance + epsilon)`."""
     result, _, mean, inverse = fused_layer_norm(x, scale, bias, epsilon, begin_norm_axis=x.ndim - 1)
     assert mean is not None and inverse is not None
-    return result, mean.reshape(x.shape[:-1]), inverse.reshape(x.shape[:-1])
+    rows = ops.sizes_of(x)[:-1]
+    return result, mean.reshape(rows), inverse.reshape(rows)
 
 
 def _refuse_quantisation(scale: float, round_type: int, max_bound: float, min_bound: float) -> None:
