@@ -67,9 +67,10 @@ def _attend_keeping(
     return _attend_plainly(*arguments)
 
 
-def _wants_own_kernel(query: torch.Tensor, key: torch.Tensor, *others: Any) -> bool:
+def _wants_own_kernel(
+    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: torch.Tensor | None
+) -> bool:
     """In training only, where sizes repeat: each new one is traced afresh."""
-    value, mask = others
     return (
         needs_widening(query)
         and torch.is_grad_enabled()
@@ -109,10 +110,8 @@ def _attend_plainly(
             # For cuDNN, PyTorch 2.11 makes False finite, and a wholly masked row sees every key.
             bias = q.new_zeros(()).where(mask, -math.inf)
         if kept is not None:
-            weights = _weights(q, k, bias, scale).where(kept, 0) * kernels.kept_share_factor(
-                dropout
-            )
-            return weights @ _for_each_head(v, q)
+            factor = kernels.kept_share_factor(dropout)
+            return (_weights(q, k, bias, scale).where(kept, 0) * factor) @ _for_each_head(v, q)
         with backend:
             result = torch.nn.functional.scaled_dot_product_attention(
                 q, k, v, bias, dropout, is_causal, scale=scale, enable_gqa=q.shape[1] != k.shape[1]

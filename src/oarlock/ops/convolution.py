@@ -184,11 +184,7 @@ def _transposed_shape(
         pairs = spatial_padding(
             padding, cast(Any, old), cast(Any, window), steps, gaps, channels_last
         )
-        axes = zip(old, window, steps, gaps, pairs, new, strict=True)
-        new = [
-            (n - 1) * step + (k - 1) * gap + 1 - sum(pair) + more
-            for n, k, step, gap, pair, more in axes
-        ]
+        new = [*map(operator.add, _least_sizes(old, window, steps, gaps, pairs), new)]
     return images_like(x, new, channels_last, weight.shape[1] * groups)
 
 

@@ -53,13 +53,11 @@ def smooth_l1_loss(
     """`error ** 2 / 2` up to `delta`, and linear beyond. `is_huber=False` divides by `delta`."""
     x, y, dtype = widened_pair(input, label)
     x, y = torch.broadcast_tensors(x, y)
+    limit = checked_number("delta", delta, at_least=0)
     if is_huber:
-        limit = checked_number("delta", delta, at_least=0)
         losses = F.huber_loss(x, y, "none", limit) if limit else (x - y).abs() * 0
     else:
-        losses = F.smooth_l1_loss(
-            x, y, reduction="none", beta=checked_number("delta", delta, at_least=0)
-        )
+        losses = F.smooth_l1_loss(x, y, reduction="none", beta=limit)
     return reduced(losses, reduction, dtype)
 
 

@@ -40,9 +40,8 @@ def grid_sample(
     if not (x.is_floating_point() and grid.is_floating_point()):
         raise TypeError("grid_sample needs a floating input and grid")
     wide = wide_type(x.dtype)
-    return grid_sampling.sample(x.to(wide), grid.to(wide), mode, padding_mode, align_corners).to(
-        x.dtype
-    )
+    samples = grid_sampling.sample(x.to(wide), grid.to(wide), mode, padding_mode, align_corners)
+    return samples.to(x.dtype)
 
 
 @internal_op(sizes=lambda theta, out_shape: (theta.shape[0], *out_shape[2:], len(out_shape) - 2))
