@@ -9,6 +9,7 @@ import torch
 
 import oarlock as paddle
 from oarlock.core import deferred_errors
+from support.simulated_device import simulated_device
 from support.strict_device import never_waiting
 
 F = paddle.nn.functional
@@ -190,3 +191,47 @@ def test_recompute_and_a_captured_function_report_it_too():
         with pytest.raises(IndexError, match="index 4"):
             run(x).sum().backward()
             x.grad.numpy()
+
+
+@pytest.mark.parametrize("is_captured", [False, True])
+def test_no_batch_moves_a_norm_s_statistics_until_the_error_is_read(is_captured):
+    table, norm = paddle.nn.Embedding(4, 4), paddle.nn.BatchNorm1D(4)
+    (_, good), (_, bad) = operands(3), operands(4)
+
+    def run(ids):
+        return norm(table(ids)).detach()
+
+    run = paddle.jit.to_static(run, full_graph=True) if is_captured else run
+    with paddle.no_grad():
+        run(good)
+        before = norm._mean.numpy()
+        with never_waiting():
+            run(bad), run(good)
+        with pytest.raises(ValueError, match="id 4"):
+            paddle.device.synchronize()
+        np.testing.assert_array_equal(norm._mean.numpy(), before)
+        run(good)
+    np.testing.assert_allclose(norm._mean.numpy(), 1.9 * before, rtol=1e-5)
+
+
+def test_no_step_counts_towards_the_loss_scale_until_the_error_is_read(monkeypatch):
+    monkeypatch.setattr(deferred_errors, "CHECKED_AT_ONCE", ("cpu",))
+    with simulated_device():
+        table = paddle.nn.Embedding(4, 4)
+        optimizer = paddle.optimizer.SGD(0.1, parameters=table.parameters())
+        scaler = paddle.amp.GradScaler(init_loss_scaling=8, incr_every_n_steps=2)
+
+        def step(last_id, factor=1.0):
+            scaler.scale(table(operands(last_id)[1]).sum() * factor).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            optimizer.clear_grad()
+
+        step(3)
+        before = scaler.state_dict()
+        step(4), step(3), step(3, np.inf)
+        with pytest.raises(ValueError, match="id 4"):
+            table.weight.numpy()
+        np.testing.assert_equal(scaler.state_dict(), before)
+        step(3)
+        assert scaler.state_dict()["scale"] == 16

@@ -6,7 +6,8 @@ read of any value from a device raises the error, which names the line that made
 
     ids = within(ids, range(rows), ValueError, f"id {{}} is out of range for {rows} rows")
 
-A cell never moves, and keeps its mark until it is read, so a CUDA graph may hold a check.
+A cell never moves, and keeps its mark until it is read, so a CUDA graph may hold a check. Until
+then the device's *failure flag* is set too, and whatever updates a model's state holds back.
 """
 
 from __future__ import annotations
@@ -47,6 +48,8 @@ class _Ledger:
         self._device = device
         self.pages: list[torch.Tensor] = []
         self._cells: dict[_Check, torch.Tensor] = {}
+        with torch.inference_mode(False):
+            self.flag = torch.zeros((), dtype=torch.int32, device=device)
 
     def cell(self, check: _Check) -> torch.Tensor:
         if check not in self._cells:
@@ -60,19 +63,31 @@ class _Ledger:
 
     def take_failure(self) -> Exception | None:
         """Waits for the device. Of several marks, the oldest check's is likely the cause."""
+        if not self.pages:
+            return None
         *full, last = self.pages
         used = last[: len(self._cells) - len(full) * _CELLS_IN_A_PAGE]
         marks = (torch.cat([*full, used]) if full else used).to("cpu", copy=True).numpy()
         if not marks.any():
             return None
-        for page in self.pages:
-            page.zero_()
+        for each in (*self.pages, self.flag):
+            each.zero_()
         first = int(marks.any(1).argmax())
         return list(self._cells)[first].failure(*marks[first].tolist())
 
 
 _ledgers: dict[torch.device, _Ledger] = {}
 _lock = threading.Lock()
+
+
+def _ledger_of(device: torch.device) -> _Ledger:
+    with _lock:
+        return _ledgers.get(device) or _ledgers.setdefault(device, _Ledger(device))
+
+
+def failure_flag(device: torch.device) -> torch.Tensor:
+    """A 0-D int32, which is 1 while a cell there has a mark. It never moves."""
+    return _ledger_of(device).flag
 
 
 def is_deferred(device: torch.device) -> bool:
@@ -87,12 +102,11 @@ def cell(
 
     With `excess = value - clamp(value, allowed[0], allowed[-1])`, the kernel keeps the least
     excess so far in the first, and the greatest in the second. Both are 0 while all is well.
+    If they are not, it sets the `failure_flag`.
     """
-    check = _Check(allowed, error, message, line or user_line())
+    check, ledger = _Check(allowed, error, message, line or user_line()), _ledger_of(device)
     with _lock:
-        if device not in _ledgers:
-            _ledgers[device] = _Ledger(device)
-        return _ledgers[device].cell(check)
+        return ledger.cell(check)
 
 
 def within(ids: torch.Tensor, allowed: range, error: type[Exception], message: str) -> torch.Tensor:
@@ -109,6 +123,7 @@ def within(ids: torch.Tensor, allowed: range, error: type[Exception], message: s
     least, greatest = cell(ids.device, allowed, error, message)
     least.clamp_(max=below)
     greatest.clamp_(min=above)
+    failure_flag(ids.device).logical_or_(below).logical_or_(above)
     return safe
 
 
@@ -119,10 +134,15 @@ def require(condition: torch.Tensor, error: type[Exception], message: str) -> No
 
 def or_failed(skip: torch.Tensor | None, device: torch.device) -> torch.Tensor | None:
     """A step's `skip` flag, set too while an error there is unread. Its gradients are wrong."""
-    if is_deferred(device) and device in _ledgers:
-        for page in _ledgers[device].pages:
-            skip = page.any().view(1) if skip is None else skip.to(device) | page.any()
-    return skip
+    if not (is_deferred(device) and device in _ledgers):
+        return skip
+    flag = _ledgers[device].flag
+    return flag.bool().view(1) if skip is None else skip.to(device).logical_or(flag)
+
+
+def unless_failed(updates: torch.Tensor) -> torch.Tensor:
+    """A condition for changing state, which is false while an error on its device is unread."""
+    return updates > failure_flag(updates.device) if is_deferred(updates.device) else updates
 
 
 def raise_deferred(device: torch.device) -> None:

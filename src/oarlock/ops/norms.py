@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from oarlock.core.declare import internal_op
+from oarlock.core.deferred_errors import unless_failed
 from oarlock.core.dtypes import HALF_TYPES, dtype_label, wide_type
 from oarlock.core.op import Casts, Precision, Trait
 from oarlock.kernels.host import is_plain_buffer
@@ -70,7 +71,7 @@ def batch_norm(
     result = _batch_norm(x, weight, bias, mean, variance, True, 1.0, epsilon)
     batch = torch.stack((mean, variance * ((count - 1) / count)))
     updated = batch.lerp_(running, momentum).to(running_var.dtype)
-    new_mean, new_var = torch.where(updated.isfinite().all(), updated, running)
+    new_mean, new_var = torch.where(unless_failed(updated.isfinite().all()), updated, running)
     running_mean.detach().copy_(new_mean)
     running_var.detach().copy_(new_var)
     return restore(result)

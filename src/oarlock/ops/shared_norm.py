@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from oarlock.core.declare import internal_op
+from oarlock.core.deferred_errors import unless_failed
 from oarlock.core.op import Casts
 from oarlock.core.processes import Group, group_with
 from oarlock.kernels import exchange, roll_call, transcripts
@@ -45,7 +46,8 @@ def sync_batch_norm(
     # As `batch_norm` does, pass a lone value through, and keep the running statistics finite.
     updated = torch.stack((mean, variance)).lerp_(running, momentum).to(running_var.dtype)
     has_spread = count > 1
-    new_mean, new_var = torch.where(updated.isfinite().all() & has_spread, updated, running)
+    is_updated = unless_failed(updated.isfinite().all() & has_spread)
+    new_mean, new_var = torch.where(is_updated, updated, running)
     running_mean.detach().copy_(new_mean)
     running_var.detach().copy_(new_var)
     mean, rstd = mean.where(has_spread, 0), (variance + epsilon).rsqrt().where(has_spread, 1)

@@ -9,6 +9,7 @@ import torch
 
 from oarlock.core import dtypes, half_bits
 from oarlock.core.declare import internal_op, op
+from oarlock.core.deferred_errors import unless_failed
 from oarlock.core.dtypes import HALF_TYPES, torch_dtype, wide_type
 from oarlock.core.op import Precision, Trait
 from oarlock.core.symbols import new_size
@@ -210,8 +211,9 @@ def update_loss_scaling_(
 
     `periods` and `ratios` are (to grow, to shrink). A scale outside `bounds` moves no further out.
     """
-    good_steps.add_(1).masked_fill_(overflowed, 0)
-    bad_steps.add_(1).mul_(overflowed)
+    is_good, is_bad = unless_failed(~overflowed), unless_failed(overflowed)
+    good_steps.add_(is_good).masked_fill_(is_bad, 0)
+    bad_steps.add_(is_bad).masked_fill_(is_good, 0)
     grows, shrinks = good_steps >= periods[0], bad_steps >= periods[1]
     grown = (scale * ratios[0]).minimum(scale.clamp(min=bounds[1]))
     shrunk = (scale * ratios[1]).maximum(scale.clamp(max=bounds[0]))

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from oarlock.core.deferred_errors import failure_flag, is_deferred
 from oarlock.fusion.recipes.registry import (
     Gradients,
     gradients_of,
@@ -141,8 +142,11 @@ class BatchNorm:
             old: (read(old) * self._momentum + read(new) * (1 - self._momentum)).to(old.dtype)
             for old, new in zip(self._running, self.moments, strict=True)
         }
-        is_finite = sum((each - each for each in updated.values()), term(0)).row_sum().eq(0)
-        self.t.assign(*((old, new.where(is_finite, read(old))) for old, new in updated.items()))
+        is_sound = sum((each - each for each in updated.values()), term(0)).row_sum().eq(0)
+        if is_deferred(device := self.t.backend.device):
+            # The flag does change, but nothing moves a write to state across the checks before it.
+            is_sound &= read(self.t.frozen(failure_flag(device))).eq(0)
+        self.t.assign(*((old, new.where(is_sound, read(old))) for old, new in updated.items()))
 
 
 @recipe("batch_norm_")
