@@ -362,3 +362,12 @@ def test_a_mask_that_eager_mode_refuses_is_refused():
     for function in (F.scaled_dot_product_attention, static):
         with flags(fusion_min_elements=0), pytest.raises(IndexError):
             function(query, query, query, mask)
+
+
+def test_two_batch_norms_of_one_tensor_along_different_axes_have_their_own_moments():
+    def normalised(x, data_format):
+        running = (x[0, 0].detach().abs() for _ in range(2))
+        return F.batch_norm(x, *running, training=True, data_format=data_format)
+
+    arrays = normal([2, 32, 32])
+    assert_fuses(lambda x: normalised(x, "NCL") + normalised(x, "NLC"), arrays, "float32")

@@ -61,7 +61,7 @@ class BatchNorm:
         self._x = self._rows_of(x)
         self.uses_batch = training if use_global_stats is None else not use_global_stats
         if self.uses_batch:
-            self.moments = moments or t.remembered("moments", self._x, self._measured)
+            self.moments = moments or self._remembered("moments", self._x, self._measured)
         else:
             self.moments = self._vector("mean", lambda mean: mean, running_mean), running_var
         mean, variance = self.moments
@@ -85,7 +85,7 @@ class BatchNorm:
         t, rows = self.t, self._rows_of(seed)
         grad, factor = read(rows), read(self._factor)
         # Parallel branches share their seed, and so its sums.
-        total = t.remembered("sums", rows, lambda: self._sums(grad))
+        total = self._remembered("sums", rows, lambda: self._sums(grad))
         along = self._sums(grad * self._centred) * factor
 
         def of_x() -> torch.Tensor:
@@ -100,6 +100,10 @@ class BatchNorm:
             "weight": lambda: t.evaluate(along, self.weight.dtype),
             "bias": lambda: t.evaluate(total, self.bias.dtype),
         }
+
+    def _remembered(self, name: str, rows: torch.Tensor, make: Callable[[], Any]) -> Any:
+        """The same memory may be planes to one norm, and cells to another."""
+        return self.t.remembered((name, self._is_planar), rows, make)
 
     def _rows_of(self, x: torch.Tensor) -> torch.Tensor:
         if self._is_planar:
