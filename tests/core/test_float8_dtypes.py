@@ -75,11 +75,11 @@ def test_generated_code_converts_as_pytorch_does(dtype):
 
     codes, values = torch.from_numpy(CODES).view(kind), torch.from_numpy(numbers(dtype)[:-2])
     np.testing.assert_equal(
-        standalone.run(converted, [codes], torch.float32)[0].numpy(), codes.float().numpy()
+        standalone.run(converted, codes, torch.float32)[0].numpy(), codes.float().numpy()
     )
-    (found,) = standalone.run(converted, [values], kind)
+    (found,) = standalone.run(converted, values, kind)
     assert torch.equal(found.view(torch.uint8), values.to(kind).view(torch.uint8))
-    (beyond,) = standalone.run(converted, [torch.tensor([1e6, -math.inf, math.nan])], kind)
+    (beyond,) = standalone.run(converted, torch.tensor([1e6, -math.inf, math.nan]), kind)
     assert not beyond.float().isfinite().any()
 
 

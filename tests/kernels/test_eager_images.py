@@ -83,3 +83,26 @@ def test_a_strided_window_of_one_cell_over_few_channels_spoils_no_memory():
         torch.testing.assert_close(
             torch.autograd.grad(result.square().mean(), [x, weight]), expected
         )
+
+
+@pytest.mark.parametrize(
+    ("layer", "weight", "node"),
+    [
+        (lambda x, w: F.conv2d(x, w, padding=1, groups=24), [24, 1, 3, 3], "_Convolution"),
+        (
+            lambda x, w: F.batch_norm(x, *(paddle.ones_like(w) for _ in "mv"), w, w, training=True),
+            [24],
+            "_BatchNorm",
+        ),
+    ],
+)
+def test_a_weight_that_is_used_twice_is_counted_twice_under_create_graph(layer, weight, node):
+    drawn = torch.randn(4, 24, 40, 36), torch.randn(weight)
+
+    def gradient(dtype):
+        x, w = (paddle.to_tensor(each.to(dtype).numpy(), stop_gradient=False) for each in drawn)
+        result = layer(layer(x, w).tanh(), w)
+        assert (node in result.to_torch().grad_fn.name()) == (dtype is torch.float32)
+        return paddle.grad((result * x).mean(), w, create_graph=True)[0].to_torch().double()
+
+    torch.testing.assert_close(gradient(torch.float32), gradient(torch.float64), rtol=0, atol=1e-5)

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
+from oarlock.kernels.rerunning import rerun_gradients
+
 
 def sample(x: torch.Tensor, grid: torch.Tensor, *options: Any) -> torch.Tensor:
     """`options` are the mode, the padding and `align_corners`."""
@@ -30,12 +32,8 @@ class _Differentiable(torch.autograd.Function):
     def backward(node: Any, seed: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         if not torch.is_grad_enabled():
             return seed, None, None, None
-        # Aliases, or a grid that was computed from `x` would be counted twice.
-        operands = [each.view_as(each) for each in node.saved_tensors]
-        wanted = [each for each in operands if each.requires_grad]
-        result = _by_gathering(*operands, *node.options)
-        found = iter(torch.autograd.grad(result, wanted, seed, create_graph=True))
-        return None, *(next(found) if each.requires_grad else None for each in operands), None
+        arguments = *node.saved_tensors, *node.options
+        return None, *rerun_gradients(_by_gathering, arguments, seed)[:2], None
 
 
 def _by_gathering(

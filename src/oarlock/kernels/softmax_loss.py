@@ -11,6 +11,7 @@ import torch
 from oarlock.core.deferred_errors import is_deferred, within
 from oarlock.core.dtypes import HALF_TYPES, wide_type
 from oarlock.kernels import host, triton
+from oarlock.kernels.rerunning import rerun_gradients
 
 # Below this many logits, a Python autograd node costs more than the native kernel saves.
 _FEWEST_NATIVE_LOGITS = 1 << 16
@@ -94,21 +95,6 @@ def _expected_loss(
     return loss
 
 
-def _gradients(
-    function: Callable[..., torch.Tensor], inputs: tuple[torch.Tensor, ...], seed: torch.Tensor
-) -> list[torch.Tensor | None]:
-    """Runs `function` again to differentiate it, to a higher order too if that is asked for."""
-    higher_order = torch.is_grad_enabled()
-    with torch.enable_grad():
-        # Fresh nodes, so that hooks on the inputs do not fire a second time.
-        inputs = tuple(each.view_as(each) for each in inputs)
-        wanted = [each for each in inputs if each.requires_grad]
-        grads = iter(
-            torch.autograd.grad(function(*inputs), wanted, seed, create_graph=higher_order)
-        )
-    return [next(grads) if each.requires_grad else None for each in inputs]
-
-
 class _Recomputed(torch.autograd.Function):
     """Saves a function's inputs in place of its wide intermediates."""
 
@@ -120,7 +106,7 @@ class _Recomputed(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, seed: torch.Tensor) -> Any:
-        return None, *_gradients(ctx.function, ctx.saved_tensors, seed)
+        return None, *rerun_gradients(ctx.function, ctx.saved_tensors, seed)
 
 
 class _NativeLoss(torch.autograd.Function):
@@ -147,6 +133,6 @@ class _NativeLoss(torch.autograd.Function):
         logits, label, classes, peak, total = ctx.saved_tensors
         if torch.is_grad_enabled():
             loss = functools.partial(plain_softmax_loss, ignore_index=ctx.ignore_index)
-            return *_gradients(loss, (logits, label), seed), None, None
+            return *rerun_gradients(loss, (logits, label), seed), None, None
         seed = seed.masked_fill(label == ctx.ignore_index, 0)
         return ctx.kernels.gradient(logits, classes, peak, total, seed), None, None, None

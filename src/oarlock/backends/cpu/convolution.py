@@ -13,9 +13,9 @@ from typing import Any
 import torch
 
 from oarlock.backends.cpu import depthwise
-from oarlock.backends.cpu.geometry import Axis
 from oarlock.backends.cpu.kernels.product import MOST_COLUMNS, MOST_ROWS
 from oarlock.backends.cpu.products import uses_matrix_unit, word_type
+from oarlock.fusion.geometry import Axis
 from oarlock.fusion.terms import Term, read, read_sum, term
 from oarlock.fusion.trace import Trace
 from oarlock.kernels.host import multiplies_pairs

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 
 import torch
 
-from oarlock.backends.cpu.geometry import Axis
 from oarlock.backends.cpu.images import Address, OverLines, described
 from oarlock.backends.cpu.jobs import Job, Tokens
 from oarlock.backends.cpu.kernels import depthwise
 from oarlock.backends.cpu.tiling import Finish, known_rest
+from oarlock.fusion.geometry import Axis
 from oarlock.fusion.launches import Call
 from oarlock.fusion.terms import read, read_sum
 from oarlock.fusion.trace import Trace

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from oarlock.backends.cpu import standalone
 from oarlock.backends.cpu.recipes import attention
 from oarlock.fusion.memory import REFUSALS
 from oarlock.fusion.trace import Trace
+from oarlock.kernels.rerunning import rerun_gradients
 
 
 def own_attention(plain: Callable[..., torch.Tensor], *arguments: Any) -> torch.Tensor:
@@ -25,37 +27,26 @@ def own_attention(plain: Callable[..., torch.Tensor], *arguments: Any) -> torch.
 class _Attention(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, plain: Callable[..., torch.Tensor], *arguments: Any) -> Any:
-        tensors = [each for each in arguments if isinstance(each, torch.Tensor)]
-        ctx.save_for_backward(*tensors)
+        ctx.save_for_backward(*(x if isinstance(x, torch.Tensor) else None for x in arguments))
+        ctx.settings = [None if isinstance(x, torch.Tensor) else x for x in arguments]
         ctx.plain = plain
-        ctx.settings = tuple(... if isinstance(x, torch.Tensor) else x for x in arguments)
         # Autograd forbids writing to a result that it knows to be a view.
-        return standalone.run(_trace_forward, tensors, ctx.settings)[0].detach()
+        return standalone.run(_trace_forward, *arguments)[0].detach()
 
     @staticmethod
-    def backward(ctx: Any, *seeds: torch.Tensor) -> Any:
-        tensors, wanted = ctx.saved_tensors, ctx.needs_input_grad[1:]
+    def backward(ctx: Any, seed: torch.Tensor) -> Any:
+        pairs, wanted = zip(ctx.saved_tensors, ctx.settings, strict=True), ctx.needs_input_grad[1:]
+        arguments = [setting if x is None else x for x, setting in pairs]
         if torch.is_grad_enabled():
-            arguments = _arguments(*(each.view_as(each) for each in tensors), ctx.settings)
-            inputs = [each for each, is_wanted in zip(arguments, wanted, strict=True) if is_wanted]
-            found = torch.autograd.grad(ctx.plain(*arguments), inputs, seeds, create_graph=True)
-        else:
-            found = (*standalone.run(_trace_backward, (*seeds, *tensors), wanted, ctx.settings),)
-        left = iter(found)
-        return None, *(next(left) if each else None for each in wanted)
+            return None, *rerun_gradients(ctx.plain, arguments, seed)
+        found = iter(standalone.run(_trace_backward, wanted, seed, *arguments))
+        return None, *(next(found) if each else None for each in wanted)
 
 
-def _arguments(*given: Any) -> tuple[Any, ...]:
-    """From the tensors, and then the settings, which have `...` in each tensor's place."""
-    tensors = iter(given)
-    return tuple(next(tensors) if each is ... else each for each in given[-1])
+def _trace_forward(t: Trace, *arguments: Any) -> list[torch.Tensor]:
+    return [attention.attend(t, *arguments)]
 
 
-def _trace_forward(t: Trace, *given: Any) -> list[torch.Tensor]:
-    return [attention.attend(t, *_arguments(*given))]
-
-
-def _trace_backward(t: Trace, seed: torch.Tensor, *given: Any) -> list[torch.Tensor]:
-    *tensors, wanted, settings = given
-    gradients = attention.gradients(t, seed, *_arguments(*tensors, settings)).values()
-    return [make() for make, is_wanted in zip(gradients, wanted, strict=False) if is_wanted]
+def _trace_backward(t: Trace, wanted: tuple[bool, ...], *arguments: Any) -> list[torch.Tensor]:
+    gradients = attention.gradients(t, *arguments).values()
+    return [make() for make in itertools.compress(gradients, wanted)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from oarlock.backends.cpu import standalone
 from oarlock.fusion.recipes.norms import BatchNorm
 from oarlock.fusion.recipes.registry import traced
 from oarlock.fusion.trace import Trace
+from oarlock.kernels.rerunning import rerun_gradients
 
 _DIFFERENTIABLE = ("x", "weight", "bias")
 
@@ -31,25 +33,23 @@ class _BatchNorm(torch.autograd.Function):
     def forward(ctx: Any, *arguments: Any) -> torch.Tensor:
         x, weight, bias, running, momentum, ctx.epsilon = arguments
         operands = x, *(each.detach() for each in running), weight, bias
-        result, *moments = standalone.run(_trace_forward, operands, momentum, ctx.epsilon)
+        result, *moments = standalone.run(_trace_forward, *operands, momentum, ctx.epsilon)
         ctx.save_for_backward(x, *moments, weight, bias)
         return result.detach()  # Autograd forbids writing to a result that it knows to be a view.
 
     @staticmethod
-    def backward(ctx: Any, *seeds: torch.Tensor) -> Any:
+    def backward(ctx: Any, seed: torch.Tensor) -> Any:
         x, *_, weight, bias = operands = ctx.saved_tensors
-        needs = ctx.needs_input_grad[:3]
         if torch.is_grad_enabled():  # For a second derivative, which PyTorch's kernel has.
-            result = torch.batch_norm(
-                x.contiguous(), weight, bias, None, None, True, 0.0, ctx.epsilon, False
-            )
-            inputs = [each for each, needed in zip((x, weight, bias), needs, strict=True) if needed]
-            found = iter(
-                torch.autograd.grad(result, inputs, seeds[0].contiguous(), create_graph=True)
-            )
-        else:
-            found = iter(standalone.run(_trace_backward, (*seeds, *operands), ctx.epsilon, needs))
+            plain = functools.partial(_plain, ctx.epsilon)
+            return *rerun_gradients(plain, (x, weight, bias), seed.contiguous()), None, None, None
+        needs = ctx.needs_input_grad[:3]
+        found = iter(standalone.run(_trace_backward, seed, *operands, ctx.epsilon, needs))
         return *(next(found) if each else None for each in needs), None, None, None
+
+
+def _plain(epsilon: float, x: torch.Tensor, weight: Any, bias: Any) -> torch.Tensor:
+    return torch.batch_norm(x.contiguous(), weight, bias, None, None, True, 0.0, epsilon, False)
 
 
 def _trace_forward(t: Trace, *arguments: Any) -> list[torch.Tensor]:

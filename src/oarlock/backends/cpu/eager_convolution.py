@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from oarlock.backends.cpu import convolution, depthwise, standalone
-from oarlock.backends.cpu.geometry import Axis
+from oarlock.fusion.geometry import Axis
 from oarlock.fusion.terms import FLOATS, read_sum
 from oarlock.fusion.trace import Trace
 from oarlock.kernels import host
 from oarlock.kernels.products import FEWEST_PRODUCTS, can_run_tuned
+from oarlock.kernels.rerunning import rerun_gradients
 
 _CHANNELS_FIRST = (0, 1, 2, 3)
 _FEWEST_DEPTHWISE_PRODUCTS = 1 << 16
@@ -45,7 +47,7 @@ class Geometry(NamedTuple):
         groups: int,
     ) -> Geometry:
         sizes = zip(x.shape[2:], weight.shape[2:], stride, dilation, padding, strict=True)
-        axes = tuple(Axis(*each, *pair) for *each, pair in sizes)  # type: ignore[call-arg]
+        axes = tuple(Axis._make((*each, *pair)) for *each, pair in sizes)
         return cls(axes, groups, x.stride(1) < x.stride(3))
 
 
@@ -76,15 +78,14 @@ class _Convolution(torch.autograd.Function):
         ctx.save_for_backward(x, weight)
         ctx.geometry = geometry
         # Autograd forbids writing to a result that it knows to be a view.
-        return standalone.run(_trace_forward, (x, weight), geometry)[0].detach()
+        return standalone.run(_trace_forward, x, weight, geometry)[0].detach()
 
     @staticmethod
-    def backward(ctx: Any, *seeds: torch.Tensor) -> Any:
-        operands, wanted = (*seeds, *ctx.saved_tensors), ctx.needs_input_grad[:2]
-        if torch.is_grad_enabled():
-            found = iter(_differentiable_gradients(operands, ctx.geometry, wanted))
-        else:
-            found = iter(standalone.run(_trace_backward, operands, ctx.geometry, wanted))
+    def backward(ctx: Any, seed: torch.Tensor) -> Any:
+        operands, wanted = ctx.saved_tensors, ctx.needs_input_grad[:2]
+        if torch.is_grad_enabled():  # For a second derivative, which PyTorch's float32 kernel has.
+            return *rerun_gradients(functools.partial(_plain, ctx.geometry), operands, seed), None
+        found = iter(standalone.run(_trace_backward, seed, *operands, ctx.geometry, wanted))
         return *(next(found) if each else None for each in wanted), None
 
 
@@ -131,14 +132,8 @@ def _mixed(t: Trace, matrix: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
     return t.rounded(sums, x.dtype).unflatten(2, x.shape[2:])
 
 
-def _differentiable_gradients(
-    operands: Sequence[torch.Tensor], geometry: Geometry, wanted: tuple[bool, bool]
-) -> list[torch.Tensor]:
-    """For a second derivative, which PyTorch's float32 kernel has."""
-    seed, x, weight = (each.float() for each in operands)
+def _plain(geometry: Geometry, x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     _, _, stride, dilation, before, after = zip(*geometry.axes, strict=True)
-    padded = torch.nn.functional.pad(x, (before[1], after[1], before[0], after[0]))
-    result = torch.conv2d(padded, weight, None, stride, 0, dilation, geometry.groups)
-    inputs = [each for each, is_wanted in zip((x, weight), wanted, strict=True) if is_wanted]
-    found = torch.autograd.grad(result, inputs, seed, create_graph=True)
-    return [each.to(operands[0].dtype) for each in found]
+    padded = torch.nn.functional.pad(x.float(), (before[1], after[1], before[0], after[0]))
+    sums = torch.conv2d(padded, weight.float(), None, stride, 0, dilation, geometry.groups)
+    return sums.to(x.dtype)

@@ -13,13 +13,10 @@ from oarlock.fusion.trace import Trace
 
 
 def run_recipe(name: str, *arguments: Any) -> Any:
-    template = tuple(... if isinstance(each, torch.Tensor) else each for each in arguments)
-    results = standalone.run(_traced, list(tensors_in(arguments)), name, template)
+    results = standalone.run(_traced, name, *arguments)
     # To autograd a result must be no view, or it could not be written to.
     return results[0].detach() if len(results) == 1 else results
 
 
-def _traced(t: Trace, *given: Any) -> list[torch.Tensor]:
-    *operands, name, template = given
-    arguments = [operands.pop(0) if each is ... else each for each in template]
+def _traced(t: Trace, name: str, *arguments: Any) -> list[torch.Tensor]:
     return list(tensors_in(getattr(float8, name)(t, *arguments)))

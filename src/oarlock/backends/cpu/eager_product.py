@@ -22,7 +22,7 @@ class _Product(torch.autograd.Function):
         wants_x, wants_y, _ = ctx.needs_input_grad
         ctx.save_for_backward(x if wants_y else None, y if wants_x else None)
         ctx.is_batched, ctx.is_by_columns = y.ndim > 2, y.stride(-2) == 1
-        return standalone.run(_trace_product, (x, y) if bias is None else (x, y, bias))[0]
+        return standalone.run(_trace_product, x, y, bias)[0]
 
     @staticmethod
     def backward(ctx: Any, *seeds: torch.Tensor) -> Any:
@@ -38,5 +38,6 @@ class _Product(torch.autograd.Function):
         return of_x, of_y, rows.sum_to_size(seed.size(-1)) if ctx.needs_input_grad[2] else None
 
 
-def _trace_product(t: Trace, x: torch.Tensor, y: torch.Tensor, *bias: torch.Tensor) -> Any:
-    return [t.evaluate(sum(map(read, bias), read(t.product(x, y))), x.dtype)]
+def _trace_product(t: Trace, x: torch.Tensor, y: torch.Tensor, bias: torch.Tensor | None) -> Any:
+    sums = read(t.product(x, y))
+    return [t.evaluate(sums if bias is None else sums + read(bias), x.dtype)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -15,23 +15,32 @@ from oarlock.fusion.trace import Trace
 Tracer = Callable[..., Sequence[torch.Tensor]]
 
 
-def run(
-    tracer: Tracer, operands: Sequence[torch.Tensor], *settings: Hashable
-) -> list[torch.Tensor]:
-    """The results of `tracer(trace, *operands, *settings)`, traced once for each layout."""
-    # A gradient that comes out of complex arithmetic may be stored with the opposite sign.
-    operands = [each.resolve_neg() for each in operands]
-    layouts = [(each.shape, each.stride(), each.dtype) for each in operands]
-    results = _schedule(tracer, settings, torch.get_num_threads(), *layouts)(operands)
+class _Layout(NamedTuple):
+    shape: torch.Size
+    strides: tuple[int, ...]
+    dtype: torch.dtype
+
+    def within(self, trace: Trace) -> torch.Tensor:
+        like = torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device="meta")
+        return trace.input(like)
+
+
+def run(tracer: Tracer, *arguments: Any) -> list[torch.Tensor]:
+    """The results of `tracer(trace, *arguments)`. It is traced once for each layout of the tensors
+    among those, and each value of the others."""
+    operands, described = [], list(arguments)
+    for at, each in enumerate(arguments):
+        if isinstance(each, torch.Tensor):
+            # A gradient that comes out of complex arithmetic may be stored with the opposite sign.
+            operands.append(x := each.resolve_neg())
+            described[at] = _Layout(x.shape, x.stride(), x.dtype)
+    results = _schedule(tracer, torch.get_num_threads(), *described)(operands)
     assert results is not None
     return results
 
 
 @functools.lru_cache(maxsize=1024)
-def _schedule(tracer: Tracer, settings: Sequence[Any], threads: int, *layouts: Any) -> Schedule:
+def _schedule(tracer: Tracer, threads: int, *described: Hashable) -> Schedule:
     trace = Trace(CPU)
-    inputs = [
-        trace.input(torch.empty_strided(shape, strides, dtype=dtype, device="meta"))
-        for shape, strides, dtype in layouts
-    ]
-    return Schedule(trace, tracer(trace, *inputs, *settings))
+    arguments = [x.within(trace) if isinstance(x, _Layout) else x for x in described]
+    return Schedule(trace, tracer(trace, *arguments))

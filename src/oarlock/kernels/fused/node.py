@@ -7,6 +7,8 @@ from typing import Any, Protocol
 
 import torch
 
+from oarlock.kernels.rerunning import rerun_gradients
+
 Tensors = Sequence[Any]  # Each is a tensor, or None for one that is absent.
 
 
@@ -47,23 +49,15 @@ class _Node(torch.autograd.Function):
     def backward(ctx: Any, grad: torch.Tensor, *unused: Any) -> tuple[torch.Tensor | None, ...]:
         wanted, tensors = ctx.needs_input_grad[1:], ctx.saved_tensors
         inputs, saved = tensors[: len(wanted)], tensors[len(wanted) :]
+        kernel: Kernel = ctx.kernel
+        grads: Tensors
         if torch.is_grad_enabled():
-            grads = _differentiable_gradients(ctx.kernel, grad, inputs, wanted)
+            grads = rerun_gradients(lambda *each: kernel.forward(*each)[0][0], inputs, grad)
         else:
-            grads = ctx.kernel.backward(grad, inputs, saved, wanted)
+            grads = kernel.backward(grad, inputs, saved, wanted)
         # A half weight's gradient must overflow even where it is then accumulated in float32.
         rounded = [
             cast(each, x.dtype) if is_wanted else None
             for each, x, is_wanted in zip(grads, inputs, wanted, strict=True)
         ]
         return (None, *rounded)
-
-
-def _differentiable_gradients(
-    kernel: Kernel, grad: torch.Tensor, inputs: Tensors, wanted: Sequence[bool]
-) -> Tensors:
-    # An alias for each input, or one that was computed from another would be counted twice.
-    aliases = {at: each.view_as(each) for at, each in enumerate(inputs) if wanted[at]}
-    results, _ = kernel.forward(*(aliases.get(at, each) for at, each in enumerate(inputs)))
-    found = torch.autograd.grad(results[0], list(aliases.values()), grad, create_graph=True)
-    return list(map(dict(zip(aliases, found, strict=True)).get, range(len(inputs))))

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 
 from oarlock.backends.cpu.convolution import convolved, image_gradient, weight_gradient
-from oarlock.backends.cpu.geometry import Axis
 from oarlock.backends.cpu.recipes.registry import gradients_of, recipe
 from oarlock.core.op import tensors_in
+from oarlock.fusion.geometry import Axis
 from oarlock.fusion.recipes.products import require_one_dtype
 from oarlock.fusion.recipes.registry import Gradients, require
 from oarlock.fusion.trace import Trace
