@@ -6,7 +6,7 @@ import bisect
 import functools
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -100,15 +100,19 @@ def offset_of(x: torch.Tensor) -> int:
 
 def walk_of(x: torch.Tensor, axes: Sequence[int]) -> Walk:
     """The walk through these axes of `x`, of which the first is outermost."""
-    merged: list[tuple[int, int]] = []
     sizes, strides, itemsize = x.shape, x.stride(), x.itemsize
-    for at in axes:
-        size, stride = sizes[at], strides[at] * itemsize
-        if merged and merged[-1][1] == size * stride:
-            merged[-1] = merged[-1][0] * size, stride
+    return merged((sizes[at], strides[at] * itemsize) for at in axes)
+
+
+def merged(axes: Iterable[tuple[int, int]]) -> Walk:
+    """The walk through axes with these sizes and strides."""
+    walk: list[tuple[int, int]] = []
+    for size, stride in axes:
+        if walk and walk[-1][1] == size * stride:
+            walk[-1] = walk[-1][0] * size, stride
         elif size != 1:
-            merged.append((size, stride))
-    return tuple(merged)
+            walk.append((size, stride))
+    return tuple(walk)
 
 
 def innermost(walk: Walk) -> tuple[int, int]:
@@ -197,4 +201,8 @@ def _in_order_of_size(lifetimes: Mapping[Buffer, range]) -> dict[Buffer, int]:
 
 
 def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+    return rounded_up(size, ALIGNMENT)
+
+
+def rounded_up(size: int, unit: int) -> int:
+    return -(-size // unit) * unit

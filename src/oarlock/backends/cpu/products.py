@@ -24,9 +24,18 @@ from oarlock.backends.cpu.kernels.product import (
 from oarlock.backends.cpu.native import workspace
 from oarlock.backends.cpu.native.emitter import LANES
 from oarlock.backends.cpu.native.jit import Kernel, compiled, routine
-from oarlock.backends.cpu.tiling import Finish, Tiler, Tiles, even_part, rounded
+from oarlock.backends.cpu.tiling import Finish, Tiler, Tiles, even_part
 from oarlock.fusion.launches import Call
-from oarlock.fusion.memory import Buffer, Declined, Walk, innermost, offset_of, offsets, walk_of
+from oarlock.fusion.memory import (
+    Buffer,
+    Declined,
+    Walk,
+    innermost,
+    offset_of,
+    offsets,
+    rounded_up,
+    walk_of,
+)
 from oarlock.fusion.terms import FLOATS
 from oarlock.fusion.trace import Trace
 from oarlock.kernels import host
@@ -155,7 +164,7 @@ class Product(Tiler):
         if lanes < 16 and not host.is_arm():
             shapes = [(6, 2), (4, 3), (8, 1)]
         blocks = [Registers(*shape, lanes, self.per_word == 2) for shape in shapes]
-        return min(blocks, key=lambda x: rounded(self.columns, x.columns) * _cost_of_loads(x))
+        return min(blocks, key=lambda x: rounded_up(self.columns, x.columns) * _cost_of_loads(x))
 
     def tiles(self, has_whole_rows: bool) -> Tiles:
         """The largest that still give each thread a like share."""
@@ -167,8 +176,8 @@ class Product(Tiler):
         down = -(-self.rows // most_rows)
         across = 1 if has_whole_rows else -(-self.columns // (MOST_COLUMNS // unit * unit))
         while True:
-            rows = rounded(-(-self.rows // down), registers.rows)
-            columns = rounded(-(-self.columns // across), unit)
+            rows = rounded_up(-(-self.rows // down), registers.rows)
+            columns = rounded_up(-(-self.columns // across), unit)
             tiles = Tiles(rows, columns, self.batches * -(-self.rows // rows))
             tasks = tiles.layers * -(-self.columns // columns)
             if not self.is_shared or tasks % threads == 0 or tasks >= 8 * threads:
@@ -196,7 +205,7 @@ class Product(Tiler):
     def packed(self, t: Trace) -> torch.Tensor:
         """Traces the packing of the whole right operand."""
         blocks, tokens, width = -(-self.depth // self.block_depth), Tokens(), self.registers.columns
-        words = blocks * rounded(self.columns, width) * self.line_bytes // 4
+        words = blocks * rounded_up(self.columns, width) * self.line_bytes // 4
         panels, tiles = t.empty([words], torch.float32), Tiles(0, MOST_COLUMNS // width * width, 0)
         target = product.Operand(tokens.of(t.buffer(panels)))
 

@@ -10,6 +10,7 @@ from oarlock.backends.cpu.jobs import Tokens
 from oarlock.backends.cpu.kernels.product import MOST_COLUMNS, Stream
 from oarlock.backends.cpu.native.emitter import LANES
 from oarlock.backends.cpu.native.jit import Kernel
+from oarlock.fusion.memory import rounded_up
 from oarlock.kernels import host
 
 
@@ -46,13 +47,9 @@ class Tiler(ABC):
         """The kernel, and its arguments up to the formula's. It calls `finish` on each tile."""
 
 
-def rounded(size: int, unit: int) -> int:
-    return -(-size // unit) * unit
-
-
 def even_part(size: int, most: int, unit: int = LANES) -> int:
     """The size of the fewest like parts that have at most `most`."""
-    return rounded(-(-size // -(-size // most)), unit)
+    return rounded_up(-(-size // -(-size // most)), unit)
 
 
 def known_rest(width: int, lanes: int = LANES) -> int | None:

@@ -13,6 +13,7 @@ import torch
 
 from oarlock.core.dtypes import as_dtype
 from oarlock.core.typing import DTypeLike
+from oarlock.fusion.recipes.products import as_rows
 from oarlock.fusion.recipes.registry import recipe, require, require_floats
 from oarlock.fusion.recipes.scaling import by_tiles, is_by_columns, scales_of
 from oarlock.fusion.terms import Term, read
@@ -35,7 +36,7 @@ class Operand(NamedTuple):
     @staticmethod
     def of(t: Trace, x: torch.Tensor, scaling: Scaling, lasts: bool = False) -> Operand:
         require_floats(x)
-        rows = t.remembered("rows", x, lambda: t.reshape(x, [-1, x.size(-1)]))
+        rows = t.remembered("rows", x, lambda: as_rows(t, x))
         return Operand(rows, scales_of(t, rows, scaling), scaling, lasts)
 
     @property

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from oarlock.core.dtypes import HALF_TYPES
+from oarlock.fusion.recipes.products import as_rows
 from oarlock.fusion.recipes.reductions import summed
 from oarlock.fusion.recipes.registry import Gradients, gradients_of, recipe, require
 from oarlock.fusion.terms import FLOATS, Term, read
@@ -64,10 +65,6 @@ class Loss:
         if self.is_mean:
             return summed(self.t, self.by_row, [0, 1], self.dtype, len(self.labels)).view(())
         return self.t.evaluate(read(self.by_row.view(self.shape)), self.dtype)
-
-
-def as_rows(t: Trace, x: torch.Tensor) -> torch.Tensor:
-    return t.reshape(x, [-1, x.size(-1)])
 
 
 @recipe("cross_entropy_with_softmax")

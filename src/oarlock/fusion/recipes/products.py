@@ -16,6 +16,10 @@ def require_one_dtype(first: torch.Tensor, *others: torch.Tensor | None) -> None
     require(all(each is None or each.dtype is first.dtype for each in others))
 
 
+def as_rows(t: Trace, x: torch.Tensor) -> torch.Tensor:
+    return t.reshape(x, [-1, x.size(-1)])
+
+
 @recipe("linear")
 def linear(
     t: Trace, x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None

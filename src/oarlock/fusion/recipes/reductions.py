@@ -89,3 +89,17 @@ def _sum_to(t: Trace, x: torch.Tensor, shape: Any) -> torch.Tensor:
     padded = [1] * (x.ndim - len(sizes)) + sizes
     axes = [at for at, size in enumerate(padded) if size != x.size(at)]
     return t.reshape(summed(t, x, axes, x.dtype) if axes else x, sizes)
+
+
+def is_global_mean(kind: str, size: Sequence[Any], *options: Any) -> bool:
+    """For the arguments of `pool2d` that follow its images."""
+    *_, is_adaptive, _ = options
+    return kind == "avg" and is_adaptive and list(size) == [1, 1]
+
+
+@recipe("pool2d")
+def global_mean(t: Trace, x: torch.Tensor, *options: Any) -> torch.Tensor:
+    require(x.ndim == 4 and is_global_mean(*options))
+    *_, is_last, _, _ = options
+    axes = [1, 2] if is_last else [2, 3]
+    return summed(t, x, axes, x.dtype, math.prod(map(x.size, axes)))

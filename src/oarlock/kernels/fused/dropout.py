@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 
-from oarlock.kernels.dropout import draw_kept
+from oarlock.kernels.dropout import draw_kept, kept_share_factor
 
 
 class Dropout(NamedTuple):
@@ -20,7 +20,7 @@ class Dropout(NamedTuple):
     def of(cls, rate: float, training: bool, upscale: bool) -> Dropout:
         if not training:
             return cls(0.0, 1.0 if upscale else 1 - rate)
-        return cls(rate, 1 / (1 - rate) if upscale and rate < 1 else 1.0)
+        return cls(rate, kept_share_factor(rate) if upscale else 1.0)
 
     def draw(self, shape: Sequence[int], device: torch.device) -> torch.Tensor | None:
         """Ones for the elements that are kept, or None if all are."""

@@ -66,7 +66,7 @@ def sum_by_id(
 ) -> None:
     """Fills each row of `table` with the sum, in order, of the `rows` that have its id.
 
-    All three are contiguous, and every id is in range.
+    All three are contiguous, and every id is in range, or is -1 to leave its row out.
     """
     links = [runner.empty([size], torch.int64) for size in (len(table), ids.numel())]
     job = _Links(ids.numel(), len(table), *map(runner.address, (ids, *links)))
@@ -114,8 +114,10 @@ def _link(k: Emitter) -> None:
         k.set_word(job.first, at, k.integer(_NONE))
     with k.each(0, job.id_count) as done:
         row = job.id_count - 1 - done
-        k.set_word(job.following, row, k.word(job.first, k.word(job.ids, row)))
-        k.set_word(job.first, k.word(job.ids, row), row)
+        id_ = k.word(job.ids, row)
+        with k.when(k.integer(_NONE) < id_):
+            k.set_word(job.following, row, k.word(job.first, id_))
+            k.set_word(job.first, id_, row)
 
 
 def _link_runs(k: Emitter) -> None:

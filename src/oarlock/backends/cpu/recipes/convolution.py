@@ -12,55 +12,18 @@ import torch
 
 from oarlock.backends.cpu.convolution import convolved, image_gradient, weight_gradient
 from oarlock.backends.cpu.recipes.registry import gradients_of, recipe
-from oarlock.core.op import tensors_in
-from oarlock.fusion.geometry import Axis
-from oarlock.fusion.recipes.products import require_one_dtype
-from oarlock.fusion.recipes.registry import Gradients, require
+from oarlock.fusion.recipes.convolution import Convolution
+from oarlock.fusion.recipes.registry import Gradients
 from oarlock.fusion.trace import Trace
-from oarlock.ops.convolution import transposed_sizes
-from oarlock.ops.padding_spec import per_axis, spatial_padding
 
 
-class _Convolution:
-    """Takes an op's arguments. `axes` are those of the plain convolution that it is, or undoes."""
-
-    def __init__(
-        self,
-        x: torch.Tensor,
-        weight: torch.Tensor,
-        stride: Any,
-        padding: Any,
-        dilation: Any,
-        groups: int,
-        is_last: bool,
-        *transposed_ends: Any,
-    ) -> None:
-        require_one_dtype(x, weight)
-        require(x.ndim == weight.ndim == 4 and len(weight) % groups == 0)
-        require(not any(each.is_meta for each in tensors_in(transposed_ends)))
-        self.weight, self.groups, self._channels = weight, groups, -1 if is_last else 1
-        self.x = self.cells_of(x)
-        require(self.x.size(-1) == (len(weight) if transposed_ends else weight.size(1) * groups))
-        strides, dilations = per_axis(stride, 2, "stride"), per_axis(dilation, 2, "dilation")
-        require(max(dilations) == 1 or not isinstance(padding, str))
-        sizes: Any = self.x.shape[1:3]
-        window = weight.shape[2:], strides, dilations
-        pairs = spatial_padding(padding, sizes, *window, is_last)
-        if transposed_ends:
-            sizes = transposed_sizes(sizes, *window, pairs, *transposed_ends)
-        self.axes = [Axis(*each, *pair) for *each, pair in zip(sizes, *window, pairs, strict=True)]  # type: ignore[call-arg]
-        windows = tuple(each.windows for each in self.axes)
-        require(min(*sizes, *windows) > 0 and (not transposed_ends or windows == self.x.shape[1:3]))
-
-    def cells_of(self, x: torch.Tensor) -> torch.Tensor:
-        return x.movedim(self._channels, -1)
-
+class _Convolution(Convolution):
     def forwards(self, t: Trace, x: torch.Tensor) -> torch.Tensor:
-        return convolved(t, x, self.weight, self.axes).movedim(-1, self._channels)
+        return self.result_from(convolved(t, x, self.weight, self.axes))
 
     def backwards(self, t: Trace, x: torch.Tensor) -> torch.Tensor:
         images = image_gradient(t, t.contiguous(x), self.weight, self.axes, self.groups)
-        return images.movedim(-1, self._channels)
+        return self.result_from(images)
 
 
 @recipe("conv2d", "depthwise_conv2d")

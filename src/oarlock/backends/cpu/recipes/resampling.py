@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ from oarlock.backends.cpu import resampling
 from oarlock.backends.cpu.recipes.registry import gradients_of, recipe
 from oarlock.backends.cpu.resampling import Taps
 from oarlock.core.op import OPS, tensors_in
-from oarlock.fusion.recipes.reductions import summed
+from oarlock.fusion.recipes.reductions import global_mean, is_global_mean
 from oarlock.fusion.recipes.registry import Gradients, require
 from oarlock.fusion.trace import Trace
 from oarlock.ops import pooling
@@ -79,12 +78,10 @@ def _pooling(
 
 
 @recipe("pool2d")
-def _pool(t: Trace, x: torch.Tensor, kind: str, size: Sequence[Any], *options: Any) -> torch.Tensor:
-    *_, is_last, is_adaptive, _ = options
-    if x.ndim == 4 and kind == "avg" and is_adaptive and list(size) == [1, 1]:
-        axes = [1, 2] if is_last else [2, 3]
-        return summed(t, x, axes, x.dtype, math.prod(map(x.size, axes)))
-    return _pooling(x, kind, size, *options).result(t)
+def _pool(t: Trace, x: torch.Tensor, *options: Any) -> torch.Tensor:
+    if is_global_mean(*options):
+        return global_mean(t, x, *options)
+    return _pooling(x, *options).result(t)
 
 
 @gradients_of("pool2d")

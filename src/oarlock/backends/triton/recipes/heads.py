@@ -8,11 +8,12 @@ from typing import Any
 import torch
 
 from oarlock.backends.triton.places import COLUMN
-from oarlock.backends.triton.recipes.products import multiply, rows_of
+from oarlock.backends.triton.recipes.products import multiply
 from oarlock.backends.triton.recipes.registry import recipe
-from oarlock.fusion.recipes.losses import Loss
-from oarlock.fusion.recipes.products import require_one_dtype
-from oarlock.fusion.recipes.registry import require
+from oarlock.fusion.memory import rounded_up
+from oarlock.fusion.recipes.heads import Head
+from oarlock.fusion.recipes.products import as_rows
+from oarlock.fusion.recipes.registry import traced
 from oarlock.fusion.terms import read, term
 from oarlock.fusion.trace import Trace
 
@@ -26,55 +27,30 @@ _ROUND_WIDTH, _ROUND_ROWS = 64, 128
 
 @recipe("linear_cross_entropy")
 def _linear_cross_entropy(
-    t: Trace,
-    seed: torch.Tensor,
-    wanted: Sequence[str],
-    x: torch.Tensor,
-    weight: torch.Tensor,
-    bias: torch.Tensor | None,
-    is_transposed: bool,
-    label: torch.Tensor,
-    *arguments: Any,
+    t: Trace, seed: torch.Tensor, wanted: Sequence[str], *arguments: Any
 ) -> list[torch.Tensor]:
-    """A chunk's logits are replaced by their gradient, so no more than one chunk's ever exist."""
-    require_one_dtype(x, weight, bias)
-    matrix, inputs, dtype = weight.mT if is_transposed else weight, rows_of(t, x), x.dtype
-    (count, features), classes = inputs.shape, matrix.size(1)
-    require(label.numel() == count and len(matrix) == features)
-    require(bias is None or bias.shape == (classes,))
-    loss = Loss(t, (*label.shape, classes), dtype, label, *arguments, classes=COLUMN)
-
-    chunks = max(count // max(FEWEST_CHUNK_ROWS, CHUNK_LOGITS // classes), 1)
-    size = _rounded_up(-(-count // chunks), min(_ROUND_ROWS, FEWEST_CHUNK_ROWS))
-    of_x, of_weight = (
-        t.empty(x.shape, dtype),
-        t.empty(weight.shape, dtype if size >= count else _F32),
-    )
-    of_bias = term(0)
-    for start in range(0, count, size):
+    head = Head(t, seed, *arguments, columns=COLUMN)
+    dtype, width = head.x.dtype, rounded_up(head.classes, _ROUND_WIDTH)
+    size = head.chunk_size(FEWEST_CHUNK_ROWS, CHUNK_LOGITS)
+    size = rounded_up(size, min(_ROUND_ROWS, FEWEST_CHUNK_ROWS))
+    of_x, of_bias = t.empty(head.x.shape, dtype), term(0)
+    of_weight = t.empty(head.weight.shape, dtype if size >= head.count else _F32)
+    for start in range(0, head.count, size):
         rows = slice(start, start + size)
-        logits = t.empty([len(inputs[rows]), _rounded_up(classes, _ROUND_WIDTH)], dtype)[
-            :, :classes
-        ]
-        multiply(t, logits, inputs[rows], matrix, bias)
-        t.assign(
-            (loss.by_row[rows], loss.terms(logits, rows)[0]),
-            (logits, loss.gradient(logits, rows, seed)),
-        )
+        inputs = head.inputs[rows]
+        logits = t.empty([len(inputs), width], dtype)[:, : head.classes]
+        multiply(t, logits, inputs, head.matrix, head.bias)
+        head.differentiate(logits, rows)
         if "bias" in wanted:
             of_bias = read(t.evaluate(of_bias + read(logits).column_sums()))
         if "x" in wanted:
-            multiply(t, rows_of(t, of_x)[rows], logits, matrix.mT)
+            multiply(t, as_rows(t, of_x)[rows], logits, head.matrix.mT)
         if "weight" in wanted:
-            left, right = (logits, inputs[rows]) if is_transposed else (inputs[rows], logits)
+            left, right = (logits, inputs) if head.is_transposed else (inputs, logits)
             multiply(t, of_weight, left.mT, right, of_weight if start else None)
     gradients = {
         "x": lambda: of_x,
         "weight": lambda: t.rounded(of_weight, dtype),
         "bias": lambda: t.evaluate(of_bias, dtype),
     }
-    return [loss.result(), *(gradients[name]() for name in wanted)]
-
-
-def _rounded_up(size: int, unit: int) -> int:
-    return -(-size // unit) * unit
+    return [head.loss.result(), *traced(gradients, wanted)]

@@ -10,7 +10,7 @@ import torch
 
 from oarlock.backends.triton import library
 from oarlock.backends.triton.recipes.registry import recipe
-from oarlock.fusion.recipes.products import require_one_dtype
+from oarlock.fusion.recipes.products import as_rows, require_one_dtype
 from oarlock.fusion.recipes.registry import require, traced
 from oarlock.fusion.terms import FLOATS, read
 from oarlock.fusion.trace import Trace
@@ -100,10 +100,6 @@ def traced_product(
     return result
 
 
-def rows_of(t: Trace, x: torch.Tensor) -> torch.Tensor:
-    return t.reshape(x, [-1, x.size(-1)])
-
-
 @recipe("linear")
 def _linear(
     t: Trace, x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None
@@ -112,7 +108,7 @@ def _linear(
     require(x.ndim and weight.ndim == 2 and x.size(-1) == len(weight))
     require(bias is None or bias.shape == weight.shape[1:])
     result = t.empty([*x.shape[:-1], weight.size(1)], x.dtype)
-    multiply(t, rows_of(t, result), rows_of(t, x), weight, bias)
+    multiply(t, as_rows(t, result), as_rows(t, x), weight, bias)
     return result
 
 
@@ -130,7 +126,7 @@ def _linear_backward(
 
     def of_weight() -> torch.Tensor:
         left, right = (grad, x) if is_transposed else (x, grad)
-        return t.product(rows_of(t, left).mT, rows_of(t, right))
+        return t.product(as_rows(t, left).mT, as_rows(t, right))
 
     gradients = {
         "x": lambda: _linear(t, grad, weight if is_transposed else weight.mT, None),

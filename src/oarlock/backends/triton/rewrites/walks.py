@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
-from oarlock.fusion.memory import Access, Declined, Walk
+from oarlock.fusion.memory import Access, Declined, merged
 from oarlock.fusion.sweeps import Instruction, Sweep
 from oarlock.fusion.terms import REDUCTIONS
 
@@ -33,7 +33,7 @@ def moved(sweep: Sweep, count: int, mapping: Mapping) -> Sweep:
 
 def spread(access: Access, width: int) -> Access:
     """With each element repeated along a row."""
-    return access._replace(walk=_merged([*access.walk, (width, 0)]))
+    return access._replace(walk=merged([*access.walk, (width, 0)]))
 
 
 def composed(access: Access, chosen: Access) -> Access:
@@ -62,14 +62,4 @@ def composed(access: Access, chosen: Access) -> Access:
             axes.append((taken, jump * own_stride))
             count, step = count // taken, step * taken
         axes.append((count, 0))
-    return access._replace(offset=offset, walk=_merged(reversed(axes)))
-
-
-def _merged(axes: Iterable[tuple[int, int]]) -> Walk:
-    walk: list[tuple[int, int]] = []
-    for size, stride in axes:
-        if size > 1 and walk and walk[-1][1] == size * stride:
-            walk[-1] = walk[-1][0] * size, stride
-        elif size > 1:
-            walk.append((size, stride))
-    return tuple(walk)
+    return access._replace(offset=offset, walk=merged(reversed(axes)))
