@@ -24,6 +24,25 @@ class Batch(NamedTuple):
     clip: Any
 
 
+def merged(grad: Tensor) -> Tensor:
+    """The gradient, with each row once if it is sparse."""
+    return ops.merge_selected_rows(grad) if grad.is_selected_rows() else grad
+
+
+def usable(
+    parameters: Sequence[Tensor], grads: Sequence[Tensor | None]
+) -> list[tuple[Tensor, Tensor]]:
+    """The pairs that have a gradient. A sparse one is replaced by its merged form."""
+    pairs = []
+    for parameter, grad in zip(parameters, grads, strict=True):
+        if grad is not None:
+            if grad.is_selected_rows():
+                grad = ops.merge_selected_rows(grad)
+                store_gradient(parameter, grad)
+            pairs.append((parameter, grad))
+    return pairs
+
+
 def can_fuse(batches: Sequence[Batch]) -> bool:
     """Whether each batch has one built-in clip, or none, and shares no norm with another."""
     for batch in batches:
