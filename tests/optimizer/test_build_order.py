@@ -245,3 +245,52 @@ def test_the_files_with_provenance_of_version_1_still_load(suffix):
     model, optimizer = pair(REBUILT)
     optimizer.set_state_dict(paddle.load(path, safetensors=suffix == ".safetensors"))
     assert velocities(model, optimizer) == [1, 2, 3]
+
+
+class Summing(paddle.optimizer.Optimizer):
+    def _create_accumulators(self, block, parameters):
+        for each in parameters:
+            self._add_accumulator("total", each)
+
+    def _append_optimize_op(self, block, pair):
+        self._get_accumulator("total", pair[0]).add_(pair[1])
+
+
+@pytest.mark.parametrize("how", ["paths", "model first", "optimizer first"])
+def test_a_subclasss_own_accumulators_follow_their_layers(how):
+    first, model = built(paddle, SAVED), built(paddle, REBUILT)
+    trained, optimizer = (Summing(0.1, each.parameters()) for each in (first, model))
+    weights, state = (through_a_file(each.state_dict()) for each in step(first, trained))
+    loads = {
+        "paths": [(optimizer, state)],
+        "model first": [(model, weights), (optimizer, plain(state))],
+        "optimizer first": [(optimizer, plain(state)), (model, weights)],
+    }
+    for part, saved in loads[how]:
+        part.set_state_dict(saved)
+    totals = [optimizer._get_accumulator("total", getattr(model, x).weight) for x in "abc"]
+    assert [each.max().item() for each in totals] == [1, 2, 3]
+
+
+@pytest.mark.parametrize("trains_between", [False, True])
+def test_a_static_graphs_state_moves_when_the_weights_come_second(trains_between):
+    weights, state = (through_a_file(each.state_dict()) for each in step(*pair(SAVED)))
+    static = paddle.static
+    paddle.enable_static()
+    try:
+        main, startup, executor = static.Program(), static.Program(), static.Executor()
+        with static.scope_guard(static.Scope()):
+            with static.program_guard(main, startup):
+                model, optimizer = built(paddle, REBUILT), Momentum(momentum=1.0)
+                optimizer.minimize(0 * sum(each.sum() for each in model.parameters()))
+            executor.run(startup)
+            with warnings.catch_warnings(action="ignore"):
+                optimizer.set_state_dict(plain(state))
+            if trains_between:
+                executor.run(main)
+            model.set_state_dict(weights)
+            slots = [optimizer._state.find(getattr(model, x).weight).slots[0] for x in "abc"]
+            found = [np.array(each.get_tensor()).max() for each in slots]
+    finally:
+        paddle.disable_static()
+    assert found == ([3, 1, 2] if trains_between else [1, 2, 3])

@@ -6,7 +6,6 @@ fused pass.
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
@@ -205,38 +204,12 @@ class Hooks:
                 )
         return result
 
-    def _own_entries(self) -> dict[str, Tensor]:
-        own = self._own_accumulators.items()
-        return {f"{stem}_{name}_0": each for name, table in own for stem, each in table.items()}
-
     def _set_hooked_state(self, state_dict: Mapping[str, Any]) -> None:
         whole = self._whole
         if any(hasattr(each, "shape") for each in state_dict.values()):
             trained = [each for each in whole._parameter_list if not each.stop_gradient]
             self._create_accumulators(Program().global_block(), trained)
-        writes = self._own_writes(state_dict)
-        load_state(whole, {key: each for key, each in state_dict.items() if key not in writes})
-        for key, each in writes.items():
-            each.set_value(state_dict[key])
-
-    def _own_writes(self, state_dict: Mapping[str, Any]) -> dict[str, Tensor]:
-        """A subclass's accumulator for each saved key: by name, or else by position."""
-        writes: dict[str, Tensor] = {}
-        # The longest first, as one name may end in another.
-        for name in sorted(self._own_accumulators, key=len, reverse=True):
-            pattern, own = re.compile(rf"(.*)_{re.escape(name)}_\d+"), self._own_accumulators[name]
-            found = (pattern.fullmatch(key) for key in state_dict if key not in writes)
-            keys = {each[1]: each[0] for each in found if each}
-            if keys.keys() <= own.keys():
-                writes |= {key: own[stem] for stem, key in keys.items()}
-            elif len(keys) == len(own):
-                writes |= dict(zip(keys.values(), own.values(), strict=True))
-            else:
-                raise ValueError(f"the state dict has {name} for {len(keys)} of {len(own)} weights")
-        for key, each in writes.items():
-            if list(state_dict[key].shape) != list(each.shape):
-                raise ValueError(f"{key} has shape {list(state_dict[key].shape)}, not {each.shape}")
-        return writes
+        load_state(whole, state_dict)
 
     # The step
 

@@ -24,7 +24,7 @@ from oarlock.optimizer.masters import HALVES
 from oarlock.optimizer.memory import MemoryReport, memory_report
 from oarlock.optimizer.planning import Planner
 from oarlock.optimizer.state import State
-from oarlock.optimizer.state_dicts import load_state, write_state
+from oarlock.optimizer.state_dicts import load_state, own_entries, write_state
 from oarlock.optimizer.storage import checked_masters
 
 
@@ -273,7 +273,7 @@ class Optimizer(Planner, Hooks):
         """The live moments and master weights, and the scheduler's state, under Paddle's keys."""
         active_mode().frozen("saving an optimizer's state")
         state = write_state(self) if self._shards is None else self._shards.state_dict()
-        state.update(self._own_entries())
+        state.update(own_entries(self))
         return state
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:

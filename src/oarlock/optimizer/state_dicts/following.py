@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from oarlock.core.access import master_of, unwrap
-from oarlock.core.errors import warn
+from oarlock.core.access import master_of, read_contents
 from oarlock.core.provenance import AWAITING_WEIGHTS, Paths, paths_in
 from oarlock.core.storage_scale import UNSCALED
-from oarlock.core.tensor import Tensor
+from oarlock.core.tensor import Tensor, wrap
 from oarlock.core.torch_private import version
-from oarlock.ir import Value
 from oarlock.kernels.moment_formats import Stored
+from oarlock.optimizer.state_dicts.accumulators import own_tables, own_writes
 from oarlock.optimizer.state_dicts.loading import put_state, restore_all
 from oarlock.optimizer.state_dicts.matching import Owners, known_owners
 from oarlock.optimizer.state_dicts.reading import Checked
@@ -22,12 +21,15 @@ from oarlock.optimizer.state_dicts.reading import Checked
 if TYPE_CHECKING:
     from oarlock.optimizer.optimizer import Optimizer
 
-_CROSSED = "these weights show that the optimizer's state went to the wrong layers"
-
 
 def load_state(optimizer: Optimizer, state_dict: Mapping[str, Any]) -> None:
     """Gives each parameter its state, and looks again if weights are loaded before a step."""
-    await_weights(optimizer, put_state(optimizer, state_dict), paths_in(state_dict))
+    writes, owners = own_writes(optimizer, state_dict)
+    rest = {key: x for key, x in state_dict.items() if key not in writes} if writes else state_dict
+    owners |= put_state(optimizer, rest)
+    for key, each in writes.items():
+        each.set_value(state_dict[key])
+    await_weights(optimizer, owners, paths_in(state_dict))
 
 
 def await_weights(optimizer: Optimizer, owners: Owners, paths: Paths | None) -> None:
@@ -51,22 +53,28 @@ def await_weights(optimizer: Optimizer, owners: Owners, paths: Paths | None) -> 
 def _versions(optimizer: Optimizer) -> list[int]:
     """What a step changes. Loading weights writes to masters too, so those are the last resort."""
     tensors = [tensor for state in optimizer._state for tensor in state.tensors()]
+    tensors += [each for table in own_tables(optimizer).values() for each in table.values()]
     holders = [each.parameter for each in optimizer._state]
     tensors = tensors or [master_of(each) for each in holders if master_of(each) is not None]
-    return [version(unwrap(each)) for each in tensors if not isinstance(each, Value)]
+    try:
+        return [version(read_contents(each)) for each in tensors]
+    except RuntimeError:  # A static graph's state is in another scope.
+        return []
 
 
 def _move(optimizer: Optimizer, owners: Owners, known: Owners) -> None:
     if optimizer._shards is not None:
         raise RuntimeError(
-            f"{_CROSSED}, and each rank has kept only its rows: load the weights, and then that"
+            "these weights show that the optimizer's state went to the wrong layers, and each rank "
+            "has kept only its rows: load the weights, and then that"
         )
-    if any(isinstance(each, Value) for each in known.values()):
-        warn(f"{_CROSSED}: in a static graph, load that state again now")
-        return
     moved = {id(each): _held_for(optimizer, owners[name]) for name, each in known.items()}
     has_moments = any(each.slots or each.seed is not None for each in moved.values())
     restore_all(optimizer, moved, has_moments)
+    for table in own_tables(optimizer).values():
+        ends = [(table.get(known[x].name), table.get(owners[x].name)) for x in owners]
+        for target, values in [(a, _copied(b)) for a, b in ends if a is not None and b is not None]:
+            target.set_value(wrap(values))
 
 
 def _held_for(optimizer: Optimizer, parameter: Tensor) -> Checked:
@@ -81,4 +89,4 @@ def _held_for(optimizer: Optimizer, parameter: Tensor) -> Checked:
 
 
 def _copied(tensor: Tensor | None) -> Any:
-    return None if tensor is None else unwrap(tensor).detach().clone()
+    return None if tensor is None else read_contents(tensor).detach().clone()
