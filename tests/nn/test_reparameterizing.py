@@ -95,3 +95,18 @@ def test_vectors_match_paddle(same_as_paddle):
         return parameters, vector, vector.stop_gradient
 
     same_as_paddle(run)
+
+
+@pytest.mark.parametrize("is_removed", [False, True])
+def test_weight_norm_after_decorate_keeps_updates_that_half_would_lose(is_removed):
+    layer = paddle.nn.Linear(2, 2, paddle.nn.initializer.Constant(1.0), False)
+    paddle.amp.decorate(layer, level="O2", dtype="bfloat16", master_grad=True)
+    paddle.nn.utils.weight_norm(layer)
+    weight = paddle.nn.utils.remove_weight_norm(layer).weight if is_removed else layer.weight_v
+    optimizer = paddle.optimizer.SGD(2**-10, [weight])
+    for _ in range(8):
+        weight.sum().backward()
+        assert weight.grad.dtype == paddle.float32
+        optimizer.step()
+        optimizer.clear_grad()
+    assert weight.tolist() == [[1 - 2**-7] * 2] * 2

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from oarlock import ops
+from oarlock.core.access import has_wide_gradient, set_wants_master, wants_master, widen_gradients
 from oarlock.core.dispatch import active_mode, casting
 from oarlock.core.errors import checked_integer, checked_number
 from oarlock.core.parameter import Parameter
@@ -151,12 +152,17 @@ def _require_whole_along_others(weight: Parameter, axis: int | None, what: str) 
 
 
 def _parameter(layer: Layer, values: Tensor, like: Tensor) -> Parameter:
-    return layer.create_parameter(
+    """A new parameter, with what `amp.decorate` asked for the one that it replaces."""
+    new = layer.create_parameter(
         values.shape,
         lambda parameter: parameter.set_value(values),
         like.dtype,
         device=like.place,
     )
+    set_wants_master(new, wants_master(like))
+    if has_wide_gradient(like):
+        widen_gradients(new)
+    return new
 
 
 def _norms(weight: Tensor, axis: int | None) -> Tensor:
