@@ -336,3 +336,9 @@ def test_a_failed_summary_leaves_the_network_as_it_was():
         paddle.summary(network, (1, 3))
     assert [each.training for each in network] == [False, True]
     assert not network[0]._forward_post_hooks
+
+
+def test_a_progress_bar_shows_a_bfloat16s_value(capsys):
+    loss = paddle.to_tensor(1.5, "bfloat16")
+    paddle.hapi.progressbar.ProgressBar(2, verbose=2).update(1, [("a", loss), ("b", [loss, 2.0])])
+    assert "a: 1.5000 - b: 1.5000 2.0000" in capsys.readouterr().out

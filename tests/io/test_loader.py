@@ -232,3 +232,10 @@ def test_passes_over_persistent_workers_can_overlap(is_a_stream):
 def test_persistent_workers_outlast_a_pass_that_is_dropped():
     loader = io.DataLoader(Calling(lambda _: os.getpid()), num_workers=1, persistent_workers=True)
     assert len({next(iter(loader)).item() for _ in range(3)}) == 1
+
+
+def test_float8_crosses_from_a_worker_as_itself():
+    rows = paddle.to_tensor([[1.5], [-2.0]]).astype("float8_e4m3fn")
+    loader = paddle.io.DataLoader(paddle.io.TensorDataset([rows]), batch_size=2, num_workers=1)
+    ((batch,),) = loader
+    assert (batch.dtype, batch.tolist()) == (paddle.float8_e4m3fn, [[1.5], [-2.0]])

@@ -12,6 +12,7 @@ import numpy as np
 
 from oarlock.core.console import writable
 from oarlock.core.errors import checked_integer
+from oarlock.core.tensor import Tensor
 
 
 class ProgressBar:
@@ -45,7 +46,7 @@ class ProgressBar:
             return
         total, seconds = self._num, (time.perf_counter() - self._start) / max(current_num, 1)
         head = f"{self.name} {current_num}" + (f"/{total}" if total else "")
-        parts = [f"{name}: {' '.join(map(_text, np.ravel(value)))}" for name, value in values]
+        parts = [f"{name}: {' '.join(map(_text, _flat(value)))}" for name, value in values]
         if self._verbose == 1 and total:
             done = "=" * (self._width * min(current_num, total) // total)
             head += f" [{(done + '>')[: self._width].ljust(self._width, '.')}]"
@@ -56,6 +57,13 @@ class ProgressBar:
             line, self._shown = "\r" + line.ljust(self._shown), len(line)
         goes_on = self._verbose == 1 and (total is None or current_num < total)
         print(writable(line), end="" if goes_on else "\n", file=self.file, flush=True)
+
+
+def _flat(value: Any) -> Any:
+    """A tensor gives its values, where NumPy would get a bfloat16's bits."""
+    if isinstance(value, list | tuple):
+        return [each for part in value for each in _flat(part)]
+    return np.ravel(value.tolist() if isinstance(value, Tensor) else value)
 
 
 def _text(value: Any) -> str:

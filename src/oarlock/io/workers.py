@@ -18,6 +18,7 @@ from torch.utils import data as torch_data
 from oarlock.core.access import read_contents
 from oarlock.core.arrays import to_array
 from oarlock.core.dispatch import active_policy, set_process_mode
+from oarlock.core.dtypes import FLOAT8_TYPES
 from oarlock.core.interception import block_mode
 from oarlock.core.mode import EAGER
 from oarlock.core.places import set_device
@@ -120,10 +121,24 @@ class _Job:
         return Parcel(map_arrays(_portable, batch), self.shares_memory, self.pins)
 
 
-def _portable(array: Any) -> np.ndarray:
+class _Float8:
+    """Crosses as an array of its bits, and arrives as a tensor. The array alone would be int8."""
+
+    def __init__(self, data: torch.Tensor) -> None:
+        self._bits, self._dtype = to_array(data), data.dtype
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_bits, (self._bits, self._dtype)
+
+
+def _from_bits(bits: np.ndarray, dtype: torch.dtype) -> torch.Tensor:
+    return torch.from_numpy(bits).view(dtype)
+
+
+def _portable(array: Any) -> np.ndarray | _Float8:
     array = read_contents(array) if isinstance(array, Tensor) else array
     if isinstance(array, torch.Tensor):
-        return to_array(array)
+        return _Float8(array) if array.dtype in FLOAT8_TYPES else to_array(array)
     # A new object, or an array that is in the batch twice would arrive as one.
     return np.asarray(array, order="C").view()
 

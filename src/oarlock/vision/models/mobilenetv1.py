@@ -5,10 +5,7 @@ from __future__ import annotations
 from oarlock import nn
 from oarlock.core.tensor import Tensor
 from oarlock.vision.models.parts import chain
-from oarlock.vision.models.pretrained import (
-    HAPI,
-    scaled_constructor,
-)
+from oarlock.vision.models.pretrained import HAPI, scaled_constructor
 from oarlock.vision.ops import ConvNormActivation
 
 # Each block's name, output channels and stride.

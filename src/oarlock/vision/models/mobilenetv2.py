@@ -7,10 +7,7 @@ from functools import partial
 from oarlock import nn
 from oarlock.core.tensor import Tensor
 from oarlock.vision.models.parts import divisible
-from oarlock.vision.models.pretrained import (
-    HAPI,
-    scaled_constructor,
-)
+from oarlock.vision.models.pretrained import HAPI, scaled_constructor
 from oarlock.vision.ops import ConvNormActivation
 
 # Each stage's expansion, output channels, blocks and first stride.

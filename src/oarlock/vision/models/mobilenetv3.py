@@ -8,10 +8,7 @@ from functools import partial
 from oarlock import nn
 from oarlock.core.tensor import Tensor
 from oarlock.vision.models.parts import divisible
-from oarlock.vision.models.pretrained import (
-    HAPI,
-    scaled_constructor,
-)
+from oarlock.vision.models.pretrained import HAPI, scaled_constructor
 from oarlock.vision.ops import ConvNormActivation
 
 # Each block's kernel size, wide and output channels, whether it is gated, activation and stride.
