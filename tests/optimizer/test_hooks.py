@@ -76,3 +76,14 @@ def test_state_is_seen_under_paddles_private_names():
     assert by_key["weight.w_0"].local_tensor is optimizer._master_weights[name]
     with pytest.raises(ValueError, match="no accumulator named 'velocity'"):
         optimizer._get_accumulator("velocity", layer.weight)
+
+
+def test_rescale_grad_leaves_a_subclasss_decay_alone():
+    class Passing(paddle.optimizer.Momentum):
+        def _append_optimize_op(self, block, pair):
+            super()._append_optimize_op(block, pair)
+
+    weight = paddle.to_tensor([2.0], stop_gradient=False)
+    (8 * weight).sum().backward()
+    Passing(1.0, parameters=[weight], weight_decay=0.25, rescale_grad=0.125).step()
+    assert weight.item() == 2 - (8 * 0.125 + 0.25 * 2)

@@ -78,3 +78,18 @@ def test_the_search_backs_away_from_where_the_loss_is_nan():
 
     optimizer.step(closure)
     assert x.item() == pytest.approx(1, abs=0.01)
+
+
+def test_steps_too_small_for_a_half_weight_add_up_in_its_master():
+    layer = paddle.nn.Linear(1, 1, paddle.nn.initializer.Constant(1.0), False)
+    optimizer = paddle.optimizer.LBFGS(2**-10, 1, parameters=layer.parameters())
+    paddle.amp.decorate(layer, level="O2", dtype="bfloat16")
+
+    def closure():
+        optimizer.clear_grad()
+        (loss := layer.weight.sum()).backward()
+        return loss
+
+    for _ in range(8):
+        optimizer.step(closure)
+    assert layer.weight.item() == 1 - 2**-7

@@ -10,7 +10,11 @@ models = paddle.vision.models
 def layout(paddle, source):
     with paddle.LazyGuard():
         model = eval(source, vars(paddle.vision.models).copy())
-    return [f"{key} {list(each.shape)}" for key, each in model.state_dict().items()]
+    shapes = [f"{key} {list(each.shape)}" for key, each in model.state_dict().items()]
+    # These act only in training, so no test of outputs sees them.
+    momenta = {float(x._momentum) for x in model.sublayers() if hasattr(x, "_momentum")}
+    shares = {float(x.p) for x in model.sublayers() if isinstance(x, paddle.nn.Dropout)}
+    return shapes, sorted(momenta), sorted(shares)
 
 
 @pytest.mark.parametrize(
@@ -22,7 +26,7 @@ def layout(paddle, source):
         "vgg13(batch_norm=True, num_classes=0)",
     ],
 )
-def test_keys_and_shapes_are_paddles(source, same_as_paddle):
+def test_keys_shapes_and_training_settings_are_paddles(source, same_as_paddle):
     same_as_paddle(layout, source)
 
 
