@@ -198,7 +198,10 @@ class LBFGS(Optimizer):
         parts = weights.split([math.prod(each.shape) for each in parameters])
         for parameter, part in zip(parameters, parts, strict=True):
             if not parameter.stop_gradient:
-                parameter.set_value(wrap(part.reshape(tuple(parameter.shape))))
+                parameter.set_value(values := wrap(part.reshape(tuple(parameter.shape))))
+                # That passes over the master of each element that half holds exactly.
+                if self._settle_master(parameter) == "float32":
+                    master_of(parameter).set_value(values)
 
     def state_dict(self) -> dict[str, Any]:
         """The counts, the history and the last direction, under `'state'`."""
