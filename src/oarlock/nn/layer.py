@@ -12,15 +12,15 @@ from oarlock.checkpoint.sharded_weights import ShardedWeight, build_sharded_stat
 from oarlock.core import names
 from oarlock.core.access import master_of, set_master
 from oarlock.core.dispatch import active_mode
-from oarlock.core.dtypes import DTypeLike, as_dtype, get_default_dtype
+from oarlock.core.dtypes import DTypeLike, get_default_dtype
 from oarlock.core.errors import warn
 from oarlock.core.parameter import Parameter
-from oarlock.core.places import Place, PlaceLike, torch_device
+from oarlock.core.places import PlaceLike
 from oarlock.core.provenance import note_weights
 from oarlock.core.running_layer import LAYER_CALLS
 from oarlock.core.spread import check_own_part, is_cut, mark_declared_cuts, place_of, spread_like
 from oarlock.core.tensor import Tensor
-from oarlock.nn.conversion import convert, convert_tensor, is_dtype
+from oarlock.nn.conversion import ConversionMethods
 from oarlock.nn.members import HookKey, HookRemoveHelper, Hooks, Members, add_hook
 from oarlock.nn.module_methods import ModuleMethods, misshapen
 from oarlock.nn.parameters import AttrLike, InitializerLike, LayerHelper, new_parameter
@@ -33,7 +33,7 @@ _WORD_BOUNDARY = re.compile(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])")
 _NAMES_SHOWN = 8
 
 
-class Layer(ModuleMethods):
+class Layer(ConversionMethods, ModuleMethods):
     """The base class of models and their parts. Subclasses define `forward`.
 
     Assigning a parameter, a layer or a tensor to an attribute registers it. A tensor becomes a
@@ -455,71 +455,6 @@ class Layer(ModuleMethods):
         return unset, [key for key in state_dict if key not in used]
 
     set_dict = load_dict = set_state_dict
-
-    # Dtype and device
-
-    def to(
-        self,
-        device: Any = None,
-        dtype: DTypeLike | None = None,
-        blocking: bool | None = None,
-        non_blocking: bool | None = None,
-    ) -> Self:
-        """Moves parameters and buffers to `device`, and converts the floating ones to `dtype`.
-
-        Each stays the same object, so an optimizer that holds it still works. Copies always block.
-        """
-        if isinstance(device, Tensor):
-            device, dtype = device.place, dtype or device.dtype
-        elif device is not None and dtype is None and is_dtype(device):
-            device, dtype = None, device
-        place = None if device is None else Place(torch_device(device))
-        convert(self.sublayers(include_self=True), place, dtype)
-        return self
-
-    def astype(self, dtype: DTypeLike | None = None) -> Self:
-        """Converts the floating parameters and buffers to `dtype`."""
-        return self.to(dtype=dtype)
-
-    def float(self, excluded_layers: type | Sequence[type] | None = None) -> Self:
-        """Converts to float32, except in layers of the excluded classes."""
-        return self._astype_except("float32", excluded_layers)
-
-    def float16(self, excluded_layers: type | Sequence[type] | None = None) -> Self:
-        """Converts to float16, except in layers of the excluded classes."""
-        return self._astype_except("float16", excluded_layers)
-
-    def bfloat16(self, excluded_layers: type | Sequence[type] | None = None) -> Self:
-        """Converts to bfloat16, except in layers of the excluded classes."""
-        return self._astype_except("bfloat16", excluded_layers)
-
-    def half(self) -> Self:
-        """Converts the floating parameters and buffers to float16."""
-        return self.astype("float16")
-
-    def double(self) -> Self:
-        """Converts the floating parameters and buffers to float64."""
-        return self.astype("float64")
-
-    def cpu(self) -> Self:
-        """Moves the parameters and buffers to the CPU."""
-        return self.to("cpu")
-
-    def cuda(self, device: int | PlaceLike | None = None) -> Self:
-        """Moves the parameters and buffers to a GPU, by default the current one."""
-        return self.to(f"gpu:{device}" if isinstance(device, int) else device or "gpu")
-
-    def _transform(self, t: Tensor, device: Any, dtype: DTypeLike | None, blocking: Any) -> Tensor:
-        """Moves and converts one tensor in place. Model libraries call this."""
-        place = None if device is None else Place(torch_device(device))
-        convert_tensor(t, place, None if dtype is None else as_dtype(dtype))
-        return t
-
-    def _astype_except(self, dtype: str, excluded: type | Sequence[type] | None) -> Self:
-        classes = (excluded,) if isinstance(excluded, type) else tuple(excluded or ())
-        layers = [each for each in self.sublayers(True) if not isinstance(each, classes)]
-        convert(layers, None, dtype)
-        return self
 
     # Printing and copying
 
