@@ -7,6 +7,20 @@ from collections.abc import Callable, MutableMapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from oarlock.core.tensor import Tensor
+
+_edition = 0
+
+
+def edition() -> int:
+    """A number that changes whenever any layer gains or loses a parameter or a sublayer."""
+    return _edition
+
+
+def _note_edit(member: object) -> None:
+    global _edition
+    _edition += type(member) is not Tensor  # A buffer may be replaced at every step.
+
 
 class Members(dict[str, Any], MutableMapping[str, Any]):
     """A dict whose entries are also plain attributes of its owner.
@@ -22,6 +36,7 @@ class Members(dict[str, Any], MutableMapping[str, Any]):
 
     def __setitem__(self, name: str, member: Any) -> None:
         super().__setitem__(name, member)
+        _note_edit(member)
         owner = self._owner()
         if owner is None or callable(getattr(type(owner), name, None)):
             return
@@ -30,7 +45,7 @@ class Members(dict[str, Any], MutableMapping[str, Any]):
             self._mirrored.add(name)
 
     def __delitem__(self, name: str) -> None:
-        super().__delitem__(name)
+        _note_edit(super().pop(name))
         owner = self._owner()
         if owner is not None and name in self._mirrored:
             vars(owner).pop(name, None)
