@@ -260,6 +260,45 @@ def test_a_captured_function_follows_the_setting_and_keeps_no_other_layer():
     assert probe() is None
 
 
+def test_a_captured_function_follows_what_holds_its_model():
+    body, x = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8)), paddle.randn([4, 8])
+    captured = paddle.jit.to_static(lambda x: body(x), full_graph=True)
+
+    def check(float8_layers):
+        assert chosen(body, lambda: body(x)) == float8_layers
+        with in_float8():
+            assert paddle.equal_all(captured(x), body(x))
+
+    check(["0"])
+    whole = nn.Sequential(body)
+    check(["0"])
+    assert captured.get_traced_count() == 1
+    whole.append(nn.Linear(8, 3))
+    check(["0", "1"])
+    check(["0", "1"])
+    del whole
+    check(["0"])
+    assert captured.get_traced_count() == 2
+
+
+def test_a_model_that_grows_inside_a_block_has_its_new_head():
+    model, x = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8)), paddle.ones([2, 8])
+    found = chosen(model, lambda: [model(x), model.append(nn.Linear(8, 8)), model(x)])
+    assert found == ["0", "0", "1"]
+
+
+def test_a_recording_does_not_keep_its_float8_model_alive():
+    captured = paddle.jit.to_static(lambda model, x: model(x), full_graph=True)
+    model = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8))
+    for _ in range(2):
+        with in_float8():
+            captured(model, paddle.ones([2, 8]))
+    probe = weakref.ref(model[0].weight)
+    del model
+    gc.collect()
+    assert probe() is None
+
+
 @pytest.mark.parametrize("is_captured", [False, True])
 @pytest.mark.parametrize("recipe", ["tensor", "block"])
 def test_the_scaler_skips_a_step_that_overflowed(recipe, is_captured):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,7 +14,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from oarlock import ops
 from oarlock.amp.heads import Survey
 from oarlock.core.access import unwrap
-from oarlock.core.dispatch import casting
+from oarlock.core.dispatch import active_mode, casting
 from oarlock.core.dtypes import FROM_TORCH
 from oarlock.core.mode import Mode
 from oarlock.core.op import Effect, Op, Trait
@@ -23,6 +24,7 @@ from oarlock.core.running_layer import running_layer
 from oarlock.core.tensor import Tensor
 from oarlock.kernels.float8 import RECIPES
 from oarlock.nn import Layer
+from oarlock.nn.members import edition
 
 Listed = frozenset[Layer | type[Layer]]
 
@@ -31,9 +33,36 @@ class _Block:
     """What one `auto_cast` block has found out."""
 
     def __init__(self) -> None:
-        self.survey: Survey | None = None
+        self._survey: Survey | None = None
         # The parameter behind each view or cast of one.
         self.parameters = WeakIdKeyDictionary()
+
+    def survey(self) -> Survey:
+        if self._survey is None or not self._survey.is_current():
+            self.drop_survey()  # It may be all that keeps some layers alive.
+            self._survey = Survey()
+        return self._survey
+
+    def drop_survey(self) -> None:
+        self._survey = None
+
+
+class _Site:
+    """All that the choice for a product depends on, besides how the layers are put together."""
+
+    def __init__(self, policy: Policy, parameter: Tensor | None, width: int) -> None:
+        self.policy, self.width = policy, width
+        self.parameter, self._running = _weakly(parameter), _weakly(running_layer())
+
+    def around(self, survey: Survey) -> list[Layer]:
+        """The layer that holds the weight, or else the running one, and then all that hold that."""
+        holders, running = survey.holders(self.parameter()), self._running()
+        layer = running if running in holders or not holders else holders[0]
+        return [] if layer is None else survey.outwards(layer)
+
+
+def _weakly(thing: Any) -> Callable[[], Any]:
+    return (lambda: None) if thing is None else weakref.ref(thing)
 
 
 @dataclass(frozen=True)
@@ -67,7 +96,7 @@ class Float8:
 
     def finish(self) -> None:
         """A recording may keep the policy, and must not keep every layer with it."""
-        self._block.survey = None
+        self._block.drop_survey()
 
     def product(
         self,
@@ -104,32 +133,64 @@ class Float8:
         # A product of two activations, such as attention's, is no layer's.
         if parameter is None and op.name == "matmul":
             return None
-        survey, layer = self._layer_of(parameter)
-        around = [] if layer is None else survey.outwards(layer)
-        verdicts = (self._verdict(policy, each) for each in around)
-        is_chosen = next((each for each in verdicts if each is not None), None)
-        if is_chosen is None:
-            may_be_head = layer is not None and not isinstance(policy, _InsideFusedLayer)
-            width = weight.shape[not is_transposed]
-            is_chosen = not (may_be_head and survey.is_head(around[0], parameter, width))
+        survey = self._block.survey()
+        site = _Site(policy, parameter, weight.shape[not is_transposed])
+        is_chosen = self.chooses(survey, site)
+        if (conditions := active_mode().conditions) is not None:
+            _Choices.among(conditions).add(self, site, is_chosen)
         if not is_chosen:
             return None
+        layer = next(iter(site.around(survey)), None)
         return self.product(op, layer, x, weight, bias, is_transposed, policy.half)
 
-    def _layer_of(self, parameter: Tensor | None) -> tuple[Survey, Layer | None]:
-        """The layer that holds the weight, or else the one that is running."""
-        running, block = running_layer(), self._block
-        if block.survey is None or not block.survey.knows(running):
-            block.survey = None  # It may be all that keeps some layers alive.
-            block.survey = Survey()
-        holders = block.survey.holders(parameter)
-        return block.survey, running if running in holders or not holders else holders[0]
+    def chooses(self, survey: Survey, site: _Site) -> bool:
+        around = site.around(survey)
+        for each in around:
+            if (verdict := self._verdict(site.policy, each)) is not None:
+                return verdict
+        if not around or isinstance(site.policy, _InsideFusedLayer):
+            return True
+        return not survey.is_head(around[0], site.parameter(), site.width)
 
     def _verdict(self, policy: Policy, layer: Layer) -> bool | None:
         for key in (layer, *type(layer).__mro__):
             if key in self.exclude or key in self.include:
                 return key in self.include
         return policy.plans_float8_for(layer)
+
+
+class _Choices:
+    """A recording's condition: that its products would still be chosen as they were.
+
+    A new holder changes them, and so does the end of one, though the code read neither. They are
+    made again only after such a change, and keep no layer alive.
+    """
+
+    _REASON = "which layers run in float8"
+
+    def __init__(self) -> None:
+        self._made: list[tuple[Float8, _Site, bool]] = []
+        self._holders = weakref.WeakSet[Layer]()
+        self._checked_at: tuple[int, int] | None = None
+        self._still_hold = True
+
+    @staticmethod
+    def among(conditions: list[Any]) -> _Choices:
+        if _Choices._REASON not in dict(conditions):
+            conditions.append((_Choices._REASON, _Choices()))
+        return dict(conditions)[_Choices._REASON]
+
+    def add(self, setting: Float8, site: _Site, is_chosen: bool) -> None:
+        self._made.append((setting, site, is_chosen))
+
+    def __call__(self) -> bool:
+        if self._checked_at != (edition(), len(self._holders)):
+            survey = Survey()
+            self._holders.clear()
+            self._holders.update(each for _, site, _ in self._made for each in site.around(survey))
+            self._still_hold = all(x.chooses(survey, site) is was for x, site, was in self._made)
+            self._checked_at = edition(), len(self._holders)
+        return self._still_hold
 
 
 @dataclass(frozen=True, kw_only=True)

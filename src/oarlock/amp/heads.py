@@ -11,7 +11,8 @@ from collections.abc import Iterable, Iterator
 
 from oarlock.core.tensor import Tensor
 from oarlock.nn import Layer, Linear
-from oarlock.nn.paths import LAYERS, holders_of_members
+from oarlock.nn.members import edition
+from oarlock.nn.paths import holders_of_members
 
 # A projection may give a gate with its value, or a query, a key and a value, side by side.
 _FUSED_PARTS = (1, 2, 3)
@@ -21,11 +22,12 @@ class Survey:
     """What holds each layer and parameter, as of its making."""
 
     def __init__(self) -> None:
+        self._edition = edition()
         self._layers, self._holders = holders_of_members()
         self._models: dict[Layer, _Model] = {}
 
-    def knows(self, layer: Layer | None) -> bool:
-        return layer is None or id(layer) in self._layers or id(layer) not in LAYERS
+    def is_current(self) -> bool:
+        return self._edition == edition()
 
     def holders(self, member: Layer | Tensor | None) -> list[Layer]:
         return [self._layers[key] for key, _ in self._holders.get(id(member), ())]

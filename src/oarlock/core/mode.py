@@ -30,6 +30,8 @@ class Mode:
     keeps_gradients = True
     # See `interception`.
     intercept: Callable[..., Any] | None = None
+    # If it can record again: what else the recording depends on, each true while it holds.
+    conditions: list[tuple[str, Callable[[], bool]]] | None = None
 
     apply: Callable[[Op, Sequence[Any]], Any] = staticmethod(run_kernel)
 
