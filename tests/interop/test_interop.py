@@ -196,6 +196,52 @@ def test_a_module_refuses_a_member_that_its_layer_would_not_use():
         module(x)
 
 
+def shared_state(layer, module):
+    ours, theirs = layer.state_dict(), module.state_dict(keep_vars=True)
+    assert list(ours) == list(theirs)
+    assert all(ours[key].to_torch() is theirs[key] for key in ours)
+    assert len(layer.parameters()) == len([*module.parameters()])
+
+
+def test_a_layer_follows_its_module():
+    module = Counting()
+    layer = as_layer(module)
+    outer, kept = nn.Sequential(layer), layer.tied.bias
+    module.body.append(torch.nn.Linear(3, 3))
+    assert "0.body.2.weight" in outer.state_dict()
+    module.body[0] = torch.nn.Linear(3, 3)
+    assert getattr(layer.body, "0").bias.to_torch() is module.body[0].bias
+    module.gain = module.body[2].bias
+    assert layer.gain is getattr(layer.body, "2").bias
+    module.register_buffer("cache", torch.ones(1), persistent=False)
+    torch.nn.utils.parametrizations.weight_norm(module.body[2])
+    del module.body[1]
+    shared_state(layer, module)
+    assert layer.tied.bias is kept
+
+    twin, x = copy.deepcopy(module), torch.randn(8, 3)
+    outer(paddle.from_torch(x))["out"].square().mean().backward()
+    twin(x)["out"].square().mean().backward()
+    paddle.optimizer.SGD(0.1, outer.parameters()).step()
+    torch.optim.SGD(twin.parameters(), 0.1).step()
+    torch.testing.assert_close(module.state_dict(), twin.state_dict())
+    shared_state(layer, module)
+
+
+def test_a_module_follows_its_layer():
+    layer = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+    module = as_module(layer)
+    outer = torch.nn.Sequential(module)
+    layer.append(nn.BatchNorm1D(2))
+    assert "0.2.weight" in dict(outer.named_parameters())
+    layer[0].weight = paddle.create_parameter([2, 2], "float32")
+    layer.cache = paddle.ones([1])
+    del layer[1]
+    shared_state(layer, module)
+    outer(torch.randn(4, 2)).square().sum().backward()
+    assert getattr(module, "0").weight.grad.tolist() == layer[0].weight.grad.tolist()
+
+
 def test_a_recording_never_freezes_pytorch_code():
     layer = as_layer(torch.nn.Dropout(0.5))
     functions = [layer, lambda x: paddle.from_torch(x.to_torch() * 2)]

@@ -174,11 +174,13 @@ def map_leaves(kind: type, function: Callable[[Any], Any], nest: Any) -> Any:
     return torch.utils._pytree.tree_map_only(kind, function, nest)
 
 
-def members_of(
-    module: torch.nn.Module,
-) -> tuple[dict[str, Any], dict[str, Any], set[str], dict[str, Any]]:
-    """A module's own parameters, its buffers, the buffers that are not saved, and its children."""
-    return module._parameters, module._buffers, module._non_persistent_buffers_set, module._modules
+def members_of(module: torch.nn.Module) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+    """A module's own parameters, its buffers and its children."""
+    return module._parameters, module._buffers, module._modules
+
+
+def unsaved_buffers_of(module: torch.nn.Module) -> set[str]:
+    return module._non_persistent_buffers_set
 
 
 def next_node_number() -> int:
@@ -216,9 +218,8 @@ class CpuAllocator:
     def __init__(self) -> None:
         allocator = self._call(self._symbol("15GetCPUAllocatorEv"))
         methods = ctypes.c_int64.from_address(allocator).value
-        self._table = (ctypes.c_int64 * self._TABLE_WORDS).from_address(methods - 8 * self._START)[
-            :
-        ]
+        start = methods - 8 * self._START
+        self._table = list((ctypes.c_int64 * self._TABLE_WORDS).from_address(start))
         is_default = allocator == self._call(self._symbol("22GetDefaultCPUAllocatorEv"))
         is_simple = self._symbol("9Allocator18is_simple_data_ptrERKNS_7DataPtrE", "_ZNK3c10")
         if not is_default or self._table[self._IS_SIMPLE] != is_simple:
