@@ -10,7 +10,10 @@ from pathlib import Path
 
 SOURCE = Path(__file__).parents[1] / "src" / "oarlock"
 # The modules whose classes are guarded.
-GUARDED = ("core/tensor.py", "core/parameter.py", "core/dtypes.py", "core/places.py", "ir/*.py")
+GUARDED = (
+    *("core/tensor.py", "core/plain_values.py", "core/gradient_state.py", "core/parameter.py"),
+    *("core/dtypes.py", "core/places.py", "ir/*.py"),
+)
 # Users' code calls the first, and the other is too common a word to tell its owner by.
 UNGUARDED = {"_clear", "_scale"}
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import oarlock
 from oarlock.core.declare import DECLARED, PUBLIC
+from oarlock.core.methods import OpMethods
 
 PACKAGE = Path(oarlock.__file__).parent
 NAMESPACES = ("tensor", "linalg", "fft", "signal")
@@ -66,7 +67,7 @@ def stubs() -> Iterator[tuple[Path, str]]:
     header = '# mypy: disable-error-code="override"\n'
     properties = [
         f"    @property\n    {definition(name, member.fget, True)}"
-        for name, member in sorted(vars(oarlock.Tensor.__base__).items())
+        for name, member in sorted(vars(OpMethods).items())
         if isinstance(member, property)
     ]
     body = "".join(properties + methods)

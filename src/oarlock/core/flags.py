@@ -181,7 +181,7 @@ class _SharedWithTorch(Flag[bool]):
 _cudnn: Any = torch.backends.cudnn
 _cublas: Any = torch.backends.cuda.matmul
 CUDNN_DETERMINISTIC = _SharedWithTorch("FLAGS_cudnn_deterministic", _cudnn, "deterministic")
-CUDNN_SEARCH = _SharedWithTorch("FLAGS_cudnn_exhaustive_search", _cudnn, "benchmark")
+_SharedWithTorch("FLAGS_cudnn_exhaustive_search", _cudnn, "benchmark")
 # Whether float32 convolutions and products may round their operands to 10 bits on a GPU. Reading
 # `allow_tf32` raises once `fp32_precision` has been set, and the latter can always be read.
 CUDNN_TF32 = _SharedWithTorch(

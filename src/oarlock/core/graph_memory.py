@@ -29,10 +29,8 @@ class GraphMemory:
         self.is_uploading = True
         try:
             values = make()
-            start, self._used = (
-                self._used,
-                self._used + -(-values.nbytes // _ALIGNMENT) * _ALIGNMENT,
-            )
+            start = self._used
+            self._used += -(-values.nbytes // _ALIGNMENT) * _ALIGNMENT
             if self._block is None:
                 return values.to(self.device, non_blocking=True)
             if self._used > len(self._block):

@@ -1,7 +1,7 @@
 """The Tensor: a handle on a PyTorch tensor, with Paddle's semantics.
 
-This file holds identity, conversion to Python and gradient state. Methods that compute are ops,
-and arrive through `OpMethods`.
+This file holds what a tensor is, and how one is made, differentiated and copied. Its bases read its
+values, keep its gradient, and hold the ops.
 """
 
 from __future__ import annotations
@@ -16,21 +16,18 @@ import numpy.typing as npt
 import torch
 
 from oarlock.core import dtypes, names
-from oarlock.core.arrays import from_data, shared_with, to_array
+from oarlock.core.arrays import from_data, shared_with
 from oarlock.core.backward_pass import run_backward, skip_graph_dump
 from oarlock.core.contents import DenseTensor, SelectedRows
-from oarlock.core.deferred_errors import raise_deferred
 from oarlock.core.gradient_hooks import (
-    GUARD,
-    UNTOUCHED_ZEROS,
-    GradientGuard,
-    GradientStamp,
     TensorHookRemoveHelper,
     require_grad,
 )
+from oarlock.core.gradient_state import GradientState
 from oarlock.core.interception import intercepted
 from oarlock.core.methods import OpMethods
 from oarlock.core.places import Place, PlaceLike, torch_device
+from oarlock.core.plain_values import PlainValues
 from oarlock.core.row_major import is_row_major, row_major_copy, settled, strides_of
 from oarlock.core.sizes import ElementCount, Size
 from oarlock.core.storage_scale import attach_scale, attached_scale, with_scale_of
@@ -42,24 +39,17 @@ _AFTER_TENSOR = ("place", "name")
 _AFTER_DTYPE = ("dims", "name", "type", "persistable")
 
 
-class Tensor(OpMethods):
+class Tensor(PlainValues, GradientState, OpMethods):
     """An n-dimensional array that records how it was computed. Make one with `to_tensor`."""
 
     # Each op's result is a new Tensor, so the only field that is always set is `_data`.
     _data: torch.Tensor
     _name: str | None = None
-    # A cleared gradient is dropped and made again on demand, which saves two passes over it.
-    _grad_is_zero = False
-    _grad_handle: weakref.ref[Tensor] | None = None
-    _times_cleared = 0
-    _master_grad = False
     # What stands behind a half weight: its float32 value, or an int8 residual. Either may be out
     # of date, which `kernels.master_formats` allows for.
     _master: Tensor | None = None
     # Whether `decorate` wants one made when the weight is first trained.
     _wants_master = False
-    # What `_data` was before `stop_gradient=True` cut it from the graph, in case that is undone.
-    _stopped: torch.Tensor | None = None
     # How it is shared with other processes. See `core.spread`.
     _spreads: tuple[Any, ...] = ()
 
@@ -240,105 +230,12 @@ class Tensor(OpMethods):
     def __iter__(self) -> Iterator[Tensor]:
         return (self[index] for index in range(len(self)))
 
-    __hash__ = object.__hash__
-
-    # Its values, in Python
-
-    @intercepted("contents")
-    def _contents(self) -> torch.Tensor:
-        """The data to read values from."""
-        return settled(self._data)
-
-    def numpy(self, _zero_dim_as_vector: bool = False, /) -> npt.NDArray[Any]:
-        """A copy as a NumPy array. bfloat16 comes as its bits in uint16, and float8 in int8.
-
-        As in Paddle 3, the flag that older code passes has no effect.
-        """
-        return to_array(self._contents())
-
-    def tolist(self) -> Any:
-        """The values as nested lists of Python numbers."""
-        data = self._contents()
-        raise_deferred(data.device)
-        return data.to_dense().tolist()
-
-    def item(self, *args: int) -> Any:
-        """The only element, or the one at a flat or full index, as a Python number."""
-        data = self._contents()
-        raise_deferred(data.device)
-        if args:
-            return (data.reshape(-1) if len(args) == 1 else data)[args].item()
-        if data.numel() != 1:
-            raise ValueError(f"a tensor of shape {list(self.shape)} is not a single number")
-        return data.item()
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> npt.NDArray[Any]:
-        if copy is False:
-            return np.asarray(np.from_dlpack(self), dtype, copy=False)
-        if dtype is None or np.dtype(dtype) == np.uint16:
-            return np.asarray(self.numpy(), dtype)
-        data = self._contents()
-        if data.dtype in dtypes.FLOAT8_TYPES:
-            data = data.float()
-        return to_array(data.to(dtypes.wide_type(data.dtype))).astype(dtype, copy=False)
-
-    @intercepted("to_torch()")
-    def to_torch(self) -> torch.Tensor:
-        """The PyTorch tensor that shares this one's memory, gradient and history."""
-        return self._contents()
-
-    def __dlpack__(self, **options: Any) -> Any:
-        return self.to_torch().detach().__dlpack__(**options)
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return self._data.__dlpack_device__()
-
-    def __bool__(self) -> bool:
-        return bool(self.item())
-
-    def __int__(self) -> int:
-        return int(self.item())
-
-    def __float__(self) -> float:
-        return float(self.item())
-
-    def __complex__(self) -> complex:
-        return complex(self.item())
-
-    def __index__(self) -> int:
-        if self._data.numel() != 1 or self._data.is_complex() or (number := self.item()) % 1:
-            raise TypeError(
-                f"a {self.dtype} tensor of shape {list(self.shape)} is not an index, "
-                "which is one whole number"
-            )
-        return int(number)
-
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec or self.ndim == 0 else str(self)
 
+    __hash__ = object.__hash__
+
     # Gradients
-
-    @property
-    def stop_gradient(self) -> bool:
-        """Whether backward stops here. Integer tensors always stop it."""
-        return not self._data.requires_grad
-
-    @stop_gradient.setter
-    @intercepted("set_stop_gradient")
-    def stop_gradient(self, stop: bool) -> None:
-        data = settled(self._data)
-        if not data.is_leaf:
-            if stop:
-                self._data, self._stopped = data.detach(), data
-        elif not stop and self._stopped is not None and self._stopped.is_set_to(data):
-            self._data, self._stopped = self._stopped, None
-        elif data.is_floating_point() or data.is_complex():
-            require_grad(data, not stop)
-
-    @property
-    def is_leaf(self) -> bool:
-        """Whether autograd knows of no op that made it."""
-        return self._data.is_leaf
 
     @property
     @intercepted("grad")
@@ -385,32 +282,6 @@ class Tensor(OpMethods):
         """`grad` as a NumPy array."""
         return None if self.grad is None else self.grad.numpy()
 
-    @intercepted("clear_gradient")
-    def clear_gradient(self, set_to_zero: bool = True) -> None:
-        """Sets the gradient, if there is one, to zero or else to None. A sparse one is dropped."""
-        data = self._data
-        grad = data.grad if data.is_leaf or data.retains_grad else None
-        self._times_cleared += 1
-        # A dense zero would cost a whole table, and make every later gradient dense.
-        if grad is not None and grad.is_sparse:
-            set_to_zero = False
-        self._grad_is_zero = set_to_zero and (grad is not None or self._grad_is_zero)
-        if grad is None:
-            return
-        if set_to_zero and self._held_gradient() is not None:
-            grad.detach().zero_()
-        data.grad = None
-        if grad.dtype is not data.dtype and not self._master_grad:
-            data.grad_dtype = data.dtype
-
-    clear_grad = clear_gradient
-
-    @intercepted("retain_grads()")
-    def retain_grads(self) -> None:
-        """Makes backward fill `grad`, although this tensor is not a leaf."""
-        if not self.stop_gradient:
-            self._data.retain_grad()
-
     @intercepted("register_hook()")
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> TensorHookRemoveHelper:
         """Calls `hook(grad)` during backward. A tensor that it returns replaces the gradient."""
@@ -446,54 +317,6 @@ class Tensor(OpMethods):
             f"but its tensor has shape {list(self.shape)}"
         )
 
-    def _gradient(self) -> torch.Tensor | None:
-        data = self._data
-        if not (data.is_leaf or data.retains_grad):
-            return None
-        if data.grad is None and self._grad_is_zero:
-            data.grad = torch.zeros_like(data, dtype=data.grad_dtype if data.is_leaf else None)
-            vars(data.grad)[UNTOUCHED_ZEROS] = True
-        return data.grad
-
-    @intercepted("gradient_stamp")
-    def _gradient_stamp(self) -> GradientStamp:
-        return GradientStamp(
-            self._times_cleared, vars(self._data).get(GUARD, GradientGuard).arrivals
-        )
-
-    def _note_arrival(self) -> None:
-        """Counts a gradient that did not come through autograd."""
-        vars(self._data)[GUARD].arrivals += 1
-        if self._data.grad is not None:
-            vars(self._data.grad).pop(UNTOUCHED_ZEROS, None)
-
-    def _held_gradient(self) -> Tensor | None:
-        """The Tensor that `grad` last gave out, if the user still has it and it is current."""
-        handle = None if self._grad_handle is None else self._grad_handle()
-        return handle if handle is not None and handle._data is self._data.grad else None
-
-    @intercepted("store_gradient")
-    def _store_gradient(self, gradient: Tensor) -> None:
-        """Replaces the gradient. A half leaf may take a float32 one, until it is cleared."""
-        data, grad = self._data, gradient._data
-        if data.is_leaf:
-            if self._master_grad:
-                grad = grad.to(dtypes.wide_type(data.dtype))
-            data.grad = None
-            data.grad_dtype = grad.dtype
-        else:
-            data.retain_grad()
-        data.grad = grad
-
-    @intercepted("widen_gradients")
-    def _widen_gradients(self) -> None:
-        """Has a half leaf accumulate its gradient in float32 from now on."""
-        if not self._master_grad and self._data.dtype in dtypes.HALF_TYPES and self.is_leaf:
-            self._master_grad = True
-            self._replace_data(self._data)
-
-    # Changing what the handle refers to
-
     @intercepted("become")
     def _become(self, other: Tensor) -> None:
         """Takes `other`'s place in the graph. A trainable leaf stays one."""
@@ -503,25 +326,6 @@ class Tensor(OpMethods):
             self._replace_data(other._data)
         else:
             self._data = other._data
-
-    def _replace_data(self, data: torch.Tensor) -> None:
-        """Gives a leaf new memory, of any dtype or device. Its hooks and gradient follow."""
-        leaf, grad, data = settled(self._data), self._data.grad, settled(data)
-        leaf.grad = None
-        if leaf.requires_grad and not (data.is_floating_point() or data.is_complex()):
-            leaf.requires_grad_(False)
-            grad, self._grad_is_zero = None, False
-        if leaf.is_meta == data.is_meta:
-            if leaf.requires_grad and leaf.shape != data.shape:
-                # Only a change of dtype makes PyTorch forget the shape that a live graph recorded.
-                leaf.data = leaf.new_empty(0, dtype=torch.complex128)
-            leaf.data = data.detach()
-        else:
-            self._data = leaf = require_grad(data.detach(), leaf.requires_grad)
-        if leaf.is_floating_point():
-            leaf.grad_dtype = dtypes.wide_type(leaf.dtype) if self._master_grad else leaf.dtype
-        if grad is not None and grad.shape == leaf.shape:
-            leaf.grad = grad.to(leaf.device, leaf.grad_dtype)
 
     # Copies
 
