@@ -90,7 +90,8 @@ def _call(name: str, legacy: Legacy, operands: list[Any], attributes: dict[str, 
             raise NotImplementedError(f"Oarlock lacks the op {name} with {key}={value!r}")
     given |= {key: each for key, each in zip(order, operands, strict=False) if each is not None}
     if isinstance(given.get("value"), str):  # Text keeps every digit.
-        given["value"] = float(given["value"]) if "." in given["value"] else int(given["value"])
+        text = given["value"]
+        given["value"] = int(text) if text.lstrip("-").isdecimal() else float(text)
     results = calling.call(legacy.op, given)
     if "out" in given:
         for pair in zip(instances(given["out"], Tensor), instances(results, Tensor), strict=True):
