@@ -141,6 +141,20 @@ def test_attention_and_its_gradient_over_two_blocks_of_keys():
             np.testing.assert_allclose(found.numpy(), each.numpy(), atol=1e-12)
 
 
+def test_causal_weights_line_the_last_query_up_with_the_last_key():
+    q, k = paddle.zeros([1, 2, 1, 8]), paddle.zeros([1, 4, 1, 8])
+    _, weights, sums, _ = _C_ops.flash_attn(q, k, k, None, None, 0.0, True, True)
+    np.testing.assert_allclose(weights[0, 0], [[1 / 3] * 3 + [0], [1 / 4] * 4], rtol=1e-6)
+    np.testing.assert_allclose(sums[0, 0], np.log([3, 4]), rtol=1e-6)
+
+
+@pytest.mark.parametrize("value", [1e-5, -np.inf, 1e20, -(2**60) - 1])
+def test_a_number_may_come_as_its_text(value):
+    out, dtype = paddle.empty([0]), paddle.int64 if type(value) is int else paddle.float64
+    _legacy_C_ops.fill_constant(out, "str_value", str(value), "dtype", dtype, "shape", [1])
+    assert out.tolist() == [value]
+
+
 def test_the_fused_ops_of_a_gpu():
     x, scale, seed = paddle.randn([3, 4]), paddle.randn([4]), paddle.randn([3, 4])
     x.stop_gradient = scale.stop_gradient = False

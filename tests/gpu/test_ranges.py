@@ -235,3 +235,13 @@ def test_no_step_counts_towards_the_loss_scale_until_the_error_is_read(monkeypat
         np.testing.assert_equal(scaler.state_dict(), before)
         step(3)
         assert scaler.state_dict()["scale"] == 16
+
+
+@pytest.mark.parametrize(("factor", "change"), [(1.0, 0.5), (np.inf, 0.0)])
+def test_an_overflow_skips_a_step_whose_ids_are_good(factor, change):
+    table, ids = paddle.nn.Embedding(4, 4), operands(3)[1]
+    optimizer, scaler = paddle.optimizer.SGD(0.5, table.parameters()), paddle.amp.GradScaler()
+    before = table.weight.numpy()
+    scaler.scale(table(ids).sum() * factor).backward()
+    scaler.step(optimizer)
+    np.testing.assert_allclose(table.weight.numpy(), before - change, atol=1e-6)

@@ -245,3 +245,11 @@ def test_a_capture_falls_back_and_a_copy_is_its_own():
 def test_bad_input_is_named(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+@pytest.mark.parametrize("half", ["float16", "bfloat16"])
+@pytest.mark.parametrize("row", [[], [2]])
+def test_half_entries_at_one_place_are_summed_in_float32(half, row):
+    x = sparse.sparse_coo_tensor([[0] * 4096], paddle.ones([4096, *row], half), [1, *row])
+    for total in (x.to_dense(), x.coalesce().values()):
+        assert set(total.flatten().tolist()) == {4096}
