@@ -145,7 +145,8 @@ class TorchLayer(_Mirror, Layer):
         self._start(module, twins)
 
     def _own_stores(self) -> _Stores:
-        return self._parameters, self._buffers, self._sub_layers
+        table = vars(self)  # Each attribute would look at the module again.
+        return table["_parameters"], table["_buffers"], table["_sub_layers"]
 
     def _wrapped_stores(self) -> _Stores:
         return members_of(self._wrapped)
