@@ -19,6 +19,7 @@ from oarlock.core.backward_pass import (
 )
 from oarlock.core.dispatch import active_mode
 from oarlock.core.gradient_sums import summed_gradients
+from oarlock.core.joint_results import check_whole_gradients
 from oarlock.core.row_major import row_major_copy
 from oarlock.core.tensor import Tensor, wrap
 
@@ -72,6 +73,7 @@ def grad(
 
     found: dict[Tensor, Tensor] = {}
     if roots and wanted:
+        check_whole_gradients(map(unwrap, roots), map(unwrap, [*wanted, *blocked]))
         with explained_backward(), on_this_thread(), ExitStack() as blocks:
             for each in blocked:
                 if (data := unwrap(each)).grad_fn is not None:

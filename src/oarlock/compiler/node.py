@@ -10,6 +10,7 @@ import torch
 from oarlock.compiler import driver
 from oarlock.compiler.replay import Replayer
 from oarlock.core import torch_private
+from oarlock.core.joint_results import PARTIAL_GRADIENT
 from oarlock.fusion.backend import Backend
 from oarlock.ir import Operation, Program, Value, builtin
 from oarlock.ir.slicing import ops_behind
@@ -46,6 +47,11 @@ class Compiled:
         # Eagerly, backward from one result frees only the ops behind it.
         behind = {at: _graph_of(results[at]) for at in self.seeded}
         self.sharing = {a: {b for b in behind if a == b or behind[a] & behind[b]} for a in behind}
+        # For each result, those that are computed from it.
+        self.readers = [
+            {at for at in behind if not behind[at].isdisjoint(each.all_used_ops())}
+            for each in results
+        ]
         handout = driver.Handout(self.seeded, [inputs[at] for at in trainable])
         self.code, self.backward = driver.compiled(
             program, results, backend, handout, guarded, budget
@@ -88,6 +94,7 @@ class CapturedFunction(torch.autograd.Function):
         results, saved = [x.detach() for x in fetched[: compiled.count]], fetched[compiled.count :]
         node.compiled, node.input_count = compiled, len(trained)
         node.unfreed, node.kept = set(compiled.seeded), None
+        node.readers, node.barred = compiled.readers, set()
         node.tapes = [None if isinstance(each, torch.Tensor) else each for each in saved]
         node.save_for_backward(*(each for each in saved if isinstance(each, torch.Tensor)))
         node.mark_non_differentiable(
@@ -102,6 +109,8 @@ class CapturedFunction(torch.autograd.Function):
         given = [at for at in compiled.flowing if seeds[at] is not None]
         if not node.unfreed.issuperset(given):
             raise RuntimeError(_FREED)
+        if not node.barred.isdisjoint(given):
+            raise NotImplementedError(PARTIAL_GRADIENT)
         if torch.is_grad_enabled():
             raise NotImplementedError(
                 "create_graph=True cannot pass through a to_static function: take that gradient "

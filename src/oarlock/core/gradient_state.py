@@ -16,6 +16,7 @@ from oarlock.core.gradient_hooks import (
     require_grad,
 )
 from oarlock.core.interception import intercepted
+from oarlock.core.joint_results import note_watched
 from oarlock.core.row_major import settled
 
 if TYPE_CHECKING:
@@ -80,6 +81,7 @@ class GradientState:
     def retain_grads(self) -> None:
         """Makes backward fill `grad`, although this tensor is not a leaf."""
         if not self.stop_gradient:
+            note_watched(self._data)
             self._data.retain_grad()
 
     def _gradient(self) -> torch.Tensor | None:

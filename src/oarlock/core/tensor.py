@@ -25,6 +25,7 @@ from oarlock.core.gradient_hooks import (
 )
 from oarlock.core.gradient_state import GradientState
 from oarlock.core.interception import intercepted
+from oarlock.core.joint_results import note_watched
 from oarlock.core.methods import OpMethods
 from oarlock.core.places import Place, PlaceLike, torch_device
 from oarlock.core.plain_values import PlainValues
@@ -299,6 +300,7 @@ class Tensor(PlainValues, GradientState, OpMethods):
                 raise TypeError(f"a hook must return None or a Tensor of shape {list(grad.shape)}")
             return result._data.to(grad.dtype)
 
+        note_watched(self._data)
         return TensorHookRemoveHelper(self._data.register_hook(call_hook))
 
     def _seed(self, given: Tensor | None) -> torch.Tensor:
