@@ -420,6 +420,13 @@ def test_a_recorded_region_writes_and_aliases_as_a_plain_call(function):
     assert_same_recorded(build)
 
 
+def test_an_input_of_an_unused_result_gets_no_gradient(graph):
+    x, w = (graph.input([1.0], stop_gradient=False) for _ in range(2))
+    used, _ = recompute(lambda a, b: (a * 2, b * 3), x, w)
+    x_grad, w_grad = static.gradients(used, [x, w])
+    assert graph.lists(x_grad) == [[2]] and w_grad is None
+
+
 def test_recorded_results_keep_their_nest_and_share_memory():
     def build(graph, call):
         def function(x):

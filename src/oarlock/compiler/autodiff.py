@@ -22,6 +22,7 @@ from oarlock.core.op import Trait
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Block, Operation, Value, builtin
 from oarlock.ir.operation import Derivative, Outcome, Slot, instances
+from oarlock.ir.slicing import ops_behind
 from oarlock.ir.types import UNKNOWN, Kind
 from oarlock.ops.queries import shape_of
 
@@ -222,8 +223,11 @@ class _Sweep:
             require_linear_layers(op)
         if op.definition is builtin.PY_LAYER:  # Only its backward reads the other operands.
             wanted = {k: v for k, v in wanted.items() if k[1] < len(op.template[0])}
-            if not wanted:
-                return []
+        elif op.definition is builtin.RECOMPUTE:
+            reached = _reached_arguments(op.nested[0], seeds)
+            wanted = {k: v for k, v in wanted.items() if reached[k[1]]}
+        if not wanted:
+            return []
         kind = Kind.SELECTED_ROWS if has_sparse_gradient(op) else Kind.DENSE
         types = tuple(replace(each.ir_type, kind=kind, layout=None) for each in wanted.values())
         gradient = self.recorder.append(
@@ -232,6 +236,14 @@ class _Sweep:
             Outcome(types, (False,) * len(types), list),
         )
         return list(zip(wanted.values(), gradient.returned, strict=True))
+
+
+def _reached_arguments(block: Block, seeds: Sequence[Value | None]) -> list[bool]:
+    """Whether a result that has a seed depends on each. An optimizer tells none from zeros."""
+    yields = zip(block.ops[-1].inputs, seeds, strict=True)
+    seeded = [each for each, seed in yields if seed is not None]
+    read = {*seeded, *(each for op in ops_behind(seeded) for each in op.inputs)}
+    return [each in read for each in block.positional]
 
 
 def _visible_ops(block: Block) -> list[Operation]:
