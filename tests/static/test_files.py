@@ -119,7 +119,24 @@ def test_another_programs_weights_are_an_error_that_names_both_files(in_our_dial
         infer(in_our_dialect)
 
 
-def test_replacing_another_models_weights_warns(saved):
+def test_models_in_one_scope_keep_their_own_weights(tmp_path):
+    for factor in (2, 3, 4):
+        with building() as graph, paddle.utils.unique_name.guard():
+            x, layer = graph.input([[1.0]], "x"), nn.Linear(1, 1)
+            layer.weight.set_value([[factor]])
+            graph.start()
+            static.save_inference_model(tmp_path / str(factor), x, layer(x))
+    with static.scope_guard(scope := static.Scope()):
+        programs = []
+        for factor in (2, 3, 4):
+            program, _, fetches = static.load_inference_model(tmp_path / str(factor))
+            programs += [(program, fetches), (program.clone(), fetches)]
+        found = [static.Executor().run(k, {"x": [[1.0]]}, v)[0].item() for k, v in programs]
+    assert found == [2, 2, 3, 3, 4, 4]
+    assert np.array(scope.find_var("linear_0.w_0").get_tensor()).item() == 4
+
+
+def test_loading_a_model_again_resets_its_weights_and_warns(saved):
     with static.scope_guard(static.Scope()):
         for _ in range(2):
             program = static.load_inference_model(saved[0])[0]

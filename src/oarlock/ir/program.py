@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
@@ -18,6 +19,8 @@ from oarlock.ir.printer import program_text
 from oarlock.ir.scope import Scope, global_scope, scope_guard
 from oarlock.ir.slicing import ops_behind
 from oarlock.ir.value import ParameterValue, Value
+
+_originals: weakref.WeakKeyDictionary[Program, Program] = weakref.WeakKeyDictionary()
 
 
 class Observer(NamedTuple):
@@ -113,6 +116,7 @@ class Program:
 
     def _without(self, skipped: set[Operation]) -> Program:
         twin = Program()
+        _originals[twin] = self
         copier = Copier(skips=skipped.__contains__)
         copier.copy_block(self._block, twin._block)
         copies = copier.copies
@@ -125,6 +129,10 @@ class Program:
             if all(each in copies for each in values)
         ]
         return twin
+
+    def clones(self) -> list[Program]:
+        """Those that are still in use."""
+        return [twin for twin, original in _originals.items() if original is self]
 
     def _training_ops(self) -> set[Operation]:
         """An optimizer's ops, and any write to state of what comes from a gradient."""

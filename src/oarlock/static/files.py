@@ -22,6 +22,7 @@ from oarlock.ir.slicing import ops_behind
 from oarlock.ops.conversion import checked_value, host_tensor
 from oarlock.optimizer.state import BLOCK_SCALES_SUFFIX
 from oarlock.static.executor import Executor
+from oarlock.static.loaded_models import add_to_scope
 from oarlock.static.mode import overwrite_in_scope
 
 if TYPE_CHECKING:
@@ -128,7 +129,7 @@ def load_inference_model(
     With either file's name, `path_prefix` is the folder that holds them.
     """
     model = read_inference_model(path_prefix, model_filename, params_filename)
-    _share_scope(model.state, os.fspath(path_prefix))
+    add_to_scope(model.program, model.state, os.path.join(path_prefix, model_filename or ""))
     fetches, block = model.outputs, model.program.global_block()
     block.remove_op(block.ops[-1])
     model.program.lacks_backward = bool(model.notes.get("py_layer"))
@@ -214,21 +215,6 @@ def _fill_scope(wanted: Sequence[Value], state: Mapping[str, Any]) -> None:
             overwrite_in_scope(value, contents)
         else:
             scope.write(value.name, unwrap(contents).to(value.dtype.torch_type))
-
-
-def _share_scope(state: Mapping[Value, Tensor], prefix: str) -> None:
-    """Adds a loaded model's state to a scope in which other programs may have theirs."""
-    scope, replaced = global_scope(), []
-    for value, contents in state.items():
-        data, stored = unwrap(contents).to(value.dtype.torch_type), scope.tensors.get(value.name)
-        if stored is None or not stored.to(data).equal(data):
-            replaced += [] if stored is None else [value.name]
-            scope.write(value.name, data)
-    if replaced:
-        warn(
-            f"loading {prefix} replaced {len(replaced)} stored tensors, such as {replaced[0]}; "
-            "to keep models apart, load each under a static.scope_guard"
-        )
 
 
 def checked_prefix(prefix: Prefix) -> str:
