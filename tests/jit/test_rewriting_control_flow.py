@@ -535,6 +535,78 @@ def filters(x, n):
     return [each for each in x if each > 0]  # here
 
 
+def grown(x, n):
+    items = []
+    for _ in range(n):
+        items.append(x)
+    return items
+
+
+class Counted:
+    def __init__(self, items, number=0):
+        self.count = len(items)
+        self.is_whole = isinstance(number, int)
+
+
+def count_rest(first, *rest):
+    return len(rest)
+
+
+def any_in(items):
+    if items:
+        yield True
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, n: grown(x, n) == [],
+        lambda x, n: count_rest(*grown(x, n)),
+        lambda x, n: Counted(grown(x, n)).count,
+        lambda x, n: Counted([], int(n)).is_whole,
+        lambda x, n: [*any_in(grown(x, n))],
+    ],
+)
+def test_python_never_measures_a_stand_in(function):
+    with pytest.raises(NotCapturable, match=r"how long this list is|int depends on a tensor"):
+        paddle.jit.to_static(function, full_graph=True)(paddle.ones([2]), paddle.to_tensor(3))
+
+
+@refused("how long this list is")
+def unpacks_a_grown_list(x, n):
+    _, *rest = grown(x, n)  # here
+    return len(rest)
+
+
+@refused("how long this list is")
+def chains_a_grown_list(x, n):
+    for _ in itertools.chain(grown(x, n)):  # here
+        x = x + 1
+    return x
+
+
+@captured
+def asks_what_a_number_is(x, n):
+    count = 2 if n > 0 else 3
+    return np.isscalar(count), hasattr(count, "__len__")
+
+
+@pytest.mark.parametrize(
+    ("step", "most"), [(lambda k: k * 3, 39), (lambda k: k + k, 62), (lambda k: int(k * 2.0), 62)]
+)
+def test_an_integer_past_64_bits_is_an_error(step, most):
+    def repeated(n):
+        k = 1
+        for _ in range(n):
+            k = step(k)
+        return k
+
+    static = paddle.jit.to_static(repeated, full_graph=True)
+    assert static(paddle.to_tensor(most)) == repeated(most)
+    with pytest.raises(OverflowError, match="64 bits"):
+        static(paddle.to_tensor(most + 1))
+
+
 @refused("RecursionError")
 def recurses(x, n):
     return recurses(x, n) if n else x  # here

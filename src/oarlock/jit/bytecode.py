@@ -16,6 +16,7 @@ _VARIABLES = ("LOAD_FAST", "LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_D
 _GLOBALS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 _ITEM_STORES = ("STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE")
 _EXAMINING = ("FORMAT_", "CONVERT_VALUE", "COMPARE_OP", "CONTAINS_OP", "MATCH_CLASS")
+_MEASURING = ("_IF_TRUE", "_IF_FALSE", "TO_BOOL", "UNARY_NOT", "GET_ITER", "UNPACK_EX")
 _ASSIGNING = ("STORE_FAST", "STORE_DEREF", "STORE_NAME")
 _BY_NAME = ("getattr", "hasattr")
 _UNSEEN = ("PRECALL", "PUSH_NULL", "EXTENDED_ARG")
@@ -43,6 +44,8 @@ class Spelling:
     imported: set[str] = field(default_factory=set)
     # For each change to a container, the dotted name that its target starts with, if there is one.
     targets: list[list[str]] = field(default_factory=list)
+    # The dotted names that are tested for truth, looped over or unpacked.
+    measured: list[list[str]] = field(default_factory=list)
     # Whether it formats, compares or matches something.
     examines: bool = False
 
@@ -58,6 +61,8 @@ def lines_of(code: CodeType) -> dict[int, Spelling]:
     for at, step in enumerate(steps):
         number, _, column, _ = step.positions or dis.Positions()
         line, kind, name = lines[number or code.co_firstlineno], step.opname, step.argval
+        if chain and any(each in kind for each in _MEASURING):
+            line.measured.append(chain)
         if kind not in _ATTRIBUTES or step.is_jump_target:
             chain = []
         if kind in _GLOBALS and name in _BY_NAME and (spelled := _constant_name(steps[at + 1 :])):

@@ -20,7 +20,9 @@ from oarlock.jit.purity import (
     is_reflective,
     is_users,
 )
+from oarlock.jit.rewriting.growing import is_growing, packed
 from oarlock.jit.rewriting.snapshots import table_of
+from oarlock.jit.rewriting.symbolic import Number
 from oarlock.jit.searching import search
 from oarlock.optimizer.lr import LRScheduler
 
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
 SCHEDULE = ("last_lr", "last_epoch")
 _OPENERS = frozenset(("__dict__", *REFLECTIVE_NAMES))
 _CLASS = frozenset(("type", "__class__"))
+_COUNTERS = frozenset(("len", "bool", "enumerate", "zip", "reversed"))
 
 
 class Follower:
@@ -64,6 +67,7 @@ class Follower:
             return self._ends(source[root], names) if root in source else []
 
         ends += [value for each in line.dotted for value in ends_of(*each)]
+        _check_stand_ins(line, ends, [value for each in line.measured for value in ends_of(*each)])
         ends += map(type, ends[:]) if line.set_attributes and line.words & _CLASS else ()
         self._held |= {id(each): each for each in ends}
         found = search(self._reach, self._held.values(), self._names)
@@ -122,3 +126,15 @@ class Follower:
                 self.observer.writes.note(table_of(each))
             if is_any_attribute or isinstance(each, Collection):
                 self.observer.writes.note(each)
+
+
+def _check_stand_ins(line: Spelling, used: list[Any], measured: list[Any]) -> None:
+    """Refuses what Python would answer wrongly, without asking the stand-in."""
+    counts = line.examines or line.globals & _COUNTERS
+    for items in filter(is_growing, used if counts else measured):
+        packed(items)._refuse()
+    kinds = [each for each in used if isinstance(each, type)]
+    numbers = [each for each in used if isinstance(each, Number)]
+    for number in numbers if line.globals & {"isinstance", "type"} else ():
+        if any(isinstance(number, kind) != issubclass(number._kind, kind) for kind in kinds):
+            number._refuse()

@@ -10,7 +10,8 @@ from oarlock.core.op import Effect, Precision
 from oarlock.ops.sizing import like_first
 
 _ERRORS = {
-    each.__name__: each for each in (AssertionError, IndexError, ValueError, ZeroDivisionError)
+    each.__name__: each
+    for each in (AssertionError, IndexError, OverflowError, ValueError, ZeroDivisionError)
 }
 
 

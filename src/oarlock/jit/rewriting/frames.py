@@ -9,7 +9,7 @@ from types import CellType, FunctionType, GeneratorType
 from typing import Any
 
 from oarlock.jit.errors import NotCapturable
-from oarlock.jit.rewriting.growing import is_growing, list_item, packed
+from oarlock.jit.rewriting.growing import is_growing, list_item, packed, single
 from oarlock.jit.rewriting.jumps import EXHAUSTED, ONWARD, Jump, Way
 from oarlock.jit.rewriting.sizes import Range, as_index, length_of
 from oarlock.jit.rewriting.snapshots import reachable
@@ -148,7 +148,7 @@ def _nothing() -> None:
 
 
 def _round(body: Callable[..., Jump | None], *item: Any) -> Jump:
-    return (body(*item) or ONWARD).turned(Way.CONTINUE, Way.ONWARD)
+    return (body(*map(single, item)) or ONWARD).turned(Way.CONTINUE, Way.ONWARD)
 
 
 def _runs_user_code(thing: Any) -> bool:

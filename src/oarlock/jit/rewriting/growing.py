@@ -63,6 +63,11 @@ def is_growing(thing: Any) -> bool:
     return type(thing) in (list, tuple) and any(type(each) is Stretch for each in thing)
 
 
+def single(item: Any) -> Any:
+    """`item`, for a variable of its own. To give that a stretch would miscount its list."""
+    return item._refuse() if type(item) is Stretch else item
+
+
 def could_grow(thing: Any) -> bool:
     return type(thing) is list and all(isinstance(each, Tensor | Stretch) for each in thing)
 

@@ -67,9 +67,16 @@ def _product(*args: Any) -> Any:
     return math.prod(args[0]) if is_ours else NotImplemented
 
 
+def _about_kind(question: Callable[..., bool], *args: Any) -> Any:
+    is_ours = args and isinstance(args[0], Number)
+    return question(args[0]._kind(1), *args[1:]) if is_ours else NotImplemented
+
+
 OF_NUMBERS: dict[Any, Callable[..., Any]] = {
     int: functools.partial(_converted, int),
     float: functools.partial(_converted, float),
+    hasattr: functools.partial(_about_kind, hasattr),
+    np.isscalar: functools.partial(_about_kind, np.isscalar),
     min: functools.partial(_extreme, operator.lt, ops.minimum),
     max: functools.partial(_extreme, operator.gt, ops.maximum),
     math.sqrt: functools.partial(_real, ops.sqrt, operator.ge),

@@ -16,10 +16,10 @@ from oarlock.jit.errors import NotCapturable, refusals
 from oarlock.jit.rewriting import aliases
 from oarlock.jit.rewriting.accesses import Items, altered, examined, listener, reading, setting
 from oarlock.jit.rewriting.frames import NO_FRAME, Frame
-from oarlock.jit.rewriting.growing import is_growing, list_item
+from oarlock.jit.rewriting.growing import is_growing, list_item, single
 from oarlock.jit.rewriting.jumps import BREAK, CONTINUE, ONWARD, Jump, Way
 from oarlock.jit.rewriting.sizes import Indexer, comparable, shape_of
-from oarlock.jit.rewriting.snapshots import Snapshot
+from oarlock.jit.rewriting.snapshots import Snapshot, contents_of
 from oarlock.jit.rewriting.symbolic import Number, Opaque, Unusable, is_recorded, truth
 from oarlock.jit.rewriting.syntax import ADDED
 from oarlock.jit.rewriting.tracing import Variables, lookalikes
@@ -46,6 +46,8 @@ def run(body: Callable[[Frame], Jump | None], reader: Any, outliving: Sequence[s
     frame, mode = Frame(Variables(cells, outliving)), active_mode()
     if not isinstance(mode, Recorder):
         return _result(frame, body(frame))
+    for cell in cells.values():  # As after `function(*items)`.
+        single(contents_of(cell))
     with ExitStack() as stack:
         if (noted := refusals.get()) is None:
             stack.callback(refusals.reset, refusals.set(noted := []))

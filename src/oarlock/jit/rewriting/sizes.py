@@ -11,7 +11,7 @@ from oarlock.core import dtypes
 from oarlock.core.sizes import Size
 from oarlock.core.tensor import Tensor
 from oarlock.jit.errors import NotCapturable
-from oarlock.jit.rewriting.growing import is_growing, list_length
+from oarlock.jit.rewriting.growing import is_growing, list_length, packed
 from oarlock.jit.rewriting.symbolic import (
     NUMBER_TYPES,
     Either,
@@ -71,6 +71,8 @@ def _holds_numbers(thing: Any) -> bool:
 
 def comparable(thing: Any) -> Any:
     """What to give to `==` or `!=` in place of `thing`."""
+    if is_growing(thing):
+        packed(thing)._refuse()
     is_open = _holds_numbers(thing) and any(isinstance(each, Number) for each in thing)
     return _Compared(thing) if is_open else thing
 

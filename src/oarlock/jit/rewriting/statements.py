@@ -190,6 +190,13 @@ class Rewriter(Expressions):
 
     visit_Nonlocal = visit_Global
 
+    def visit_Assign(self, node: ast.Assign) -> ast.stmt:
+        parts = [each for target in node.targets for each in ast.walk(target)]
+        self.generic_visit(node)
+        if any(isinstance(each, ast.Starred) for each in parts):
+            node.value = call(node, runtime("whole"), node.value)
+        return node
+
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.stmt:
         """A shared variable cannot be annotated."""
         if node.value is None:

@@ -36,6 +36,7 @@ Operand = Callable[[], Any]
 # `first() if condition else second()`, where the condition may be a `Number`.
 Choose = Callable[[Any, Operand, Operand], Any]
 
+_TOO_LARGE = "an integer that depends on a tensor must fit in 64 bits"
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "divmod")
 _BITWISE = ("and", "or", "xor")
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
@@ -154,6 +155,7 @@ class Number(Symbolic):
         ops.require(
             self._tensor.isfinite(), "ValueError", "cannot convert inf or NaN to an integer"
         )
+        ops.require(self._tensor.abs() < 2.0**63, "OverflowError", _TOO_LARGE)
         return Number(rounding(self._tensor).astype(dtypes.int64))
 
     def _operate(self, name: str, other: Any, is_reflected: bool) -> Any:
@@ -196,7 +198,25 @@ def _computed(name: str, first: Any, second: Any) -> Any:
         example[1] = _checked_exponent(first, second)
     dtype = NUMBER_TYPES[max((*kinds, type(apply(*example))), key=KINDS.index)]
     result = apply(tensor_of(first, dtype), tensor_of(second, dtype))
-    return extent if isinstance(extent := _extent_of(Number(result)), int) else Number(result)
+    if isinstance(extent := _extent_of(Number(result)), int):
+        return extent
+    if extent is None and dtype is dtypes.int64 and _may_overflow(name, first, second):
+        # An integer that wrapped round is about 2**64 or more from its estimate.
+        estimate = apply(tensor_of(first, dtypes.float32), tensor_of(second, dtypes.float32))
+        fits = (estimate - result.astype(dtypes.float32)).abs() < 2.0**62
+        ops.require(fits, "OverflowError", _TOO_LARGE)
+    return Number(result)
+
+
+def _may_overflow(name: str, *operands: Any) -> bool:
+    """Steps of a small size, as a counter takes, would need billions of rounds."""
+    if name not in ("add", "sub", "mul"):
+        return name == "pow"
+    most = 1 if name == "mul" else 2**31
+    return not any(
+        kind_of(each) is bool or (not isinstance(each, Number) and abs(each) <= most)
+        for each in operands
+    )
 
 
 def _checked_exponent(base: Any, exponent: Any) -> Any:
