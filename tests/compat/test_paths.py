@@ -178,5 +178,5 @@ def test_a_sum_of_squares_does_not_overflow_in_half():
 def test_a_slip_in_an_import_is_told_from_a_gap():
     with pytest.raises(ImportError, match=r"so does Paddle 3.3.1. Did you mean 'functional'\?"):
         importlib.import_module("oarlock.nn.functionl")
-    with pytest.raises(AttributeError, match=r"Oarlock lacks paddle.jit.set_verbosity$"):
-        getattr(paddle.jit, "set_verbosity")  # noqa: B009
+    with pytest.raises(AttributeError, match=r"Oarlock lacks paddle.jit.json_to_pdmodel$"):
+        getattr(paddle.jit, "json_to_pdmodel")  # noqa: B009

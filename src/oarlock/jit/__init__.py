@@ -2,6 +2,7 @@
 
 from oarlock.jit.api import enable_to_static, ignore_module, not_to_static, to_static
 from oarlock.jit.files import load, save
+from oarlock.jit.logs import set_code_level, set_verbosity
 from oarlock.jit.translated_layer import TranslatedLayer
 
 __all__ = [
@@ -11,5 +12,7 @@ __all__ = [
     "load",
     "not_to_static",
     "save",
+    "set_code_level",
+    "set_verbosity",
     "to_static",
 ]

@@ -24,7 +24,7 @@ from oarlock.core.inspection import is_inspecting
 from oarlock.core.places import torch_device
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Program
-from oarlock.jit import rewriting
+from oarlock.jit import logs, rewriting
 from oarlock.jit.arguments import Arguments, made_up_arguments
 from oarlock.jit.capture import Capture
 from oarlock.jit.concrete_program import ConcreteProgram
@@ -184,6 +184,10 @@ class StaticFunction:
         if len(self._refusals) >= _MOST_REFUSALS and len(set(self._refusals)) == 1:
             return self._eagerly(arguments)
         self._latest = mapped_leaves(arguments.nest, _remembered)
+        if reason is None and self._entries:
+            reason = _difference(arguments, key, self._entries.recent[0].key)
+        cause = "" if reason is None else f" again, after a change in {reason}"
+        logs.RECORDINGS.write(f"recording {self._place}{cause}")
         recording = self._recording(arguments, bool(arguments.shapes))
         try:
             program = _finished(recording, self._compiled)
@@ -196,8 +200,7 @@ class StaticFunction:
         if tally.IS_ON:
             self._count("recording", "replayed")
         if self._recordings == _RECORDINGS_BEFORE_WARNING:
-            earlier = self._entries.recent[0].key if self._entries else key
-            reason = reason or _difference(arguments, key, earlier)
+            reason = reason or "its arguments"
             warn(
                 f"{self._label} has been recorded {self._recordings} times, which is slow. The "
                 f"latest change was in {reason}. Pass what varies as a tensor, and give sizes that "
@@ -212,6 +215,7 @@ class StaticFunction:
         result = program._run(*inputs)
         if PRINT_IR.value:
             print(writable(program))
+        logs.RECORDINGS.write(program, level=2)
         return result
 
     def _fall_back(self, error: Exception, recording: Recording, key: Any) -> Any:
@@ -230,11 +234,11 @@ class StaticFunction:
     def _report(self, location: str, reason: str, recording: Recording, key: Any) -> None:
         is_new = location not in self._reported
         self._reported.add(location)
+        how = "eagerly" if self._memory_budget is None else "eagerly, with no memory budget"
+        message = f"{self._label} runs {how}, as {location} cannot be captured: {reason}"
+        logs.RECORDINGS.write(message)
         if is_new:
-            how = "eagerly" if self._memory_budget is None else "eagerly, with no memory budget"
-            warn_of_fallback(
-                f"{self._label} runs {how}, as {location} cannot be captured: {reason}"
-            )
+            warn_of_fallback(message)
         self._refusals = [*self._refusals[1 - _MOST_REFUSALS :], location]
         self._entries.keep(key, recording, None, self._latest)
 

@@ -14,6 +14,7 @@ from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
 from oarlock.core.dispatch import active_mode
+from oarlock.jit import logs
 from oarlock.jit.rewriting import runtime, syntax
 from oarlock.jit.rewriting.accesses import untraced
 from oarlock.jit.rewriting.scopes import Scope
@@ -132,6 +133,9 @@ def _code_twin(original: CodeType, definition: Definition) -> CodeType:
         inner, outer = outer, ast.parse(f"class {definition.class_name}: pass").body[0]
         outer.body = [inner]
     module = compiled([ast.fix_missing_locations(outer)], original.co_filename, original.co_flags)
+    if logs.CODE.level > 0:
+        place = f"{original.co_filename}:{original.co_firstlineno}"
+        logs.CODE.write(f"# {original.co_qualname} at {place}, rewritten\n{syntax.text_of(twin)}")
     return _finished(next(each for each in codes_in(module) if each.co_name == _TWIN), original)
 
 

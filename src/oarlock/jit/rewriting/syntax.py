@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -59,3 +60,17 @@ def function(name: str, parameters: Sequence[str], body: list[ast.stmt]) -> ast.
     node: Any = ast.parse("def f(): pass").body[0]  # Its fields vary with Python's version.
     node.name, node.args, node.body = name, _signature(parameters), body or node.body
     return node
+
+
+def text_of(rewritten: ast.AST) -> str:
+    """Its source, for people. Added names are spelled with an underscore."""
+
+    def spelled(name: Any) -> Any:
+        is_added = type(name) is str and name.startswith(ADDED)
+        return "_" + name.removeprefix(ADDED) if is_added else name
+
+    tree = copy.deepcopy(rewritten)
+    for node in ast.walk(tree):
+        fields = vars(node)
+        fields.update({key: spelled(fields[key]) for key in fields.keys() & {"id", "name", "arg"}})
+    return ast.unparse(tree).replace(repr(RUNTIME), "_runtime").replace(repr(CALLEE), "_callee")
