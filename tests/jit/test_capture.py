@@ -501,3 +501,72 @@ def test_a_method_under_no_grad_branches_on_a_tensor():
         x, y = tensor(values, trains=True), tensor(values, trains=True)
         assert_alike(outcome(static, [x], [x]), outcome(lambda x: layer(x) * x, [y], [y]))
     assert static.get_traced_count() == 1
+
+
+def test_a_returned_argument_has_this_calls_contents():
+    static, array = captured(lambda x, sizes, array: (x, sizes, array, array[:1])), np.zeros(2)
+    _, sizes, *arrays = static(tensor([1]), [1, 2], array)
+    sizes.append(3)
+    for each in (array, *arrays):
+        each += 5
+    _, sizes, whole, part = static(tensor([1]), [1, 2], np.zeros(2))
+    assert (sizes, whole.tolist(), part.tolist()) == ([1, 2], [0, 0], [0])
+    assert static.get_traced_count() == 1
+
+
+def test_a_list_is_printed_as_it_was_at_the_time(capsys):
+    def printing(x):
+        sizes = [1]
+        print(sizes, x.shape)
+        sizes.append(2)
+
+    captured(printing)(tensor([1]))
+    assert capsys.readouterr().out == f"[1] {tensor([1]).shape}\n"
+
+
+def test_a_mapped_file_is_not_frozen_into_a_recording(tmp_path):
+    np.ones(1).tofile(path := str(tmp_path / "numbers"))
+    with pytest.raises(RuntimeError, match="calling memmap"):
+        captured(lambda x: x + float(np.memmap(path, "float64", "r")[0]))(tensor([1]))
+
+
+@pytest.mark.parametrize(
+    "look",
+    [
+        lambda hidden, loss: paddle.grad(loss, hidden)[0],
+        lambda hidden, loss: (hidden.retain_grads(), loss.backward(), hidden.grad)[2],
+        lambda hidden, loss: (hidden.register_hook((seen := []).append), loss.backward(), *seen)[2],
+    ],
+)
+def test_a_part_of_a_results_gradient_is_never_shown(look):
+    static = captured(lambda x: (hidden := x * 2, hidden * 3, x * 5))
+    hidden, derived, _ = static(tensor([1], trains=True))
+    with pytest.raises(NotImplementedError, match="one of its results from another"):
+        look(hidden, (hidden + derived).sum())
+    hidden, _, apart = static(tensor([1], trains=True))
+    assert look(hidden, (hidden * 7 + apart).sum()).tolist() == [7]
+
+
+def test_the_logs_show_the_new_code_and_why_it_records(capsys):
+    def halved(x):
+        return x / 2 if x.sum() > 0 else x
+
+    static = captured(halved)
+    try:
+        paddle.jit.set_code_level(also_to_stdout=True)
+        paddle.jit.set_verbosity(1)
+        static(tensor([1]))
+        out, err = capsys.readouterr()
+        assert "_frame.choose(" in out and out in err and err.count("recording ") == 1
+        compile(out, "rewritten", "exec")
+        paddle.jit.set_verbosity(2)
+        static(tensor([1, 2]))
+        out, err = capsys.readouterr()
+        assert not out and "after a change in the argument x" in err and "pd_op.if" in err
+    finally:
+        paddle.jit.set_code_level(0)
+        paddle.jit.set_verbosity()
+    static(tensor([1, 2, 3]))
+    assert capsys.readouterr() == ("", "")
+    with pytest.raises(TypeError, match="level"):
+        paddle.jit.set_verbosity("all")

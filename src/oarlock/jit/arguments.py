@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 from collections.abc import Sequence
 from types import MethodType
@@ -108,6 +109,8 @@ class Arguments:
                 self._float8.follow(tensor, replacement)
 
         def replaced(leaf: Any) -> Any:
+            if isinstance(leaf, np.ndarray):  # The caller may fill it again, and a result hold it.
+                return copy.copy(leaf)
             return replacements[self._positions[id(leaf)]] if id(leaf) in self._positions else leaf
 
         return mapped_leaves(self.nest, replaced)

@@ -18,6 +18,7 @@ from oarlock.core.parameter import Parameter
 from oarlock.core.places import device_label, torch_device
 from oarlock.core.precision import Policy
 from oarlock.core.row_major import settled
+from oarlock.core.sizes import Size
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Operation, Program, TensorType, Value, builtin
 from oarlock.ir.operation import Origin, Outcome
@@ -209,6 +210,8 @@ class Capture(Recorder):
         self.require_top_level("an effect outside the program")
 
         def now(argument: Any) -> Any:
+            if type(argument) in (list, tuple, Size):  # The code may go on to change a list.
+                return type(argument)([*map(now, argument)])
             return self.current(argument) if isinstance(argument, Tensor) else argument
 
         self.deferred.append(

@@ -69,7 +69,7 @@ class ConcreteProgram:
 
         fetches = Fetches(capture)
         with capture.using(), casting(None):
-            self._result = Result(fetches, recording.kept(), recording.observer.reach)
+            self._result = Result(fetches, recording.kept(), recording.observer.reach.is_lasting)
             self.outputs = self._result.tensors
             self.ordered_outputs = [
                 each for _, each in flattened(recording.result) if isinstance(each, Tensor)
@@ -230,9 +230,8 @@ def _change_gradient(leaf: Tensor, slot: Slot, gradient: torch.Tensor | None) ->
         held = held_gradient(leaf) if slot.on_entry is not None and slot.arrivals else None
         store_gradient(leaf, wrap(gradient))
         if held is not None:
-            set_data(
-                held, gradient
-            )  # It was widened to be added to, and is the same gradient still.
+            # It was widened to be added to, and is the same gradient still.
+            set_data(held, gradient)
     elif isinstance(slot.gradient, Empty):
         set_zero_gradient(leaf, slot.gradient is Empty.ZERO)
     if slot.arrivals:

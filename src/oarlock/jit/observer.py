@@ -24,9 +24,7 @@ from oarlock.core.tensor import Tensor
 from oarlock.jit.bytecode import Spelling, lines_of, may_write
 from oarlock.jit.errors import NotCapturable
 from oarlock.jit.plain import is_plain
-from oarlock.jit.purity import (
-    SETTERS,
-)
+from oarlock.jit.purity import SETTERS
 from oarlock.jit.reach import Reach
 from oarlock.jit.rewriting import accesses
 from oarlock.jit.rewriting.accesses import untraced

@@ -25,10 +25,11 @@ _PURE_MODULES = frozenset(
     struct textwrap types typing warnings weakref""".split()  # noqa: SIM905
 )
 _IMPURE_NAMES = frozenset(
-    ("input", "open", "breakpoint", "load", "loadtxt", "genfromtxt", "fromfile", "tofile", "dump")
+    """breakpoint dump fromfile fromregex genfromtxt input load loadtxt memmap open open_memmap
+    tofile""".split()  # noqa: SIM905
 )
 # What these read is watched.
-_WATCHED = (*("getenv", "getenvb", "expandvars", "getLogger", "Mapping.get", "ContextVar.get"),)
+_WATCHED = ("getenv", "getenvb", "expandvars", "getLogger", "Mapping.get", "ContextVar.get")
 # These can read an attribute that the code does not spell.
 _REFLECTIVE_MODULES = frozenset(("copy", "dataclasses", "inspect", "json", "string"))
 REFLECTIVE_NAMES = frozenset(

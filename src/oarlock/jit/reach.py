@@ -96,7 +96,8 @@ class Reach:
     def __contains__(self, thing: Any) -> bool:
         return id(thing) in self.things
 
-    def _is_lasting(self, thing: Any) -> bool:
+    def is_lasting(self, thing: Any) -> bool:
+        """Whether it is from outside, and the same object in every call."""
         return id(thing) in self.things and id(thing) not in self._passing
 
     def label_of(self, thing: Any) -> str:
@@ -118,7 +119,7 @@ class Reach:
             self.held.add(id(thing))
         pending = [(label, thing)]
         for name, each in pending:
-            if not (is_plain(each) or self._is_lasting(each) or each is UNSET):
+            if not (is_plain(each) or self.is_lasting(each) or each is UNSET):
                 self._passing.discard(id(each))
                 self.things[id(each)] = name[-_LONGEST_LABEL:], each
                 pending += (found := self._visit(*self.things[id(each)]))
@@ -299,7 +300,7 @@ class Reach:
         is_slot = bool(members) and type(members[0]) is MemberDescriptorType
         read: Any = _in_slot if is_slot else _in_table
         is_watched = id(owner) in self._whole_layers and not is_slot
-        if not self._is_lasting(owner) or is_watched or (id(owner), name) in self.replaced:
+        if not self.is_lasting(owner) or is_watched or (id(owner), name) in self.replaced:
             return read(owner, name)
         label = f"{self.label_of(owner)}.{name}"
         # A thread-local object has another table in each thread.
@@ -313,7 +314,7 @@ class Reach:
         return self.read_key(label, table, name)
 
     def note_replacement(self, owner: Any, name: str) -> None:
-        is_plain_layer = type(owner).__setattr__ is Layer.__setattr__ and self._is_lasting(owner)
+        is_plain_layer = type(owner).__setattr__ is Layer.__setattr__ and self.is_lasting(owner)
         if not is_plain_layer or id(owner) in self._opened or self._look_up(type(owner), name):
             return
         old = vars(owner).get(name)
@@ -350,7 +351,7 @@ class Reach:
             names += [name for name in vars(owner) if name[0] != "_"]
         skipped = getattr(type(owner), "_CACHES", ())
         names = [x for x in names if type(x) is str and x[:2] != "__" and x not in skipped]
-        if self._is_lasting(owner) and id(owner) not in self._opened and not skipped:
+        if self.is_lasting(owner) and id(owner) not in self._opened and not skipped:
             self._opened.add(id(owner))
             label = self.label_of(owner)
             if isinstance(owner, threading.local):

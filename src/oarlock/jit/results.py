@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from types import FunctionType, GeneratorType
 from typing import Any, NamedTuple
 
@@ -109,20 +109,19 @@ class Fetches:
 
 
 class Result:
-    """What the function returned. `existing` holds the objects that it did not make."""
+    """What the function returned. Calls share only the objects that `lasts` picks."""
 
-    def __init__(self, fetches: Fetches, result: Any, existing: Container[Any]) -> None:
+    def __init__(self, fetches: Fetches, result: Any, lasts: Callable[[Any], bool]) -> None:
         self._result, capture = result, fetches.capture
         self._kept: dict[int, Any] = {}
         self._is_simple, self._is_nest = True, children_of(result) is not None
         self._makers: dict[int, Maker] = {}
         found: dict[int, Any] = {}
         for each in reachable(result):
-            # An argument's container existed too, but holds values.
-            is_outside = each in existing and children_of(each) is not None
+            is_outside = lasts(each) and children_of(each) is not None
             if is_outside and not any(isinstance(x, Value) for x in reachable(each)):
                 self._kept[id(each)] = each
-        mapped_leaves(result, lambda leaf: self._look_into(leaf, existing, found), self._kept)
+        mapped_leaves(result, lambda leaf: self._look_into(leaf, lasts, found), self._kept)
         self.tensors = [each for each in found.values() if isinstance(each, Tensor)]
         made = []
         for key, each in found.items():
@@ -144,8 +143,8 @@ class Result:
         self._makers.update(zip(map(id, made), makers, strict=False))
         self._reshaped = [*zip(reshaped, makers[len(made) :], strict=True)]
 
-    def _look_into(self, leaf: Any, existing: Container[Any], found: dict[int, Any]) -> None:
-        is_made_here = not (is_plain(leaf) or isinstance(leaf, Tensor) or leaf in existing)
+    def _look_into(self, leaf: Any, lasts: Callable[[Any], bool], found: dict[int, Any]) -> None:
+        is_made_here = not (is_plain(leaf) or isinstance(leaf, Tensor) or lasts(leaf))
         self._is_simple &= not is_made_here or isinstance(leaf, Symbolic)
         for each in reachable(leaf) if is_made_here and not isinstance(leaf, Opaque) else [leaf]:
             if isinstance(each, Symbolic) and not isinstance(each, Stretch):
@@ -154,7 +153,7 @@ class Result:
                 each._refuse()
             elif isinstance(each, Tensor):
                 found[id(each)] = each
-            elif each in existing:
+            elif lasts(each):
                 self._kept[id(each)] = each
             elif isinstance(each, GeneratorType) or (
                 isinstance(each, FunctionType) and each.__closure__
