@@ -180,6 +180,17 @@ def test_the_watch_on_memory_sees_a_missing_barrier(device, launched, monkeypatc
         run(device, lambda t, x: t.assign((x, read(x) + 1)) or [], torch.ones(9))
 
 
+def test_an_input_is_not_read_again_after_a_write_to_another_that_may_be_the_same(device):
+    def tracer(t, source, target):
+        doubled = t.evaluate(read(source) * 2)
+        t.assign((target, read(target) + 10))
+        return [t.evaluate(read(doubled) + read(target))]
+
+    x = torch.arange(8.0, device=device)
+    (found,) = run(device, tracer, x, x)
+    assert found.tolist() == [*range(10, 34, 3)] and x.tolist() == [*range(10, 18)]
+
+
 def test_two_streams_share_no_arena(device, monkeypatch):
     backend = backend_on(device)
     arena.give_back(backend, first := arena.take(backend, 64))
@@ -333,6 +344,22 @@ def test_a_step_clips_alike_whether_or_not_its_gradients_are_kept(clears):
     found, expected = trained(captured), trained(lambda step: step)
     assert len(found) == 2 - clears
     np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+def test_a_step_that_drops_its_gradients_both_unscales_and_clips_them():
+    layer, clip = paddle.nn.Linear(4, 4, bias_attr=False), paddle.nn.ClipGradByNorm(0.1)
+    optimizer = paddle.optimizer.SGD(1.0, layer.parameters(), grad_clip=clip)
+    scaler, before = paddle.amp.GradScaler(init_loss_scaling=8), layer.weight.numpy()
+
+    @captured
+    def step(x):
+        scaler.scale(layer(x).sum()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.clear_grad(set_to_zero=False)
+
+    step(paddle.ones([2, 4]))
+    np.testing.assert_allclose(before - layer.weight.numpy(), 0.1 / 4, atol=1e-6)
 
 
 def test_dropout_draws_anew_at_its_rate_and_in_eager_mode_s_order():
