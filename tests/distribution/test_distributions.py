@@ -221,6 +221,7 @@ def test_a_half_bernoulli_keeps_a_small_probability():
         "D.Poisson(t(100)).kl_divergence(D.Poisson(t(104)))",
         "D.Binomial(100, t(0.5)).entropy()",
         "D.Binomial(100, t(0.5)).kl_divergence(D.Binomial(100, t(0.25)))",
+        "D.Binomial(2049, t(1 - 2**-8)).log_prob(t(2048))",
         "D.Multinomial(100, t([1, 3])).log_prob(t([25, 75]))",
         "D.Gamma(t(100), t(2)).entropy()",
         "D.Gamma(t(100), t(2)).log_prob(value=t(50))",

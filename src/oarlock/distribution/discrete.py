@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from oarlock import ops
+from oarlock.core.dtypes import HALF_TYPES
 from oarlock.core.errors import checked_integer
 from oarlock.core.tensor import Tensor
 from oarlock.distribution.base import (
@@ -177,11 +178,13 @@ class Binomial(Distribution):
 
     def __init__(self, total_count: Any, probs: Any) -> None:
         self.probs, self.total_count = as_parameters(probs, total_count)
+        if self.probs.dtype.torch_type in HALF_TYPES:  # bfloat16 would round a count of 257.
+            self.total_count = as_parameters(self.probs.astype("float32"), total_count)[1]
         super().__init__(self.probs.shape)
 
     @property
     def mean(self) -> Tensor:
-        return self.total_count * self.probs
+        return (self.total_count * self.probs).astype(self.probs.dtype)
 
     @property
     def variance(self) -> Tensor:
