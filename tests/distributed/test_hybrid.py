@@ -122,6 +122,26 @@ def test_dropout_by_a_streams_name_under_paddles_paths():
     assert dropout(x, 0.25, training=False, mode="downscale_in_infer").tolist() == [0.75] * 50
 
 
+@pytest.mark.parametrize("is_captured", [False, True])
+def test_attentions_dropout_draws_from_the_stream_that_it_names(is_captured):
+    from oarlock.distributed.fleet.layers.mpu import random
+    from oarlock.nn.functional.flash_attention import flash_attn_qkvpacked
+
+    def attend(qkv, rng_name=""):
+        return flash_attn_qkvpacked(qkv, 0.5, rng_name=rng_name)[0]
+
+    qkv = paddle.randn([2, 9, 3, 2, 8])
+    named = paddle.jit.to_static(attend, full_graph=True) if is_captured else attend
+    random.model_parallel_random_seed(5)
+    found, after = named(qkv, random.MODEL_PARALLEL_RNG), paddle.rand([3])
+    paddle.seed(5)
+    assert after.tolist() == paddle.rand([3]).tolist()
+    paddle.seed(6)
+    np.testing.assert_allclose(found, attend(qkv), atol=1e-5)
+    with pytest.raises(ValueError, match="no stream named 'other'"):
+        attend(qkv, "other")
+
+
 def test_streams_resume_from_a_file_and_survive_errors(tmp_path):
     layer, x = Noisy(), paddle.ones([50])
     paddle.save(layer.tracker.get_states_tracker(), str(tmp_path / "streams"))

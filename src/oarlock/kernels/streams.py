@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 import torch
 
 from oarlock.core.backends import BACKENDS
+from oarlock.core.dispatch import active_mode
 from oarlock.core.places import torch_device
 from oarlock.kernels.transcripts import is_running_again, received
 
@@ -55,6 +56,23 @@ class Streams:
         finally:
             switch(self.number, None)
 
+    @contextmanager
+    def in_use(self, name: str) -> Iterator[None]:
+        """Draws from the stream inside the block, as does a recording of it on each run."""
+        self.require(name)
+        if not active_mode().is_recording:
+            with self.drawing_from(name):
+                yield
+            return
+        token = recorded_stream.set((self.number, name))
+        try:
+            yield
+        finally:
+            recorded_stream.reset(token)
+
+
+# Those of the process's tracker, to which an `rng_name` refers.
+TRACKED = Streams()
 
 # The streams that were entered and not yet left, after the default one, which has no name.
 _entered = [(Streams(), "")]

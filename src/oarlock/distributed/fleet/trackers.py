@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from oarlock.core.tensor import Tensor
 from oarlock.device import generators
 from oarlock.distributed.fleet.base.topology import model_group
 from oarlock.distributed.objects import from_everyone
-from oarlock.kernels.streams import Streams, recorded_stream
+from oarlock.kernels.streams import TRACKED, Streams
 from oarlock.nn import functional
 
 __all__ = [
@@ -32,8 +32,8 @@ MODEL_PARALLEL_RNG = "model_parallel_rng"
 class RNGStatesTracker:
     """Generator states by name. Drawing from one leaves the others, and the default, alone."""
 
-    def __init__(self) -> None:
-        self._streams = Streams()
+    def __init__(self, _streams: Streams | None = None) -> None:
+        self._streams = _streams or Streams()
         self.states_ = self._streams.states
         self.seeds_: set[int] = set()
 
@@ -69,22 +69,12 @@ class RNGStatesTracker:
                 generators.set_rng_state(state)
         self.states_.update(restored.states)
 
-    @contextmanager
-    def rng_state(self, name: str = MODEL_PARALLEL_RNG) -> Iterator[None]:
+    def rng_state(self, name: str = MODEL_PARALLEL_RNG) -> AbstractContextManager[None]:
         """Draws from the named stream inside the block, as does a recording of it on each run."""
-        self._streams.require(name)
-        if not active_mode().is_recording:
-            with self._streams.drawing_from(name):
-                yield
-            return
-        token = recorded_stream.set((self._streams.number, name))
-        try:
-            yield
-        finally:
-            recorded_stream.reset(token)
+        return self._streams.in_use(name)
 
 
-RNG_STATE_TRACKER = RNGStatesTracker()
+RNG_STATE_TRACKER = RNGStatesTracker(TRACKED)
 
 
 def get_rng_state_tracker() -> RNGStatesTracker:

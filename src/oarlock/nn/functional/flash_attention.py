@@ -1,20 +1,22 @@
 """Attention under the names of FlashAttention's kernels, on any device and in any floating dtype.
 
 As in those kernels, `causal` aligns the last query with the last key. `return_softmax` also gives
-the weights, as [batch, heads, query, key] and before any dropout.
+the weights, as [batch, heads, query, key] and before any dropout. An `rng_name` names a stream of
+`fleet`'s tracker for the dropout to draw from.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from oarlock import ops
 from oarlock.core.dispatch import casting
 from oarlock.core.errors import checked_integer
 from oarlock.core.tensor import Tensor
+from oarlock.kernels.streams import TRACKED
 from oarlock.nn.functional.attention import scaled_dot_product_attention
 from oarlock.nn.functional.common import widened
 
@@ -49,9 +51,8 @@ def flash_attention(
     is_square = query is key or query.shape[-3] == key.shape[-3] != -1
     needs_mask = causal and (return_softmax or not is_square)
     mask = _distances(query, key) >= 0 if needs_mask else None
-    result = scaled_dot_product_attention(
-        query, key, value, mask, dropout, causal and not needs_mask, scale=softmax_scale
-    )
+    is_causal = causal and not needs_mask
+    result = _attend(query, key, value, mask, dropout, rng_name, softmax_scale, is_causal)
     return result, _weights(query, key, mask, softmax_scale) if return_softmax else None
 
 
@@ -71,7 +72,7 @@ def flash_attn_qkvpacked(
     The last two of the third axis are the key and the value.
     """
     dropout = _checked_dropout(dropout, training, fixed_seed_offset)
-    return flash_attention(*_unpacked(qkv, 5), dropout, causal, return_softmax)
+    return flash_attention(*_unpacked(qkv, 5), dropout, causal, return_softmax, rng_name=rng_name)
 
 
 def flash_attn_unpadded(
@@ -101,7 +102,7 @@ def flash_attn_unpadded(
     key_rows, is_key = ops.padded_positions(cu_seqlens_k, max_seqlen_k)
     query, key, value = query[query_rows], key[key_rows], value[key_rows]
     mask = _within_lengths(is_query, is_key, causal)
-    result = scaled_dot_product_attention(query, key, value, mask, dropout, scale=scale)
+    result = _attend(query, key, value, mask, dropout, rng_name, scale)
     return result[is_query], _weights(query, key, mask, scale) if return_softmax else None
 
 
@@ -130,7 +131,7 @@ def flash_attn_varlen_qkvpacked(
     if not varlen_padded:
         lengths = (cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k)
         return flash_attn_unpadded(
-            query, key, value, *lengths, scale, dropout, causal, return_softmax
+            query, key, value, *lengths, scale, dropout, causal, return_softmax, rng_name=rng_name
         )
     query, key, value = (
         each.reshape([-1, max_seqlen_q, *each.shape[1:]]) for each in (query, key, value)
@@ -139,7 +140,7 @@ def flash_attn_varlen_qkvpacked(
         ops.padded_positions(each, max_seqlen_q)[1] for each in (cu_seqlens_q, cu_seqlens_k)
     )
     mask = _within_lengths(is_query, is_key, causal)
-    result = scaled_dot_product_attention(query, key, value, mask, dropout, scale=scale)
+    result = _attend(query, key, value, mask, dropout, rng_name, scale)
     return result.flatten(0, 1), _weights(query, key, mask, scale) if return_softmax else None
 
 
@@ -181,7 +182,7 @@ def flashmask_attention(
     elif startend_row_indices is not None:
         hidden = _hidden(startend_row_indices, _positions(query).unsqueeze(1), causal)
         mask = mask & ~_for_each_head(hidden, query, 1)
-    result = scaled_dot_product_attention(query, key, value, mask, dropout, scale=softmax_scale)
+    result = _attend(query, key, value, mask, dropout, rng_name, softmax_scale)
     if not return_softmax_lse:
         return result
     with casting(None):
@@ -194,6 +195,22 @@ def sdp_kernel(
 ) -> Iterator[None]:
     """A hint about kernels, which changes no result. PyTorch chooses among those that apply."""
     yield
+
+
+def _attend(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    dropout: float,
+    rng_name: str,
+    scale: float | None,
+    is_causal: bool = False,
+) -> Tensor:
+    with TRACKED.in_use(rng_name) if dropout and rng_name else nullcontext():
+        return scaled_dot_product_attention(
+            query, key, value, mask, dropout, is_causal, scale=scale
+        )
 
 
 def _checked_dropout(dropout: float, training: bool, seed: Tensor | None) -> float:
