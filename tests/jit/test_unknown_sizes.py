@@ -218,6 +218,24 @@ def test_a_list_may_grow_in_a_loop(function, differentiates):
     assert_one_recording_serves(function, differentiates=differentiates)
 
 
+def test_an_index_from_the_end_counts_each_tensor_of_a_grown_list():
+    def function(x):
+        found = []
+        for row in x:
+            found.append(row)
+        return [x[0] * 2, x[0] * 3, *found][-2]
+
+    assert_one_recording_serves(function)
+
+
+def test_a_comparison_of_sizes_is_proved_only_if_it_always_holds():
+    def function(x):
+        n = x.shape[0]
+        return [n < n + 1, n <= n - 1, n + 1 == n, n >= n, n < 1, 2 * n > n, n < 2]
+
+    assert_one_recording_serves(function, [*SHAPES, (0, 3)])
+
+
 def test_two_lists_may_grow_from_one():
     def function(x):
         stem = []
