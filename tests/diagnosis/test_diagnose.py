@@ -1,5 +1,6 @@
 import copy
 import random
+from concurrent.futures import ThreadPoolExecutor
 from html.parser import HTMLParser
 
 import numpy as np
@@ -71,6 +72,36 @@ def test_everything_is_left_as_it_was():
         diagnose(model, lambda: (model(x), 1 / 0))
     assert state() == before and not hooked
     pending.backward()
+
+
+def test_another_thread_gets_no_number_twice():
+    def draws():
+        return [float(paddle.rand([], "float64")), np.random.rand(), random.random()]
+
+    def noisy(h):
+        theirs.append(pool.submit(draws).result())
+        ours.append(draws() + draws())
+        return overflowing(recompute(F.dropout, F.dropout(h)))
+
+    ours, theirs = [], []
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(draws).result()
+        assert report_for(noisy).verified
+    numbers = np.ravel([*theirs, draws()])
+    assert len(theirs) > 2 and len(set(numbers)) == len(numbers)
+    assert len(set(ours[0])) == 6 and ours == ours[:1] * len(ours)
+
+
+def test_a_loss_that_seeds_itself_gets_those_numbers_beside_another_thread():
+    def seeded():
+        paddle.seed(5), np.random.seed(5), random.seed(5)
+        return float(paddle.rand([])), np.random.rand(), random.random()
+
+    found = set()
+    with ThreadPoolExecutor(1) as pool:
+        expected = pool.submit(seeded).result()
+        report_for(lambda h: (found.add(seeded()), h.square().mean())[1])
+    assert found == {expected}
 
 
 def test_both_runs_draw_the_same_numbers():

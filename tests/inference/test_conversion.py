@@ -1,4 +1,5 @@
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from oarlock import nn
 from oarlock.core.errors import OarlockWarning
 from oarlock.exchange import read_model
 from oarlock.inference import PlaceType, PrecisionType, convert_to_mixed_precision
+from oarlock.inference.engine import Engine
 from support.serving import eager, predictor_of, saved, served, small_convnet
 
 
@@ -169,3 +171,22 @@ def test_bad_arguments_write_nothing(tmp_path, x):
         with pytest.raises(kind, match=message):
             converted(files, **options)
     assert not list(tmp_path.glob("mixed*"))
+
+
+def test_samples_never_set_the_shared_generator_back(tmp_path, x, monkeypatch):
+    class Noisy(nn.Layer):
+        def forward(self, x):
+            return x + paddle.rand(paddle.shape(x))
+
+    def run(self, *arguments, run=Engine.run):
+        theirs.append(pool.submit(lambda: float(paddle.rand([], "float64"))).result())
+        return run(self, *arguments)
+
+    files, theirs = saved(Noisy(), tmp_path, list(x.shape)), []
+    halves = tmp_path / "half.json", tmp_path / "half.pdiparams"
+    monkeypatch.setattr(Engine, "run", run)
+    with ThreadPoolExecutor(1) as pool:
+        report = convert_to_mixed_precision(
+            *files, *halves, PrecisionType.Half, PlaceType.CPU, sample_inputs=[[x]]
+        )
+    assert report.error < 0.01 and len(set(theirs)) == len(theirs) > 1

@@ -14,6 +14,7 @@ from oarlock.core.errors import checked_integer, checked_number, plain_number
 from oarlock.core.generator_state import GeneratorState
 from oarlock.core.places import PlaceLike, device_label, torch_device
 from oarlock.core.tensor import Tensor, wrap
+from oarlock.kernels.transcripts import cpu_generator
 
 
 class Generator:
@@ -26,7 +27,7 @@ class Generator:
         at = torch_device(device)
         backend = BACKENDS.get(at.type)
         self._generator = (
-            torch.default_generator if backend is None else backend.generators()[at.index or 0]
+            cpu_generator() if backend is None else backend.generators()[at.index or 0]
         )
 
     def manual_seed(self, seed: int) -> Self:
@@ -55,6 +56,7 @@ def seed(seed: int) -> Generator:
     seed = _checked_seed(seed)
     active_mode().frozen("seeding")
     torch.manual_seed(seed)
+    cpu_generator().manual_seed(seed)  # It may be one that is set aside.
     return Generator("cpu")
 
 
@@ -111,7 +113,7 @@ def _restore(state_list: Sequence[Any], generators: Sequence[torch.Generator]) -
 def _generators(device: PlaceLike | None) -> Sequence[torch.Generator]:
     active_mode().frozen("reading or setting a generator's state")
     backend = BACKENDS.get(torch_device(device).type)
-    return [torch.default_generator] if backend is None else backend.generators()
+    return [cpu_generator()] if backend is None else backend.generators()
 
 
 def _checked_state(state: Any, generator: torch.Generator) -> torch.Tensor:

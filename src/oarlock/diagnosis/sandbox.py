@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import random
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-import numpy as np
 import torch
 
-from oarlock.compiler.recomputing import Draws
 from oarlock.core.access import set_data, set_master, unwrap
-from oarlock.core.backends import generators_in_use
 from oarlock.core.dispatch import casting, running_in
 from oarlock.core.dtypes import HALF_TYPES, as_dtype
 from oarlock.core.eager import run_kernel
@@ -73,9 +69,6 @@ class Sandbox(Mode):
     ) -> Iterator[None]:
         """Inside, the model's tensors are copies, and those in `narrowed` are half."""
         with ExitStack() as stack:
-            stack.enter_context(Draws(generators_in_use()).again())
-            stack.callback(random.setstate, random.getstate())
-            stack.callback(np.random.set_state, np.random.get_state())
             stack.callback(setattr, StaticFunction, "is_enabled", StaticFunction.is_enabled)
             StaticFunction.is_enabled = False
             stack.callback(self._undo_writes)

@@ -22,6 +22,7 @@ from oarlock.core.gradient_sums import summed_gradients
 from oarlock.core.op import Op
 from oarlock.core.precision import Float8Setting, Policy, can_keep_in_float32, in_float32
 from oarlock.core.tensor import Tensor
+from oarlock.diagnosis.draws import SameDraws
 from oarlock.diagnosis.sandbox import Sandbox
 from oarlock.diagnosis.summaries import norm_of
 from oarlock.diagnosis.tracing import TracedRun, Tracer
@@ -116,7 +117,7 @@ class Trials:
         self, model: Layer, batches: Sequence[LossFunction], policy: Policy, tolerance: Tolerance
     ) -> None:
         self.model, self.policy, self.tolerance = model, policy, tolerance
-        self._batches = batches
+        self._batches, self._draws = batches, SameDraws()
         self._float32 = _Float32("O0", policy.half)
         self._noisy: list[set[str]] = [set() for _ in batches]
         self.references = [
@@ -171,7 +172,8 @@ class Trials:
                 raise ValueError(
                     f"loss_fn gave {float(reference.loss.sum()):.6g} and then "
                     f"{float(run.loss.sum()):.6g} in float32. It is called many times, so it must "
-                    "use the same batch each time: fetch the batch outside it"
+                    "use the same batch each time: fetch the batch outside it. While other threads "
+                    "run, it may draw only with Oarlock's ops, `np.random.*` and `random.*`"
                 )
             errors = _gradient_errors(run, reference)
             self._noisy[at] = {layer for layer, error in errors.items() if error > _NOISE}
@@ -222,7 +224,11 @@ class Trials:
         tracer: Tracer | None,
     ) -> Run:
         mode = tracer or Sandbox(is_float32=policy is self._float32)
-        with mode.around(self.model, policy.half, narrowed), torch.enable_grad():
+        with (
+            self._draws.again(),
+            mode.around(self.model, policy.half, narrowed),
+            torch.enable_grad(),
+        ):
             with running_in(mode), casting(policy if tracer is None else tracer.policy):
                 loss = _checked_loss(batch())
             trained = {

@@ -130,7 +130,7 @@ def _checked_samples(model: Model, requests: Any) -> list[Sample]:
             raise ValueError(expected)
         pairs = zip(model.inputs, request, strict=True)
         samples.append([as_input(x.name, each, x.dtype, cpu) for x, each in pairs])
-    return list(samples)
+    return samples
 
 
 def _write(contents: Mapping[str, Any]) -> None:

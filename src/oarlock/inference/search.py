@@ -22,6 +22,7 @@ from oarlock.inference.engine import Engine
 from oarlock.inference.narrowing import Kept, Narrowing
 from oarlock.inference.tracing import ProgramTracer
 from oarlock.ir import Operation
+from oarlock.kernels.transcripts import cpu_generator, drawing_aside
 
 _MOST_ROUNDS, _MOST_REACH, _MOST_PRUNING_RUNS = 8, 2, 30
 # What only just passes on these samples would fail on the next.
@@ -41,9 +42,10 @@ class Search:
     ) -> None:
         self._model, self._narrowing, self._samples = model, narrowing, samples
         self._tolerance, self._limits = tolerance, Limits.of(narrowing.policy.half)
+        self._draws = cpu_generator().get_state()  # Every run makes the same ones.
         self._expected = self._outputs_of(model)
         positions = {op: at for at, op in enumerate(model.program.global_block().walk())}
-        self._references = [_traced(model, positions, each, None) for each in samples]
+        self._references = [self._traced(model, positions, each, None) for each in samples]
         self._costs = Counter[Kept]()
         for step in (step for each in self._references for step in each.trace.steps):
             if step.site is not None and step.is_product:
@@ -119,7 +121,7 @@ class Search:
         narrowed = self._narrowing.applied_to(self._model, kept)
         pairs = zip(self._samples, self._references, strict=True)
         try:
-            return [_traced(*narrowed, *pair).trace for pair in pairs]
+            return [self._traced(*narrowed, *pair).trace for pair in pairs]
         except _FAILURES:
             return []
 
@@ -138,16 +140,19 @@ class Search:
         engine, outputs = Engine(model, _CPU), []
         for sample in self._samples:
             inputs = [y.to(x.dtype.torch_type) for x, y in zip(model.inputs, sample, strict=True)]
-            with torch.random.fork_rng(devices=[]):  # So every run makes the same draws.
+            with drawing_aside(self._draws):
                 outputs.append(engine.run(inputs, engine.new_state()))
         return outputs
 
-
-def _traced(
-    model: Model, positions: dict[Operation, int], sample: Sample, reference: ProgramTracer | None
-) -> ProgramTracer:
-    with torch.random.fork_rng(devices=[]):
-        return ProgramTracer(model, positions, sample, reference)
+    def _traced(
+        self,
+        model: Model,
+        positions: dict[Operation, int],
+        sample: Sample,
+        reference: ProgramTracer | None,
+    ) -> ProgramTracer:
+        with drawing_aside(self._draws):
+            return ProgramTracer(model, positions, sample, reference)
 
 
 def _kept_for(entry: Entry) -> Kept:

@@ -16,6 +16,7 @@ import torch
 # The transcripts that are being written, and the rest of the one that is being read.
 _Listeners = tuple[tuple[list[torch.Tensor], ...], Iterator[torch.Tensor] | None]
 _listeners: ContextVar[_Listeners] = ContextVar("listeners", default=((), None))
+_aside: ContextVar[torch.Generator | None] = ContextVar("aside", default=None)
 
 
 class Transcript:
@@ -59,21 +60,36 @@ def received(result: torch.Tensor, collective: Callable[[], object]) -> torch.Te
     return result
 
 
+def cpu_generator() -> torch.Generator:
+    """The one that this thread's kernels draw from."""
+    return _aside.get() or torch.default_generator
+
+
+@contextmanager
+def drawing_aside(state: torch.Tensor) -> Iterator[None]:
+    """A block whose draws on the CPU go on from `state`, in a generator that is not shared."""
+    token = _aside.set(torch.Generator("cpu").set_state(state))
+    try:
+        yield
+    finally:
+        _aside.reset(token)
+
+
 def drawn(draw: Callable[..., torch.Tensor], *args: Any, **options: Any) -> torch.Tensor:
     """`draw(*args, **options)`, for a function of PyTorch's that takes a `generator`.
 
     Kernels make every draw through this. It is on `options["device"]`, or else beside `args[0]`.
     """
     written, read = _listeners.get()
-    if read is None and not written:
+    if read is None and not written and _aside.get() is None:
         return draw(*args, **options)
     if torch.device(options.get("device") or args[0].device).type != "cpu":
         return draw(*args, **options)
     if read is None:
-        state = torch.default_generator.get_state()
+        state = cpu_generator().get_state()
         # This only moves the generator on. Another thread may have drawn since `state` was read.
         with torch.no_grad():
-            draw(*args, **options)
+            draw(*args, **options, generator=cpu_generator())
     else:
         state = next(read)
     for each in written:
