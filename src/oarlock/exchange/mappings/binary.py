@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -26,6 +27,7 @@ from oarlock.exchange.signatures import (
     paddle_op,
     writes,
 )
+from oarlock.ir.operation import mapped
 
 _LARGEST_HALF = 65504
 
@@ -34,9 +36,18 @@ def as_tensor(value: Any, dtype: dtypes.dtype) -> Tensor:
     return value.astype(dtype) if isinstance(value, Tensor) else ops.full([], value, dtype)
 
 
+def wide_dtype(x: Tensor) -> dtypes.dtype:
+    """The dtype that we would compute in."""
+    return dtypes.FROM_TORCH[dtypes.wide_type(x.dtype.torch_type)]
+
+
 def widened(x: Tensor) -> Tensor:
-    """`x` in the dtype that we would compute in."""
-    return x.astype(dtypes.FROM_TORCH[dtypes.wide_type(x.dtype.torch_type)])
+    return x.astype(wide_dtype(x))
+
+
+def in_wide(rule: Callable[..., Any]) -> Callable[..., Any]:
+    """For a rule of several steps, which in a half type would each round, and could overflow."""
+    return lambda *arguments: rule(*mapped(list(arguments), Tensor, widened))
 
 
 def promoted(x: Any, y: Any) -> tuple[Tensor, Tensor]:
@@ -146,10 +157,9 @@ def _divide(x: Tensor, y: Tensor, *, axis: Old = -1, declared: Declared = None) 
 
 
 writes("divide")(lambda x, y: _divide(*promoted(_inexact(x), y)))
-writes("add_n")(lambda xs: functools.reduce(ops.add, [xs] if isinstance(xs, Tensor) else xs))
-writes("hypot")(lambda x, y: (x * x + y * y).sqrt())
-writes("ldexp")(lambda x, y: x * 2.0**y)
-writes("lerp")(lambda x, y, weight: x + weight * (y - x))
+writes("add_n")(in_wide(lambda xs: xs if isinstance(xs, Tensor) else functools.reduce(ops.add, xs)))
+writes("ldexp")(in_wide(lambda x, y: x * 2.0**y))
+writes("lerp")(in_wide(lambda x, y, weight: x + weight * (y - x)))
 writes("outer")(lambda x, y: x.reshape([-1, 1]) * y.reshape([1, -1]))
 
 
@@ -174,7 +184,18 @@ def _write_trunc_divide(x: Any, y: Any) -> Tensor:
     return x.abs() // y.abs() * x.sign() * y.sign() if x.is_integer() else (x / y).trunc()
 
 
+@writes("hypot")
+@in_wide
+def _write_hypot(x: Tensor, y: Tensor) -> Tensor:
+    """In units of the longer side, so that no square leaves the range."""
+    longer = ops.maximum(x.abs(), y.abs()).detach()
+    limits = ops.finfo(longer.dtype)
+    unit = longer.clip(limits.tiny, limits.max)
+    return ((x / unit).square() + (y / unit).square()).sqrt() * unit
+
+
 @writes("logaddexp")
+@in_wide
 def _write_logaddexp(x: Tensor, y: Tensor) -> Tensor:
     larger = ops.maximum(x, y)
     return ops.where(larger.abs() == math.inf, larger, larger + (-(x - y).abs()).exp().log1p())

@@ -14,6 +14,7 @@ import numpy as np
 from oarlock import ops
 from oarlock.core import dtypes
 from oarlock.core.tensor import Tensor
+from oarlock.exchange.mappings.binary import wide_dtype
 from oarlock.exchange.signatures import (
     F32,
     I32,
@@ -131,8 +132,7 @@ def _write_distribute(boxes: Tensor, counts: Tensor | None, *options: Any) -> An
 
 def _widened(first: Tensor, *others: Tensor | None) -> list[Any]:
     """Paddle's kernels take their operands in one floating type, and not in a half one."""
-    wide = dtypes.FROM_TORCH[dtypes.wide_type(first.dtype.torch_type)]
-    return [None if each is None else each.astype(wide) for each in (first, *others)]
+    return [None if each is None else each.astype(wide_dtype(first)) for each in (first, *others)]
 
 
 def _int32(x: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from typing import Any
 from oarlock import ops
 from oarlock.core import dtypes
 from oarlock.core.tensor import Tensor
+from oarlock.exchange.mappings.binary import wide_dtype, widened
 from oarlock.exchange.mappings.windows import is_channels_last
 from oarlock.exchange.signatures import (
     F32,
@@ -27,15 +28,11 @@ _STATISTICS = Unused(), Unused()
 _LARGEST_EPSILON = 1e-3
 
 
-def _wide(x: Tensor) -> dtypes.dtype:
-    return dtypes.FROM_TORCH[dtypes.wide_type(x.dtype.torch_type)]
-
-
 def _flat(x: Tensor, *weights: Tensor | None) -> list[Tensor | None]:
     """As Paddle's kernels take them: vectors, in the dtype that `x` accumulates in."""
     # A view of a vector would hide a weight from Paddle's passes, and take a statistic's update.
     vectors = (each if each is None or each.ndim == 1 else each.flatten() for each in weights)
-    return [None if each is None else each.astype(_wide(x)) for each in vectors]
+    return [None if each is None else each.astype(wide_dtype(x)) for each in vectors]
 
 
 def _layout(data_format: str) -> str:
@@ -102,7 +99,7 @@ def _layer_norm(
 
 
 def _standardised(x: Tensor, first_axis: int, scale: Any, bias: Any, epsilon: float) -> Tensor:
-    rows = x.flatten(first_axis).astype(_wide(x))
+    rows = widened(x.flatten(first_axis))
     rows = rows - rows.mean(-1, keepdim=True)
     rows = _affine(rows * (rows.square().mean(-1, keepdim=True) + epsilon).rsqrt(), scale, bias)
     return rows.astype(x.dtype).reshape(ops.sizes_of(x))

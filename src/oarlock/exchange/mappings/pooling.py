@@ -9,6 +9,7 @@ from oarlock import ops
 from oarlock.core.dispatch import dispatch
 from oarlock.core.op import OPS
 from oarlock.core.tensor import Tensor
+from oarlock.exchange.mappings.binary import in_wide
 from oarlock.exchange.mappings.windows import (
     as_images,
     is_channels_last,
@@ -171,6 +172,7 @@ def _lp_pool2d(
 
 
 @writes("lp_pool2d")
+@in_wide
 def _write_lp_pool(
     x: Tensor, power: float, window: Any, strides: Any, padding: Any, *flags: bool
 ) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 from oarlock import ops
 from oarlock.core import dtypes
 from oarlock.core.tensor import Tensor
-from oarlock.exchange.mappings.binary import widened
+from oarlock.exchange.mappings.binary import in_wide, widened
 from oarlock.exchange.signatures import (
     F32,
     I32,
@@ -42,16 +42,22 @@ def _matmul(
 writes("matmul")(_matmul)
 writes("bmm")(ops.matmul)
 writes("linear")(lambda x, weight, bias: x @ weight if bias is None else x @ weight + bias)
-writes("addmm", "baddbmm")(lambda input, x, y, beta, alpha: input * beta + x @ y * alpha)
-writes("dot")(lambda x, y: (x * y).sum(-1))
+writes("dot")(in_wide(lambda x, y: (x * y).sum(-1)))
 both_ways("bmm", x=Tensor, y=Tensor)
 both_ways("dot", x=Tensor, y=Tensor)
 both_ways("kron", x=Tensor, y=Tensor)
 both_ways("cross", "cross axis=dim", x=Tensor, y=Tensor, axis=(I32, 9))
 both_ways("addmm", input=Tensor, x=Tensor, y=Tensor, beta=(F32, 1.0), alpha=(F32, 1.0))
 both_ways("baddbmm", input=Tensor, x=Tensor, y=Tensor, beta=(F32, 1.0), alpha=(F32, 1.0))
-writes("vecdot")(lambda x, y, axis: ((x.conj() if x.is_complex() else x) * y).sum(axis))
+writes("vecdot")(in_wide(lambda x, y, axis: ((x.conj() if x.is_complex() else x) * y).sum(axis)))
 writes("inner")(lambda x, y: ops.tensordot(x, y, [[-1], [-1]]) if x.ndim and y.ndim else x * y)
+
+
+@writes("addmm", "baddbmm")
+def _write_addmm(input: Tensor, x: Tensor, y: Tensor, beta: float, alpha: float) -> Tensor:
+    # A product may be out of a half type's range until it is scaled.
+    product = x @ y if alpha == 1 else widened(x) @ widened(y) * alpha
+    return product if beta == 0 else widened(input) * beta + product
 
 
 @writes("tensordot")
@@ -176,8 +182,8 @@ def _write_attention(
         group = ops.sizes_of(q)[1] // ops.sizes_of(k)[1]
         k, v = k.repeat_interleave(group, 1), v.repeat_interleave(group, 1)
     *_, queries, size = ops.sizes_of(q)
+    q, k = widened(q), widened(k)  # A half type has neither the range nor the digits for scores.
     scores = ops.matmul(q * (size**-0.5 if scale is None else scale), k, transpose_y=True)
-    scores = widened(scores)
     if is_causal:
         allowed = ops.arange(queries).unsqueeze(1) >= ops.arange(ops.sizes_of(k)[2])
         scores = scores + ops.where(allowed, 0.0, -math.inf).astype(scores.dtype)
@@ -197,6 +203,7 @@ def _swiglu(x: Tensor, y: Tensor | None = None) -> Tensor:
 
 
 @writes("swiglu")
+@in_wide
 def _write_swiglu(x: Tensor, y: Tensor | None) -> Tensor:
     gate, value = x.split(2, -1) if y is None else (x, y)
     return ops.silu(gate) * value

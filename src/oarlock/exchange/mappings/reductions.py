@@ -135,7 +135,7 @@ def _mean_all(x: Tensor) -> Tensor:
 def _write_variance(x: Tensor, axis: Any, correction: float, keepdim: bool) -> Tensor:
     x = summable(x)
     mean = x.mean(axis, keepdim=True)
-    count = (x.numel() // mean.numel()).astype(x.dtype)
+    count = (x.numel() // mean.numel().clip(1)).astype(x.dtype)
     return (x - mean).square().sum(axis, keepdim=keepdim) / ops.maximum(count - correction, 0)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from oarlock import ops
 from oarlock.core.tensor import Tensor
+from oarlock.exchange.mappings.binary import in_wide
 from oarlock.exchange.signatures import (
     F32,
     F64,
@@ -38,9 +39,6 @@ both_ways("polygamma", n=I32)
 both_ways("gumbel_softmax", temperature=F32, hard=Bool, axis=I32)
 writes("isreal")(lambda x: x.imag() == 0 if x.is_complex() else ops.ones_like(x, "bool"))
 writes("signbit")(lambda x: (x < 0) | (1 / x < 0))
-writes("multigammaln")(
-    lambda x, p: sum((x - n / 2).lgamma() for n in range(p)) + p * (p - 1) / 4 * math.log(math.pi)
-)
 both_ways("leaky_relu", "leaky_relu negative_slope=alpha", negative_slope=(F64, 0.02))
 both_ways("elu", alpha=(F32, 1.0))
 both_ways("celu", alpha=(F32, 1.0))
@@ -66,8 +64,20 @@ writes("deg2rad")(lambda x: x * (math.pi / 180))
 writes("rad2deg")(lambda x: x * (180 / math.pi))
 writes("isposinf")(lambda x: x == math.inf)
 writes("isneginf")(lambda x: x == -math.inf)
-writes("sinc")(lambda x: ops.where(x == 0, 1.0, (x * math.pi).sin() / (x * math.pi)))
-writes("glu")(lambda x, axis: (lambda value, gate: value * gate.sigmoid())(*x.split(2, axis)))
+writes("sinc")(in_wide(lambda x: ops.where(x == 0, 1.0, (x * math.pi).sin() / (x * math.pi))))
+
+
+@writes("glu")
+@in_wide
+def _write_glu(x: Tensor, axis: int) -> Tensor:
+    value, gate = x.split(2, axis)
+    return value * gate.sigmoid()
+
+
+@writes("multigammaln")
+@in_wide
+def _write_multigammaln(x: Tensor, p: int) -> Any:
+    return sum((x - n / 2).lgamma() for n in range(p)) + p * (p - 1) / 4 * math.log(math.pi)
 
 
 def _declare_rounding(name: str) -> None:
