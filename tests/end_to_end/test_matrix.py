@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+import torch
 
 import oarlock as paddle
-from oarlock import nn, optimizer, static
+from oarlock import inference, nn, optimizer, static
 from oarlock.core import names
 from oarlock.distributed.fleet.utils import recompute
 from support import exact_training as exact
@@ -26,6 +27,10 @@ from support.pairwise import covering
 
 SEED = int(os.environ.get("OARLOCK_MATRIX_SEED", "0"))
 STEPS, OVERFLOWING_STEP, RESUMED_STEP = 5, 1, 3
+# The ids of each step's batches, where sizes vary. The last is also that of a request.
+SHAPES = [(exact.BATCH, exact.LENGTH), (17, 2)]
+# A predictor plans a size at its third run.
+REQUESTS = 3
 # The gap from 1 to the next number, for int8's and int4's second moments.
 SPACING = SPACING | {"int8": 2.0**-3, "int4": 2.0**-1, "residual": 2.0**-15, "float8": 2.0**-2}
 
@@ -58,13 +63,16 @@ class Cell(NamedTuple):
     masters: str
     float8: str | None
     mode: str
+    has_budget: bool
     clip: str | None
     sparse: bool
     accumulates: bool
     recomputes: bool
     resumes: bool
     fuses: bool
-    has_budget: bool
+    varies: bool
+    reloads: bool
+    serves: bool
 
     def __str__(self):
         switches = [name for name, value in self._asdict().items() if value is True]
@@ -92,10 +100,19 @@ def cells():
         [None, "tensor", "block"],
     )
     modes = ["eager", "static", "captured model", "captured step"]
-    free = itertools.product(modes, [None, *CLIPS], *[[False, True]] * 6)
-    free = [each for each in free if each[0].startswith("captured") or not each[-1]]
-    allowed = [head + tail for head in constrained if can_meet(*head) for tail in free]
-    return [Cell(*each) for each in covering(allowed, SEED)]
+    groups = [
+        [each for each in constrained if can_meet(*each)],
+        [*itertools.product(modes, [False]), *itertools.product(modes[2:], [True])],
+        [(each,) for each in (None, *CLIPS)],
+        *[[(False,), (True,)]] * 8,
+    ]
+    return [Cell(*each) for each in covering(groups, SEED)]
+
+
+def specs_of(cell):
+    """Those of a batch's ids and labels."""
+    shape = [None, None] if cell.varies else SHAPES[0]
+    return [static.InputSpec(shape, "int64"), static.InputSpec(shape[:1], "int64")]
 
 
 class Classifier(nn.Layer):
@@ -134,15 +151,21 @@ class Training:
 
     def prepare(self):
         capture = on_least_budget if self.cell.has_budget else captured
+        batches = [specs_of(self.cell) for _ in range(1 + self.cell.accumulates)]
         if self.cell.mode == "captured model":
-            self.model.forward = capture(self.model.forward)
+            specs = batches[0][:1] if self.cell.varies else None
+            self.model.forward = capture(self.model.forward, input_spec=specs)
         if self.cell.mode == "captured step":
-            self.update = capture(self.update)
+            specs = [batches, static.InputSpec([])] if self.cell.varies else None
+            self.update = capture(self.update, input_spec=specs)
+
+    def casting(self):
+        cell = self.cell
+        return paddle.amp.auto_cast(level=cell.level, dtype=cell.dtype, float8=cell.float8)
 
     def losses(self, batches, boost):
-        level, dtype = self.cell.level, self.cell.dtype
         for ids, labels in batches:
-            with paddle.amp.auto_cast(level=level, dtype=dtype, float8=self.cell.float8):
+            with self.casting():
                 loss = nn.functional.cross_entropy(self.model(ids), labels)
             yield loss.astype("float32") * boost / len(batches)
 
@@ -169,23 +192,34 @@ class Training:
         self.optimizer.set_state_dict(state)
         self.scaler.load_state_dict(scale)
 
+    def export(self, prefix):
+        with self.casting():
+            paddle.jit.save(self.model, prefix, specs_of(self.cell)[:1])
+
 
 class StaticTraining(Training):
     """A graph accumulates by adding the losses of its batches."""
 
     def prepare(self):
         self.names = [(f"ids{at}", f"labels{at}") for at in range(1 + self.cell.accumulates)]
+        specs = specs_of(self.cell)
         batches = [
-            (static.data(ids, [-1, exact.LENGTH], "int64"), static.data(labels, [-1], "int64"))
-            for ids, labels in self.names
+            [static.data(name, x.shape, x.dtype) for name, x in zip(pair, specs, strict=True)]
+            for pair in self.names
         ]
+        hook = self.model.register_forward_post_hook(lambda _, *ends: setattr(self, "ends", ends))
         self.loss = sum(self.losses(batches, static.data("boost", [])))
+        hook.remove()
         self.scaler.minimize(self.optimizer, self.scaler.scale(self.loss))
         static.Executor().run(static.default_startup_program())
 
     def step(self, batches, boost):
         feed = dict(zip(itertools.chain(*self.names), itertools.chain(*batches), strict=True))
         return static.Executor().run(feed=feed | {"boost": boost}, fetch_list=[self.loss])[0]
+
+    def export(self, prefix):
+        (ids,), logits = self.ends
+        static.save_inference_model(prefix, [ids], [logits], static.Executor())
 
 
 @contextmanager
@@ -195,7 +229,8 @@ def training(cell, weights):
 
 
 def trained(cell, weights, steps, path, stops=()):
-    """The losses of the steps that are not skipped, and the last weights."""
+    """The losses of the steps that are not skipped, and the last weights. A run without `stops`
+    also exports the model, if the cell asks for that."""
     losses = []
     for start, stop in itertools.pairwise([0, *stops, len(steps)]):
         with training(cell, exact.first_weights(start) if start else weights) as run:
@@ -207,7 +242,44 @@ def trained(cell, weights, steps, path, stops=()):
                 assert run.scaler.last_step_skipped == overflows
                 losses += [] if overflows else [loss]
             run.save(path)
+            if not stops and (cell.reloads or cell.serves):
+                run.export(f"{path}_model")
     return losses, [as_array(each) for each in paddle.load(path)[0].values()]
+
+
+def answers(cell, prefix, requests):
+    """The logits for all `requests`, from each way in which the cell runs its exported model."""
+    if cell.reloads and cell.mode == "static":
+        with building() as graph:
+            program, (name,), fetches = static.load_inference_model(prefix, graph.executor)
+            found = [
+                graph.executor.run(program, {name: ids}, fetches, return_numpy=False)[0]
+                for ids in requests
+            ]
+        yield found
+    elif cell.reloads:
+        model = paddle.jit.load(prefix)
+        yield [model(paddle.to_tensor(ids)) for ids in requests]
+    if cell.serves:
+        predictor = inference.create_predictor(inference.Config(prefix))
+        yield [predictor.run([ids])[0] for ids in requests]
+
+
+def assert_export_gives_float64s_logits(cell, prefix, weights, random):
+    shapes = [SHAPES[0], *[SHAPES[cell.varies]] * REQUESTS]
+    requests = [exact.batch(random, shape)[0] for shape in shapes]
+    weights = [torch.tensor(each, dtype=torch.float64) for each in weights]
+    expected = [exact.logits_of(weights, ids, cell.float8).numpy() for ids in requests]
+    share = 4 * SPACING[cell.dtype] + float8_flips(cell)
+    for found in answers(cell, prefix, requests):
+        for ours, theirs in zip(map(as_array, found), expected, strict=True):
+            assert ours.shape == theirs.shape
+            assert np.linalg.norm(ours - theirs) <= share * np.linalg.norm(theirs)
+
+
+def float8_flips(cell):
+    """An operand's rounding to half sends a few of its elements to the next float8 number."""
+    return math.sqrt(SPACING[cell.dtype] * SPACING["float8"]) if cell.float8 else 0
 
 
 def assert_stored_as_chosen(cell, path):
@@ -231,22 +303,23 @@ def allowed_error(cell, first, last):
     # were.
     magnified = 2 if cell.clip == "value" and cell.dtype != "float32" else 1
     share = magnified * math.sqrt(roundings_in_a_gradient) * SPACING[cell.dtype]
-    share += SPACING[cell.moments] / 2
-    # An operand's rounding to half sends a few of its elements to the next float8 number.
-    share += math.sqrt(SPACING[cell.dtype] * SPACING["float8"]) if cell.float8 else 0
+    share += SPACING[cell.moments] / 2 + float8_flips(cell)
     stored = math.sqrt(STEPS) * SPACING["float32"]
     if cell.level == "O2":
         stored = SPACING[cell.dtype] * (math.sqrt(STEPS) if cell.masters == "stochastic" else 1)
     return share * np.linalg.norm(last - first) + stored / 2 * np.linalg.norm(last)
 
 
-@pytest.mark.filterwarnings("ignore:memory_budget")
+@pytest.mark.filterwarnings("ignore:memory_budget", "ignore:Paddle has no form for .*float8")
 @pytest.mark.parametrize("cell", cells(), ids=str)
 def test_training_follows_float64(cell, tmp_path):
     random, first = np.random.default_rng(SEED), exact.first_weights(SEED)
     steps = [
         (
-            [exact.batch(random) for _ in range(1 + cell.accumulates)],
+            [
+                exact.batch(random, SHAPES[(index + at) % 2 * cell.varies])
+                for at in range(1 + cell.accumulates)
+            ],
             cell.dtype == "float16" and index == OVERFLOWING_STEP,
         )
         for index in range(STEPS)
@@ -259,6 +332,7 @@ def test_training_follows_float64(cell, tmp_path):
     with flags(fusion_min_elements=0 if cell.fuses else 1 << 30):
         losses, found = trained(cell, first, steps, tmp_path / "run")
         assert_stored_as_chosen(cell, tmp_path / "run")
+        assert_export_gives_float64s_logits(cell, str(tmp_path / "run_model"), found, random)
         if cell.resumes:
             resumed = trained(cell, first, steps, tmp_path / "run", [RESUMED_STEP])
             np.testing.assert_equal(resumed, (losses, found))

@@ -35,8 +35,8 @@ def first_weights(seed):
     return weights
 
 
-def batch(random):
-    return random.integers(ROWS, size=(BATCH, LENGTH)), random.integers(CLASSES, size=BATCH)
+def batch(random, shape=(BATCH, LENGTH)):
+    return random.integers(ROWS, size=shape), random.integers(CLASSES, size=shape[0])
 
 
 class Float8Product(torch.autograd.Function):
@@ -50,12 +50,16 @@ class Float8Product(torch.autograd.Function):
         return *map(torch.from_numpy, float8_model.linear(*ctx.operands, seed.numpy())[1:3]), None
 
 
-def loss_of(weights, ids, labels, float8):
+def logits_of(weights, ids, float8):
     table, hidden, bias, gain, shift, head, head_bias = weights
     x = table[torch.from_numpy(ids)].mean(1)
     product = Float8Product.apply(x, hidden, float8) if float8 else x @ hidden
     x = x + functional.layer_norm(product + bias, [WIDTH], gain, shift).tanh()
-    return functional.cross_entropy(x @ head + head_bias, torch.from_numpy(labels))
+    return x @ head + head_bias
+
+
+def loss_of(weights, ids, labels, float8):
+    return functional.cross_entropy(logits_of(weights, ids, float8), torch.from_numpy(labels))
 
 
 def clipped(grads, clip):
@@ -124,7 +128,8 @@ def trained(weights, steps, optimizer, clip, is_sparse, float8=None):
             before = state.copy()
             change = direction(optimizer, weight, grad, state, count)
             if optimizer == "lazy Adam" and is_sparse and at == 0:
-                is_read = np.isin(np.arange(ROWS), [ids for ids, _ in batches])[:, None]
+                read = np.concatenate([ids for ids, _ in batches], axis=None)
+                is_read = np.isin(np.arange(ROWS), read)[:, None]
                 state |= {name: np.where(is_read, state[name], before[name]) for name in state}
                 change = change * is_read
             weights[at] = weight - rate * change

@@ -3,27 +3,36 @@
 import itertools
 import random
 
-CANDIDATES_PER_CELL = 40
+CANDIDATES_PER_CELL = 100
 
 
-def pairs_in(cell):
-    return set(itertools.combinations(enumerate(cell), 2))
+def pairs_in(settings):
+    return set(itertools.combinations(settings, 2))
 
 
-def covering(allowed, seed):
-    """Some of the `allowed` tuples. Each is the best of a sample that has a missing pair."""
+def covering(groups, seed):
+    """Cells that join one tuple from each of the `groups`, which do not constrain each other.
+
+    Each cell is the best of a sample that has a missing pair.
+    """
     chooser, cells = random.Random(seed), []
-    columns = list(zip(*allowed, strict=True))
-    missing = {
-        ((first, a), (second, b))
-        for first, second in itertools.combinations(range(len(columns)), 2)
-        for a, b in set(zip(columns[first], columns[second], strict=True))
-    }
-    shuffled = itertools.cycle(chooser.sample(allowed, len(allowed)))
+    starts = itertools.accumulate((len(group[0]) for group in groups), initial=0)
+    groups = [
+        [tuple(enumerate(row, start)) for row in group]
+        for group, start in zip(groups, starts, strict=False)
+    ]
+    settings = [set().union(*group) for group in groups]
+    missing = set().union(*map(pairs_in, itertools.chain(*groups)))
+    for first, second in itertools.combinations(settings, 2):
+        missing.update(itertools.product(first, second))
     while missing:
-        (first, a), (second, b) = min(missing, key=repr)
-        fitting = (each for each in shuffled if (each[first], each[second]) == (a, b))
-        candidates = itertools.islice(fitting, CANDIDATES_PER_CELL)
-        cells.append(max(candidates, key=lambda each: len(pairs_in(each) & missing)))
-        missing -= pairs_in(cells[-1])
+        pair = set(min(missing, key=repr))
+        fitting = [
+            [row for row in group if pair & own <= set(row)]
+            for group, own in zip(groups, settings, strict=True)
+        ]
+        candidates = [sum(map(chooser.choice, fitting), ()) for _ in range(CANDIDATES_PER_CELL)]
+        best = max(candidates, key=lambda each: len(pairs_in(each) & missing))
+        missing -= pairs_in(best)
+        cells.append(tuple(value for _, value in best))
     return cells
