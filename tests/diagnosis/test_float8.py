@@ -60,6 +60,15 @@ def test_a_sound_model_needs_no_plan(recipe, dtype):
     assert "5 of 5 eligible" in report._repr_html_()
 
 
+def test_zeros_do_not_thin_out_the_share_that_underflows():
+    model, loss_fn, x = problem(0)
+    x[1::2] = 0
+    report = paddle.amp.diagnose(model, loss_fn, "bfloat16", "O1", float8="tensor")
+    held = float8_model.scaled((x * model.blocks[0].gains).numpy(), float8_model.E4M3)
+    assert report.underflow["blocks.0.linear"].input == pytest.approx((held[::2] == 0).mean())
+    assert (held[::2] == 0).mean() > 0.1
+
+
 @pytest.mark.parametrize("loud", [(0,), (0, 2, 3)])
 def test_the_layers_that_underflow_are_found_and_no_others(loud, tmp_path):
     model, loss_fn, x = problem(*loud)

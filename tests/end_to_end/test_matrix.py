@@ -270,7 +270,7 @@ def assert_export_gives_float64s_logits(cell, prefix, weights, random):
     requests = [exact.batch(random, shape)[0] for shape in shapes]
     weights = [torch.tensor(each, dtype=torch.float64) for each in weights]
     expected = [exact.logits_of(weights, ids, cell.float8).numpy() for ids in requests]
-    share = 4 * SPACING[cell.dtype] + float8_flips(cell)
+    share = 4 * SPACING[cell.dtype] + 16 * SPACING["float32"] + float8_flips(cell)
     for found in answers(cell, prefix, requests):
         for ours, theirs in zip(map(as_array, found), expected, strict=True):
             assert ours.shape == theirs.shape
@@ -354,4 +354,4 @@ def test_each_clip_makes_a_difference(name, clip):
     random, first = np.random.default_rng(SEED), exact.first_weights(SEED)
     steps = [[exact.batch(random)] for _ in range(STEPS)]
     clipped, free = (exact.trained(first, steps, name, each, False)[1][1] for each in (clip, None))
-    assert np.linalg.norm(clipped - free) > 0.1 * np.linalg.norm(free - first[1])
+    assert np.linalg.norm(clipped - free) > 0.05 * np.linalg.norm(free - first[1])

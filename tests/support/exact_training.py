@@ -23,7 +23,7 @@ RATES = {
     "Momentum": 0.7,
     "Lamb": 0.2,
     **dict.fromkeys(["Adam", "AdamW", "lazy Adam", "Adagrad", "Adamax"], 0.03),
-    "RMSProp": 0.02,
+    "RMSProp": 0.025,
 }
 
 
