@@ -27,8 +27,8 @@ class SameDraws:
 
     def __init__(self) -> None:
         self._is_alone = threading.active_count() == 1
-        self._state = cpu_generator().get_state()
-        self._python, self._numpy = random.getstate(), copy.deepcopy(np.random.get_bit_generator())
+        self._state, self._python = cpu_generator().get_state(), random.getstate()
+        self._numpy = copy.deepcopy(np.random.get_bit_generator())  # type: ignore[attr-defined]
 
     def again(self) -> AbstractContextManager[None]:
         """Setting generators back covers every way to draw, but would repeat other threads'."""

@@ -119,7 +119,7 @@ def convert_to_mixed_precision(
 
 
 def _checked_samples(model: Model, requests: Any) -> list[Sample]:
-    names, samples, cpu = [each.name for each in model.inputs], [], torch.device("cpu")
+    names, samples, cpu = [each.name for each in model.inputs], list[Sample](), torch.device("cpu")
     expected = f"sample_inputs must be a list of requests, each a list or a dict of {names}"
     if not isinstance(requests, list | tuple) or not requests:
         raise ValueError(expected)
