@@ -104,6 +104,21 @@ def test_a_loss_that_seeds_itself_gets_those_numbers_beside_another_thread():
     assert found == {expected}
 
 
+def test_a_pytorch_modules_draws_repeat_beside_another_thread():
+    dropout, masks = paddle.interop.as_layer(torch.nn.Dropout()), []
+
+    def noisy(h):
+        masks.append([dropout(paddle.ones([64])).tolist() for _ in range(2)])
+        return overflowing(h)
+
+    with ThreadPoolExecutor(1) as pool:
+        model = Around(noisy)
+        before = pool.submit(torch.get_rng_state).result()
+        diagnose(model, model)
+    assert torch.equal(torch.get_rng_state(), before)
+    assert len(masks) > 1 and masks == masks[:1] * len(masks) and masks[0][0] != masks[0][1]
+
+
 def test_both_runs_draw_the_same_numbers():
     def noisy(h):
         h = F.dropout(h) + paddle.randn(h.shape, h.dtype) * paddle.rand([8], h.dtype)

@@ -23,6 +23,7 @@ from oarlock.core.row_major import settled
 from oarlock.core.torch_private import map_leaves, members_of, unsaved_buffers_of
 from oarlock.interop.half_modules import GuardedHalves
 from oarlock.interop.tensors import all_from_torch, all_to_torch, from_torch
+from oarlock.kernels.transcripts import lent_to_pytorch
 from oarlock.nn import Layer
 
 # The wrappers and parameters made so far, by the id of their original, so that tied ones stay tied.
@@ -178,7 +179,7 @@ class TorchLayer(_Mirror, Layer):
         if active_policy.get() is not None:
             args, kwargs = self._in_own_dtype((args, kwargs))
         has_halves = any(each.dtype in HALF_TYPES for each in self._wrapped.parameters())
-        with GuardedHalves() if has_halves else nullcontext():
+        with GuardedHalves() if has_halves else nullcontext(), lent_to_pytorch():
             result = self._wrapped(*args, **kwargs)
         return all_from_torch(result)
 

@@ -75,6 +75,22 @@ def drawing_aside(state: torch.Tensor) -> Iterator[None]:
         _aside.reset(token)
 
 
+@contextmanager
+def lent_to_pytorch() -> Iterator[None]:
+    """For PyTorch's own layers, which take no generator: the default one stands in for ours."""
+    if (own := _aside.get()) is None:
+        yield
+        return
+    token = _aside.set(None)
+    with torch.random.fork_rng(devices=[]):
+        torch.set_rng_state(own.get_state())
+        try:
+            yield
+        finally:
+            own.set_state(torch.get_rng_state())
+            _aside.reset(token)
+
+
 def drawn(draw: Callable[..., torch.Tensor], *args: Any, **options: Any) -> torch.Tensor:
     """`draw(*args, **options)`, for a function of PyTorch's that takes a `generator`.
 
