@@ -13,6 +13,7 @@ import safetensors.numpy
 
 import oarlock as paddle
 from oarlock.checkpoint import layouts, pickling, unpickling
+from oarlock.core.provenance import provenance_of
 from support.real_paddle import plain
 
 KINDS = ["state dict", "optimizer", "nested", "tensor", "arrays"]
@@ -139,6 +140,14 @@ def test_a_version_1_file_still_loads():
     assert (weight.name, weight.dtype, weight.tolist()) == ("w_0", paddle.bfloat16, [1.5, -2.0])
     assert (loaded["tokens"].dtype, loaded["tokens"].tolist()) == (np.uint16, [1, 50000])
     assert loaded["step"] == 3
+
+
+def test_a_safetensors_file_of_parts_version_1_says_where_they_lie():
+    contents = Path(__file__).with_name("parts_version_1.safetensors").read_bytes()
+    part = paddle.load(io.BytesIO(contents), safetensors=True)["weight"]
+    assert part.tolist() == [[1.5, -2.0]] and provenance_of(part).offsets == (0, 2)
+    with pytest.raises(ValueError, match="damaged"):
+        paddle.load(io.BytesIO(contents.replace(b"[0, 2]", b"[0, 0]")), safetensors=True)
 
 
 @pytest.mark.parametrize("protocol", [2, 3])

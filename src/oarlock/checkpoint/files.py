@@ -25,8 +25,7 @@ from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import Program, serial
 
 Location: TypeAlias = str | os.PathLike[str] | io.BytesIO
-# How the files of programs begin. No pickle begins so.
-# A tensor in the binary format starts with a version and a count, both 0. No pickle does.
+# No pickle begins as these do. A tensor in the binary format has a version and a count, both 0.
 _RAW_TENSOR = bytes(8)
 _OUR_PROGRAM, _PADDLES_PROGRAM = b'{"format"', b'{"base_code"'
 

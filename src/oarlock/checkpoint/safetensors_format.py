@@ -7,7 +7,7 @@ import json
 import os
 import re
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -22,7 +22,8 @@ from oarlock.core.arrays import from_data, to_array
 from oarlock.core.deferred_errors import raise_deferred
 from oarlock.core.dtypes import FROM_TORCH, dtype_label
 from oarlock.core.places import torch_device
-from oarlock.core.provenance import from_rows, provenance_of, set_provenance, to_rows
+from oarlock.core.provenance import from_rows, set_provenance, to_rows
+from oarlock.core.spread import placed_provenance
 from oarlock.core.tensor import Tensor, wrap
 
 # The value repeats the key, so that damage to either does not pass for a file with no checksum.
@@ -31,6 +32,8 @@ _CHECKSUM = _KEY + " v1 {:08x}"
 # The format sorts its tensors, but optimizer state may be matched by position. This has a list of
 # the keys, or a dict from each to its provenance.
 _ORDER = "oarlock order"
+# Only in a file of one rank's parts: the offsets of each, by its key.
+_PARTS = "oarlock parts v1"
 
 
 def write(state: Any, target: os.PathLike[str] | io.BytesIO) -> None:
@@ -50,12 +53,14 @@ def write(state: Any, target: os.PathLike[str] | io.BytesIO) -> None:
         storage = data.untyped_storage().data_ptr()
         tensors[key] = data.clone() if storage in storages else data
         storages.add(storage)
-    sources = [provenance_of(value) for value in state.values()]
+    sources = [placed_provenance(value) for value in state.values()]
     sources = [
         x if x.paths is not None else x._replace(key=k) for k, x in zip(state, sources, strict=True)
     ]
     order = json.dumps(dict(zip(tensors, to_rows(sources), strict=True)))
     metadata = {_KEY: _CHECKSUM.format(0), _ORDER: order}
+    if parts := {k: x.offsets for k, x in zip(state, sources, strict=True) if x.offsets}:
+        metadata[_PARTS] = json.dumps(parts)
     if isinstance(target, io.BytesIO):
         start = target.tell()
         target.write(safetensors.torch.save(tensors, metadata))
@@ -83,9 +88,8 @@ def _seal(file: BinaryIO, start: int, tensors: dict[str, torch.Tensor]) -> None:
         file.seek(body + first)
         return checksum_of(file, end - first, checksum)
 
-    metadata = header["__metadata__"]
     opening = f'"{_KEY}":"'.encode()
-    checksum = _checksum(tensors, metadata[_ORDER], in_file)
+    checksum = _checksum(tensors, header["__metadata__"], in_file)
     file.seek(body - len(text) + text.index(opening) + len(opening))
     file.write(checksum.encode())
     file.seek(body + sum(each.nbytes for each in tensors.values()))
@@ -107,7 +111,7 @@ def read(source: str | os.PathLike[str] | io.BytesIO, return_numpy: bool) -> dic
         raise ValueError(f"it is truncated, damaged or not safetensors ({error})") from error
     is_ours = _KEY in metadata or any(value.startswith(_KEY) for value in metadata.values())
     order = metadata.get(_ORDER, "") if is_ours else ""
-    if is_ours and metadata.get(_KEY) != _checksum(tensors, order, _in_memory(tensors)):
+    if is_ours and metadata.get(_KEY) != _checksum(tensors, metadata, _in_memory(tensors)):
         raise ValueError("it is damaged: its contents do not match its checksum")
     for key, data in tensors.items():
         if data.dtype is torch.uint16:
@@ -118,16 +122,19 @@ def read(source: str | os.PathLike[str] | io.BytesIO, return_numpy: bool) -> dic
     convert = to_array if return_numpy else lambda data: wrap(data.to(torch_device()))
     state = {key: convert(tensors.pop(key)) for key in keys}
     if isinstance(keys, dict):
-        for value, provenance in zip(state.values(), from_rows(keys.values()), strict=True):
-            set_provenance(value, provenance)
+        parts = {key: tuple(x) for key, x in json.loads(metadata.get(_PARTS, "{}")).items()}
+        for key, provenance in zip(keys, from_rows(keys.values()), strict=True):
+            set_provenance(state[key], provenance._replace(offsets=parts.get(key)))
     return state
 
 
 def _checksum(
-    tensors: dict[str, torch.Tensor], order: str, continued: Callable[[str, int], int]
+    tensors: dict[str, torch.Tensor],
+    metadata: Mapping[str, str],
+    continued: Callable[[str, int], int],
 ) -> str:
     """`continued` takes a checksum on over the bytes of the tensor with some key."""
-    checksum = zlib.crc32(order.encode())
+    checksum = zlib.crc32("".join(metadata.get(x, "") for x in (_ORDER, _PARTS)).encode())
     for key, data in sorted(tensors.items()):
         description = json.dumps([key, dtype_label(data.dtype), list(data.shape)])
         checksum = continued(key, zlib.crc32(description.encode(), checksum))

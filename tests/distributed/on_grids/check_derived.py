@@ -46,14 +46,17 @@ def test_a_part_that_seems_whole_is_not_saved(group, folder, derive):
 
 
 @pytest.mark.parametrize("return_numpy", [False, True])
-def test_another_ranks_file_is_refused(group, folder, return_numpy):
+@pytest.mark.parametrize("safetensors", [False, True])
+def test_another_ranks_file_is_refused(group, folder, return_numpy, safetensors):
     whole, cut = whole_and_cut()
-    paddle.save({"model": cut.state_dict()}, folder / f"{group.rank}")
+    state = cut.state_dict() if safetensors else {"model": cut.state_dict()}
+    paddle.save(state, folder / f"{group.rank}", safetensors=safetensors)
     dist.barrier()
     own, other = (
-        paddle.load(folder / f"{rank}", return_numpy=return_numpy)["model"]
+        paddle.load(folder / f"{rank}", return_numpy=return_numpy, safetensors=safetensors)
         for rank in (group.rank, (group.rank + 1) % group.nranks)
     )
+    own, other = (each.get("model", each) for each in (own, other))
     cut.weight.detach().zero_()
     cut.set_state_dict(own)
     with pytest.raises(ValueError, match="another rank's part"):
