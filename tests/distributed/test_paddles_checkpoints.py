@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -123,3 +126,52 @@ def test_pieces_are_joined_and_a_gap_is_an_error(tmp_path):
     distributed.load_state_dict(loaded := part([0.0, 0.0], 2), tmp_path)
     assert loaded["w"].local_tensor.tolist() == [2, 3]
     assert sorted(each.name for each in tmp_path.iterdir()) == ["0.metadata", "0_0.distcp"]
+
+
+@pytest.mark.parametrize("has_links", [True, False])
+def test_a_save_over_the_latest_can_stop_anywhere(tmp_path, monkeypatch, has_links):
+    def save(value):
+        weights = distributed.build_sharded_state_dict({"w": paddle.full([2], value)})
+        distributed.save_state_dict(weights, tmp_path)
+
+    def loading_first(change):
+        def watched(*args, **options):
+            distributed.load_state_dict(state := {"w": paddle.zeros([2])}, tmp_path)
+            seen.append(state["w"].tolist())
+            return change(*args, **options)
+
+        return watched
+
+    def no_link(*paths):
+        raise PermissionError
+
+    seen = []
+    save(1.0)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "link", os.link if has_links else no_link)
+        for owner, name in ((Path, "unlink"), (Path, "replace"), (os, "link")):
+            patch.setattr(owner, name, loading_first(getattr(owner, name)))
+        save(2.0)
+    assert seen == sorted(seen) and {*map(tuple, seen)} == {(1, 1), (2, 2)}
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["0.metadata", "0_0.distcp"]
+
+
+def test_a_reversed_statement_undoes_its_permutation(tmp_path):
+    cube = paddle.arange(8.0).reshape([2, 2, 2])
+    saved = distributed.build_sharded_state_dict({"y": cube.transpose([2, 0, 1])})
+    distributed.save_state_dict(saved, tmp_path)
+    config = {"aoa_statements": ["x -> y, permute='[2,0,1]'"]} | _REVERSED
+    distributed.load_state_dict(
+        state := {"x": paddle.zeros_like(cube)}, tmp_path, aoa_config=config
+    )
+    assert state["x"].equal_all(cube)
+
+
+def test_a_flattened_piece_takes_its_own_range(tmp_path):
+    whole = distributed.build_sharded_state_dict({"w": paddle.arange(12.0).reshape([4, 3])})
+    distributed.save_state_dict(whole, tmp_path)
+    part = distributed.ShardedWeight(
+        "w", paddle.zeros([3]), (2, 3), (4, 3), (2, 0), True, slice(1, 4)
+    )
+    distributed.load_state_dict({"w": part}, tmp_path)
+    assert part.local_tensor.tolist() == [7, 8, 9]

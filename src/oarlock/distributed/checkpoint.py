@@ -70,11 +70,12 @@ def save_state_dict(
     if not group.is_member():
         return
     if all(from_everyone(all(isinstance(x, ShardedWeight) for x in state_dict.values()), group)):
+        number = _next_number(folder) if unique_id is None else unique_id
+        number = paddles_checkpoints.write(state_dict, folder, number, group)
         # Trainers save twice into one folder, and count on finding one checkpoint there.
-        number = _next_number(folder)
-        number -= number - 1 in paddles_checkpoints.numbers_in(folder)
-        number = number if unique_id is None else unique_id
-        paddles_checkpoints.write(state_dict, folder, number, group)
+        with together(group):
+            if unique_id is None and group.rank == 0:
+                paddles_checkpoints.replace_previous(folder, number)
         return
     coordinator = position_of("coordinator_rank", coordinator_rank or group.ranks[0], group)
     with together(group):

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import functools
 import math
+import os
+import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -43,8 +45,11 @@ def numbers_in(folder: Path) -> list[int]:
     return [int(each.stem) for each in folder.glob("*.metadata") if each.stem.isdecimal()]
 
 
-def write(weights: Mapping[str, ShardedWeight], folder: Path, number: int, group: Group) -> None:
-    """The first rank that has a piece writes it. The list of pieces comes last, and atomically."""
+def write(weights: Mapping[str, ShardedWeight], folder: Path, number: int, group: Group) -> int:
+    """The first rank that has a piece writes it. The list of pieces comes last, and atomically.
+
+    All go by the first rank's `number`, which is returned.
+    """
     with together(group):
         own = {key: _piece(key, each) for key, each in weights.items() if _has_any(each)}
         folder.mkdir(parents=True, exist_ok=True)
@@ -63,8 +68,38 @@ def write(weights: Mapping[str, ShardedWeight], folder: Path, number: int, group
         save({key: weights[key].local_tensor for key in mine}, folder / file)
     with together(group):
         if group.rank == 0:
-            with replacing(listing) as target:
-                target.write_bytes(piece_records.pickled(metadata))
+            _write_listing(listing, metadata)
+    return int(numbers[0])
+
+
+def _write_listing(listing: Path, metadata: Metadata) -> None:
+    with replacing(listing) as target:
+        target.write_bytes(piece_records.pickled(metadata))
+
+
+def replace_previous(folder: Path, number: int) -> None:
+    """Puts a checkpoint in the place of the one before it, if any. The latest is always whole."""
+    listing, previous = folder / f"{number}.metadata", folder / f"{number - 1}.metadata"
+    if not previous.exists():
+        return
+    previous.unlink()
+    for each in folder.glob(f"*_{number - 1}.distcp"):
+        each.unlink()
+    names = {
+        x.name: x.name.replace(f"_{number}.", f"_{number - 1}.")
+        for x in folder.glob(f"*_{number}.distcp")
+    }
+    for old, new in names.items():
+        try:
+            os.link(folder / old, folder / new)
+        except OSError:  # The file system has no links.
+            with replacing(folder / new) as target:
+                shutil.copyfile(folder / old, target)
+    metadata = load(listing)
+    metadata.storage_metadata = {at: names[x] for at, x in metadata.storage_metadata.items()}
+    _write_listing(previous, metadata)
+    for name in (listing.name, *names):
+        (folder / name).unlink()
 
 
 def _has_any(weight: ShardedWeight) -> bool:
