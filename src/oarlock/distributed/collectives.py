@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 import torch.distributed as dist
@@ -20,6 +20,7 @@ from oarlock.core.processes import Group, checked_group
 from oarlock.core.row_major import settled
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.distributed.checks import checked_list, checked_peer, position_of, require_eager
+from oarlock.kernels import agreement
 from oarlock.kernels.exchange import (
     REDUCTIONS,
     as_bytes,
@@ -30,6 +31,8 @@ from oarlock.kernels.exchange import (
     summand,
 )
 from oarlock.ops.collectives import new_receipt
+
+_Action: TypeAlias = Callable[[], object]
 
 
 class ReduceOp:
@@ -43,18 +46,25 @@ class ReduceOp:
     AVG = 4
 
 
+def _nothing() -> None:
+    pass
+
+
 class Task:
     """A collective that may still be under way."""
 
-    def __init__(self, work: Any = None, deliver: Callable[[], object] = lambda: None) -> None:
-        self._work, self._deliver = work, deliver
+    def __init__(
+        self, work: Any = None, deliver: _Action = _nothing, check: _Action = _nothing
+    ) -> None:
+        self._work, self._deliver, self._check = work, deliver, check
 
     def wait(self) -> bool:
         """Returns once the results are in place."""
+        self._check()
         if self._work is not None:
             self._work.wait()
         self._deliver()
-        self._work, self._deliver = None, lambda: None
+        self._work, self._deliver, self._check = None, _nothing, _nothing
         return True
 
     synchronize = wait
@@ -67,11 +77,26 @@ class Task:
         return (self._work is None or self._work.is_completed()) and self.wait()
 
 
-def _task(work: Any, deliver: Callable[[], object], sync_op: bool) -> Task:
-    task = Task(work, deliver)
+def _task(work: Any, deliver: _Action, sync_op: bool, check: _Action = _nothing) -> Task:
+    task = Task(work, deliver, check)
     if sync_op:
         task.wait()
     return task
+
+
+def _compared(
+    what: str, data: torch.Tensor, group: Group, sync_op: bool, counts: Sequence[int] = ()
+) -> _Action:
+    """Raises if the ranks' tensors differ. Without `sync_op`, it leaves that to the task."""
+    check = agreement.comparison(what, data, group, counts)
+    if sync_op:
+        check()
+    return _nothing if sync_op else check
+
+
+def _compare_in_any_mode(what: str, tensor: Any, group: Group) -> None:
+    if group.nranks > 1:
+        ops.check_alike(_dense(tensor), new_receipt(), what, group.id)
 
 
 # Arguments and results
@@ -131,11 +156,13 @@ def all_reduce(
     if not group.is_member():
         return None
     if sync_op or group.nranks == 1:
+        _compare_in_any_mode("all_reduce", tensor, group)
         ops.all_reduce_(tensor, new_receipt(), reduction, group.id)
         return Task()
     total = summand(data := _data("all_reduce with sync_op=False", tensor))
+    check = agreement.comparison("all_reduce", data, group)
     work = dist.all_reduce(total, backend_reduction(reduction), group.process_group, async_op=True)
-    return Task(work, lambda: data.copy_(finished(total, reduction, group)))
+    return Task(work, lambda: data.copy_(finished(total, reduction, group)), check)
 
 
 def broadcast(
@@ -146,13 +173,15 @@ def broadcast(
         return None
     source = position_of("src", src, group)
     if sync_op or group.nranks == 1:
+        _compare_in_any_mode("broadcast", tensor, group)
         ops.broadcast_([_dense(tensor)], new_receipt(), source, group.id)
         return Task()
     raw = as_bytes(data := _data("broadcast with sync_op=False", tensor)).clone()
+    check = agreement.comparison("broadcast", data, group)
     work = dist.broadcast(raw, src, group.process_group, async_op=True)
     if group.rank == source:
-        return Task(work)
-    return Task(work, lambda: data.copy_(from_bytes(raw, data)))
+        return Task(work, check=check)
+    return Task(work, lambda: data.copy_(from_bytes(raw, data)), check)
 
 
 def all_gather(
@@ -163,12 +192,14 @@ def all_gather(
     if not (group := checked_group(group)).is_member():
         return None
     if sync_op or group.nranks == 1:
+        _compare_in_any_mode("all_gather", tensor, group)
         _hand_out(tensor_list, ops.all_gather(_dense(tensor), new_receipt(), group.id).unbind())
         return Task()
     raw = bytes_for(data := _data("all_gather with sync_op=False", tensor), group.nranks)
     parts = list(raw.view(group.nranks, -1))
+    check = agreement.comparison("all_gather", data, group)
     work = dist.all_gather(parts, as_bytes(data), group.process_group, async_op=True)
-    return Task(work, lambda: _refill(tensor_list, raw, data, group.nranks))
+    return Task(work, lambda: _refill(tensor_list, raw, data, group.nranks), check)
 
 
 def barrier(group: Group | None = None) -> None:
@@ -200,11 +231,12 @@ def reduce(
         return None
     is_target, work = position_of("dst", dst, group) == group.rank, None
     total = summand(data := _data("reduce", tensor))
+    check = _compared("reduce", data, group, sync_op)
     if group.nranks > 1:
         work = dist.reduce(total, dst, backend_reduction(reduction), group.process_group, True)
     if not is_target:
-        return _task(work, lambda: None, sync_op)
-    return _task(work, lambda: data.copy_(finished(total, reduction, group)), sync_op)
+        return _task(work, _nothing, sync_op, check)
+    return _task(work, lambda: data.copy_(finished(total, reduction, group)), sync_op, check)
 
 
 def gather(
@@ -218,15 +250,17 @@ def gather(
     if not (group := checked_group(group)).is_member():
         return None
     data = _data("gather", tensor)
-    if position_of("dst", dst, group) != group.rank:
+    is_target = position_of("dst", dst, group) == group.rank
+    results = checked_list("gather_list", gather_list) if is_target else []
+    check = _compared("gather", data, group, sync_op)
+    if not is_target:
         work = dist.gather(as_bytes(data), None, dst, group.process_group, async_op=True)
-        return _task(work, lambda: None, sync_op)
-    results = checked_list("gather_list", gather_list)
+        return _task(work, _nothing, sync_op, check)
     raw, work = as_bytes(data).repeat(group.nranks), None
     if group.nranks > 1:
         parts = list(raw.view(group.nranks, -1))
         work = dist.gather(as_bytes(data), parts, dst, group.process_group, async_op=True)
-    return _task(work, lambda: _refill(results, raw, data, group.nranks), sync_op)
+    return _task(work, lambda: _refill(results, raw, data, group.nranks), sync_op, check)
 
 
 def scatter(
@@ -243,9 +277,10 @@ def scatter(
     if position_of("src", src, group) == group.rank:
         parts = [*map(as_bytes, _parts_like("scatter", tensor_list, data, group))]
     raw = bytes_for(data) if parts is None else parts[group.rank].clone()
+    check = _compared("scatter", data, group, sync_op)
     if group.nranks > 1:
         work = dist.scatter(raw, parts, src, group.process_group, async_op=True)
-    return _task(work, lambda: data.copy_(from_bytes(raw, data)), sync_op)
+    return _task(work, lambda: data.copy_(from_bytes(raw, data)), sync_op, check)
 
 
 def reduce_scatter(
@@ -261,12 +296,12 @@ def reduce_scatter(
         return None
     data, work = _data("reduce_scatter", tensor), None
     parts = [summand(x).view(-1) for x in _parts_like("reduce_scatter", tensor_list, data, group)]
-    total = parts[group.rank].clone()
+    total, check = parts[group.rank].clone(), _compared("reduce_scatter", data, group, sync_op)
     if group.nranks > 1:
         how = backend_reduction(reduction)
         work = dist.reduce_scatter(total, parts, how, group.process_group, async_op=True)
     return _task(
-        work, lambda: data.copy_(finished(total, reduction, group).view(data.shape)), sync_op
+        work, lambda: data.copy_(finished(total, reduction, group).view(data.shape)), sync_op, check
     )
 
 
@@ -283,10 +318,10 @@ def alltoall(
     listed = checked_list("in_tensor_list", list(in_tensor_list), group.nranks)
     like, work = _data("alltoall", listed[0]), None
     sent = torch.cat([*map(as_bytes, _parts_like("alltoall", listed, like, group))])
-    raw = sent.clone()
+    raw, check = sent.clone(), _compared("alltoall", like, group, sync_op)
     if group.nranks > 1:
         work = dist.all_to_all_single(raw, sent, group=group.process_group, async_op=True)
-    return _task(work, lambda: _refill(out_tensor_list, raw, like, group.nranks), sync_op)
+    return _task(work, lambda: _refill(out_tensor_list, raw, like, group.nranks), sync_op, check)
 
 
 def alltoall_single(
@@ -307,11 +342,13 @@ def alltoall_single(
     in_bytes = _split_bytes(source, in_split_sizes, group)
     if out_bytes[group.rank] != in_bytes[group.rank]:
         raise ValueError("this rank's own parts of out_tensor and in_tensor differ in size")
+    counts = [each // source.itemsize for each in in_bytes + out_bytes]
+    check = _compared("alltoall_single", source, group, sync_op, counts)
     raw, work = as_bytes(source).clone(), None
     if group.nranks > 1:
         sent, raw = raw, bytes_for(target)
         work = dist.all_to_all_single(raw, sent, out_bytes, in_bytes, group.process_group, True)
-    return _task(work, lambda: target.copy_(from_bytes(raw, target)), sync_op)
+    return _task(work, lambda: target.copy_(from_bytes(raw, target)), sync_op, check)
 
 
 def _split_bytes(x: torch.Tensor, sizes: Sequence[int] | None, group: Group) -> list[int]:
@@ -333,9 +370,9 @@ def send(
     """Sends `tensor` to `dst`, which must `recv` it. Do not write to it until the task ends."""
     if not (group := checked_group(group)).is_member():
         return None
-    raw = as_bytes(_data("send", tensor))
+    raw = agreement.parcel(_data("send", tensor))
     work = dist.isend(raw, checked_peer("dst", dst, group), group.process_group)
-    return _task(work, lambda: None, sync_op)
+    return _task(work, _nothing, sync_op)
 
 
 def recv(
@@ -344,9 +381,9 @@ def recv(
     """Replaces `tensor` by the one that `src` sends, which must have its shape and dtype."""
     if not (group := checked_group(group)).is_member():
         return None
-    raw = bytes_for(data := _data("recv", tensor))
+    raw = agreement.room_for_parcel(data := _data("recv", tensor))
     work = dist.irecv(raw, checked_peer("src", src, group), group.process_group)
-    return _task(work, lambda: data.copy_(from_bytes(raw, data)), sync_op)
+    return _task(work, lambda: agreement.unpack(raw, data, src), sync_op)
 
 
 def isend(tensor: Tensor, dst: int, group: Group | None = None) -> Task | None:
@@ -382,16 +419,17 @@ def batch_isend_irecv(p2p_op_list: Sequence[P2POp]) -> list[Task]:
             continue
         peer = checked_peer("peer", each.peer, group)
         if each.op is isend:
-            batch.append(dist.P2POp(dist.isend, as_bytes(data), peer, group.process_group))
+            batch.append(dist.P2POp(dist.isend, agreement.parcel(data), peer, group.process_group))
         else:
-            batch.append(dist.P2POp(dist.irecv, raw := bytes_for(data), peer, group.process_group))
-            received.append((data, raw))
+            raw = agreement.room_for_parcel(data)
+            batch.append(dist.P2POp(dist.irecv, raw, peer, group.process_group))
+            received.append((raw, data, peer))
     works = dist.batch_isend_irecv(batch) if batch else []
 
     def deliver() -> None:
         for work in works:
             work.wait()
-        for data, raw in received:
-            data.copy_(from_bytes(raw, data))
+        for raw, data, peer in received:
+            agreement.unpack(raw, data, peer)
 
     return [Task(None, deliver)] * len(batch)

@@ -17,7 +17,8 @@ from oarlock.core.declare import internal_op
 from oarlock.core.dispatch import active_mode
 from oarlock.core.processes import group_with
 from oarlock.core.tensor import Tensor
-from oarlock.kernels import exchange
+from oarlock.kernels import agreement, exchange
+from oarlock.kernels.transcripts import is_running_again
 
 # By number, since an op's attributes are plain values.
 REDUCERS: WeakValueDictionary[int, Any] = WeakValueDictionary()
@@ -32,6 +33,13 @@ def new_receipt() -> Tensor:
 def is_local(receipt: torch.Tensor, group: int) -> bool:
     """Whether there is nobody to talk to, or only types are being worked out."""
     return receipt.is_meta or group_with(group).nranks == 1
+
+
+@internal_op(writes=("receipt",), untracked=True)
+def check_alike(x: torch.Tensor, receipt: torch.Tensor, what: str, group: int) -> None:
+    """Raises on every rank unless their tensors could go through the collective `what`."""
+    if not (is_local(receipt, group) or is_running_again()):
+        agreement.comparison(what, x, group_with(group))()
 
 
 @internal_op(writes=("x", "receipt"), untracked=True)

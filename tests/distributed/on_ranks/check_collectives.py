@@ -101,6 +101,33 @@ def test_odd_shapes(shape, rank, size):
     assert x.tolist() == found[-1].tolist()
 
 
+@pytest.mark.parametrize(("sync", "odd"), [(True, "size"), (True, "dtype"), (False, "dtype")])
+def test_tensors_that_differ_are_refused(sync, odd, rank, size):
+    x = paddle.ones([size], "float32")
+    if rank == 1:
+        x = x.tile([2]) if odd == "size" else x.astype("int32")
+    for collective, *arguments in [
+        (dist.all_reduce, x),
+        (dist.broadcast, x, 0),
+        (dist.all_gather, [], x),
+        (dist.reduce, x, 0),
+        (dist.gather, x, []),
+        (dist.scatter, x, [x] * size),
+        (dist.reduce_scatter, x, [x] * size),
+        (dist.alltoall, [], [x] * size),
+        (dist.alltoall_single, x, x),
+    ]:
+        with pytest.raises(ValueError, match=f"{collective.__name__} .*of float32.*rank 1 has"):
+            collective(*arguments, sync_op=sync).wait()
+        assert set(x.tolist()) == {1}
+        dist.barrier()
+    if rank == 0:
+        dist.send(x, 1)
+    elif rank == 1:
+        with pytest.raises(ValueError, match=f"recv needs .*rank 0 has {size} of float32"):
+            dist.recv(x, 0)
+
+
 def test_a_half_mean_survives_a_sum_that_overflows():
     dist.all_reduce(x := paddle.full([2], 60000, "float16"), ReduceOp.AVG)
     assert x.tolist() == [60000, 60000]

@@ -18,6 +18,7 @@ def batch_norm(x, m, v):
 
 
 CASES = [
+    Case(f"ops.check_alike(x, {RECEIPT}, 'reduce', 0) or x", **PAIR, reference="x"),
     Case(f"ops.all_reduce_(x, {RECEIPT}, 'mean', 0) or x", **PAIR, reference="x"),
     Case(f"ops.broadcast_([x, y], {RECEIPT}, 0, 0) or y", **PAIR, reference="y"),
     Case(f"ops.all_gather(x, {RECEIPT}, 0)", **PAIR, reference="x[None]"),
