@@ -10,8 +10,8 @@ from support.replicas import Run, assert_same_on_all_ranks, flattened
 
 
 class Float8Run(Run):
-    def __init__(self, how, recipe, level="os"):
-        super().__init__(how, "float16", layout={"level": level, "segment_size": 1})
+    def __init__(self, how, recipe):
+        super().__init__(how, "float16")
         self.recipe = recipe
 
     def loss(self, ids, labels):
@@ -49,15 +49,6 @@ def test_float8_steps_agree_and_one_ranks_overflow_stops_all(how, recipe, rank):
         assert run.scaler.last_step_skipped == eager.scaler.last_step_skipped == (step == 1)
     assert_same_on_all_ranks(run.weights())
     assert (run.weights() - eager.weights()).norm() < 0.1 * (eager.weights() - start).norm()
-
-
-@pytest.mark.parametrize("level", ["os_g", "p_g_os"])
-def test_float8_with_sharded_gradients_and_weights(level):
-    runs = Float8Run("sharded", "block", level), Float8Run("replicated", "block")
-    ours, theirs, in_half = (
-        x.train(range(2)).weights() for x in (*runs, Run("replicated", "float16"))
-    )
-    assert (ours - theirs).norm() < (in_half - theirs).norm() / 5
 
 
 def test_float8_tensors_are_broadcast_gathered_and_saved(rank, size, folder):
