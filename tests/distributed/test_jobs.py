@@ -26,7 +26,7 @@ CHECKS = [
 # Every check passes at either size, but most run at one, to save time.
 FOR_BOTH = "joined_batch or world_size or listens or one_place or (no_bit and int4) or two_wrappers"
 FOR_THREE = "(collectives and not captured and not static) or pattern or group or each_rank"
-FOR_FOUR = "(level_equals and not kind) or (any_layout and half) or (skip and p_g_os and replicas)"
+FOR_FOUR = "level_equals or (any_layout and half) or (skip and p_g_os and replicas)"
 SECONDS = 900
 
 

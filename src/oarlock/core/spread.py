@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from oarlock.core.parameter import Parameter
+from oarlock.core.parameter import Parameter, reducers_of
 from oarlock.core.processes import ROLES, Group
 from oarlock.core.provenance import Provenance, provenance_of
 from oarlock.core.tensor import Tensor
@@ -111,6 +111,14 @@ def gradient_spreads(x: Tensor) -> tuple[Spread, ...]:
 def groups_sharing(tensors: Iterable[Tensor]) -> list[int]:
     """Those that any of the gradients is spread over, in an order that all ranks agree on."""
     return sorted({each.group for x in tensors for each in gradient_spreads(x)})
+
+
+def await_backward(tensors: Iterable[Tensor], place: str) -> None:
+    """Before the ranks use sharded gradients together. It raises if one is still in backward."""
+    for each in reducers_of(
+        x for x in tensors if isinstance(x, Parameter) and x._piece is not None
+    ):
+        each.wait_at(place)
 
 
 def placed(

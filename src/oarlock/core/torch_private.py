@@ -32,6 +32,13 @@ def base_of(tensor: torch.Tensor) -> torch.Tensor:
     return tensor if tensor._base is None else tensor._base
 
 
+def is_saved_or_viewed(leaf: torch.Tensor) -> bool:
+    """Whether a graph has saved the leaf, or autograd knows of a view of it."""
+    # A leaf's own node holds it too, so that is made to exist and then allowed for.
+    node = torch.autograd.graph.get_gradient_edge(leaf).node if leaf.requires_grad else None
+    return bool(leaf._use_count() > 1 + (node is not None))  # type: ignore[attr-defined]
+
+
 def gradient_hook_count(tensor: torch.Tensor) -> int:
     return len(tensor._backward_hooks or ()) + len(tensor._post_accumulate_grad_hooks or ())
 

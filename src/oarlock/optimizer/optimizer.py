@@ -11,6 +11,7 @@ from oarlock.core.access import master_of, piece_of
 from oarlock.core.dispatch import active_mode, casting
 from oarlock.core.interrupts import Uninterrupted
 from oarlock.core.sizes import could_match
+from oarlock.core.spread import await_backward
 from oarlock.core.tensor import Tensor
 from oarlock.nn.clip import ClipGradBase
 from oarlock.nn.lazy import initialize_together
@@ -218,6 +219,8 @@ class Optimizer(Planner, Hooks):
 
     def _batches(self, pairs: Sequence[tuple[Tensor, Tensor]] | None = None) -> list[Batch]:
         """The given gradients by group, or else the parameters' own."""
+        if self._shards is not None:
+            await_backward(self._parameter_list, "the optimizer's step")
         given = None if pairs is None else {id(parameter): grad for parameter, grad in pairs}
         batches = []
         for group in self._groups:

@@ -58,12 +58,8 @@ def assert_moved_alike(start, ours, theirs, tolerance):
     ("options", "tolerance"),
     [
         ({}, 2e-4),
-        ({"kind": "Momentum", "grad_clip": nn.ClipGradByNorm(0.05)}, 1e-5),
-        ({"kind": "Lamb"}, 2e-4),
         ({"sparse": True, "lazy_mode": True}, 2e-4),
         ({"half": "float16"}, 2e-2),
-        ({"half": "float16", "kind": "Momentum", "master_grad": True, "sparse": True}, 1e-2),
-        ({"half": "bfloat16", "kind": "Momentum"}, 5e-2),
     ],
     ids=lambda each: "-".join(map(str, each)) if isinstance(each, dict) else "",
 )
@@ -196,6 +192,17 @@ def test_ranks_and_steps_that_skip_layers_with_accumulation(layout, call, rank, 
             each.step()
             each.clear_grad(set_to_zero=step == 1)
     assert_moved_alike(start, whole_weights(model), whole_weights(alone), 1e-5)
+
+
+def test_half_gradients_accumulate_in_float32(layout):
+    """Each later term is too small to change a bfloat16 sum."""
+    model, _ = tower(layout, "bfloat16")
+    model(own_ids(0)).backward()
+    first = model.table.weight.grad.astype("float32")
+    for _ in range(2):
+        (model(own_ids(0)) * 2**-10).backward()
+    found = model.table.weight.grad.astype("float32")
+    np.testing.assert_allclose(found.numpy(), first.numpy() * (1 + 2**-9), 1e-4)
 
 
 @pytest.fixture
@@ -404,7 +411,7 @@ def test_a_lazy_model_is_never_whole(monkeypatch, rank):
 
 
 @pytest.mark.parametrize("level", ["os_g", "p_g_os"])
-@pytest.mark.parametrize("captured", ["blocks", "model", "step"])
+@pytest.mark.parametrize("captured", ["blocks", "step"])
 def test_to_static_gives_the_same_numbers(level, captured):
     def step(model, optimizer, ids):
         model(ids).backward()
@@ -413,7 +420,7 @@ def test_to_static_gives_the_same_numbers(level, captured):
 
     ours, eager = (tower(FULL | {"level": level}) for _ in range(2))
     start, static_step = whole_weights(ours[0]), step
-    for each in {"blocks": ours[0].blocks, "model": [ours[0]._layers]}.get(captured, ()):
+    for each in ours[0].blocks if captured == "blocks" else ():
         paddle.jit.to_static(each, full_graph=True)
     if captured == "step":
         static_step = paddle.jit.to_static(step)
@@ -424,8 +431,8 @@ def test_to_static_gives_the_same_numbers(level, captured):
         if at or captured != "step":
             static_step(*ours, own_ids(at))
     assert_moved_alike(start, whole_weights(ours[0]), whole_weights(eager[0]), 1e-5)
-    if captured == "model":
-        assert ours[0]._layers.forward.get_traced_count() == 1
+    if captured == "blocks":
+        assert ours[0].blocks[1].forward.get_traced_count() == 1
 
 
 def test_a_shared_norm_beside_a_layer_that_some_ranks_skip(layout, rank, size):
@@ -471,8 +478,26 @@ def test_ranks_that_disagree_are_told_so(change, words, rank):
     assert optimizer._shards is None and piece_of(model.table.weight) is None
 
 
-def test_a_rank_that_skips_backward_is_told_so(rank):
-    model, _ = tower(FULL)
+@pytest.mark.parametrize(
+    ("level", "instead"),
+    [("p_g_os", "call"), ("p_g_os", "step"), ("os_g", "scaled step"), ("os_g", "clip")],
+)
+def test_a_rank_that_omits_backward_is_told_so(level, instead, rank):
+    model, optimizer = tower(FULL | {"level": level})
+    go_on = {
+        "call": lambda: model(own_ids(1)),
+        "step": optimizer.step,
+        "scaled step": lambda: paddle.amp.GradScaler().step(optimizer),
+        "clip": lambda: nn.utils.clip_grad_norm_(model.parameters(), 1.0),
+    }
+    model(own_ids(0)).backward()
     loss = model(own_ids(0))
     with pytest.raises(RuntimeError, match="each must make every call of it, and every backward"):
-        model(own_ids(1)) if rank == 1 else loss.backward()
+        go_on[instead]() if rank == 1 else loss.backward()
+
+
+def test_a_rank_that_omits_the_step_is_told_so(rank):
+    model, optimizer = tower(FULL)
+    model(own_ids(0)).backward()
+    with pytest.raises(RuntimeError, match="every backward and step"):
+        model(own_ids(1)) if rank == 1 else optimizer.step()

@@ -77,6 +77,8 @@ class Gatherer:
             self._hooks.enter_context(saved_tensors_hooks(_packer(), _unpacked))
             if not torch_private.is_in_backward():
                 self._begin(kind)
+                if meets:
+                    self.meetings.catch_up()
                 if torch.is_grad_enabled():
                     self._backward_kind = "backward", kind
 

@@ -66,6 +66,13 @@ class Meetings:
         """Starts to borrow their values."""
         self._meet(pieces)
 
+    def catch_up(self) -> None:
+        """Gathers the freed weights whose kept views are out of date. The others must be coming."""
+        freed = [x for each in self._pieces if (x := each()) is not None and x.is_freed]
+        if lagging := [each for each in freed if each.views_lag()]:
+            self.gather(lagging)
+            self.release(each for each in lagging if each in self.borrowed)
+
     def release(self, pieces: Iterable[Piece]) -> None:
         for each in list(pieces):
             del self.borrowed[each]
@@ -111,8 +118,8 @@ class Meetings:
         if not message[_IS_BUSY] and message[_PLACE] != -message[_MINUS_PLACE]:
             raise RuntimeError(
                 f"this rank is at {place}, but another is not. Ranks may skip parts of a sharded "
-                "model, but each must make every call of it, and every backward, and run every "
-                "SyncBatchNorm"
+                "model, but each must make every call of it, and every backward and step, and run "
+                "every SyncBatchNorm"
             )
         return bool(message[_IS_BUSY])
 

@@ -118,12 +118,24 @@ class Freed(Scattered):
         raise RuntimeError(
             f"{self.name} is sharded at level 'p_g_os', so its values are here only while the "
             f"model runs, and not at {user_line()}. Call the model's get_all_parameters() on every "
-            "rank first, or save with distributed.save_state_dict"
+            "rank first, or move this use into forward, or save with distributed.save_state_dict"
         )
 
-    _replace_data = _become = _unsharded = _refuse
+    _unsharded = _refuse
+
+    def _replace_data(self, data: torch.Tensor) -> None:
+        leaf = self._piece.leaf
+        if (data.shape, data.dtype, data.device) != (leaf.shape, leaf.dtype, leaf.device):
+            raise ValueError(f"{self.name} is sharded, so it must keep its shape, dtype and place")
+        self._piece.replace_values(data)
+
+    def _become(self, other: Tensor) -> None:
+        if not (self.stop_gradient or other.stop_gradient or other is self):
+            raise ValueError(f"{self.name} is a leaf that needs a gradient: use no_grad()")
+        self._replace_data(unwrap(other))
 
     def _held(self) -> tuple[Tensor, tuple[Spread, ...]]:
+        self._piece.take_views_writes()
         return self._piece.part, (self._gradient_spreads[0], *self._spreads)
 
     def set_value(self, value: Any) -> None:
@@ -131,9 +143,7 @@ class Freed(Scattered):
         piece = self._piece
         value = checked_value(piece.outline, value)
         piece.part.set_value(wrap(piece.own(unwrap(value))))
-        if piece.gathered is not None:
-            piece.lend().copy_(unwrap(value).detach())
-        piece.note_write()
+        piece.overwrite(unwrap(value))
 
     def astype(self, dtype: Any) -> Tensor:
         """`auto_cast` calls it. Backward casts the weight again, rather than keep this copy."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -18,7 +19,8 @@ from oarlock.core.parameter import Parameter
 from oarlock.core.processes import Group
 from oarlock.core.spread import spread_like
 from oarlock.core.tensor import wrap
-from oarlock.core.torch_private import version
+from oarlock.core.torch_private import is_saved_or_viewed, version
+from oarlock.distributed.sharding.views import Viewed
 from oarlock.kernels.exchange import as_bytes
 from oarlock.ops.sharded import rows_of
 
@@ -32,7 +34,7 @@ class Piece:
     """
 
     # For `jit`, to which any other change made by a recording is an effect.
-    _CACHES = ("gathered", "_writes")
+    _CACHES = ("gathered", "_writes", "_viewed")
 
     # How a pass gets the values, which is set for a freeable piece.
     borrow: Callable[[Piece], Gathered]
@@ -49,6 +51,7 @@ class Piece:
         self.part = Parameter(wrap(self._own_memory()), name=parameter.name)
         spread_like(self.part, parameter)
         self._writes, self._leaf_version = 0, version(self.leaf)
+        self._viewed = Viewed()
 
     def own(self, whole: torch.Tensor) -> torch.Tensor:
         return rows_of(whole, self.rows.start, self.rows.stop)
@@ -65,6 +68,7 @@ class Piece:
     def follow_leaf(self) -> None:
         """For when the whole parameter has been given new memory."""
         replace_data(self.part, self._own_memory())
+        self._viewed = Viewed()
 
     # The gradient
 
@@ -94,6 +98,25 @@ class Piece:
         self._writes += 1
         torch.autograd.graph.increment_version(self.leaf)
 
+    def overwrite(self, values: torch.Tensor) -> None:
+        """For when the part has been given its rows of these whole values."""
+        if self.gathered is not None:
+            self.lend().copy_(values.detach())
+        self.note_write()
+        self._viewed.catch_up(values, self._edition)
+
+    def replace_values(self, values: torch.Tensor) -> None:
+        """Gives a freed weight a copy of these. Its earlier views keep the old values."""
+        gathered = self.borrow(self) if self.gathered is not None else None
+        values = values.detach()
+        if gathered is None or not torch.equal(as_bytes(gathered.values), as_bytes(values)):
+            self.note_write()
+        replace_data(self.part, self.own(values).clone(memory_format=torch.contiguous_format))
+        self._viewed = Viewed()
+        if gathered is not None:
+            self._writes += gathered.writes
+            gathered.hold(self, values.clone(memory_format=torch.contiguous_format))
+
     def release(self) -> None:
         """Lets the borrowed values go. What a pass wrote to this rank's rows stays."""
         gathered, self.gathered = self.gathered, None
@@ -102,18 +125,21 @@ class Piece:
             self._writes += gathered.writes
             if gathered.writes:
                 unwrap(self.part).detach().copy_(self.own(gathered.values))
+            self._let_go(gathered.values)
 
     def joined(self, lane: Group) -> torch.Tensor:
         """The whole values, outside any pass. All ranks call it together."""
+        self.take_views_writes()
         gathered = Gathered(self, lane)
         gathered.wait()
         return gathered.values
 
     def make_whole(self, lane: Group, to_host: bool) -> None:
         """The leaf holds the values until `free`. All ranks call it together."""
-        is_shared = len(self.rows) == len(self.leaf)
-        device = torch.device("cpu") if to_host else self.leaf.device
-        self.leaf.data = self.joined(lane).to(device, copy=is_shared)
+        values = self.joined(lane)
+        self._viewed.catch_up(values, self._edition)
+        values = next(iter(self._viewed.holding(self._edition)), values)
+        self.leaf.data = values.to("cpu" if to_host else values.device, copy=self._is_own(values))
         self.is_freed, self._leaf_version = False, version(self.leaf)
 
     def free(self) -> None:
@@ -121,9 +147,55 @@ class Piece:
         if version(self.leaf) != self._leaf_version:
             own.copy_(self.own(self.leaf))
             self._writes += 1
+        self.is_freed = True
+        if self.leaf.device != own.device:
+            self._empty_leaf()
+            torch.autograd.graph.increment_version(self.leaf)
+            return
+        self._viewed.add(self.leaf, self._edition)
+        self._viewed.catch_up(self.leaf, self._edition)
+        self.tidy()
+
+    def tidy(self) -> None:
+        """The leaf keeps its memory for as long as a backward pass might need it as it is."""
+        self.take_views_writes()
+        if self.leaf in self._viewed and not is_saved_or_viewed(self.leaf):
+            self._empty_leaf()
+
+    def _empty_leaf(self) -> None:
+        own, memory = unwrap(self.part).detach(), weakref.ref(self.leaf.untyped_storage())
         nothing = own.new_full((), math.nan if own.is_floating_point() else 0)
-        self.leaf.data, self.is_freed = nothing.expand(self.leaf.shape), True
-        torch.autograd.graph.increment_version(self.leaf)
+        self.leaf.data = nothing.expand(self.leaf.shape)
+        if memory() is None:  # Or else a graph may have saved a `detach()`, which is still right.
+            torch.autograd.graph.increment_version(self.leaf)
+
+    # Views that outlive the whole values
+
+    @property
+    def _edition(self) -> tuple[int, int]:
+        """A checkpoint writes straight to the part."""
+        return self._writes, version(unwrap(self.part))
+
+    def _is_own(self, whole: torch.Tensor) -> bool:
+        return whole.untyped_storage() is unwrap(self.part).untyped_storage()
+
+    def _let_go(self, whole: torch.Tensor) -> None:
+        self._viewed.catch_up(whole, self._edition)
+        if not self._is_own(whole):
+            self._viewed.add(whole, self._edition)
+
+    def take_views_writes(self) -> None:
+        """What was written through a view to this rank's rows stays."""
+        own = unwrap(self.part).detach()
+        for whole in self._viewed.holding(self._edition):
+            if not torch.equal(as_bytes(self.own(whole)), as_bytes(own)):
+                own.copy_(self.own(whole))
+                self._writes += 1
+                return
+
+    def views_lag(self) -> bool:
+        self.take_views_writes()
+        return self._viewed.lag_behind(self._edition)
 
 
 class Gathered:
@@ -131,19 +203,23 @@ class Gathered:
 
     def __init__(self, piece: Piece, lane: Group) -> None:
         own, self._leaf = unwrap(piece.part).detach(), piece.leaf
-        self.values = own
+        values = own
         if len(own) < len(piece.leaf):
-            self.values = own.new_empty(piece.leaf.shape)
-            piece.own(self.values).copy_(own)
+            values = own.new_empty(piece.leaf.shape)
+            piece.own(values).copy_(own)
         self._works = [
             dist.broadcast(
-                as_bytes(self.values.data[start:stop]), lane.ranks[rank], lane.process_group, True
+                as_bytes(values.data[start:stop]), lane.ranks[rank], lane.process_group, True
             )
             for rank, start, stop in piece.owners()
         ]
-        self._version = version(self.values)
+        self.hold(piece, values)
+
+    def hold(self, piece: Piece, values: torch.Tensor) -> None:
+        """`values` are contiguous, in memory of their own."""
+        self.values, self._version = values, version(values)
         self._tracked: torch.Tensor | None = None
-        note_loan(self.values, piece)
+        note_loan(values, piece)
 
     def wait(self) -> None:
         while self._works:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 
@@ -39,7 +40,7 @@ class Scatterer:
 
     # Setting up
 
-    def take(self, parameter: Parameter, cuts: Sequence[int], is_freeable: bool) -> Piece:
+    def take(self, parameter: Parameter, cuts: Sequence[int], is_freeable: bool) -> None:
         """Shards the parameter's gradient. `free` frees the values."""
         self._pieces[parameter] = piece = Piece(parameter, cuts, self.group, is_freeable)
         self.gatherer.meetings.enrol(piece)
@@ -49,7 +50,6 @@ class Scatterer:
         set_piece(parameter, piece, tuple(spreads))
         take_role(parameter)
         piece.borrow = self._borrow
-        return piece
 
     def average_whole(self, others: Sequence[Parameter]) -> None:
         """`others` belong to some other optimizer, or to none, and keep whole gradients."""
@@ -92,6 +92,18 @@ class Scatterer:
                 if piece.is_freeable:
                     self.free(parameter)
 
+    @contextmanager
+    def stepping(self) -> Iterator[None]:
+        """A block that changes the parts. Kept views of freed weights follow them."""
+        self.free_again()
+        freed = [each for each in self._pieces.values() if each.is_freed]
+        for each in freed:
+            each.tidy()
+        yield
+        if freed:
+            self.gatherer.meetings.catch_up()
+            self.wait_at("the end of the optimizer's step")
+
     def prepare_call(self) -> bool:
         """Whether the call will gather weights. Those made whole stay so for inference."""
         if torch.is_grad_enabled():
@@ -106,6 +118,13 @@ class Scatterer:
         passes.finish_after_backward([self])
         if (piece := self._pieces.get(parameter)) is not None:
             self.gatherer.meetings.note_gradient(piece, self._window)
+
+    def wait_at(self, place: str) -> None:
+        active_mode().frozen("using a sharded gradient")
+        meetings = self.gatherer.meetings
+        if not self.gatherer.is_open:
+            meetings.release(meetings.borrowed)
+        meetings.wait_for_all(place, ends_pass=False)
 
     def settle(self) -> None:
         self.gatherer.meetings.settle()

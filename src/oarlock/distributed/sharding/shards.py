@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from oarlock import ops
-from oarlock.core.access import piece_of, reducer_of
+from oarlock.core.access import piece_of
+from oarlock.core.parameter import reducers_of
 from oarlock.core.tensor import Tensor
 from oarlock.distributed.sharding import state_dicts
 from oarlock.distributed.sharding.holdings import Holdings
@@ -64,6 +65,17 @@ class Shards(Holdings):
 class ScatteredShards(Shards):
     """For when a rank has only its rows of each gradient. The holders are the pieces' parts."""
 
+    def update(
+        self,
+        batches: Sequence[Batch],
+        norms: Sequence[Tensor] | None,
+        inverse_scale: Tensor | None,
+        skip: Tensor | None,
+    ) -> None:
+        (scatterer,) = reducers_of(self.cuts)
+        with scatterer.stepping():
+            super().update(batches, norms, inverse_scale, skip)
+
     def _holder_for(self, parameter: Tensor) -> Tensor:
         return piece_of(parameter).part
 
@@ -75,7 +87,6 @@ class ScatteredShards(Shards):
         return norms
 
     def _run(self, call: dict[str, Any]) -> None:
-        reducer_of(call["weights"][0]).free_again()
         pieces = [*map(piece_of, call["weights"])]
         super()._run(call | {"weights": [each.part for each in pieces], "is_scattered": True})
         whole = [each for each in pieces if not each.is_freeable]

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from oarlock import ops
 from oarlock.core.dispatch import casting
 from oarlock.core.errors import checked_number
-from oarlock.core.spread import groups_sharing
+from oarlock.core.spread import await_backward, groups_sharing
 from oarlock.core.tensor import Tensor
 from oarlock.nn.clip import Pairs, whole_norms
 
@@ -29,6 +29,8 @@ def clip_grad_norm_(
     max_norm = checked_number("max_norm", max_norm, at_least=0, infinite=True)
     if norm_type not in (0, 1, 2, math.inf):
         raise ValueError(f"norm_type must be 0, 1, 2 or inf, got {norm_type!r}")
+    parameters = [parameters] if isinstance(parameters, Tensor) else list(parameters)
+    await_backward(parameters, "clip_grad_norm_")
     grads = _gradients(parameters)
     if not grads:
         return ops.zeros([])
