@@ -71,11 +71,11 @@ class Streams:
             recorded_stream.reset(token)
 
 
-# Those of the process's tracker, to which an `rng_name` refers.
-TRACKED = Streams()
-
 # The streams that were entered and not yet left, after the default one, which has no name.
 _entered = [(Streams(), "")]
+
+# Those of the process's tracker, to which an `rng_name` refers.
+TRACKED = Streams()
 
 
 def switch(number: int, name: str | None) -> None:
