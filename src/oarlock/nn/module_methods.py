@@ -8,20 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from oarlock.core.dtypes import DTypeLike
 from oarlock.core.parameter import Parameter
-from oarlock.core.sizes import could_match
 from oarlock.core.tensor import Tensor
+from oarlock.nn.states import misshapen
 
 if TYPE_CHECKING:
     from oarlock.nn.layer import Layer
-
-
-def misshapen(own: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, str]:
-    """A description of each given array or tensor whose shape is not that of our own."""
-    return {
-        key: f"{key!r} has shape {list(each.shape)}, but the value has {list(given[key].shape)}"
-        for key, each in own.items()
-        if hasattr(given.get(key), "shape") and not could_match(list(given[key].shape), each.shape)
-    }
 
 
 class IncompatibleKeys(NamedTuple):
