@@ -353,3 +353,11 @@ def test_a_layer_can_opt_out_of_decoration():
     model[0]._cast_to_low_precision = False
     paddle.amp.decorate(model, level="O2", dtype="bfloat16")
     assert [each.weight.dtype for each in model] == [paddle.float32, paddle.bfloat16]
+
+
+def test_a_parameter_that_takes_a_dropped_buffers_name_is_saved():
+    layer = paddle.nn.Layer()
+    layer.gain = paddle.ones([2])
+    del layer._buffers["gain"]
+    layer.gain = layer.create_parameter([2])
+    assert list(layer.state_dict()) == ["gain"]

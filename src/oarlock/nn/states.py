@@ -98,8 +98,9 @@ class StateMethods:
         state = OrderedDict() if destination is None else destination
         mark_declared_cuts(self._parameters.values())
         left_out = () if include_non_persistable_buffer else self._non_persistable_buffer_names_set
-        for name, tensor in (*self._parameters.items(), *self._buffers.items()):
-            if tensor is not None and name not in left_out:
+        buffers = [(name, each) for name, each in self._buffers.items() if name not in left_out]
+        for name, tensor in (*self._parameters.items(), *buffers):
+            if tensor is not None:
                 state[structured_name_prefix + name] = tensor if keep_vars else _detached(tensor)
         options = (include_non_persistable_buffer, use_hook, keep_vars)
         for name, layer in self._sub_layers.items() if include_sublayers else ():
