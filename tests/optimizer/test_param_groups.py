@@ -69,3 +69,16 @@ def test_a_captured_step_follows_the_groups():
     optimizer._param_groups.append({"params": [b], "learning_rate": 0.25})
     step(paddle.ones([1]))
     assert (a.item(), b.item()) == (-0.75, 0.75)
+
+
+def test_a_parameter_moves_between_groups_and_is_never_updated_twice():
+    a, b = weight(), weight()
+    optimizer = paddle.optimizer.SGD(0.25, [{"params": [a]}, {"params": [b], "learning_rate": 2}])
+    first, second = optimizer._param_groups
+    second["params"].append(a)
+    (a + b).sum().backward()
+    with pytest.raises(ValueError, match=f"{a.name} is in more than one group"):
+        optimizer.step()
+    first["params"] = []
+    optimizer.step()
+    assert (a.item(), b.item()) == (0.75, 0.5)  # As in Paddle, it keeps its own rate.

@@ -55,14 +55,20 @@ def read_groups(
     else:
         groups = [*earlier, Group(read_members(items), {})]
 
-    seen: set[int] = set()
-    for parameter in (each for group in groups for each in group.parameters):
-        if id(parameter) in seen:
-            raise ValueError(f"the parameter {parameter.name} is in more than one group")
-        seen.add(id(parameter))
-    if not seen:
+    check_each_once(groups)
+    if not any(group.parameters for group in groups):
         raise ValueError("the optimizer was given no parameters")
     return groups
+
+
+def check_each_once(groups: Iterable[Group]) -> None:
+    """Or else a step would update a parameter twice."""
+    seen: set[int] = set()
+    for group in groups:
+        for parameter in group.parameters:
+            if id(parameter) in seen:
+                raise ValueError(f"the parameter {parameter.name} is in more than one group")
+            seen.add(id(parameter))
 
 
 def read_members(params: Any) -> list[Tensor]:

@@ -18,7 +18,7 @@ from oarlock.nn.lazy import initialize_together
 from oarlock.optimizer.batches import Batch, can_fuse, clipped, merged, usable
 from oarlock.optimizer.checks import finite
 from oarlock.optimizer.group_views import GroupView, GroupViews
-from oarlock.optimizer.groups import Group, Parameters, read_groups
+from oarlock.optimizer.groups import Group, Parameters, check_each_once, read_groups
 from oarlock.optimizer.hooks import Hooks
 from oarlock.optimizer.lr import LRScheduler
 from oarlock.optimizer.masters import HALVES
@@ -221,6 +221,7 @@ class Optimizer(Planner, Hooks):
         """The given gradients by group, or else the parameters' own."""
         if self._shards is not None:
             await_backward(self._parameter_list, "the optimizer's step")
+        check_each_once(self._groups)  # Paddle code edits their lists.
         given = None if pairs is None else {id(parameter): grad for parameter, grad in pairs}
         batches = []
         for group in self._groups:
