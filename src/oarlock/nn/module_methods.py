@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from oarlock.core.dtypes import DTypeLike
 from oarlock.core.parameter import Parameter
 from oarlock.core.tensor import Tensor
-from oarlock.nn.states import misshapen
+from oarlock.nn.states import misshapen, own_parts
 
 if TYPE_CHECKING:
     from oarlock.nn.layer import Layer
@@ -95,7 +95,7 @@ class ModuleMethods:
                 f"the state dict does not fit {type(self).__name__}. "
                 f"Missing key(s): {missing}. Unexpected key(s): {unexpected}"
             )
-        if strict and (unfit := misshapen(own, state_dict)):
+        if strict and (unfit := misshapen(own, own_parts(own, state_dict))):
             raise RuntimeError(f"the state dict does not fit: {'; '.join(unfit.values())}")
         return IncompatibleKeys(*self.set_state_dict(state_dict))
 

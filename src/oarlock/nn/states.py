@@ -126,7 +126,7 @@ class StateMethods:
         keys = {path: path if use_structured_name else each.name for path, each in live.items()}
         overwritten = {id(each) for each in live.values()}
         given = {path: state_dict[key] for path, key in keys.items() if key in state_dict}
-        parts = {path: _for_part(live[path], value) for path, value in given.items()}
+        parts = own_parts(live, given)
         unfit, writes = misshapen(live, parts), []
         for path, tensor in live.items():
             if path not in given or path in unfit or given[path] is tensor:
@@ -163,6 +163,11 @@ def misshapen(own: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, str
         for key, each in own.items()
         if hasattr(given.get(key), "shape") and not could_match(list(given[key].shape), each.shape)
     }
+
+
+def own_parts(own: Mapping[str, Tensor], given: Mapping[str, Any]) -> dict[str, Any]:
+    """What this rank takes of each given value that it has a tensor for."""
+    return {key: _for_part(each, given[key]) for key, each in own.items() if key in given}
 
 
 def _for_part(tensor: Tensor, value: Any) -> Any:

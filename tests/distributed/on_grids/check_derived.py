@@ -22,7 +22,7 @@ def assert_alike(cut, whole):
 def whole_and_cut():
     paddle.seed(0)
     whole, cut = nn.Linear(6, 8), mpu.ColumnParallelLinear(6, 8, has_bias=True)
-    cut.set_state_dict(whole.state_dict())
+    cut.load_state_dict(whole.state_dict(), strict=True)
     return whole, cut
 
 
