@@ -110,3 +110,18 @@ def test_weight_norm_after_decorate_keeps_updates_that_half_would_lose(is_remove
         optimizer.step()
         optimizer.clear_grad()
     assert weight.tolist() == [[1 - 2**-7] * 2] * 2
+
+
+@pytest.mark.parametrize("norm", [nn.utils.weight_norm, nn.utils.spectral_norm])
+def test_a_recurrent_weight_is_normalised_in_its_cell(norm):
+    lstm = nn.LSTM(4, 5)
+    with pytest.raises(ValueError, match=r"normalise 'weight_hh' of its sublayer '0\.cell'"):
+        norm(lstm, "weight_hh_l0")
+    cell, x = norm(lstm[0].cell, "weight_hh"), paddle.randn([2, 3, 4])
+    found = lstm(x)[0]
+    found.sum().backward()
+    assert all(each.grad is not None for each in cell.parameters())
+    if norm is nn.utils.spectral_norm:
+        for _ in range(30):
+            lstm(x)
+        assert np.linalg.norm(cell.weight_hh.numpy(), 2) == pytest.approx(1, abs=0.02)

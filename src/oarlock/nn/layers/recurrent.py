@@ -232,6 +232,10 @@ class RNNBase(LayerList):
         self, cells: list[Layer], x: Tensor, states: list[Tensor], lengths: Tensor | None
     ) -> list[Tensor]:
         if not self.proj_size:
+            # The cells are not called, so nothing else would refine a spectral norm.
+            for cell in cells:
+                for norm in (x for x in cell._derived.values() if hasattr(x, "refine")):
+                    norm.refine(cell, ())
             weights = [getattr(cell, name) for cell in cells for name in _WEIGHTS]
             return ops.rnn(x, states, weights, lengths, self.mode)
         passes = [

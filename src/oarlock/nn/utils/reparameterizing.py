@@ -20,6 +20,7 @@ from oarlock.nn.functional.common import widened
 from oarlock.nn.layer import Layer
 from oarlock.nn.layers.common import Linear
 from oarlock.nn.layers.conv import _ConvTransposeNd
+from oarlock.nn.layers.recurrent import RNNBase
 from oarlock.nn.layers.spectral import power_iteration, spectrally_normalized
 from oarlock.ops.arguments import axis_index
 
@@ -137,7 +138,14 @@ def _plain_parameter(layer: Layer, name: str) -> Parameter:
         raise RuntimeError(f"{type(layer).__name__}.{name} is normalised already")
     if layer._parameters.get(name) is None:
         raise ValueError(f"{type(layer).__name__} has no parameter {name!r}")
-    return layer._parameters[name]
+    weight = layer._parameters[name]
+    for path, cell in layer.named_sublayers() if isinstance(layer, RNNBase) else ():
+        for own_name in (key for key, each in cell._parameters.items() if each is weight):
+            raise ValueError(
+                f"{name!r} is only a second name, which the layer never reads: normalise "
+                f"{own_name!r} of its sublayer {path!r}"
+            )
+    return weight
 
 
 def _require_whole_along_others(weight: Parameter, axis: int | None, what: str) -> None:
