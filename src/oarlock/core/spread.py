@@ -5,6 +5,7 @@ Clips, scalers and checkpoints read these marks, so that each element of a model
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -144,7 +145,18 @@ def part_of(x: Tensor) -> Part:
 
 
 def held_of(x: Tensor) -> tuple[Tensor, tuple[Spread, ...]]:
-    return x._held() if isinstance(x, Parameter) else (x, x._spreads)
+    if not isinstance(x, Parameter):
+        return x, x._spreads
+    held, spreads = x._held()
+    if held is not x:
+        vars(held)["_rows_of"] = weakref.ref(x)
+    return held, spreads
+
+
+def viewed_weight(held: Tensor) -> Part | None:
+    """The weight that `held_of` gave these rows of, if a kept view of it needs the others too."""
+    weight = vars(held).get("_rows_of", lambda: None)()
+    return place_of(weight) if weight is not None and weight._piece.is_viewed else None
 
 
 def placed_provenance(value: object) -> Provenance:

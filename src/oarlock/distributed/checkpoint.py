@@ -33,6 +33,7 @@ from oarlock.core.provenance import (
     set_provenance,
     to_rows,
 )
+from oarlock.core.spread import viewed_weight
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.distributed import entries, paddles_checkpoints
 from oarlock.distributed.checks import position_of, require_eager
@@ -210,6 +211,9 @@ def load_state_dict(
         raise NotImplementedError("aoa_config needs a checkpoint that was saved as ShardedWeights")
     tensors, manifest = _read_manifest(Path(path), unique_id)
     handles, (values, extents) = entries.leaves(state_dict), entries.parts_in(state_dict)
+    for at, x in list(values.items()):
+        if isinstance(x, Tensor) and (whole := viewed_weight(x)):
+            values[at], extents[at] = whole.tensor, extents[at]._replace(offsets=whole.offsets)
     manifest = with_present_names(manifest, handles)
     # These are read whole, for `set_state_dict` to convert and cut.
     replaced = in_other_formats(manifest, values)
@@ -297,7 +301,7 @@ def _check_fit(
         if (saved := manifest.get(path)) is None:
             raise ValueError(f"the checkpoint has nothing for {label(path)}")
         if isinstance(value, Tensor):
-            ours, theirs = unwrap(value).dtype, torch_dtype(saved.dtype or "bool")
+            ours, theirs = value.dtype.torch_type, torch_dtype(saved.dtype or "bool")
             converts = ours is theirs or (ours.is_floating_point and theirs.is_floating_point)
             if saved.dtype is None or not converts or saved.shape != extents[path].shape:
                 raise ValueError(

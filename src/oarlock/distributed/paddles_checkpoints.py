@@ -26,6 +26,7 @@ from oarlock.core.access import read_contents, unwrap
 from oarlock.core.dtypes import dtype_label
 from oarlock.core.errors import warn
 from oarlock.core.processes import Group
+from oarlock.core.spread import viewed_weight
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.distributed import entries
 from oarlock.distributed.objects import from_everyone, together
@@ -192,6 +193,9 @@ def fill(state_dict: Mapping[Any, Any], saved: Saved, config: Mapping[str, Any] 
     results = conversion.results()
     for key, each in targets.items():
         weight = described(key, each) if isinstance(each, Tensor) else each
+        if whole := viewed_weight(weight.local_tensor):
+            sizes = tuple(whole.tensor.shape)
+            weight = ShardedWeight(key, whole.tensor, sizes, whole.shape, whole.offsets)
         if key in conversion.left_alone and key not in results:
             continue
         if (recipe := conversion.latest(key)) is None:
@@ -214,4 +218,4 @@ def fill(state_dict: Mapping[Any, Any], saved: Saved, config: Mapping[str, Any] 
         if weight.is_flattened:
             values = values.flatten()[weight.flattened_range]
         target = weight.local_tensor
-        target.set_value(wrap(values.to(unwrap(target).dtype).reshape(tuple(target.shape))))
+        target.set_value(wrap(values.to(target.dtype.torch_type).reshape(tuple(target.shape))))

@@ -97,6 +97,7 @@ def test_a_kept_view_follows_its_weight(when, view, folder):
         net.layers[1].weight.set_value(paddle.eye(WIDTH))
         yield trial.model(trial.x)
         dist.load_state_dict(net.state_dict(), folder)
+        yield from net.kept
         yield trial.model(trial.x)
         net.kept, net.at_start = [], lambda: None
 
@@ -104,6 +105,18 @@ def test_a_kept_view_follows_its_weight(when, view, folder):
     trial.step()
     trial.step()
     assert_nothing_is_whole(trial)
+
+
+def test_a_kept_view_follows_a_load_in_paddles_layout(folder):
+    def program(trial, shard):
+        trial.net.keep(paddle.t)
+        shard()
+        dist.save_state_dict(trial.net.sharded_state_dict(), folder)
+        trial.step()
+        dist.load_state_dict(trial.net.sharded_state_dict(), folder)
+        yield from trial.net.kept
+
+    assert_same_with_sharding(program)
 
 
 def test_a_view_that_one_rank_keeps_follows_too(rank):

@@ -193,6 +193,10 @@ class Piece:
                 self._writes += 1
                 return
 
+    @property
+    def is_viewed(self) -> bool:
+        return len(self._viewed) > 0
+
     def views_lag(self) -> bool:
         self.take_views_writes()
         return self._viewed.lag_behind(self._edition)

@@ -32,6 +32,9 @@ class Viewed:
         geometry = int(whole.storage_offset()), whole.shape, whole.stride()
         self._copies[whole.untyped_storage()] = _Copy(counter, geometry, edition)
 
+    def __len__(self) -> int:
+        return len(self._copies)
+
     def __contains__(self, x: torch.Tensor) -> bool:
         return x.untyped_storage() in self._copies
 
