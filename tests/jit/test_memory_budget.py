@@ -22,6 +22,7 @@ from oarlock.ir.operation import Origin, Outcome
 from support.capturing import assert_alike, captured
 from support.fusing import flags, spoil_arena
 from support.memory import bytes_left_by
+from support.rewriting import defined
 
 WIDTH, ROWS = 32, 1024
 ACTIVATION = 4 * WIDTH * ROWS
@@ -340,3 +341,18 @@ def test_no_op_that_talks_to_other_ranks_runs_twice():
         op = Operation(each, [None] * len(each.parameters), Outcome(), Origin())
         # That one is a view, and only its gradient is a collective.
         assert not only_computes(op, may_draw=True) or each.name == "shared_input", each
+
+
+def test_a_loop_that_is_computed_again_keeps_its_checks():
+    checked = defined(  # pytest rewrites the assertions of this file.
+        "def f(x):\n"
+        "    for _ in range(3 + (x.sum() > 1e9).astype('int64')):\n"
+        "        x = x.sin().exp().cos() * x\n"
+        "        assert x.max() < 100, 'too large'\n"
+        "    return x.sum()\n"
+    )
+    static = paddle.jit.to_static(checked, full_graph=True, memory_budget=0.5)
+    (x := paddle.rand([64, 64])).stop_gradient = False
+    np.testing.assert_allclose(*(paddle.grad(f(x), x)[0] for f in (static, checked)), atol=1e-6)
+    with pytest.raises(AssertionError, match="too large"):
+        static(x * 1e4)

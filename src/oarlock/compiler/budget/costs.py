@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from oarlock.core.op import Effect, Precision, Trait
+from oarlock.core.op import OPS, Effect, Precision, Trait
 from oarlock.core.symbols import Bindings, evaluated
 from oarlock.fusion.backend import Backend
 from oarlock.fusion.memory import REFUSALS
@@ -89,7 +89,8 @@ def may_repeat(op: Operation, redraws: bool) -> bool:
 
 def only_computes(op: Operation, may_draw: bool) -> bool:
     """Whether running it does nothing but give results: it tells no user, and no other rank."""
-    if op.definition is builtin.PY_LAYER:
+    # A check that passed once will pass again.
+    if op.definition is builtin.PY_LAYER or op.definition is OPS["require"]:
         return True
     if op.nested:
         inner = (x for block in op.nested for x in block.ops[:-1])

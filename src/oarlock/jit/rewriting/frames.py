@@ -70,7 +70,8 @@ class Frame:
         def checked() -> Jump:
             if type(holds := test()) is bool:
                 return ONWARD if holds else EXHAUSTED
-            return Jump(ONWARD.ways | EXHAUSTED.ways, (1 - holds) * int(Way.EXHAUSTED))
+            # A bool's product needs no check for overflow.
+            return Jump(ONWARD.ways | EXHAUSTED.ways, (holds ^ True) * int(Way.EXHAUSTED))
 
         def step() -> Jump:
             return self.where(_round(body), Way.ONWARD, checked)
