@@ -2,6 +2,7 @@
 # Installs the last commit as a wheel and from git, each in a new environment outside the checkout,
 # and trains, exports and serves there with no compiler on the path.
 set -euo pipefail
+unset PYTHONPATH  # It would hide what is installed.
 root=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT

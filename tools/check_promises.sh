@@ -2,6 +2,7 @@
 # Installs a release in an environment of its own. The files that it writes must open in this
 # checkout, and the samples of its manual must run here.
 set -euo pipefail
+unset PYTHONPATH  # It would hide what is installed.
 root=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
