@@ -19,6 +19,7 @@ from tools.write_api import paddles_names, works
 
 ROOT = Path(__file__).parents[1]
 SOURCE, SITE = ROOT / "build" / "site-source", ROOT / "build" / "site"
+PUBLIC = {name for names in paddles_names().values() for name in names}
 SETTINGS = {
     "project": "Oarlock",
     "release": oarlock.__version__,
@@ -69,8 +70,9 @@ def directive(kind: str, heading: str, body: str, depth: int = 0) -> str:
 
 def own_methods(kind: type) -> Iterator[str]:
     """Those that it documents, unless a public base has them and so shows them already."""
-    private_bases = [x for x in kind.__mro__[1:] if x.__name__[0] == "_"]
-    members = {k: v for base in (*reversed(private_bases), kind) for k, v in vars(base).items()}
+    shown = {x for base in kind.__mro__[1:] if base.__name__ in PUBLIC for x in base.__mro__}
+    bases = [x for x in reversed(kind.__mro__) if x not in shown and x.__module__ != "builtins"]
+    members = {k: v for base in bases for k, v in vars(base).items()}
     for name, member in sorted(members.items()):
         if name[0] != "_" and (inspect.isfunction(member) or isinstance(member, property)):
             yield from [member_entry(name, member, depth=1)] if member.__doc__ else []
