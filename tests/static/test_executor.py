@@ -1,4 +1,6 @@
 import copy
+import gc
+import weakref
 
 import numpy as np
 import pytest
@@ -191,3 +193,17 @@ class TestSettingState:
         for part, state in zip((layer, optimizer), paddle.load(tmp_path / "state"), strict=True):
             part.set_state_dict(state)
         assert [graph.lists(loss) for _ in range(3)] == expected
+
+
+def test_a_program_that_has_run_is_freed_with_its_plans():
+    def run():
+        main = static.Program()
+        with paddle.pir_utils.IrGuard(), static.program_guard(main, static.Program()):
+            y = static.data("x", [2]).exp()
+        for each in (main, main.clone(for_test=True)):
+            static.Executor().run(each, {"x": np.ones(2, "float32")}, [y])
+        return weakref.ref(main)
+
+    program = run()
+    gc.collect()
+    assert program() is None

@@ -20,7 +20,8 @@ from oarlock.ir.scope import Scope, global_scope, scope_guard
 from oarlock.ir.slicing import ops_behind
 from oarlock.ir.value import ParameterValue, Value
 
-_originals: weakref.WeakKeyDictionary[Program, Program] = weakref.WeakKeyDictionary()
+# In order. It cannot name their originals: one holds its clones in its plans, so none would go.
+_clones: weakref.WeakKeyDictionary[Program, None] = weakref.WeakKeyDictionary()
 
 
 class Observer(NamedTuple):
@@ -45,6 +46,7 @@ class Program:
         self.initialised: set[str] = set()
         # For a clone: the value that stands here for each value of its ancestors.
         self.inherited: dict[Value, Value] = {}
+        self._original: Program | None = None
         # Whether an unused random op still runs, so that later draws are those of eager mode.
         self.keeps_draws = False
         # Whether it was read from a file that left out a `PyLayer`'s backward.
@@ -116,7 +118,7 @@ class Program:
 
     def _without(self, skipped: set[Operation]) -> Program:
         twin = Program()
-        _originals[twin] = self
+        _clones[twin], twin._original = None, self
         copier = Copier(skips=skipped.__contains__)
         copier.copy_block(self._block, twin._block)
         copies = copier.copies
@@ -132,7 +134,7 @@ class Program:
 
     def clones(self) -> list[Program]:
         """Those that are still in use."""
-        return [twin for twin, original in _originals.items() if original is self]
+        return [twin for twin in _clones if twin._original is self]
 
     def _training_ops(self) -> set[Operation]:
         """An optimizer's ops, and any write to state of what comes from a gradient."""
