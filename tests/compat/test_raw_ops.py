@@ -196,3 +196,9 @@ def test_what_is_lacking_is_named():
         _C_ops.softmax(paddle.ones([2]), 0, 1)
     with pytest.raises(NotImplementedError, match="relu with slope=2"):
         _legacy_C_ops.relu(paddle.ones([2]), "slope", 2)
+
+
+@pytest.mark.parametrize("axis", [-2, -(2**31)])
+def test_a_broadcast_from_a_negative_axis_is_refused_as_in_paddle(axis):
+    with pytest.raises(ValueError, match=f"must be -1 or more, got {axis}"):
+        _legacy_C_ops.elementwise_add(paddle.ones([3, 3, 3]), paddle.ones([3]), "axis", axis)

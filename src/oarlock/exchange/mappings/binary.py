@@ -72,6 +72,8 @@ def _is_small(value: Any) -> bool:
 
 def _aligned(x: Tensor, y: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     """Older files say at which axis of the larger operand the smaller one begins."""
+    if axis < -1:
+        raise ValueError(f"the axis of a broadcast must be -1 or more, got {axis}")
     if (missing := abs(x.ndim - y.ndim) - axis) > 0 and axis != -1:
         index = (..., *[None] * missing)
         x, y = (x, y[index]) if y.ndim < x.ndim else (x[index], y)
