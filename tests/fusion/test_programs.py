@@ -247,7 +247,8 @@ def test_a_static_program_fuses_too(graph):
 # Each keeps the shape [18, 18]. Powers of two make values overflow well clear of any rounding.
 FORMS = [
     *("{} + {}", "{} - {}.t()", "{} * {}", "{} * 4096 * 4096", "{} * 256", "{} / 1024", "{} @ {}"),
-    *("F.relu({})", "F.silu({}).tanh()", "F.softmax({})", "F.layer_norm({}, [18])"),
+    *("F.relu({})", "F.silu({}).tanh()", "F.softmax({})"),
+    "F.layer_norm({}, [18]) + 1",  # Without the 1, a later factor magnifies the rounding of a zero.
     *("{} - {}.mean(-1, keepdim=True)", "{} * {}.sum(0)", "{}[:1] + {}[:, 3:4]"),
     "paddle.concat([{}[:, 5:], {}[:, :5]], 1)",
     "({}.astype('float32') * 4096 * 4096).astype('float16') / 4096",
