@@ -194,6 +194,27 @@ def test_only_the_codes_own_change_is_undone(beside, kind, branch, change, undo)
     assert state.steps == function.__globals__["STEPS"] == 0
 
 
+@pytest.mark.parametrize("branch", ["", "if x.sum() > 0: "])
+@pytest.mark.parametrize(
+    "taking",
+    [
+        "state.taken.append(state.batches.pop(0))",
+        "state.taken.append(heapq.heappop(state.batches))",
+        "state.taken.extend(state.batches[:2]); del state.batches[:2]",
+        "state.batches.reverse(); state.taken.append(state.batches.pop()); state.batches.sort()",
+        "state.totals.update(ours=1); state.taken.append(state.batches.pop())",
+    ],
+)
+def test_a_function_that_takes_from_a_loaders_queue_loses_no_batch(beside, branch, taking):
+    function, state = function_beside(beside, State, f"x = x + 1\n    {branch}{taking}; x = x * 2")
+    state.taken = []
+    loading(state, function.__globals__)
+    with pytest.warns(OarlockWarning, match="runs eagerly"):
+        paddle.jit.to_static(function)(tensor([1.0]))
+    assert state.loaded > 2 and 1 <= len(state.taken) <= 2 and state.totals["n"] == state.loaded
+    assert sorted(state.taken + state.batches) == list(range(1, state.loaded + 1))
+
+
 @pytest.mark.parametrize("decorator", ["", "@paddle.jit.not_to_static"])
 @pytest.mark.parametrize(
     "change, count",

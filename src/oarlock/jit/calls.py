@@ -85,27 +85,33 @@ class Calls:
         return functools.partial(self._call_library, callee)
 
     def _call_library(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        self._note_arguments(function, args, kwargs)
-        result = function(*args, **kwargs)
+        owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
+        is_method = not (owner is None or isinstance(owner, ModuleType | type | np.ufunc))
+        operands = [owner, *args] if is_method else args
+        self._note_arguments(function, operands, [*args, *kwargs.values()], kwargs)
+        call = functools.partial(function, *args, **kwargs)
+        if name in MUTATORS and operands and not isinstance(function, np.ufunc):
+            return self._observer.writes.call(call, operands[0], name, operands[1:])
+        result = call()
         if function is logging.getLogger:
             self._observer.reach.add("a logger", result)
         return result
 
     @untraced
-    def _note_arguments(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-        """Tells the observer what a library's function will read of them, and change."""
+    def _note_arguments(
+        self, function: Any, args: Sequence[Any], given: Sequence[Any], kwargs: dict[str, Any]
+    ) -> None:
+        """Tells the observer what a library's function will read of them, and change.
+
+        `args` begin with a method's owner, which is not among those that were `given`.
+        """
         observer, name = self._observer, getattr(function, "__name__", "")
-        owner, given = getattr(function, "__self__", None), [*args, *kwargs.values()]
-        if not (owner is None or isinstance(owner, ModuleType | type | np.ufunc)):
-            args = [owner, *args]
         if name in (*_READERS, *SETTERS) and len(args) > 1 and isinstance(args[1], str):
             (observer.reads if name in _READERS else observer.sets)(*args[:2])
         elif is_reflective(function) or any(map(is_reflective, given)):
             observer.opens([*args, *kwargs.values()], is_deep=name not in ("vars", "dir"))
         elif name in EXAMINERS:
             observer.examines(args)
-        if name in MUTATORS and args and not isinstance(function, np.ufunc):
-            observer.writes.note_call(args[0], name, args[1:])
         for each in (kwargs.get("out"), *args[getattr(function, "nin", len(args)) :]):
             observer.writes.note(each)
         # A partial is seen when it is called. Any other function that is handed over is not.

@@ -52,7 +52,7 @@ class Observer:
 
     def __init__(self) -> None:
         self.reach = Reach()
-        self.writes = Writes(self.reach.shared)
+        self.writes = Writes(self.reach.shared, self.reach.snapshot)
         self.settings: dict[Callable[..., Any], str] = {}
         # The line that read each scheduler's state, by its id.
         self.scheduler_reads: dict[int, str] = {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import sys
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
@@ -90,13 +91,14 @@ class Items:
         return altered(self._container[key])
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self._note(key)
-        self._container[key] = value
+        self._change(operator.setitem, key, value)
 
     def __delitem__(self, key: Any) -> None:
-        self._note(key)
-        del self._container[key]
+        self._change(operator.delitem, key)
 
-    def _note(self, key: Any) -> None:
-        if (heard := listener.get()) is not None:
-            heard.writes.note_call(self._container, "__setitem__", [key])
+    def _change(self, function: Callable[..., None], *arguments: Any) -> None:
+        change = functools.partial(function, self._container, *arguments)
+        if (heard := listener.get()) is None:
+            change()
+        else:
+            heard.writes.call(change, self._container, function.__name__, arguments)

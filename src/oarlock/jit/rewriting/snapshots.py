@@ -15,7 +15,7 @@ import mmap
 import operator
 import sys
 import threading
-from collections import Counter, OrderedDict, deque
+from collections import OrderedDict, deque
 from collections.abc import Collection, Iterable, Iterator
 from types import (
     CellType,
@@ -39,7 +39,7 @@ from oarlock.ir import Value
 from oarlock.jit.rewriting.accesses import listener, untraced
 from oarlock.jit.rewriting.source import OARLOCK, codes_in, is_installed, is_library
 from oarlock.jit.rewriting.symbolic import Symbolic
-from oarlock.jit.rewriting.writes import Write, Writes
+from oarlock.jit.rewriting.writes import Write, Writes, changed_keys
 
 # What is read from a variable or an attribute that is not set.
 UNSET: Any = object()
@@ -120,7 +120,7 @@ class Snapshot:
         return (
             not _are_identical(held, _held(thing))
             or fingerprint != _fingerprint(thing)
-            or (isinstance(thing, type) and bool(_changed_keys(members, _members(thing))))
+            or (isinstance(thing, type) and bool(changed_keys(members, _members(thing))))
         )
 
     def _put_back(self, write: Write, thing: Any, held: list[Any], fingerprint: Any) -> bool:
@@ -133,8 +133,9 @@ class Snapshot:
             has_changed |= _restore_items(thing, held, write)
         elif write.is_whole:
             _restore(thing, held, fingerprint)
-        elif write.items:
-            has_changed |= _take_out(thing, held, write.items)
+        elif write.edits and not _are_identical(now := [*thing], items := write.rewound(now)):
+            _restore(thing, items, None)
+            return True
         return has_changed or write.is_whole
 
 
@@ -267,13 +268,9 @@ def _members(thing: Any) -> dict[str, Any]:
     return {name: getattr(thing, name) for name in names if hasattr(thing, name)}
 
 
-def _changed_keys(old: dict[Any, Any], new: dict[Any, Any]) -> list[Any]:
-    return [key for key in old | new if old.get(key, UNSET) is not new.get(key, UNSET)]
-
-
 def _restore_members(thing: Any, members: dict[str, Any], write: Write) -> bool:
     base: Any = type if isinstance(thing, type) else object
-    names = [*filter(write.covers, _changed_keys(members, _members(thing)))]
+    names = [*filter(write.covers, changed_keys(members, _members(thing)))]
     for name in names:
         if name in members:
             base.__setattr__(thing, name, members[name])
@@ -285,27 +282,13 @@ def _restore_members(thing: Any, members: dict[str, Any], write: Write) -> bool:
 def _restore_items(thing: dict[Any, Any], held: list[Any], write: Write) -> bool:
     base: Any = OrderedDict if isinstance(thing, OrderedDict) else dict
     old, new = (dict(zip(x[::2], x[1::2], strict=True)) for x in (held, _held(thing)))
-    keys = [*filter(write.covers, _changed_keys(old, new))]
+    keys = [*filter(write.covers, changed_keys(old, new))]
     for key in keys:
         if key in old:
             base.__setitem__(thing, key, old[key])
         else:
             base.__delitem__(thing, key)
     return bool(keys)
-
-
-def _take_out(thing: Any, held: list[Any], added: list[Any]) -> bool:
-    """Removes what was `added` to a list, a deque or a set, and leaves what else it has gained."""
-    before, has_changed = Counter(map(id, held)), False
-    for item in added:
-        places = [at for at, each in enumerate([*thing]) if each is item]
-        if len(places) > before[id(item)]:
-            has_changed = True
-            if isinstance(thing, set):
-                thing.discard(item)
-            else:
-                del thing[places[-1]]
-    return has_changed
 
 
 def _restore(thing: Any, held: list[Any], fingerprint: Any) -> None:

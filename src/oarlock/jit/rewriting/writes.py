@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,28 +28,47 @@ MUTATORS = frozenset(
     )
 )
 _BY_KEY = frozenset(("__setitem__", "__delitem__", "setitem", "delitem", "setdefault", "pop"))
-_APPENDERS = frozenset(("append", "appendleft", "add"))
 _UNCHANGING = (int, float, str, tuple, Tensor)
 
 
 @dataclass
 class Write:
-    """How one object was changed: at `keys` and by adding `items`, unless `is_whole`."""
+    """How one object was changed: at `keys` and by `edits`, unless `is_whole`."""
 
     line: str | None
     is_whole: bool = False
     keys: set[Any] = field(default_factory=set)
-    items: list[Any] = field(default_factory=list)
+    # The items of a list, a deque or a set, before and after each call that changed it.
+    edits: list[tuple[list[Any], list[Any]]] = field(default_factory=list)
 
     def covers(self, key: Any) -> bool:
         return self.is_whole or key in self.keys
 
+    def rewound(self, items: list[Any]) -> list[Any]:
+        """`items` without the edits, but with all else that came or went. It forgets the edits."""
+        while self.edits:
+            before, after = self.edits.pop()
+            gained, lost = _without(items, after), _without(after, items)
+            is_at_front = bool(after and gained) and gained[0] is items[0] and not lost
+            items = gained + before if is_at_front else _without(before, lost) + gained
+        return items
+
+
+def _without(items: list[Any], others: list[Any]) -> list[Any]:
+    left, rest = Counter(map(id, others)), []
+    for each in items:
+        left[id(each)] -= 1
+        if left[id(each)] < 0:
+            rest.append(each)
+    return rest
+
 
 class Writes:
-    """`shared()` gives the ids of the objects that another thread could reach."""
+    """`shared()` gives the ids of the objects that another thread could reach, and `reached` has
+    those of them that the code did."""
 
-    def __init__(self, shared: Callable[[], set[int]]) -> None:
-        self._shared = shared
+    def __init__(self, shared: Callable[[], set[int]], reached: Container[Any]) -> None:
+        self._shared, self._reached = shared, reached
         # By the id of the target. The targets are kept, so that no id is used twice.
         self._writes: dict[int, Write] = {}
         self._targets: list[Any] = []
@@ -65,14 +85,29 @@ class Writes:
         """Some attributes, or some of a dict's items, are about to change."""
         self._write(target, line).keys.update(keys)
 
-    def note_call(self, target: Any, name: str, arguments: Sequence[Any]) -> None:
-        """One of `MUTATORS` is about to be called."""
+    def call(
+        self, change: Callable[[], Any], target: Any, name: str, arguments: Sequence[Any]
+    ) -> Any:
+        """`change()`, which calls the one of `MUTATORS` that has this name."""
+        is_shared = target in self._reached and _has_company()
         if arguments and name in _BY_KEY and isinstance(target, dict):
             self.note_keys(target, arguments[:1])
-        elif arguments and name in _APPENDERS:
-            self._write(target).items.append(arguments[0])
-        else:
-            self.note(target)
+            return change()
+        if is_shared and isinstance(target, dict) and name != "move_to_end":
+            old = dict(target)
+            try:
+                return change()
+            finally:
+                self.note_keys(target, changed_keys(old, dict(target)))
+        if is_shared and type(target) in (list, deque, set):
+            before = [*target]
+            try:
+                return change()
+            finally:
+                after = [*target]
+                self._write(target).edits.append((before, after))
+        self.note(target)
+        return change()
 
     def _write(self, target: Any, line: str | None = None) -> Write:
         target = _whole_of(target)
@@ -90,6 +125,11 @@ class Writes:
             write if id(each) in shared else Write(write.line if write else None, is_whole=True)
             for each, write in zip(changed, found, strict=True)
         ]
+
+
+def changed_keys(old: dict[Any, Any], new: dict[Any, Any]) -> list[Any]:
+    absent = object()
+    return [key for key in old | new if old.get(key, absent) is not new.get(key, absent)]
 
 
 def _has_company() -> bool:
