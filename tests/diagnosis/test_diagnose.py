@@ -104,6 +104,19 @@ def test_a_loss_that_seeds_itself_gets_those_numbers_beside_another_thread():
     assert found == {expected}
 
 
+@pytest.mark.parametrize("draw", [random.random, np.random.rand, lambda: torch.rand([]).item()])
+def test_direct_draws_repeat_beside_another_thread(draw):
+    def noisy(h):
+        drawn.append(draw())
+        return (h * (1 + drawn[-1])).square().mean()
+
+    drawn = []
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+        report = report_for(noisy)
+    assert not report.findings and drawn[-1] == drawn[-2]
+
+
 def test_a_pytorch_modules_draws_repeat_beside_another_thread():
     dropout, masks = paddle.interop.as_layer(torch.nn.Dropout()), []
 

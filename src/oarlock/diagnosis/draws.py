@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import pickle
 import random
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -26,13 +27,23 @@ class SameDraws:
     """The numbers that would be drawn next. Each `again` draws them, and uses none up."""
 
     def __init__(self) -> None:
-        self._is_alone = threading.active_count() == 1
+        self._sets_back = threading.active_count() == 1
+        self._start = _shared_states()
         self._state, self._python = cpu_generator().get_state(), random.getstate()
         self._numpy = copy.deepcopy(np.random.get_bit_generator())  # type: ignore[attr-defined]
 
     def again(self) -> AbstractContextManager[None]:
         """Setting generators back covers every way to draw, but would repeat other threads'."""
-        return _setting_back() if self._is_alone else self._from_copies()
+        return _setting_back() if self._sets_back else self._from_copies()
+
+    @property
+    def may_have_missed_some(self) -> bool:
+        """Whether the shared generators have moved, by another thread's draws or by direct ones."""
+        return _shared_states() != self._start
+
+    def cover_every_way(self) -> None:
+        """For code that draws past the copies, as with a name imported from `random`."""
+        self._sets_back = True
 
     @contextmanager
     def _from_copies(self) -> Iterator[None]:
@@ -48,6 +59,11 @@ class SameDraws:
                     stack.callback(setattr, module, name, getattr(module, name))
                     setattr(module, name, _diverted(module, name))
             yield
+
+
+def _shared_states() -> bytes:
+    cpu = cpu_generator().get_state().numpy()
+    return pickle.dumps((cpu, random.getstate(), np.random.get_state(legacy=False)))
 
 
 @contextmanager

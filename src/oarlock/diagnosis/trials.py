@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -120,11 +120,19 @@ class Trials:
         self._batches, self._draws = batches, SameDraws()
         self._float32 = _Float32("O0", policy.half)
         self._noisy: list[set[str]] = [set() for _ in batches]
-        self.references = [
-            self._run(each, self._float32, set(), 1.0, Tracer(model, self._float32, None, 1.0))
-            for each in batches
-        ]
+        self.references = [*self._references()]
+        if self._draws.may_have_missed_some and not all(
+            torch.equal(first.loss, second.loss)
+            for first, second in zip(self.references, self._references(), strict=True)
+        ):
+            self._draws.cover_every_way()
+            self.references = [*self._references()]
         self._loss_sizes = [_size_of_loss(each) for each in self.references]
+
+    def _references(self) -> Iterator[Run]:
+        for each in self._batches:
+            tracer = Tracer(self.model, self._float32, None, 1.0)
+            yield self._run(each, self._float32, set(), 1.0, tracer)
 
     @property
     def reference_traces(self) -> list[TracedRun]:
@@ -172,8 +180,7 @@ class Trials:
                 raise ValueError(
                     f"loss_fn gave {float(reference.loss.sum()):.6g} and then "
                     f"{float(run.loss.sum()):.6g} in float32. It is called many times, so it must "
-                    "use the same batch each time: fetch the batch outside it. While other threads "
-                    "run, it may draw only with Oarlock's ops, `np.random.*` and `random.*`"
+                    "use the same batch each time: fetch the batch outside it"
                 )
             errors = _gradient_errors(run, reference)
             self._noisy[at] = {layer for layer, error in errors.items() if error > _NOISE}
