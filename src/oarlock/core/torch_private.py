@@ -39,6 +39,11 @@ def is_saved_or_viewed(leaf: torch.Tensor) -> bool:
     return bool(leaf._use_count() > 1 + (node is not None))  # type: ignore[attr-defined]
 
 
+def has_tensors(memory: torch.UntypedStorage) -> bool:
+    """Whether any tensor still uses it."""
+    return torch._C._storage_Use_Count(memory._cdata) > 1
+
+
 def gradient_hook_count(tensor: torch.Tensor) -> int:
     return len(tensor._backward_hooks or ()) + len(tensor._post_accumulate_grad_hooks or ())
 

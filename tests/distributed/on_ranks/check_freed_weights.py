@@ -107,6 +107,24 @@ def test_a_kept_view_follows_its_weight(when, view, folder):
     assert_nothing_is_whole(trial)
 
 
+@pytest.mark.parametrize("when", ["before sharding", "in a call"])
+def test_a_write_stays_though_its_view_is_dropped(when):
+    def program(trial, shard):
+        net = trial.net
+        if when == "before sharding":
+            net.keep(paddle.Tensor.detach)
+        shard()
+        net.at_start = lambda: net.keep(paddle.Tensor.detach)
+        trial.step()
+        net.at_start = lambda: None
+        while net.kept:
+            net.kept.pop().scale_(0.5)
+        trial.step()
+        yield trial.model(trial.x)
+
+    assert_nothing_is_whole(assert_same_with_sharding(program))
+
+
 def test_a_kept_view_follows_a_load_in_paddles_layout(folder):
     def program(trial, shard):
         trial.net.keep(paddle.t)

@@ -45,6 +45,8 @@ class Meetings:
         self._slots = weakref.WeakKeyDictionary[Piece, int]()
         # The pieces whose whole values are here, or on their way, the longest unused first.
         self.borrowed: dict[Piece, None] = {}
+        # Those that were let go while a view kept their whole values.
+        self._viewed = weakref.WeakSet[Piece]()
         # Those whose leaves have gradients, and how many elements that is.
         self._unsent: dict[Piece, None] = {}
         self._unsent_elements = 0
@@ -77,6 +79,11 @@ class Meetings:
         for each in list(pieces):
             del self.borrowed[each]
             each.release()
+            self._viewed.add(each)
+        for each in list(self._viewed):
+            each.drop_unseen_copies()
+            if not each.is_viewed:
+                self._viewed.discard(each)
 
     def wait_for_all(self, place: str, ends_pass: bool = True) -> None:
         """Serves the other ranks until each has come to the same place."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -19,7 +18,7 @@ from oarlock.core.parameter import Parameter
 from oarlock.core.processes import Group
 from oarlock.core.spread import spread_like
 from oarlock.core.tensor import wrap
-from oarlock.core.torch_private import is_saved_or_viewed, version
+from oarlock.core.torch_private import has_tensors, is_saved_or_viewed, version
 from oarlock.distributed.sharding.views import Viewed
 from oarlock.kernels.exchange import as_bytes
 from oarlock.ops.sharded import rows_of
@@ -126,6 +125,8 @@ class Piece:
             if gathered.writes:
                 unwrap(self.part).detach().copy_(self.own(gathered.values))
             self._let_go(gathered.values)
+            del gathered
+            self._viewed.prune()
 
     def joined(self, lane: Group) -> torch.Tensor:
         """The whole values, outside any pass. All ranks call it together."""
@@ -163,10 +164,11 @@ class Piece:
             self._empty_leaf()
 
     def _empty_leaf(self) -> None:
-        own, memory = unwrap(self.part).detach(), weakref.ref(self.leaf.untyped_storage())
+        own, memory = unwrap(self.part).detach(), self.leaf.untyped_storage()
         nothing = own.new_full((), math.nan if own.is_floating_point() else 0)
         self.leaf.data = nothing.expand(self.leaf.shape)
-        if memory() is None:  # Or else a graph may have saved a `detach()`, which is still right.
+        self._viewed.prune()
+        if not has_tensors(memory):  # Or else a graph may have saved a `detach()`, which is right.
             torch.autograd.graph.increment_version(self.leaf)
 
     # Views that outlive the whole values
@@ -184,14 +186,22 @@ class Piece:
         if not self._is_own(whole):
             self._viewed.add(whole, self._edition)
 
+    def _take_writes(self) -> None:
+        own = unwrap(self.part).detach()
+        for rows in map(self.own, self._viewed.holding(self._edition)):
+            if not torch.equal(as_bytes(rows), as_bytes(own)):
+                own.copy_(rows)
+                self._writes += 1
+                break
+
     def take_views_writes(self) -> None:
         """What was written through a view to this rank's rows stays."""
-        own = unwrap(self.part).detach()
-        for whole in self._viewed.holding(self._edition):
-            if not torch.equal(as_bytes(self.own(whole)), as_bytes(own)):
-                own.copy_(self.own(whole))
-                self._writes += 1
-                return
+        self._take_writes()
+        self._viewed.prune()
+
+    def drop_unseen_copies(self) -> None:
+        if self._viewed.has_unseen:
+            self.take_views_writes()
 
     @property
     def is_viewed(self) -> bool:

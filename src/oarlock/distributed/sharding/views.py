@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 import torch
+
+from oarlock.core.torch_private import has_tensors
 
 
 @dataclass
@@ -20,11 +21,12 @@ class _Copy:
 class Viewed:
     """The whole copies of a weight that this rank has let go, and that a view still keeps alive.
 
-    Each holds one *edition* of the weight's values.
+    Each holds one *edition* of the weight's values. It outlives its last view until `prune`, so
+    that what was written through that view can still be read.
     """
 
     def __init__(self) -> None:
-        self._copies = weakref.WeakKeyDictionary[torch.UntypedStorage, _Copy]()
+        self._copies: dict[torch.UntypedStorage, _Copy] = {}
 
     def add(self, whole: torch.Tensor, edition: Hashable) -> None:
         counter = whole.detach()
@@ -37,6 +39,13 @@ class Viewed:
 
     def __contains__(self, x: torch.Tensor) -> bool:
         return x.untyped_storage() in self._copies
+
+    @property
+    def has_unseen(self) -> bool:
+        return not all(map(has_tensors, self._copies))
+
+    def prune(self) -> None:
+        self._copies = {memory: x for memory, x in self._copies.items() if has_tensors(memory)}
 
     def holding(self, edition: Hashable) -> list[torch.Tensor]:
         return [whole for copy, whole in self._alive() if copy.edition == edition]
@@ -52,5 +61,5 @@ class Viewed:
                 torch.autograd.graph.increment_version(copy.counter)
 
     def _alive(self) -> Iterator[tuple[_Copy, torch.Tensor]]:
-        for memory, copy in list(self._copies.items()):
+        for memory, copy in self._copies.items():
             yield copy, copy.counter.new_empty(0).set_(memory, *copy.geometry)
