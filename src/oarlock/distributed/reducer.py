@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 import itertools
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
@@ -91,7 +92,7 @@ class Reducer:
     """Averages some parameters' gradients. Without `overlaps`, it waits until backward ends."""
 
     # `jit` ignores changes to these, and records again when any other attribute changes.
-    _CACHES = ("_model", "_plan", "_order", "_arrived", "_sent")
+    _CACHES = ("_model", "_plan", "_order", "_arrived", "_sent", "_steps")
 
     def __init__(
         self,
@@ -115,6 +116,8 @@ class Reducer:
         self._order: dict[int, int] = {}
         self._arrived: dict[int, int] = {}
         self._sent: list[_Sent] = []
+        # How many eager steps each optimizer has made since the last exchange, by its id.
+        self._steps = Counter[int]()
 
     def attach(self, model: Layer) -> None:
         """Has backward report to this reducer, in place of any that the parameters had."""
@@ -140,6 +143,9 @@ class Reducer:
             yield
         finally:
             self.is_paused = was_paused
+
+    def note_step(self, optimizer: object) -> None:
+        self._steps[id(optimizer)] += 1
 
     # During backward
 
@@ -194,6 +200,8 @@ class Reducer:
             self._lane.is_busy = False
         findings, lane_is_busy = self._agreed_findings(sent, grad_at, is_in_place)
         self._sent, self._arrived = [], {}
+        if self._parameters:
+            exchange.share_failures(unwrap(self._parameters[0]).device, self.group)
         if not all(each.fits for each in findings):
             raise ValueError(
                 "the ranks have gradients for different parameters, which a captured backward "
@@ -261,10 +269,20 @@ class Reducer:
                 has_no_wide_room=is_in_place and not is_wide,
             )
             own.append(finding)
-        last_row = [self._lane.is_busy] * len(_Finding._fields)
-        table = torch.tensor([*own, last_row], dtype=torch.int32, device="cpu")
-        *rows, last_row = exchange.reduced(table, "max", self.group).tolist()
-        return [*map(_Finding._make, rows)], any(last_row)
+        # The first step after an exchange goes uncounted, as a captured one cannot report.
+        extra_steps, self._steps = self._steps.total() - len(self._steps), Counter()
+        header = [self._lane.is_busy, extra_steps, -extra_steps]
+        message = torch.tensor([*header, *itertools.chain(*own)], dtype=torch.int32, device="cpu")
+        message = exchange.reduced(message, "max", self.group)
+        lane_is_busy, most_steps, minus_fewest = message[: len(header)].tolist()
+        if most_steps != -minus_fewest:
+            self._sent, self._arrived = [], {}
+            raise RuntimeError(
+                "a rank has made an optimizer's step without the backward that the others ran, so "
+                "the replicas have parted: skip a batch on every rank, or on none"
+            )
+        rows = message[len(header) :].view(-1, len(_Finding._fields)).tolist()
+        return [*map(_Finding._make, rows)], bool(lane_is_busy)
 
     def _in_buckets(self, positions: Sequence[int]) -> list[list[int]]:
         """The last is small, as nothing is left to overlap with it."""

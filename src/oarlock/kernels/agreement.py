@@ -1,7 +1,7 @@
 """Checks that the tensors which ranks give to a collective fit together.
 
 A backend takes any bytes for those that it expected, and leaves the end of a short message unset.
-Only host tensors are checked, as ranks on GPUs would have to stop queueing work and wait.
+The hosts compare what they know, so none waits for its device.
 """
 
 from __future__ import annotations
@@ -11,9 +11,11 @@ from collections.abc import Callable, Mapping, Sequence
 import torch
 import torch.distributed as dist
 
+from oarlock.core import deferred_errors
 from oarlock.core.dtypes import FROM_TORCH, dtype_label
 from oarlock.core.processes import Group
-from oarlock.kernels.exchange import as_bytes, bytes_for, from_bytes
+from oarlock.core.transfers import sent
+from oarlock.kernels.exchange import as_bytes, from_bytes
 
 _DTYPES = sorted(FROM_TORCH, key=str)
 _LABEL_BYTES = 16
@@ -31,9 +33,9 @@ def _refuse_unless_same(what: str, labels: Mapping[int, Sequence[int]]) -> None:
 
 
 def _refuse_unless_paired(what: str, labels: Mapping[int, Sequence[int]]) -> None:
-    for i, (source, (dtype, *sent)) in enumerate(labels.items()):
+    for i, (source, (dtype, *given)) in enumerate(labels.items()):
         for j, (target, (its_dtype, *taken)) in enumerate(labels.items()):
-            ends = {source: (dtype, sent[j]), target: (its_dtype, taken[len(labels) + i])}
+            ends = {source: (dtype, given[j]), target: (its_dtype, taken[len(labels) + i])}
             _refuse_unless_same(f"{what} from rank {source} to rank {target}", ends)
 
 
@@ -44,7 +46,7 @@ def comparison(
 
     Where parts differ in size, `counts` are the elements for each rank, and then those from each.
     """
-    if group.nranks == 1 or not x.is_cpu:
+    if group.nranks == 1:
         return lambda: None
     own = _label(x, *counts or [x.numel()])
     rows = [torch.empty_like(own) for _ in group.ranks]
@@ -60,17 +62,19 @@ def comparison(
 
 def parcel(x: torch.Tensor) -> torch.Tensor:
     """The bytes that one rank sends to another."""
-    return torch.cat([as_bytes(_label(x, x.numel())), as_bytes(x)]) if x.is_cpu else as_bytes(x)
+    return torch.cat([as_bytes(sent(_label(x, x.numel()), x.device)), as_bytes(x)])
 
 
 def room_for_parcel(x: torch.Tensor) -> torch.Tensor:
-    return x.new_empty(_LABEL_BYTES + x.nbytes, dtype=torch.uint8) if x.is_cpu else bytes_for(x)
+    return x.new_empty(_LABEL_BYTES + x.nbytes, dtype=torch.uint8)
 
 
 def unpack(raw: torch.Tensor, x: torch.Tensor, source: int) -> None:
     """Overwrites `x` with the parcel that came from the global rank `source`."""
-    if x.is_cpu:
-        label, raw = raw[:_LABEL_BYTES].view(torch.int64), raw[_LABEL_BYTES:]
-        own = _label(x, x.numel())
+    label, own = raw[:_LABEL_BYTES].view(torch.int64), _label(x, x.numel())
+    if deferred_errors.is_deferred(x.device):
+        message = f"recv needs one dtype and number of elements, but rank {source} sent others"
+        deferred_errors.require(label == sent(own, x.device), ValueError, message)
+    else:
         _refuse_unless_same("recv", {source: label.tolist(), dist.get_rank(): own.tolist()})
-    x.copy_(from_bytes(raw, x))
+    x.copy_(from_bytes(raw[_LABEL_BYTES:], x))

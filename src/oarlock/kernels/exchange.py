@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import torch
 import torch.distributed as dist
 
+from oarlock.core import deferred_errors
 from oarlock.core.dtypes import wide_type
 from oarlock.core.processes import Group
 from oarlock.kernels.transcripts import received
@@ -56,6 +57,14 @@ def reduced(x: torch.Tensor, reduction: str, group: Group) -> torch.Tensor:
     how = backend_reduction(reduction)
     received(total, lambda: dist.all_reduce(total, how, group.process_group))
     return finished(total, reduction, group)
+
+
+def share_failures(device: torch.device, group: Group) -> None:
+    """An unread error on one rank spoils the gradients of all, so all must skip their steps."""
+    if deferred_errors.is_deferred(device):
+        own = deferred_errors.failure_flag(device)
+        message = "another rank has found a bad value, such as an id out of range"
+        deferred_errors.require(reduced(own, "max", group) <= own, RuntimeError, message)
 
 
 def gathered(x: torch.Tensor, group: Group) -> torch.Tensor:

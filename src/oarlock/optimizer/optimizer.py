@@ -10,11 +10,13 @@ from oarlock import ops
 from oarlock.core.access import master_of, piece_of
 from oarlock.core.dispatch import active_mode, casting
 from oarlock.core.interrupts import Uninterrupted
+from oarlock.core.parameter import reducers_of
 from oarlock.core.sizes import could_match
 from oarlock.core.spread import await_backward
 from oarlock.core.tensor import Tensor
 from oarlock.nn.clip import ClipGradBase
 from oarlock.nn.lazy import initialize_together
+from oarlock.ops.collectives import REDUCERS
 from oarlock.optimizer.batches import Batch, can_fuse, clipped, merged, usable
 from oarlock.optimizer.checks import finite
 from oarlock.optimizer.group_views import GroupView, GroupViews
@@ -246,6 +248,9 @@ class Optimizer(Planner, Hooks):
 
         `inverse_scale` is only for batches that `can_fuse`.
         """
+        if REDUCERS and not active_mode().is_recording:
+            for each in reducers_of(x for batch in batches for x in batch.parameters):
+                each.note_step(self)
         with Uninterrupted(), casting(None):
             if self._is_hooked():
                 self._hooked_update(batches, inverse_scale, skip)

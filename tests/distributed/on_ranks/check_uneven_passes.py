@@ -9,6 +9,7 @@ import torch
 import oarlock as paddle
 import oarlock.distributed as dist
 from oarlock import nn
+from oarlock.core import deferred_errors
 from oarlock.distributed.fleet.utils import recompute
 from support.capturing import on_least_budget
 from support.replicas import Reentrant, Run, assert_same_on_all_ranks, flattened
@@ -263,3 +264,41 @@ def test_a_mean_is_float32_everywhere_if_anywhere(wide_rank_skips, rank, size):
     assert layers[1].weight.grad.dtype is paddle.float32
     assert layers[1].weight.grad.item() == pytest.approx(mean)
     assert narrow[1].weight.grad.dtype is paddle.bfloat16
+
+
+def trained(level):
+    model = nn.Sequential(nn.Embedding(8, 128), nn.Linear(128, 128))
+    optimizer = paddle.optimizer.Momentum(0.1, parameters=model.parameters())
+    if level is None:
+        return paddle.DataParallel(model), optimizer
+    return dist.sharding.group_sharded_parallel(model, optimizer, level)[:2]
+
+
+def test_a_step_that_one_rank_makes_without_backward_is_an_error(rank):
+    model, optimizer = trained(None)
+
+    def step(has_backward=True):
+        if has_backward:
+            model(paddle.arange(4)).sum().backward()
+        optimizer.step()
+        optimizer.clear_grad()
+
+    for has_backward in (True, False, True):
+        step(has_backward)
+    if rank == 1:
+        step(has_backward=False)
+    with pytest.raises(RuntimeError, match="without the backward that the others ran"):
+        step()
+
+
+@pytest.mark.parametrize("level", [None, "os", "os_g"])
+def test_a_bad_id_that_a_device_finds_holds_back_every_rank(level, rank, monkeypatch):
+    monkeypatch.setattr(deferred_errors, "CHECKED_AT_ONCE", ())
+    monkeypatch.setattr(deferred_errors, "_ledgers", {})
+    model, optimizer = trained(level)
+    before = flattened(model.parameters()).clone()
+    model(paddle.to_tensor([8 if rank == 1 else 0])).sum().backward()
+    optimizer.step()
+    with pytest.raises(Exception, match="8" if rank == 1 else "another rank has found"):
+        paddle.ones([]).item()
+    assert torch.equal(flattened(model.parameters()), before)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -18,6 +19,7 @@ from oarlock.distributed.reducer import Reducer, new_number, refuse_newcomers, r
 from oarlock.distributed.sharding.gathering import gatherer_of
 from oarlock.distributed.sharding.parameters import take_role
 from oarlock.distributed.sharding.pieces import Gathered, Piece
+from oarlock.kernels import exchange
 from oarlock.nn import Layer
 
 
@@ -126,6 +128,9 @@ class Scatterer:
             meetings.release(meetings.borrowed)
         meetings.wait_for_all(place, ends_pass=False)
 
+    def note_step(self, optimizer: object) -> None:
+        """The ranks have met at it already."""
+
     def settle(self) -> None:
         self.gatherer.meetings.settle()
 
@@ -134,6 +139,8 @@ class Scatterer:
             piece.part.stop_gradient = parameter.stop_gradient
             set_wide_gradient(piece.part, has_wide_gradient(parameter))
         self.gatherer.end_backward()
+        for piece in itertools.islice(self._pieces.values(), 1):
+            exchange.share_failures(piece.leaf.device, self.group)
         refuse_newcomers(self._model)
         for each in self._reducers:
             each.finish()
