@@ -70,6 +70,7 @@ def _states() -> Iterator[Any]:
     yield OrderedDict(run=[weight, (1, 2.5j)], seen={1, 2}, raw=bytearray(b"ab"), span=range(3))
     records = np.zeros(2, [("at", "M8[s]"), ("box", ">f4", 2), ("note", "O")])
     yield [records, np.array(["a", None]), np.float16(2), np.str_("b")]
+    yield {"edges": paddle.eye(3).to_sparse_coo(2), "rows": paddle.eye(2).to_sparse_csr()}
     more = argparse.Namespace(dtype=paddle.float16, place=paddle.CPUPlace(), out=Path("a/b"))
     yield {"settings": Settings(Settings.Stage(3), more), "last": deque([0.5], 2), "w": Static()}
 

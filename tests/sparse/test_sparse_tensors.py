@@ -253,3 +253,22 @@ def test_half_entries_at_one_place_are_summed_in_float32(half, row):
     x = sparse.sparse_coo_tensor([[0] * 4096], paddle.ones([4096, *row], half), [1, *row])
     for total in (x.to_dense(), x.coalesce().values()):
         assert set(total.flatten().tolist()) == {4096}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("is_csr", [False, True])
+def test_a_saved_tensor_stays_sparse(is_csr, dtype, tmp_path):
+    values = paddle.to_tensor([1.0, 0.0, 3.0], dtype)
+    x = sparse.sparse_coo_tensor([[0, 1, 1], [5, 0, 10**9]], values, [1000, 2 * 10**9])
+    x = x.to_sparse_csr() if is_csr else x
+    paddle.save({"weight": values, "edges": x}, tmp_path / "state")
+    found = paddle.load(tmp_path / "state")
+    assert found["weight"].tolist() == found["edges"].values().tolist() == [1, 0, 3]
+    assert repr(found["edges"]) == repr(x)
+
+
+def test_a_saved_tensor_whose_indices_do_not_fit_is_refused(tmp_path):
+    parts = [paddle.to_tensor([[0, 3]]), paddle.ones([2]), [3], False]
+    paddle.save({"oarlock sparse v1": parts}, tmp_path / "edges")
+    with pytest.raises(ValueError, match=r"edges: .* do not fit together"):
+        paddle.load(tmp_path / "edges")

@@ -25,11 +25,13 @@ from oarlock.core.access import read_contents
 from oarlock.core.dtypes import FLOAT8_TYPES, as_dtype, dtype_label
 from oarlock.core.places import torch_device
 from oarlock.core.provenance import Provenance, from_rows, provenance_of, set_provenance, to_rows
+from oarlock.core.sparse_tensor import SparseTensor
 from oarlock.core.spread import placed_provenance
 from oarlock.core.tensor import Tensor, wrap
 
 _PLAIN_CONTAINERS = (dict, OrderedDict, list, tuple)
 NAME_TABLE = "StructuredToParameterName@@"
+_SPARSE = "oarlock sparse v1"
 _SPLIT_TABLE = "UnpackBigParamInfor@@"
 # Protocols 2 and 3 count bytes in 32 bits, so a state dict's larger arrays are cut into slices.
 _LARGEST_WHOLE_BYTES = 2**30 - 1
@@ -109,6 +111,8 @@ def from_stored(
             name, array = value
         elif bare_too and isinstance(value, np.ndarray):
             name, array = None, value
+        elif type(value) is dict and _SPARSE in value:
+            return _sparse(value[_SPARSE], types, return_numpy)
         elif type(value) in (dict, OrderedDict):
             return type(value)((key, restored(each, key)) for key, each in value.items())
         else:
@@ -127,6 +131,8 @@ def from_stored(
 
 def _copied(value: Any) -> Any:
     """The same values in new containers, which no other thread changes while they are written."""
+    if isinstance(value, SparseTensor):
+        return {_SPARSE: value.parts()}
     return _rebuilt(value, _copied) if isinstance(value, _PLAIN_CONTAINERS) else value
 
 
@@ -215,6 +221,13 @@ def _join(stored: dict[Any, Any], types: dict[int, torch.dtype]) -> None:
     # Optimizer state may be matched by position, and only the name table still has the order.
     for key in stored.get(NAME_TABLE, {}):
         stored[key] = stored.pop(key)
+
+
+def _sparse(parts: Any, types: dict[int, torch.dtype], return_numpy: bool) -> Any:
+    *arrays, shape, is_csr = parts
+    places, values = (_tensor(array, None, types.get(id(array))) for _, array in arrays)
+    tensor = SparseTensor.from_parts(places, values, shape, is_csr)
+    return tensor.numpy() if return_numpy else tensor
 
 
 def _has_tensor_dtype(array: npt.NDArray[Any]) -> bool:

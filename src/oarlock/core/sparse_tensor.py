@@ -136,6 +136,32 @@ class SparseTensor(Tensor):
     def values(self) -> Tensor:
         return self._values
 
+    def parts(self) -> list[Any]:
+        """The arguments of `from_parts`."""
+        return [wrap(self.places.to(self.index_type)), self._values, [*self._shape], self._is_csr]
+
+    @classmethod
+    def from_parts(
+        cls, indices: Tensor, values: Tensor, shape: Sequence[int], is_csr: bool
+    ) -> SparseTensor:
+        """They may come from a damaged file."""
+        places = indices._data
+        is_whole = (
+            places.ndim == 2
+            and places.dtype in (torch.int32, torch.int64)
+            and all(type(size) is int and 0 <= size < 2**63 for size in shape)
+            and 0 < len(places) <= len(shape)
+            and values.shape == [places.shape[1], *shape[len(places) :]]
+            and all(
+                ((along >= 0) & (along.long() < size)).all()
+                for along, size in zip(places, shape, strict=False)
+            )
+        )
+        if not is_whole:
+            raise ValueError("a sparse tensor's indices, values and shape do not fit together")
+        tensor = cls(places.long(), values, shape, False, places.dtype)
+        return tensor.to_sparse_csr() if is_csr else tensor
+
     def indices(self) -> Tensor:
         self._require(False, "indices")
         return wrap(self.places.to(self.index_type, copy=True))
