@@ -138,6 +138,11 @@ def test_attentions_dropout_draws_from_the_stream_that_it_names(is_captured):
     assert after.tolist() == paddle.rand([3]).tolist()
     paddle.seed(6)
     np.testing.assert_allclose(found, attend(qkv), atol=1e-5)
+    random.model_parallel_random_seed(5)
+    raw = paddle._C_ops.flash_attn(
+        *qkv.unbind(2), None, None, 0.5, False, False, False, random.MODEL_PARALLEL_RNG
+    )
+    np.testing.assert_allclose(raw[0], found, atol=1e-5)
     with pytest.raises(ValueError, match="no stream named 'other'"):
         attend(qkv, "other")
 

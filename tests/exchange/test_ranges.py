@@ -48,6 +48,13 @@ def test_hypot_keeps_float32s_range(tmp_path):
     np.testing.assert_allclose(run_model(paddle, prefix, arrays)[0][1], [5e20, 5e-30], 1e-6)
 
 
+def test_gammainc_keeps_tiny_results(tmp_path):
+    arrays = {"x": np.float32([3, 3, 3, 20, 500, 2]), "y": np.float32([0, 1e-9, 1e-2, 1, 320, 3])}
+    export_call(paddle, "x.gammainc(y)", arrays, prefix := str(tmp_path / "model"), slice(None))
+    expected = torch.special.gammainc(*(torch.from_numpy(x).double() for x in arrays.values()))
+    np.testing.assert_allclose(run_model(paddle, prefix, arrays)[0][1], expected, 1e-6)
+
+
 def test_variance_of_an_empty_batch(tmp_path):
     arrays, prefix = {"x": np.zeros([0, 3], "float32")}, str(tmp_path / "model")
     export_call(paddle, "x.var(1)", arrays, prefix, slice(None), shapes={"x": [-1, 3]})

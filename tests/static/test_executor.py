@@ -31,6 +31,12 @@ def test_one_plan_serves_every_batch_size_and_rate(trainee):
     assert weights == [[[0]], [[-2]], [[-2.5]]] and len(trainee.main.plans) == 1
 
 
+def test_use_prune_warns_that_the_program_still_trains(trainee):
+    trainee.start()
+    with pytest.warns(OarlockWarning, match="every optimizer runs"):
+        trainee.executor.run(trainee.main, trainee.feed, [trainee.loss], use_prune=True)
+
+
 def test_updates_happen_whatever_is_fetched_and_startup_starts_again(trainee):
     def stored():
         return np.array(static.global_scope().find_var("linear_0.w_0").get_tensor()).item()

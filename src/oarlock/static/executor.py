@@ -65,6 +65,8 @@ class Executor:
         if key not in program.plans:
             program.plans[key] = Plan(program, fetches, self._device)
         plan: Plan = program.plans[key]
+        if use_prune and plan.written:
+            warn("use_prune prunes nothing, so every optimizer runs: use clone(for_test=True)")
 
         fed = self._checked_feed(program, feed)
         inputs, stored = [], scope.tensors

@@ -205,10 +205,10 @@ def flash_attn(
     rng_name: str = "",
 ) -> tuple[Tensor, Tensor | None, Tensor, Tensor]:
     """The result, the weights if asked, each query's log-sum-exp, and zeros for the seed."""
-    if dropout and not is_test and (fixed_seed_offset is not None or rng_name):
+    if dropout and not is_test and fixed_seed_offset is not None:
         raise NotImplementedError("attention's dropout cannot have a seed of its own")
     named = {"attn_mask": attn_mask, "dropout": dropout, "causal": causal, "is_test": is_test}
-    out = call(PADDLE_OPS["flash_attn"], {"q": q, "k": k, "v": v, **named})
+    out = call(PADDLE_OPS["flash_attn"], {"q": q, "k": k, "v": v, "rng_name": rng_name, **named})
     with torch.no_grad(), casting(None):
         scores = _scores(q, k, attn_mask, causal)
         weights = ops.softmax(scores).astype(out.dtype) if return_softmax else None

@@ -171,13 +171,26 @@ def _inexact(x: Any) -> Any:
     return x.astype(dtypes.float32) if x.dtype is dtypes.bool else x
 
 
+# Enough for float32 up to a shape parameter of about 10,000.
+_GAMMA_TERMS = 256
+
 both_ways("trunc_divide", x=Tensor, y=Tensor)
 both_ways("dist", x=Tensor, y=Tensor, p=F32)
 _gammaincc = both_ways("gammaincc", x=Tensor, y=Tensor)
-writes("gammainc")(lambda x, y: 1 - _gammaincc(x, y))
 writes("isin")(
     lambda x, among, unique, invert: (x.unsqueeze(-1) == among.flatten()).any(-1) ^ invert
 )
+
+
+@writes("gammainc")
+def _write_gammainc(x: Tensor, y: Tensor) -> Tensor:
+    """Paddle has only the complement, in which a tiny result is lost. There a series is summed."""
+    shape, limit = (each.astype(dtypes.float64) for each in (x, y))
+    rest = 1 - _gammaincc(shape, limit)
+    powers = shape.unsqueeze(-1) + ops.arange(_GAMMA_TERMS, dtype=dtypes.float64)
+    logs = powers * limit.clip(min=1e-300).log().unsqueeze(-1) - (powers + 1).lgamma()
+    series = (logs - limit.unsqueeze(-1)).exp().sum(-1)
+    return ops.where(ops.logical_and(rest < 1e-8, limit > 0), series, rest).astype(x.dtype)
 
 
 @writes("trunc_divide")

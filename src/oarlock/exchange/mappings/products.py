@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import string
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from oarlock import ops
@@ -24,6 +25,7 @@ from oarlock.exchange.signatures import (
     paddle_op,
     writes,
 )
+from oarlock.kernels.streams import TRACKED
 from oarlock.ops.contractions import contracted_axes
 
 
@@ -161,7 +163,8 @@ def _flash_attn(
         allowed = ops.arange(queries).unsqueeze(1) + (keys - queries) >= ops.arange(keys)
         attn_mask = allowed if attn_mask is None else ops.where(allowed, attn_mask, -math.inf)
     if dropout and not is_test:
-        return ops.flash_attn_with_dropout(q, k, v, attn_mask, False, None, dropout)
+        with TRACKED.in_use(rng_name) if rng_name else nullcontext():
+            return ops.flash_attn_with_dropout(q, k, v, attn_mask, False, None, dropout)
     return ops.flash_attn(q, k, v, attn_mask, False, None)
 
 
