@@ -11,6 +11,7 @@ import dataclasses
 import datetime
 import enum
 import functools
+import gc
 import json
 import math
 import mmap
@@ -561,3 +562,20 @@ def test_a_write_to_raw_memory_happens_once_in_each_call(kind):
         for _ in range(3):
             static(tensor([1.0]))
     assert eval(place, function.__globals__) == 3
+
+
+def test_a_closure_that_only_a_library_calls_is_watched_on_a_frozen_heap():
+    def make(gain=2.0):
+        def change(new):
+            nonlocal gain
+            gain = new
+
+        return lambda: gain, change
+
+    factory, change = make()
+    gains = collections.defaultdict(factory)
+    gc.freeze()
+    static = captured(lambda x: x * copy.copy(gains)["missing"])
+    assert static(tensor([1.0])).item() == 2
+    change(3.0)
+    assert static(tensor([1.0])).item() == 3

@@ -148,6 +148,7 @@ class Reach:
     def add_closures_of(self, code: CodeType) -> None:
         """For code that Python or a library called. A frame does not know its function."""
         if id(code) not in self._codes:
+            gc.unfreeze()  # The search would pass over whatever `gc.freeze` has set aside.
             for each in gc.get_referrers(code):
                 if type(each) is FunctionType:
                     self.add(each.__name__, each)
