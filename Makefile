@@ -20,7 +20,9 @@ diagnose: .venv/.examples
 read-text: .venv/.onnx
 	$(BIN)/python examples/read_text.py $(ARGS)
 
+# Many tests start a process, which would compile the source again if bytecode is not being written.
 test: lint .venv-paddle/.ready
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -q -n 2 $(ARGS)
 
 lint: .venv/.tools

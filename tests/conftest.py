@@ -1,3 +1,4 @@
+import gc
 import os
 
 import numpy as np
@@ -14,6 +15,13 @@ os.environ["OARLOCK_VERIFY"] = "1"
 if not torch.accelerator.is_available():
     # Triton reads this when it is imported, which any test may be the first to cause.
     os.environ["TRITON_INTERPRET"] = "1"
+
+
+@pytest.fixture(autouse=True, scope="module")
+def frozen_heap():
+    """Or each full collection walks all the suite's cases, and all that earlier tests cached."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
