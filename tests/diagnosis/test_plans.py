@@ -271,3 +271,42 @@ def test_a_mistake_in_the_file_is_named(old, new, message, tmp_path):
     with pytest.raises(ValueError) as raised:
         PrecisionPlan.load(path)
     assert str(raised.value).startswith(f"{os.fspath(path)}: ") and message in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "way", ["plain auto_cast", "no auto_cast", "captured", "copied", "exported"]
+)
+def test_a_decorated_model_keeps_its_plan(way, edited, tmp_path):
+    plan = edited(sites=[each for each in json.loads(TEXT)["sites"] if each["layer"] is not None])
+    model, x = decorate(Net(), level="O2", plan=plan), paddle.to_tensor(X, "float16")
+    if way == "captured":
+        model = paddle.jit.to_static(lambda x, net=model: net(x), full_graph=True)
+    elif way == "copied":
+        model = pickle.loads(pickle.dumps(model))
+    elif way == "exported":
+        paddle.jit.save(model, str(tmp_path / "net"), [paddle.static.InputSpec([None, 4], F16)])
+        model = paddle.jit.load(str(tmp_path / "net"))
+    with auto_cast(way == "plain auto_cast", level="O2"):
+        planned, _, h, unplanned, *_ = model(x)
+    np.testing.assert_allclose(planned.numpy(), (h + 300).astype("float32").square().numpy())
+    assert unplanned.isinf().all() and amp_state() is None
+
+
+def test_sites_outside_the_model_need_the_plan_in_auto_cast():
+    model = decorate(Net(), level="O2", plan=PrecisionPlan.load(SAVED))
+    with pytest.warns(UserWarning, match="give it to auto_cast too"), auto_cast(level="O2"):
+        model(paddle.to_tensor(X))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_decorated_model_is_exported_for_float32_input(dtype, tmp_path):
+    class Plain(nn.Sequential):
+        def forward(self, x):
+            assert not paddle.amp.is_autocast_enabled()
+            return super().forward(x)
+
+    model = Plain(nn.Conv2D(3, 8, 3), nn.BatchNorm2D(8), nn.Flatten(), nn.Linear(288, 2))
+    decorate(model, level="O2", dtype=dtype).eval()
+    paddle.jit.save(model, str(tmp_path / "net"), [paddle.static.InputSpec([None, 3, 8, 8])])
+    x = paddle.randn([2, 3, 8, 8])
+    np.testing.assert_allclose(paddle.jit.load(str(tmp_path / "net"))(x), model(x), atol=1e-5)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from oarlock.amp.casting import auto_cast
-from oarlock.core.dispatch import active_policy
+from oarlock.core.dispatch import auto_cast_policy
 from oarlock.core.dtypes import DTypeLike, dtype_label
 
 
@@ -19,12 +19,12 @@ def autocast(
 
 def is_autocast_enabled(device_type: str | None = None) -> bool:
     """Whether an `auto_cast` applies here."""
-    return active_policy.get() is not None
+    return auto_cast_policy() is not None
 
 
 def get_autocast_dtype(device_type: str | None = None) -> str:
     """The name of the half type that `auto_cast` uses here, or else would by default."""
-    policy = active_policy.get()
+    policy = auto_cast_policy()
     return "float16" if policy is None else dtype_label(policy.half)
 
 

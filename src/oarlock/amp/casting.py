@@ -15,7 +15,7 @@ from oarlock.amp.float8 import Float8, checked_float8, entered
 from oarlock.amp.plans.applying import PlannedPolicy, checked_plan
 from oarlock.amp.plans.plan import PrecisionPlan
 from oarlock.core import tally
-from oarlock.core.dispatch import active_policy
+from oarlock.core.dispatch import active_policy, auto_cast_policy
 from oarlock.core.dtypes import HALF_TYPES, DTypeLike, as_dtype, dtype_label
 from oarlock.core.errors import warn
 from oarlock.core.op import OPS, Precision
@@ -108,7 +108,7 @@ amp_guard = auto_cast
 
 def amp_state() -> dict[str, Any] | None:
     """The settings of the `auto_cast` block that is casting, or None if none is."""
-    if (policy := active_policy.get()) is None:
+    if (policy := auto_cast_policy()) is None:
         return None
     state: dict[str, Any] = {
         "enable": True,

@@ -8,7 +8,7 @@ from typing import Any
 
 from oarlock.amp.casting import checked_level, half_type
 from oarlock.amp.mixed_optimizer import OptimizerWithMixedPrecision
-from oarlock.amp.plans.applying import bind_among, checked_plan
+from oarlock.amp.plans.applying import bind_among, checked_plan, planned
 from oarlock.amp.plans.plan import PrecisionPlan
 from oarlock.core import dtypes
 from oarlock.core.access import (
@@ -53,7 +53,7 @@ def decorate(
     Buffers keep their dtype. Batch norms stay in float32, and under float16 so do layer and
     instance norms, and the norms inside fused attention and feed-forward. So does a layer in
     `excluded_layers`, with its sublayers, and the own weights of a class in it. So do the
-    parameters of a `plan`, which `auto_cast` must be given too.
+    parameters of a `plan`, whose sites then apply whenever the model runs or is exported.
 
     Unless `master_weight` is False, each weight's float32 value is kept for the optimizer to
     update, in its `master_weights` format; pass False for inference, to free it. A gradient is half
@@ -75,15 +75,14 @@ def decorate(
     if models is None:
         raise ValueError("decorate needs at least one model")
     saved_as = None if save_dtype is None else _floating(save_dtype)
-    planned = (
-        set() if plan is None else _kept_by(checked_plan(plan, level, half.torch_type), layers)
-    )
+    fitted = [] if plan is None else bind_among(checked_plan(plan, level, half.torch_type), layers)
+    kept = _kept_by(plan, fitted) if plan else set()
 
     if level == "O2":
         keeps_masters = master_weight is not False
         formats = [(each._positions, master_format(each, keeps_masters)) for each in trainers]
         default = "float32" if keeps_masters else "none"
-        for tensor in tensors_to_cast(layers, excluded, half, planned):
+        for tensor in tensors_to_cast(layers, excluded, half, kept):
             # A static graph's optimizer may not have been given its parameters yet.
             chosen = (format_ for own, format_ in formats if not own or tensor in own)
             masters = next(chosen, default)
@@ -92,6 +91,11 @@ def decorate(
                 convert_when_ready(tensor, half, convert)
         for optimizer in trainers:
             optimizer._multi_precision = keeps_masters
+    if plan is not None:
+        # Or a call that was not given the plan, an export among them, would overflow in silence.
+        policy_for = functools.partial(planned, plan) if plan else None
+        for layer in (each for model in fitted for each in model.sublayers(include_self=True)):
+            layer._planned = policy_for
     if saved_as is not None:
         for model in layers:
             _save_as(model, saved_as)
@@ -132,7 +136,7 @@ def _own_weights(layer: Layer) -> Iterator[Tensor]:
 
 def _kept_by(plan: PrecisionPlan, models: list[Layer]) -> set[Tensor]:
     kept = set()
-    for model in bind_among(plan, models):
+    for model in models:
         for path, tensor in plan._tensors_of(model).items():
             if tensor.dtype.torch_type in dtypes.HALF_TYPES:
                 raise plan._misfit(f"it keeps {path} in float32, but that is half already")
@@ -141,7 +145,7 @@ def _kept_by(plan: PrecisionPlan, models: list[Layer]) -> set[Tensor]:
 
 
 def tensors_to_cast(
-    models: list[Layer], excluded: list[Any], half: dtypes.dtype, planned: Iterable[Tensor] = ()
+    models: list[Layer], excluded: list[Any], half: dtypes.dtype, spared: Iterable[Tensor] = ()
 ) -> list[Tensor]:
     """Each once. One that an excluded layer shares with another layer is excluded."""
     layers = [layer for model in models for layer in model.sublayers(include_self=True)]
@@ -152,7 +156,7 @@ def tensors_to_cast(
     for instance in (each for each in excluded if isinstance(each, Layer)):
         protected += instance.sublayers(include_self=True)
     kept = {id(tensor) for layer in protected for tensor in _own_weights(layer)}
-    kept.update(map(id, planned))
+    kept.update(map(id, spared))
     if half is dtypes.float16:
         # A fused layer holds its norm's weights among its others, and names them.
         for layer in layers:

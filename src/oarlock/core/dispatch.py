@@ -16,7 +16,7 @@ from oarlock.core.array_arguments import without_arrays
 from oarlock.core.interception import block_mode
 from oarlock.core.mode import EAGER, Mode
 from oarlock.core.op import Op
-from oarlock.core.precision import Policy, widened_if_mixed
+from oarlock.core.precision import Policy, Uncast, widened_if_mixed
 
 _Setting = TypeVar("_Setting")
 
@@ -42,6 +42,12 @@ def dispatch(op: Op, args: Sequence[Any]) -> Any:
 
 def active_mode() -> Mode:
     return block_mode.get(_process_mode)
+
+
+def auto_cast_policy() -> Policy | None:
+    """The active policy, if an `auto_cast` block is casting."""
+    policy = active_policy.get()
+    return None if isinstance(policy, Uncast) else policy
 
 
 def set_process_mode(mode: Mode) -> Mode:

@@ -60,7 +60,7 @@ class Mode:
         """Calls `callback(*tensors)` once they have values, each time the computation runs."""
         callback(*tensors)
 
-    def frozen(self, what: str) -> None:
+    def frozen(self, what: str, advice: str = "") -> None:
         """Announces Python work, such as "reading the rate", that a recording would not repeat."""
 
     def working_copy(self, bookkeeping: _Kept) -> _Kept:

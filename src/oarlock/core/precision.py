@@ -98,6 +98,17 @@ class Policy:
         return None
 
 
+class Uncast(Policy):
+    """Ops run as they do outside `auto_cast`."""
+
+    def cast(self, op: Op, args: Sequence[Any]) -> Sequence[Any]:
+        return widened_if_mixed(op, args) if op.one_dtype else args
+
+
+# It marks the ops that a saved program leaves to its caller's `auto_cast`.
+CALLERS_PRECISION = Uncast("O0", torch.float32)
+
+
 def _is_summed_loss(op: Op, args: Sequence[Any]) -> bool:
     return "reduction" in op.parameters and args[op.parameters.index("reduction")] == "sum"
 

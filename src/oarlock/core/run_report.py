@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from oarlock.core import processes
-from oarlock.core.dispatch import active_policy
+from oarlock.core.dispatch import auto_cast_policy
 from oarlock.core.dtypes import HALF_TYPES, dtype_label
 from oarlock.core.eager import run_kernel, unwrapped
 from oarlock.core.errors import user_line
@@ -48,7 +48,7 @@ class _Counting(Mode):
 def _why_wide(op: Op, dtype: torch.dtype) -> str:
     if dtype is torch.float64:
         return "float64 is never cast"
-    if (policy := active_policy.get()) is None:
+    if (policy := auto_cast_policy()) is None:
         return "outside auto_cast"
     if policy.fixed_dtype(op) is None:
         return f"{op.name} is not on the white list"

@@ -16,7 +16,7 @@ import torch
 
 from oarlock.core import names
 from oarlock.core.access import replace_data, set_data, unwrap
-from oarlock.core.dispatch import active_mode, active_policy
+from oarlock.core.dispatch import active_mode, auto_cast_policy
 from oarlock.core.dtypes import HALF_TYPES
 from oarlock.core.parameter import Parameter
 from oarlock.core.row_major import settled
@@ -176,7 +176,7 @@ class TorchLayer(_Mirror, Layer):
             if isinstance(each, TorchLayer):
                 each._refuse_replacements()
         args, kwargs = all_to_torch((args, kwargs))
-        if active_policy.get() is not None:
+        if auto_cast_policy() is not None:
             args, kwargs = self._in_own_dtype((args, kwargs))
         has_halves = any(each.dtype in HALF_TYPES for each in self._wrapped.parameters())
         with GuardedHalves() if has_halves else nullcontext(), lent_to_pytorch():

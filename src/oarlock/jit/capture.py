@@ -16,7 +16,7 @@ from oarlock.core.dispatch import active_policy, casting, running_in
 from oarlock.core.mode import EAGER
 from oarlock.core.parameter import Parameter
 from oarlock.core.places import device_label, torch_device
-from oarlock.core.precision import Policy
+from oarlock.core.precision import CALLERS_PRECISION
 from oarlock.core.row_major import settled
 from oarlock.core.sizes import Size
 from oarlock.core.tensor import Tensor
@@ -28,15 +28,6 @@ from oarlock.jit.gradients import Gradients
 from oarlock.jit.rewriting.accesses import untraced
 from oarlock.jit.scalers import RecordedVerdicts
 from oarlock.jit.tensor_methods import TensorMethods
-
-
-class _Undecided(Policy):
-    def cast(self, op: Any, args: Sequence[Any]) -> Sequence[Any]:
-        return args
-
-
-# Casts nothing. It marks the ops that a saved program leaves to its caller's `auto_cast`.
-CALLERS_PRECISION = _Undecided("O0", torch.float32)
 
 
 class Source(Protocol):
@@ -224,8 +215,8 @@ class Capture(Recorder):
                 f"{what} cannot be inside a tensor's branch or loop, or a PyLayer's backward"
             )
 
-    def frozen(self, what: str) -> NoReturn:
-        raise NotCapturable(f"{what} would happen only while recording: move it outside")
+    def frozen(self, what: str, advice: str = "move it outside") -> NoReturn:
+        raise NotCapturable(f"{what} would happen only while recording: {advice}")
 
     def working_copy(self, verdicts: Any) -> Any:
         if verdicts not in self._verdicts:

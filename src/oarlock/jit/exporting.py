@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from oarlock.core.dispatch import active_policy, casting
+from oarlock.core.precision import CALLERS_PRECISION
 from oarlock.core.tensor import Tensor
 from oarlock.exchange import Model
 from oarlock.ir import Block, Operation, Value, builtin
@@ -17,7 +18,7 @@ from oarlock.ir.operation import Outcome
 from oarlock.ir.slicing import ops_behind
 from oarlock.jit.arguments import made_up_arguments
 from oarlock.jit.attributes import check_changes, writing_buffers
-from oarlock.jit.capture import CALLERS_PRECISION, Capture
+from oarlock.jit.capture import Capture
 from oarlock.jit.errors import NotCapturable
 from oarlock.jit.recording import Recording
 from oarlock.jit.saved_inputs import Inputs, unused_name

@@ -13,8 +13,15 @@ from oarlock.amp.plans.plan import PrecisionPlan
 from oarlock.amp.plans.sites import Site
 from oarlock.amp.plans.statements import running_statement
 from oarlock.core.dtypes import HALF_TYPES, dtype_label
+from oarlock.core.errors import warn
 from oarlock.core.op import Op
-from oarlock.core.precision import Policy, can_keep_in_float32, in_float32
+from oarlock.core.precision import (
+    CALLERS_PRECISION,
+    Policy,
+    Uncast,
+    can_keep_in_float32,
+    in_float32,
+)
 from oarlock.core.running_layer import Stack, running_stack
 from oarlock.nn import Layer
 
@@ -136,6 +143,21 @@ class PlannedPolicy(Policy):
             if not self._block.has_met_model and layer.parameters():
                 misfit.add_note("To run only parts of a model, first pass it to decorate(plan=).")
                 raise misfit
+
+
+class _SitesAlone(PlannedPolicy, Uncast):
+    """Outside `auto_cast`, half weights and half inputs still meet in half."""
+
+
+def planned(plan: PrecisionPlan, policy: Policy | None) -> Policy | None:
+    """The policy for a model that was decorated with `plan`, if it is called under `policy`."""
+    if policy is None or policy is CALLERS_PRECISION:
+        return _SitesAlone("O0", torch.float32, plan=plan)
+    if type(policy) is not Policy:  # It has a plan already, or is a diagnosis's.
+        return policy
+    if any(each.layer is None for each in plan.sites):
+        warn("the model's plan has sites outside the model: give it to auto_cast too")
+    return PlannedPolicy.over(policy, plan)
 
 
 def _is_at(site: Site, path: str | None, stack: Stack) -> bool:
