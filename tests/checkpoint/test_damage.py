@@ -155,3 +155,8 @@ def test_only_a_plain_file_is_replaced(tmp_path):
         with pytest.raises(ValueError, match="plain file"):
             paddle.save({}, path)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_folder_is_not_said_to_be_missing(tmp_path):
+    with pytest.raises(ValueError, match="it is a folder"):
+        paddle.load(tmp_path)

@@ -107,6 +107,12 @@ def test_missing_weights_are_named(sample):
         load(sample)
 
 
+def test_a_checkpoint_is_not_taken_for_damaged_weights(sample):
+    paddle.save({"w": paddle.ones([2])}, sample.with_suffix(".pdiparams"))
+    with pytest.raises(ValueError, match="it is a checkpoint"):
+        load(sample)
+
+
 @pytest.mark.parametrize("sample", ["ours"], indirect=True)
 def test_one_wrong_bit_in_our_weights_is_found(sample):
     data = bytearray(sample.with_suffix(".pdiparams").read_bytes())

@@ -125,6 +125,8 @@ def load(
                 return safetensors_format.read(path, return_numpy)
             return _read(path, allowed, return_numpy, keep_name_table)
     with _naming(os.fspath(path)):
+        if os.path.isdir(path):
+            raise ValueError("it is a folder: distributed.load_state_dict reads what ranks saved")
         if safetensors:
             return safetensors_format.read(_found(last_whole(path)), return_numpy)
         with reading_together([path]) as (file,):

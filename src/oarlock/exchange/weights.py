@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import pickle
 import struct
 import zlib
 from collections.abc import Mapping, Sequence
@@ -35,6 +36,9 @@ def write_weights(file: BinaryIO, weights: Mapping[str, torch.Tensor]) -> None:
 def read_weights(file: BinaryIO, wanted: Sequence[Variable]) -> dict[str, torch.Tensor]:
     """Nothing is allocated until the file has shown that it holds that much."""
     end, weights = file.seek(0, os.SEEK_END), dict[str, torch.Tensor]()
+    file.seek(0)
+    if file.read(1) == pickle.PROTO:
+        raise ValueError("it is a checkpoint, and a model needs the .pdiparams that jit.save wrote")
     file.seek(0)
     for weight in sorted(wanted, key=lambda each: str(each.name)):
         if file.tell() == end:

@@ -27,6 +27,7 @@ from oarlock.ops.conversion import checked_value
 if TYPE_CHECKING:
     from oarlock.distributed.sharding.pieces import Piece
 
+CAPTURE_LESS = "give to_static the model or its blocks, and not the whole step"
 _OWN_STATE = ("_piece", "_gradient_spreads")
 
 
@@ -37,7 +38,7 @@ class Scattered(Parameter):
     _plain_class: type[Parameter]
 
     def _holder(self) -> Parameter:
-        active_mode().frozen("using a sharded gradient")
+        active_mode().frozen("using a sharded gradient", CAPTURE_LESS)
         self._reducer.settle()
         return self._piece.part
 
@@ -110,7 +111,11 @@ class Freed(Scattered):
     @property
     def _data(self) -> torch.Tensor:  # type: ignore[override]
         if not self._reducer.can_gather:
-            active_mode().frozen("gathering a sharded model's weights")
+            active_mode().frozen(
+                "gathering a sharded model's weights",
+                "call its get_all_parameters() on every rank before an export, and for training "
+                "give to_static the model's blocks",
+            )
             self._refuse()
         return self._piece.borrow(self._piece).tracked()
 

@@ -17,7 +17,7 @@ from oarlock.core.spread import Spread
 from oarlock.distributed import passes
 from oarlock.distributed.reducer import Reducer, new_number, refuse_newcomers, report_to
 from oarlock.distributed.sharding.gathering import gatherer_of
-from oarlock.distributed.sharding.parameters import take_role
+from oarlock.distributed.sharding.parameters import CAPTURE_LESS, take_role
 from oarlock.distributed.sharding.pieces import Gathered, Piece
 from oarlock.kernels import exchange
 from oarlock.nn import Layer
@@ -122,7 +122,7 @@ class Scatterer:
             self.gatherer.meetings.note_gradient(piece, self._window)
 
     def wait_at(self, place: str) -> None:
-        active_mode().frozen("using a sharded gradient")
+        active_mode().frozen("using a sharded gradient", CAPTURE_LESS)
         meetings = self.gatherer.meetings
         if not self.gatherer.is_open:
             meetings.release(meetings.borrowed)
@@ -146,7 +146,7 @@ class Scatterer:
             each.finish()
 
     def record(self, even_if_paused: bool = False) -> None:
-        active_mode().frozen("sharding a backward pass's gradients")
+        active_mode().frozen("sharding a backward pass's gradients", CAPTURE_LESS)
 
     def serves(self, parameters: Sequence[Parameter], group: Group) -> bool:
         return False
