@@ -292,6 +292,36 @@ def test_a_decorated_model_keeps_its_plan(way, edited, tmp_path):
     assert unplanned.isinf().all() and amp_state() is None
 
 
+def test_a_site_holds_in_a_direct_call_a_saved_method_and_a_copied_part(edited, tmp_path):
+    sites = [{"layer": "", "op": "multiply", "code": json.loads(TEXT)["sites"][0]["code"]}]
+    plan, x = edited(model="Block", sites=sites, parameters=[]), paddle.to_tensor(X, "float16")
+    outer = decorate(nn.Sequential(block := Block()), level="O2", plan=plan)
+    with auto_cast(level="O2", plan=plan):
+        areas = [block.forward(x)[0], paddle.jit.to_static(block.forward)(x)[0]]
+    areas.append(copy.deepcopy(outer[0])(x)[0])
+    paddle.jit.save(block.forward, str(tmp_path / "net"), [paddle.static.InputSpec([None, 4], F16)])
+    areas.append(paddle.jit.load(str(tmp_path / "net"))(x)[0])
+    assert all(each.isfinite().all() and each.dtype == F32 for each in areas)
+
+
+def test_a_plan_that_was_found_through_a_method_holds_in_a_call():
+    block, x = Block(), paddle.to_tensor(X)
+    plan = paddle.amp.diagnose(block, lambda: (block.forward(x)[0] / 9e4).mean(), level="O2").plan
+    decorate(block, level="O2", plan=plan)
+    with auto_cast(level="O2", plan=plan):
+        assert block(x)[0].isfinite().all()
+
+
+def test_an_export_leaves_all_but_the_sites_to_its_caller(edited, tmp_path):
+    plan = edited(sites=json.loads(TEXT)["sites"][:1], parameters=[])
+    model = decorate(Net(), level="O2", plan=plan).astype("float32")
+    paddle.jit.save(model, str(tmp_path / "net"), [paddle.static.InputSpec([None, 4])])
+    with auto_cast(level="O2", use_promote=False):
+        results = paddle.jit.load(str(tmp_path / "net"))(paddle.to_tensor(X))
+    # Only in half does the other block's area overflow.
+    assert results[0].isfinite().all() and results[3].isinf().all()
+
+
 def test_sites_outside_the_model_need_the_plan_in_auto_cast():
     model = decorate(Net(), level="O2", plan=PrecisionPlan.load(SAVED))
     with pytest.warns(UserWarning, match="give it to auto_cast too"), auto_cast(level="O2"):

@@ -8,7 +8,7 @@ from typing import Any
 
 from oarlock.amp.casting import checked_level, half_type
 from oarlock.amp.mixed_optimizer import OptimizerWithMixedPrecision
-from oarlock.amp.plans.applying import bind_among, checked_plan, planned
+from oarlock.amp.plans.applying import LayersPlan, bind_among, checked_plan
 from oarlock.amp.plans.plan import PrecisionPlan
 from oarlock.core import dtypes
 from oarlock.core.access import (
@@ -93,9 +93,9 @@ def decorate(
             optimizer._multi_precision = keeps_masters
     if plan is not None:
         # Or a call that was not given the plan, an export among them, would overflow in silence.
-        policy_for = functools.partial(planned, plan) if plan else None
-        for layer in (each for model in fitted for each in model.sublayers(include_self=True)):
-            layer._planned = policy_for
+        for model in fitted:
+            for path, layer in model.named_sublayers(include_self=True):
+                layer._precision_plan = LayersPlan(plan, path) if plan else None
     if saved_as is not None:
         for model in layers:
             _save_as(model, saved_as)

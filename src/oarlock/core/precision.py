@@ -97,6 +97,10 @@ class Policy:
         """Whether a plan puts the layer in float8, or None if none names it."""
         return None
 
+    def leaves_to_caller(self) -> bool:
+        """Whether the op that is being saved may be cast by the `auto_cast` of whoever loads it."""
+        return self is CALLERS_PRECISION
+
 
 class Uncast(Policy):
     """Ops run as they do outside `auto_cast`."""

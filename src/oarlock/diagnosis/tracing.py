@@ -209,6 +209,10 @@ class Tracer(Sandbox):
                 "auto_cast: remove that, and give its settings to diagnose"
             )
         statement = running_statement(frame)
+        owner = frame.f_locals.get("self") if depth is None and not built_in else None
+        if statement is not None and isinstance(owner, Layer) and owner in self._paths:
+            # A method that was called directly may also run inside a call of the model.
+            return where, statement, Site(None, op.name, statement)
         # The lines that call the model will be others in the training loop.
         if depth is None or depth < built_in or statement is None:
             return where, statement, Site(path, op.name)

@@ -16,7 +16,6 @@ from oarlock.core.dispatch import active_policy, casting, running_in
 from oarlock.core.mode import EAGER
 from oarlock.core.parameter import Parameter
 from oarlock.core.places import device_label, torch_device
-from oarlock.core.precision import CALLERS_PRECISION
 from oarlock.core.row_major import settled
 from oarlock.core.sizes import Size
 from oarlock.core.tensor import Tensor
@@ -182,7 +181,7 @@ class Capture(Recorder):
         return super().origin()._replace(in_fp16_guard=self.may_cast_later())
 
     def may_cast_later(self) -> bool:
-        return active_policy.get() is CALLERS_PRECISION
+        return (policy := active_policy.get()) is not None and policy.leaves_to_caller()
 
     def within(self, tensor: Tensor, **settings: Any) -> Any:
         return self.using(**settings)

@@ -10,8 +10,10 @@ from typing import Any
 
 import torch
 
-from oarlock.core.dispatch import active_mode, active_policy, casting, dispatch
-from oarlock.core.op import Trait
+from oarlock.core.dispatch import active_mode, casting, dispatch
+from oarlock.core.dtypes import float32
+from oarlock.core.op import Effect, Trait
+from oarlock.core.precision import cast_to
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Block, Operation, Value, builtin
 from oarlock.ir.operation import filled, instances
@@ -64,7 +66,13 @@ def _call(op: Operation, operands: list[Tensor]) -> Any:
         return builtin.results_among(op.template, operands)
     if op.nested:
         return running(op.nested[0], *operands)
-    with casting(active_policy.get() if op.origin.in_fp16_guard else None):
+    if op.origin.in_fp16_guard:
+        return dispatch(op.definition, filled(op.template, operands))
+    with casting(None):
+        if op.definition.effect is not Effect.VIEW and not op.definition.writes:
+            # The caller's `auto_cast` may have narrowed what the op was saved to read in float32.
+            pairs = zip(operands, op.inputs, strict=True)
+            operands = [cast_to(x, torch.float32) if y.dtype is float32 else x for x, y in pairs]
         return dispatch(op.definition, filled(op.template, operands))
 
 

@@ -12,7 +12,6 @@ from oarlock.core.dispatch import active_mode, active_policy, casting
 from oarlock.core.dtypes import DTypeLike, get_default_dtype
 from oarlock.core.parameter import Parameter
 from oarlock.core.places import PlaceLike
-from oarlock.core.precision import Policy
 from oarlock.core.running_layer import LAYER_CALLS
 from oarlock.core.tensor import Tensor
 from oarlock.nn.conversion import ConversionMethods
@@ -52,8 +51,7 @@ class Layer(StateMethods, ConversionMethods, ModuleMethods):
     _helper = LayerHelper()
     # Model libraries turn this off to have `amp.decorate` leave a layer in float32.
     _cast_to_low_precision = True
-    # `amp.decorate(plan=)` sets it. It gives the precision policy of a call, from the caller's.
-    _planned: Callable[[Policy | None], Policy | None] | None = None
+    _precision_plan: Any = None  # `amp.decorate(plan=)` sets it.
 
     def __init__(self, name_scope: str | None = None, dtype: DTypeLike = "float32") -> None:
         vars(self).update({store: Members(self) for store in _STORES})
@@ -78,8 +76,8 @@ class Layer(StateMethods, ConversionMethods, ModuleMethods):
         raise NotImplementedError(f"{type(self).__name__} does not define forward")
 
     def __call__(self, /, *inputs: Any, **kwargs: Any) -> Any:
-        if self._planned is not None:
-            with casting(self._planned(active_policy.get())):
+        if self._precision_plan is not None:
+            with casting(self._precision_plan.policy_for(self, active_policy.get())):
                 return self._call_with_hooks(inputs, kwargs)
         if self._forward_pre_hooks or self._forward_post_hooks:
             return self._call_with_hooks(inputs, kwargs)

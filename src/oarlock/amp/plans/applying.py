@@ -117,7 +117,7 @@ class PlannedPolicy(Policy):
             if layer in members:
                 path, model = members[layer]
                 if not self._block.has_met_model:
-                    self._check_dtypes(model())
+                    self._check_dtypes(None if model is None else model())
                     self._block.has_met_model = True
                 return path
         return None
@@ -145,20 +145,42 @@ class PlannedPolicy(Policy):
                 raise misfit
 
 
+@dataclass(frozen=True, kw_only=True)
 class _SitesAlone(PlannedPolicy, Uncast):
     """Outside `auto_cast`, half weights and half inputs still meet in half."""
 
+    is_exported: bool
 
-def planned(plan: PrecisionPlan, policy: Policy | None) -> Policy | None:
-    """The policy for a model that was decorated with `plan`, if it is called under `policy`."""
-    if policy is None or policy is CALLERS_PRECISION:
-        return _SitesAlone("O0", torch.float32, plan=plan)
-    if type(policy) is not Policy:  # It has a plan already, or is a diagnosis's.
-        return policy
-    if any(each.layer is None for each in plan.sites):
-        warn("the model's plan has sites outside the model: give it to auto_cast too")
-    return PlannedPolicy.over(policy, plan)
+    def leaves_to_caller(self) -> bool:
+        if not self.is_exported:
+            return False
+        path = self._path_of(stack := running_stack())
+        return not any(_is_at(site, path, stack) for site in self.plan.sites)
+
+
+@dataclass(frozen=True)
+class LayersPlan:
+    """What `decorate` leaves on each layer of a planned model. A copy of the layer keeps it."""
+
+    plan: PrecisionPlan
+    path: str
+
+    def policy_for(self, layer: Layer, policy: Policy | None) -> Policy | None:
+        """The policy for a call of `layer` that is made under `policy`."""
+        if layer not in self.plan._members:
+            self.plan._members[layer] = self.path, None
+        if policy is None or policy is CALLERS_PRECISION:
+            return _SitesAlone("O0", torch.float32, plan=self.plan, is_exported=policy is not None)
+        if type(policy) is not Policy:  # It has a plan already, or is a diagnosis's.
+            return policy
+        if any(each.layer is None for each in self.plan.sites):
+            warn("the model's plan has sites outside the model: give it to auto_cast too")
+        return PlannedPolicy.over(policy, self.plan)
 
 
 def _is_at(site: Site, path: str | None, stack: Stack) -> bool:
-    return site.covers(path) and (site.code is None or site.code == running_statement(stack.frame))
+    if site.code is None:
+        return site.covers(path)
+    # A method that is called directly, such as `model.forward`, runs outside every layer's call.
+    is_near = None in (path, site.layer) or site.covers(path)
+    return is_near and site.code == running_statement(stack.frame)

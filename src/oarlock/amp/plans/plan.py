@@ -41,8 +41,8 @@ class PrecisionPlan:
     half_layers: tuple[str, ...] = ()
     float8_layers: tuple[str, ...] = ()
     _file: str | None = field(default=None, compare=False, repr=False)
-    # Each layer of the models that the plan was found to fit: its path, and its model.
-    _members: weakref.WeakKeyDictionary[Layer, tuple[str, weakref.ref[Layer]]] = field(
+    # Each layer of the models that the plan was found to fit: its path, and its model if known.
+    _members: weakref.WeakKeyDictionary[Layer, tuple[str, weakref.ref[Layer] | None]] = field(
         default_factory=weakref.WeakKeyDictionary, compare=False, repr=False, init=False
     )
 
