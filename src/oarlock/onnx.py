@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import tempfile
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -45,7 +46,8 @@ def export(
     from oarlock.exchange import model_paths, read_model
 
     target = Path(checked_prefix(path) + ".onnx")
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Paddle has no form")  # That file is not kept.
         jit.save(layer, prefix := os.path.join(folder, "model"), input_spec, **configs)
         model = read_model(*model_paths(prefix))
     tensors = [each for each in input_spec or () if isinstance(each, Tensor)]

@@ -152,6 +152,12 @@ def test_a_tight_tolerance_is_met_or_reported(tmp_path, x):
         converted(files, keep_io_types=False, sample_inputs=[[x]], tolerance=1e-6)
 
 
+def test_a_model_that_overflows_by_itself_is_named(tmp_path, x):
+    files = saved(Between(lambda h: (h.abs() * 1e3).exp()), tmp_path, [None, 16])
+    with pytest.warns(OarlockWarning, match="even before it is converted"):
+        converted(files, sample_inputs=[[x]])
+
+
 def test_a_weight_beyond_the_range_stays_wide_without_samples(tmp_path, x):
     layer = nn.Linear(16, 4)
     layer.weight.set_value(layer.weight * 1e6)

@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 import torch
 
+from oarlock.core.errors import warn
 from oarlock.diagnosis.causes import Entry, Reading, Suspect
 from oarlock.diagnosis.findings import Finding
 from oarlock.diagnosis.limits import Limits
@@ -44,6 +45,7 @@ class Search:
         self._tolerance, self._limits = tolerance, Limits.of(narrowing.policy.half)
         self._draws = cpu_generator().get_state()  # Every run makes the same ones.
         self._expected = self._outputs_of(model)
+        _warn_of_overflow(model, self._expected)
         positions = {op: at for at, op in enumerate(model.program.global_block().walk())}
         self._references = [self._traced(model, positions, each, None) for each in samples]
         self._costs = Counter[Kept]()
@@ -157,6 +159,16 @@ class Search:
 
 def _kept_for(entry: Entry) -> Kept:
     return entry if isinstance(entry, str) else int(entry.layer or 0)
+
+
+def _warn_of_overflow(model: Model, outputs: Sequence[Sequence[torch.Tensor]]) -> None:
+    """-inf is usually a mask."""
+    for name, found in zip(model.output_names, zip(*outputs, strict=True), strict=True):
+        if any(x.is_floating_point() and not (x < math.inf).all() for x in found):
+            warn(
+                f"the model gives inf or NaN in {name} even before it is converted, and the error "
+                "leaves those out. If it was saved in half precision, save it in float32"
+            )
 
 
 def _error(found: torch.Tensor, expected: torch.Tensor) -> float:

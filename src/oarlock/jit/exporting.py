@@ -10,7 +10,8 @@ from typing import Any
 import torch
 
 from oarlock.core.dispatch import active_policy, casting
-from oarlock.core.precision import CALLERS_PRECISION
+from oarlock.core.precision import CALLERS_PRECISION, Policy
+from oarlock.core.spread import is_cut
 from oarlock.core.tensor import Tensor
 from oarlock.exchange import Model
 from oarlock.ir import Block, Operation, Value, builtin
@@ -64,7 +65,9 @@ class Export:
         owner = getattr(recording.function, "__self__", None) if layer is None else layer
         layers = owner.sublayers(include_self=True) if isinstance(owner, Layer) else []
         recording.call, recording.allows_changes = writing_buffers(recording.call, layers), True
-        precision = active_policy.get() or CALLERS_PRECISION
+        precision: Policy | None = active_policy.get() or CALLERS_PRECISION
+        if layers and layers[0]._precision_plan is not None:  # A method is no call of the layer.
+            precision = layers[0]._precision_plan.policy_for(layers[0], precision)
         with _evaluating(layers), torch.enable_grad(), casting(precision):
             recording.record()
             if recording.additions:  # The file stands for the calls after the first.
@@ -96,6 +99,11 @@ class Export:
             for at, op in capture.inputs.items()
             if op.parent and op not in feeds
         }
+        if cut := [x.name for x in state.values() if isinstance(x, Tensor) and is_cut(x)]:
+            raise NotImplementedError(
+                f"{cut[0]} is cut among tensor-parallel ranks, so the file would hold only a part: "
+                "save with distributed.save_state_dict, load that in one process, and export there"
+            )
         for op in reversed([*feeds, *state]):
             capture.block.unlink(op)
             capture.block.link(op, capture.block.first_op)

@@ -255,3 +255,11 @@ def test_split_trains_in_a_static_graph(group, axis, operation):
         found = [executor.run(main, {"x": fed}, [y])[0] for _ in range(2)]
     grad = x.T @ np.ones([3, 4])
     close(found, [x @ whole, x @ (whole - 0.5 * grad / np.linalg.norm(grad))], atol=1e-5)
+
+
+def test_a_part_of_a_model_is_not_exported(tmp_path):
+    arranged(mp=dist.get_world_size())
+    layer = mpu.ColumnParallelLinear(8, 8)
+    with pytest.raises(NotImplementedError, match="load that in one process"):
+        paddle.jit.save(layer, str(tmp_path / "part"), [paddle.static.InputSpec([None, 8])])
+    assert not [*tmp_path.iterdir()]

@@ -142,5 +142,7 @@ def _fault(
     is_near = np.isclose(found, wanted, 0, tolerance * largest + 4 * noise + 1e-6, equal_nan=True)
     if is_near.all():
         return None
+    if not np.isfinite(wanted[~is_near]).all():
+        return f"differs in {name} where the model itself gives inf or NaN (see amp.diagnose)"
     error = np.abs(found[~is_near] - wanted[~is_near]).max()
     return f"is off by {error:.3g} in {name}, whose largest value is {largest:.3g}"
