@@ -80,6 +80,9 @@ class Meetings:
             del self.borrowed[each]
             each.release()
             self._viewed.add(each)
+        self._drop_unseen_copies()
+
+    def _drop_unseen_copies(self) -> None:
         for each in list(self._viewed):
             each.drop_unseen_copies()
             if not each.is_viewed:
@@ -92,6 +95,8 @@ class Meetings:
             self.release(self.borrowed.keys() - kept)
             while self._meet(sends=ends_pass and bool(self._unsent), place=place):
                 self.release(self.borrowed.keys() - kept)
+            # Gloo's thread holds a message for a moment after it has arrived, as a view would.
+            self._drop_unseen_copies()
         finally:
             if ends_pass:
                 self.settle()
