@@ -76,6 +76,10 @@ def test_inf_and_nan_reach_every_product_that_reads_them(mode, recipe, shape):
             assert [not np.isfinite(x).all() for x in found] == [n in reached for n in range(3)]
 
 
+@pytest.mark.skipif(
+    not torch._C._dispatch_has_kernel_for_dispatch_key("aten::_scaled_mm_v2", "CPU"),
+    reason="this PyTorch has the scaled product only on GPUs",
+)
 @pytest.mark.parametrize("sizes", [(32, 64, 48), (5, 23, 7), (1, 1, 1)])
 def test_pytorchs_scaled_product_agrees(sizes, monkeypatch):
     rows, depth, width = sizes
