@@ -38,8 +38,9 @@ REFLECTIVE_NAMES = frozenset(
 )
 # These read all of a namespace.
 EXAMINERS = frozenset(("str", "repr", "ascii", "eq", "ne", "contains", "index", "count"))
+_place = operator.attrgetter("co_filename", "co_firstlineno")
 # What `no_grad` makes of a function. That function is observed as it runs.
-_GRAD_MODE_WRAPPER = torch.no_grad()(lambda: None).__code__
+_GRAD_MODE_WRAPPER = _place(torch.no_grad()(lambda: None).__code__)
 SETTERS = frozenset(("setattr", "delattr", "__setattr__", "__delattr__"))
 
 
@@ -48,7 +49,8 @@ def is_users(function: Any) -> TypeGuard[FunctionType]:
 
 
 def sets_grad_mode(function: Any) -> bool:
-    return isinstance(function, FunctionType) and function.__code__ is _GRAD_MODE_WRAPPER
+    """Newer PyTorch gives each wrapper a renamed copy of the code, so its place must tell."""
+    return isinstance(function, FunctionType) and _place(function.__code__) == _GRAD_MODE_WRAPPER
 
 
 def is_pure(callee: Any) -> bool:
