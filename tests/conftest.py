@@ -24,6 +24,10 @@ def frozen_heap():
     gc.freeze()
 
 
+def pytest_sessionfinish():
+    gc.unfreeze()  # Or Triton's bindings report their frozen objects as leaks.
+
+
 @pytest.fixture(autouse=True)
 def fresh_state():
     torch.manual_seed(0)

@@ -148,12 +148,13 @@ MOVES = """
     aminmax argmax argmin bernoulli block_diag cat channel_shuffle constant_pad_nd copy_ diag_embed
     diagonal_backward diagonal_copy diagonal_scatter elu_backward embedding embedding_renorm_
     empty_like fill_ flip gather gelu_backward glu glu_backward hardswish hardswish_backward
-    hardtanh_backward im2col index index_fill index_put index_put_ index_select is_set_to
-    log_sigmoid_backward log_sigmoid_forward masked_fill_ masked_scatter masked_scatter_backward
-    masked_select max max_unpool2d median mish_backward new_empty new_empty_strided new_full
-    new_ones new_zeros normal_ ones_like pixel_shuffle pixel_unshuffle put put_ roll rot90 scatter
-    scatter_ scatter_add searchsorted select_backward slice_backward softplus_backward
-    softshrink_backward sort stack take threshold_backward topk tril triu uniform_ zero_ zeros_like
+    hardtanh_backward im2col index index_fill index_fill_ index_put index_put_ index_select
+    is_set_to log_sigmoid_backward log_sigmoid_forward masked_fill_ masked_scatter
+    masked_scatter_backward masked_select max max_unpool2d median mish_backward new_empty
+    new_empty_strided new_full new_ones new_zeros normal_ ones_like pixel_shuffle pixel_unshuffle
+    put put_ roll rot90 scatter scatter_ scatter_add searchsorted select_backward slice_backward
+    softplus_backward softshrink_backward sort stack take threshold_backward topk tril triu uniform_
+    zero_ zeros_like
 """
 SCOPE = {
     "paddle": paddle,

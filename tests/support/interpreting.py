@@ -29,6 +29,7 @@ def on_triton(device_type="cpu"):
         patch.setattr(flags.FUSION_MIN_ELEMENTS, "value", 1)
         if triton.serves(torch.device(device_type)):
             _check_no_overflows(patch)
+            _keep_masks_boolean(patch)
         yield
 
 
@@ -98,3 +99,14 @@ def _check_no_overflows(patch):
     from triton.runtime.interpreter import interpreter_builder as builder
 
     patch.setattr(builder, "options", dataclasses.replace(builder.options, sanitize_overflow=False))
+
+
+def _keep_masks_boolean(patch):
+    """The interpreter spreads a comparison of two scalars as integers, which 3.9 then refuses."""
+    from triton.runtime.interpreter import InterpreterBuilder as Builder
+
+    def load(builder, pointers, mask, *rest, original=Builder.create_masked_load):
+        mask.data = mask.data.astype(bool)
+        return original(builder, pointers, mask, *rest)
+
+    patch.setattr(Builder, "create_masked_load", load)
