@@ -1,6 +1,9 @@
 """Trains for 10,000 steps in each mode, on batches of changing sizes, and watches the memory.
 
-python -m benchmarks.endurance
+    python -m benchmarks.endurance
+
+A one-block GPT trains in float16, with a new batch size and length at each step. It prints the
+process's resident size, and the change in the number of live objects from the first check on.
 """
 
 from __future__ import annotations
@@ -14,7 +17,7 @@ import numpy as np
 
 from benchmarks import paddle_api
 from benchmarks.memory import resident_bytes
-from benchmarks.pages import publish, row
+from benchmarks.pages import printed, row
 from benchmarks.race import output_of
 from benchmarks.results import hardware
 from benchmarks.workloads import GptSize
@@ -85,4 +88,4 @@ if __name__ == "__main__":
     if sys.argv[1:]:
         print(json.dumps(list(measure(sys.argv[1]))))
     else:
-        publish("performance.md", "endurance", rows())
+        printed(rows())
